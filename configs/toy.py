@@ -1,0 +1,31 @@
+"""The built-in synthetic corpus, and a model that learns it in under a minute on a CPU."""
+
+from ml_collections import ConfigDict
+
+import locant
+
+
+def get_config() -> ConfigDict:
+    config = locant.load_config()
+
+    config.data.train = "toy:train"
+    config.data.dev = "toy:dev"
+    config.data.test = "toy:test"
+    config.data.vocab_size = 1000
+    config.data.max_length = 32
+
+    config.model.encoder_layers = 2
+    config.model.decoder_layers = 2
+    config.model.d_model = 64
+    config.model.d_ff = 128
+    config.model.heads = 4
+    config.model.dropout = 0.0
+
+    config.train.steps = 800
+    config.train.batch_tokens = 768
+    config.train.learning_rate = 5e-3
+    config.train.warmup_steps = 100
+    config.train.eval_every = 400
+    config.train.checkpoint_every = 50
+    config.decode.weights = "average"
+    return config

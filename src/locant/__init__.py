@@ -1,0 +1,42 @@
+"""Transformers with swappable position schemes.
+
+The names below are the whole public API (docs/api.md). They load on first use, so that commands
+which need no JAX start quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from locant.config.load import load_config as load_config
+    from locant.config.schema import ModelConfig as ModelConfig
+    from locant.errors import LocantError as LocantError
+    from locant.inference import translate as translate
+    from locant.models.transformer import Transformer as Transformer
+    from locant.positions.base import Positions as Positions
+    from locant.positions.base import PositionScheme as PositionScheme
+    from locant.positions.registry import register as register
+    from locant.sweeps.experiment import Experiment as Experiment
+    from locant.sweeps.launch import sweep as sweep
+    from locant.training.run import train as train
+
+_HOMES = {
+    "Experiment": "sweeps.experiment",
+    "LocantError": "errors",
+    "ModelConfig": "config.schema",
+    "PositionScheme": "positions.base",
+    "Positions": "positions.base",
+    "Transformer": "models.transformer",
+    "load_config": "config.load",
+    "register": "positions.registry",
+    "sweep": "sweeps.launch",
+    "train": "training.run",
+    "translate": "inference",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'locant' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"locant.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from locant.cli.main import main
+
+main()

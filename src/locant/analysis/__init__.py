@@ -1,0 +1,1 @@
+"""Scores and tables, from text and result files alone."""

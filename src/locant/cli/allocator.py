@@ -1,0 +1,20 @@
+"""Stops glibc from handing big buffers back after each step, only to fault them in again."""
+
+import ctypes
+import os
+import platform
+
+# mallopt's parameter number and our value, under the variable that sets the same thing.
+SETTINGS = {
+    "MALLOC_TRIM_THRESHOLD_": (-1, 2**31 - 1),
+    "MALLOC_MMAP_MAX_": (-4, 0),
+    "MALLOC_ARENA_MAX": (-8, 1),
+}
+
+
+def keep_freed_memory() -> None:
+    """This changes the whole process, so the command does it and the library never does."""
+    if platform.libc_ver()[0] == "glibc":
+        for variable, setting in SETTINGS.items():
+            if variable not in os.environ:
+                ctypes.CDLL(None).mallopt(*setting)

@@ -1,0 +1,48 @@
+"""Between the frozen config and its flat form, {"model.dropout": 0.1, ...}."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from locant.config.schema import Config
+from locant.config.values import checked
+from locant.errors import unknown
+
+
+def flatten(nested: Mapping[str, Any] | Config, prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    items = dataclasses.asdict(nested) if isinstance(nested, Config) else nested
+    for name, value in items.items():
+        # A ConfigDict is no Mapping, though it acts as one.
+        if hasattr(value, "items"):
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def freeze(*layers: Mapping[str, Any] | Config) -> Config:
+    """Validates settings, nested or flat. Later layers win, and unset keys take their default."""
+    flat = {key: value for layer in layers for key, value in flatten(layer).items()}
+    known = flatten(Config())
+    for key in flat:
+        if key not in known:
+            misplaced = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
+            raise unknown("config key", key, misplaced or known)
+    return _build(Config, flat, prefix="")
+
+
+def _build(section: Any, flat: dict[str, Any], prefix: str) -> Any:
+    values = {}
+    for field in dataclasses.fields(section):
+        key = prefix + field.name
+        if dataclasses.is_dataclass(field.type):
+            values[field.name] = _build(field.type, flat, f"{key}.")
+        elif key in flat:
+            values[field.name] = checked(key, flat[key], field.type)
+    return section(**values)
+
+
+def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
+    before, after = flatten(old), flatten(new)
+    return {key: (before[key], after[key]) for key in before if before[key] != after[key]}

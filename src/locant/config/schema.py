@@ -1,0 +1,119 @@
+"""Every config key with its default and its valid values. docs/configuration.md explains them."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from locant.config.values import Bound
+from locant.errors import InputError
+
+Count = Annotated[int, Bound("at least 1", lambda n: n >= 1)]
+Natural = Annotated[int, Bound("from 0 to 2147483647", lambda n: 0 <= n < 2**31)]
+Positive = Annotated[float, Bound("above 0", lambda x: x > 0)]
+NonNegative = Annotated[float, Bound("at least 0", lambda x: x >= 0)]
+Fraction = Annotated[float, Bound("at least 0 and below 1", lambda x: 0 <= x < 1)]
+Weights = Literal["best", "latest", "average"]
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    train: str = ""
+    dev: str = ""
+    test: str = ""
+    source_lang: str = "en"
+    target_lang: str = "de"
+    vocab_size: Count = 8000
+    max_length: Count = 128
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    positions: str = "sinusoidal"
+    encoder_positions: str = ""
+    decoder_positions: str = ""
+    encoder_layers: Count = 6
+    decoder_layers: Count = 6
+    d_model: Count = 512
+    d_ff: Count = 2048
+    heads: Count = 8
+    d_k: Natural = 0
+    d_v: Natural = 0
+    dropout: Fraction = 0.1
+    attention_dropout: Fraction = 0.0
+    activation_dropout: Fraction = 0.0
+    activation: Literal["relu", "gelu", "gelu_tanh", "silu"] = "relu"
+    norm: Literal["layer", "rms"] = "layer"
+    norm_placement: Literal["pre", "post"] = "pre"
+    norm_epsilon: Positive = 1e-6
+    bias: bool = True
+    tie_embeddings: bool = True
+    scale_embeddings: bool = True
+    scale_attention: bool = True
+    dtype: Literal["float32", "bfloat16"] = "float32"
+
+    def __post_init__(self) -> None:
+        if self.d_model % self.heads and not (self.d_k and self.d_v):
+            raise InputError(
+                f"model.heads ({self.heads}) does not divide model.d_model ({self.d_model}). "
+                "Change one of them, or set model.d_k and model.d_v."
+            )
+
+    @property
+    def key_width(self) -> int:
+        return self.d_k or self.d_model // self.heads
+
+    @property
+    def value_width(self) -> int:
+        return self.d_v or self.d_model // self.heads
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    steps: Count = 100_000
+    batch_tokens: Count = 4096
+    accumulation: Count = 1
+    learning_rate: Positive = 7e-4
+    warmup_steps: Natural = 4000
+    schedule: Literal["inverse_sqrt", "cosine", "linear"] = "inverse_sqrt"
+    adam_beta1: Fraction = 0.9
+    adam_beta2: Fraction = 0.98
+    adam_epsilon: Positive = 1e-9
+    clip_norm: NonNegative = 0.0
+    label_smoothing: Fraction = 0.1
+    eval_every: Count = 1000
+    patience: Natural = 0
+    log_every: Count = 50
+    checkpoint_every: Count = 1000
+    average_last: Count = 5
+    parallel: Literal["jit", "pmap"] = "jit"
+
+
+@dataclass(frozen=True)
+class DecodeConfig:
+    weights: Weights = "best"
+    beam: Count = 4
+    alpha: NonNegative = 0.6
+    batch_size: Count = 32
+    max_source_length: Count = 1024
+    max_output_ratio: NonNegative = 2.0
+    max_output_extra: Count = 10
+
+
+@dataclass(frozen=True)
+class Config:
+    seed: Natural = 0
+    data: DataConfig = dataclasses.field(default_factory=DataConfig)
+    model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
+    train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
+    decode: DecodeConfig = dataclasses.field(default_factory=DecodeConfig)
+
+    def __post_init__(self) -> None:
+        if self.train.batch_tokens < self.data.max_length:
+            raise InputError(
+                f"train.batch_tokens ({self.train.batch_tokens}) cannot hold one row of "
+                f"data.max_length ({self.data.max_length}) tokens."
+            )
+
+    @property
+    def batch_rows(self) -> int:
+        return self.train.batch_tokens // self.data.max_length

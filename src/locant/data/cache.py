@@ -1,0 +1,42 @@
+"""Folders under $LOCANT_CACHE that are built once, whole, by one process."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from locant.files import cache_root, json_hash, remove, replacing
+
+# Raise this when reading or encoding changes, so that older entries are not used.
+_RECIPE = 1
+_INDEX = "sizes.json"
+
+
+def cached(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
+    """The folder for `key`, which `build` fills if it is missing or has lost part of a file."""
+    folder = cache_root() / kind / json_hash([_RECIPE, key])[:32]
+    if not _is_whole(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not _is_whole(folder):
+                remove(folder)
+                with replacing(folder) as scratch:
+                    scratch.mkdir()
+                    build(scratch)
+                    (scratch / _INDEX).write_text(_sizes(scratch))
+    return folder
+
+
+def _sizes(folder: Path) -> str:
+    return json.dumps(
+        {p.name: p.stat().st_size for p in sorted(folder.iterdir()) if p.name != _INDEX}
+    )
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        return (folder / _INDEX).read_bytes() == _sizes(folder).encode()
+    except FileNotFoundError:
+        return False

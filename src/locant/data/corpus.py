@@ -1,0 +1,135 @@
+"""What a CORPUS string names: a named set, a prefix, two files or one table."""
+
+import atexit
+import functools
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from locant.data import multi30k, toy
+from locant.data.reading.formats import ONE_SIDED, read_parallel, read_table
+from locant.data.reading.sides import Side
+from locant.data.reading.text import COMPRESSED, STDIN, open_bytes
+from locant.errors import InputError, unknown
+from locant.files import file_hash, json_hash
+from locant.terminal import note_once
+
+_NAMED_SETS = ("multi30k", "toy")
+
+
+class Pair(NamedTuple):
+    source: str
+    target: str
+
+
+class Corpus(Protocol):
+    def __iter__(self) -> Iterator[Pair]: ...
+
+    def fingerprint(self) -> str:
+        """Changes whenever the pairs may have, and is quick to compute."""
+
+
+@dataclass(frozen=True)
+class _Files:
+    paths: tuple[Path, ...]
+    sides: tuple[Side, Side]
+
+    def __iter__(self) -> Iterator[Pair]:
+        if len(self.paths) == 1:
+            return map(Pair._make, read_table(self.paths[0], self.sides))
+        return map(Pair._make, read_parallel(self.paths, self.sides))
+
+    def fingerprint(self) -> str:
+        return json_hash([self.sides, [(file_hash(path), path.suffixes) for path in self.paths]])
+
+
+@dataclass(frozen=True)
+class _Toy:
+    split: str
+
+    def __iter__(self) -> Iterator[Pair]:
+        return (Pair(sentence.source, sentence.target) for sentence in toy.sentences(self.split))
+
+    def fingerprint(self) -> str:
+        return json_hash(list(self))
+
+
+def is_synthetic(name: str) -> bool:
+    return name.startswith("toy:")
+
+
+def open_corpus(name: str, source_lang: str, target_lang: str) -> Corpus:
+    sides = Side("source", source_lang), Side("target", target_lang)
+    family, colon, split = name.partition(":")
+    if is_synthetic(name):
+        if split not in toy.SPLITS:
+            raise unknown("split of toy", split, toy.SPLITS)
+        return _Toy(split)
+    if colon and family == "multi30k":
+        return _Files(tuple(multi30k.find(split, side.language) for side in sides), sides)
+    return _Files(tuple(map(_rereadable, _paths(name, source_lang, target_lang))), sides)
+
+
+def _paths(name: str, source_lang: str, target_lang: str) -> list[Path]:
+    path = Path(name).expanduser()
+    if _is_readable(path):
+        if path.suffix[1:] in (source_lang, target_lang):
+            raise InputError(f"{name} is one side of a corpus. Give {path.with_suffix('')}.")
+        return [path]
+    two = [Path(part).expanduser() for part in name.split(",")]
+    if len(two) == 2 and all(map(_is_readable, two)):
+        return two
+    source, target = _with_language(path, source_lang), _with_language(path, target_lang)
+    if source and target:
+        if source == target:
+            raise InputError(f"data.source_lang and data.target_lang both choose {source}.")
+        return [source, target]
+
+    if source or target:
+        missing = f"{name}.{target_lang if source else source_lang}"
+        raise InputError(f"found {source or target}, but not {missing}.")
+    if len(two) == 2:
+        raise InputError(f"{next(p for p in two if not _is_readable(p))} is not a file.")
+    raise InputError(
+        f"cannot find the corpus {name!r}. There is no such file, and no {name}.{source_lang} "
+        f"with {name}.{target_lang}. Named sets are {' and '.join(_NAMED_SETS)}, as in toy:train."
+    )
+
+
+def _is_readable(path: Path) -> bool:
+    return path == STDIN or (path.exists() and not path.is_dir())
+
+
+def _with_language(prefix: Path, language: str) -> Path | None:
+    endings = [
+        f".{language}{kind}{packing}".lower()
+        for kind in ("", *ONE_SIDED)
+        for packing in ("", *COMPRESSED)
+    ]
+    siblings = sorted(prefix.parent.iterdir()) if prefix.parent.is_dir() else []
+    found = [
+        path
+        for ending in endings
+        for path in siblings
+        if path.name.startswith(prefix.name) and path.name[len(prefix.name) :].lower() == ending
+    ]
+    if len(found) > 1:
+        note_once(f"Reading {found[0]}, and not {found[1]}.")
+    return found[0] if found else None
+
+
+def _rereadable(path: Path) -> Path:
+    return path if path != STDIN and path.is_file() else _copy_of_pipe(path)
+
+
+@functools.cache
+def _copy_of_pipe(pipe: Path) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="locant-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    copy = folder / ("standard input" if pipe == STDIN else pipe.name)
+    with open_bytes(pipe) as stream, copy.open("wb") as file:
+        shutil.copyfileobj(stream, file)
+    return copy

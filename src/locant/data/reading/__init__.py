@@ -1,0 +1,1 @@
+"""The one reading layer: files as people have them, and never a line out of place."""

@@ -1,0 +1,70 @@
+"""Which text of a file is wanted, and the column names that stand for it."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+_ROLE_NAMES = {
+    "source": ("source", "src"),
+    "target": ("target", "tgt", "trg", "reference", "ref"),
+    "hypothesis": ("hypothesis", "hyp", "target", "tgt", "trg"),
+}
+_LANGUAGE_NAMES = {
+    "cs": "czech",
+    "de": "german",
+    "en": "english",
+    "es": "spanish",
+    "fr": "french",
+    "ru": "russian",
+    "tr": "turkish",
+    "zh": "chinese",
+}
+
+
+class Side(NamedTuple):
+    role: Literal["source", "target", "hypothesis"]
+    language: str = ""  # empty where the command does not know it
+
+    @property
+    def names(self) -> list[str]:
+        """In order of preference: beside `en` and `de`, a `source` column means the origin."""
+        code = self.language.lower()
+        language = [name for name in (code, _LANGUAGE_NAMES.get(code)) if name]
+        roles = _ROLE_NAMES[self.role]
+        return [*roles, *language] if self.role == "hypothesis" else [*language, *roles]
+
+    def column(self, header: Sequence[str]) -> int | None:
+        """Raises ValueError where two columns have the name."""
+        cells = [cell.strip().lower() for cell in header]
+        for name in self.names:
+            if cells.count(name) > 1:
+                raise ValueError(f"two columns are named {name!r}")
+            if name in cells:
+                return cells.index(name)
+        return None
+
+
+def columns(header: Sequence[str], sides: Sequence[Side]) -> list[int]:
+    """Each side's column. Raises ValueError, with the cause, if one has none."""
+    found = []
+    for side in sides:
+        if (column := side.column(header)) is None:
+            hint = "" if side.language else ". To choose one by language, pass --target-lang"
+            raise ValueError(
+                f"the {side.role} needs a column named one of {', '.join(side.names)}, "
+                f"but the names are {', '.join(header)}{hint}"
+            )
+        found.append(column)
+    return found
+
+
+def is_header(row: Sequence[str], sides: Sequence[Side]) -> bool:
+    """Whether the row names columns, be they the wanted ones or not."""
+    cells = [cell.strip().lower() for cell in row]
+    wanted = {name for side in sides for name in side.names}
+    known = wanted.union(*_ROLE_NAMES.values(), _LANGUAGE_NAMES, _LANGUAGE_NAMES.values())
+    if len(set(cells) & known) >= 2:
+        return True
+    # One name is enough if no cell looks like a sentence, and no two are a word and its copy.
+    labels = all(re.fullmatch(r"[\w-]*", cell) for cell in cells)
+    return bool(set(cells) & wanted) and labels and len(set(cells)) == len(cells)

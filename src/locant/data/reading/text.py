@@ -1,0 +1,86 @@
+"""From a file's bytes to its lines."""
+
+import codecs
+import gzip
+import io
+import lzma
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from locant.errors import InputError
+
+STDIN = Path("-")
+COMPRESSED = (".gz", ".xz")
+MAX_LINE_CHARACTERS = 1_000_000
+MAX_NESTING = 100
+
+# Undecodable bytes arrive as surrogates, so that the error can name their line.
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
+
+def name_of(path: Path) -> str:
+    return "standard input" if path == STDIN else str(path)
+
+
+def fault(path: Path, line: int, cause: str) -> InputError:
+    return InputError(f"{name_of(path)}, line {line}: {cause}.")
+
+
+def extension(path: Path) -> str:
+    """In lower case, and under any compression: "a.TSV.gz" gives ".tsv"."""
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower()
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[Any]:
+    """The file's content, decompressed if its first bytes say so."""
+    with ExitStack() as stack:
+        try:
+            stream: Any = (
+                sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
+            )
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}.") from None
+        if stream.peek(2).startswith(b"\x1f\x8b"):
+            stream = stack.enter_context(gzip.open(stream))
+        elif stream.peek(6).startswith(b"\xfd7zXZ\0"):
+            stream = stack.enter_context(lzma.open(stream))
+        try:
+            yield stream
+        except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
+            raise InputError(f"{name_of(path)} is a cut or damaged archive: {error}.") from None
+
+
+def lines(path: Path) -> Iterator[str]:
+    """Each line without its ending. Only LF and CRLF end a line."""
+    with open_bytes(path) as stream:
+        utf16 = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        encoding, errors = ("utf-16", "surrogatepass") if utf16 else ("utf-8", "surrogateescape")
+        text = io.TextIOWrapper(stream, encoding, errors, newline="\n")
+        number = 0
+        try:
+            while line := text.readline(MAX_LINE_CHARACTERS + 3):
+                number += 1
+                yield _checked(line, path, number)
+        except UnicodeDecodeError:
+            raise fault(path, number + 1, "the UTF-16 text is cut short") from None
+        finally:
+            text.detach()  # or it would close standard input
+
+
+def _checked(line: str, path: Path, number: int) -> str:
+    if number == 1 and not line.endswith("\n") and "\r" in line.strip():
+        raise fault(path, 1, "it holds CRs but no LF. If the CRs end lines, convert them to LF")
+    # Joining files with `cat` leaves a BOM at the start of any line.
+    line = line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
+    if len(line) > MAX_LINE_CHARACTERS:
+        raise fault(path, number, f"longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
+    if bad := NOT_TEXT.search(line):
+        cause = f"character {bad.start() + 1} is not UTF-8 text. Save the file as UTF-8"
+        raise fault(path, number, cause)
+    return line

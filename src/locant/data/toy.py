@@ -1,0 +1,153 @@
+"""The synthetic `toy` corpus: dependency trees drawn from a grammar, spelled in two languages.
+
+Source: English-like, subject verb object, with adjectives before the noun.
+Target: invented and verb-final, with postpositions, and adjectives after the noun. Articles and
+adjectives agree with their noun in gender and number, articles show case, and verbs agree with
+their subject. Every source sentence has exactly one translation.
+"""
+
+import functools
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+
+def _lexicon(entries: str) -> list[tuple[str, str]]:
+    return [(entry.split(":")[0], entry.split(":")[1]) for entry in entries.split()]
+
+
+# A target noun's last letter gives its gender.
+_NOUNS = _lexicon(
+    "dog:hundo cat:kissa bird:linto teacher:maestra farmer:bondo doctor:laka sailor:navo "
+    "girl:flicka king:rego queen:drotta poet:skaldo baker:pana lion:simbo rabbit:lepa "
+    "pilot:volo singer:kanta horse:hesto goat:kapra student:lerno judge:doma"
+)
+_ADJECTIVES = _lexicon(
+    "big:grand small:pien old:vanh young:jun happy:glad quiet:still clever:klok "
+    "brave:modig tired:moed tall:alt"
+)
+_VERBS = _lexicon(
+    "see:vid follow:sekv help:aid greet:salut call:ruf like:gill meet:tref find:trov "
+    "thank:dank visit:besok"
+)
+_PREPOSITIONS = _lexicon("near:bei with:kun behind:taka beside:apud")
+_ARTICLES = _lexicon("the:d some:k every:v")
+_CONJUNCTIONS = _lexicon("and:ja but:sed because:weil while:dum")
+_CASE_ENDINGS = {"nsubj": "", "obj": "n", "nmod": "m"}
+
+_TRAINING_WORDS = (5, 16)
+# For each split, so many sentences from each range of source lengths in words.
+_SPLITS = {
+    "test": [(200, _TRAINING_WORDS), (100, (17, 32)), (100, (33, 48))],
+    "dev": [(200, _TRAINING_WORDS)],
+    "train": [(20_000, _TRAINING_WORDS)],
+}
+SPLITS = tuple(_SPLITS)
+
+_Item = TypeVar("_Item")
+
+
+class Sentence(NamedTuple):
+    source: str
+    target: str
+    heads: tuple[int, ...]  # of each source word, counted from 1; the root's is 0
+    relations: tuple[str, ...]  # Universal Dependencies labels
+
+
+@dataclass(eq=False)
+class _Word:
+    source: str
+    target: str
+    relation: str
+    dependents: list["_Word"] = field(default_factory=list)
+
+
+# For each language, the relations that stand before their head and those after it, in order.
+_SOURCE_ORDER = ["cc", "case", "det", "amod", "nsubj"], ["obj", "nmod", "acl", "conj"]
+_TARGET_ORDER = ["cc", "nsubj", "obj", "nmod", "det"], ["amod", "case", "acl", "conj"]
+
+
+def sentences(split: str) -> list[Sentence]:
+    return _corpus()[split]
+
+
+@functools.cache
+def _corpus() -> dict[str, list[Sentence]]:
+    rng, seen = random.Random(2017), set()
+    corpus: dict[str, list[Sentence]] = {}
+    for split, bands in _SPLITS.items():
+        corpus[split] = []
+        for count, (shortest, longest) in bands:
+            wanted = len(corpus[split]) + count
+            while len(corpus[split]) < wanted:
+                sentence = _spell(_clause(rng, "root"))
+                if shortest <= len(sentence.heads) <= longest and sentence.source not in seen:
+                    seen.add(sentence.source)
+                    corpus[split].append(sentence)
+    return corpus
+
+
+def _pick(rng: random.Random, items: Sequence[_Item]) -> _Item:
+    # Of Random's methods, only random() is promised to stay the same in later Pythons.
+    return items[int(rng.random() * len(items))]
+
+
+def _clause(rng: random.Random, relation: str) -> _Word:
+    subject, plural = _noun_phrase(rng, "nsubj")
+    verb = _verb_phrase(rng, relation, subject, plural)
+    if relation == "conj":
+        verb.dependents.append(_Word(*_pick(rng, _CONJUNCTIONS), "cc"))
+    if rng.random() < 0.4:
+        verb.dependents.append(_clause(rng, "conj"))
+    return verb
+
+
+def _verb_phrase(rng: random.Random, relation: str, subject: _Word, plural: bool) -> _Word:
+    source, target = _pick(rng, _VERBS)
+    forms = (source, target + "en") if plural else (source + "s", target + "et")
+    return _Word(*forms, relation, [subject, _noun_phrase(rng, "obj")[0]])
+
+
+def _noun_phrase(rng: random.Random, relation: str) -> tuple[_Word, bool]:
+    source, target = _pick(rng, _NOUNS)
+    article = _pick(rng, _ARTICLES)
+    plural = article[0] != "every" and rng.random() < 0.5
+    ending = target[-1] + "i" * plural
+    noun = _Word(source + "s" * plural, target[:-1] + ending, relation)
+    noun.dependents.append(_Word(article[0], article[1] + ending + _CASE_ENDINGS[relation], "det"))
+    for _ in range(_pick(rng, [0, 0, 1, 1, 2])):
+        adjective = _pick(rng, _ADJECTIVES)
+        noun.dependents.append(_Word(adjective[0], adjective[1] + ending, "amod"))
+    # At most one modifier follows a noun, so each attaches to the nearest noun before it.
+    modifier = rng.random()
+    if modifier < 0.2:
+        noun.dependents.append(_noun_phrase(rng, "nmod")[0])
+        noun.dependents[-1].dependents.append(_Word(*_pick(rng, _PREPOSITIONS), "case"))
+    elif modifier < 0.35:
+        noun.dependents.append(_verb_phrase(rng, "acl", _Word("that", "kiu", "nsubj"), plural))
+    return noun, plural
+
+
+def _in_order(
+    word: _Word, order: tuple[list[str], list[str]], head: _Word | None = None
+) -> Iterator[tuple[_Word, _Word | None]]:
+    before, after = (
+        [dependent for name in side for dependent in word.dependents if dependent.relation == name]
+        for side in order
+    )
+    for dependent in before:
+        yield from _in_order(dependent, order, word)
+    yield word, head
+    for dependent in after:
+        yield from _in_order(dependent, order, word)
+
+
+def _spell(root: _Word) -> Sentence:
+    words, heads = zip(*_in_order(root, _SOURCE_ORDER), strict=True)
+    return Sentence(
+        source=" ".join(word.source for word in words),
+        target=" ".join(word.target for word, _ in _in_order(root, _TARGET_ORDER)),
+        heads=tuple(0 if head is None else words.index(head) + 1 for head in heads),
+        relations=tuple(word.relation for word in words),
+    )

@@ -1,0 +1,1 @@
+"""The Transformer's parts, from a dropout mask up to a stack of blocks."""

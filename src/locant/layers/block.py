@@ -1,0 +1,60 @@
+"""One encoder or decoder layer (Vaswani et al. 2017, section 3.1)."""
+
+import flax.linen as nn
+from jaxtyping import Array, Bool, Float
+
+from locant.config.schema import ModelConfig
+from locant.layers.attention import Context, CrossAttention, SelfAttention
+from locant.layers.basic import norm
+from locant.layers.cache import KeyValues
+from locant.layers.dropout import Dropout
+from locant.layers.feed_forward import FeedForward
+
+Stream = Float[Array, "batch length d_model"]
+
+
+class Residual(nn.Module):
+    """Post-norm is norm(x + f(x)), and pre-norm is x + f(norm(x)). The sum stays float32."""
+
+    config: ModelConfig
+
+    def setup(self) -> None:
+        self.norm = norm(self.config)
+        self.dropout = Dropout(self.config.dropout)
+
+    def read(self, x: Stream) -> Stream:
+        return self.norm(x) if self.config.norm_placement == "pre" else x
+
+    def add(self, x: Stream, update: Stream) -> Stream:
+        x = x + self.dropout(update)
+        return self.norm(x) if self.config.norm_placement == "post" else x
+
+
+class Block(nn.Module):
+    """Self-attention, attention over a source if there is one, then the feed-forward network."""
+
+    config: ModelConfig
+    layer: int
+
+    def setup(self) -> None:
+        self.self_attention = SelfAttention(self.config, self.layer)
+        self.self_residual = Residual(self.config)
+        self.cross_attention = CrossAttention(self.config)
+        self.cross_residual = Residual(self.config)
+        self.feed_forward = FeedForward(self.config)
+        self.feed_forward_residual = Residual(self.config)
+
+    def __call__(
+        self,
+        x: Stream,
+        context: Context,
+        past: KeyValues | None,
+        source: tuple[KeyValues, Bool[Array, "batch query key"]] | None,
+    ) -> tuple[Stream, KeyValues]:
+        update, seen = self.self_attention(self.self_residual.read(x), context, past)
+        x = self.self_residual.add(x, update)
+        if source is not None:
+            update = self.cross_attention(self.cross_residual.read(x), *source)
+            x = self.cross_residual.add(x, update)
+        update = self.feed_forward(self.feed_forward_residual.read(x))
+        return self.feed_forward_residual.add(x, update), seen

@@ -1,0 +1,84 @@
+"""The encoder-decoder Transformer (Vaswani et al. 2017)."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from locant.config.schema import ModelConfig
+from locant.layers.block import Stream
+from locant.layers.cache import Cache
+from locant.layers.stack import Stack
+from locant.positions.base import Positions
+
+Tokens = Int[Array, "batch length"]
+
+
+class Transformer(nn.Module):
+    """Dropout is on when the model is applied with `rngs={"dropout": key}`, and off without."""
+
+    config: ModelConfig
+    vocab_size: int
+
+    def setup(self) -> None:
+        self.encoder, self.decoder = self._stacks()
+        if self.config.tie_embeddings:
+            self.source_table = self.target_table = self.output_table = self._table("embedding")
+        else:
+            self.source_table = self._table("source_embedding")
+            self.target_table = self._table("target_embedding")
+            self.output_table = self._table("output_embedding")
+
+    def __call__(
+        self,
+        source: Tokens,
+        source_positions: Positions,
+        shifted_target: Tokens,
+        target_positions: Positions,
+    ) -> Float[Array, "batch length vocab"]:
+        """Logits for each target token, given the tokens before it."""
+        memory = self.encode(source, source_positions)
+        hidden, _ = self.decode(shifted_target, target_positions, memory)
+        return self.logits(hidden)
+
+    def encode(self, tokens: Tokens, positions: Positions) -> Cache:
+        encoded, _ = self.encoder(self._embed(self.source_table, tokens), positions)
+        return self.decoder.memorise(encoded, positions)
+
+    def decode(
+        self,
+        tokens: Tokens,
+        positions: Positions,
+        memory: Cache,
+        past: Cache | None = None,
+        slot: Int[Array, ""] | int = 0,
+    ) -> tuple[Stream, Cache]:
+        return self.decoder(self._embed(self.target_table, tokens), positions, memory, past, slot)
+
+    def logits(self, hidden: Stream) -> Float[Array, "batch length vocab"]:
+        hidden, table = (x.astype(self.config.dtype) for x in (hidden, self.output_table))
+        return jnp.einsum("bld,vd->blv", hidden, table, preferred_element_type=jnp.float32)
+
+    def empty_cache(self, rows: int, slots: int) -> Cache:
+        return Cache.empty(self.decoder.shape, rows, slots, self.config.dtype)
+
+    @nn.nowrap
+    def length_limits(self) -> tuple[int | None, int | None]:
+        """The longest source and target that the schemes allow. Refuses a misspelt scheme."""
+        encoder, decoder = self._stacks()
+        return encoder.length_limit(), decoder.length_limit()
+
+    @nn.nowrap
+    def _stacks(self) -> tuple[Stack, Stack]:
+        c = self.config
+        return (
+            Stack(c, c.encoder_positions or c.positions, c.encoder_layers, causal=False),
+            Stack(c, c.decoder_positions or c.positions, c.decoder_layers, causal=True),
+        )
+
+    def _table(self, name: str) -> Float[Array, "vocab d_model"]:
+        d_model = self.config.d_model
+        return self.param(name, nn.initializers.normal(d_model**-0.5), (self.vocab_size, d_model))
+
+    def _embed(self, table: Float[Array, "vocab d_model"], tokens: Tokens) -> Stream:
+        scale = self.config.d_model**0.5 if self.config.scale_embeddings else 1.0
+        return jnp.take(table, tokens, axis=0) * scale

@@ -1,0 +1,70 @@
+"""The scheme that a string describes: each term's hooks, applied from left to right."""
+
+from typing import Any
+
+import flax.linen as nn
+from jaxtyping import Array, Float
+
+from locant.positions.base import Positions, PositionScheme
+from locant.positions.registry import SCHEMES, parse
+
+
+class Combined(PositionScheme):
+    """Also wraps a lone scheme, whose weights then start the same in a sum as without one."""
+
+    text: str
+
+    def setup(self) -> None:
+        self.terms = self._build_terms()
+
+    @nn.nowrap
+    def _build_terms(self, **where: Any) -> list[PositionScheme]:
+        return [
+            SCHEMES[name](self.stack, name=name, **options, **where)
+            for name, options in parse(self.text)
+        ]
+
+    @nn.nowrap
+    def length_limit(self) -> int | None:
+        limits = [term.length_limit() for term in self._build_terms(parent=None)]
+        return min((limit for limit in limits if limit is not None), default=None)
+
+    def embed(
+        self, x: Float[Array, "batch length d_model"], positions: Positions
+    ) -> Float[Array, "batch length d_model"]:
+        for term in self.terms:
+            x = term.embed(x, positions)
+        return x
+
+    def relate(self, query: Positions, key: Positions) -> list[Any]:
+        return [term.relate(query, key) for term in self.terms]
+
+    def rotate(
+        self, x: Float[Array, "batch heads length d_k"], positions: Positions, layer: int
+    ) -> Float[Array, "batch heads length d_k"]:
+        for term in self.terms:
+            x = term.rotate(x, positions, layer)
+        return x
+
+    def score(
+        self,
+        logits: Float[Array, "batch heads query key"],
+        queries: Float[Array, "batch heads query d_k"],
+        keys: Float[Array, "batch heads key d_k"],
+        relation: list[Any],
+        layer: int,
+    ) -> Float[Array, "batch heads query key"]:
+        for term, own_relation in zip(self.terms, relation, strict=True):
+            logits = term.score(logits, queries, keys, own_relation, layer)
+        return logits
+
+    def mix(
+        self,
+        output: Float[Array, "batch heads query d_v"],
+        weights: Float[Array, "batch heads query key"],
+        relation: list[Any],
+        layer: int,
+    ) -> Float[Array, "batch heads query d_v"]:
+        for term, own_relation in zip(self.terms, relation, strict=True):
+            output = term.mix(output, weights, own_relation, layer)
+        return output

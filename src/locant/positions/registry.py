@@ -1,0 +1,90 @@
+"""Schemes by name, and the strings that choose them: `sinusoidal+shaw(clip=4)`."""
+
+import ast
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, get_type_hints
+
+import jax
+
+from locant.config.values import checked
+from locant.errors import InputError, unknown
+from locant.positions.base import PositionScheme
+
+SCHEMES: dict[str, type[PositionScheme]] = {}
+
+_Scheme = TypeVar("_Scheme", bound=type[PositionScheme])
+
+
+class Term(NamedTuple):
+    """One scheme of a sum, with the options that were given."""
+
+    name: str
+    options: dict[str, Any]
+
+
+def register(name: str) -> Callable[[_Scheme], _Scheme]:
+    """Class decorator that makes a scheme available to `model.positions` under `name`."""
+
+    def add(scheme: _Scheme) -> _Scheme:
+        if not name.isidentifier():
+            raise InputError(f"a position scheme's name must be an identifier, not {name!r}.")
+        if name in SCHEMES:
+            if SCHEMES[name].__module__.startswith("locant."):
+                raise InputError(f"{name!r} is the name of a built-in position scheme.")
+            # A notebook may redefine a scheme, and programs traced for the name hold the old code.
+            jax.clear_caches()
+        SCHEMES[name] = scheme
+        return scheme
+
+    return add
+
+
+def option_defaults(scheme: type[PositionScheme]) -> dict[str, Any]:
+    inherited = {field.name for field in dataclasses.fields(PositionScheme)}
+    return {f.name: f.default for f in dataclasses.fields(scheme) if f.name not in inherited}
+
+
+def parse(text: str) -> list[Term]:
+    """Reads the string as Python syntax, and runs none of it."""
+    try:
+        terms = [_term(node) for node in _summands(ast.parse(text.strip(), mode="eval").body)]
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise InputError(
+            f"cannot read the position scheme {text!r}. Write a name with optional keyword "
+            "options, or a sum, such as 'sinusoidal+shaw(clip=4, values=False)'."
+        ) from None
+    if len({term.name for term in terms}) < len(terms):
+        raise InputError(f"the position scheme {text!r} names one scheme twice.")
+    return terms
+
+
+def _summands(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+        return _summands(node.left) + _summands(node.right)
+    return [node]
+
+
+def _term(node: ast.expr) -> Term:
+    match node:
+        case ast.Name(id=name):
+            keywords = []
+        case ast.Call(func=ast.Name(id=name), args=[], keywords=keywords):
+            pass
+        case _:
+            raise ValueError
+    if name not in SCHEMES:
+        raise unknown("position scheme", name, SCHEMES)
+    known = option_defaults(SCHEMES[name])
+    annotations = get_type_hints(SCHEMES[name], include_extras=True)
+    options = {}
+    for keyword in keywords:
+        option, given = keyword.arg, keyword.value
+        if option is None or option in options:
+            raise ValueError
+        if option not in known:
+            raise unknown(f"option of {name}", option, known)
+        # A bare word is text, which saves a layer of quotes in the shell.
+        value = given.id if isinstance(given, ast.Name) else ast.literal_eval(given)
+        options[option] = checked(f"{name}'s option {option}", value, annotations[option])
+    return Term(name, options)

@@ -1,0 +1,82 @@
+"""Relative position vectors inside self-attention (Shaw et al. 2018)."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from locant.config.schema import Natural
+from locant.positions.base import Positions, PositionScheme
+from locant.positions.registry import register
+
+
+@register("shaw")
+class Shaw(PositionScheme):
+    """A trained vector for each clipped offset, added to keys and values (Shaw et al. 2018)."""
+
+    clip: Natural = 16
+    keys: bool = True
+    values: bool = True
+    share_heads: bool = False
+
+    def setup(self) -> None:
+        if self.keys:
+            self.key_table = self._table("key_table", self.stack.d_k)
+        if self.values:
+            self.value_table = self._table("value_table", self.stack.d_v)
+
+    def _table(self, name: str, width: int) -> Float[Array, "layers heads labels width"]:
+        layers, heads, labels = self.stack.layers, self.stack.heads, 2 * self.clip + 1
+        shape = (layers, 1 if self.share_heads else heads, labels, width)
+        table = self.param(name, nn.initializers.normal(width**-0.5), shape)
+        return jnp.broadcast_to(table, (layers, heads, labels, width))
+
+    def relate(self, query: Positions, key: Positions) -> Int[Array, "batch query key"]:
+        """Labels each pair with clip(j - i, -k, k) + k."""
+        offset = key.index[:, None, :] - query.index[:, :, None]
+        return jnp.clip(offset, -self.clip, self.clip) + self.clip
+
+    def score(
+        self,
+        logits: Float[Array, "batch heads query key"],
+        queries: Float[Array, "batch heads query d_k"],
+        keys: Float[Array, "batch heads key d_k"],
+        relation: Int[Array, "batch query key"],
+        layer: int,
+    ) -> Float[Array, "batch heads query key"]:
+        """e_ij += q_i . wK[label_ij], multiplied first so that no pair gets its own vector."""
+        if not self.keys:
+            return logits
+        table = self.key_table[layer].astype(queries.dtype)
+        by_label = jnp.einsum("bhqd,hld->bhql", queries, table)
+        return logits + _select_by_label(by_label, relation)
+
+    def mix(
+        self,
+        output: Float[Array, "batch heads query d_v"],
+        weights: Float[Array, "batch heads query key"],
+        relation: Int[Array, "batch query key"],
+        layer: int,
+    ) -> Float[Array, "batch heads query d_v"]:
+        """z_i += sum_j alpha_ij wV[label_ij], with the weights of one label summed first."""
+        if not self.values:
+            return output
+        table = self.value_table[layer].astype(output.dtype)
+        by_label = _sum_by_label(weights, relation, labels=table.shape[1])
+        return output + jnp.einsum("bhql,hld->bhqd", by_label, table)
+
+
+def _select_by_label(
+    by_label: Float[Array, "batch heads query labels"], label: Int[Array, "batch query key"]
+) -> Float[Array, "batch heads query key"]:
+    return jnp.take_along_axis(by_label, label[:, None], axis=-1, mode="promise_in_bounds")
+
+
+def _sum_by_label(
+    weights: Float[Array, "batch heads query key"],
+    label: Int[Array, "batch query key"],
+    labels: int,
+) -> Float[Array, "batch heads query labels"]:
+    """Summing by label is the transpose of selecting by label."""
+    like = jax.ShapeDtypeStruct((*weights.shape[:-1], labels), weights.dtype)
+    return jax.linear_transpose(lambda x: _select_by_label(x, label), like)(weights)[0]

@@ -1,0 +1,184 @@
+"""A run folder: what is in it, and who may write it. docs/runs.md gives the format."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from locant.config.keys import differences, freeze
+from locant.config.schema import Config
+from locant.data.corpus import Pair
+from locant.data.prepare import Prepared
+from locant.data.vocabulary import Vocabulary
+from locant.errors import InputError
+from locant.files import file_hash, read_json, remove, write_bytes, write_json
+
+FORMAT = 1
+
+# These change how long a run goes on, what it records and where it runs, but not its recipe.
+_MAY_CHANGE = (
+    "train.steps",
+    "train.log_every",
+    "train.checkpoint_every",
+    "train.average_last",
+    "train.parallel",
+    "train.accumulation",
+    "decode.batch_size",
+)
+
+
+def read_manifest(path: Path, kind: str) -> dict[str, Any]:
+    """A folder's run.json or sweep.json, if this version of locant can read the folder."""
+    manifest = read_json(path)
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
+        raise InputError(f"{path} does not describe a locant {kind}.")
+    if manifest["format_version"] > FORMAT:
+        raise InputError(
+            f"{path.parent} has format version {manifest['format_version']}, and this locant "
+            f"reads up to version {FORMAT}. Upgrade locant to open it."
+        )
+    return manifest
+
+
+def require_unused(folder: Path, kind: str) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, so it cannot hold a {kind}.")
+    if folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        raise InputError(f"{folder} holds other files and no {kind}. Choose an empty folder.")
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """The system frees the lock when its process dies, so none is ever left stale."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"another process is writing {folder}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.checkpoints = self.path / "checkpoints"
+        self.metrics = self.path / "metrics.jsonl"
+        self.events = self.path / "tensorboard"
+        self._manifest = self.path / "run.json"
+        self._config = self.path / "config.json"
+        self._vocabulary = self.path / "vocabulary.model"
+        self._results = self.path / "results.json"
+        self._translations = self.path / "translations"
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        run = cls(path)
+        if not (run._manifest.exists() and run._config.exists()):
+            in_sweep = (run.path / "sweep.json").exists()
+            hint = f" It is a sweep, whose runs are under {run.path / 'runs'}." if in_sweep else ""
+            raise InputError(f"{path} is not a run folder.{hint}")
+        run.manifest()
+        return run
+
+    def manifest(self) -> dict[str, Any]:
+        return read_manifest(self._manifest, "run")
+
+    def config(self) -> Config:
+        try:
+            return freeze(read_json(self._config))
+        except InputError as error:
+            raise InputError(f"{self._config}: {error}") from None
+
+    def vocabulary(self) -> Vocabulary:
+        if file_hash(self._vocabulary) != self.manifest()["vocabulary_sha256"]:
+            raise InputError(f"{self._vocabulary} is not the vocabulary that the run trained with.")
+        return Vocabulary(self._vocabulary.read_bytes())
+
+    def results(self) -> dict[str, Any] | None:
+        return read_json(self._results) if self._results.exists() else None
+
+    def splits(self) -> list[str]:
+        return [split for split in self.manifest()["data"] if split != "train"]
+
+    def pairs(self, split: str) -> list[Pair]:
+        sides = self.text(split, "source"), self.text(split, "reference")
+        return [Pair(*pair) for pair in zip(*sides, strict=True)]
+
+    def text(self, split: str, side: str) -> list[str]:
+        """Exactly as written: the readers of outside files would tidy it."""
+        path = self._translations / f"{split}.{side}.txt"
+        lines = path.read_bytes().decode().split("\n")[:-1]
+        if len(lines) != (expected := self.manifest()["data"][split]["pairs"]):
+            raise InputError(f"{path} has {len(lines)} lines, but was written with {expected}.")
+        return lines
+
+    def has_trained(self) -> bool:
+        """A run that failed before its first step holds nothing to lose, and may start afresh."""
+        if not self._manifest.exists():
+            require_unused(self.path, "run")
+            return False
+        self.manifest()
+        logged = self.metrics.exists() and self.metrics.stat().st_size > 0
+        return logged or self._results.exists() or any(self.checkpoints.glob("[0-9]*"))
+
+    def check_config(self, config: Config) -> None:
+        changes = [
+            f"{key} was {old!r} and is now {new!r}"
+            for key, (old, new) in differences(self.config(), config).items()
+            if key not in _MAY_CHANGE
+        ]
+        if changes:
+            raise InputError(
+                f"{self.path} holds another experiment: {'; '.join(changes)}. "
+                "Choose another --workdir."
+            )
+
+    def check_data(self, prepared: Prepared) -> None:
+        for split, recorded in self.manifest()["data"].items():
+            if recorded["sha256"] != prepared.summary[split]["sha256"]:
+                raise InputError(
+                    f"the text of data.{split} has changed since {self.path} started. "
+                    "Restore it, or choose another --workdir."
+                )
+
+    def create(self, config: Config, prepared: Prepared) -> None:
+        # run.json goes first: it marks the folder as ours if we are killed before the rest.
+        manifest = {
+            "format_version": FORMAT,
+            "task": "translation",
+            "vocabulary_sha256": prepared.vocabulary.sha256,
+            "data": prepared.summary,
+            "produced_by": [],
+        }
+        write_json(self._manifest, manifest)
+        write_bytes(self._vocabulary, prepared.vocabulary.model)
+        remove(self._translations)
+        self._translations.mkdir()
+        for split, pairs in prepared.texts.items():
+            self.write_text(split, "source", (pair.source for pair in pairs))
+            self.write_text(split, "reference", (pair.target for pair in pairs))
+        write_json(self._config, asdict(config))
+
+    def reopen(self, config: Config, origin: dict[str, Any]) -> None:
+        """Before more training: old results go first, so they never stand by a newer config."""
+        remove(self._results)
+        for split in self.splits():
+            remove(self._translations / f"{split}.hypothesis.txt")
+        write_json(self._config, asdict(config))
+        manifest = self.manifest()
+        manifest["produced_by"].append(origin)
+        write_json(self._manifest, manifest)
+
+    def write_text(self, split: str, side: str, lines: Iterable[str]) -> None:
+        content = "".join(f"{line}\n" for line in lines).encode()
+        write_bytes(self._translations / f"{split}.{side}.txt", content)
+
+    def write_results(self, results: dict[str, Any]) -> None:
+        write_json(self._results, results)

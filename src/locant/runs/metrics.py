@@ -1,0 +1,57 @@
+"""metrics.jsonl, and the same numbers as TensorBoard events."""
+
+import json
+import os
+from typing import Any
+
+from tensorboardX import SummaryWriter
+
+from locant.files import remove, write_bytes
+from locant.runs.folder import RunFolder
+
+
+class MetricsLog:
+    """One row a step at most. Opening it forgets the rows after `step`, which will come again."""
+
+    def __init__(self, run: RunFolder, step: int) -> None:
+        self._path = run.metrics
+        self._rows = [row for row in self._read() if row["step"] <= step]
+        self._rewrite()
+        # The events are a view of the rows, so they are rebuilt and cannot disagree with them.
+        remove(run.events)
+        self._events = SummaryWriter(str(run.events.absolute()))
+        for row in self._rows:
+            self._show(row)
+
+    def write(self, row: dict[str, Any]) -> None:
+        if self._rows and self._rows[-1]["step"] == row["step"]:
+            self._rows[-1] = row
+            self._rewrite()
+        else:
+            self._rows.append(row)
+            with self._path.open("ab") as file:
+                file.write(_line(row))
+                file.flush()
+                os.fsync(file.fileno())
+        self._show(row)
+
+    def close(self) -> None:
+        self._events.close()
+
+    def _read(self) -> list[dict[str, Any]]:
+        # What follows the last newline is a row that a kill cut short.
+        lines = self._path.read_bytes().split(b"\n")[:-1] if self._path.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def _rewrite(self) -> None:
+        write_bytes(self._path, b"".join(map(_line, self._rows)))
+
+    def _show(self, row: dict[str, Any]) -> None:
+        for name, value in row.items():
+            if name != "step":
+                self._events.add_scalar(name, value, row["step"])
+        self._events.flush()
+
+
+def _line(row: dict[str, Any]) -> bytes:
+    return f"{json.dumps(row)}\n".encode()

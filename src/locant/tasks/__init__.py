@@ -1,0 +1,1 @@
+"""For each job: its batches, loss, predictions and metrics."""

@@ -1,0 +1,38 @@
+"""All that the trainer knows about a job."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from locant.data.packing import Cursor
+
+Params = dict[str, Any]
+
+
+class Objective(Protocol):
+    """Pure and hashable, so that runs with equal objectives share one compiled step."""
+
+    def init(self, key: PRNGKeyArray) -> Params: ...
+
+    def loss(
+        self, params: Params, batch: Any, dropout_key: PRNGKeyArray | None
+    ) -> tuple[Float[Array, ""], Int[Array, ""]]:
+        """The loss summed over the batch's real tokens, and their number."""
+
+    def __hash__(self) -> int: ...
+
+
+class Validation(NamedTuple):
+    metrics: dict[str, float]
+    merit: list[float]  # higher is better; later entries break ties
+
+
+class Task(Protocol):
+    @property
+    def objective(self) -> Objective: ...
+
+    def batches(self, start: Cursor) -> Iterator[tuple[Any, Cursor]]:
+        """Trees of arrays whose first axis is rows. A row of zeros is empty."""
+
+    def validate(self, params: Params) -> Validation: ...

@@ -1,0 +1,84 @@
+"""Scores a model on held-out pairs, every one of them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+
+from locant.analysis.scores import score
+from locant.data.corpus import Pair
+from locant.data.packing import Sentences, evaluation_batches
+from locant.tasks.base import Params
+from locant.tasks.objective import TranslationObjective
+from locant.tasks.translator import Translation, Translator, power_of_two, shorten
+from locant.terminal import warn
+
+_BATCH_SLOTS, _SHORTEST_ROW = 2048, 64
+_FLAGS = {
+    "shortened": "sentences were over decode.max_source_length, and only their start was read",
+    "cut": "translations were cut at the length limit",
+    "empty": "translations are empty",
+}
+_summed_loss = jax.jit(TranslationObjective.loss, static_argnums=0)
+
+
+class EvaluationSet:
+    """Building one refuses sentences that the position scheme cannot represent."""
+
+    def __init__(self, name: str, pairs: Sequence[Pair], translator: Translator) -> None:
+        self.name, self.translator = name, translator
+        sources, self.references = zip(*pairs, strict=True)
+        self.sources = list(translator.encode(sources, f"{name} source", translator.source_limit))
+        self.targets = list(
+            translator.encode(self.references, f"{name} reference", translator.target_limit)
+        )
+
+    def loss(self, params: Params) -> float:
+        """Nats per target token, EOS included, with no smoothing."""
+        longest = self.translator.settings.max_source_length
+        pairs = [[shorten(ids, longest) for ids in pair] for pair in self._encoded_pairs()]
+        objective, sums = TranslationObjective(self.translator.model), []
+        # Rows as long as the one longest sentence would slow down all the others.
+        lengths = [max(_SHORTEST_ROW, power_of_two(max(map(len, pair)))) for pair in pairs]
+        for length in sorted(set(lengths)):
+            group = [pair for pair, own in zip(pairs, lengths, strict=True) if own == length]
+            source, target = map(Sentences.of, zip(*group, strict=True))
+            for batch in evaluation_batches(source, target, max(1, _BATCH_SLOTS // length), length):
+                sums.append(_summed_loss(objective, params, batch))
+        totals, counts = zip(*jax.device_get(sums), strict=True)
+        return math.fsum(totals) / sum(map(int, counts))
+
+    def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
+        """The scores, and the translations that earned them."""
+        settings = self.translator.settings
+        translations = self.translator.translate(params, self.sources)
+        texts = [translation.text for translation in translations]
+        flags = count_flags(translations)
+        flags["shortened"] = sum(
+            max(map(len, pair)) > settings.max_source_length for pair in self._encoded_pairs()
+        )
+        warn_of_flags(self.name, flags)
+        scores = {
+            **score(texts, self.references),
+            "perplexity": math.exp(min(self.loss(params), 700)),  # exp overflows above 709
+            "sentences": len(texts),
+            "beam": settings.beam,
+            "alpha": settings.alpha,
+            **flags,
+        }
+        return scores, texts
+
+    def _encoded_pairs(self) -> Iterable[tuple[list[int], list[int]]]:
+        return zip(self.sources, self.targets, strict=True)
+
+
+def count_flags(translations: Sequence[Translation]) -> Counter[str]:
+    return Counter({flag: sum(getattr(t, flag) for t in translations) for flag in _FLAGS})
+
+
+def warn_of_flags(name: str, counts: Counter[str]) -> None:
+    for flag, wording in _FLAGS.items():
+        if counts[flag]:
+            warn(f"{name}: {counts[flag]:,} {wording}.")

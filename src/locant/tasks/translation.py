@@ -1,0 +1,57 @@
+"""Translation as a task for the trainer."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from locant.analysis.scores import bleu
+from locant.config.schema import Config, ModelConfig
+from locant.data.packing import Batch, Cursor, training_batches
+from locant.data.prepare import Prepared
+from locant.models.transformer import Transformer
+from locant.positions.registry import parse
+from locant.tasks.base import Params, Validation
+from locant.tasks.evaluation import EvaluationSet
+from locant.tasks.objective import TranslationObjective
+from locant.tasks.translator import Translator, require_within
+
+
+def check_schemes(model: ModelConfig) -> None:
+    """Needs no data, so a misspelt scheme is refused before any is read."""
+    parse(model.positions)
+    Transformer(model, vocab_size=1).length_limits()
+
+
+class TranslationTask:
+    """Building one checks every sentence against the position scheme's limits."""
+
+    def __init__(self, config: Config, data: Prepared) -> None:
+        self.config, self.data = config, data
+        model = Transformer(config.model, len(data.vocabulary))
+        self.objective = TranslationObjective(model, config.train.label_smoothing)
+
+        translator = Translator(model, data.vocabulary, config.decode)
+        for side, sentences, limit in [
+            ("source", data.source, translator.source_limit),
+            ("target", data.target, translator.target_limit),
+        ]:
+            longest = int(np.diff(sentences.offsets).max())
+            require_within(limit, longest, f"the longest {side} of {config.data.train}")
+        self.held_out = {
+            split: EvaluationSet(getattr(config.data, split) or split, pairs, translator)
+            for split, pairs in data.texts.items()
+        }
+        self._greedy = Translator(model, data.vocabulary, replace(config.decode, beam=1))
+
+    def batches(self, start: Cursor) -> Iterator[tuple[Batch, Cursor]]:
+        config, data = self.config, self.data
+        return training_batches(
+            data.source, data.target, config.batch_rows, config.data.max_length, config.seed, start
+        )
+
+    def validate(self, params: Params) -> Validation:
+        dev = self.held_out["dev"]
+        texts = [translation.text for translation in self._greedy.translate(params, dev.sources)]
+        dev_bleu, dev_loss = bleu(texts, dev.references), dev.loss(params)
+        return Validation({"dev_loss": dev_loss, "dev_bleu": dev_bleu}, merit=[dev_bleu, -dev_loss])

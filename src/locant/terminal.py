@@ -1,0 +1,60 @@
+"""Notes, warnings and progress bars. All go to stderr, which leaves stdout for results."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_SECONDS_BETWEEN_LINES = 30
+
+
+def note(message: str) -> None:
+    _console.print(message)
+
+
+@functools.cache
+def note_once(message: str) -> None:
+    """For a remark about a file that is read several times."""
+    note(message)
+
+
+def warn(message: str) -> None:
+    _console.print(f"warning: {message}", style="yellow")
+
+
+@contextmanager
+def progress_bar(
+    title: str, total: int | None, done: int = 0
+) -> Iterator[Callable[[int, str], None]]:
+    """Yields `show(done, detail)`. In a log file, a line now and then stands in for the bar."""
+    time_left = TimeRemainingColumn()
+    bar = Progress(
+        TextColumn(title, markup=False),
+        BarColumn(bar_width=16),
+        TaskProgressColumn(),
+        TextColumn("{task.description}", markup=False),
+        time_left,
+        console=_console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=2,
+        speed_estimate_period=300,
+        disable=not _console.is_terminal,
+    )
+    task = bar.add_task("", total=total, completed=done)
+    last_line = time.monotonic()
+
+    def show(done: int, detail: str) -> None:
+        nonlocal last_line
+        bar.update(task, completed=done, description=detail)
+        if bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            left = f"  {time_left.render(bar.tasks[0])} left" if total else ""
+            note(f"{title}  {detail}{left}")
+
+    with bar:
+        yield show

@@ -1,0 +1,134 @@
+"""Checkpoints: a folder for each step, with Orbax arrays, their checksums and the progress."""
+
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from locant.config.schema import TrainConfig, Weights
+from locant.errors import LocantError
+from locant.files import PARTIAL, json_hash, read_json, remove, replacing, write_json
+from locant.tasks.base import Params
+from locant.terminal import warn
+from locant.training.progress import Progress
+from locant.training.step import State
+
+
+class DamagedCheckpointError(LocantError):
+    pass
+
+
+class Checkpoints:
+    """Arrays are saved from the host, so they carry no device layout and open anywhere."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+
+    def steps(self) -> list[int]:
+        return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdecimal())
+
+    def save(self, state: State, progress: Progress, train: TrainConfig) -> None:
+        """Returns once the checkpoint is whole, and only then removes those no longer needed."""
+        moments = {"first_moment": state.first_moment, "second_moment": state.second_moment}
+        items = {"weights": state.params, "optimizer": moments}
+        record = {
+            "progress": asdict(progress)
+            | {"merits": {str(k): v for k, v in progress.merits.items()}},
+            "crc32": {name: _checksum(tree) for name, tree in items.items()},
+        }
+        record["sha256"] = json_hash(record)
+        path = self._path(progress.step)
+        try:
+            self.folder.mkdir(exist_ok=True)
+            if path.exists():
+                write_json(path / "progress.json", record)  # the same step, since validated
+            else:
+                with replacing(path) as scratch:
+                    scratch.mkdir()
+                    for name, tree in items.items():
+                        ocp.PyTreeCheckpointer().save(scratch / name, tree)
+                    write_json(scratch / "progress.json", record)
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+            raise LocantError(
+                f"could not save {path}: {_first_line(error)}. Earlier checkpoints are intact."
+            ) from error
+        self._prune(progress.steps_to_keep(train, self.steps()))
+
+    def latest(self) -> tuple[State, Progress] | None:
+        """The last checkpoint that is whole. None if there are none, and an error if none is."""
+        for step in reversed(self.steps()):
+            try:
+                progress = Progress.from_json(self._record(step)["progress"])
+                return State(self._load(step, "weights"), **self._load(step, "optimizer")), progress
+            except DamagedCheckpointError as error:
+                if step == self.steps()[0]:
+                    raise
+                warn(f"{error} Falling back to the checkpoint before it.")
+        return None
+
+    def set_aside_after(self, step: int) -> None:
+        """Renames the damaged checkpoints that `latest` passed over."""
+        for later in self.steps():
+            if later > step:
+                aside = self._path(later).with_suffix(".damaged")
+                remove(aside)
+                self._path(later).rename(aside)
+
+    def weights(
+        self, which: Weights, train: TrainConfig, progress: Progress
+    ) -> tuple[Params, list[int]]:
+        """The chosen checkpoints' mean, and their steps."""
+        steps = progress.chosen_steps(which, train, self.steps())
+        total = jax.tree.map(lambda x: x.astype(np.float64), self._load(steps[0], "weights"))
+        for step in steps[1:]:
+            total = jax.tree.map(np.add, total, self._load(step, "weights"))
+        return jax.tree.map(lambda x: (x / len(steps)).astype(np.float32), total), steps
+
+    def _path(self, step: int) -> Path:
+        return self.folder / str(step)
+
+    def _record(self, step: int) -> dict[str, Any]:
+        try:
+            record = read_json(self._path(step) / "progress.json")
+            if record.pop("sha256") != json_hash(record):
+                raise ValueError("progress.json does not match its checksum")
+        except (LocantError, OSError, ValueError, KeyError) as error:
+            raise self._damaged(step, error) from error
+        return record
+
+    def _load(self, step: int, name: str) -> Any:
+        expected = self._record(step)["crc32"][name]
+        try:
+            tree = ocp.PyTreeCheckpointer().restore(self._path(step) / name)
+            if _checksum(tree) != expected:
+                raise ValueError(f"its {name} do not match their checksum")
+        except MemoryError:
+            raise
+        except Exception as error:  # Orbax raises all kinds for a broken file, bare Exception too
+            raise self._damaged(step, error) from error
+        return tree
+
+    def _damaged(self, step: int, error: Exception) -> DamagedCheckpointError:
+        return DamagedCheckpointError(f"{self._path(step)} is damaged ({_first_line(error)}).")
+
+    def _prune(self, keep: set[int]) -> None:
+        # Renamed first, so that a kill never leaves half a checkpoint under a step's name.
+        for step in set(self.steps()) - keep:
+            self._path(step).rename(self.folder / f".old-{step}{PARTIAL}")
+        for leftover in self.folder.glob(f".*{PARTIAL}"):
+            remove(leftover)
+
+
+def _checksum(tree: Any) -> int:
+    checksum = 0
+    for leaf in jax.tree.leaves(tree):
+        checksum = zlib.crc32(np.ascontiguousarray(leaf).data, checksum)
+    return checksum
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].partition(" [source locations")[0][:300].rstrip(".")

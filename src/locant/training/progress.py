@@ -1,0 +1,57 @@
+"""How far a run has come: all that a checkpoint holds beside its arrays."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from locant.config.schema import TrainConfig, Weights
+from locant.data.packing import Cursor
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    cursor: Cursor = field(default_factory=Cursor)
+    target_tokens: int = 0
+    train_seconds: float = 0.0
+    first_loss: float = 0.0
+    # Sums since the last regular row of the log.
+    window_loss: float = 0.0
+    window_tokens: int = 0
+    window_seconds: float = 0.0
+    gradient_norm: float = 0.0
+    merits: dict[int, list[float]] = field(default_factory=dict)  # of each validation, by step
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        merits = {int(step): merit for step, merit in stored["merits"].items()}
+        return cls(**stored | {"cursor": Cursor(*stored["cursor"]), "merits": merits})
+
+    def out_of_patience(self, train: TrainConfig) -> bool:
+        regular = [step for step in self.merits if step % train.eval_every == 0]
+        best = self._best(regular)
+        return 0 < train.patience <= sum(step > best[0] for step in regular if best)
+
+    def chosen_steps(self, weights: Weights, train: TrainConfig, saved: list[int]) -> list[int]:
+        """The checkpoints whose mean is the model.
+
+        A step off the regular grid counts only while it is the latest. Where a run was stopped
+        on its way then has no effect on the model that it ends with.
+        """
+        if weights == "average":
+            earlier = [s for s in saved if s < self.step and s % train.checkpoint_every == 0]
+            return [*earlier, self.step][-train.average_last :]
+        counted = [s for s in self.merits if s % train.eval_every == 0 or s == self.step]
+        return (self._best(counted) if weights == "best" else []) or [self.step]
+
+    def steps_to_keep(self, train: TrainConfig, saved: list[int]) -> set[int]:
+        """What this checkpoint needs, and what the one before does in case this is damaged."""
+        keep = set()
+        for latest in [s for s in saved if s <= self.step][-2:]:
+            regular = [s for s in saved if s <= latest and s % train.checkpoint_every == 0]
+            validated = [s for s in self.merits if s <= latest and s % train.eval_every == 0]
+            keep |= {latest, *regular[-train.average_last :], *self._best(validated)}
+        return keep
+
+    def _best(self, steps: list[int]) -> list[int]:
+        """The earliest of the best steps, or nothing."""
+        return [max(sorted(steps), key=lambda step: self.merits[step])] if steps else []

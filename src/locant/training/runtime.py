@@ -1,0 +1,34 @@
+"""JAX as the entry points want it: compiled programs kept, and a full device explained."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import jax
+
+from locant.errors import LocantError
+from locant.files import cache_root
+
+
+def keep_compiled_programs() -> None:
+    """Leaves alone a cache that the user has set up."""
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_root() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@contextmanager
+def memory_advice(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
+        signs = ("RESOURCE_EXHAUSTED", "Out of memory")
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in signs):
+            raise LocantError(f"the device ran out of memory. {advice}") from error
+        raise
+
+
+TRAINING_ADVICE = (
+    "Raise train.accumulation, which keeps the recipe. Or lower train.batch_tokens, "
+    "data.max_length or decode.batch_size, or set model.dtype=bfloat16."
+)
+DECODING_ADVICE = "Lower --batch-size or --beam."

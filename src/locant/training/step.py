@@ -1,0 +1,90 @@
+"""One update, as a pure function of one device's share of the batch."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from locant.config.schema import TrainConfig
+from locant.tasks.base import Objective, Params
+
+AXIS = "data"
+
+
+class State(NamedTuple):
+    params: Params
+    first_moment: Params
+    second_moment: Params
+
+    @classmethod
+    def initial(cls, params: Params) -> Self:
+        def zeros() -> Params:
+            return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), params)
+
+        return cls(params, zeros(), zeros())
+
+
+class Outcome(NamedTuple):
+    loss: Float[Array, ""]
+    tokens: Int[Array, ""]
+    gradient_norm: Float[Array, ""]
+
+
+@dataclass(frozen=True)
+class Update:
+    """Holds only what the compiled program depends on."""
+
+    objective: Objective
+    beta1: float
+    beta2: float
+    epsilon: float
+    clip_norm: float
+
+    @classmethod
+    def of(cls, objective: Objective, train: TrainConfig) -> Self:
+        return cls(
+            objective, train.adam_beta1, train.adam_beta2, train.adam_epsilon, train.clip_norm
+        )
+
+    def __call__(
+        self,
+        state: State,
+        microbatches: Any,
+        seed: Int[Array, ""],
+        step: Int[Array, ""],
+        learning_rate: Float[Array, ""],
+    ) -> tuple[State, Outcome]:
+        key = jax.random.fold_in(jax.random.key(seed), step)
+        loss, tokens, gradient = mean_gradient(self.objective, state.params, microbatches, key)
+        norm = optax.tree.norm(gradient)
+        if self.clip_norm:
+            gradient = optax.tree.scale(jnp.minimum(1, self.clip_norm / norm), gradient)
+        moments = optax.ScaleByAdamState(step - 1, state.first_moment, state.second_moment)
+        adam = optax.scale_by_adam(self.beta1, self.beta2, self.epsilon)
+        direction, moments = adam.update(gradient, moments)
+        params = jax.tree.map(lambda p, d: p - learning_rate * d, state.params, direction)
+        return State(params, moments.mu, moments.nu), Outcome(loss, tokens, norm)
+
+
+def mean_gradient(
+    objective: Objective, params: Params, microbatches: Any, key: PRNGKeyArray
+) -> tuple[Float[Array, ""], Int[Array, ""], Params]:
+    """Sums over microbatches and devices, and divides once by all their real tokens.
+
+    A mean of means would weigh a token by how full its microbatch happened to be.
+    """
+    count = len(jax.tree.leaves(microbatches)[0])
+    keys = jax.random.split(jax.random.fold_in(key, jax.lax.axis_index(AXIS)), count)
+
+    def add(sums: Any, inputs: tuple[Any, PRNGKeyArray]) -> tuple[Any, None]:
+        part = jax.value_and_grad(objective.loss, has_aux=True)(params, *inputs)
+        return optax.tree.add(sums, part), None
+
+    zeros = (jnp.float32(0), jnp.int32(0)), optax.tree.zeros_like(params)
+    sums, _ = jax.lax.scan(add, zeros, (microbatches, keys))
+    (loss, tokens), gradient = jax.lax.psum(sums, AXIS)
+    return loss / tokens, tokens, optax.tree.scale(1 / tokens, gradient)
