@@ -81,7 +81,7 @@ def torch_steps(config: Config, data: Prepared) -> tuple[int, Iterator[int]]:
     model, train = Translation(config, len(data.vocabulary)), config.train
     betas = train.adam_beta1, train.adam_beta2
     adam = torch.optim.Adam(model.parameters(), 1e-4, betas, train.adam_epsilon, fused=True)
-    batches = sorted_batches(data, train.batch_tokens)
+    batches = sorted_batches(data, config.batch_rows * config.data.max_length)
 
     def steps() -> Iterator[int]:
         while True:

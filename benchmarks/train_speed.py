@@ -1,19 +1,20 @@
 """Real target tokens a second in training: locant beside an equal torch.nn.Transformer.
 
-Each measurement is a fresh process, the two sides take turns, and both get the same data, cores
-and allocator setting. Run it on a quiet machine: `make benchmark`.
+Each side is a process of its own with the same data, cores and allocator setting. They take short
+turns, so that a drift in the machine's speed falls on both. Run it with `make benchmark`.
 """
 
 import argparse
 import json
 import os
 import resource
-import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import chain, islice, product
 from statistics import median
+from subprocess import PIPE, Popen
 
 from locant.cli.allocator import SETTINGS
 from locant.config.load import resolve
@@ -22,7 +23,7 @@ from locant.data.packing import Cursor
 from locant.data.prepare import Prepared, prepare
 
 SIDES = ("locant", "torch")
-WARM_UP_STEPS = 3
+STEPS_A_TURN = 4
 
 
 def locant_steps(config: Config, data: Prepared) -> tuple[int, Iterator[int]]:
@@ -48,42 +49,63 @@ def locant_steps(config: Config, data: Prepared) -> tuple[int, Iterator[int]]:
     return sum(x.size for x in jax.tree.leaves(params)), steps()
 
 
-def measure(side: str, config: Config, steps: int) -> dict[str, float]:
+def serve(side: str, config: Config) -> None:
+    """Warms up, then takes a turn for each line on stdin. Every answer is a line of JSON."""
     if side == "torch":
         from torch_transformer import torch_steps as start
     else:
         start = locant_steps
     parameters, running = start(config, prepare(config.data))
-    began = time.perf_counter()
-    sum(islice(running, WARM_UP_STEPS))
-    warm = time.perf_counter()
-    tokens = sum(islice(running, steps))
+    for _ in chain(["warm-up"], sys.stdin):
+        began = time.perf_counter()
+        tokens = sum(islice(running, STEPS_A_TURN))
+        turn = {
+            "seconds": time.perf_counter() - began,
+            "tokens": tokens,
+            "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+            "parameters": parameters,
+        }
+        print(json.dumps(turn), flush=True)
+
+
+def run_pair(order: Sequence[str], turns: int) -> dict[str, dict[str, float]]:
+    allocator = {name: str(value) for name, (_, value) in SETTINGS.items()}
+    environment = os.environ | allocator | {"JAX_PLATFORMS": "cpu"}
+    workers, answers = {}, {}
+    with ExitStack() as stack:
+        for side in order:
+            command = [sys.executable, *sys.argv, "--side", side]
+            worker = Popen(command, stdin=PIPE, stdout=PIPE, env=environment, text=True)
+            workers[side] = stack.enter_context(worker)
+            answers[side] = [json.loads(worker.stdout.readline())]
+        for _, side in product(range(turns), order):
+            time.sleep(0.3)  # lets the other side's threads stop spinning
+            print(file=workers[side].stdin, flush=True)
+            answers[side].append(json.loads(workers[side].stdout.readline()))
     return {
-        "tokens_per_second": tokens / (time.perf_counter() - warm),
-        "tokens_per_step": tokens / steps,
-        "warm_up_seconds": warm - began,
-        "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-        "parameters": parameters,
+        side: {
+            "tokens/s": sum(t["tokens"] for t in timed) / sum(t["seconds"] for t in timed),
+            "tokens a step": sum(t["tokens"] for t in timed) / (turns * STEPS_A_TURN),
+            "warm-up seconds": warm_up["seconds"],
+            "peak MB": timed[-1]["megabytes"],
+            "parameters": warm_up["parameters"],
+        }
+        for side, (warm_up, *timed) in answers.items()
     }
 
 
-def compare(pairs: int) -> None:
-    environment = os.environ | {name: str(value) for name, (_, value) in SETTINGS.items()}
-    environment["JAX_PLATFORMS"] = "cpu"
-    results: dict[str, list[dict[str, float]]] = {side: [] for side in SIDES}
-    ratios = []
+def compare(pairs: int, turns: int) -> None:
+    results, ratios = [], []
     for pair in range(pairs):
-        for side in SIDES if pair % 2 == 0 else reversed(SIDES):
-            command = [sys.executable, *sys.argv, "--side", side]
-            results[side].append(json.loads(subprocess.check_output(command, env=environment)))
-        ours, theirs = (results[side][-1] for side in SIDES)
+        results.append(run_pair(SIDES[::-1] if pair % 2 else SIDES, turns))
+        ours, theirs = (results[-1][side] for side in SIDES)
         if ours["parameters"] != theirs["parameters"]:
             sys.exit(f"the models differ: {ours['parameters']} and {theirs['parameters']} weights")
-        ratios.append(ours["tokens_per_second"] / theirs["tokens_per_second"])
+        ratios.append(ours["tokens/s"] / theirs["tokens/s"])
         print(f"pair {pair + 1}: ratio {ratios[-1]:.2f}", file=sys.stderr)
 
-    for side, runs in results.items():
-        medians = (f"{key} {median(run[key] for run in runs):,.0f}" for key in runs[0])
+    for side in SIDES:
+        medians = (f"{median(r[side][key] for r in results):,.0f} {key}" for key in ours)
         print(f"{side}: {', '.join(medians)}")
     print(f"median ratio {median(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}")
 
@@ -91,11 +113,11 @@ def compare(pairs: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", default="multi30k_tiny")
-    parser.add_argument("--pairs", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=30, help="timed steps in each measurement")
-    parser.add_argument("--side", choices=SIDES, help="measure one side once, and print JSON")
+    parser.add_argument("--pairs", type=int, default=5, help="pairs of fresh processes")
+    parser.add_argument("--turns", type=int, default=8, help="timed turns of each process")
+    parser.add_argument("--side", choices=SIDES, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.side:
-        print(json.dumps(measure(arguments.side, resolve(arguments.config), arguments.steps)))
+        serve(arguments.side, resolve(arguments.config))
     else:
-        compare(arguments.pairs)
+        compare(arguments.pairs, arguments.turns)

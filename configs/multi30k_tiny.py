@@ -11,9 +11,9 @@ def get_config() -> ConfigDict:
     config.data.train = "multi30k:train"
     config.data.dev = "multi30k:val"
     config.data.test = "multi30k:test"
-    config.data.max_length = 64
+    config.data.max_length = 48
 
-    config.train.steps = 1500
+    config.train.steps = 1520
     config.train.patience = 0
     config.train.checkpoint_every = 50
     config.decode.weights = "average"

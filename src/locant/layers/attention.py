@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -11,6 +10,7 @@ from locant.config.schema import ModelConfig
 from locant.layers.basic import Linear
 from locant.layers.cache import KeyValues, write
 from locant.layers.dropout import Dropout
+from locant.layers.kernels import dot_products, masked_softmax, weighted_sum
 from locant.positions.base import Positions, PositionScheme
 
 
@@ -25,33 +25,21 @@ class Context(NamedTuple):
 
 
 class Attention(nn.Module):
-    """The projections and the softmax that both kinds of attention share."""
+    """What both kinds of attention share."""
 
     config: ModelConfig
 
     def setup(self) -> None:
-        config = self.config
-        self.query = Linear(config, config.heads * config.key_width)
-        self.key = Linear(config, config.heads * config.key_width)
-        self.value = Linear(config, config.heads * config.value_width)
-        self.output = Linear(config, config.d_model)
-        self.dropout = Dropout(config.attention_dropout)
-
-    def queries(
-        self, x: Float[Array, "batch length d_model"]
-    ) -> Float[Array, "batch heads length d_k"]:
-        scale = self.config.key_width**-0.5 if self.config.scale_attention else 1.0
-        return self.split_heads(self.query(x) * scale)
-
-    def key_values(self, x: Float[Array, "batch length d_model"]) -> KeyValues:
-        return KeyValues(self.split_heads(self.key(x)), self.split_heads(self.value(x)))
+        self.key_features = self.config.heads * self.config.key_width
+        self.value_features = self.config.heads * self.config.value_width
+        self.scale = self.config.key_width**-0.5 if self.config.scale_attention else 1.0
+        self.output = Linear(self.config, self.config.d_model)
+        self.dropout = Dropout(self.config.attention_dropout)
 
     def weights(
         self, logits: Float[Array, "batch heads query key"], mask: Bool[Array, "batch query key"]
     ) -> Float[Array, "batch heads query key"]:
-        # A finite floor keeps a row with no visible key, which only padding has, free of NaN.
-        logits = jnp.where(mask[:, None], logits, -1e30)
-        return self.dropout(jax.nn.softmax(logits)).astype(self.config.dtype)
+        return self.dropout(masked_softmax(logits, mask)).astype(self.config.dtype)
 
     def split_heads(
         self, x: Float[Array, "batch length features"]
@@ -67,23 +55,38 @@ class Attention(nn.Module):
 class SelfAttention(Attention):
     layer: int
 
+    def setup(self) -> None:
+        super().setup()
+        self.query_key_value = Linear(self.config, 2 * self.key_features + self.value_features)
+
     def __call__(
         self, x: Float[Array, "batch length d_model"], context: Context, past: KeyValues | None
     ) -> tuple[Float[Array, "batch length d_model"], KeyValues]:
         scheme, positions, relation, mask, slot = context
-        queries = scheme.rotate(self.queries(x), positions, self.layer)
-        seen = self.key_values(x)
-        seen = seen.replace(keys=scheme.rotate(seen.keys, positions, self.layer))
+        parts = jnp.split(self.query_key_value(x), [self.key_features, 2 * self.key_features], -1)
+        queries, keys, values = map(self.split_heads, parts)
+        queries = scheme.rotate(queries * self.scale, positions, self.layer)
+        seen = KeyValues(scheme.rotate(keys, positions, self.layer), values)
         if past is not None:
             seen = write(past, seen, slot, axis=2)
 
-        logits = scheme.score(_dot(queries, seen.keys), queries, seen.keys, relation, self.layer)
+        logits = dot_products(queries, seen.keys)
+        logits = scheme.score(logits, queries, seen.keys, relation, self.layer)
         weights = self.weights(logits, mask)
-        output = scheme.mix(weights @ seen.values, weights, relation, self.layer)
+        output = scheme.mix(weighted_sum(weights, seen.values), weights, relation, self.layer)
         return self.merge_heads(output), seen
 
 
 class CrossAttention(Attention):
+    def setup(self) -> None:
+        super().setup()
+        self.query = Linear(self.config, self.key_features)
+        self.key_value = Linear(self.config, self.key_features + self.value_features)
+
+    def key_values(self, encoded: Float[Array, "batch length d_model"]) -> KeyValues:
+        parts = jnp.split(self.key_value(encoded), [self.key_features], -1)
+        return KeyValues(*map(self.split_heads, parts))
+
     def __call__(
         self,
         x: Float[Array, "rows length d_model"],
@@ -91,12 +94,6 @@ class CrossAttention(Attention):
         mask: Bool[Array, "batch query key"],
     ) -> Float[Array, "rows length d_model"]:
         """A sentence's beams are neighbouring rows. As one row of queries they share its keys."""
-        queries = self.queries(x.reshape(*mask.shape[:2], -1))
-        weights = self.weights(_dot(queries, source.keys), mask)
-        return self.merge_heads(weights @ source.values).reshape(x.shape)
-
-
-def _dot(
-    queries: Float[Array, "batch heads query d_k"], keys: Float[Array, "batch heads key d_k"]
-) -> Float[Array, "batch heads query key"]:
-    return jnp.einsum("bhqd,bhkd->bhqk", queries, keys, preferred_element_type=jnp.float32)
+        queries = self.split_heads(self.query(x.reshape(*mask.shape[:2], -1))) * self.scale
+        weights = self.weights(dot_products(queries, source.keys), mask)
+        return self.merge_heads(weighted_sum(weights, source.values)).reshape(x.shape)

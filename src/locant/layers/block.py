@@ -5,7 +5,7 @@ from jaxtyping import Array, Bool, Float
 
 from locant.config.schema import ModelConfig
 from locant.layers.attention import Context, CrossAttention, SelfAttention
-from locant.layers.basic import norm
+from locant.layers.basic import Norm
 from locant.layers.cache import KeyValues
 from locant.layers.dropout import Dropout
 from locant.layers.feed_forward import FeedForward
@@ -19,7 +19,7 @@ class Residual(nn.Module):
     config: ModelConfig
 
     def setup(self) -> None:
-        self.norm = norm(self.config)
+        self.norm = Norm(self.config)
         self.dropout = Dropout(self.config.dropout)
 
     def read(self, x: Stream) -> Stream:

@@ -6,7 +6,7 @@ from jaxtyping import Array, Int
 
 from locant.config.schema import ModelConfig
 from locant.layers.attention import Context
-from locant.layers.basic import norm
+from locant.layers.basic import Norm
 from locant.layers.block import Block, Stream
 from locant.layers.cache import Cache, write
 from locant.layers.dropout import Dropout
@@ -25,7 +25,7 @@ class Stack(nn.Module):
         self.positions = Combined(self.shape, self.scheme)
         self.dropout = Dropout(self.config.dropout)
         self.block = [Block(self.config, layer) for layer in range(self.layers)]
-        self.norm = norm(self.config)
+        self.norm = Norm(self.config)
 
     @property
     def shape(self) -> StackShape:

@@ -1,0 +1,117 @@
+"""Ordinary operations with their gradients written out, in the form that XLA runs fastest.
+
+Each equals what autodiff derives, which the tests check. Only reverse mode is defined.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+Pairs = Float[Array, "batch heads query key"]
+Queries = Float[Array, "batch heads query width"]
+Keys = Float[Array, "batch heads key width"]
+
+
+@jax.custom_vjp
+def project(
+    x: Float[Array, "tokens inputs"], kernel: Float[Array, "inputs features"]
+) -> Float[Array, "tokens features"]:
+    return x @ kernel
+
+
+def _project_backward(inputs: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    # Autodiff writes (dy^T x)^T, for which XLA computes dy again in transposed order.
+    x, kernel = inputs
+    return dy @ kernel.T, jax.lax.dot_general(x, dy, (((0,), (0,)), ((), ())))
+
+
+project.defvjp(lambda *inputs: (project(*inputs), inputs), _project_backward)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def normalise(
+    x: Float[Array, "*tokens width"], epsilon: float, centre: bool
+) -> Float[Array, "*tokens width"]:
+    """(x - mean) / sqrt(variance + epsilon), or without `centre` x / sqrt(mean(x^2) + epsilon)."""
+    return _normalise_forward(x, epsilon, centre)[0]
+
+
+def _normalise_forward(x: Array, epsilon: float, centre: bool) -> tuple[Array, tuple[Array, Array]]:
+    x = x - _mean(x) if centre else x
+    deviation = jnp.sqrt(_mean(x * x) + epsilon)
+    y = x / deviation
+    return y, (y, deviation)
+
+
+def _normalise_backward(
+    epsilon: float, centre: bool, saved: tuple[Array, Array], dy: Array
+) -> tuple[Array]:
+    # XLA never duplicates a division. Without this last one, each layer would recompute the
+    # norms' gradients of all the layers above it.
+    y, deviation = saved
+    centred = dy - _mean(dy) if centre else dy
+    return ((centred - y * _mean(dy * y)) / deviation,)
+
+
+normalise.defvjp(_normalise_forward, _normalise_backward)
+
+
+def _mean(x: Float[Array, "*tokens width"]) -> Float[Array, "*tokens 1"]:
+    return x.mean(axis=-1, keepdims=True)
+
+
+@jax.custom_vjp
+def dot_products(queries: Queries, keys: Keys) -> Pairs:
+    """q_i . k_j, in float32."""
+    return jnp.einsum("bhqd,bhkd->bhqk", queries, keys, preferred_element_type=jnp.float32)
+
+
+def _dot_products_backward(inputs: tuple[Queries, Keys], dy: Pairs) -> tuple[Queries, Keys]:
+    queries, keys = inputs
+    dy = dy.astype(keys.dtype)
+    return dy @ keys, _sum_over_queries(dy, queries)
+
+
+dot_products.defvjp(lambda *inputs: (dot_products(*inputs), inputs), _dot_products_backward)
+
+
+@jax.custom_vjp
+def masked_softmax(logits: Pairs, mask: Bool[Array, "batch query key"]) -> Pairs:
+    """A row with no visible key, which only padding has, is uniform and so stays finite."""
+    return jax.nn.softmax(jnp.where(mask[:, None], logits, -1e30))
+
+
+def _masked_softmax_backward(weights: Pairs, dy: Pairs) -> tuple[Pairs, None]:
+    # A hidden key's weight is 0, so its gradient needs no second pass of the mask.
+    weighted = weights * dy
+    return weighted - weights * weighted.sum(axis=-1, keepdims=True), None
+
+
+masked_softmax.defvjp(lambda *inputs: (masked_softmax(*inputs),) * 2, _masked_softmax_backward)
+
+
+@jax.custom_vjp
+def weighted_sum(weights: Pairs, values: Keys) -> Queries:
+    """sum_j alpha_ij v_j."""
+    return weights @ values
+
+
+def _weighted_sum_backward(inputs: tuple[Pairs, Keys], dy: Queries) -> tuple[Pairs, Keys]:
+    weights, values = inputs
+    return jnp.einsum("bhqd,bhkd->bhqk", dy, values), _sum_over_queries(weights, dy)
+
+
+weighted_sum.defvjp(lambda *inputs: (weighted_sum(*inputs), inputs), _weighted_sum_backward)
+
+
+def _sum_over_queries(pairs: Pairs, queries: Queries) -> Keys:
+    def plain() -> Keys:
+        return jnp.einsum("bhqk,bhqd->bhkd", pairs, queries)
+
+    def transposed_first() -> Keys:
+        # XLA's fast CPU product takes no transposed left operand, so transpose the small one.
+        return (jax.lax.optimization_barrier(queries.swapaxes(2, 3)) @ pairs).swapaxes(2, 3)
+
+    return jax.lax.platform_dependent(cpu=transposed_first, default=plain)
