@@ -13,7 +13,7 @@ def get_config() -> ConfigDict:
     config.data.test = "multi30k:test"
     config.data.max_length = 48
 
-    config.train.steps = 1520
+    config.train.steps = 1500
     config.train.patience = 0
     config.train.checkpoint_every = 50
     config.decode.weights = "average"

@@ -24,7 +24,7 @@ def project(
 def _project_backward(inputs: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
     # Autodiff writes (dy^T x)^T, for which XLA computes dy again in transposed order.
     x, kernel = inputs
-    return dy @ kernel.T, jax.lax.dot_general(x, dy, (((0,), (0,)), ((), ())))
+    return dy @ kernel.T, _transposed_product(x, dy)
 
 
 project.defvjp(lambda *inputs: (project(*inputs), inputs), _project_backward)
@@ -107,11 +107,14 @@ weighted_sum.defvjp(lambda *inputs: (weighted_sum(*inputs), inputs), _weighted_s
 
 
 def _sum_over_queries(pairs: Pairs, queries: Queries) -> Keys:
-    def plain() -> Keys:
-        return jnp.einsum("bhqk,bhqd->bhkd", pairs, queries)
+    """pairs^T queries, arranged so that the smaller of the two is the one transposed."""
+    return _transposed_product(queries, pairs).mT
 
-    def transposed_first() -> Keys:
-        # XLA's fast CPU product takes no transposed left operand, so transpose the small one.
-        return (jax.lax.optimization_barrier(queries.swapaxes(2, 3)) @ pairs).swapaxes(2, 3)
 
-    return jax.lax.platform_dependent(cpu=transposed_first, default=plain)
+def _transposed_product(
+    a: Float[Array, "... n p"], b: Float[Array, "... n q"]
+) -> Float[Array, "... p q"]:
+    """a^T b. XLA's fast CPU product takes no transposed left operand, so there it is copied."""
+    return jax.lax.platform_dependent(
+        cpu=lambda: jax.lax.optimization_barrier(a.mT) @ b, default=lambda: a.mT @ b
+    )

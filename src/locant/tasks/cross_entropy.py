@@ -58,7 +58,8 @@ def _with_gradients(
         return d_table, (w @ (peak + jnp.log(total)), _matmul(odds, table) * scale)
 
     chunks = _chunked(hidden.astype(dtype)), _chunked(weights)
-    d_table, (sums, d_hidden) = jax.lax.scan(add_chunk, jnp.zeros(table.shape), chunks)
+    # Two chunks at a time let one's products overlap the other's softmax.
+    d_table, (sums, d_hidden) = jax.lax.scan(add_chunk, jnp.zeros(table.shape), chunks, unroll=2)
     return sums.sum(), (d_hidden.reshape(-1, hidden.shape[1])[: len(hidden)], d_table)
 
 
