@@ -1,0 +1,85 @@
+import os
+import shutil
+import tempfile
+import urllib.request
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Before JAX loads: four simulated devices, and programs that compile quickly rather than run so.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+# One cache for all of pytest's workers, which inherit the variable.
+OWNS_CACHE = "PYTEST_XDIST_WORKER" not in os.environ
+if OWNS_CACHE:
+    os.environ["LOCANT_CACHE"] = tempfile.mkdtemp(prefix="locant-tests-")
+os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(os.environ["LOCANT_CACHE"]) / "compiled")
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    if OWNS_CACHE:
+        shutil.rmtree(os.environ["LOCANT_CACHE"], ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def only_loopback_downloads(monkeypatch):
+    def urlopen(url, **options):
+        assert url.startswith("http://127.0.0.1:"), f"a test tried to download {url}"
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, **options)
+
+    monkeypatch.setattr(urllib.request, "urlopen", urlopen)
+
+
+@pytest.fixture
+def real_data():
+    """Looks up a path under $LOCANT_DATA, and skips the test if it is not there."""
+
+    def find(name):
+        path = Path(os.environ.get("LOCANT_DATA", "")) / name
+        if "LOCANT_DATA" not in os.environ or not path.exists():
+            pytest.skip(f"needs {name} under $LOCANT_DATA")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def micro(tmp_path_factory):
+    """The path of a config that trains in a moment, on a few toy sentences in files."""
+    from tests.support.micro import write_micro_config
+
+    return write_micro_config(tmp_path_factory.mktemp("micro"))
+
+
+@pytest.fixture(scope="session")
+def finished_run(micro, tmp_path_factory):
+    """Shared between tests, so copy it before changing it."""
+    import locant
+
+    folder = tmp_path_factory.mktemp("finished") / "run"
+    locant.train(micro, folder)
+    return folder
+
+
+@pytest.fixture
+def run_copy(finished_run, tmp_path):
+    return Path(shutil.copytree(finished_run, tmp_path / "a copy"))
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs a locant command in this process, and returns its status, stdout and stderr."""
+    from locant.cli.main import run
+
+    def call(*words):
+        capsys.readouterr()
+        status = run([str(word) for word in words])
+        return status, *capsys.readouterr()
+
+    return call

@@ -1,0 +1,58 @@
+"""Changing the scheme changes nothing else."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict
+
+from locant.positions.absolute import sinusoids
+from locant.tasks.objective import TranslationObjective, model_inputs
+from tests.support.models import lay_out, logits_of, random_model, random_pairs
+
+
+def initial_weights(scheme, seed=0):
+    model, _ = random_model(positions=scheme)
+    return flatten_dict(TranslationObjective(model).init(jax.random.key(seed)))
+
+
+def test_shared_weights_start_equal():
+    plain, lone, summed = map(initial_weights, ["none", "shaw", "learned+shaw"])
+    assert plain.keys() < lone.keys() < summed.keys()
+    for smaller in (plain, lone):
+        for path, weights in smaller.items():
+            np.testing.assert_array_equal(weights, summed[path])
+    assert not np.array_equal(plain["embedding",], initial_weights("none", seed=1)["embedding",])
+
+
+def test_zeroed_tables_equal_no_positions_with_the_same_dropout():
+    model, params = random_model(positions="learned+shaw", dropout=0.3)
+    plain, _ = random_model(positions="none", dropout=0.3)
+    zeroed = jax.tree.map_with_path(lambda path, x: x * ("positions" not in str(path)), params)
+    batch = lay_out([random_pairs((6, 7))], 8)
+
+    def dropped(model):
+        rngs = {"dropout": jax.random.key(1)}
+        return jax.jit(model.apply)({"params": zeroed}, *model_inputs(batch), rngs=rngs)
+
+    np.testing.assert_allclose(dropped(model), dropped(plain), atol=1e-5)
+    assert np.abs(dropped(plain) - logits_of(plain, zeroed, batch)).max() > 0.1
+
+
+def test_sinusoids_stay_exact_at_long_positions():
+    positions = np.arange(256, 1025)
+    angles = positions[:, None] / 10000 ** (np.arange(0, 64, 2) / 64)
+    waves = sinusoids(jnp.asarray(positions), 64, 10000.0, "split")
+    np.testing.assert_allclose(waves, np.hstack([np.sin(angles), np.cos(angles)]), atol=2e-4)
+
+
+def test_shaw_builds_no_vector_for_each_pair():
+    def temporary_bytes(scheme):
+        model, params = random_model(
+            positions=scheme, d_model=64, encoder_layers=1, decoder_layers=1
+        )
+        gradient = jax.jit(jax.grad(TranslationObjective(model).loss, has_aux=True))
+        compiled = gradient.lower(params, lay_out([[]], 512)).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    one_vector_for_each_pair = 512 * 512 * 32 * 4
+    assert temporary_bytes("shaw") - temporary_bytes("sinusoidal") < one_vector_for_each_pair

@@ -1,0 +1,54 @@
+"""Small models with random weights, and batches laid out by hand."""
+
+import functools
+
+import jax
+import numpy as np
+
+from locant.config.schema import ModelConfig
+from locant.data.packing import Batch, Rows
+from locant.models.transformer import Transformer
+from locant.tasks.objective import TranslationObjective, model_inputs
+
+VOCAB = 23
+SMALL = {"encoder_layers": 2, "decoder_layers": 2, "d_model": 12, "d_ff": 20, "heads": 2}
+
+
+@functools.cache
+def random_model(vocab=VOCAB, **options):
+    """Every weight is random, biases and norms too, so that none can go unused unnoticed."""
+    model = Transformer(ModelConfig(**SMALL | options), vocab)
+    shapes = jax.eval_shape(TranslationObjective(model).init, jax.random.key(0))
+    rng = np.random.default_rng(0)
+
+    def draw(path, x):
+        return (rng.normal(size=x.shape) * 0.3 + (path[-1].key == "scale")).astype(np.float32)
+
+    return model, jax.tree.map_with_path(draw, shapes)
+
+
+def random_pairs(*lengths, seed=0):
+    rng = np.random.default_rng(seed)
+    return [tuple(rng.integers(4, VOCAB, n).tolist() for n in pair) for pair in lengths]
+
+
+def lay_out(rows, length):
+    """`rows` holds, for each row, its (source, target) pairs."""
+
+    def side(which):
+        arrays = np.zeros((3, len(rows), length), np.int32)
+        for r, pairs in enumerate(rows):
+            slots = [
+                (token, index, segment)
+                for segment, pair in enumerate(pairs, start=1)
+                for index, token in enumerate(pair[which])
+            ]
+            arrays[:, r, : len(slots)] = np.reshape(slots, (-1, 3)).T
+        return Rows(*arrays)
+
+    return Batch(side(0), side(1))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def logits_of(model, params, batch):
+    return model.apply({"params": params}, *model_inputs(batch))
