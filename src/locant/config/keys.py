@@ -10,7 +10,7 @@ from locant.errors import unknown
 
 
 def flatten(nested: Mapping[str, Any] | Config, prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     items = dataclasses.asdict(nested) if isinstance(nested, Config) else nested
     for name, value in items.items():
         # A ConfigDict is no Mapping, though it acts as one.

@@ -66,6 +66,7 @@ def _summands(node: ast.expr) -> list[ast.expr]:
 
 
 def _term(node: ast.expr) -> Term:
+    keywords: list[ast.keyword]
     match node:
         case ast.Name(id=name):
             keywords = []

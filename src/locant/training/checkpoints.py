@@ -1,7 +1,6 @@
 """Checkpoints: a folder for each step, with Orbax arrays, their checksums and the progress."""
 
 import zlib
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +35,7 @@ class Checkpoints:
         moments = {"first_moment": state.first_moment, "second_moment": state.second_moment}
         items = {"weights": state.params, "optimizer": moments}
         record = {
-            "progress": asdict(progress)
-            | {"merits": {str(k): v for k, v in progress.merits.items()}},
+            "progress": progress.to_json(),
             "crc32": {name: _checksum(tree) for name, tree in items.items()},
         }
         record["sha256"] = json_hash(record)

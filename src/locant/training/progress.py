@@ -1,6 +1,6 @@
 """How far a run has come: all that a checkpoint holds beside its arrays."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from locant.config.schema import TrainConfig, Weights
@@ -24,7 +24,10 @@ class Progress:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         merits = {int(step): merit for step, merit in stored["merits"].items()}
-        return cls(**stored | {"cursor": Cursor(*stored["cursor"]), "merits": merits})
+        return replace(cls(**stored), cursor=Cursor(*stored["cursor"]), merits=merits)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"merits": {str(step): merit for step, merit in self.merits.items()}}
 
     def out_of_patience(self, train: TrainConfig) -> bool:
         regular = [step for step in self.merits if step % train.eval_every == 0]
