@@ -50,7 +50,7 @@ def test_every_layout_gives_the_gradient_of_the_token_mean(devices, parallel, ac
     before = run.place(State.initial(PARAMS))
     state, outcome = run.fetch(run.step(before, BATCH, 0, 1, 0.01))
     loss, gradient = plain_gradient(PARAMS)
-    assert outcome.tokens == 90 and outcome.loss == pytest.approx(loss, rel=1e-5)
+    assert outcome.tokens == 90 and outcome.loss == pytest.approx(float(loss), rel=1e-5)
     assert_trees_close(state.first_moment, gradient, atol=2e-6)
     assert all(x.is_deleted() for x in jax.tree.leaves(before)), "the state is not donated"
 

@@ -21,10 +21,14 @@ class Dropout(nn.Module):
 
 
 def keep_mask(key: PRNGKeyArray, shape: tuple[int, ...], rate: float) -> Bool[Array, "*shape"]:
-    """Hashes each element's number with the MurmurHash3 finaliser, keyed in two places."""
+    """Hashes each element's number in three xorshift-multiply rounds (Wellons's constants).
+
+    Two rounds leave masks measurably correlated. The key enters twice, or any two masks would be
+    shifted copies of one sequence.
+    """
     first, second = jax.random.key_data(key)[-2:]
     bits = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape) + first
-    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
-    # Keyed only at the start, two masks would be shifted copies of one sequence.
-    bits = (bits ^ (bits >> 13) ^ second) * jnp.uint32(0xC2B2AE35)
+    bits = (bits ^ (bits >> 17)) * jnp.uint32(0xED5AD4BB)
+    bits = (bits ^ (bits >> 11) ^ second) * jnp.uint32(0xAC4C1B51)
+    bits = (bits ^ (bits >> 15)) * jnp.uint32(0x31848BAB)
     return bits >= jnp.uint32(rate * 2**32)
