@@ -11,7 +11,7 @@ def get_config() -> ConfigDict:
     config.data.train = "toy:train"
     config.data.dev = "toy:dev"
     config.data.test = "toy:test"
-    config.data.vocab_size = 1000
+    config.data.vocab_size = 800
     config.data.max_length = 32
 
     config.model.encoder_layers = 2
@@ -22,10 +22,12 @@ def get_config() -> ConfigDict:
     config.model.dropout = 0.0
 
     config.train.steps = 800
-    config.train.batch_tokens = 768
-    config.train.learning_rate = 5e-3
+    config.train.batch_tokens = 512
+    config.train.learning_rate = 8e-3
+    config.train.clip_norm = 1.0
     config.train.warmup_steps = 100
     config.train.eval_every = 400
     config.train.checkpoint_every = 50
+    config.train.average_last = 4
     config.decode.weights = "average"
     return config
