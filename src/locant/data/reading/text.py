@@ -81,6 +81,7 @@ def _checked(line: str, path: Path, number: int) -> str:
     if len(line) > MAX_LINE_CHARACTERS:
         raise fault(path, number, f"longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
     if bad := NOT_TEXT.search(line):
-        cause = f"character {bad.start() + 1} is not UTF-8 text. Save the file as UTF-8"
+        what = "a NUL, and so " if bad[0] == "\0" else ""
+        cause = f"character {bad.start() + 1} is {what}not UTF-8 text. Save the file as UTF-8"
         raise fault(path, number, cause)
     return line
