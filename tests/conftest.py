@@ -73,6 +73,16 @@ def run_copy(finished_run, tmp_path):
 
 
 @pytest.fixture
+def scratch_registry():
+    """Forgets the schemes that a test registers."""
+    from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
+
+    yield
+    while USER_SOURCE_HASHES:
+        del SCHEMES[USER_SOURCE_HASHES.popitem()[0]]
+
+
+@pytest.fixture
 def command(capsys):
     """Runs a locant command in this process, and returns its status, stdout and stderr."""
     from locant.cli.main import run

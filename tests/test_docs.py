@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 import locant
-from locant.positions import registry
 from locant.sweeps.experiment import load_experiment, plan
 from tests.support.models import lay_out, logits_of, random_model, random_pairs
 
@@ -22,8 +21,7 @@ def test_the_config_and_the_experiment(tmp_path):
     assert len(plan(load_experiment(tmp_path / "experiment.py"), {})) == 9
 
 
-def test_the_scheme_of_your_own(monkeypatch):
-    monkeypatch.setitem(registry.SCHEMES, "distance", type(None))
+def test_the_scheme_of_your_own(scratch_registry):
     exec(examples("positions.md")[0], {})
     batch = lay_out([random_pairs((5, 5))], 5)
     flat, sloped = (

@@ -16,7 +16,9 @@ from locant.errors import InputError
 from locant.models.transformer import Transformer
 from locant.runs.folder import RunFolder
 from locant.tasks.evaluation import EvaluationSet, count_flags, warn_of_flags
+from locant.tasks.translation import user_schemes
 from locant.tasks.translator import Translator
+from locant.terminal import warn
 from locant.training.checkpoints import Checkpoints
 from locant.training.runtime import DECODING_ADVICE, keep_compiled_programs, memory_advice
 
@@ -47,6 +49,8 @@ class TrainedModel:
         self.run = RunFolder.open(path)
         overrides = {key: value for key, value in decode.items() if value is not None}
         self.config = config = freeze(self.run.config(), {"decode": overrides})
+        for name in self.run.edited_schemes(user_schemes(config.model)):
+            warn(f"the code of the scheme {name!r} has changed since {path} was trained.")
         vocabulary = self.run.vocabulary()
         model = Transformer(config.model, len(vocabulary))
         self.translator = Translator(model, vocabulary, config.decode)
@@ -81,7 +85,9 @@ class TrainedModel:
             name, synthetic = corpus, is_synthetic(corpus)
             pairs = list(open_corpus(corpus, data.source_lang, data.target_lang))
         with memory_advice(DECODING_ADVICE):
-            scores, _ = EvaluationSet(name, pairs, self.translator).evaluate(self.params)
+            scores, _ = EvaluationSet(name, pairs, data.target_lang, self.translator).evaluate(
+                self.params
+            )
         return scores | {
             "data": name,
             "sha256": TextHash(pairs).hex(),

@@ -1,5 +1,6 @@
 import io
 import json
+import math
 import os
 import subprocess
 import sys
@@ -110,6 +111,15 @@ def test_score_equals_the_sacrebleu_command(tmp_path, command, references):
     assert [ours["bleu"], ours["chrf"]] == pytest.approx([bleu["score"], chrf["score"]], abs=1e-6)
 
 
+def test_score_splits_chinese_and_counts_an_empty_last_output(tmp_path, command):
+    (tmp_path / "a").write_text("今天天气很好\n\n", "utf-8")
+    (tmp_path / "b").write_text("今天天气很好\n你好\n\n", "utf-8")
+    words = "score", tmp_path / "a", "--reference", tmp_path / "b", "--target-lang", "zh", "--json"
+    scores = json.loads(command(*words)[1])
+    assert scores["sentences"] == 2 and "tok:zh" in scores["signature"]
+    assert scores["bleu"] == pytest.approx(100 * math.exp(1 - 8 / 6))
+
+
 def test_score_loads_no_jax(tmp_path):
     (tmp_path / "a").write_text("a b c d\n")
     result = python(
@@ -131,6 +141,7 @@ def test_score_loads_no_jax(tmp_path):
         ),
         ("train --config toy --workdir c.en", "is a file"),
         ("prepare --config tiny --config.data.train=c.en", "one side of a corpus"),
+        ("prepare --config tiny --config.data.train=c.de,c.en", "Swap the files"),
         ("translate .", "not a run folder"),
         ("translate . --config.seed=1", "takes no --config.seed"),
         ("score c.en --reference c.de", "c.en has 2 lines, but c.de has 3"),

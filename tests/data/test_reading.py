@@ -134,6 +134,21 @@ def test_only_a_recognised_header_is_skipped_and_that_is_reported(tmp_path, caps
     assert "read line 1 as a header" in capsys.readouterr().err
 
 
+def test_small_oddities(tmp_path):
+    assert read(tmp_path, {"c.tsv": "de_DE\ten-US\nx\ta\n"}) == [("a", "x")]
+    assert read(tmp_path, {"c.csv": 'en , de\n "a, ""b"" , c" , "x" \n'}) == [('a, "b" , c', "x")]
+    segment = "<seg>It&#39;s &amp;lt; R&D &copy;</seg>\n"
+    assert (
+        read(tmp_path, {"c.en.sgm": segment, "c.de.sgm": segment})[0][0] == "It's &lt; R&D &copy;"
+    )
+
+
+@pytest.mark.parametrize("kind", ["paired", "tsv with header", "nested jsonl", "xml"])
+def test_one_text_is_never_both_sides(tmp_path, kind):
+    with pytest.raises(InputError, match="both"):
+        read(tmp_path, FORMATS[kind](PAIRS), ("de", "de"))
+
+
 def test_blank_lines_inside_keep_their_place(tmp_path):
     expected = [("a", "x"), ("", ""), ("b", ""), ("c", "z")]
     assert read(tmp_path, {"c.en": "a\n\nb\nc\n\n\n", "c.de": "x\n\n\nz"}) == expected
@@ -162,7 +177,13 @@ WORD = "1\tx\t_\t_\t_\t_\t0\troot\t_\t_\n"
 ENTITIES = '<!DOCTYPE d [<!ENTITY a "aaaa"><!ENTITY b "&a;&a;">]>\n<d>&b;</d>'
 BROKEN = [
     ({"c.en": "a\n" * 10, "c.de": "x\n" * 11}, r"c\.en has 10 lines, but .*c\.de has 11"),
-    ({"c.en": "a\nb\n\n", "c.de": "x\n\ny\n"}, r"c\.de, line 2: this blank line may shift"),
+    ({"c.en": "a\nb\n\n", "c.de": "x\n\ny\n"}, r"c\.en has 2 lines, but .*c\.de has 3"),
+    ({"c.en": "a\nb\nc\n", "c.de": "y\nz\n\n"}, r"c\.de has 2 lines, but .*c\.en has 3"),
+    (
+        {f"c.{side}.sgm": f'<doc docid="{side}">\n<seg id="1">a</seg>\n' for side in ("en", "de")},
+        "line 2: segment 1 of 'de' stands where .* has segment 1 of 'en'",
+    ),
+    ({"c.en.sgm": "<doc>\n", "c.de.sgm": "<seg>x</seg>\n"}, r"no sentences in .*c\.en\.sgm"),
     ({"c.en": "a\nb\n", "c.de": b"x\nGr\xf6\xdfe\n"}, r"c\.de, line 2: character 3 is not UTF-8"),
     ({"c.en": "a\n", "c.de": "x\n".encode("utf-16-le")}, "line 1: .* not UTF-8"),
     ({"c.en": "a\n", "c.de": "x\n".encode("utf-16")[:-1]}, "UTF-16 text is cut short"),

@@ -6,6 +6,8 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from locant.positions.absolute import sinusoids
+from locant.positions.base import StackShape
+from locant.positions.shaw import Shaw
 from locant.tasks.objective import TranslationObjective, model_inputs
 from tests.support.models import lay_out, logits_of, random_model, random_pairs
 
@@ -56,3 +58,11 @@ def test_shaw_builds_no_vector_for_each_pair():
 
     one_vector_for_each_pair = 512 * 512 * 32 * 4
     assert temporary_bytes("shaw") - temporary_bytes("sinusoidal") < one_vector_for_each_pair
+
+
+def test_shaw_sums_many_small_weights_exactly_in_bfloat16():
+    shaw = Shaw(StackShape(layers=1, heads=1, d_model=4, d_k=4, d_v=4, causal=False), 0, keys=False)
+    weights = jnp.full((1, 1, 1, 1024), 1 / 1024, jnp.bfloat16)
+    inputs = jnp.zeros((1, 1, 1, 4), jnp.bfloat16), weights, jnp.zeros((1, 1, 1024), int), 0
+    output = shaw.apply({"params": {"value_table": jnp.ones((1, 1, 1, 4))}}, *inputs, method="mix")
+    assert (output == 1).all()

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import locant
 from locant.errors import InputError
-from locant.positions import registry
 from locant.positions.registry import parse
 from tests.support.models import lay_out, logits_of, random_model, random_pairs
 
@@ -49,8 +48,7 @@ def test_any_string_parses_or_gets_a_message(parts):
         assert all(term.name in ("shaw", "none") for term in parse("".join(parts)))
 
 
-def test_a_users_scheme_works_and_may_be_redefined(monkeypatch):
-    monkeypatch.setitem(registry.SCHEMES, "tilt", type(None))
+def test_a_users_scheme_works_and_may_be_redefined(scratch_registry):
 
     def outputs(slope):
         @locant.register("tilt")

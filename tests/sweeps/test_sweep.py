@@ -27,6 +27,14 @@ def test_a_sweep_shows_every_run_and_adds_only_what_is_new(micro, finished_run, 
     assert "±" in table and "1 diverged" in table
     assert len((tmp_path / "results.csv").read_text().splitlines()) == 1 + 3
 
+    status, _, errors = command(*sweep, "0.02", "--config.seed=7", "--config.model.dropout=0.3")
+    assert status == 2 and "another experiment: model.dropout was 0.1" in errors
+    relabelled = {finished["variant"]: {"train.learning_rate": 0.02}}
+    with pytest.raises(InputError, match=r"train\.learning_rate was 0\.01"):
+        locant.sweep(
+            locant.Experiment(base=micro, variants=relabelled), tmp_path, overrides={"seed": 7}
+        )
+
 
 def test_a_run_that_crashes_does_not_stop_the_others(micro, tmp_path, monkeypatch):
     def train(config, folder):

@@ -125,7 +125,7 @@ def test_perplexity_counts_every_token_of_every_pair_once(vocabulary):
         Pair("", "a"),
         Pair("a", "z" * 70),
     ]
-    held_out = EvaluationSet("dev", pairs, translator)
+    held_out = EvaluationSet("dev", pairs, "de", translator)
     batch = lay_out([[pair] for pair in zip(held_out.sources, held_out.targets, strict=True)], 80)
     log_probs = jax.nn.log_softmax(logits_of(translator.model, params, batch))
     picked = np.take_along_axis(np.asarray(log_probs), batch.target.tokens[..., None], -1)[..., 0]

@@ -25,11 +25,16 @@ def save(folder, steps, train, merits=None):
     return checkpoints, progress
 
 
-def test_averaging_takes_the_last_steps_by_number(tmp_path):
-    train = TrainConfig(checkpoint_every=1, average_last=2)
-    checkpoints, progress = save(tmp_path, [9, 10, 100], train)
+def test_averaging_takes_the_last_steps_by_number(tmp_path, capsys):
+    train = TrainConfig(checkpoint_every=10, eval_every=10, average_last=2)
+    checkpoints, progress = save(tmp_path, [10, 70, 80, 90, 100], train, merits={10: 1})
     params, steps = checkpoints.weights("average", train, progress)
-    assert steps == [10, 100] and params["w"].tolist() == [55, 55, 55]
+    assert steps == [90, 100] and params["w"].tolist() == [95, 95, 95]
+
+    # The best checkpoint is still there, but must not stand in for those that are gone.
+    more = TrainConfig(checkpoint_every=10, average_last=5)
+    assert checkpoints.weights("average", more, progress)[1] == [80, 90, 100]
+    assert "the others were not kept" in capsys.readouterr().err
 
 
 def test_a_stop_on_the_way_joins_neither_the_average_nor_the_best(tmp_path):

@@ -176,6 +176,46 @@ def test_a_huge_but_finite_loss_is_divergence_too(micro, tmp_path):
         train(micro, tmp_path, train__learning_rate=1000)
 
 
+def test_divergence_that_validation_sees_first_is_recorded(micro, tmp_path):
+    with pytest.raises(DivergedError):
+        train(micro, tmp_path, train__learning_rate=1e30, train__steps=1)
+    assert json.loads((tmp_path / "results.json").read_text())["status"] == "diverged"
+    assert not Checkpoints(tmp_path / "checkpoints").steps()
+
+
+def test_a_broken_log_is_refused_before_anything_changes(micro, run_copy):
+    with (run_copy / "metrics.jsonl").open("a") as log:
+        log.write("a note\n")
+    before = contents(run_copy)
+    with pytest.raises(InputError, match=r"metrics\.jsonl, line 10"):
+        train(micro, run_copy, train__steps=21)
+    assert contents(run_copy) == before
+
+
+OWN_SCHEME = """
+import locant
+
+@locant.register("mine")
+class Mine(locant.PositionScheme):
+    def embed(self, x, positions):
+        return x + {slope} * positions.index[..., None]
+
+def get_config():
+    config = locant.load_config({micro!r})
+    config.model.positions, config.train.steps, config.data.test = "mine", 1, ""
+    return config
+"""
+
+
+def test_an_edited_scheme_of_the_users_is_noticed(micro, tmp_path, scratch_registry):
+    config, run = tmp_path / "mine.py", tmp_path / "run"
+    config.write_text(OWN_SCHEME.format(slope=0.1, micro=str(micro)))
+    assert locant.train(config, run) == locant.train(config, run)
+    config.write_text(OWN_SCHEME.format(slope=0.25, micro=str(micro)))
+    with pytest.raises(InputError, match="the code of the scheme 'mine' has changed"):
+        locant.train(config, run)
+
+
 def test_running_out_of_memory_names_the_settings_and_allows_a_change(micro, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         # A petabyte, which the allocator refuses outright.

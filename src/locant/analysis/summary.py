@@ -22,7 +22,9 @@ def run_rows(sweep: Path) -> list[Row]:
     rows = []
     for entry in read_manifest(sweep / "sweep.json", "sweep")["runs"]:
         run = RunFolder(sweep / entry["folder"])
-        results = run.results() or {"status": "failed" if "error" in entry else "unfinished"}
+        results = (
+            {"status": "failed"} if "error" in entry else run.results() or {"status": "unfinished"}
+        )
         row = {key: entry[key] for key in ("variant", "seed", "folder")}
         row["status"] = results["status"]
         rows.append(row | (_measurements(run, results) if row["status"] == "finished" else {}))
@@ -43,7 +45,10 @@ def _measurements(run: RunFolder, results: dict[str, Any]) -> Row:
         for band, (low, high) in BANDS.items():
             inside = [p for p, n in zip(pairs, lengths, strict=True) if low < n / longest <= high]
             if inside:
-                row[f"test_bleu_{band}"] = bleu(*zip(*inside, strict=True))
+                hypotheses, references = zip(*inside, strict=True)
+                row[f"test_bleu_{band}"] = bleu(
+                    hypotheses, references, run.config().data.target_lang
+                )
                 row[f"test_sentences_{band}"] = len(inside)
     return row
 

@@ -92,7 +92,9 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument(
         "--reference", type=Path, nargs="+", action="extend", required=True, metavar="REF"
     )
-    score.add_argument("--target-lang", default="", help="picks a reference's column in a table")
+    score.add_argument(
+        "--target-lang", default="", help="picks a table's column, and for zh or ja the tokeniser"
+    )
     for each in (prepare, evaluate, score):
         each.add_argument("--json", action="store_true", help="print one JSON object")
     return parser

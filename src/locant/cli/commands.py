@@ -70,10 +70,7 @@ def score(arguments: Namespace) -> None:
         raise InputError("only one file can come from standard input.")
     sides = [Side("hypothesis", language)] + [Side("target", language)] * len(paths[1:])
     hypotheses, *references = zip(*read_parallel(paths, sides), strict=True)
-    for path, reference in zip(paths[1:], references, strict=True):
-        if not any(reference):
-            raise InputError(f"no sentences in {name_of(path)}.")
-    scores = score(hypotheses, *references)
+    scores = score(hypotheses, references, language)
     if arguments.json:
         print(json.dumps(scores | {"sentences": len(hypotheses)}))
     else:

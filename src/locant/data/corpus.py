@@ -69,8 +69,12 @@ def open_corpus(name: str, source_lang: str, target_lang: str) -> Corpus:
             raise unknown("split of toy", split, toy.SPLITS)
         return _Toy(split)
     if colon and family == "multi30k":
-        return _Files(tuple(multi30k.find(split, side.language) for side in sides), sides)
-    return _Files(tuple(map(_rereadable, _paths(name, source_lang, target_lang))), sides)
+        paths = [multi30k.find(split, side.language) for side in sides]
+    else:
+        paths = _paths(name, source_lang, target_lang)
+    if len(paths) == 2 and source_lang == target_lang and paths[0] == paths[1]:
+        raise InputError(f"data.source_lang and data.target_lang both choose {paths[0]}.")
+    return _Files(tuple(map(_rereadable, paths)), sides)
 
 
 def _paths(name: str, source_lang: str, target_lang: str) -> list[Path]:
@@ -81,11 +85,15 @@ def _paths(name: str, source_lang: str, target_lang: str) -> list[Path]:
         return [path]
     two = [Path(part).expanduser() for part in name.split(",")]
     if len(two) == 2 and all(map(_is_readable, two)):
+        swapped = f".{target_lang}" in two[0].suffixes and f".{source_lang}" in two[1].suffixes
+        if swapped and source_lang != target_lang:
+            raise InputError(
+                f"{name} is in the order {target_lang},{source_lang}, but data.source_lang is "
+                f"{source_lang}. Swap the files or the languages."
+            )
         return two
     source, target = _with_language(path, source_lang), _with_language(path, target_lang)
     if source and target:
-        if source == target:
-            raise InputError(f"data.source_lang and data.target_lang both choose {source}.")
         return [source, target]
 
     if source or target:

@@ -1,7 +1,9 @@
 """Schemes by name, and the strings that choose them: `sinusoidal+shaw(clip=4)`."""
 
 import ast
+import contextlib
 import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, get_type_hints
 
@@ -9,9 +11,11 @@ import jax
 
 from locant.config.values import checked
 from locant.errors import InputError, unknown
+from locant.files import json_hash
 from locant.positions.base import PositionScheme
 
 SCHEMES: dict[str, type[PositionScheme]] = {}
+USER_SOURCE_HASHES: dict[str, str] = {}
 
 _Scheme = TypeVar("_Scheme", bound=type[PositionScheme])
 
@@ -30,14 +34,28 @@ def register(name: str) -> Callable[[_Scheme], _Scheme]:
         if not name.isidentifier():
             raise InputError(f"a position scheme's name must be an identifier, not {name!r}.")
         if name in SCHEMES:
-            if SCHEMES[name].__module__.startswith("locant."):
+            if name not in USER_SOURCE_HASHES:
                 raise InputError(f"{name!r} is the name of a built-in position scheme.")
             # A notebook may redefine a scheme, and programs traced for the name hold the old code.
             jax.clear_caches()
         SCHEMES[name] = scheme
+        if not scheme.__module__.startswith("locant."):
+            USER_SOURCE_HASHES[name] = _source_hash(scheme)
         return scheme
 
     return add
+
+
+def _source_hash(scheme: type[PositionScheme]) -> str:
+    """Of the defaults and of the methods as written. Functions that they call are not seen."""
+    parts = [repr(option_defaults(scheme))]
+    for owner in scheme.__mro__:
+        for member in vars(owner).values():
+            function = inspect.unwrap(member) if inspect.isfunction(member) else None
+            if function and str(function.__module__).partition(".")[0] not in ("locant", "flax"):
+                with contextlib.suppress(OSError):  # generated methods have no source
+                    parts.append(inspect.getsource(function))
+    return json_hash(parts)
 
 
 def option_defaults(scheme: type[PositionScheme]) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class Shaw(PositionScheme):
         if not self.keys:
             return logits
         table = self.key_table[layer].astype(queries.dtype)
-        by_label = jnp.einsum("bhqd,hld->bhql", queries, table)
+        by_label = jnp.einsum("bhqd,hld->bhql", queries, table, preferred_element_type=jnp.float32)
         return logits + _select_by_label(by_label, relation)
 
     def mix(
@@ -62,8 +62,9 @@ class Shaw(PositionScheme):
         if not self.values:
             return output
         table = self.value_table[layer].astype(output.dtype)
-        by_label = _sum_by_label(weights, relation, labels=table.shape[1])
-        return output + jnp.einsum("bhql,hld->bhqd", by_label, table)
+        # In bfloat16 a running sum of many small weights would stall.
+        by_label = _sum_by_label(weights.astype(jnp.float32), relation, labels=table.shape[1])
+        return output + jnp.einsum("bhql,hld->bhqd", by_label.astype(table.dtype), table)
 
 
 def _select_by_label(

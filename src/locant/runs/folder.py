@@ -43,6 +43,18 @@ def read_manifest(path: Path, kind: str) -> dict[str, Any]:
     return manifest
 
 
+def require_same_recipe(folder: Path, stored: Config, config: Config) -> None:
+    changes = [
+        f"{key} was {old!r} and is now {new!r}"
+        for key, (old, new) in differences(stored, config).items()
+        if key not in _MAY_CHANGE
+    ]
+    if changes:
+        raise InputError(
+            f"{folder} holds another experiment: {'; '.join(changes)}. Choose another --workdir."
+        )
+
+
 def require_unused(folder: Path, kind: str) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, so it cannot hold a {kind}.")
@@ -129,16 +141,11 @@ class RunFolder:
         return logged or self._results.exists() or any(self.checkpoints.glob("[0-9]*"))
 
     def check_config(self, config: Config) -> None:
-        changes = [
-            f"{key} was {old!r} and is now {new!r}"
-            for key, (old, new) in differences(self.config(), config).items()
-            if key not in _MAY_CHANGE
-        ]
-        if changes:
-            raise InputError(
-                f"{self.path} holds another experiment: {'; '.join(changes)}. "
-                "Choose another --workdir."
-            )
+        require_same_recipe(self.path, self.config(), config)
+
+    def edited_schemes(self, now: dict[str, str]) -> list[str]:
+        recorded = self.manifest()["user_schemes"]
+        return [name for name in recorded if now.get(name) != recorded[name]]
 
     def check_data(self, prepared: Prepared) -> None:
         for split, recorded in self.manifest()["data"].items():
@@ -148,13 +155,14 @@ class RunFolder:
                     "Restore it, or choose another --workdir."
                 )
 
-    def create(self, config: Config, prepared: Prepared) -> None:
+    def create(self, config: Config, prepared: Prepared, user_schemes: dict[str, str]) -> None:
         # run.json goes first: it marks the folder as ours if we are killed before the rest.
         manifest = {
             "format_version": FORMAT,
             "task": "translation",
             "vocabulary_sha256": prepared.vocabulary.sha256,
             "data": prepared.summary,
+            "user_schemes": user_schemes,
             "produced_by": [],
         }
         write_json(self._manifest, manifest)
@@ -171,10 +179,10 @@ class RunFolder:
         remove(self._results)
         for split in self.splits():
             remove(self._translations / f"{split}.hypothesis.txt")
-        write_json(self._config, asdict(config))
         manifest = self.manifest()
-        manifest["produced_by"].append(origin)
+        manifest["produced_by"].append(origin | {"changed": differences(self.config(), config)})
         write_json(self._manifest, manifest)
+        write_json(self._config, asdict(config))
 
     def write_text(self, split: str, side: str, lines: Iterable[str]) -> None:
         content = "".join(f"{line}\n" for line in lines).encode()

@@ -6,6 +6,7 @@ from typing import Any
 
 from tensorboardX import SummaryWriter
 
+from locant.errors import InputError
 from locant.files import remove, write_bytes
 from locant.runs.folder import RunFolder
 
@@ -41,7 +42,14 @@ class MetricsLog:
     def _read(self) -> list[dict[str, Any]]:
         # What follows the last newline is a row that a kill cut short.
         lines = self._path.read_bytes().split(b"\n")[:-1] if self._path.exists() else []
-        return [json.loads(line) for line in lines]
+        rows = []
+        for number, line in enumerate(lines, start=1):
+            try:
+                row = json.loads(line)
+                rows.append(row | {"step": int(row["step"])})
+            except (ValueError, TypeError, KeyError):
+                raise InputError(f"{self._path}, line {number}: not a row. Remove it.") from None
+        return rows
 
     def _rewrite(self) -> None:
         write_bytes(self._path, b"".join(map(_line, self._rows)))

@@ -66,6 +66,12 @@ def plan(experiment: Experiment, overrides: Mapping[str, Any]) -> list[PlannedRu
         if clash := sorted(flatten(changes).keys() & overrides.keys()):
             raise InputError(f"--config.{clash[0]} would have no effect: {label!r} sets it too.")
         configs[label] = freeze(base, changes)
+        model = configs[label].model
+        if "model.positions" in changes and model.encoder_positions and model.decoder_positions:
+            raise InputError(
+                f"model.positions would have no effect in {label!r}: model.encoder_positions "
+                "and model.decoder_positions replace it."
+            )
     seeds = range(base.seed, base.seed + checked("seeds", experiment.seeds, Count))
     return [
         PlannedRun(label, freeze(config, {"seed": seed}), f"runs/{_slug(label)}/seed-{seed}")

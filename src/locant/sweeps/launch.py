@@ -1,14 +1,25 @@
 """Runs an experiment's runs one after another, in one folder."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from locant.analysis.summary import run_rows, write_csv
+from locant.config.keys import freeze
+from locant.config.load import resolve
+from locant.config.schema import Config
 from locant.errors import DivergedError, LocantError
 from locant.files import write_json
-from locant.runs.folder import FORMAT, RunFolder, read_manifest, require_unused, sole_writer
-from locant.sweeps.experiment import Experiment, load_experiment, plan
+from locant.runs.folder import (
+    FORMAT,
+    RunFolder,
+    read_manifest,
+    require_same_recipe,
+    require_unused,
+    sole_writer,
+)
+from locant.sweeps.experiment import Experiment, PlannedRun, load_experiment, plan
 from locant.terminal import note, warn
 from locant.training.run import checked_task, train
 
@@ -27,20 +38,21 @@ def sweep(
     if not isinstance(experiment, Experiment):
         experiment = load_experiment(experiment)
     folder, runs = Path(workdir).expanduser(), plan(experiment, overrides or {})
-    _listed_runs(folder)
+    base = resolve(experiment.base, dict(overrides or {}), {"seed": 0})
+    _require_same_experiment(folder, base, runs)
     for run in runs:
         checked_task(run.config, RunFolder(folder / run.folder))
 
     with sole_writer(folder):
         # Runs from an earlier, wider launch stay listed.
-        listed = {entry["folder"]: entry for entry in _listed_runs(folder)}
+        listed = {entry["folder"]: entry for entry in _manifest(folder)["runs"]}
         for run in runs:
             listed[run.folder] = {
                 "variant": run.variant,
                 "seed": run.config.seed,
                 "folder": run.folder,
             }
-        manifest = {"format_version": FORMAT, "runs": list(listed.values())}
+        manifest = {"format_version": FORMAT, "base": asdict(base), "runs": list(listed.values())}
         write_json(folder / "sweep.json", manifest)
 
         for number, run in enumerate(runs, start=1):
@@ -59,8 +71,19 @@ def sweep(
     return rows
 
 
-def _listed_runs(folder: Path) -> list[dict[str, Any]]:
+def _manifest(folder: Path) -> dict[str, Any]:
     if (folder / "sweep.json").exists():
-        return read_manifest(folder / "sweep.json", "sweep")["runs"]
+        return read_manifest(folder / "sweep.json", "sweep")
     require_unused(folder, "sweep")
-    return []
+    return {"runs": []}
+
+
+def _require_same_experiment(folder: Path, base: Config, runs: list[PlannedRun]) -> None:
+    """Old and new runs share one table, so they must share the base and what each label means."""
+    manifest, planned = _manifest(folder), {run.variant: run.config for run in runs}
+    for entry in manifest["runs"]:
+        earlier = RunFolder(folder / entry["folder"])
+        if earlier.has_trained():
+            require_same_recipe(folder, freeze(manifest["base"]), base)
+            if entry["variant"] in planned:
+                earlier.check_config(freeze(planned[entry["variant"]], {"seed": entry["seed"]}))

@@ -10,6 +10,7 @@ import jax
 from locant.analysis.scores import score
 from locant.data.corpus import Pair
 from locant.data.packing import Sentences, evaluation_batches
+from locant.data.vocabulary import EOS
 from locant.tasks.base import Params
 from locant.tasks.objective import TranslationObjective
 from locant.tasks.translator import Translation, Translator, power_of_two, shorten
@@ -27,8 +28,10 @@ _summed_loss = jax.jit(TranslationObjective.loss, static_argnums=0)
 class EvaluationSet:
     """Building one refuses sentences that the position scheme cannot represent."""
 
-    def __init__(self, name: str, pairs: Sequence[Pair], translator: Translator) -> None:
-        self.name, self.translator = name, translator
+    def __init__(
+        self, name: str, pairs: Sequence[Pair], language: str, translator: Translator
+    ) -> None:
+        self.name, self.language, self.translator = name, language, translator
         sources, self.references = zip(*pairs, strict=True)
         self.sources = list(translator.encode(sources, f"{name} source", translator.source_limit))
         self.targets = list(
@@ -60,8 +63,10 @@ class EvaluationSet:
             max(map(len, pair)) > settings.max_source_length for pair in self._encoded_pairs()
         )
         warn_of_flags(self.name, flags)
+        if blank := sum([EOS] in pair for pair in self._encoded_pairs()):
+            warn(f"{self.name}: {blank:,} pairs have a blank side. They are scored like the rest.")
         scores = {
-            **score(texts, self.references),
+            **score(texts, [self.references], self.language),
             "perplexity": math.exp(min(self.loss(params), 700)),  # exp overflows above 709
             "sentences": len(texts),
             "beam": settings.beam,

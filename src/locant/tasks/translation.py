@@ -10,7 +10,7 @@ from locant.config.schema import Config, ModelConfig
 from locant.data.packing import Batch, Cursor, training_batches
 from locant.data.prepare import Prepared
 from locant.models.transformer import Transformer
-from locant.positions.registry import parse
+from locant.positions.registry import USER_SOURCE_HASHES, parse
 from locant.tasks.base import Params, Validation
 from locant.tasks.evaluation import EvaluationSet
 from locant.tasks.objective import TranslationObjective
@@ -21,6 +21,13 @@ def check_schemes(model: ModelConfig) -> None:
     """Needs no data, so a misspelt scheme is refused before any is read."""
     parse(model.positions)
     Transformer(model, vocab_size=1).length_limits()
+
+
+def user_schemes(model: ModelConfig) -> dict[str, str]:
+    """A hash of the code of each scheme in use that is not locant's own."""
+    texts = model.encoder_positions, model.decoder_positions
+    names = {term.name for text in texts for term in parse(text or model.positions)}
+    return {name: USER_SOURCE_HASHES[name] for name in sorted(names & USER_SOURCE_HASHES.keys())}
 
 
 class TranslationTask:
@@ -39,7 +46,9 @@ class TranslationTask:
             longest = int(np.diff(sentences.offsets).max())
             require_within(limit, longest, f"the longest {side} of {config.data.train}")
         self.held_out = {
-            split: EvaluationSet(getattr(config.data, split) or split, pairs, translator)
+            split: EvaluationSet(
+                getattr(config.data, split) or split, pairs, config.data.target_lang, translator
+            )
             for split, pairs in data.texts.items()
         }
         self._greedy = Translator(model, data.vocabulary, replace(config.decode, beam=1))
@@ -53,5 +62,5 @@ class TranslationTask:
     def validate(self, params: Params) -> Validation:
         dev = self.held_out["dev"]
         texts = [translation.text for translation in self._greedy.translate(params, dev.sources)]
-        dev_bleu, dev_loss = bleu(texts, dev.references), dev.loss(params)
+        dev_bleu, dev_loss = bleu(texts, dev.references, dev.language), dev.loss(params)
         return Validation({"dev_loss": dev_loss, "dev_bleu": dev_bleu}, merit=[dev_bleu, -dev_loss])

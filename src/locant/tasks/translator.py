@@ -16,7 +16,7 @@ from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Vocabulary
 from locant.decoding.beam import beam_search
 from locant.decoding.greedy import greedy_search
 from locant.decoding.search import Hypotheses, Problem
-from locant.errors import InputError, LocantError
+from locant.errors import DivergedError, InputError
 from locant.layers.cache import Cache
 from locant.models.transformer import Tokens, Transformer
 from locant.positions.base import Positions
@@ -95,7 +95,7 @@ class Translator:
         found = jax.device_get(search(self.model, params, tokens, limits, alpha, beam, slots))
         for source, ids, log_probability, cut in zip(sources, *found, strict=False):
             if not np.isfinite(log_probability):
-                raise LocantError("the model's probabilities are not finite: it has diverged.")
+                raise DivergedError("the model's probabilities are not finite")
             text = _LINE_BREAKS.sub(" ", self.vocabulary.decode(ids)).strip()
             yield Translation(
                 text, float(log_probability), bool(cut), len(source) > longest, not text

@@ -34,7 +34,7 @@ class Checkpoints:
         """Returns once the checkpoint is whole, and only then removes those no longer needed."""
         moments = {"first_moment": state.first_moment, "second_moment": state.second_moment}
         items = {"weights": state.params, "optimizer": moments}
-        record = {
+        record: dict[str, Any] = {
             "progress": progress.to_json(),
             "crc32": {name: _checksum(tree) for name, tree in items.items()},
         }
@@ -81,6 +81,8 @@ class Checkpoints:
     ) -> tuple[Params, list[int]]:
         """The chosen checkpoints' mean, and their steps."""
         steps = progress.chosen_steps(which, train, self.steps())
+        if which == "average" and steps != (wanted := progress.steps_to_average(train)):
+            warn(f"averaging only steps {steps} of {wanted}: the others were not kept.")
         total = jax.tree.map(lambda x: x.astype(np.float64), self._load(steps[0], "weights"))
         for step in steps[1:]:
             total = jax.tree.map(np.add, total, self._load(step, "weights"))

@@ -120,6 +120,8 @@ class Loop:
         params = jax.device_put(self._finite_state().params)
         metrics, self.progress.merits[self.progress.step] = self.task.validate(params)
         scores = "  ".join(f"{name} {value:.3f}" for name, value in metrics.items())
+        if not math.isfinite(sum(metrics.values())):
+            raise DivergedError(f"step {self.progress.step:,} has {scores}")
         note(f"{self._status()}  {scores}")
         return metrics
 

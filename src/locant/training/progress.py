@@ -1,6 +1,7 @@
 """How far a run has come: all that a checkpoint holds beside its arrays."""
 
 from dataclasses import asdict, dataclass, field, replace
+from itertools import takewhile
 from typing import Any, Self
 
 from locant.config.schema import TrainConfig, Weights
@@ -41,10 +42,14 @@ class Progress:
         on its way then has no effect on the model that it ends with.
         """
         if weights == "average":
-            earlier = [s for s in saved if s < self.step and s % train.checkpoint_every == 0]
-            return [*earlier, self.step][-train.average_last :]
+            wanted = self.steps_to_average(train)
+            return sorted(takewhile(lambda step: step in saved, reversed(wanted)))
         counted = [s for s in self.merits if s % train.eval_every == 0 or s == self.step]
         return (self._best(counted) if weights == "best" else []) or [self.step]
+
+    def steps_to_average(self, train: TrainConfig) -> list[int]:
+        earlier = range(train.checkpoint_every, self.step, train.checkpoint_every)
+        return [*earlier[-train.average_last :], self.step][-train.average_last :]
 
     def steps_to_keep(self, train: TrainConfig, saved: list[int]) -> set[int]:
         """What this checkpoint needs, and what the one before does in case this is damaged."""

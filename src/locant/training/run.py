@@ -15,7 +15,7 @@ from locant.errors import DivergedError, InputError
 from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.metrics import MetricsLog
 from locant.runs.origin import origin
-from locant.tasks.translation import TranslationTask, check_schemes
+from locant.tasks.translation import TranslationTask, check_schemes, user_schemes
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
 from locant.training.loop import Loop
@@ -37,7 +37,7 @@ def train(config: str | Path | ConfigDict | Config, workdir: str | Path) -> dict
         if run.has_trained() != resuming:
             raise InputError(f"another process has just written {run.path}.")
         if not resuming:
-            run.create(config, task.data)
+            run.create(config, task.data, user_schemes(config.model))
         results = run.results()
         if results is None or _RESULTS_DEPEND_ON & differences(run.config(), config).keys():
             results = _train(config, task, run)
@@ -55,6 +55,11 @@ def checked_task(config: Config, run: RunFolder) -> TranslationTask:
     if not run.has_trained():
         return TranslationTask(config, prepare(config.data))
     run.check_config(config)
+    if edited := run.edited_schemes(user_schemes(config.model)):
+        raise InputError(
+            f"the code of the scheme {edited[0]!r} has changed since {run.path} started. "
+            "Restore it, or choose another --workdir."
+        )
     trained = max(Checkpoints(run.checkpoints).steps(), default=0)
     if config.train.steps < trained:
         raise InputError(
@@ -69,7 +74,7 @@ def checked_task(config: Config, run: RunFolder) -> TranslationTask:
 def _train(config: Config, task: TranslationTask, run: RunFolder) -> dict[str, Any]:
     checkpoints = Checkpoints(run.checkpoints)
     state, progress = checkpoints.latest() or (
-        State.initial(task.objective.init(jax.random.key(config.seed))),
+        State.initial(jax.device_get(task.objective.init(jax.random.key(config.seed)))),
         Progress(),
     )
     checkpoints.set_aside_after(progress.step)
@@ -82,36 +87,38 @@ def _train(config: Config, task: TranslationTask, run: RunFolder) -> dict[str, A
     )
     if config.train.schedule != "inverse_sqrt" and run.config().train.steps != config.train.steps:
         warn(f"the {config.train.schedule} decay spans train.steps, so the learning rate jumps.")
-    run.reopen(config, origin(progress.step, devices))
 
-    with closing(MetricsLog(run, progress.step)) as log:
-        loop = Loop(config, task, state, progress, checkpoints, log)
-        del state  # the devices hold it now
-        try:
-            loop.run()
-        except DivergedError as error:
-            return {"status": "diverged", "cause": _divergence(error, checkpoints)}
-    del loop
+    try:
+        with closing(MetricsLog(run, progress.step)) as log:
+            run.reopen(config, origin(progress.step, devices))
+            Loop(config, task, state, progress, checkpoints, log).run()
+        return _results(config, task, run, progress) | {"parameters": parameters}
+    except DivergedError as error:
+        return {"status": "diverged", "cause": _divergence(error, checkpoints)}
+
+
+def _results(
+    config: Config, task: TranslationTask, run: RunFolder, progress: Progress
+) -> dict[str, Any]:
     if stopped_early := progress.step < config.train.steps:
         note(f"Stopped early: no better dev score in {config.train.patience} validations.")
-
-    params, steps = checkpoints.weights(config.decode.weights, config.train, progress)
+    params, steps = Checkpoints(run.checkpoints).weights(
+        config.decode.weights, config.train, progress
+    )
     results = {
         "status": "finished",
         "steps": progress.step,
         "stopped_early": stopped_early,
         "target_tokens": progress.target_tokens,
         "train_seconds": progress.train_seconds,
-        "parameters": parameters,
         "weights": {"kind": config.decode.weights, "steps": steps},
     }
     params = jax.device_put(params)
     for split, held_out in task.held_out.items():
         scores, translations = held_out.evaluate(params)
         run.write_text(split, "hypothesis", translations)
-        results[split] = scores | {
-            key: task.data.summary[split][key] for key in ("sha256", "synthetic")
-        }
+        summary = task.data.summary[split]
+        results[split] = scores | {"sha256": summary["sha256"], "synthetic": summary["synthetic"]}
     return results
 
 

@@ -1,6 +1,7 @@
 """TSV and CSV."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -32,7 +33,10 @@ def _csv_rows(
 ) -> _NumberedRows:
     # The csv module would end a row at a stray CR. NUL can stand in, as no line holds one.
     hidden = (line.replace("\r", "\0").strip(" ") + "\n" for line in text)
-    reader = csv.reader(hidden, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    # It skips the spaces before a quoted field, and refuses those after one.
+    spaced = re.compile(f'((?:^|{delimiter}) *+"(?:[^"]|"")*+") +(?={delimiter})')
+    tight = (spaced.sub(r"\1", line) for line in hidden)
+    reader = csv.reader(tight, delimiter=delimiter, skipinitialspace=True, strict=strict)
     start = 1
     try:
         for row in reader:
@@ -74,6 +78,8 @@ def _select(
     else:
         chosen, width = [int(side.role != "source") for side in sides], 2
         rule = "source and target, as no header was recognised"
+        if len(sides) == 1:
+            note_once(f"{name_of(path)}: no header, so only field {chosen[0] + 1} of 2 is read.")
 
     for number, row in chain(top, rows):
         if not "".join(row).strip():

@@ -7,9 +7,9 @@ from pathlib import Path
 from locant.data.reading.delimited import read_csv, read_tsv
 from locant.data.reading.records import read_json_lines, read_parquet
 from locant.data.reading.sides import Side
-from locant.data.reading.text import extension, lines, name_of
+from locant.data.reading.text import STDIN, extension, lines, name_of
 from locant.data.reading.treebank import read_conllu
-from locant.data.reading.wmt import read_sgml, read_xml
+from locant.data.reading.wmt import read_sgml, read_xml, require_same_segments
 from locant.errors import InputError
 
 Row = tuple[str, ...]
@@ -28,10 +28,16 @@ _TABLES = {
 
 def read_sentences(path: Path, side: Side) -> Iterator[str]:
     """One side of any file, blank lines and all. An unknown extension means plain text."""
-    kind = extension(path)
+    kind, empty = extension(path), True
     if kind in _TABLES:
-        return (_tidy(text) for (text,) in _TABLES[kind](path, [side]))
-    return map(_tidy, ONE_SIDED.get(kind, lines)(path))
+        texts: Iterator[str] = (text for (text,) in _TABLES[kind](path, [side]))
+    else:
+        texts = ONE_SIDED.get(kind, lines)(path)
+    for text in texts:
+        empty = False
+        yield _tidy(text)
+    if empty and path != STDIN:
+        raise InputError(f"no sentences in {path}.")
 
 
 def read_table(path: Path, sides: Sequence[Side]) -> Iterator[Row]:
@@ -42,7 +48,9 @@ def read_table(path: Path, sides: Sequence[Side]) -> Iterator[Row]:
 
 def read_parallel(paths: Sequence[Path], sides: Sequence[Side]) -> Iterator[Row]:
     """Line n of every file, side by side. Files of unequal length are refused."""
-    return _up_to_last_text(_aligned(paths, sides), paths)
+    yield from _up_to_last_text(_aligned(paths, sides), paths)
+    if all(ONE_SIDED.get(extension(path)) is read_sgml and path.is_file() for path in paths):
+        require_same_segments(paths)
 
 
 def _tidy(text: str) -> str:
@@ -51,32 +59,20 @@ def _tidy(text: str) -> str:
 
 
 def _aligned(paths: Sequence[Path], sides: Sequence[Side]) -> Iterator[Row]:
-    last_text, last_line, gap = ([0] * len(paths) for _ in range(3))
-    rows = zip_longest(*map(read_sentences, paths, sides))
-    for number, row in enumerate(rows, start=1):
+    lengths = [0] * len(paths)
+    for number, row in enumerate(zip_longest(*map(read_sentences, paths, sides)), start=1):
         for i, text in enumerate(row):
-            if text is not None:
-                last_line[i] = number
-            if text:
-                last_text[i] = number
-            elif any(row):
-                gap[i] = gap[i] or number
+            # Blank lines at the end could hide a missing line, so they do not count. A system's
+            # last output, though, may really be empty.
+            if text or (text == "" and sides[i].role == "hypothesis" and any(row)):
+                lengths[i] = number
         if None not in row:
             yield row
-
-    shortest, longest = last_line.index(min(last_line)), last_text.index(max(last_text))
-    if last_line[shortest] < last_text[longest]:
+    if min(lengths) < max(lengths):
+        short, long = (lengths.index(pick(lengths)) for pick in (min, max))
         raise InputError(
-            f"{name_of(paths[shortest])} has {last_line[shortest]} lines, but "
-            f"{name_of(paths[longest])} has {last_text[longest]}. They must pair up line by line."
-        )
-    # A stray blank line in one file and a blank last line in another also give equal counts.
-    early = last_text.index(min(last_text))
-    if gap[longest] and last_text[early] < last_text[longest]:
-        raise InputError(
-            f"{name_of(paths[longest])}, line {gap[longest]}: this blank line may shift all that "
-            f"follows, because the text ends at line {last_text[longest]} here and at line "
-            f"{last_text[early]} in {name_of(paths[early])}."
+            f"{name_of(paths[short])} has {lengths[short]} lines, but {name_of(paths[long])} has "
+            f"{lengths[long]}, not counting blank ones at the end. They must pair up line by line."
         )
 
 

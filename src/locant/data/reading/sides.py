@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import product
 from typing import Literal, NamedTuple
 
 _ROLE_NAMES = {
@@ -35,8 +36,8 @@ class Side(NamedTuple):
 
     def column(self, header: Sequence[str]) -> int | None:
         """Raises ValueError where two columns have the name."""
-        cells = [cell.strip().lower() for cell in header]
-        for name in self.names:
+        for name, spelling in product(self.names, (_plain, _without_region)):
+            cells = [spelling(cell) for cell in header]
             if cells.count(name) > 1:
                 raise ValueError(f"two columns are named {name!r}")
             if name in cells:
@@ -54,17 +55,27 @@ def columns(header: Sequence[str], sides: Sequence[Side]) -> list[int]:
                 f"the {side.role} needs a column named one of {', '.join(side.names)}, "
                 f"but the names are {', '.join(header)}{hint}"
             )
+        if column in found:
+            raise ValueError(f"source and target would both be the column {header[column]!r}")
         found.append(column)
     return found
 
 
 def is_header(row: Sequence[str], sides: Sequence[Side]) -> bool:
     """Whether the row names columns, be they the wanted ones or not."""
-    cells = [cell.strip().lower() for cell in row]
-    wanted = {name for side in sides for name in side.names}
+    cells = [_without_region(cell) for cell in row]
+    wanted = {_without_region(name) for side in sides for name in side.names}
     known = wanted.union(*_ROLE_NAMES.values(), _LANGUAGE_NAMES, _LANGUAGE_NAMES.values())
     if len(set(cells) & known) >= 2:
         return True
     # One name is enough if no cell looks like a sentence, and no two are a word and its copy.
     labels = all(re.fullmatch(r"[\w-]*", cell) for cell in cells)
-    return bool(set(cells) & wanted) and labels and len(set(cells)) == len(cells)
+    return bool(set(cells) & wanted) and labels and len(set(map(_plain, row))) == len(row)
+
+
+def _plain(name: str) -> str:
+    return name.strip().lower()
+
+
+def _without_region(name: str) -> str:
+    return re.sub(r"^([a-z]{2})[-_][a-z]{2}$", r"\1", _plain(name))

@@ -1,28 +1,46 @@
 """WMT test sets: SGML with one language a file, and XML with all of them in one."""
 
+import html
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.parsers import expat
-from xml.sax.saxutils import unescape
 
 from locant.data.reading.sides import Side
 from locant.data.reading.text import MAX_NESTING, fault, lines
 from locant.terminal import note_once
 
-_SEGMENT_START = re.compile(r"<seg\b[^<>]*>", re.IGNORECASE)
+_SEGMENT_START = re.compile(r"(<seg\b[^<>]*>)", re.IGNORECASE)
 _SEGMENT_END = re.compile(r"</seg\s*>", re.IGNORECASE)
+_DOCUMENT_ID = re.compile(r"""\bdocid=["']?([^"'>]*)""", re.IGNORECASE)
+_SEGMENT_ID = re.compile(r"""\bid=["']?([^"'>\s]*)""", re.IGNORECASE)
+_REFERENCE = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
 
 
 def read_sgml(path: Path) -> Iterator[str]:
-    """By pattern, because these files hold bare ampersands that an XML parser refuses."""
+    return (text for _, _, text in _sgml_segments(path))
+
+
+def require_same_segments(paths: Sequence[Path]) -> None:
+    for path in paths[1:]:
+        both = zip(_sgml_segments(paths[0]), _sgml_segments(path), strict=False)
+        for (_, expected, _), (line, place, _) in both:
+            if place != expected:
+                raise fault(path, line, f"{place} stands where {paths[0]} has {expected}")
+
+
+def _sgml_segments(path: Path) -> Iterator[tuple[int, str, str]]:
+    """Line, place and text. By pattern, because an XML parser refuses the bare ampersands."""
+    document = ""
     for number, line in enumerate(lines(path), start=1):
-        _, *segments = _SEGMENT_START.split(line)
-        if len(segments) != len(_SEGMENT_END.findall(line)):
+        before, *parts = _SEGMENT_START.split(line)
+        if len(parts) != 2 * len(_SEGMENT_END.findall(line)):
             raise fault(path, number, "a <seg> must open and close on one line")
-        for segment in segments:
-            yield unescape(_SEGMENT_END.split(segment)[0], {"&quot;": '"', "&apos;": "'"})
+        document = "".join(_DOCUMENT_ID.findall(before)) or document
+        for tag, rest in zip(parts[::2], parts[1::2], strict=True):
+            text = _REFERENCE.sub(lambda m: html.unescape(m[0]), _SEGMENT_END.split(rest)[0])
+            yield number, f"segment {''.join(_SEGMENT_ID.findall(tag))} of {document!r}", text
 
 
 def read_xml(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
@@ -34,6 +52,8 @@ def read_xml(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
         chosen = [next((v for v in versions if v.label == label), chosen[0]) for label in labels]
         if [version.label for version in chosen] != labels:
             raise fault(path, line, f"the document lacks one of {' and '.join(labels)}")
+        if len(set(labels)) < len(labels):
+            raise fault(path, line, f"source and target would both be {labels[0]}")
         if any(version.segments.keys() != chosen[0].segments.keys() for version in chosen):
             raise fault(path, line, f"{' and '.join(labels)} have different segment ids")
         for key in chosen[0].segments:
