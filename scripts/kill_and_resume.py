@@ -19,14 +19,14 @@ from typing import Any
 from locant.files import PARTIAL, remove
 from locant.training.checkpoints import Checkpoints
 
-# Saving every other step puts many of the kills inside a save. An epoch is about 55 steps.
+# Saving every other step puts many of the kills inside a save.
 SETTINGS = {
     "data.train": "toy:dev",
     "data.dev": "",
     "data.test": "",
     "model.encoder_layers": 1,
     "model.decoder_layers": 1,
-    "model.d_model": 16,
+    "model.d_model": 12,
     "model.dropout": 0.1,
     "train.steps": 70,
     "train.batch_tokens": 64,
