@@ -1,9 +1,9 @@
-import errno
 import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
-import orbax.checkpoint as ocp
 import pytest
 
 from locant.config.schema import TrainConfig
@@ -84,18 +84,23 @@ def test_with_no_whole_checkpoint_training_does_not_start_over(tmp_path):
         checkpoints.latest()
 
 
-def test_a_failed_save_fails_the_run_and_spares_the_last(micro, run_copy, command, monkeypatch):
-    real_save = ocp.PyTreeCheckpointer.save
+LOCANT_WITH_SMALL_FILES = """
+import resource
+resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+import locant.__main__
+"""
 
-    def save_until_full(self, path, tree):
-        if path.name == "optimizer":
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        real_save(self, path, tree)
 
-    monkeypatch.setattr(ocp.PyTreeCheckpointer, "save", save_until_full)
-    arguments = "--config", micro, "--config.train.steps=21", "--workdir", run_copy
-    status, _, errors = command("train", *arguments)
-    assert status == 1 and "could not save" in errors and "No space left" in errors
+def test_a_failed_save_fails_the_run_and_spares_the_last(micro, run_copy):
+    words = "train", "--config", micro, "--config.train.steps=21", "--workdir", run_copy
+    result = subprocess.run(
+        [sys.executable, "-B", "-c", LOCANT_WITH_SMALL_FILES, *words],
+        env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert "could not save" in result.stderr and "File too large" in result.stderr
     assert Checkpoints(run_copy / "checkpoints").latest()[1].step == 20
     assert not (run_copy / "results.json").exists()
 

@@ -1,10 +1,13 @@
 """The `locant` command: runs one subcommand, and turns its failure into a message."""
 
 import io
+import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
+
+from absl.logging import get_absl_logger
 
 from locant.cli import commands
 from locant.cli.allocator import keep_freed_memory
@@ -22,6 +25,7 @@ _USERS_MISTAKES = (
 
 def main() -> None:
     keep_freed_memory()
+    _quieten_orbax()
     signal.signal(signal.SIGTERM, _interrupt)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -53,6 +57,17 @@ def run(argv: Sequence[str]) -> int:
 def _fail(message: str, status: int) -> int:
     print(f"locant: {message}", file=sys.stderr)
     return status
+
+
+def _quieten_orbax() -> None:
+    """Beside the error that it raises, a failed read or write prints a traceback for each array."""
+
+    def report(unraisable: "sys.UnraisableHookArgs") -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = report
+    get_absl_logger().setLevel(logging.CRITICAL)
 
 
 def _interrupt(number: int, _: object) -> None:

@@ -1,5 +1,7 @@
 """Checkpoints: a folder for each step, with Orbax arrays, their checksums and the progress."""
 
+import os
+import re
 import zlib
 from pathlib import Path
 from typing import Any
@@ -52,7 +54,7 @@ class Checkpoints:
                     write_json(scratch / "progress.json", record)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             raise LocantError(
-                f"could not save {path}: {_first_line(error)}. Earlier checkpoints are intact."
+                f"could not save {path}: {_cause(error)}. Earlier checkpoints are intact."
             ) from error
         self._prune(progress.steps_to_keep(train, self.steps()))
 
@@ -113,7 +115,7 @@ class Checkpoints:
         return tree
 
     def _damaged(self, step: int, error: Exception) -> DamagedCheckpointError:
-        return DamagedCheckpointError(f"{self._path(step)} is damaged ({_first_line(error)}).")
+        return DamagedCheckpointError(f"{self._path(step)} is damaged ({_cause(error)}).")
 
     def _prune(self, keep: set[int]) -> None:
         # Renamed first, so that a kill never leaves half a checkpoint under a step's name.
@@ -130,5 +132,8 @@ def _checksum(tree: Any) -> int:
     return checksum
 
 
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0].partition(" [source locations")[0][:300].rstrip(".")
+def _cause(error: Exception) -> str:
+    """TensorStore's messages are long, and end with what the system said."""
+    if code := re.search(r"os_error_code='(\d+)'", str(error)):
+        return os.strerror(int(code[1]))
+    return str(error).partition("\n")[0][:200].rstrip(".")
