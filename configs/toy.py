@@ -21,7 +21,7 @@ def get_config() -> ConfigDict:
     config.model.heads = 3
     config.model.dropout = 0.0
 
-    config.train.steps = 720
+    config.train.steps = 800
     config.train.batch_tokens = 480
     config.train.learning_rate = 1e-2
     config.train.clip_norm = 1.0
