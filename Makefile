@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test lint test-peers benchmark
 
 install: $(VENV)/.installed
 
@@ -19,8 +19,11 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+test-peers: $(VENV)/.installed-dev $(VENV)/.installed-peers
+	$(BIN)/pytest tests/peers
+
 benchmark: $(VENV)/.installed-peers
-	$(BIN)/python benchmarks/train_speed.py
+	$(BIN)/python -m benchmarks.train_speed
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "locant needs Python 3.11 or later. Try: make PYTHON=python3.12")'

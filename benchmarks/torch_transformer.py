@@ -1,7 +1,8 @@
-"""The peer: torch.nn.Transformer with a config's sizes, eager, on length-sorted batches."""
+"""The peer: torch.nn.Transformer with a config's sizes, on length-sorted batches."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
+from itertools import cycle, islice
 
 import numpy as np
 import torch
@@ -33,6 +34,8 @@ class Translation(nn.Module):
                 batch_first=True,
                 norm_first=model.norm_placement == "pre",
             )
+        if model.norm_placement == "post":
+            self.transformer.encoder.norm = self.transformer.decoder.norm = None
         for module in self.transformer.modules():
             if isinstance(module, nn.MultiheadAttention):
                 module.dropout = model.attention_dropout
@@ -40,24 +43,23 @@ class Translation(nn.Module):
                 module.dropout.p = model.activation_dropout
         frequencies = 10000 ** (-torch.arange(0, model.d_model, 2) / model.d_model)
         angles = torch.arange(config.data.max_length)[:, None] * frequencies
-        self.sinusoids = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
+        self.register_buffer("sinusoids", torch.stack([angles.sin(), angles.cos()], -1).flatten(1))
 
     def embed(self, tokens: torch.Tensor) -> torch.Tensor:
         scaled = self.embedding(tokens) * self.embedding.embedding_dim**0.5
         return self.dropout(scaled + self.sinusoids[: tokens.shape[1]])
 
     def forward(self, source: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        """Logits of the real target tokens. The causal mask alone hides the target's padding."""
+        """The decoder's output. The causal mask alone hides the target's padding."""
         shifted = nn.functional.pad(target[:, :-1], (1, 0), value=BOS)
-        hidden = self.transformer(
+        return self.transformer(
             self.embed(source),
             self.embed(shifted),
-            tgt_mask=nn.Transformer.generate_square_subsequent_mask(target.shape[1]),
+            tgt_mask=nn.Transformer.generate_square_subsequent_mask(target.shape[1], target.device),
             tgt_is_causal=True,
             src_key_padding_mask=source == PAD,
             memory_key_padding_mask=source == PAD,
         )
-        return hidden[target != PAD] @ self.embedding.weight.T
 
 
 def sorted_batches(data: Prepared, slots: int) -> list[list[int]]:
@@ -72,28 +74,43 @@ def sorted_batches(data: Prepared, slots: int) -> list[list[int]]:
 
 
 def padded(side: Sentences, pairs: list[int]) -> torch.Tensor:
-    rows = [torch.tensor(side.tokens[side.offsets[i] : side.offsets[i + 1]]) for i in pairs]
-    return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=PAD).long()
+    starts, lengths = side.offsets[pairs], side.lengths(np.array(pairs))
+    places = np.arange(lengths.max())
+    tokens = side.tokens.take(starts[:, None] + places, mode="clip")
+    return torch.tensor(np.where(places < lengths[:, None], tokens, PAD)).long()
 
 
-def torch_steps(config: Config, data: Prepared) -> tuple[int, Iterator[int]]:
+def torch_steps(config: Config, data: Prepared, compiled: bool) -> tuple[int, Callable[[int], int]]:
+    """On a GPU, if there is one, and then in bfloat16."""
     torch.manual_seed(config.seed)
-    model, train = Translation(config, len(data.vocabulary)), config.train
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model, train = Translation(config, len(data.vocabulary)).to(device), config.train
     betas = train.adam_beta1, train.adam_beta2
     adam = torch.optim.Adam(model.parameters(), 1e-4, betas, train.adam_epsilon, fused=True)
-    batches = sorted_batches(data, config.batch_rows * config.data.max_length)
+    batches = cycle(sorted_batches(data, config.batch_rows * config.data.max_length))
 
-    def steps() -> Iterator[int]:
-        while True:
-            for pairs in batches:
-                source, target = padded(data.source, pairs), padded(data.target, pairs)
-                wanted = target[target != PAD]
-                loss = nn.functional.cross_entropy(
-                    model(source, target), wanted, label_smoothing=train.label_smoothing
-                )
-                adam.zero_grad()
-                loss.backward()
-                adam.step()
-                yield len(wanted)
+    def loss_of(hidden: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        logits = hidden @ model.embedding.weight.T
+        return nn.functional.cross_entropy(logits, wanted, label_smoothing=train.label_smoothing)
 
-    return sum(p.numel() for p in model.parameters()), steps()
+    if compiled:  # layer by layer, so that equal layers share their code
+        for layer in [*model.transformer.encoder.layers, *model.transformer.decoder.layers]:
+            layer.compile(dynamic=True)
+        loss_of = torch.compile(loss_of, dynamic=True)
+
+    def steps(count: int) -> int:
+        tokens = 0
+        for pairs in islice(batches, count):
+            inputs = [padded(data.source, pairs), padded(data.target, pairs)]
+            inputs.append((inputs[1] != PAD).flatten().nonzero()[:, 0])
+            source, target, real = (x.to(device, non_blocking=True) for x in inputs)
+            with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+                loss = loss_of(model(source, target).flatten(0, 1)[real], target.flatten()[real])
+            adam.zero_grad()
+            loss.backward()
+            adam.step()
+            tokens += len(real)
+        loss.item()
+        return tokens
+
+    return sum(p.numel() for p in model.parameters()), steps

@@ -1,123 +1,121 @@
-"""Real target tokens a second in training: locant beside an equal torch.nn.Transformer.
+"""Real target tokens a second in training: locant beside torch.nn.Transformer, or beside itself.
 
-Each side is a process of its own with the same data, cores and allocator setting. They take short
-turns, so that a drift in the machine's speed falls on both. Run it with `make benchmark`.
+A side is `locant`, `torch`, `torch-compiled`, `products` (the machine's rate on large matrices),
+or KEY=VALUE for locant with that key changed. The others are compared with the first.
 """
 
 import argparse
-import json
-import os
-import resource
-import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from itertools import chain, islice, product
+from collections.abc import Callable, Iterator
 from statistics import median
-from subprocess import PIPE, Popen
 
-from locant.cli.allocator import SETTINGS
+from benchmarks.turns import Round, Turn, rate, ratio_line, serve, take_turns
 from locant.config.load import resolve
 from locant.config.schema import Config
 from locant.data.packing import Cursor
 from locant.data.prepare import Prepared, prepare
+from locant.tasks.flops import step_flops
 
-SIDES = ("locant", "torch")
-STEPS_A_TURN = 4
+# Takes so many steps, waits for the last, and gives their real target tokens.
+Steps = Callable[[int], int]
 
 
-def locant_steps(config: Config, data: Prepared) -> tuple[int, Iterator[int]]:
-    """The number of parameters, and an iterator that takes a step and yields its real tokens."""
+def locant_steps(config: Config, data: Prepared) -> tuple[int, Steps]:
+    """Also gives the number of parameters."""
     import jax
 
-    from locant.tasks.translation import TranslationTask
+    from locant.tasks.translation import TranslationTask, check_model
     from locant.training.devices import DataParallel
-    from locant.training.schedule import learning_rate
     from locant.training.step import State, Update
 
+    check_model(config)
     task = TranslationTask(config, data)
-    devices = DataParallel(Update.of(task.objective, config.train), config.train)
-    params = task.objective.init(jax.random.key(config.seed))
+    devices = DataParallel(Update.of(task.objective, config.train), config.train, jax.devices()[:1])
+    state = devices.place(State.initial(task.objective.init(jax.random.key(config.seed))))
+    batches = enumerate(task.batches(Cursor()), start=1)
 
-    def steps() -> Iterator[int]:
-        state = devices.place(State.initial(params))
-        for step, (batch, _) in enumerate(task.batches(Cursor()), start=1):
-            rate = learning_rate(config.train, step)
-            state, outcome = devices.step(state, batch, config.seed, step, rate)
-            yield int(devices.fetch(outcome).tokens)
+    def steps(count: int) -> int:
+        nonlocal state
+        outcomes = []
+        for _, (step, (batch, _)) in zip(range(count), batches, strict=False):
+            state, outcome = devices.step(state, devices.feed(batch), config.seed, step, 1e-4)
+            outcomes.append(outcome)
+        return sum(int(outcome.tokens) for outcome in devices.fetch(outcomes))
 
-    return sum(x.size for x in jax.tree.leaves(params)), steps()
+    return sum(x.size for x in jax.tree.leaves(state.params)), steps
 
 
-def serve(side: str, config: Config) -> None:
-    """Warms up, then takes a turn for each line on stdin. Every answer is a line of JSON."""
-    if side == "torch":
-        from torch_transformer import torch_steps as start
+def product_turns(config: Config) -> Iterator[Turn]:
+    import jax
+
+    from locant.layers.basic import product_dtype
+    from locant.training.devices import product_rate
+
+    size = 2048 if jax.default_backend() == "cpu" else 8192
+    while True:
+        yield {"flops": product_rate.__wrapped__(size, product_dtype(config.model)), "seconds": 1}
+
+
+def turns(side: str, config: Config, count: int) -> Iterator[Turn]:
+    if side == "products":
+        yield from product_turns(config)
+    config = resolve(config, settings([side] if "=" in side else []))
+    data = prepare(config.data)
+    if side.startswith("torch"):
+        from benchmarks.torch_transformer import torch_steps
+
+        parameters, steps = torch_steps(config, data, compiled=side == "torch-compiled")
     else:
-        start = locant_steps
-    parameters, running = start(config, prepare(config.data))
-    for _ in chain(["warm-up"], sys.stdin):
+        parameters, steps = locant_steps(config, data)
+    slots = config.batch_rows * config.data.max_length
+    while True:
         began = time.perf_counter()
-        tokens = sum(islice(running, STEPS_A_TURN))
-        turn = {
-            "seconds": time.perf_counter() - began,
-            "tokens": tokens,
-            "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-            "parameters": parameters,
-        }
-        print(json.dumps(turn), flush=True)
+        tokens, seconds = steps(count), time.perf_counter() - began
+        flops = step_flops(config, len(data.vocabulary)) * tokens / slots  # padding earns nothing
+        yield {"tokens": tokens, "seconds": seconds, "flops": flops, "parameters": parameters}
 
 
-def run_pair(order: Sequence[str], turns: int) -> dict[str, dict[str, float]]:
-    allocator = {name: str(value) for name, (_, value) in SETTINGS.items()}
-    environment = os.environ | allocator | {"JAX_PLATFORMS": "cpu"}
-    workers, answers = {}, {}
-    with ExitStack() as stack:
-        for side in order:
-            command = [sys.executable, *sys.argv, "--side", side]
-            worker = Popen(command, stdin=PIPE, stdout=PIPE, env=environment, text=True)
-            workers[side] = stack.enter_context(worker)
-            answers[side] = [json.loads(worker.stdout.readline())]
-        for _, side in product(range(turns), order):
-            time.sleep(0.3)  # lets the other side's threads stop spinning
-            print(file=workers[side].stdin, flush=True)
-            answers[side].append(json.loads(workers[side].stdout.readline()))
-    return {
-        side: {
-            "tokens/s": sum(t["tokens"] for t in timed) / sum(t["seconds"] for t in timed),
-            "tokens a step": sum(t["tokens"] for t in timed) / (turns * STEPS_A_TURN),
-            "warm-up seconds": warm_up["seconds"],
-            "peak MB": timed[-1]["megabytes"],
-            "parameters": warm_up["parameters"],
-        }
-        for side, (warm_up, *timed) in answers.items()
-    }
+def report(warm_up: Round, rounds: list[Round], steps: int) -> None:
+    first, *others = warm_up
+    for side in [side for side in warm_up if side != "products"]:
+        own = [each[side] for each in rounds]
+        compiling = warm_up[side]["seconds"] - median(turn["seconds"] for turn in own)
+        print(
+            f"{side}: {median(map(rate, own)):,.0f} tokens/s, "
+            f"{median(turn['tokens'] for turn in own) / steps:,.0f} tokens a step, "
+            f"{own[0]['parameters']:,} parameters, {compiling:.0f} s to warm up, "
+            f"{own[-1]['megabytes']:,.0f} peak MB on the host"
+        )
+    for side in others:
+        if side.startswith("torch") and warm_up[side]["parameters"] != warm_up[first]["parameters"]:
+            raise SystemExit("the models differ in size")
+        of = "flops" if side == "products" else "tokens"
+        ratios = [rate(each[first], of) / rate(each[side], of) for each in rounds]
+        print(ratio_line(f"{first} over {side}", ratios))
+    if "products" in warm_up:
+        print(
+            f"products: {median(each['products']['flops'] for each in rounds) / 1e9:,.0f} GFLOP/s"
+        )
 
 
-def compare(pairs: int, turns: int) -> None:
-    results, ratios = [], []
-    for pair in range(pairs):
-        results.append(run_pair(SIDES[::-1] if pair % 2 else SIDES, turns))
-        ours, theirs = (results[-1][side] for side in SIDES)
-        if ours["parameters"] != theirs["parameters"]:
-            sys.exit(f"the models differ: {ours['parameters']} and {theirs['parameters']} weights")
-        ratios.append(ours["tokens/s"] / theirs["tokens/s"])
-        print(f"pair {pair + 1}: ratio {ratios[-1]:.2f}", file=sys.stderr)
-
-    for side in SIDES:
-        medians = (f"{median(r[side][key] for r in results):,.0f} {key}" for key in ours)
-        print(f"{side}: {', '.join(medians)}")
-    print(f"median ratio {median(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}")
+def settings(words: list[str]) -> dict[str, str]:
+    return dict(word.split("=", 1) for word in words)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", default="multi30k_tiny")
-    parser.add_argument("--pairs", type=int, default=5, help="pairs of fresh processes")
-    parser.add_argument("--turns", type=int, default=8, help="timed turns of each process")
-    parser.add_argument("--side", choices=SIDES, help=argparse.SUPPRESS)
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for all sides")
+    parser.add_argument(
+        "--sides", nargs="+", default=["locant", "torch", "torch-compiled", "products"]
+    )
+    parser.add_argument("--pairs", type=int, default=15, help="timed turns of each side")
+    parser.add_argument("--steps", type=int, default=4, help="in a turn")
+    parser.add_argument("--side", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.side:
-        serve(arguments.side, resolve(arguments.config))
+        chosen = resolve(arguments.config, settings(arguments.set))
+        serve(turns(arguments.side, chosen, arguments.steps))
     else:
-        compare(arguments.pairs, arguments.turns)
+        untimed, *timed = take_turns(arguments.sides, 1 + arguments.pairs)
+        report(untimed, timed, arguments.steps)

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import jax
 
 from locant.config.keys import freeze
-from locant.config.schema import ModelConfig, Weights
+from locant.config.schema import LengthPenalty, ModelConfig, Weights
 from locant.data.corpus import Corpus, is_synthetic, is_treebank, open_corpus
+from locant.data.hashes import TextHash
 from locant.data.reading.formats import read_sentences
 from locant.data.reading.sides import Side
 from locant.data.reading.treebank_trees import read_trees
 from locant.data.source_trees import TREEBANK, SourceTrees, parser_for, warn_of_other_origin
-from locant.data.training_text import TextHash
 from locant.data.trees import Extras, Tree
 from locant.errors import InputError
 from locant.models.transformer import Transformer
@@ -28,7 +28,7 @@ from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
 from locant.training.runtime import DECODING_ADVICE, keep_compiled_programs, memory_advice
 
-_LINES_AT_ONCE = 2048
+_LINES_AT_ONCE = 4096
 
 
 def translate(
@@ -37,6 +37,7 @@ def translate(
     *,
     beam: int | None = None,
     alpha: float | None = None,
+    length_penalty: LengthPenalty | None = None,
     batch_size: int | None = None,
     weights: Weights | None = None,
     positions: str | None = None,
@@ -48,9 +49,8 @@ def translate(
     """
     if isinstance(sentences, str):
         raise InputError("translate takes a list of sentences, not one string.")
-    model = TrainedModel(
-        run, positions, beam=beam, alpha=alpha, batch_size=batch_size, weights=weights
-    )
+    search = {"beam": beam, "alpha": alpha, "length_penalty": length_penalty}
+    model = TrainedModel(run, positions, **search, batch_size=batch_size, weights=weights)
     name = str(sentences) if isinstance(sentences, Path) else "the input"
     return [text for texts in model.translate(sentences, name) for text in texts]
 
@@ -76,12 +76,8 @@ class TrainedModel:
             warn(f"the code of the scheme {name!r} has changed since {path} was trained.")
         vocabulary = self.run.vocabulary()
         model = Transformer(config.model, len(vocabulary))
-        self.translator = Translator(model, vocabulary, config.decode)
-
-        checkpoints = Checkpoints(self.run.checkpoints)
-        if (latest := checkpoints.latest_weights()) is None:
-            raise InputError(f"{path} has no checkpoint yet.")
-        params, self.steps = checkpoints.weights(config.decode.weights, config.train, latest[1])
+        self.translator = Translator(model, vocabulary, config.decode, config.data.source_prefix)
+        params, self.steps = Checkpoints(self.run.checkpoints).model(config)
         self.params = jax.device_put(params)
 
     def sources(
@@ -98,7 +94,8 @@ class TrainedModel:
             self._check_origin(name, origin)
             sources = (Source(vocabulary.encode(t.text), t.extras(vocabulary)) for t in trees)
         else:
-            sources = (Source(vocabulary.encode(text), {}) for text in texts)
+            prefix = self.translator.prefix
+            sources = (Source(vocabulary.encode(text, prefix), {}) for text in texts)
         for line, source in enumerate(sources, start=1):
             require_within(self.translator.source_limit, len(source.ids), f"{name}, line {line}")
             yield source
@@ -121,6 +118,8 @@ class TrainedModel:
         data, model = self.config.data, self.config.model
         needs_trees = self.translator.model.needs_trees()
         if corpus is None:
+            if not self.run.splits():
+                raise InputError(f"{self.run.path} has no test set of its own. Pass --data CORPUS.")
             name = "test" if "test" in self.run.splits() else "dev"
             pairs, synthetic = self.run.pairs(name), self.run.manifest()["data"][name]["synthetic"]
             trees = self.run.trees(name) if needs_trees else []

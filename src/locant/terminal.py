@@ -22,6 +22,11 @@ def note_once(message: str) -> None:
     note(message)
 
 
+def silence() -> None:
+    """For all but one of the processes that train a run, which would only repeat it."""
+    _console.quiet = True
+
+
 def warn(message: str) -> None:
     _console.print(f"warning: {message}", style="yellow")
 

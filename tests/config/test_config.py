@@ -10,7 +10,7 @@ from locant.config.load import resolve, shipped
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.sweeps.experiment import load_experiment, plan
-from locant.tasks.translation import check_schemes
+from locant.tasks.translation import check_model
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -72,7 +72,7 @@ def test_all_that_ships_is_valid():
         configs += [run.config for run in plan(load_experiment(name), {})]
     assert len(configs) > 20
     for config in configs:
-        check_schemes(config.model)
+        check_model(config)
 
 
 def test_the_docs_list_every_key_with_its_default():

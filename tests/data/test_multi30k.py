@@ -19,7 +19,7 @@ FILES["tasks_test_length.txt"] = b"IN: run OUT: I_RUN\n"
 class Publisher(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
-        content, fault = FILES[self.path[1:]], self.server.fault
+        content, fault = FILES[self.path[1:].removeprefix("raw/")], self.server.fault
         self.send_response(503 if fault == "busy" else 200)
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()

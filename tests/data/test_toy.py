@@ -1,6 +1,6 @@
 from locant.data import toy
 from locant.data.corpus import open_corpus
-from locant.data.training_text import TextHash
+from locant.data.hashes import TextHash
 
 
 def test_the_corpus_never_changes():

@@ -9,10 +9,9 @@ from locant.config.schema import TrainConfig
 from locant.data.trees import token_extras
 from locant.positions.registry import SCHEMES
 from locant.tasks.objective import TranslationObjective, model_inputs
-from locant.tasks.translator import search
 from locant.training.devices import DataParallel
 from locant.training.step import State, Update
-from tests.support.models import lay_out, logits_of, random_model, random_pairs
+from tests.support.models import lay_out, logits_of, random_model, random_pairs, search
 
 ALL_AT_ONCE = "+".join(name for name, scheme in SCHEMES.items() if not scheme.needs_trees)
 ONE_LAYER = {"encoder_layers": 1, "decoder_layers": 1}
@@ -107,7 +106,7 @@ def test_an_update_in_bfloat16_on_four_devices_moves_every_weight():
     train = TrainConfig()
     parallel = DataParallel(Update.of(TranslationObjective(model), train), train)
     before = parallel.place(State.initial(params))
-    state, outcome = parallel.fetch(parallel.step(before, batch, 0, 1, 0.01))
+    state, outcome = parallel.fetch(parallel.step(before, parallel.feed(batch), 0, 1, 0.01))
     assert len(parallel.devices) == 4 and outcome.tokens == 36
     for path, change in jax.tree.leaves_with_path(jax.tree.map(np.subtract, state.params, params)):
         assert np.isfinite(change).all() and change.any(), path

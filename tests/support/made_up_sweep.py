@@ -8,7 +8,7 @@ import numpy as np
 from locant.analysis.metrics import METRICS, References
 from locant.config.keys import freeze
 from locant.data.corpus import Pair
-from locant.data.training_text import TextHash
+from locant.data.hashes import TextHash
 
 
 def sentences(count, seed=0, longest=24):

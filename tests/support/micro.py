@@ -8,6 +8,7 @@ import numpy as np
 from locant.data import toy
 from locant.training.checkpoints import Checkpoints
 
+TIMINGS = ("tokens_per_second", "peak_share")
 SETTINGS = {
     "data.vocab_size": 500,
     "data.max_length": 16,
@@ -54,7 +55,7 @@ def assert_same_state(run, other):
 def logged(run):
     """The rows of metrics.jsonl, less their timing."""
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    return [{k: v for k, v in row.items() if k != "tokens_per_second"} for row in rows]
+    return [{k: v for k, v in row.items() if k not in TIMINGS} for row in rows]
 
 
 def contents(folder):

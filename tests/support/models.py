@@ -7,8 +7,12 @@ import numpy as np
 
 from locant.config.schema import ModelConfig
 from locant.data.packing import Batch, Rows
+from locant.decoding.beam import BeamSearch
+from locant.decoding.greedy import GreedySearch
+from locant.decoding.stages import Stage, run_search
 from locant.models.transformer import Transformer
 from locant.tasks.objective import TranslationObjective, model_inputs
+from locant.tasks.stepper import TransformerStepper
 
 VOCAB = 23
 SMALL = {"encoder_layers": 2, "decoder_layers": 2, "d_model": 12, "d_ff": 20, "heads": 2}
@@ -52,3 +56,10 @@ def lay_out(rows, length):
 @functools.partial(jax.jit, static_argnums=0)
 def logits_of(model, params, batch):
     return model.apply({"params": params}, *model_inputs(batch))
+
+
+def search(model, params, source, limits, alpha, beam, slots, stages=None):
+    stepper = TransformerStepper.of(model, params)
+    state = stepper.start(source, {}, source.shape[1], beam)
+    kind = GreedySearch() if beam == 1 else BeamSearch.of(beam, alpha)
+    return run_search(kind, stepper, state, limits, stages or [Stage(len(source), slots)])

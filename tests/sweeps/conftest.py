@@ -12,7 +12,9 @@ def no_report(monkeypatch):
 @pytest.fixture
 def trainer(finished_run, monkeypatch, no_report):
     stand_in = Trainer(finished_run)
-    monkeypatch.setattr("locant.training.run.train", stand_in)
+    monkeypatch.setattr(
+        "locant.training.run.train_seeds", lambda runs: [stand_in(*run) for run in runs]
+    )
     return stand_in
 
 

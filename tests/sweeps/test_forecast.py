@@ -13,9 +13,9 @@ from locant.config.load import resolve
 from locant.data.packing import Cursor
 from locant.runs.folder import RunFolder
 from locant.sweeps.claims import claim
-from locant.sweeps.cost import step_flops
 from locant.sweeps.launch import Launch
-from locant.training.run import checked_task
+from locant.tasks.flops import step_flops
+from locant.training.start import checked_task
 from tests.sweeps.support import read
 
 

@@ -79,7 +79,7 @@ from locant.sweeps.pool import Imports, Share, Worker
 
 sweep = SweepFolder({str(tmp_path)!r})
 worker = Worker(sweep, Share(), Imports(sys.path, [{str(pause)!r}]))
-worker.train(resolve({str(micro)!r}), sweep.path / "run")
+worker.train([(resolve({str(micro)!r}), sweep.path / "run")])
 """
     with subprocess.Popen([sys.executable, "-c", script]) as launcher:
         try:

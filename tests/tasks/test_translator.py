@@ -12,10 +12,11 @@ from locant.data import toy
 from locant.data.corpus import Pair
 from locant.data.vocabulary import EOS, Vocabulary
 from locant.errors import InputError, LocantError
+from locant.tasks import stepper
 from locant.tasks import translator as module
 from locant.tasks.evaluation import EvaluationSet
-from locant.tasks.translator import Translator, search
-from tests.support.models import VOCAB, lay_out, logits_of, random_model, random_pairs
+from locant.tasks.translator import Translator
+from tests.support.models import VOCAB, lay_out, logits_of, random_model, random_pairs, search
 
 SETTINGS = DecodeConfig(max_output_ratio=0.5, max_output_extra=3, max_source_length=32)
 
@@ -90,17 +91,27 @@ def test_a_model_that_wants_to_end_at_once_still_writes_a_token():
     assert found.tokens[0, 0] > EOS and found.tokens[0, 1] == EOS
 
 
-def test_few_shapes_are_compiled(vocabulary, monkeypatch):
-    shapes = set()
+def test_few_shapes_are_compiled(vocabulary):
+    translator, _ = build(vocabulary, max_source_length=1024)
+    plan = translator.plan([[9] * n + [EOS] for n in range(1, 201)] * 4)
+    assert sorted(i for batch in plan for i in batch.members) == list(range(800))
+    shapes = {(batch.bucket, *batch.stages) for batch in plan}
+    assert sorted(bucket for bucket, _ in shapes) == [16, 32, 64, 128, 256]
 
-    def spy(model, params, source, limits, alpha, beam, slots):
-        shapes.add((source.shape, slots))
-        return np.full((len(source), slots), 9), np.zeros(len(source)), np.zeros(len(source))
 
-    monkeypatch.setattr(module, "search", spy)
-    translator, params = build(vocabulary, max_source_length=1024)
-    translator.translate(params, [[9] * n + [EOS] for n in range(1, 201)])
-    assert sorted(length for (_, length), _ in shapes) == [16, 32, 64, 128, 256]
+@pytest.mark.parametrize("beam", [1, 3])
+def test_stages_and_transposed_weights_change_no_translation(vocabulary, monkeypatch, beam):
+    sources = [[*ids, EOS] for ids, _ in random_pairs(*((16 + n % 8, 1) for n in range(14)))]
+    settings = {"max_output_ratio": 3.0, "batch_size": 8, "beam": beam}
+    translator, params = build(vocabulary, "transformer_xl+shaw(clip=4)", **settings)
+    translator.output_limit = lambda length: 5 * (length % 8) + 3 if length < 32 else 40
+    expected = translator.translate(params, sources)
+    monkeypatch.setattr(module, "_WORTH_STAGES", 0)
+    monkeypatch.setattr(stepper, "_WIDE", 0)
+    assert len(translator.plan(sources)[0].stages) == 4
+    for found, wanted in zip(translator.translate(params, sources), expected, strict=True):
+        assert found.text == wanted.text
+        assert found.log_probability == pytest.approx(wanted.log_probability, abs=1e-3)
 
 
 def test_a_learned_table_refuses_a_long_source_and_cuts_a_long_output(vocabulary):

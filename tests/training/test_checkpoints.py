@@ -28,12 +28,12 @@ def save(folder, steps, train, merits=None):
 def test_averaging_takes_the_last_steps_by_number(tmp_path, capsys):
     train = TrainConfig(checkpoint_every=10, eval_every=10, average_last=2)
     checkpoints, progress = save(tmp_path, [10, 70, 80, 90, 100], train, merits={10: 1})
-    params, steps = checkpoints.weights("average", train, progress)
+    params = checkpoints.mean(steps := checkpoints.chosen("average", train, progress))
     assert steps == [90, 100] and params["w"].tolist() == [95, 95, 95]
 
     # The best checkpoint is still there, but must not stand in for those that are gone.
     more = TrainConfig(checkpoint_every=10, average_last=5)
-    assert checkpoints.weights("average", more, progress)[1] == [80, 90, 100]
+    assert checkpoints.chosen("average", more, progress) == [80, 90, 100]
     assert "the others were not kept" in capsys.readouterr().err
 
 
@@ -41,10 +41,10 @@ def test_a_stop_on_the_way_joins_neither_the_average_nor_the_best(tmp_path):
     train = TrainConfig(checkpoint_every=10, eval_every=10, average_last=2)
     merits = {10: 3, 20: 1, 30: 1, 40: 1, 47: 9, 50: 2}
     checkpoints, progress = save(tmp_path, [10, 20, 30, 40, 47], train, merits)
-    assert checkpoints.weights("best", train, progress)[1] == [47]
+    assert checkpoints.chosen("best", train, progress) == [47]
     checkpoints, progress = save(tmp_path, [50], train, merits)
-    assert checkpoints.weights("best", train, progress)[1] == [10]
-    assert checkpoints.weights("average", train, progress)[1] == [40, 50]
+    assert checkpoints.chosen("best", train, progress) == [10]
+    assert checkpoints.chosen("average", train, progress) == [40, 50]
     assert checkpoints.steps() == [10, 30, 40, 47, 50]
 
 

@@ -156,7 +156,7 @@ def test_early_stopping_keeps_the_best_and_the_latest(micro, tmp_path, monkeypat
     )
     _, progress = checkpoints.latest()
     for which, expected in {"best": seen[1], "latest": seen[4]}.items():
-        params, _ = checkpoints.weights(which, config.train, progress)
+        params = checkpoints.mean(checkpoints.chosen(which, config.train, progress))
         jax.tree.map(np.testing.assert_array_equal, params, expected)
 
 

@@ -48,7 +48,7 @@ def test_every_layout_gives_the_gradient_of_the_token_mean(devices, parallel, ac
     run = runner(OBJECTIVE, devices, parallel=parallel, accumulation=accumulation, adam_beta1=0.0)
     assert len(run.devices) == devices
     before = run.place(State.initial(PARAMS))
-    state, outcome = run.fetch(run.step(before, BATCH, 0, 1, 0.01))
+    state, outcome = run.fetch(run.step(before, run.feed(BATCH), 0, 1, 0.01))
     loss, gradient = plain_gradient(PARAMS)
     assert outcome.tokens == 90 and outcome.loss == pytest.approx(float(loss), rel=1e-5)
     assert_trees_close(state.first_moment, gradient, atol=2e-6)
@@ -67,7 +67,7 @@ def test_steps_equal_optax_with_clipping():
 
     state, params, moments = run.place(State.initial(PARAMS)), PARAMS, optimizer.init(PARAMS)
     for step in (1, 2, 3):
-        state, outcome = run.step(state, BATCH, 0, step, 0.01)
+        state, outcome = run.step(state, run.feed(BATCH), 0, step, 0.01)
         params, moments = plain_step(params, moments)
         assert outcome.gradient_norm > 0.5
     assert_trees_close(run.fetch(state).params, params, atol=1e-5)
@@ -87,7 +87,8 @@ def test_dropout_is_independent_across_devices_microbatches_steps_and_seeds(para
 
     def masks(seed, step):
         state = run.place(State.initial({"w": np.zeros((8, 65536), np.float32)}))
-        return run.fetch(run.step(state, np.arange(8), seed, step, 0.1)[0]).first_moment["w"]
+        fed = run.feed(np.arange(8))
+        return run.fetch(run.step(state, fed, seed, step, 0.1)[0]).first_moment["w"]
 
     correlations = np.corrcoef(np.vstack([masks(0, 1), masks(0, 2), masks(1, 1)]))
     assert np.abs(correlations - np.eye(24)).max() < 5 / 256

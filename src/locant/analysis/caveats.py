@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from statistics import mean
 
+from locant.analysis import published
 from locant.analysis.study import Arm, Run, Study
 from locant.analysis.wording import counted, few_sentences, listed, seed_caveats, token_budget
 from locant.data.concatenation import CONCATENATED
@@ -14,18 +15,26 @@ _RISE, _EARLY = 0.2, 0.8
 # Seeds pack their batches differently, so equal budgets differ a little in real tokens.
 _SAME_BUDGET = 1.02
 _HEADROOM = 0.5
+_MUCH_OVERLAP = 0.01
 
 _SHOULD_AGREE: dict[str, Callable[[Run], Hashable]] = {
     "vocabulary": lambda run: run.manifest["vocabulary_sha256"],
     "training data": lambda run: run.manifest["data"]["train"]["sha256"],
     "longest training source": lambda run: run.training_words,
     "dev set": lambda run: run.results["dev"]["sha256"],
-    "beam size or length penalty": lambda run: (run.config.decode.beam, run.config.decode.alpha),
+    "beam size or length penalty": lambda run: (
+        (decode := run.config.decode).beam,
+        decode.alpha,
+        decode.length_penalty,
+    ),
+    "precision": lambda run: frozenset(
+        start.get("dtype", run.config.model.dtype) for start in run.manifest["produced_by"]
+    ),
 }
 
 
 def caveats(study: Study) -> list[str]:
-    checks = [_missing_runs, _unmade_comparisons, _tuning]
+    checks = [published.caveats, _missing_runs, _unmade_comparisons, _tuning]
     if study.runs:
         checks += [_changed_files, _data, _unequal_arms, _no_headroom, _unsettled]
         checks += [_untrained_rows, _outputs]
@@ -78,6 +87,10 @@ def _data(study: Study) -> Iterator[str]:
         yield "With no test set the scores are on dev, so any choice made on it inflates them."
     elif any(run.results["dev"]["sha256"] == run.results["test"]["sha256"] for run in study.runs):
         yield "The dev set is the test set, so any choice made on dev inflates these scores."
+    splits = (run.manifest["data"][study.split] for run in study.runs)
+    shares = [split.get("overlap", {}).get("sources", 0) / split["pairs"] for split in splits]
+    if max(shares) >= _MUCH_OVERLAP:
+        yield f"{max(shares):.0%} of the {study.split} sources are also in the training data."
     yield from few_sentences(min(run.results[study.split]["sentences"] for run in study.runs))
 
 

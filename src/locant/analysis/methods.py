@@ -7,6 +7,13 @@ from locant.analysis.study import Run, Study
 from locant.analysis.wording import listed, span, token_budget
 
 _WEIGHTS = {"best": "best checkpoint on dev", "latest": "last checkpoint"}
+_PAPER_BLEU = {
+    "compound_split_bleu": [
+        "Compound-split BLEU is on Moses-tokenised text with its inner hyphens split off.",
+        "It is not comparable with sacreBLEU.",
+    ],
+    "tokenised_bleu": ["Tokenised BLEU splits at spaces only, and is no sacreBLEU figure."],
+}
 
 
 def budget(study: Study) -> str:
@@ -15,6 +22,7 @@ def budget(study: Study) -> str:
     tokens = token_budget([run.results["target_tokens"] for run in study.runs])
     sentences = span(run.results[study.split]["sentences"] for run in study.runs)
     return (
+        f"{'Scaled down. ' * study.manifest['scaled_down']}"
         f"Budget: {tokens} a run, {seeds} seed{'s' * (seeds != '1')} a variant, "
         f"{sentences} {study.split} sentences."
     )
@@ -45,6 +53,7 @@ def methods(study: Study) -> str:
         f"Translations came from the {each(_weights)}, by {each(_search)}.",
         f"BLEU and chrF are sacreBLEU's ({each(lambda run: run.results['dev']['signature'])} and "
         f"{each(lambda run: run.results['dev']['chrf_signature'])}).",
+        *_PAPER_BLEU.get(study.metric.name, []),
         _statistics(study),
         f"The software was locant {_either(map(_version, origins))} with JAX "
         f"{_either(origin['packages']['jax'] for origin in origins)}, on "
@@ -103,7 +112,8 @@ def _weights(run: Run) -> str:
 
 def _search(run: Run) -> str:
     beam, alpha = run.results["dev"]["beam"], run.results["dev"]["alpha"]
-    return f"beam search of width {beam} with alpha {alpha}" if beam > 1 else "greedy search"
+    form = " (length^alpha)" * (run.config.decode.length_penalty == "plain")
+    return f"beam search of width {beam} with alpha {alpha}{form}" if beam > 1 else "greedy search"
 
 
 def _devices(origin: dict[str, Any]) -> str:

@@ -12,7 +12,9 @@ import numpy as np
 from jaxtyping import Float
 from sacrebleu.metrics import BLEU, CHRF
 
+from locant.analysis.paper_bleu import paper_bleu
 from locant.analysis.scores import bleu_metric_for, exact_matches
+from locant.config.schema import PAPER_METRICS
 from locant.errors import unknown
 
 Lines = tuple[str, ...]
@@ -39,14 +41,14 @@ def metric_named(name: str) -> Metric:
     return METRICS[name]
 
 
-def _bleu(counts: Counts) -> Scores:
+def _bleu(counts: Counts, smooth: bool = True) -> Scores:
     """Brevity penalty x the geometric mean of the n-gram precisions, with `exp` smoothing."""
     output, reference = counts[..., 0], counts[..., 1]
     correct, total = counts[..., 2:6], counts[..., 6:]
     smoothed = np.where(correct > 0, correct, 0.5 ** np.cumsum(correct == 0, axis=-1))
     log_precision = np.log(smoothed / np.maximum(total, 1)).mean(axis=-1)
     log_brevity = np.minimum(0, 1 - reference / np.maximum(output, 1))
-    defined = correct.any(axis=-1) & total.all(axis=-1)
+    defined = (correct.any(axis=-1) if smooth else correct.all(axis=-1)) & total.all(axis=-1)
     return np.where(defined, 100 * np.exp(log_precision + log_brevity), 0)
 
 
@@ -72,6 +74,14 @@ def _bleu_scorer(references: References) -> BLEU:
 @functools.lru_cache(maxsize=4)
 def _chrf_scorer(references: References) -> CHRF:
     return CHRF(references=references.texts)
+
+
+@functools.lru_cache(maxsize=4)
+def _paper_scorer(name: str, references: References) -> BLEU:
+    scorer = paper_bleu(name, references.language)
+    # Only now: a scorer that is given its references at once would split them by its first rule.
+    scorer._ref_cache = scorer._cache_references(references.texts)
+    return scorer
 
 
 def _from_sacrebleu(
@@ -103,4 +113,9 @@ METRICS = {
     "bleu": _from_sacrebleu("bleu", "BLEU", _bleu_scorer, _bleu),
     "chrf": _from_sacrebleu("chrf", "chrF", _chrf_scorer, _chrf),
     "exact_match": _EXACT_MATCH,
+} | {
+    name: _from_sacrebleu(
+        name, title, functools.partial(_paper_scorer, name), functools.partial(_bleu, smooth=False)
+    )
+    for name, title in PAPER_METRICS.items()
 }

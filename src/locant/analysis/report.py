@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from locant.analysis import difference_tables, figures, tables
+from locant.analysis import difference_tables, figures, published, tables
 from locant.analysis.caveats import caveats
 from locant.analysis.drawing import Picture, house_style
 from locant.analysis.formats import Table, one_line, spreadsheet
@@ -20,10 +20,11 @@ from locant.files import write_bytes
 from locant.runs.sweep import SweepFolder
 
 EFFECTS = (0.5, 1.0, 2.0)
+_IN_SHORT = ("scores", "published", "differences")
 _SAMPLE_QUANTILES = (0.1, 0.4, 0.7, 0.9, 0.99)
 # Every name that a table or a figure can have, so that one which no longer applies is removed.
 _NAMES = {"scores", "seeds", "differences", "power", "exploratory", "tuning", "curves", "cost"}
-_NAMES |= {"configs"} | {
+_NAMES |= {"configs", "published"} | {
     name + part for name in ("length", "concatenated") for part in ("", "_ratio", "_differences")
 }
 
@@ -46,10 +47,10 @@ def write_report(folder: str | Path, effects: tuple[float, ...] = EFFECTS) -> st
         headline = finding(study.declared, study.measure)
         if study.runs:
             headline += f" {budget(study)}"
-        notes = caveats(study)
+        notes, question = caveats(study), study.manifest["question"] or path.resolve().name
         write_page(
             path / "report.html",
-            title=study.manifest["question"] or path.resolve().name,
+            title="Scaled down: " * study.manifest["scaled_down"] + question,
             finding=headline,
             caveats=notes,
             tables=all_tables,
@@ -57,7 +58,7 @@ def write_report(folder: str | Path, effects: tuple[float, ...] = EFFECTS) -> st
             samples=_samples(study) if study.runs else [],
             methods=methods(study) if study.runs else "",
         )
-    short = [all_tables[name] for name in ("scores", "differences") if name in all_tables]
+    short = [all_tables[name] for name in _IN_SHORT if name in all_tables]
     paragraphs = [table.text() for table in short] + [one_line(headline)]
     if study.runs:
         signature = study.metric.signature(study.lead.runs[0].references(study.split))
@@ -69,6 +70,8 @@ def write_report(folder: str | Path, effects: tuple[float, ...] = EFFECTS) -> st
 def _tables(study: Study, lengths: list[ByLength], effects: tuple[float, ...]) -> Iterator[Table]:
     yield tables.scores(study, ByLength.of(study, study.split, fine=False) if lengths else None)
     yield from (tables.seeds(study), tables.cost(study), tables.configs(study))
+    if "published" in study.manifest:
+        yield published.table(study)
     if study.pairs:
         unmade = study.unmade(study.pairs)
         yield difference_tables.differences(study.declared, study.seeds, study.measure, unmade)

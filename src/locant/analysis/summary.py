@@ -7,6 +7,7 @@ from typing import Any
 from locant.analysis.lengths import source_lengths
 from locant.analysis.metrics import METRICS
 from locant.analysis.study import Run
+from locant.config.schema import PAPER_METRICS
 from locant.runs.sweep import SweepFolder
 
 Row = dict[str, Any]
@@ -23,11 +24,13 @@ def run_rows(folder: Path) -> list[Row]:
     for entry in manifest["runs"]:
         row = {key: entry[key] for key in ("variant", "seed", "folder")}
         row["status"] = status = sweep.final_status(entry, manifest)
-        rows.append(row | (_measurements(Run(sweep.run(entry))) if status == "finished" else {}))
+        if status == "finished":
+            row |= _measurements(Run(sweep.run(entry)), manifest["metric"])
+        rows.append(row)
     return rows
 
 
-def _measurements(run: Run) -> Row:
+def _measurements(run: Run, metric: str) -> Row:
     results, splits = run.results, run.folder.splits()
     row = {key: results[key] for key in _RUN_COLUMNS}
     row |= {key: results["dev"][key] for key in ("beam", "alpha", "signature")}
@@ -43,4 +46,7 @@ def _measurements(run: Run) -> Row:
                 row[f"test_bleu_{band}"] = float(bleu.score(counts[inside].sum(axis=0)))
                 row[f"test_sentences_{band}"] = int(inside.sum())
     row |= {f"{split}_exact_match": run.score(split, METRICS["exact_match"]) for split in splits}
-    return row | {"learning_rate": run.config.train.learning_rate}
+    row["learning_rate"] = run.config.train.learning_rate
+    for name in sorted(PAPER_METRICS.keys() & {metric, run.config.decode.paper_metric}):
+        row |= {f"{split}_{name}": run.score(split, METRICS[name]) for split in splits}
+    return row

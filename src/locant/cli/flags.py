@@ -3,12 +3,14 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
+from locant.config.schema import PAPER_METRICS
+
 
 def add_config(parser: ArgumentParser, required: bool = True) -> None:
     parser.add_argument(
         "--config",
         required=required,
-        help="a Python file, or a name such as toy, tiny or multi30k_tiny",
+        help="a Python file, a name such as tiny or wmt14_en_de_base, or a run to train further",
     )
     parser.epilog = "Change any key with --config.KEY=VALUE, as in --config.model.positions=shaw."
     add_plugin(parser)
@@ -26,6 +28,12 @@ def add_plugin(parser: ArgumentParser) -> None:
 
 def add_workdir(parser: ArgumentParser) -> None:
     parser.add_argument("--workdir", required=True, metavar="DIR", help="the folder to write")
+
+
+def add_paper_metric(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--paper-metric", choices=PAPER_METRICS, help="also this BLEU, to compare with a paper"
+    )
 
 
 def add_json(parser: ArgumentParser) -> None:

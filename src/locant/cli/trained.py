@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from locant.cli.flags import add_plugin
+from locant.config.schema import PAPER_METRICS
 
 if TYPE_CHECKING:
     from locant.inference import TrainedModel
@@ -14,7 +15,12 @@ def add_model_flags(parser: ArgumentParser) -> None:
     add_plugin(parser)
     decoding = parser.add_argument_group("decoding (by default as in the run's config)")
     decoding.add_argument("--beam", type=int, metavar="N", help="beam size; 1 is greedy")
-    decoding.add_argument("--alpha", type=float, metavar="A", help="length penalty")
+    decoding.add_argument("--alpha", type=float, metavar="A", help="the length penalty's power")
+    decoding.add_argument(
+        "--length-penalty",
+        choices=["gnmt", "plain"],
+        help="((5 + length) / 6)^alpha, or length^alpha",
+    )
     decoding.add_argument("--batch-size", type=int, metavar="N", help="sentences at a time")
     decoding.add_argument("--weights", choices=["best", "latest", "average"])
     decoding.add_argument(
@@ -27,7 +33,8 @@ def add_model_flags(parser: ArgumentParser) -> None:
 def trained_model(arguments: Namespace) -> "TrainedModel":
     from locant.inference import TrainedModel
 
-    options = {key: getattr(arguments, key) for key in ("beam", "alpha", "batch_size", "weights")}
+    keys = "beam", "alpha", "length_penalty", "batch_size", "weights", "paper_metric"
+    options = {key: getattr(arguments, key, None) for key in keys}
     return TrainedModel(arguments.run, arguments.positions, **options)
 
 
@@ -38,10 +45,21 @@ def evaluation_line(name: str, scores: dict[str, Any]) -> str:
         f"{name}: BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}  "
         f"perplexity {scores['perplexity']:.2f}  {exact}"
         f"({scores['sentences']:,} {'synthetic ' * scores['synthetic']}sentences)"
+        + "".join(f"\n{name}: {line}" for line in paper_lines(scores))
     )
 
 
+def paper_lines(scores: dict[str, Any]) -> list[str]:
+    return [
+        f"{title} {scores[name]:.2f}, which is no sacreBLEU figure"
+        for name, title in PAPER_METRICS.items()
+        if name in scores
+    ]
+
+
 def method_lines(scores: dict[str, Any], weights: dict[str, Any]) -> str:
-    search = f"beam {scores['beam']}, alpha {scores['alpha']}" if scores["beam"] > 1 else "greedy"
+    form = " (plain penalty)" if scores.get("length_penalty") == "plain" else ""
+    beam = f"beam {scores['beam']}, alpha {scores['alpha']}{form}"
+    search = beam if scores["beam"] > 1 else "greedy"
     steps = ", ".join(map(str, weights["steps"]))
     return f"{search}, {weights['kind']} weights (step {steps})\nsacreBLEU {scores['signature']}"

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from ml_collections import ConfigDict
 
-from locant.config.keys import freeze
+from locant.config.keys import flatten, freeze
 from locant.config.schema import Config
 from locant.errors import InputError, unknown
+from locant.files import read_json
 
 Kind = Literal["config", "experiment"]
 
@@ -18,21 +19,33 @@ Kind = Literal["config", "experiment"]
 def load_config(name: str | Path | None = None) -> ConfigDict:
     """A shipped config by name, a Python file's `get_config()`, or with no name the defaults.
 
+    A run's config.json gives that run's settings. Its folder gives them too, set to start from
+    its weights.
+
     The result is locked, so setting a misspelt key raises.
     """
-    settings = {} if name is None else run_file(name, "config")
+    settings = {} if name is None else _settings(name)
     if not hasattr(settings, "items"):
         raise InputError(f"{name}: get_config() must return the config, not {settings!r}.")
     return ConfigDict(dataclasses.asdict(freeze(settings))).lock()
+
+
+def _settings(name: str | Path) -> Any:
+    path = Path(name).expanduser()
+    if path.suffix == ".json" and not path.is_dir():
+        return read_json(path)
+    if str(name) not in shipped("config") and (path / "run.json").exists():
+        return flatten(read_json(path / "config.json")) | {"train.start_from": str(path)}
+    return run_file(name, "config")
 
 
 def resolve(config: str | Path | ConfigDict | Config, *overrides: dict[str, Any]) -> Config:
     return freeze(load_config(config) if isinstance(config, str | Path) else config, *overrides)
 
 
-def run_file(name: str | Path, kind: Kind) -> Any:
-    """What the file's `get_config()` or `get_experiment()` returns."""
-    path, function = _find(str(name), kind), f"get_{kind}"
+def run_file(name: str | Path, kind: Kind, function: str = "") -> Any:
+    """What the file's function returns: by default `get_config()` or `get_experiment()`."""
+    path, function = _find(str(name), kind), function or f"get_{kind}"
     try:
         namespace = runpy.run_path(str(path))
         if function not in namespace:

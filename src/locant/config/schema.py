@@ -13,7 +13,10 @@ Positive = Annotated[float, Bound("above 0", lambda x: x > 0)]
 NonNegative = Annotated[float, Bound("at least 0", lambda x: x >= 0)]
 Fraction = Annotated[float, Bound("at least 0 and below 1", lambda x: 0 <= x < 1)]
 Weights = Literal["best", "latest", "average"]
-MetricName = Literal["bleu", "chrf", "exact_match"]
+LengthPenalty = Literal["gnmt", "plain"]
+PaperMetric = Literal["compound_split_bleu", "tokenised_bleu"]
+MetricName = Literal["bleu", "chrf", "exact_match", PaperMetric]
+PAPER_METRICS = {"compound_split_bleu": "compound-split BLEU", "tokenised_bleu": "tokenised BLEU"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class DataConfig:
     max_words: Natural = 0
     concatenate: Annotated[int, Bound("0, or at least 2", lambda n: n == 0 or n >= 2)] = 0
     parser: str = ""
+    max_ratio: Annotated[float, Bound("0, or at least 1", lambda x: x == 0 or x >= 1)] = 0.0
+    drop_duplicates: bool = False
+    source_prefix: str = ""
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,10 @@ class ModelConfig:
     tie_embeddings: bool = True
     scale_embeddings: bool = True
     scale_attention: bool = True
-    dtype: Literal["float32", "bfloat16"] = "float32"
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    scale_output: bool = False
+    rematerialise: bool = False
+    attention_kernel: Literal["xla", "cudnn"] = "xla"
 
     def __post_init__(self) -> None:
         if self.d_model % self.heads and not (self.d_k and self.d_v):
@@ -91,6 +100,7 @@ class TrainConfig:
     checkpoint_every: Count = 1000
     average_last: Count = 5
     parallel: Literal["jit", "pmap"] = "jit"
+    start_from: str = ""
 
 
 @dataclass(frozen=True)
@@ -98,10 +108,12 @@ class DecodeConfig:
     weights: Weights = "best"
     beam: Count = 4
     alpha: NonNegative = 0.6
+    length_penalty: LengthPenalty = "gnmt"
     batch_size: Count = 32
     max_source_length: Count = 1024
     max_output_ratio: NonNegative = 2.0
     max_output_extra: Count = 10
+    paper_metric: Literal["", PaperMetric] = ""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
-"""What a CORPUS string names: a named set, a prefix, two files or one table."""
+"""What a CORPUS string names: a named set, a prefix, two files, one table, or several such."""
 
 import atexit
 import functools
+import glob
 import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -13,11 +15,12 @@ from locant.data import multi30k, scan, toy
 from locant.data.reading.formats import ONE_SIDED, read_parallel, read_table
 from locant.data.reading.sides import Side
 from locant.data.reading.text import COMPRESSED, STDIN, extension, open_bytes
+from locant.data.tfds import export
 from locant.errors import InputError, unknown
 from locant.files import file_hash, json_hash
 from locant.terminal import note_once
 
-_NAMED_SETS = ("multi30k", "scan", "toy")
+_NAMED_SETS = ("multi30k", "scan", "tfds", "toy")
 
 
 class Pair(NamedTuple):
@@ -75,8 +78,30 @@ class _Toy(Corpus):
         return json_hash(list(self))
 
 
+@dataclass(frozen=True)
+class _Tfds(Corpus):
+    folder: Path
+
+    def __iter__(self) -> Iterator[Pair]:
+        return map(Pair._make, export.read(self.folder))
+
+    def fingerprint(self) -> str:
+        return json_hash(["tfds", export.content_hash(self.folder)])
+
+
+@dataclass(frozen=True)
+class _Joined(Corpus):
+    parts: tuple[Corpus, ...]
+
+    def __iter__(self) -> Iterator[Pair]:
+        return chain.from_iterable(self.parts)
+
+    def fingerprint(self) -> str:
+        return json_hash([part.fingerprint() for part in self.parts])
+
+
 def is_synthetic(name: str) -> bool:
-    return name.startswith("toy:")
+    return any(part.startswith("toy:") for part in name.split("+"))
 
 
 def is_treebank(path: Path) -> bool:
@@ -84,14 +109,28 @@ def is_treebank(path: Path) -> bool:
 
 
 def open_corpus(name: str, source_lang: str, target_lang: str) -> Corpus:
+    """A+B is one corpus after another, and * matches tables, unless the name is found as it is."""
+    try:
+        return _open_one(name, source_lang, target_lang)
+    except InputError:
+        pattern = str(Path(name).expanduser())
+        parts = name.split("+") if "+" in name else sorted(glob.glob(pattern))  # noqa: PTH207
+        if not ("+" in name or "*" in name) or parts in ([], [pattern]) or not all(parts):
+            raise
+    return _Joined(tuple(open_corpus(part, source_lang, target_lang) for part in parts))
+
+
+def _open_one(name: str, source_lang: str, target_lang: str) -> Corpus:
     sides = Side("source", source_lang), Side("target", target_lang)
     family, colon, split = name.partition(":")
-    if is_synthetic(name):
+    if colon and family == "toy":
         if split not in toy.SPLITS:
             raise unknown("split of toy", split, toy.SPLITS)
         return _Toy(split)
     if colon and family == "scan":
         return _Scan(scan.find(split))
+    if colon and family == "tfds":
+        return _Tfds(export.find(split, source_lang, target_lang))
     if colon and family == "multi30k":
         paths = [multi30k.find(split, side.language) for side in sides]
     else:

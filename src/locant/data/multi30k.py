@@ -11,7 +11,7 @@ from locant.errors import unknown
 from locant.files import data_root
 
 _COMMIT = "a3d2e0d26b56f3846f66a952536ffed4e401d05a"
-URL = f"https://raw.githubusercontent.com/multi30k/dataset/{_COMMIT}/data/task1/raw"
+URL = f"https://raw.githubusercontent.com/multi30k/dataset/{_COMMIT}/data/task1"
 _STEMS = {
     "train": "train",
     "val": "val",
@@ -30,16 +30,32 @@ SHA256 = {
     "val.en.gz": "14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28",
     "val.fr.gz": "ca3106f1a72390591d25f6c45cb4cd39dec4cd3f123e099748a3ce5256c160e9",
 }
+# The lower-cased, tokenised form, on which papers score.
+TOKENISED_SHA256 = {
+    "test_2016_flickr.de": "c6a33d39d48f9f510de147651316cd9d918e09ad0219df734a2f16b6baccacc4",
+    "test_2016_flickr.en": "5b7f32627cf99eced828311b955dae9800bb52bc8b91cf8b6526829e605b29d2",
+    "train.de": "cb5a23529b65ec2061f1dc446192a9c37382b63cc75f81a0be59d34894b3a505",
+    "train.en": "08925f8e0572bcd5a006702fc5fe20e2d77c6917d4eebd576fc20de6693c2119",
+    "val.de": "97232bd273eceb7207f689527386a97e4be2616b18ada47576bdaf96c8ae1f00",
+    "val.en": "46573ce391ae227f1c72f873392436a20ef18e0a6d518098cfbd70b77c8572ec",
+}
 
 
 def find(split: str, language: str) -> Path:
     """The file under $LOCANT_DATA, which is downloaded first if it is not there."""
-    if split not in _STEMS:
-        raise unknown("split of multi30k", split, _STEMS)
-    name = f"{_STEMS[split]}.{language}.gz"
-    if name not in SHA256:
-        raise unknown("language of multi30k", language, ["de", "en", "fr"])
+    splits = [*_STEMS, *(f"{name}.tok" for name in _STEMS)]
+    if split not in splits:
+        raise unknown("split of multi30k", split, splits)
+    stem = _STEMS[split.removesuffix(".tok")]
+    if split.endswith(".tok"):
+        name = remote = f"tok/{stem}.lc.norm.tok.{language}"
+        sha256, languages = TOKENISED_SHA256.get(f"{stem}.{language}"), ["de", "en"]
+    else:
+        name = f"{stem}.{language}.gz"
+        remote, sha256, languages = f"raw/{name}", SHA256.get(name), ["de", "en", "fr"]
+    if sha256 is None:
+        raise unknown(f"language of multi30k:{split}", language, languages)
     path = data_root() / "multi30k" / name
     if not path.exists():
-        download(f"{URL}/{name}", SHA256[name], path)
+        download(f"{URL}/{remote}", sha256, path)
     return path

@@ -9,11 +9,11 @@ from locant.config.schema import DataConfig
 from locant.data.cache import cached
 from locant.data.concatenation import CONCATENATED, groups, join_pairs
 from locant.data.corpus import Pair, is_synthetic, open_corpus
+from locant.data.hashes import TextHash, overlap
 from locant.data.packing import Sentences
 from locant.data.parsers import open_parser
 from locant.data.source_trees import SourceTrees, trees_hash, warn_of_other_origin
 from locant.data.training_text import (
-    TextHash,
     TrainingText,
     load_extras,
     load_sentences,
@@ -24,6 +24,8 @@ from locant.data.trees import Tree
 from locant.data.vocabulary import TRAINER_OPTIONS, Vocabulary
 from locant.errors import InputError
 from locant.files import file_hash, read_json
+
+_OVERLAP = " (also in train: {sources:,} of the sources, {pairs:,} with their target)"
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,12 @@ class Prepared:
         lines = []
         for split, counts in self.summary.items():
             dropped = ", ".join(f"{n:,} {why}" for why, n in counts["dropped"].items() if n)
+            seen = counts.get("overlap", {"sources": 0})
             lines.append(
                 f"{split}: {counts['pairs']:,} {'synthetic ' * counts['synthetic']}pairs"
                 + (f" with trees from {counts['trees']['origin']}" if "trees" in counts else "")
                 + (f" (dropped: {dropped})" if dropped else "")
+                + (_OVERLAP.format(**seen) if seen["sources"] else "")
             )
         return [*lines, f"vocabulary: {len(self.vocabulary):,} pieces"]
 
@@ -75,7 +79,8 @@ def prepare(
         key = [training.key, data.vocab_size, data.split_punctuation, library]
         folder = cached("vocabulary", key, training.write_vocabulary)
         vocabulary = Vocabulary((folder / "vocabulary.model").read_bytes())
-    key = [training.key, vocabulary.sha256, data.max_length, data.max_words]
+    cleaning = data.max_length, data.max_words, data.max_ratio, data.drop_duplicates
+    key = [training.key, vocabulary.sha256, data.source_prefix, cleaning]
     folder = cached("tokens", key, lambda scratch: training.write_tokens(scratch, vocabulary))
 
     if not data.dev:
@@ -83,6 +88,7 @@ def prepare(
     summary = {"train": read_json(folder / "summary.json")}
     for split, pairs in texts.items():
         summary[split] = {"pairs": len(pairs), "dropped": {}, "sha256": TextHash(pairs).hex()}
+        summary[split]["overlap"] = overlap(pairs, folder)
     for split in summary:
         summary[split]["synthetic"] = is_synthetic(names[split] or data.train)
     source, target = (load_sentences(folder, side) for side in Pair._fields)

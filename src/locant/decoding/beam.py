@@ -1,18 +1,20 @@
-"""Beam search for the highest log P(y) / ((5 + |y|) / 6)^alpha (Wu et al. 2016)."""
+"""Beam search for the highest log P(y) / penalty(|y|)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from locant.decoding.search import Hypotheses, Problem
+from locant.config.schema import LengthPenalty
+from locant.data.vocabulary import BOS, EOS
+from locant.decoding.search import Hypotheses, LogProbs, Parents, Step
+from locant.decoding.top_k import top_k
 
 
-class _Loop(NamedTuple):
-    t: Int[Array, ""]
-    state: Any
+class _Frontier(NamedTuple):
+    limits: Int[Array, " batch"]
     last: Int[Array, "batch beam"]
     tokens: Int[Array, "batch beam slots"]
     log_probability: Float[Array, "batch beam"]  # falling from beam to beam
@@ -20,63 +22,74 @@ class _Loop(NamedTuple):
     best_score: Float[Array, " batch"]
 
 
-def length_penalty(length: Int[Array, "*shape"], alpha: ArrayLike) -> Float[Array, "*shape"]:
-    return ((5 + length) / 6) ** alpha
-
-
-def beam_search(problem: Problem, beam: int, alpha: ArrayLike) -> Hypotheses:
+class BeamSearch(struct.PyTreeNode):
     """A candidate ends with EOS or at its limit, and counts if it is in its step's top `beam`."""
-    batch = len(problem.limits)
-    sentence = jnp.arange(batch)
 
-    def active(loop: _Loop) -> Bool[Array, " batch"]:
+    beam: int = struct.field(pytree_node=False)
+    alpha: float
+    offset: int
+
+    @classmethod
+    def of(cls, beam: int, alpha: float, form: LengthPenalty = "gnmt") -> Self:
+        """Wu et al. 2016's penalty, as tensor2tensor has it, or the plain power, as fairseq has."""
+        return cls(beam, alpha, offset=5 if form == "gnmt" else 0)
+
+    def penalty(self, length: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
+        return ((self.offset + length) / (self.offset + 1)) ** self.alpha
+
+    def start(self, limits: Int[Array, " batch"], slots: int) -> _Frontier:
+        batch = len(limits)
+        tokens = jnp.zeros((batch, self.beam, slots), jnp.int32)
+        nothing = jnp.full((batch, self.beam), -jnp.inf, jnp.float32)
+        return _Frontier(
+            limits,
+            last=jnp.full((batch, self.beam), BOS, jnp.int32),
+            tokens=tokens,
+            # The beams start alike, so only one of them may be extended.
+            log_probability=nothing.at[:, 0].set(0),
+            best=Hypotheses(tokens[:, 0], nothing[:, 0], cut=jnp.ones(batch, bool)),
+            best_score=nothing[:, 0],
+        )
+
+    def active(self, frontier: _Frontier, t: Step) -> Bool[Array, " batch"]:
         # Log-probabilities only fall and the penalty is largest at the limit, so nothing can
         # score above this. Stopping here changes no result, whatever the rest of the batch does.
-        bound = loop.log_probability[:, 0] / length_penalty(problem.limits, alpha)
-        return (loop.t < problem.limits) & (bound > loop.best_score)
+        bound = frontier.log_probability[:, 0] / self.penalty(frontier.limits)
+        return (t < frontier.limits) & (bound > frontier.best_score)
 
-    def extend(loop: _Loop) -> _Loop:
-        log_probs, state = problem.step(loop.state, loop.last, loop.t)
+    def extend(
+        self, frontier: _Frontier, log_probs: LogProbs, t: Step
+    ) -> tuple[_Frontier, Parents]:
+        beam, sentence = self.beam, jnp.arange(len(log_probs))
         # A beam has one way to end, so 2 * beam candidates hold `beam` that go on.
-        totals = (loop.log_probability[:, :, None] + log_probs).reshape(batch, -1)
-        totals, flat = jax.lax.top_k(totals, 2 * beam)
-        parent, token = jnp.divmod(flat, log_probs.shape[-1])
-        tokens = loop.tokens[sentence[:, None], parent].at[:, :, loop.t].set(token)
+        totals, parent, token = _likeliest(frontier.log_probability, log_probs, 2 * beam)
+        tokens = frontier.tokens[sentence[:, None], parent].at[:, :, t].set(token)
 
-        length, is_eos = loop.t + 1, token == problem.eos
-        ends = (is_eos | (length == problem.limits[:, None])) & (jnp.arange(2 * beam) < beam)
-        scores = jnp.where(ends, totals / length_penalty(length, alpha), -jnp.inf)
+        length, is_eos = t + 1, token == EOS
+        ends = (is_eos | (length == frontier.limits[:, None])) & (jnp.arange(2 * beam) < beam)
+        scores = jnp.where(ends, totals / self.penalty(length), -jnp.inf)
         score, winner = scores.max(axis=1), (sentence, scores.argmax(axis=1))
-        better = active(loop) & (score > loop.best_score)
+        better = self.active(frontier, t) & (score > frontier.best_score)
         best = Hypotheses(
-            tokens=jnp.where(better[:, None], tokens[winner], loop.best.tokens),
-            log_probability=jnp.where(better, totals[winner], loop.best.log_probability),
-            cut=jnp.where(better, ~is_eos[winner], loop.best.cut),
+            tokens=jnp.where(better[:, None], tokens[winner], frontier.best.tokens),
+            log_probability=jnp.where(better, totals[winner], frontier.best.log_probability),
+            cut=jnp.where(better, ~is_eos[winner], frontier.best.cut),
         )
+        best_score = jnp.where(better, score, frontier.best_score)
 
         log_probability, rank = jax.lax.top_k(jnp.where(is_eos, -jnp.inf, totals), beam)
         kept = sentence[:, None], rank
-        rows = (sentence[:, None] * beam + parent[kept]).ravel()
-        return _Loop(
-            t=length,
-            state=jax.tree.map(lambda x: x[rows], state),
-            last=token[kept],
-            tokens=tokens[kept],
-            log_probability=log_probability,
-            best=best,
-            best_score=jnp.where(better, score, loop.best_score),
-        )
+        going = token[kept], tokens[kept], log_probability
+        return _Frontier(frontier.limits, *going, best, best_score), parent[kept]
 
-    tokens = jnp.zeros((batch, beam, problem.slots), jnp.int32)
-    nothing = jnp.full(batch, -jnp.inf, jnp.float32)
-    start = _Loop(
-        t=jnp.int32(0),
-        state=problem.state,
-        last=jnp.full((batch, beam), problem.bos, jnp.int32),
-        tokens=tokens,
-        # The beams start alike, so only one of them may be extended.
-        log_probability=jnp.full((batch, beam), -jnp.inf, jnp.float32).at[:, 0].set(0),
-        best=Hypotheses(tokens[:, 0], nothing, cut=jnp.ones(batch, bool)),
-        best_score=nothing,
-    )
-    return jax.lax.while_loop(lambda loop: active(loop).any(), extend, start).best
+
+def _likeliest(
+    so_far: Float[Array, "batch beam"], log_probs: LogProbs, k: int
+) -> tuple[Float[Array, "batch k"], Int[Array, "batch k"], Int[Array, "batch k"]]:
+    """Each sentence's k best continuations: their log-probability, their beam and their token."""
+    batch, beam, vocab = log_probs.shape
+    each = min(k, vocab)
+    gains, tokens = top_k(log_probs.reshape(-1, vocab), each)
+    totals = so_far[:, :, None] + gains.reshape(batch, beam, each)
+    totals, place = jax.lax.top_k(totals.reshape(batch, -1), k)
+    return totals, place // each, jnp.take_along_axis(tokens.reshape(batch, -1), place, axis=1)

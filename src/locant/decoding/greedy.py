@@ -1,48 +1,44 @@
 """The likeliest token at every step."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from flax import struct
+from jaxtyping import Array, Bool, Int
 
-from locant.decoding.search import Hypotheses, Problem
-
-
-class _Loop(NamedTuple):
-    t: Int[Array, ""]
-    state: Any
-    last: Int[Array, " batch"]
-    tokens: Int[Array, "batch slots"]
-    log_probability: Float[Array, " batch"]
-    ended: Bool[Array, " batch"]
+from locant.data.vocabulary import BOS, EOS
+from locant.decoding.search import Hypotheses, LogProbs, Parents, Step
+from locant.decoding.top_k import top_k
 
 
-def greedy_search(problem: Problem) -> Hypotheses:
-    def active(loop: _Loop) -> Bool[Array, " batch"]:
-        return ~loop.ended & (loop.t < problem.limits)
+class _Frontier(NamedTuple):
+    limits: Int[Array, " batch"]
+    last: Int[Array, "batch 1"]
+    best: Hypotheses
 
-    def extend(loop: _Loop) -> _Loop:
-        log_probs, state = problem.step(loop.state, loop.last[:, None], loop.t)
-        gain, token = (x[:, 0, 0] for x in jax.lax.top_k(log_probs, 1))
-        going = active(loop)
-        return _Loop(
-            t=loop.t + 1,
-            state=state,
-            last=token,
-            tokens=loop.tokens.at[:, loop.t].set(jnp.where(going, token, 0)),
-            log_probability=loop.log_probability + jnp.where(going, gain, 0),
-            ended=loop.ended | (going & (token == problem.eos)),
+
+class GreedySearch(struct.PyTreeNode):
+    @property
+    def beam(self) -> int:
+        return 1
+
+    def start(self, limits: Int[Array, " batch"], slots: int) -> _Frontier:
+        batch = len(limits)
+        tokens = jnp.zeros((batch, slots), jnp.int32)
+        best = Hypotheses(tokens, jnp.zeros(batch, jnp.float32), cut=jnp.ones(batch, bool))
+        return _Frontier(limits, jnp.full((batch, 1), BOS, jnp.int32), best)
+
+    def active(self, frontier: _Frontier, t: Step) -> Bool[Array, " batch"]:
+        return frontier.best.cut & (t < frontier.limits)
+
+    def extend(
+        self, frontier: _Frontier, log_probs: LogProbs, t: Step
+    ) -> tuple[_Frontier, Parents]:
+        gain, token = (x[:, 0] for x in top_k(log_probs[:, 0], 1))
+        going, so_far = self.active(frontier, t), frontier.best
+        best = Hypotheses(
+            tokens=so_far.tokens.at[:, t].set(jnp.where(going, token, 0)),
+            log_probability=so_far.log_probability + jnp.where(going, gain, 0),
+            cut=so_far.cut & ~(going & (token == EOS)),
         )
-
-    batch = len(problem.limits)
-    start = _Loop(
-        t=jnp.int32(0),
-        state=problem.state,
-        last=jnp.full(batch, problem.bos, jnp.int32),
-        tokens=jnp.zeros((batch, problem.slots), jnp.int32),
-        log_probability=jnp.zeros(batch, jnp.float32),
-        ended=jnp.zeros(batch, bool),
-    )
-    end = jax.lax.while_loop(lambda loop: active(loop).any(), extend, start)
-    return Hypotheses(end.tokens, end.log_probability, cut=~end.ended)
+        return _Frontier(frontier.limits, token[:, None], best), jnp.zeros_like(frontier.last)

@@ -7,17 +7,21 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from locant.config.schema import ModelConfig
-from locant.layers.basic import Linear
-from locant.layers.cache import KeyValues, write
+from locant.layers.basic import Linear, product_dtype
+from locant.layers.cache import BeamKeyValues, KeyValues
 from locant.layers.dropout import Dropout
-from locant.layers.kernels import dot_products, masked_softmax, weighted_sum
-from locant.positions.base import Positions, PositionScheme
+from locant.layers.fused import fused_attention
+from locant.layers.kernels import masked_softmax
+from locant.positions.base import Positions
+from locant.positions.combined import Combined
+
+Seen = KeyValues | BeamKeyValues
 
 
 class Context(NamedTuple):
     """What a stack works out once for the self-attention of all its layers."""
 
-    scheme: PositionScheme
+    scheme: Combined
     positions: Positions
     relation: Any
     mask: Bool[Array, "batch query key"]
@@ -33,13 +37,14 @@ class Attention(nn.Module):
         self.key_features = self.config.heads * self.config.key_width
         self.value_features = self.config.heads * self.config.value_width
         self.scale = self.config.key_width**-0.5 if self.config.scale_attention else 1.0
+        self.fused = self.config.attention_kernel == "cudnn"
         self.output = Linear(self.config, self.config.d_model)
         self.dropout = Dropout(self.config.attention_dropout)
 
     def weights(
         self, logits: Float[Array, "batch heads query key"], mask: Bool[Array, "batch query key"]
     ) -> Float[Array, "batch heads query key"]:
-        return self.dropout(masked_softmax(logits, mask)).astype(self.config.dtype)
+        return self.dropout(masked_softmax(logits, mask)).astype(product_dtype(self.config))
 
     def split_heads(
         self, x: Float[Array, "batch length features"]
@@ -60,20 +65,21 @@ class SelfAttention(Attention):
         self.query_key_value = Linear(self.config, 2 * self.key_features + self.value_features)
 
     def __call__(
-        self, x: Float[Array, "batch length d_model"], context: Context, past: KeyValues | None
-    ) -> tuple[Float[Array, "batch length d_model"], KeyValues]:
+        self, x: Float[Array, "batch length d_model"], context: Context, past: Seen | None
+    ) -> tuple[Float[Array, "batch length d_model"], Seen]:
         scheme, positions, relation, mask, slot = context
         parts = jnp.split(self.query_key_value(x), [self.key_features, 2 * self.key_features], -1)
         queries, keys, values = map(self.split_heads, parts)
         queries = scheme.rotate(queries * self.scale, positions, self.layer)
-        seen = KeyValues(scheme.rotate(keys, positions, self.layer), values)
-        if past is not None:
-            seen = write(past, seen, slot, axis=2)
+        new = KeyValues(scheme.rotate(keys, positions, self.layer), values)
+        if self.fused and past is None:
+            output = fused_attention(queries, new.keys, values, mask, scheme.bias(relation))
+            return self.merge_heads(output), new
 
-        logits = dot_products(queries, seen.keys)
-        logits = scheme.score(logits, queries, seen.keys, relation, self.layer)
+        seen = new if past is None else past.adding(new, slot)
+        logits = scheme.score(seen.logits(queries), queries, seen.keys, relation, self.layer)
         weights = self.weights(logits, mask)
-        output = scheme.mix(weighted_sum(weights, seen.values), weights, relation, self.layer)
+        output = scheme.mix(seen.mixture(weights), weights, relation, self.layer)
         return self.merge_heads(output), seen
 
 
@@ -95,5 +101,8 @@ class CrossAttention(Attention):
     ) -> Float[Array, "rows length d_model"]:
         """A sentence's beams are neighbouring rows. As one row of queries they share its keys."""
         queries = self.split_heads(self.query(x.reshape(*mask.shape[:2], -1))) * self.scale
-        weights = self.weights(dot_products(queries, source.keys), mask)
-        return self.merge_heads(weighted_sum(weights, source.values)).reshape(x.shape)
+        if self.fused:
+            output = fused_attention(queries, source.keys, source.values, mask)
+        else:
+            output = source.mixture(self.weights(source.logits(queries), mask))
+        return self.merge_heads(output).reshape(x.shape)

@@ -4,7 +4,7 @@ import flax.linen as nn
 from jaxtyping import Array, Bool, Float
 
 from locant.config.schema import ModelConfig
-from locant.layers.attention import Context, CrossAttention, SelfAttention
+from locant.layers.attention import Context, CrossAttention, Seen, SelfAttention
 from locant.layers.basic import Norm
 from locant.layers.cache import KeyValues
 from locant.layers.dropout import Dropout
@@ -48,9 +48,9 @@ class Block(nn.Module):
         self,
         x: Stream,
         context: Context,
-        past: KeyValues | None,
+        past: Seen | None,
         source: tuple[KeyValues, Bool[Array, "batch query key"]] | None,
-    ) -> tuple[Stream, KeyValues]:
+    ) -> tuple[Stream, Seen]:
         update, seen = self.self_attention(self.self_residual.read(x), context, past)
         x = self.self_residual.add(x, update)
         if source is not None:

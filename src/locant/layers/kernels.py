@@ -13,6 +13,8 @@ Pairs = Float[Array, "batch heads query key"]
 Queries = Float[Array, "batch heads query width"]
 Keys = Float[Array, "batch heads key width"]
 
+FEW_ROWS, _FEW_QUERIES = 48, 8
+
 
 @jax.custom_vjp
 def project(
@@ -28,6 +30,19 @@ def _project_backward(inputs: tuple[Array, Array], dy: Array) -> tuple[Array, Ar
 
 
 project.defvjp(lambda *inputs: (project(*inputs), inputs), _project_backward)
+
+
+def project_few(
+    x: Float[Array, "tokens inputs"], transposed: Float[Array, "features inputs"]
+) -> Float[Array, "tokens features"]:
+    """(W^T x^T)^T, in float32.
+
+    On a CPU, XLA repacks the right operand of every product. For up to FEW_ROWS tokens, repacking
+    the weights would take longer than multiplying them.
+    """
+    barrier = jax.lax.optimization_barrier  # or XLA would turn the product back
+    product = jnp.matmul(transposed.astype(x.dtype), barrier(x.T), preferred_element_type="float32")
+    return barrier(product).T
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))
@@ -64,8 +79,11 @@ def _mean(x: Float[Array, "*tokens width"]) -> Float[Array, "*tokens 1"]:
 
 @jax.custom_vjp
 def dot_products(queries: Queries, keys: Keys) -> Pairs:
-    """q_i . k_j, in float32."""
-    return jnp.einsum("bhqd,bhkd->bhqk", queries, keys, preferred_element_type=jnp.float32)
+    """q_i . k_j, in float32. As in `project_few`, a few queries go on the right."""
+    product = partial(jnp.einsum, "bhid,bhjd->bhij", preferred_element_type=jnp.float32)
+    if 1 < queries.shape[2] <= _FEW_QUERIES:
+        return jax.lax.optimization_barrier(product(keys, queries)).mT
+    return product(queries, keys)
 
 
 def _dot_products_backward(inputs: tuple[Queries, Keys], dy: Pairs) -> tuple[Queries, Keys]:

@@ -1,5 +1,8 @@
 """An encoder or a decoder: a position scheme and a pile of blocks."""
 
+from functools import partial
+from typing import Any
+
 import flax.linen as nn
 import jax
 from jaxtyping import Array, Int
@@ -33,8 +36,12 @@ class Stack(nn.Module):
         return StackShape(self.layers, c.heads, c.d_model, c.key_width, c.value_width, self.causal)
 
     @nn.nowrap
+    def unbound_scheme(self) -> Combined:
+        return Combined(self.shape, self.scheme, parent=None)
+
+    @nn.nowrap
     def length_limit(self) -> int | None:
-        return Combined(self.shape, self.scheme, parent=None).length_limit()
+        return self.unbound_scheme().length_limit()
 
     def __call__(
         self,
@@ -55,12 +62,14 @@ class Stack(nn.Module):
             memory_mask = attention_mask(by_sentence, memory.positions)
 
         x = self.dropout(self.positions.embed(x, positions))
-        layers = []
+        layers, rematerialise = [], self.config.rematerialise and not self.is_initializing()
         for i, block in enumerate(self.block):
             if i > 0:
                 x = self.positions.embed_layer(x, positions, i)
-            source = None if memory is None else (memory.layers[i], memory_mask)
-            x, key_values = block(x, context, None if past is None else past.layers[i], source)
+            source: Any = None if memory is None else (memory.layers[i], memory_mask)
+            own_past = None if past is None else past.layers[i]
+            layer = partial(block, context=context, past=own_past, source=source)
+            x, key_values = (jax.checkpoint(layer) if rematerialise else layer)(x)
             layers.append(key_values)
         if self.config.norm_placement == "pre":
             x = self.norm(x)

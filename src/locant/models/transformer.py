@@ -6,8 +6,10 @@ from jaxtyping import Array, Float, Int
 
 from locant.config.schema import ModelConfig
 from locant.errors import InputError
+from locant.layers.basic import TRANSPOSED, product_dtype
 from locant.layers.block import Stream
 from locant.layers.cache import Cache
+from locant.layers.kernels import FEW_ROWS, project_few
 from locant.layers.stack import Stack
 from locant.positions.base import Positions
 from locant.positions.registry import tree_terms
@@ -54,20 +56,29 @@ class Transformer(nn.Module):
         past: Cache | None = None,
         slot: Int[Array, ""] | int = 0,
     ) -> tuple[Stream, Cache]:
-        return self.decoder(self._embed(self.target_table, tokens), positions, memory, past, slot)
+        embedded = self._embed(self.target_table, tokens)
+        hidden, seen = self.decoder(embedded, positions, memory, past, slot)
+        return hidden * (self.config.d_model**-0.5 if self.config.scale_output else 1.0), seen
 
     def logits(self, hidden: Stream) -> Float[Array, "batch length vocab"]:
-        hidden, table = (x.astype(self.config.dtype) for x in (hidden, self.output_table))
+        hidden, table = (x.astype(product_dtype(self.config)) for x in (hidden, self.output_table))
+        rows = hidden.reshape(-1, self.config.d_model)
+        if len(rows) <= FEW_ROWS and TRANSPOSED in self.variables:
+            return project_few(rows, table).reshape(*hidden.shape[:2], -1)
         return jnp.einsum("bld,vd->blv", hidden, table, preferred_element_type=jnp.float32)
 
-    def empty_cache(self, rows: int, slots: int) -> Cache:
-        return Cache.empty(self.decoder.shape, rows, slots, self.config.dtype)
+    def empty_cache(self, sentences: int, slots: int, beam: int = 1) -> Cache:
+        return Cache.empty(self.decoder.shape, sentences, slots, product_dtype(self.config), beam)
 
     @nn.nowrap
     def length_limits(self) -> tuple[int | None, int | None]:
         """The longest source and target that the schemes allow. Refuses a misspelt scheme."""
         encoder, decoder = self._stacks()
         return encoder.length_limit(), decoder.length_limit()
+
+    @nn.nowrap
+    def unfusable_schemes(self) -> list[str]:
+        return [name for stack in self._stacks() for name in stack.unbound_scheme().unfusable()]
 
     @nn.nowrap
     def needs_trees(self) -> bool:

@@ -1,11 +1,13 @@
 """The scheme that a string describes: each term's hooks, applied from left to right."""
 
+import inspect
 from typing import Any
 
 import flax.linen as nn
 from jaxtyping import Array, Float
 
 from locant.positions.base import Positions, PositionScheme
+from locant.positions.bias import OffsetBias
 from locant.positions.registry import SCHEMES, parse
 
 
@@ -29,6 +31,23 @@ class Combined(PositionScheme):
     def length_limit(self) -> int | None:
         limits = [term.length_limit() for term in self._build_terms(parent=None)]
         return min((limit for limit in limits if limit is not None), default=None)
+
+    @nn.nowrap
+    def unfusable(self) -> list[str]:
+        """The terms that need the logits or the weights, which a fused kernel never shows."""
+        return [
+            str(term.name)
+            for term in self._build_terms(parent=None)
+            if _hook(term, "mix") is not _hook(PositionScheme, "mix")
+            or _hook(term, "score")
+            not in (_hook(PositionScheme, "score"), _hook(OffsetBias, "score"))
+        ]
+
+    def bias(self, relation: list[Any]) -> Float[Array, "batch heads query key"] | None:
+        """All that `score` does, if no term is unfusable."""
+        pairs = zip(self.terms, relation, strict=True)
+        biases = [own for term, own in pairs if isinstance(term, OffsetBias)]
+        return sum(biases[1:], biases[0]) if biases else None
 
     def embed(
         self, x: Float[Array, "batch length d_model"], positions: Positions
@@ -76,3 +95,8 @@ class Combined(PositionScheme):
         for term, own_relation in zip(self.terms, relation, strict=True):
             output = term.mix(output, weights, own_relation, layer)
         return output
+
+
+def _hook(scheme: PositionScheme | type[PositionScheme], name: str) -> Any:
+    """The function as it was written: Flax wraps it for each class."""
+    return inspect.unwrap(getattr(scheme if isinstance(scheme, type) else type(scheme), name))

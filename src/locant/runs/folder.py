@@ -28,9 +28,11 @@ _MAY_CHANGE = (
     "train.average_last",
     "train.parallel",
     "train.accumulation",
+    "model.rematerialise",
+    "model.attention_kernel",
     "decode.batch_size",
 )
-_RESULTS_DEPEND_ON = {"train.steps", "train.checkpoint_every", "train.average_last"}
+SAME_RESULTS = set(_MAY_CHANGE) - {"train.steps", "train.checkpoint_every", "train.average_last"}
 
 
 def read_manifest(path: Path, kind: str) -> dict[str, Any]:
@@ -46,10 +48,16 @@ def read_manifest(path: Path, kind: str) -> dict[str, Any]:
     return manifest
 
 
+def carried_over(config: Config, stored: Config) -> Config:
+    """A config that leaves the dtype open goes on with the one that its folder holds."""
+    is_open = config.model.dtype == "auto"
+    return freeze(config, {"model.dtype": stored.model.dtype}) if is_open else config
+
+
 def require_same_recipe(folder: Path, stored: Config, config: Config) -> None:
     changes = [
         f"{key} was {old!r} and is now {new!r}"
-        for key, (old, new) in differences(stored, config).items()
+        for key, (old, new) in differences(stored, carried_over(config, stored)).items()
         if key not in _MAY_CHANGE
     ]
     if changes:
@@ -118,7 +126,8 @@ class RunFolder:
 
     def training_tokens(self) -> int:
         """The most on either side of a training pair. Older runs recorded only the bound."""
-        summary = self.manifest()["data"]["train"]
+        manifest = self.manifest()
+        summary = manifest.get("imported") or manifest["data"]["train"]
         return summary.get("longest_tokens") or self.config().data.max_length
 
     def results(self) -> dict[str, Any] | None:
@@ -128,8 +137,9 @@ class RunFolder:
         """The results, if training with `config` would only end in them again."""
         if (results := self.results()) is None:
             return None
-        changed = differences(self.config(), config).keys()
-        return results if changed <= set(_MAY_CHANGE) - _RESULTS_DEPEND_ON else None
+        stored = self.config()
+        changed = differences(stored, carried_over(config, stored)).keys()
+        return results if changed <= SAME_RESULTS else None
 
     def splits(self) -> list[str]:
         return [split for split in self.manifest()["data"] if split != "train"]
@@ -195,17 +205,7 @@ class RunFolder:
                 )
 
     def create(self, config: Config, prepared: Prepared, user_schemes: dict[str, str]) -> None:
-        # run.json goes first: it marks the folder as ours if we are killed before the rest.
-        manifest = {
-            "format_version": FORMAT,
-            "task": "translation",
-            "vocabulary_sha256": prepared.vocabulary.sha256,
-            "data": prepared.summary,
-            "user_schemes": user_schemes,
-            "produced_by": [],
-        }
-        write_json(self._manifest, manifest)
-        write_bytes(self._vocabulary, prepared.vocabulary.model)
+        self.begin(prepared.vocabulary, data=prepared.summary, user_schemes=user_schemes)
         remove(self._translations)
         self._translations.mkdir()
         for split, pairs in prepared.texts.items():
@@ -213,6 +213,25 @@ class RunFolder:
             self.write_text(split, "reference", (pair.target for pair in pairs))
         for split, trees in prepared.trees.items():
             write_bytes(self._translations / f"{split}.trees.jsonl", b"".join(tree_lines(trees)))
+        self.write_config(config)
+
+    def begin(self, vocabulary: Vocabulary, **facts: Any) -> None:
+        # run.json goes first: it marks the folder as ours if we are killed before the rest.
+        manifest = {
+            "format_version": FORMAT,
+            "task": "translation",
+            "vocabulary_sha256": vocabulary.sha256,
+            "data": {},
+            "user_schemes": {},
+            "produced_by": [],
+        }
+        write_json(self._manifest, manifest | facts)
+        write_bytes(self._vocabulary, vocabulary.model)
+
+    def annotate(self, key: str, value: Any) -> None:
+        write_json(self._manifest, self.manifest() | {key: value})
+
+    def write_config(self, config: Config) -> None:
         write_json(self._config, asdict(config))
 
     def reopen(self, config: Config, origin: dict[str, Any]) -> None:
@@ -223,7 +242,7 @@ class RunFolder:
         manifest = self.manifest()
         manifest["produced_by"].append(origin | {"changed": differences(self.config(), config)})
         write_json(self._manifest, manifest)
-        write_json(self._config, asdict(config))
+        self.write_config(config)
 
     def write_text(self, split: str, side: str, lines: Iterable[str]) -> None:
         content = "".join(f"{line}\n" for line in lines).encode()

@@ -33,7 +33,6 @@ def origin(step: int, devices: list[str]) -> dict[str, Any]:
         "python": platform.python_version(),
         "packages": {name: version(name) for name in _PACKAGES},
         "devices": devices,
-        "attention_kernel": "xla",
     }
 
 

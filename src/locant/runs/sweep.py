@@ -36,7 +36,7 @@ class SweepFolder:
         return self._manifest.exists()
 
     def manifest(self) -> Manifest:
-        """sweep.json, with defaults for the keys that it lacks. Only `tuning` may be absent."""
+        """sweep.json, with defaults for what it lacks, other than `tuning` and `published`."""
         if self.exists():
             stored = read_manifest(self._manifest, "sweep")
         else:
@@ -53,6 +53,7 @@ class SweepFolder:
             "baseline": baseline,
             "comparisons": against_baseline(labels, baseline),
             "planned": {},
+            "scaled_down": False,
         }
         return stored | {key: value for key, value in defaults.items() if key not in stored}
 

@@ -2,9 +2,12 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
+from locant.config.keys import differences
 from locant.config.schema import Config
 from locant.runs.folder import RunFolder
 from locant.runs.sweep import Entry, Manifest, SweepFolder, tuning_runs
@@ -12,8 +15,9 @@ from locant.sweeps.claims import claim
 from locant.sweeps.experiment import PlannedRun
 from locant.terminal import note, warn
 
+Orders = Sequence[tuple[Config, Path]]
 # Returns the cause of a failure. Divergence is no failure: the run's own results record it.
-Trainer = Callable[[Config, Path], str | None]
+Trainer = Callable[[Orders], str | None]
 
 _SECONDS_BETWEEN_TRIES = 0.2
 
@@ -30,8 +34,8 @@ def outstanding(sweep: SweepFolder, runs: Iterable[PlannedRun]) -> list[PlannedR
 class Backlog:
     """Any number of threads may `work` on it."""
 
-    def __init__(self, sweep: SweepFolder, runs: Iterable[PlannedRun]) -> None:
-        self._sweep = sweep
+    def __init__(self, sweep: SweepFolder, runs: Iterable[PlannedRun], at_once: int = 1) -> None:
+        self._sweep, self._at_once, self._lock = sweep, at_once, threading.Lock()
         self._waiting = deque(enumerate(outstanding(sweep, runs), start=1))
         self._total = len(self._waiting)
         self._closed = threading.Event()
@@ -42,34 +46,52 @@ class Backlog:
 
     def work(self, trainer: Trainer) -> None:
         """A run that another process holds goes to the back, in case that process dies."""
-        while not self._closed.is_set():
-            try:
-                number, run = self._waiting.popleft()
-            except IndexError:
-                return
-            title = f"Run {number} of {self._total}: {run.variant}, {run.name}"
-            with claim(self._sweep.path / run.folder) as ours:
-                if ours:
-                    self._train(run, title, trainer)
-                    continue
-            if number not in self._elsewhere:
-                self._elsewhere.add(number)
-                note(f"{title}, which another process is training")
-            self._waiting.append((number, run))
-            self._closed.wait(_SECONDS_BETWEEN_TRIES)
+        while not self._closed.is_set() and (group := self._take()):
+            with ExitStack() as claims:
+                ours = {}
+                for number, run in group:
+                    title = f"Run {number} of {self._total}: {run.variant}, {run.name}"
+                    if claims.enter_context(claim(self._sweep.path / run.folder)):
+                        ours[title] = run
+                        continue
+                    if number not in self._elsewhere:
+                        self._elsewhere.add(number)
+                        note(f"{title}, which another process is training")
+                    with self._lock:
+                        self._waiting.append((number, run))
+                self._train(ours, trainer)
+            if not ours:
+                self._closed.wait(_SECONDS_BETWEEN_TRIES)
 
-    def _train(self, run: PlannedRun, title: str, trainer: Trainer) -> None:
-        sweep, folder = self._sweep, RunFolder(self._sweep.path / run.folder)
-        if has_ended(sweep, run) or any("error" in e for e in _entries(sweep.manifest(), run)):
-            return
-        note(title)
-        if cause := trainer(run.config, folder.path):
-            with sweep.editing() as manifest:
-                for entry in _entries(manifest, run):
-                    entry["error"] = cause
-            warn(f"{run.variant}, {run.name}: the run failed: {cause}")
-        elif cause := (folder.results() or {}).get("cause"):
-            warn(f"{run.variant}, {run.name}: {cause}")
+    def _take(self) -> list[tuple[int, PlannedRun]]:
+        """The next run, and those that can share its step."""
+        with self._lock:
+            alike = (item for item in self._waiting if _share_a_step(item[1], self._waiting[0][1]))
+            group = list(islice(alike, self._at_once))
+            for item in group:
+                self._waiting.remove(item)
+        return group
+
+    def _train(self, claimed: dict[str, PlannedRun], trainer: Trainer) -> None:
+        sweep, runs = self._sweep, []
+        for title, run in claimed.items():
+            failed = any("error" in entry for entry in _entries(sweep.manifest(), run))
+            if not (failed or has_ended(sweep, run)):
+                note(title)
+                runs.append(run)
+        failure = trainer([(run.config, sweep.path / run.folder) for run in runs]) if runs else None
+        for run in runs:
+            if failure and not has_ended(sweep, run):
+                with sweep.editing() as manifest:
+                    for entry in _entries(manifest, run):
+                        entry["error"] = failure
+                warn(f"{run.variant}, {run.name}: the run failed: {failure}")
+            elif cause := (RunFolder(sweep.path / run.folder).results() or {}).get("cause"):
+                warn(f"{run.variant}, {run.name}: {cause}")
+
+
+def _share_a_step(run: PlannedRun, other: PlannedRun) -> bool:
+    return differences(run.config, other.config).keys() <= {"seed", "train.learning_rate"}
 
 
 def _entries(manifest: Manifest, run: PlannedRun) -> list[Entry]:

@@ -12,7 +12,7 @@ from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import PlannedRun
 from locant.tasks.translation import TranslationTask, user_schemes
 from locant.terminal import warn
-from locant.training.run import checked_task
+from locant.training.start import checked_task
 
 
 def check_variants(

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from locant.analysis.metrics import METRICS
 from locant.config.keys import flatten, freeze
 from locant.config.load import resolve, run_file, shipped
 from locant.config.schema import Config, Count, MetricName, Positive
 from locant.config.values import checked
 from locant.errors import InputError, unknown
 from locant.files import json_hash
+from locant.runs.folder import SAME_RESULTS
 from locant.runs.sweep import against_baseline
 
 # Far from the final seeds, and the same whichever those are, so more of them need no more tuning.
@@ -30,6 +32,7 @@ class Experiment:
     `grid` gives a variant for each combination of its values. `comparisons` are the pairs
     (system, against) that count: by default each variant against `baseline`, by default the
     first. With `learning_rates`, each variant first tries them all, and keeps the best on dev.
+    `published` has a paper's figures for each variant, which the report shows beside ours.
     """
 
     base: str | Path | ConfigDict
@@ -41,6 +44,9 @@ class Experiment:
     metric: MetricName = "bleu"
     question: str = ""
     learning_rates: Sequence[float] = ()
+    published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    published_in: str = ""
+    scaled_down: bool = False
 
 
 class PlannedRun(NamedTuple):
@@ -56,10 +62,12 @@ class PlannedRun(NamedTuple):
         return f"seed {self.config.seed}"
 
 
-def load_experiment(name: str | Path) -> Experiment:
-    experiment = run_file(name, "experiment")
+def load_experiment(name: str | Path, scaled_down: bool = False) -> Experiment:
+    function = "get_scaled_down" if scaled_down else "get_experiment"
+    experiment = run_file(name, "experiment", function)
     if not isinstance(experiment, Experiment):
-        raise InputError(f"{name}: get_experiment() must return a locant.Experiment.")
+        raise InputError(f"{name}: {function}() must return a locant.Experiment.")
+    experiment = replace(experiment, scaled_down=scaled_down or experiment.scaled_down)
     path = shipped("experiment").get(str(name), Path(name).expanduser())
     docstring = ast.get_docstring(ast.parse(path.read_bytes())) or ""
     return replace(experiment, question=experiment.question or docstring.partition("\n")[0])
@@ -154,6 +162,29 @@ def what_counts(experiment: Experiment, labels: list[str], baseline: str) -> dic
         "baseline": baseline,
         "comparisons": pairs,
     }
+
+
+def beside_the_paper(
+    experiment: Experiment, labels: list[str], overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The keys of sweep.json that set the study beside published figures, if it has any."""
+    record: dict[str, Any] = {"scaled_down": True} if experiment.scaled_down else {}
+    if not experiment.published:
+        return record
+    if not checked("published_in", experiment.published_in, str):
+        raise InputError("published figures need published_in, which says where they stand.")
+    names, figures = [*METRICS, "perplexity", "parameters"], {}
+    for label, own in experiment.published.items():
+        if label not in labels:
+            raise unknown("variant", str(label), labels)
+        if not hasattr(own, "items"):
+            raise InputError(f"published[{label!r}] must be a dict, such as {{'bleu': 27.3}}.")
+        for name in own.keys() - set(names):
+            raise unknown("published figure", str(name), names)
+        figures[label] = {name: checked(f"the published {name}", own[name], float) for name in own}
+    changed = sorted(overrides.keys() - {*SAME_RESULTS, "seed"})
+    source = experiment.published_in
+    return record | {"published": {"source": source, "figures": figures, "overridden": changed}}
 
 
 def _variants(experiment: Experiment) -> Mapping[str, Mapping[str, Any]]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from locant.config.schema import Count
 from locant.config.values import checked
+from locant.cores import usable_cores
 from locant.errors import InputError
 from locant.terminal import warn
 
@@ -24,7 +25,7 @@ class Share(NamedTuple):
 
 def shares(jobs: int | str, runs: int) -> list[Share]:
     """One for each worker. `jobs` is their number or "auto", and `runs` is the most with work."""
-    gpus, cores = _gpus(), _cores()
+    gpus, cores = _gpus(), usable_cores()
     if jobs == "auto":
         jobs = len(gpus) or min(len(cores), _MOST_AUTOMATIC_CPU_JOBS)
     number = checked("jobs", jobs, Count)
@@ -41,12 +42,6 @@ def shares(jobs: int | str, runs: int) -> list[Share]:
         Share(gpus[job] if gpus else None, tuple(cores[start : max(starts[job + 1], start + 1)]))
         for job, start in enumerate(starts[:-1])
     ]
-
-
-def _cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
 
 
 def _gpus() -> list[str]:

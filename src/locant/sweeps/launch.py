@@ -2,17 +2,26 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from ml_collections import ConfigDict
+
+from locant import hosts
 from locant.analysis.report import write_report
 from locant.analysis.summary import run_rows
+from locant.config.keys import flatten, freeze
 from locant.config.load import resolve
+from locant.config.schema import Count
+from locant.config.values import checked
+from locant.errors import InputError
 from locant.positions import plugins
-from locant.runs.sweep import Manifest, SweepFolder
+from locant.runs.folder import carried_over
+from locant.runs.sweep import Manifest, SweepFolder, variants
 from locant.sweeps.backlog import Backlog, has_ended, outstanding
 from locant.sweeps.checks import check_variants, require_loadable_schemes
-from locant.sweeps.experiment import Experiment, PlannedRun, load_experiment, plan
+from locant.sweeps.experiment import Experiment, PlannedRun, beside_the_paper, load_experiment, plan
 from locant.sweeps.hardware import shares
 from locant.sweeps.listing import Listing
 from locant.sweeps.pool import Imports, Pool
@@ -29,16 +38,21 @@ def sweep(
     overrides: Mapping[str, Any] | None = None,
     jobs: int | str | None = None,
     slurm: Mapping[str, Any] | None = None,
+    seeds_at_once: int = 1,
+    scaled_down: bool = False,
 ) -> list[dict[str, Any]]:
     """Trains what is not yet finished, writes the report, and returns the rows of results.csv.
 
     `overrides` changes keys of the base config. `jobs` is a number of worker processes, or "auto".
     With `slurm`, a dict of sbatch's options, the runs are only submitted. A run that fails does
-    not stop the others: see each row's `status`.
+    not stop the others: see each row's `status`. `seeds_at_once` trains so many in one step.
+    `scaled_down` takes an experiment file's small version.
     """
     if not isinstance(experiment, Experiment):
-        experiment = load_experiment(experiment)
-    launch = Launch(experiment, workdir, overrides or {})
+        experiment = load_experiment(experiment, scaled_down)
+    elif scaled_down:
+        raise InputError("scaled_down picks from an experiment file, so give its name or path.")
+    launch = Launch(experiment, workdir, overrides or {}, seeds_at_once)
     if slurm is None:
         launch.train(jobs)
     else:
@@ -50,27 +64,40 @@ class Launch:
     """Building one checks every variant, and writes nothing in `workdir`."""
 
     def __init__(
-        self, experiment: Experiment, workdir: str | Path, overrides: Mapping[str, Any]
+        self,
+        experiment: Experiment,
+        workdir: str | Path,
+        overrides: Mapping[str, Any],
+        seeds_at_once: int = 1,
     ) -> None:
-        self.experiment, self.sweep = experiment, SweepFolder(workdir)
+        if hosts.count() > 1:
+            raise InputError("a sweep's runs take one host each. Across hosts, use `train`.")
+        self.sweep, self._overrides = SweepFolder(workdir), flatten(overrides)
+        self._at_once = checked("seeds_at_once", seeds_at_once, Count)
+        base, stored = resolve(experiment.base), self.sweep.manifest()["base"]
+        base = carried_over(base, freeze(stored)) if stored else base
+        self.experiment = experiment = replace(experiment, base=ConfigDict(asdict(base)))
         self._runs = plan(experiment, overrides)
-        self._base = resolve(experiment.base, dict(overrides), {"seed": 0})
+        self._base = freeze(base, overrides, {"seed": 0})
         self.trials, self.finals = self._enter(self.sweep.manifest())
         self.tasks = check_variants(self.sweep, self.finals, self.trials)
 
     def train(self, jobs: int | str | None) -> str:
         """Returns the report's summary."""
+        at_once = self._at_once
         if jobs is None:
-            self._train_with(lambda runs: Backlog(self.sweep, runs).work(train_here))
+            self._train_with(lambda runs: Backlog(self.sweep, runs, at_once).work(train_here))
         else:
             # Where there is tuning, a new choice of rates can put every final run back to do.
             finals = self.finals if self.trials else outstanding(self.sweep, self.finals)
             most = max(len(outstanding(self.sweep, self.trials)), len(finals))
             with Pool(self.sweep, shares(jobs, most), self._imports()) as pool:
-                self._train_with(pool.train)
+                self._train_with(lambda runs: pool.train(runs, at_once))
         return write_report(self.sweep.path)
 
     def submit(self, options: Mapping[str, Any], jobs: int | str | None) -> None:
+        if self._at_once > 1:
+            raise InputError("on Slurm each run is a job of its own, so seeds cannot share a step.")
         cluster, imports = Cluster(self.sweep, options, jobs), self._imports()
         self._register()
         cluster.submit(self.trials, self.finals, imports)
@@ -91,7 +118,9 @@ class Launch:
             self.trials, self.finals = self._enter(manifest)
 
     def _enter(self, manifest: Manifest) -> tuple[list[PlannedRun], list[PlannedRun]]:
-        return Listing(self.sweep, manifest).enter(self.experiment, self._base, self._runs)
+        runs = Listing(self.sweep, manifest).enter(self.experiment, self._base, self._runs)
+        manifest |= beside_the_paper(self.experiment, variants(manifest), self._overrides)
+        return runs
 
     def _imports(self) -> Imports:
         require_loadable_schemes(self.finals)

@@ -12,10 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from locant.config.schema import Config
 from locant.errors import Interrupted
 from locant.runs.sweep import SweepFolder
-from locant.sweeps.backlog import Backlog
+from locant.sweeps.backlog import Backlog, Orders
 from locant.sweeps.experiment import PlannedRun
 from locant.sweeps.hardware import Share
 from locant.sweeps.status import headline, standings
@@ -41,8 +40,9 @@ class Worker:
         self._stopping = False
         self._lock = threading.RLock()
 
-    def train(self, config: Config, folder: Path) -> str | None:
-        log = self._sweep.path / "logs" / f"{folder.relative_to(self._sweep.path)}.log"
+    def train(self, runs: Orders) -> str | None:
+        """Runs that train together share the first one's log."""
+        log = self._sweep.path / "logs" / f"{runs[0][1].relative_to(self._sweep.path)}.log"
         log.parent.mkdir(parents=True, exist_ok=True)
         with self._lock:
             if self._stopping:
@@ -52,7 +52,7 @@ class Worker:
             process = self._process
             assert process.stdin and process.stdout
             with suppress(BrokenPipeError):
-                pickle.dump(Order(config, folder, log, self._imports.plugins), process.stdin)
+                pickle.dump(Order(list(runs), log, self._imports.plugins), process.stdin)
         try:
             cause = pickle.load(process.stdout)
         except EOFError:
@@ -117,8 +117,8 @@ class Pool:
                 worker.kill()
             self._threads.shutdown()
 
-    def train(self, runs: Sequence[PlannedRun]) -> None:
-        backlog, folders = Backlog(self._sweep, runs), {run.folder for run in runs}
+    def train(self, runs: Sequence[PlannedRun], at_once: int) -> None:
+        backlog, folders = Backlog(self._sweep, runs, at_once), {run.folder for run in runs}
         try:
             busy = {self._threads.submit(backlog.work, worker.train) for worker in self._workers}
             with progress_bar("Sweep", sum(run.config.train.steps for run in runs)) as show:

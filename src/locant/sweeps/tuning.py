@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from locant.analysis.metrics import metric_named
+from locant.analysis.study import Run
 from locant.runs.sweep import Entry, SweepFolder
 from locant.sweeps.experiment import PlannedRun
 from locant.sweeps.listing import Listing
@@ -66,7 +68,8 @@ def _best(sweep: SweepFolder, trials: list[Entry], metric: str) -> float:
     merits = {}
     for entry in trials:
         if dev := (sweep.run(entry).results() or {}).get("dev"):
-            merits[entry["learning_rate"]] = dev[metric], -dev["perplexity"]
+            score = Run(sweep.run(entry)).score("dev", metric_named(metric))
+            merits[entry["learning_rate"]] = score, -dev["perplexity"]
     return max(sorted(merits), key=merits.__getitem__)
 
 

@@ -10,29 +10,27 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO, NamedTuple
 
 from locant.config.schema import Config
-from locant.errors import DivergedError, LocantError
+from locant.errors import LocantError
 
 
 class Order(NamedTuple):
-    config: Config
-    folder: Path
+    runs: Sequence[tuple[Config, Path]]
     log: Path
     plugins: list[str]
 
 
-def train_here(config: Config, folder: Path) -> str | None:
-    """The cause, if the run fails."""
-    from locant.training.run import train
+def train_here(runs: Sequence[tuple[Config, Path]]) -> str | None:
+    """The cause, if they fail."""
+    from locant.training.run import train_seeds
 
     try:
-        train(config, folder)
-    except DivergedError:
-        pass
+        train_seeds(runs)
     except LocantError as error:
         return str(error)
     except Exception as error:
@@ -58,7 +56,7 @@ def serve(cores: list[int]) -> None:
         try:
             _load([plugin for plugin in order.plugins if plugin not in loaded])
             loaded.update(order.plugins)
-            cause = train_here(order.config, order.folder)
+            cause = train_here(order.runs)
         except LocantError as error:
             cause = str(error)
         except KeyboardInterrupt as stop:

@@ -32,7 +32,21 @@ class Task(Protocol):
     @property
     def objective(self) -> Objective: ...
 
-    def batches(self, start: Cursor) -> Iterator[tuple[Any, Cursor]]:
-        """Trees of arrays whose first axis is rows. A row of zeros is empty."""
+    @property
+    def rows(self) -> int:
+        """Of a whole batch, over all processes."""
+
+    @property
+    def dtype(self) -> str:
+        """Of the matrix products."""
+
+    @property
+    def step_flops(self) -> int: ...
+
+    def batches(self, start: Cursor, share: range | None = None) -> Iterator[tuple[Any, Cursor]]:
+        """Trees of arrays whose first axis is rows. A row of zeros is empty.
+
+        `share` picks some rows of each batch. Those past its end are empty.
+        """
 
     def validate(self, params: Params) -> Validation: ...

@@ -3,10 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import jax
 
+from locant import hosts
 from locant.analysis.scores import score
 from locant.data.corpus import Pair
 from locant.data.packing import Sentences, evaluation_batches
@@ -22,6 +24,7 @@ _FLAGS = {
     "shortened": "sentences were over decode.max_source_length, and only their start was read",
     "cut": "translations were cut at the length limit",
     "empty": "translations are empty",
+    "unknown": "sentences or their translations have characters that the vocabulary lacks",
 }
 _summed_loss = jax.jit(TranslationObjective.loss, static_argnums=0)
 
@@ -39,33 +42,47 @@ class EvaluationSet:
     ) -> None:
         self.name, self.language, self.translator = name, language, translator
         sources, self.references = zip(*pairs, strict=True)
-        self.sources = list(translator.encode(sources, f"{name} source", translator.source_limit))
+        self.sources = list(
+            translator.encode(sources, f"{name} source", translator.source_limit, translator.prefix)
+        )
         self.targets = list(
             translator.encode(self.references, f"{name} reference", translator.target_limit)
         )
         self.extras = [tree.extras(translator.vocabulary) for tree in trees] or [{}] * len(pairs)
 
+    def translate(self, translator: Translator, params: Params) -> list[Translation]:
+        def own(share: range) -> list[Translation]:
+            sources, extras = [self.sources[i] for i in share], [self.extras[i] for i in share]
+            return translator.translate(params, sources, extras)
+
+        return hosts.shared_out(own, len(self.sources))
+
     def loss(self, params: Params) -> float:
         """Nats per target token, EOS included, with no smoothing."""
+        share = range(hosts.index(), len(self.sources), hosts.count())
+        parts = hosts.on_each(lambda: self._summed_losses(params, share))
+        totals, counts = zip(*chain.from_iterable(parts), strict=True)
+        return math.fsum(totals) / sum(map(int, counts))
+
+    def _summed_losses(self, params: Params, share: range) -> list[tuple[float, int]]:
         longest = self.translator.settings.max_source_length
         pairs = [[shorten(ids, longest) for ids in pair] for pair in self._encoded_pairs()]
         objective, sums = TranslationObjective(self.translator.model), []
         # Rows as long as the one longest sentence would slow down all the others.
-        lengths = [max(_SHORTEST_ROW, power_of_two(max(map(len, pair)))) for pair in pairs]
-        for length in sorted(set(lengths)):
-            group = [i for i, own in enumerate(lengths) if own == length]
+        lengths = {i: max(_SHORTEST_ROW, power_of_two(max(map(len, pairs[i])))) for i in share}
+        for length in sorted(set(lengths.values())):
+            group = [i for i, own in lengths.items() if own == length]
             extras = [shorten_extras(self.extras[i], longest) for i in group]
             source = Sentences.of([pairs[i][0] for i in group], extras)
             target = Sentences.of([pairs[i][1] for i in group])
             for batch in evaluation_batches(source, target, max(1, _BATCH_SLOTS // length), length):
                 sums.append(_summed_loss(objective, params, batch))
-        totals, counts = zip(*jax.device_get(sums), strict=True)
-        return math.fsum(totals) / sum(map(int, counts))
+        return jax.device_get(sums)
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         """The scores, and the translations that earned them."""
         settings = self.translator.settings
-        translations = self.translator.translate(params, self.sources, self.extras)
+        translations = self.translate(self.translator, params)
         texts = [translation.text for translation in translations]
         flags = count_flags(translations)
         flags["shortened"] = sum(
@@ -75,11 +92,12 @@ class EvaluationSet:
         if blank := sum([EOS] in pair for pair in self._encoded_pairs()):
             warn(f"{self.name}: {blank:,} pairs have a blank side. They are scored like the rest.")
         scores = {
-            **score(texts, [self.references], self.language),
+            **score(texts, [self.references], self.language, settings.paper_metric),
             "perplexity": math.exp(min(self.loss(params), 700)),  # exp overflows above 709
             "sentences": len(texts),
             "beam": settings.beam,
             "alpha": settings.alpha,
+            "length_penalty": settings.length_penalty,
             **flags,
         }
         return scores, texts

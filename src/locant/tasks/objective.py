@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from locant.data.packing import Batch, Rows
 from locant.data.trees import EXTRAS
 from locant.data.vocabulary import BOS
+from locant.layers.basic import product_dtype
 from locant.models.transformer import Tokens, Transformer
 from locant.positions.base import Positions
 from locant.tasks.base import Params
@@ -42,7 +43,7 @@ class TranslationObjective:
             jnp.ravel(batch.target.tokens),
             real.astype(jnp.float32),
             self.smoothing,
-            model.config.dtype,
+            product_dtype(model.config),
         )
         return total, real.sum()
 

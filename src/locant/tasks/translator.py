@@ -1,33 +1,38 @@
 """From sentences to their translations, one for one and in order."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
 
 from locant.config.schema import DecodeConfig
+from locant.cores import usable_cores
 from locant.data.trees import Extras
-from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Vocabulary
-from locant.decoding.beam import beam_search
-from locant.decoding.greedy import greedy_search
-from locant.decoding.search import Hypotheses, Problem
+from locant.data.vocabulary import EOS, UNKNOWN, Vocabulary
+from locant.decoding.beam import BeamSearch
+from locant.decoding.greedy import GreedySearch
+from locant.decoding.search import Search
+from locant.decoding.stages import Stage, run_search, shrinking
 from locant.errors import DivergedError, InputError
-from locant.layers.cache import Cache
-from locant.models.transformer import Tokens, Transformer
-from locant.positions.base import Positions
+from locant.models.transformer import Transformer
 from locant.tasks.base import Params
+from locant.tasks.stepper import TransformerStepper
 from locant.terminal import progress_bar
 
 # Byte pieces can spell these, and some program would take each for the end of a line.
 _LINE_BREAKS = re.compile("[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _SHORTEST_BUCKET = 16
 _FULL_BATCH_LENGTH = 64
+# From about so many multiply-adds in a bucket, stages save a CPU more than they take to compile.
+_WORTH_STAGES = 4e11
+
+
+Input = tuple[list[int], Extras]
 
 
 class Translation(NamedTuple):
@@ -36,61 +41,114 @@ class Translation(NamedTuple):
     cut: bool = False  # the output reached its length limit
     shortened: bool = False  # the source was over decode.max_source_length
     empty: bool = False  # the source had text and the output has none
+    unknown: bool = False  # the source or the output has text that the vocabulary cannot spell
+
+
+class PlannedBatch(NamedTuple):
+    members: list[int]  # shortest first
+    bucket: int
+    stages: list[Stage]
 
 
 class Translator:
-    def __init__(self, model: Transformer, vocabulary: Vocabulary, settings: DecodeConfig) -> None:
-        self.model, self.vocabulary, self.settings = model, vocabulary, settings
+    def __init__(
+        self, model: Transformer, vocabulary: Vocabulary, settings: DecodeConfig, prefix: str = ""
+    ) -> None:
+        # A fused kernel serves training alone, so a run can be used on any device.
+        self.model = Transformer(replace(model.config, attention_kernel="xla"), model.vocab_size)
+        self.vocabulary, self.settings, self.prefix = vocabulary, settings, prefix
         self.source_limit, self.target_limit = model.length_limits()
+        self._search: Search = (
+            GreedySearch()
+            if settings.beam == 1
+            else BeamSearch.of(settings.beam, settings.alpha, settings.length_penalty)
+        )
 
     def encode(
-        self, texts: Iterable[str], where: str, limit: int | None, first_line: int = 1
+        self, texts: Iterable[str], where: str, limit: int | None, prefix: str = ""
     ) -> Iterator[list[int]]:
         """Refuses a sentence longer than `limit`, which a position scheme set."""
-        for line, text in enumerate(texts, start=first_line):
-            ids = self.vocabulary.encode(text)
+        for line, text in enumerate(texts, start=1):
+            ids = self.vocabulary.encode(text, prefix)
             require_within(limit, len(ids), f"{where}, line {line}")
             yield ids
 
     def translate(
         self, params: Params, sources: Sequence[list[int]], extras: Sequence[Extras] = ()
     ) -> list[Translation]:
-        """Sources are padded to a power of two, so few shapes are ever compiled."""
         inputs = list(zip(sources, extras or [{}] * len(sources), strict=True))
-        longest = self.settings.max_source_length
-        buckets = defaultdict(list)
-        for i in sorted(range(len(sources)), key=lambda i: len(sources[i])):
-            if sources[i] != [EOS]:
-                length = min(len(sources[i]), longest)
-                buckets[max(_SHORTEST_BUCKET, power_of_two(length))].append(i)
-
+        batches = self.plan(sources)
         translations, done = [Translation("")] * len(sources), 0
-        with progress_bar("Translating", sum(map(len, buckets.values()))) as show:
-            for length, members in buckets.items():
-                rows = self._rows(length, len(sources))
-                for start in range(0, len(members), rows):
-                    batch = members[start : start + rows]
-                    found = self._search(params, [inputs[i] for i in batch], rows, length)
-                    for i, translation in zip(batch, found, strict=True):
-                        translations[i] = translation
-                    done += len(batch)
-                    show(done, f"{done:,} sentences")
+        with progress_bar("Translating", sum(len(batch.members) for batch in batches)) as show:
+            results = self.carry_out(self.stepper(params), batches, inputs)
+            for batch, found in zip(batches, results, strict=True):
+                for i, translation in zip(batch.members, found, strict=True):
+                    translations[i] = translation
+                done += len(batch.members)
+                show(done, f"{done:,} sentences")
         return translations
+
+    def stepper(self, params: Params) -> TransformerStepper:
+        return TransformerStepper.of(self.model, params, not self.vocabulary.spells_all)
+
+    def plan(self, sources: Sequence[list[int]]) -> list[PlannedBatch]:
+        batches = list(self._batches(sources))
+        sentences = Counter(bucket for bucket, members in batches for _ in members)
+        config, on_cpu = self.model.config, jax.default_backend() == "cpu"
+        weights = config.d_model * (
+            self.model.vocab_size + config.decoder_layers * (6 * config.d_model + 2 * config.d_ff)
+        )
+
+        def stages(bucket: int) -> list[Stage]:
+            rows, slots = self._rows(bucket, len(sources)), self.output_limit(bucket)
+            work = weights * sentences[bucket] * bucket * self.settings.beam
+            staged = on_cpu and work > _WORTH_STAGES
+            return shrinking(rows, bucket, slots) if staged else [Stage(rows, slots)]
+
+        return [PlannedBatch(members, bucket, stages(bucket)) for bucket, members in batches]
+
+    def carry_out(
+        self, stepper: TransformerStepper, batches: Sequence[PlannedBatch], inputs: Sequence[Input]
+    ) -> Iterator[list[Translation]]:
+        """A step's small products leave cores idle, so a CPU takes two batches at once."""
+
+        def translate(batch: PlannedBatch) -> list[Translation]:
+            return list(self._translate(stepper, batch, [inputs[i] for i in batch.members]))
+
+        with ThreadPoolExecutor(
+            min(2, len(usable_cores())) if jax.default_backend() == "cpu" else 1
+        ) as threads:
+            yield from threads.map(translate, batches)
 
     def output_limit(self, source_length: int) -> int:
         settings = self.settings
         limit = int(settings.max_output_ratio * source_length) + settings.max_output_extra
         return min(limit, self.target_limit or limit)
 
-    def _rows(self, length: int, sentences: int) -> int:
+    def _batches(self, sources: Sequence[list[int]]) -> Iterator[tuple[int, list[int]]]:
+        """Longest first, each with its bucket: a power of two, so few shapes are ever compiled."""
+        with_text = (i for i, ids in enumerate(sources) if ids != [EOS])
+        waiting = sorted(with_text, key=lambda i: len(sources[i]))
+        while waiting:
+            longest = min(len(sources[waiting[-1]]), self.settings.max_source_length)
+            bucket = max(_SHORTEST_BUCKET, power_of_two(longest))
+            rows = self._rows(bucket, len(sources))
+            yield bucket, waiting[-rows:]
+            del waiting[-rows:]
+
+    def _rows(self, bucket: int, sentences: int) -> int:
         """Fewer for long sources, which keeps the cache's size about level."""
-        rows = self.settings.batch_size * _FULL_BATCH_LENGTH // max(length, _FULL_BATCH_LENGTH)
+        rows = self.settings.batch_size * _FULL_BATCH_LENGTH // max(bucket, _FULL_BATCH_LENGTH)
         return max(1, min(rows, power_of_two(sentences)))
 
-    def _search(
-        self, params: Params, sources: list[tuple[list[int], Extras]], rows: int, length: int
+    def _translate(
+        self, stepper: TransformerStepper, batch: PlannedBatch, sources: list[Input]
     ) -> Iterator[Translation]:
-        longest = self.settings.max_source_length
+        _, bucket, stages = batch
+        longest, rows = self.settings.max_source_length, stages[0].sentences
+        # Where more programs pay, the encoder too gets shapes closer to its input's.
+        grain = bucket // 4 if len(stages) > 1 else bucket
+        length = -(-min(len(sources[-1][0]), longest) // grain) * grain
         tokens, limits = np.zeros((rows, length), np.int32), np.zeros(rows, np.int32)
         extras: Extras = defaultdict(lambda: np.zeros_like(tokens))
         for row, (source, own) in enumerate(sources):
@@ -98,48 +156,16 @@ class Translator:
             tokens[row, : len(ids)], limits[row] = ids, self.output_limit(len(ids))
             for name, values in shorten_extras(own, longest).items():
                 extras[name][row, : len(ids)] = values
-        beam, alpha, slots = self.settings.beam, self.settings.alpha, self.output_limit(length)
-        found = search(self.model, params, tokens, limits, alpha, beam, slots, **extras)
-        for (source, _), ids, log_probability, cut in zip(
-            sources, *jax.device_get(found), strict=False
-        ):
+        state = stepper.start(tokens, dict(extras), bucket, self._search.beam)
+        found = run_search(self._search, stepper, state, limits, stages)
+        for (source, _), ids, log_probability, cut in zip(sources, *found, strict=False):
             if not np.isfinite(log_probability):
                 raise DivergedError("the model's probabilities are not finite")
             text = _LINE_BREAKS.sub(" ", self.vocabulary.decode(ids)).strip()
+            unknown = UNKNOWN in source or UNKNOWN in ids
             yield Translation(
-                text, float(log_probability), bool(cut), len(source) > longest, not text
+                text, float(log_probability), bool(cut), len(source) > longest, not text, unknown
             )
-
-
-@partial(jax.jit, static_argnames=["model", "beam", "slots"])
-def search(
-    model: Transformer,
-    params: Params,
-    source: Tokens,
-    limits: Int[Array, " batch"],
-    alpha: float,
-    beam: int,
-    slots: int,
-    **extras: Int[Array, "batch length"],
-) -> Hypotheses:
-    bound = model.bind({"params": params})
-    memory = bound.encode(source, Positions.unpacked(source != PAD).replace(extras=extras))
-    vocab = jnp.arange(model.vocab_size)
-
-    def step(
-        past: Cache, last: Int[Array, "batch beam"], t: Int[Array, ""]
-    ) -> tuple[Float[Array, "batch beam vocab"], Cache]:
-        inner = model.bind({"params": params})
-        tokens = last.reshape(-1, 1)
-        positions = Positions(index=jnp.full_like(tokens, t), segment=jnp.ones_like(tokens))
-        hidden, past = inner.decode(tokens, positions, memory, past, slot=t)
-        log_probs = jax.nn.log_softmax(inner.logits(hidden)).reshape(*last.shape, -1)
-        # Banned after the softmax, so that scores stay the model's own.
-        banned = jnp.isin(vocab, jnp.array([PAD, UNKNOWN, BOS])) | ((vocab == EOS) & (t == 0))
-        return jnp.where(banned, -jnp.inf, log_probs), past
-
-    problem = Problem(step, bound.empty_cache(len(source) * beam, slots), limits, slots, BOS, EOS)
-    return greedy_search(problem) if beam == 1 else beam_search(problem, beam, alpha)
 
 
 def require_within(limit: int | None, length: int, what: str) -> None:

@@ -11,8 +11,9 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from locant.config.schema import TrainConfig, Weights
-from locant.errors import LocantError
+from locant import hosts
+from locant.config.schema import Config, TrainConfig, Weights
+from locant.errors import InputError, LocantError
 from locant.files import PARTIAL, json_hash, read_json, remove, replacing, write_json
 from locant.tasks.base import Params
 from locant.terminal import warn
@@ -38,10 +39,13 @@ class Checkpoints:
     def save(self, state: State, progress: Progress, train: TrainConfig) -> None:
         """Returns once the checkpoint is whole, and only then removes those no longer needed."""
         moments = {"first_moment": state.first_moment, "second_moment": state.second_moment}
-        items = {"weights": state.params, "optimizer": moments}
+        self.write({"weights": state.params, "optimizer": moments}, progress)
+        self._prune(progress.steps_to_keep(train, self.steps()))
+
+    def write(self, items: dict[str, Any], progress: Progress) -> None:
         record: dict[str, Any] = {
             "progress": progress.to_json(),
-            "crc32": {name: _checksum(tree) for name, tree in items.items()},
+            "crc32": {name: checksum(tree) for name, tree in items.items()},
         }
         record["sha256"] = json_hash(record)
         path = self._path(progress.step)
@@ -53,21 +57,24 @@ class Checkpoints:
                 with replacing(path) as scratch:
                     scratch.mkdir()
                     for name, tree in items.items():
-                        ocp.PyTreeCheckpointer().save(scratch / name, tree)
+                        _checkpointer().save(scratch / name, tree)
                     write_json(scratch / "progress.json", record)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             raise LocantError(
                 f"could not save {path}: {_cause(error)}. Earlier checkpoints are intact."
             ) from error
-        self._prune(progress.steps_to_keep(train, self.steps()))
 
     def latest(self) -> tuple[State, Progress] | None:
         """The last checkpoint that is whole. None if there are none, and an error if none is."""
         return self._latest(lambda s: State(self._load(s, "weights"), **self._load(s, "optimizer")))
 
-    def latest_weights(self) -> tuple[Params, Progress] | None:
-        """As `latest`, but leaves the optimizer's state, two thirds of a checkpoint, unread."""
-        return self._latest(lambda step: self._load(step, "weights"))
+    def model(self, config: Config) -> tuple[Params, list[int]]:
+        """The weights that the config decodes with, and their steps. No optimizer state is read."""
+        if (latest := self._latest(lambda step: self._load(step, "weights"))) is None:
+            raise InputError(f"{self.folder.parent} has no checkpoint yet.")
+        params, progress = latest
+        steps = self.chosen(config.decode.weights, config.train, progress)
+        return params if steps == [progress.step] else self.mean(steps), steps
 
     def _latest(self, load: Callable[[int], _Loaded]) -> tuple[_Loaded, Progress] | None:
         for step in reversed(self.steps()):
@@ -87,17 +94,17 @@ class Checkpoints:
                 remove(aside)
                 self._path(later).rename(aside)
 
-    def weights(
-        self, which: Weights, train: TrainConfig, progress: Progress
-    ) -> tuple[Params, list[int]]:
-        """The chosen checkpoints' mean, and their steps."""
+    def chosen(self, which: Weights, train: TrainConfig, progress: Progress) -> list[int]:
         steps = progress.chosen_steps(which, train, self.steps())
         if which == "average" and steps != (wanted := progress.steps_to_average(train)):
             warn(f"averaging only steps {steps} of {wanted}: the others were not kept.")
+        return steps
+
+    def mean(self, steps: list[int]) -> Params:
         total = jax.tree.map(lambda x: x.astype(np.float64), self._load(steps[0], "weights"))
         for step in steps[1:]:
             total = jax.tree.map(np.add, total, self._load(step, "weights"))
-        return jax.tree.map(lambda x: (x / len(steps)).astype(np.float32), total), steps
+        return jax.tree.map(lambda x: (x / len(steps)).astype(np.float32), total)
 
     def _path(self, step: int) -> Path:
         return self.folder / str(step)
@@ -114,8 +121,8 @@ class Checkpoints:
     def _load(self, step: int, name: str) -> Any:
         expected = self._record(step)["crc32"][name]
         try:
-            tree = ocp.PyTreeCheckpointer().restore(self._path(step) / name)
-            if _checksum(tree) != expected:
+            tree = _checkpointer().restore(self._path(step) / name)
+            if checksum(tree) != expected:
                 raise ValueError(f"its {name} do not match their checksum")
         except MemoryError:
             raise
@@ -134,11 +141,19 @@ class Checkpoints:
             remove(leftover)
 
 
-def _checksum(tree: Any) -> int:
-    checksum = 0
+def _checkpointer() -> Any:
+    """For this process alone. By default Orbax would wait for all the others to join in."""
+    own = hosts.index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def checksum(tree: Any) -> int:
+    total = 0
     for leaf in jax.tree.leaves(tree):
-        checksum = zlib.crc32(np.ascontiguousarray(leaf).data, checksum)
-    return checksum
+        total = zlib.crc32(np.ascontiguousarray(leaf).data, total)
+    return total
 
 
 def _cause(error: Exception) -> str:

@@ -1,137 +1,126 @@
-"""The training loop: step, log, validate and save, until the last step or a reason to stop."""
+"""The training loop: step, and let each run record, until all have ended."""
 
-import math
 import time
 from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
 
-from locant.config.schema import Config
-from locant.errors import DivergedError, Interrupted
-from locant.runs.metrics import MetricsLog
-from locant.tasks.base import Task
-from locant.terminal import note, progress_bar
-from locant.training.checkpoints import Checkpoints
+from locant import hosts
+from locant.data.packing import Cursor
+from locant.errors import Interrupted
+from locant.terminal import progress_bar
 from locant.training.devices import DataParallel
-from locant.training.progress import Progress
 from locant.training.schedule import learning_rate
 from locant.training.signals import deferred_signals
 from locant.training.step import Outcome, State, Update
+from locant.training.trainee import Trainee
 
-# Adam and the norms can keep a ruined model's loss finite.
-_DIVERGED_LOSS_RATIO = 100
+_BATCHES_AHEAD = 2
+# An accelerator is given so many steps before the host asks for any of their results.
+_STEPS_AHEAD = 10
+
+
+def train_all(trainees: Sequence[Trainee]) -> None:
+    """Several runs share one vmapped step, so they differ only in seed and learning rate."""
+    with deferred_signals() as signals:
+        while waiting := [trainee for trainee in trainees if trainee.has_work]:
+            # A run that was stopped at its last step has only its validation left.
+            ended = [trainee for trainee in waiting if not trainee.has_steps]
+            alike = [t for t in waiting if t.task.objective == waiting[0].task.objective]
+            Loop(ended[:1] or alike).run(signals)
 
 
 class Loop:
-    """Advances `progress` in place."""
-
-    def __init__(
-        self,
-        config: Config,
-        task: Task,
-        state: State,
-        progress: Progress,
-        checkpoints: Checkpoints,
-        log: MetricsLog,
-    ) -> None:
-        self.seed, self.train = config.seed, config.train
-        self.task, self.progress, self.checkpoints, self.log = task, progress, checkpoints, log
-        self.devices = DataParallel(Update.of(task.objective, config.train), config.train)
-        self.state = self.devices.place(state)
-        self._running: deque[tuple[int, Outcome]] = deque()
+    def __init__(self, trainees: Sequence[Trainee]) -> None:
+        self.trainees, task, train = trainees, trainees[0].task, trainees[0].train
+        self.stacked = len(trainees) > 1
+        self.devices = DataParallel(Update.of(task.objective, train, self.stacked), train)
+        self.state = self.devices.place(self._joined([t.hand_over() for t in trainees]))
+        for trainee in trainees:
+            trainee.peak_flops = self.devices.peak_flops(task.dtype) / len(trainees)
+        self._ahead = 1 if jax.default_backend() == "cpu" else _STEPS_AHEAD
+        self._running: deque[tuple[list[int], Outcome]] = deque()
         self._clock = time.perf_counter()
 
-    def run(self) -> None:
-        train, progress = self.train, self.progress
-        batches = self.task.batches(progress.cursor)
+    def run(self, signals: list[int]) -> None:
+        """Until any of the runs ends."""
+        lead = self.trainees[0]
         with (
-            deferred_signals() as signals,
-            progress_bar("Training", train.steps, progress.step) as show,
+            closing(self._batches()) as batches,
+            progress_bar("Training", lead.train.steps, lead.progress.step) as show,
         ):
-            while progress.step < train.steps and not progress.out_of_patience(train):
-                batch, progress.cursor = next(batches)
-                progress.step += 1
-                rate = learning_rate(train, progress.step)
-                self.state, outcome = self.devices.step(
-                    self.state, batch, self.seed, progress.step, rate
-                )
-                self._running.append((progress.step, outcome))
-                # Reading one step behind keeps the devices busy while the next batch is packed.
-                self._collect(leave=1)
-                self._record_what_is_due()
-                show(progress.step, self._status())
-                if signals:
-                    self._save()
-                    raise Interrupted(signals[0], f"Saved step {progress.step:,}.")
-        if progress.step not in progress.merits:
-            self._record_what_is_due()  # an interrupted run, told to end where it stands
+            if not lead.has_steps:
+                self._record()
+            while all(trainee.has_steps for trainee in self.trainees):
+                self._step(*next(batches))
+                stop = 0
+                if lead.progress.step % self._ahead == 0:
+                    self._collect(leave=1)  # reading a step behind keeps the devices busy
+                    # All processes must stop at the same step, whichever got the signal.
+                    stop = max(hosts.on_each(lambda: max(signals, default=0)))
+                self._record(stopping=stop > 0)
+                show(lead.progress.step, lead.status())
+                if stop:
+                    raise Interrupted(stop, f"Saved step {lead.progress.step:,}.")
+        self._collect()
+        for i, trainee in enumerate(self.trainees):
+            if trainee.has_work:
+                trainee.take_back(self._state_of(i))
 
-    def _record_what_is_due(self) -> None:
-        train, step = self.train, self.progress.step
-        validate = step % train.eval_every == 0 or step == train.steps
-        if validate or step == 1 or step % train.log_every == 0:
-            self._collect()
-            self.log.write(self._training_row() | (self._validate() if validate else {}))
-        if validate or step % train.checkpoint_every == 0:
-            self._save()
+    def _step(self, fed: Any, cursors: Sequence[Cursor]) -> None:
+        scalars = []
+        for trainee, cursor in zip(self.trainees, cursors, strict=True):
+            trainee.progress.step, trainee.progress.cursor = trainee.progress.step + 1, cursor
+            step = trainee.progress.step
+            scalars.append((trainee.seed, step, learning_rate(trainee.train, step)))
+        self.state, outcome = self.devices.step(self.state, fed, *self._joined(scalars))
+        self._running.append(([step for _, step, _ in scalars], outcome))
 
     def _collect(self, leave: int = 0) -> None:
-        progress = self.progress
-        while len(self._running) > leave:
-            step, outcome = self._running.popleft()
-            loss, tokens, norm = (x.item() for x in self.devices.fetch(outcome))
-            progress.first_loss = progress.first_loss or loss
-            if not math.isfinite(loss + norm) or loss > _DIVERGED_LOSS_RATIO * progress.first_loss:
-                raise DivergedError(
-                    f"step {step:,} has loss {loss:.4g} and gradient norm {norm:.4g}"
-                )
-            if (step - 1) % self.train.log_every == 0:
-                progress.window_loss, progress.window_tokens, progress.window_seconds = 0, 0, 0
-            seconds = self._lap()
-            progress.target_tokens += tokens
-            progress.train_seconds += seconds
-            progress.window_loss += loss * tokens
-            progress.window_tokens += tokens
-            progress.window_seconds += seconds
-            progress.gradient_norm = norm
+        ended = [self._running.popleft() for _ in range(len(self._running) - leave)]
+        outcomes = self.devices.fetch([outcome for _, outcome in ended])
+        seconds = self._lap() / len(ended) if ended else 0
+        for (steps, _), outcome in zip(ended, outcomes, strict=True):
+            for i, trainee in enumerate(self.trainees):
+                trainee.count(steps[i], self._part(outcome, i), seconds)
+
+    def _record(self, stopping: bool = False) -> None:
+        if stopping or any(trainee.is_due for trainee in self.trainees):
+            self._collect()
+            for i, trainee in enumerate(self.trainees):
+                trainee.record(partial(self._state_of, i), stopping)
+            self._lap()  # validating and saving are no part of the training speed
+
+    def _batches(self) -> Generator[tuple[Any, Sequence[Cursor]], None, None]:
+        """A thread packs them and puts them on the devices, while earlier steps run."""
+        rows = self.devices.own_rows(self.trainees[0].task.rows)
+        streams = [t.task.batches(t.progress.cursor, rows) for t in self.trainees]
+
+        def feed_next() -> tuple[Any, Sequence[Cursor]]:
+            batches, cursors = zip(*map(next, streams), strict=True)
+            return self.devices.feed(self._joined(batches, axis=1)), cursors
+
+        with ThreadPoolExecutor(1) as thread:
+            coming = deque(thread.submit(feed_next) for _ in range(_BATCHES_AHEAD))
+            while True:
+                coming.append(thread.submit(feed_next))
+                yield coming.popleft().result()
+
+    def _state_of(self, i: int) -> State:
+        return self._part(self.devices.fetch(self.state), i)
+
+    def _joined(self, trees: Sequence[Any], axis: int = 0) -> Any:
+        return jax.tree.map(lambda *x: np.stack(x, axis), *trees) if self.stacked else trees[0]
+
+    def _part(self, tree: Any, i: int) -> Any:
+        return jax.tree.map(lambda x: x[i], tree) if self.stacked else tree
 
     def _lap(self) -> float:
         before, self._clock = self._clock, time.perf_counter()
         return self._clock - before
-
-    def _training_row(self) -> dict[str, float]:
-        progress = self.progress
-        return {
-            "step": progress.step,
-            "loss": progress.window_loss / progress.window_tokens,
-            "target_tokens": progress.target_tokens,
-            "learning_rate": learning_rate(self.train, progress.step),
-            "gradient_norm": progress.gradient_norm,
-            "tokens_per_second": progress.window_tokens / progress.window_seconds,
-        }
-
-    def _status(self) -> str:
-        status = f"step {self.progress.step:,}/{self.train.steps:,}"
-        row = self._training_row()
-        return f"{status}  loss {row['loss']:.3f}  {row['tokens_per_second']:,.0f} tokens/s"
-
-    def _validate(self) -> dict[str, float]:
-        params = jax.device_put(self._finite_state().params)
-        metrics, self.progress.merits[self.progress.step] = self.task.validate(params)
-        scores = "  ".join(f"{name} {value:.3f}" for name, value in metrics.items())
-        if not math.isfinite(sum(metrics.values())):
-            raise DivergedError(f"step {self.progress.step:,} has {scores}")
-        note(f"{self._status()}  {scores}")
-        return metrics
-
-    def _save(self) -> None:
-        self._collect()
-        self.checkpoints.save(self._finite_state(), self.progress, self.train)
-        self._lap()  # validating and saving are no part of the training speed
-
-    def _finite_state(self) -> State:
-        state = self.devices.fetch(self.state)
-        if not all(np.isfinite(x).all() for x in jax.tree.leaves(state)):
-            raise DivergedError(f"step {self.progress.step:,} left weights that are not finite")
-        return state

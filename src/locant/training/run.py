@@ -1,126 +1,158 @@
 """One run, from a config to results.json. Running it again carries on where it stopped."""
 
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
+from locant import hosts
+from locant.config.keys import differences
 from locant.config.load import resolve
 from locant.config.schema import Config
 from locant.errors import DivergedError, InputError
 from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.metrics import MetricsLog
 from locant.runs.origin import origin
-from locant.tasks.translation import TranslationTask, check_schemes, prepare_for, user_schemes
+from locant.tasks.translation import user_schemes
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
-from locant.training.loop import Loop
+from locant.training.loop import train_all
 from locant.training.progress import Progress
 from locant.training.runtime import TRAINING_ADVICE, keep_compiled_programs, memory_advice
+from locant.training.start import checked_task, first_weights
 from locant.training.step import State
+from locant.training.trainee import Trainee
+
+Results = dict[str, Any]
 
 
-def train(config: str | Path | ConfigDict | Config, workdir: str | Path) -> dict[str, Any]:
+def train(config: str | Path | ConfigDict | Config, workdir: str | Path) -> Results:
     """Trains or resumes the run in `workdir`, and returns what it writes to results.json."""
-    config, run = resolve(config), RunFolder(workdir)
-    keep_compiled_programs()
-    # Once before the folder is made, so that a refusal leaves nothing behind.
-    resuming = run.has_trained()
-    task = checked_task(config, run)
-    with sole_writer(run.path), memory_advice(TRAINING_ADVICE):
-        if run.has_trained() != resuming:
-            raise InputError(f"another process has just written {run.path}.")
-        if not resuming:
-            run.create(config, task.data, user_schemes(config.model))
-        if (results := run.results_for(config)) is None:
-            results = _train(config, task, run)
-            run.write_results(results)
-        else:
-            note(f"{run.path} has already ended.")
+    [results] = train_seeds([(resolve(config), workdir)])
     if results["status"] == "diverged":
         raise DivergedError(results["cause"])
     return results
 
 
-def checked_task(config: Config, run: RunFolder) -> TranslationTask:
-    """Makes every check of the input that can be made before training, and writes no run."""
-    check_schemes(config.model)
-    if not run.has_trained():
-        return TranslationTask(config, prepare_for(config))
-    run.check_config(config)
-    if edited := run.edited_schemes(user_schemes(config.model)):
-        raise InputError(
-            f"the code of the scheme {edited[0]!r} has changed since {run.path} started. "
-            "Restore it, or choose another --workdir."
+def train_seeds(orders: Sequence[tuple[Config, str | Path]]) -> list[Results]:
+    """Configs that differ only in seed or learning rate, in one step. Each is an ordinary run."""
+    keep_compiled_programs()
+    runs = [_Run(config, RunFolder(workdir)) for config, workdir in orders]
+    with ExitStack() as stack, memory_advice(TRAINING_ADVICE):
+        ended = [run.claim(stack) for run in runs]
+        going = {run: run.resume(stack) for run, done in zip(runs, ended, strict=True) if not done}
+        train_all(list(going.values()))
+        return [done or run.finish(going[run]) for run, done in zip(runs, ended, strict=True)]
+
+
+class _Run:
+    """Building one checks the input, before the folder is made: a refusal leaves nothing behind."""
+
+    def __init__(self, config: Config, folder: RunFolder) -> None:
+        first, *others = hosts.on_each(lambda: config)
+        if odd := [key for other in others for key in differences(first, other)]:
+            raise InputError(f"the processes were given different values of {odd[0]}.")
+        self.folder, self.checkpoints = folder, Checkpoints(folder.checkpoints)
+        self._resuming = hosts.on_leader(folder.has_trained)
+        self.task = checked_task(config, folder)
+        self.config = self.task.config
+        self._log: MetricsLog | None = None
+
+    def claim(self, stack: ExitStack) -> Results | None:
+        """Locks the folder, and returns the run's results if it has already ended."""
+        config, folder = self.config, self.folder
+
+        def claim() -> Results | None:
+            stack.enter_context(sole_writer(folder.path))
+            if folder.has_trained() != self._resuming:
+                raise InputError(f"another process has just written {folder.path}.")
+            if not self._resuming:
+                folder.create(config, self.task.data, user_schemes(config.model))
+            if results := folder.results_for(config):
+                note(f"{folder.path} has already ended.")
+            return results
+
+        return hosts.on_leader(claim)
+
+    def resume(self, stack: ExitStack) -> Trainee:
+        config, folder, progress = self.config, self.folder, Progress()
+        kinds = [device.device_kind for device in hosts.devices()]
+        if config.model.attention_kernel == "cudnn" and jax.default_backend() != "gpu":
+            raise InputError(f"model.attention_kernel=cudnn needs a GPU, and this is {kinds[0]}.")
+
+        def load() -> State:
+            nonlocal progress
+            saved = self.checkpoints.latest()
+            state, progress = saved or (State.initial(first_weights(self.task, folder)), progress)
+            self.checkpoints.set_aside_after(progress.step)
+            return state
+
+        def reopen() -> None:
+            schedule = config.train.schedule
+            if schedule != "inverse_sqrt" and folder.config().train.steps != config.train.steps:
+                warn(f"the {schedule} decay spans train.steps, so the learning rate jumps.")
+            self._log = stack.enter_context(closing(MetricsLog(folder, progress.step)))
+            how = {
+                "processes": hosts.count(),
+                "dtype": self.task.dtype,
+                "attention_kernel": config.model.attention_kernel,
+            }
+            folder.reopen(config, origin(progress.step, kinds) | how)
+
+        state = hosts.arrays_from_leader(load)
+        progress = hosts.on_leader(lambda: progress)
+        self.parameters = sum(x.size for x in jax.tree.leaves(state.params))
+        note("; ".join(self.task.data.describe()))
+        note(
+            f"{self.parameters:,} parameters on {len(kinds)} x {kinds[0]}, in {self.task.dtype}"
+            + (f", resuming after step {progress.step:,}" if progress.step else "")
         )
-    trained = max(Checkpoints(run.checkpoints).steps(), default=0)
-    if config.train.steps < trained:
-        raise InputError(
-            f"{run.path} has trained for {trained} steps, so train.steps cannot be "
-            f"{config.train.steps}. Choose another --workdir."
+        hosts.on_leader(reopen)
+        return Trainee(config, self.task, state, progress, self.checkpoints, self._write_row)
+
+    def finish(self, trainee: Trainee) -> Results:
+        try:
+            if trainee.divergence:
+                raise DivergedError(trainee.divergence)
+            results = self._results(trainee.progress) | {"parameters": self.parameters}
+        except DivergedError as error:
+            results = {"status": "diverged", "cause": self._advice(error)}
+        hosts.on_leader(lambda: self.folder.write_results(results))
+        return results
+
+    def _write_row(self, row: dict[str, float]) -> None:
+        assert self._log, "only the leader writes"
+        self._log.write(row)
+
+    def _results(self, progress: Progress) -> Results:
+        config, which = self.config, self.config.decode.weights
+        if stopped_early := progress.step < config.train.steps:
+            note(f"Stopped early: no better dev score in {config.train.patience} validations.")
+        steps = hosts.on_leader(lambda: self.checkpoints.chosen(which, config.train, progress))
+        results = {
+            "status": "finished",
+            "steps": progress.step,
+            "stopped_early": stopped_early,
+            "target_tokens": progress.target_tokens,
+            "train_seconds": progress.train_seconds,
+            "weights": {"kind": which, "steps": steps},
+        }
+        params = jax.device_put(hosts.arrays_from_leader(lambda: self.checkpoints.mean(steps)))
+        for split, held_out in self.task.held_out.items():
+            scores, translations = held_out.evaluate(params)
+            hosts.on_leader(partial(self.folder.write_text, split, "hypothesis", translations))
+            summary = self.task.data.summary[split]
+            results[split] = scores | {key: summary[key] for key in ("sha256", "synthetic")}
+        return results
+
+    def _advice(self, error: DivergedError) -> str:
+        saved = hosts.on_leader(self.checkpoints.steps)
+        kept = f"The checkpoint of step {saved[-1]:,} is kept" if saved else "Nothing was saved yet"
+        return (
+            f"training diverged: {error}. {kept}. Try a lower train.learning_rate, a longer "
+            "train.warmup_steps or train.clip_norm=1."
         )
-    data = prepare_for(config, run.vocabulary())
-    run.check_data(data)
-    return TranslationTask(config, data)
-
-
-def _train(config: Config, task: TranslationTask, run: RunFolder) -> dict[str, Any]:
-    checkpoints = Checkpoints(run.checkpoints)
-    state, progress = checkpoints.latest() or (
-        State.initial(jax.device_get(task.objective.init(jax.random.key(config.seed)))),
-        Progress(),
-    )
-    checkpoints.set_aside_after(progress.step)
-    parameters = sum(x.size for x in jax.tree.leaves(state.params))
-    devices = [device.device_kind for device in jax.local_devices()]
-    note("; ".join(task.data.describe()))
-    note(
-        f"{parameters:,} parameters on {len(devices)} x {devices[0]}"
-        + (f", resuming after step {progress.step:,}" if progress.step else "")
-    )
-    if config.train.schedule != "inverse_sqrt" and run.config().train.steps != config.train.steps:
-        warn(f"the {config.train.schedule} decay spans train.steps, so the learning rate jumps.")
-
-    try:
-        with closing(MetricsLog(run, progress.step)) as log:
-            run.reopen(config, origin(progress.step, devices))
-            Loop(config, task, state, progress, checkpoints, log).run()
-        return _results(config, task, run, progress) | {"parameters": parameters}
-    except DivergedError as error:
-        return {"status": "diverged", "cause": _divergence(error, checkpoints)}
-
-
-def _results(
-    config: Config, task: TranslationTask, run: RunFolder, progress: Progress
-) -> dict[str, Any]:
-    if stopped_early := progress.step < config.train.steps:
-        note(f"Stopped early: no better dev score in {config.train.patience} validations.")
-    params, steps = Checkpoints(run.checkpoints).weights(
-        config.decode.weights, config.train, progress
-    )
-    results = {
-        "status": "finished",
-        "steps": progress.step,
-        "stopped_early": stopped_early,
-        "target_tokens": progress.target_tokens,
-        "train_seconds": progress.train_seconds,
-        "weights": {"kind": config.decode.weights, "steps": steps},
-    }
-    params = jax.device_put(params)
-    for split, held_out in task.held_out.items():
-        scores, translations = held_out.evaluate(params)
-        run.write_text(split, "hypothesis", translations)
-        summary = task.data.summary[split]
-        results[split] = scores | {"sha256": summary["sha256"], "synthetic": summary["synthetic"]}
-    return results
-
-
-def _divergence(error: DivergedError, checkpoints: Checkpoints) -> str:
-    saved = checkpoints.steps()
-    kept = f"The checkpoint of step {saved[-1]:,} is kept" if saved else "Nothing was saved yet"
-    return (
-        f"training diverged: {error}. {kept}. Try a lower train.learning_rate, a longer "
-        "train.warmup_steps or train.clip_norm=1."
-    )

@@ -28,7 +28,7 @@ def memory_advice(advice: str) -> Iterator[None]:
 
 
 TRAINING_ADVICE = (
-    "Raise train.accumulation, which keeps the recipe. Or lower train.batch_tokens, "
-    "data.max_length or decode.batch_size, or set model.dtype=bfloat16."
+    "Raise train.accumulation or set model.rematerialise, which both keep the recipe. Or lower "
+    "train.batch_tokens, data.max_length or decode.batch_size, or set model.dtype=bfloat16."
 )
 DECODING_ADVICE = "Lower --batch-size or --beam."

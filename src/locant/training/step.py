@@ -43,14 +43,17 @@ class Update:
     beta2: float
     epsilon: float
     clip_norm: float
+    stacked: bool = False  # every array has an axis of runs: a batch's after its rows
 
     @classmethod
-    def of(cls, objective: Objective, train: TrainConfig) -> Self:
-        return cls(
-            objective, train.adam_beta1, train.adam_beta2, train.adam_epsilon, train.clip_norm
-        )
+    def of(cls, objective: Objective, train: TrainConfig, stacked: bool = False) -> Self:
+        adam = train.adam_beta1, train.adam_beta2, train.adam_epsilon
+        return cls(objective, *adam, train.clip_norm, stacked)
 
-    def __call__(
+    def __call__(self, *inputs: Any) -> tuple[State, Outcome]:
+        return (jax.vmap(self.one, (0, 2, 0, 0, 0)) if self.stacked else self.one)(*inputs)
+
+    def one(
         self,
         state: State,
         microbatches: Any,

@@ -16,4 +16,5 @@ SUMMARIES = {
     "positions": "list the position schemes",
     "check": "check that a position scheme is correct",
     "inspect": "draw a model's attention, and what its scheme learned",
+    "import": "load a published T5 checkpoint as a run",
 }

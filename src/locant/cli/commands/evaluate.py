@@ -3,7 +3,7 @@
 import json
 from argparse import ArgumentParser, Namespace
 
-from locant.cli.flags import add_json
+from locant.cli.flags import add_json, add_paper_metric
 from locant.cli.trained import add_model_flags, evaluation_line, method_lines, trained_model
 
 _CORPUS = "a prefix (data/dev finds dev.en and dev.de), SOURCE,TARGET, a table, or multi30k:test"
@@ -12,6 +12,7 @@ _CORPUS = "a prefix (data/dev finds dev.en and dev.de), SOURCE,TARGET, a table, 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--data", metavar="CORPUS", help=f"{_CORPUS}; else the run's test set")
     add_model_flags(parser)
+    add_paper_metric(parser)
     add_json(parser)
 
 

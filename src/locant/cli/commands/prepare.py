@@ -13,9 +13,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from locant.config.load import resolve
-    from locant.tasks.translation import check_schemes, prepare_for
+    from locant.tasks.translation import check_model, prepare_for
+    from locant.training.start import inherited_vocabulary
 
     config = resolve(arguments.config, arguments.overrides)
-    check_schemes(config.model)
-    data = prepare_for(config)
+    check_model(config)
+    data = prepare_for(config, inherited_vocabulary(config))
     print(json.dumps(data.summary) if arguments.json else "\n".join(data.describe()))

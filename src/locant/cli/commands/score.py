@@ -4,7 +4,8 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from locant.cli.flags import add_json, add_references
+from locant.cli.flags import add_json, add_paper_metric, add_references
+from locant.cli.trained import paper_lines
 from locant.data.reading.formats import read_parallel
 from locant.data.reading.sides import Side
 from locant.data.reading.text import STDIN
@@ -14,6 +15,7 @@ from locant.errors import InputError
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("hypothesis", type=Path, help="one translation a line; - is stdin")
     add_references(parser)
+    add_paper_metric(parser)
     add_json(parser)
 
 
@@ -25,9 +27,11 @@ def run(arguments: Namespace) -> None:
         raise InputError("only one file can come from standard input.")
     sides = [Side("hypothesis", language)] + [Side("target", language)] * len(paths[1:])
     hypotheses, *references = zip(*read_parallel(paths, sides), strict=True)
-    scores = score(hypotheses, references, language)
+    scores = score(hypotheses, references, language, arguments.paper_metric or "")
     if arguments.json:
         print(json.dumps(scores | {"sentences": len(hypotheses)}))
     else:
         print(f"BLEU {scores['bleu']:.2f}  {scores['signature']}")
         print(f"chrF {scores['chrf']:.2f}  {scores['chrf_signature']}")
+        for line in paper_lines(scores):
+            print(line)

@@ -30,7 +30,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     design.add_argument("--seeds", type=int, metavar="N", help="runs of each variant")
     design.add_argument("--baseline", metavar="LABEL", help="the variant to compare against")
-    design.add_argument("--metric", help="bleu (the default), chrf or exact_match")
+    design.add_argument("--metric", help="bleu (the default), chrf, exact_match or a paper's BLEU")
+    design.add_argument(
+        "--scaled-down", action="store_true", help="a paper's experiment, small and on Multi30k"
+    )
     design.add_argument(
         "--learning-rates",
         nargs="+",
@@ -48,6 +51,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--jobs", metavar="N", help="runs side by side, each on its own GPU or cores; or auto"
     )
     where.add_argument(
+        "--seeds-at-once",
+        default=1,
+        metavar="N",
+        help="runs of a variant that share one step, for a model too small to fill a GPU",
+    )
+    where.add_argument(
         "--slurm",
         nargs="*",
         metavar="OPTION=VALUE",
@@ -59,7 +68,8 @@ def run(arguments: Namespace) -> None:
     from locant.sweeps.launch import Launch
 
     slurm = None if arguments.slurm is None else _slurm_options(arguments.slurm)
-    launch = Launch(_experiment(arguments), arguments.workdir, arguments.overrides)
+    experiment, overrides = _experiment(arguments), arguments.overrides
+    launch = Launch(experiment, arguments.workdir, overrides, arguments.seeds_at_once)
     if arguments.jobs or slurm is not None:
         for variable, (_, value) in SETTINGS.items():  # workers get this command's allocator
             os.environ.setdefault(variable, str(value))
@@ -81,7 +91,9 @@ def _experiment(arguments: Namespace) -> "Experiment":
     from locant.sweeps.experiment import Experiment, grid, load_experiment
 
     if arguments.experiment and not (arguments.config or arguments.vary):
-        experiment = load_experiment(arguments.experiment)
+        experiment = load_experiment(arguments.experiment, arguments.scaled_down)
+    elif arguments.scaled_down:
+        raise InputError("--scaled-down goes with an experiment alone, such as shaw_table3.")
     elif arguments.config and not arguments.experiment:
         axes = [(key, values) for key, *values in arguments.vary]
         experiment = Experiment(base=arguments.config, variants=grid(axes))

@@ -1,5 +1,6 @@
 """JSON Lines and Parquet, whose fields may be nested under "translation"."""
 
+import functools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,8 @@ from locant.data.reading.text import (
     open_bytes,
 )
 from locant.errors import InputError
+
+_columns = functools.lru_cache(columns)  # record after record has the same fields
 
 
 def read_json_lines(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
@@ -70,7 +73,7 @@ def _fields(record: Any, sides: Sequence[Side]) -> list[str]:
         if name.lower() == "translation" and isinstance(value, dict):
             return _fields(value, sides)
     items = list(record.items())
-    return [_text(*items[column]) for column in columns(list(record), sides)]
+    return [_text(*items[column]) for column in _columns(tuple(record), tuple(sides))]
 
 
 def _text(name: str, value: Any) -> str:

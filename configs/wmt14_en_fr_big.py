@@ -1,0 +1,12 @@
+"""Vaswani et al. 2017's big model, English to French."""
+
+from ml_collections import ConfigDict
+
+import locant
+
+
+def get_config() -> ConfigDict:
+    config = locant.load_config("wmt14_en_de_big")
+    config.data.update(locant.load_config("wmt14_en_fr_base").data)
+    config.model.dropout = 0.1
+    return config

@@ -1,0 +1,53 @@
+"""A paper's figures beside a study's."""
+
+from collections.abc import Iterator
+
+from locant.analysis.formats import Cell, Table
+from locant.analysis.metrics import METRICS
+from locant.analysis.study import Run, Study
+from locant.analysis.wording import listed
+
+
+def table(study: Study) -> Table:
+    record = study.manifest["published"]
+    names = list(dict.fromkeys(name for own in record["figures"].values() for name in own))
+    here = "scaled down" if study.manifest["scaled_down"] else "here"
+
+    def ours(run: Run, name: str) -> float:
+        if name in METRICS:
+            return run.score(study.split, METRICS[name])
+        return run.results[name] if name == "parameters" else run.results[study.split][name]
+
+    def cells(label: str, name: str) -> list[Cell]:
+        unit, digits = {"parameters": (1e6, ".1f"), "perplexity": (1, ".2f")}.get(name, (1, ".1f"))
+        theirs, runs = record["figures"].get(label, {}).get(name), study.arms[label].runs
+        return [
+            Cell.number(None if theirs is None else theirs / unit, "g"),
+            Cell.spread((ours(run, name) / unit for run in runs), digits) if runs else Cell("-"),
+        ]
+
+    titles = [f"{_title(name)}, {where}" for name in names for where in ("published", here)]
+    rows: list[list[Cell | str]] = [
+        [label, arm.seeds, *(cell for name in names for cell in cells(label, name))]
+        for label, arm in study.arms.items()
+    ]
+    caption = f"Published: {record['source']}. Ours are on the {study.split} set."
+    return Table(
+        "published", " ".join([caption, *caveats(study)]), ["variant", "seeds", *titles], rows
+    )
+
+
+def caveats(study: Study) -> Iterator[str]:
+    if study.manifest["scaled_down"]:
+        yield (
+            "This study is scaled down: it has a smaller model and other data than the paper, so "
+            "only the pattern of its scores can be compared, and not their size."
+        )
+    if keys := study.manifest.get("published", {}).get("overridden"):
+        yield f"The launch changed {listed(keys)}, so this may not be the published recipe."
+
+
+def _title(name: str) -> str:
+    if name in METRICS:
+        return METRICS[name].title
+    return "million parameters" if name == "parameters" else name

@@ -1,0 +1,1 @@
+"""Corpora from tensorflow-datasets, which is loaded only when one is named."""

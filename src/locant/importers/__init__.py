@@ -1,0 +1,1 @@
+"""Published checkpoints, loaded into our own layers."""

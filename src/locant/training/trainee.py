@@ -1,0 +1,142 @@
+"""One run's side of the loop: when to log, validate, save and stop."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from locant import hosts
+from locant.config.schema import Config
+from locant.errors import DivergedError
+from locant.tasks.base import Task
+from locant.terminal import note
+from locant.training.checkpoints import Checkpoints
+from locant.training.progress import Progress
+from locant.training.schedule import learning_rate
+from locant.training.step import Outcome, State
+
+# Adam and the norms can keep a ruined model's loss finite.
+_DIVERGED_LOSS_RATIO = 100
+
+
+class Trainee:
+    """Advances `progress` in place. Divergence ends this run alone, and is kept as its cause."""
+
+    def __init__(
+        self,
+        config: Config,
+        task: Task,
+        state: State,
+        progress: Progress,
+        checkpoints: Checkpoints,
+        log: Callable[[dict[str, float]], None],
+    ) -> None:
+        self.seed, self.train = config.seed, config.train
+        self.task, self.progress, self.checkpoints, self.log = task, progress, checkpoints, log
+        self.divergence = ""
+        self.peak_flops = math.inf  # its share of the devices'
+        self._waiting = [state]
+
+    @property
+    def has_steps(self) -> bool:
+        progress, train = self.progress, self.train
+        ended = self.divergence or progress.step >= train.steps or progress.out_of_patience(train)
+        return not ended
+
+    @property
+    def has_work(self) -> bool:
+        return self.has_steps or not (self.divergence or self.progress.step in self.progress.merits)
+
+    @property
+    def is_due(self) -> bool:
+        return self._must_log or self._must_save
+
+    def hand_over(self) -> State:
+        """Keeps no copy, which for a large model would fill the host's memory."""
+        return self._waiting.pop()
+
+    def take_back(self, state: State) -> None:
+        self._waiting.append(state)
+
+    def count(self, step: int, outcome: Outcome, seconds: float) -> None:
+        progress, (loss, tokens, norm) = self.progress, (x.item() for x in outcome)
+        progress.first_loss = progress.first_loss or loss
+        if not math.isfinite(loss + norm) or loss > _DIVERGED_LOSS_RATIO * progress.first_loss:
+            cause = f"step {step:,} has loss {loss:.4g} and gradient norm {norm:.4g}"
+            self.divergence = self.divergence or cause
+        if self.divergence:
+            return
+        if (step - 1) % self.train.log_every == 0:
+            progress.window_loss, progress.window_tokens, progress.window_seconds = 0, 0, 0
+        progress.target_tokens += tokens
+        progress.train_seconds += seconds
+        progress.window_loss += loss * tokens
+        progress.window_tokens += tokens
+        progress.window_seconds += seconds
+        progress.gradient_norm = norm
+
+    def record(self, fetch: Callable[[], State], stopping: bool) -> None:
+        """Does what is due, once every step so far has been counted."""
+        if self.divergence:
+            return
+        try:
+            state = self._finite(fetch()) if stopping or self._must_save else None
+            if self._must_log:
+                scores = self._validate(state) if state and self._must_validate else {}
+                hosts.on_leader(lambda: self.log(self._training_row() | scores))
+        except DivergedError as error:
+            self.divergence = str(error)
+            return
+        if state:
+            hosts.on_leader(lambda: self.checkpoints.save(state, self.progress, self.train))
+
+    def status(self) -> str:
+        status = f"step {self.progress.step:,}/{self.train.steps:,}"
+        if not self.progress.window_tokens:
+            return status
+        row = self._training_row()
+        speed = f"{row['tokens_per_second']:,.0f} tokens/s ({row['peak_share']:.0%} of peak)"
+        return f"{status}  loss {row['loss']:.3f}  {speed}"
+
+    @property
+    def _must_validate(self) -> bool:
+        step = self.progress.step
+        return step % self.train.eval_every == 0 or step == self.train.steps
+
+    @property
+    def _must_log(self) -> bool:
+        step = self.progress.step
+        return self._must_validate or step == 1 or step % self.train.log_every == 0
+
+    @property
+    def _must_save(self) -> bool:
+        return self._must_validate or self.progress.step % self.train.checkpoint_every == 0
+
+    def _training_row(self) -> dict[str, float]:
+        progress = self.progress
+        speed = progress.window_tokens / progress.window_seconds
+        flops_a_token = self.task.step_flops * progress.step / progress.target_tokens
+        return {
+            "step": progress.step,
+            "loss": progress.window_loss / progress.window_tokens,
+            "target_tokens": progress.target_tokens,
+            "learning_rate": learning_rate(self.train, progress.step),
+            "gradient_norm": progress.gradient_norm,
+            "tokens_per_second": speed,
+            "peak_share": speed * flops_a_token / self.peak_flops,
+        }
+
+    def _validate(self, state: State) -> dict[str, float]:
+        step = self.progress.step
+        metrics, self.progress.merits[step] = self.task.validate(jax.device_put(state.params))
+        scores = "  ".join(f"{name} {value:.3f}" for name, value in metrics.items())
+        if not math.isfinite(sum(metrics.values())):
+            raise DivergedError(f"step {step:,} has {scores}")
+        note(f"{self.status()}  {scores}")
+        return metrics
+
+    def _finite(self, state: State) -> State:
+        if not all(np.isfinite(x).all() for x in jax.tree.leaves(state)):
+            raise DivergedError(f"step {self.progress.step:,} left weights that are not finite")
+        return state

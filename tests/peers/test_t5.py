@@ -1,0 +1,70 @@
+"""The imported T5-small beside the transformers library."""
+
+import jax
+import numpy as np
+import pytest
+from huggingface_hub import try_to_load_from_cache
+
+from locant.data.reading.text import lines
+from locant.importers.run import import_model
+from locant.importers.t5 import their_ids
+from locant.inference import TrainedModel
+from tests.support.models import lay_out, logits_of
+
+torch = pytest.importorskip("torch", reason="needs the extra `peers`")
+transformers = pytest.importorskip("transformers", reason="needs the extra `peers`")
+
+NAME, PREFIX = "google-t5/t5-small", "translate English to German: "
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    if not isinstance(weights := try_to_load_from_cache(NAME, "model.safetensors"), str):
+        pytest.skip(f"needs {NAME} in the Hugging Face cache: `locant import` it once")
+    folder, run = weights.removesuffix("model.safetensors"), tmp_path_factory.mktemp("t5")
+    import_model(folder, run, {})
+    peer = transformers.T5ForConditionalGeneration.from_pretrained(folder).eval()
+    return TrainedModel(run, beam=1), peer, transformers.AutoTokenizer.from_pretrained(folder)
+
+
+@pytest.fixture
+def news(real_data):
+    return [list(lines(real_data(f"wmt/newstest2014.{side}"))) for side in ("en", "de")]
+
+
+def test_ids_equal_the_tokenizers(models, news):
+    ours, _, tokenizer = models
+    order, encode = their_ids(32128), ours.translator.vocabulary.encode
+    for text in news[0] + news[1]:
+        assert order[encode(text)].tolist() == tokenizer.encode(text), text
+
+
+def test_logits_equal_the_librarys(models, news):
+    ours, peer, _ = models
+    encode, order = ours.translator.vocabulary.encode, their_ids(32128)
+    # The last is longer than 128 tokens, where the buckets end.
+    texts = [*list(zip(*news, strict=True))[:2], [" ".join(s[:7]) for s in news]]
+    pairs = [(encode(source, PREFIX), encode(target)) for source, target in texts]
+    length = max(len(ids) for pair in pairs for ids in pair)
+    batch = lay_out([pairs[:2], pairs[2:]], length)
+    found = jax.device_get(logits_of(ours.translator.model, ours.params, batch))
+    with torch.no_grad():
+        tensors = [[torch.tensor(order[ids])[None] for ids in pair] for pair in pairs]
+        expected = np.concatenate([peer(x, labels=y).logits[0] for x, y in tensors])
+    error = np.abs(found[batch.target.segment > 0] - expected[:, order]).max()
+    print(f"largest difference {error:.1e}")
+    assert min(map(len, pairs[2])) > 128 and error < 1e-3
+
+
+def test_greedy_output_equals_the_librarys(models, news):
+    ours, peer, tokenizer = models
+    texts, expected = sorted(news[0][:200], key=len), []
+    for first in range(0, 200, 25):
+        batch = [PREFIX + text for text in texts[first : first + 25]]
+        inputs = tokenizer(batch, padding=True, return_tensors="pt")
+        ids = peer.generate(**inputs, max_new_tokens=256, num_beams=1, do_sample=False)
+        expected += tokenizer.batch_decode(ids, skip_special_tokens=True)
+    [found] = ours.translate(texts, "newstest2014")
+    same = sum(a == b.strip() for a, b in zip(found, expected, strict=True))
+    print(f"{same} of 200 are the same")
+    assert same >= 198
