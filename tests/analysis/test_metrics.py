@@ -35,7 +35,8 @@ def test_summed_counts_give_sacrebleus_scores(rows, language):
     expected, references = score(hypotheses, texts, language), References(tuple(texts), language)
     for name, metric in METRICS.items():
         ours = metric.score(metric.counts(hypotheses, references).sum(axis=0))
-        assert ours == pytest.approx(expected[name], abs=1e-9)
+        theirs = expected if name in expected else score(hypotheses, texts, language, name)
+        assert ours == pytest.approx(theirs[name], abs=1e-9)
     assert METRICS["bleu"].signature(references) == expected["signature"]
 
 

@@ -50,7 +50,7 @@ def test_it_is_downloaded_once_with_a_progress_bar(server, monkeypatch, capsys):
     assert list(open_corpus("multi30k:val", "en", "de")) == [("a dog", "ein Hund")]
     assert "100%" in capsys.readouterr().err
     assert list(open_corpus("multi30k:val", "de", "en")) == [("ein Hund", "a dog")]
-    assert server.requests == ["/val.en.gz", "/val.de.gz"]
+    assert server.requests == ["/raw/val.en.gz", "/raw/val.de.gz"]
 
 
 @pytest.mark.parametrize("fault", ["busy", "cut", "altered"])

@@ -56,10 +56,10 @@ def write_archives(builder, manual):
 def publish(tmp_path, monkeypatch):
     """Puts a dataset's archives where a user would. Any download fails before it connects."""
     building._library()
-    from tensorflow_datasets.core.download import checksums, downloader
+    from tensorflow_datasets.core.download import checksums, downloader, util
 
     def refuse(*_, **__):
-        raise downloader.DownloadError("the server answered 503")
+        raise util.DownloadError("the server answered 503")
 
     monkeypatch.setattr(downloader._Downloader, "_sync_download", refuse)
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
@@ -67,7 +67,8 @@ def publish(tmp_path, monkeypatch):
     def publish(name, trusted=True):
         builder = building.open_builder(name)
         files = write_archives(builder, tmp_path / "tfds/downloads/manual")
-        for url in files.keys() & builder.url_infos.keys() if trusted else ():
+        known = builder.url_infos | checksums.get_all_url_infos()
+        for url in files.keys() & known.keys() if trusted else ():
             monkeypatch.setitem(builder.url_infos, url, checksums.compute_url_info(files[url]))
         return files
 

@@ -5,7 +5,7 @@ import shutil
 import time
 from dataclasses import asdict
 
-# In a worker, holds each final run at step 6 until a signal comes, once.
+# In a worker, holds each final run at step 6 until a signal comes, once. It then saves step 7.
 PAUSE = """
 import os, signal, sys
 import locant

@@ -90,7 +90,7 @@ def test_a_warned_task_saves_and_resumes(micro, finished_run, tmp_path, submitte
     (running,) = psutil.Process(int(job.job_id)).children()
     running.send_signal(signal.SIGUSR2)
     job.result()
-    assert starts(run) == [0, 6]
+    assert starts(run) == [0, 7]
     assert_same_state(run, finished_run)
 
 
@@ -117,7 +117,7 @@ def test_a_real_slurm(micro, finished_run, tmp_path, pause, command):
     wait_for(lambda: not call("squeue", "--noheader"))
 
     assert manifest(folder)["tuning"]["chosen"] == {"base": 0.01}
-    assert starts(pre_empted) == starts(warned) == [0, 6]
+    assert starts(pre_empted) == starts(warned) == [0, 7]
     assert_same_state(pre_empted, finished_run)
     assert (folder / "results.csv").read_text().count(",finished,") == 2
     assert (folder / "report.html").exists()

@@ -36,9 +36,9 @@ def test_workers_match_a_plain_run_and_outlive_a_killed_one(
 ):
     (tmp_path / "fatal.py").write_text(FATAL)
     plugins.load(str(tmp_path / "fatal.py"))
-    two_cores = hardware._cores()[:2]
+    two_cores = hardware.usable_cores()[:2]
     monkeypatch.setattr(hardware, "_gpus", lambda: ["5", "7"])
-    monkeypatch.setattr(hardware, "_cores", lambda: two_cores)
+    monkeypatch.setattr(hardware, "usable_cores", lambda: two_cores)
     variants = {"plain": {}, "fatal": {"model.positions": "fatal"}}
     variants |= {str(rate): {"train.learning_rate": rate} for rate in (1000, 2000)}
     folder = tmp_path / "sweep"
@@ -66,7 +66,7 @@ def test_ctrl_c_saves_and_stops_the_workers(micro, tmp_path, pause, command):
     status, _, _ = command("sweep", "--config", micro, "--workdir", folder, *flags)
     signal.signal(signal.SIGINT, before)
     assert status == 130 and set(psutil.Process().children()) <= children
-    assert Checkpoints(folder / "runs/base/seed-0/checkpoints").steps() == [5, 6]
+    assert Checkpoints(folder / "runs/base/seed-0/checkpoints").steps() == [5, 7]
     assert "2 unfinished." in command("status", folder)[1]
 
 
@@ -88,7 +88,7 @@ worker.train([(resolve({str(micro)!r}), sweep.path / "run")])
         finally:
             launcher.kill()
     wait_for(lambda: has_exited(worker))
-    assert Checkpoints(tmp_path / "run/checkpoints").steps() == [5, 6]
+    assert Checkpoints(tmp_path / "run/checkpoints").steps() == [5, 7]
 
 
 def has_exited(process):
@@ -117,7 +117,7 @@ def three_gpus(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.delenv("JAX_PLATFORMS")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(hardware, "_cores", lambda: [2, 3, 4, 5, 8, 9])
+    monkeypatch.setattr(hardware, "usable_cores", lambda: [2, 3, 4, 5, 8, 9])
 
 
 def test_each_job_gets_its_own_gpu_and_cores(three_gpus, monkeypatch):
@@ -139,6 +139,6 @@ def test_hidden_gpus_stay_hidden(three_gpus, monkeypatch, setting):
 
 
 def test_one_core(monkeypatch):
-    monkeypatch.setattr(hardware, "_cores", lambda: [0])
+    monkeypatch.setattr(hardware, "usable_cores", lambda: [0])
     assert shares("auto", runs=9) == [Share(None, (0,))]
     assert shares(2, runs=9) == [Share(None, (0,))] * 2

@@ -26,7 +26,7 @@ from locant.tasks.base import Params
 # What a hook gave for each token, in the order of the calls: "layer 0, score" and so on.
 Stages = OrderedDict[str, Float[Array, "batch length features"]]
 
-CONFIG = ModelConfig(d_model=64, heads=4, d_ff=8, dropout=0.0, bias=False)
+CONFIG = ModelConfig(d_model=64, heads=4, d_ff=8, dropout=0.0, bias=False, dtype="float32")
 LAYERS = 2
 _SHORTEST_LIMIT = 8
 

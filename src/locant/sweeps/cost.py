@@ -8,6 +8,7 @@ import numpy as np
 
 from locant.data.packing import Cursor
 from locant.tasks.translation import TranslationTask
+from locant.training.start import abstract_weights
 
 _SAMPLED_BATCHES = 50
 
@@ -21,7 +22,7 @@ class Cost(NamedTuple):
 def cost_of(task: TranslationTask) -> Cost:
     """The tokens leave out padding, and are an estimate from the first batches."""
     steps = task.config.train.steps
-    shapes = jax.eval_shape(lambda: task.objective.init(jax.random.key(0)))
+    shapes = abstract_weights(task.config, len(task.data.vocabulary))
     batches = islice(task.batches(Cursor()), min(steps, _SAMPLED_BATCHES))
     tokens = np.mean([np.count_nonzero(batch.target.segment) for batch, _ in batches])
     return Cost(

@@ -1,5 +1,6 @@
 """What a run starts from: every check that can be made before training, and the first weights."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -102,7 +103,8 @@ def inherited_vocabulary(config: Config) -> Vocabulary | None:
 
 
 def abstract_weights(config: Config, vocab_size: int) -> Params:
-    objective = TranslationObjective(Transformer(config.model, vocab_size))
+    model = replace(config.model, dtype="float32")  # "auto" would open a device
+    objective = TranslationObjective(Transformer(model, vocab_size))
     return jax.eval_shape(lambda: objective.init(jax.random.key(0)))
 
 
