@@ -33,12 +33,12 @@ def opened(arguments: argparse.Namespace) -> tuple[Any, list[list[int]]]:
 
 def locant_side(arguments: argparse.Namespace) -> Translate:
     model, sources = opened(arguments)
-    translator, stepper = model.translator, model.translator.stepper(model.params)
+    translator, writer = model.translator, model.translator.writer(model.params)
     plan = {tuple(batch.members): batch for batch in translator.plan(sources)}
 
     def translate(batches: Batches) -> int:
         planned = [plan[tuple(members)] for members in batches]
-        found = translator.carry_out(stepper, planned, [(ids, {}) for ids in sources])
+        found = translator.carry_out(writer, planned, [(ids, {}, 0) for ids in sources])
         return sum(len(translator.vocabulary.encode(t.text)) for batch in found for t in batch)
 
     return translate

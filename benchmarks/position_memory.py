@@ -12,7 +12,7 @@ import numpy as np
 from locant.config.schema import ModelConfig, TrainConfig
 from locant.data.packing import Batch, Rows
 from locant.data.trees import EXTRAS
-from locant.models.transformer import Transformer
+from locant.models.architectures import Transformer
 from locant.positions.registry import SCHEMES
 from locant.tasks.objective import TranslationObjective
 from locant.training.step import AXIS, State, Update

@@ -24,7 +24,8 @@ def locant_steps(config: Config, data: Prepared) -> tuple[int, Steps]:
     """Also gives the number of parameters."""
     import jax
 
-    from locant.tasks.translation import TranslationTask, check_model
+    from locant.tasks.model_checks import check_model
+    from locant.tasks.translation import TranslationTask
     from locant.training.devices import DataParallel
     from locant.training.step import State, Update
 

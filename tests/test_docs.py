@@ -65,4 +65,6 @@ def test_links():
             assert path.exists(), f"{page.name}: {target}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w-]", "", h.replace(" ", "-")) for h in headings], anchor
+                assert anchor in [re.sub(r"[^\w-]", "", h.replace(" ", "-")) for h in headings], (
+                    anchor
+                )

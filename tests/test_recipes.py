@@ -11,7 +11,7 @@ import locant
 from locant.config.keys import freeze
 from locant.config.load import resolve, shipped
 from locant.sweeps.experiment import load_experiment, plan
-from locant.tasks.translation import check_model
+from locant.tasks.model_checks import check_model
 from locant.training.schedule import learning_rate
 from locant.training.start import abstract_weights
 

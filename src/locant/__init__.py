@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from locant.config.schema import ModelConfig as ModelConfig
     from locant.errors import LocantError as LocantError
     from locant.inference import translate as translate
-    from locant.models.transformer import Transformer as Transformer
+    from locant.models.architectures import Transformer as Transformer
     from locant.positions.base import Positions as Positions
     from locant.positions.base import PositionScheme as PositionScheme
     from locant.positions.registry import register as register
@@ -27,7 +27,7 @@ _HOMES = {
     "ModelConfig": "config.schema",
     "PositionScheme": "positions.base",
     "Positions": "positions.base",
-    "Transformer": "models.transformer",
+    "Transformer": "models.architectures",
     "compare": "analysis.compare",
     "load_config": "config.load",
     "register": "positions.registry",

@@ -18,12 +18,13 @@ from locant.data.reading.treebank_trees import read_trees
 from locant.data.source_trees import TREEBANK, SourceTrees, parser_for, warn_of_other_origin
 from locant.data.trees import Extras, Tree
 from locant.errors import InputError
-from locant.models.transformer import Transformer
+from locant.models.architectures import build_model
 from locant.positions.registry import parse, require_same_weights
 from locant.runs.folder import RunFolder
 from locant.tasks.evaluation import EvaluationSet, count_flags, warn_of_flags
+from locant.tasks.forced import forced_log_probabilities
 from locant.tasks.translation import user_schemes
-from locant.tasks.translator import Translator, require_within
+from locant.tasks.translator import Translation, Translator, require_within
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
 from locant.training.runtime import DECODING_ADVICE, keep_compiled_programs, memory_advice
@@ -41,18 +42,20 @@ def translate(
     batch_size: int | None = None,
     weights: Weights | None = None,
     positions: str | None = None,
+    **decode: Any,
 ) -> list[str]:
     """One translation for each sentence, in order. Unset options come from the run's config.
 
     A `Path` is read as a file, which for a tree scheme may be CoNLL-U. `positions` is the run's
-    scheme with other values for the options that are meant for evaluation.
+    scheme with other values for the options that are meant for evaluation. Any other `decode` key
+    of the config is an option too, such as `sample=True`.
     """
     if isinstance(sentences, str):
         raise InputError("translate takes a list of sentences, not one string.")
-    search = {"beam": beam, "alpha": alpha, "length_penalty": length_penalty}
-    model = TrainedModel(run, positions, **search, batch_size=batch_size, weights=weights)
+    decode |= {"beam": beam, "alpha": alpha, "length_penalty": length_penalty}
+    model = TrainedModel(run, positions, 1, **decode, batch_size=batch_size, weights=weights)
     name = str(sentences) if isinstance(sentences, Path) else "the input"
-    return [text for texts in model.translate(sentences, name) for text in texts]
+    return [each.text for stretch in model.translate(sentences, name) for each in stretch]
 
 
 class Source(NamedTuple):
@@ -65,18 +68,23 @@ class Source(NamedTuple):
 class TrainedModel:
     """`decode` overrides keys of that section, where the value is not None."""
 
-    def __init__(self, path: str | Path, positions: str | None = None, **decode: Any) -> None:
+    def __init__(
+        self, path: str | Path, positions: str | None = None, n_best: int = 1, **decode: Any
+    ) -> None:
         keep_compiled_programs()
         self.run = RunFolder.open(path)
         overrides = {key: value for key, value in decode.items() if value is not None}
         trained = self.run.config()
+        if overrides.get("sample") is False:  # how the run draws its samples then plays no part
+            overrides = {"temperature": 1.0, "top_k": 0, "top_p": 1.0} | overrides
         schemes = {} if positions is None else _changed_schemes(trained.model, positions)
         self.config = config = freeze(trained, {"decode": overrides, "model": schemes})
         for name in self.run.edited_schemes(user_schemes(config.model)):
             warn(f"the code of the scheme {name!r} has changed since {path} was trained.")
         vocabulary = self.run.vocabulary()
-        model = Transformer(config.model, len(vocabulary))
-        self.translator = Translator(model, vocabulary, config.decode, config.data.source_prefix)
+        model = build_model(config.model, len(vocabulary))
+        prefix = config.data.source_prefix
+        self.translator = Translator(model, vocabulary, config.decode, prefix, n_best)
         params, self.steps = Checkpoints(self.run.checkpoints).model(config)
         self.params = jax.device_put(params)
 
@@ -102,16 +110,36 @@ class TrainedModel:
 
     def translate(
         self, sentences: Iterable[str] | Path, name: str, at_once: int = _LINES_AT_ONCE
-    ) -> Iterator[list[str]]:
+    ) -> Iterator[list[Translation]]:
         """Yields translations a stretch at a time, so memory does not grow with the input."""
-        sources = self.sources(sentences, name, at_once)
+        sources, done = self.sources(sentences, name, at_once), 0
         flags: Counter[str] = Counter()
         while stretch := list(islice(sources, at_once)):
+            ids, extras = zip(*stretch, strict=True)
+            lines, done = range(done, done + len(ids)), done + len(ids)
             with memory_advice(DECODING_ADVICE):
-                translations = self.translator.translate(self.params, *zip(*stretch, strict=True))
+                translations = self.translator.translate(self.params, ids, extras, lines)
             flags += count_flags(translations)
-            yield [translation.text for translation in translations]
+            yield translations
         warn_of_flags(name, flags)
+
+    def force(self, sentences: Path, name: str, translations: Path) -> list[tuple[float, int]]:
+        """Each given translation's log-probability, and its tokens with EOS."""
+        translator, longest = self.translator, self.config.decode.max_source_length
+        texts = read_sentences(translations, Side("target", self.config.data.target_lang))
+        targets = list(translator.encode(texts, str(translations), translator.target_limit))
+        sources = list(self.sources(sentences, name))
+        if len(sources) != len(targets):
+            raise InputError(
+                f"{name} has {len(sources):,} lines, and {translations} has {len(targets):,}."
+            )
+        ids, extras = [source.ids for source in sources], [source.extras for source in sources]
+        for line, pair in enumerate(zip(ids, targets, strict=True), start=1):
+            if max(map(len, pair)) > longest:
+                raise InputError(f"line {line} is over decode.max_source_length, {longest} tokens.")
+        with memory_advice(DECODING_ADVICE):
+            found = forced_log_probabilities(translator, self.params, ids, extras, targets)
+        return list(zip(found, map(len, targets), strict=True))
 
     def evaluate(self, corpus: str | None) -> dict[str, Any]:
         """By default on the run's own copy of its test set, or of dev if it has none."""

@@ -26,7 +26,7 @@ def test_a_sound_study_has_no_caveat(tmp_path):
     [
         ({"target_tokens": 300_000}, "token budget: 0.20 to 0.30 million"),
         ({"vocabulary": "other"}, "differ in their vocabulary"),
-        ({"settings": {"decode.beam": 1}}, "differ in their beam size"),
+        ({"settings": {"decode.beam": 1}}, "differ in their search"),
         ({"dev_curve": (10, 18, 19, 20, 21)}, "still rising at the end for new,"),
         ({"dev_curve": (20,)}, "too few validations to tell if dev BLEU had levelled off for new"),
         (

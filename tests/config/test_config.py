@@ -10,7 +10,7 @@ from locant.config.load import resolve, shipped
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.sweeps.experiment import load_experiment, plan
-from locant.tasks.translation import check_model
+from locant.tasks.model_checks import check_model
 
 DOCS = Path(__file__).parents[2] / "docs"
 

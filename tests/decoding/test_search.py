@@ -1,16 +1,20 @@
 """The searches, on a made-up model whose probabilities depend on the whole prefix."""
 
 import itertools
+from collections import Counter
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import struct
+from scipy.stats import chisquare
 
 from locant.data.vocabulary import BOS, EOS
 from locant.decoding.beam import BeamSearch
 from locant.decoding.greedy import GreedySearch
+from locant.decoding.sampling import Sampling
+from locant.decoding.search import Orders
 from locant.decoding.stages import Stage, run_search
 from locant.decoding.top_k import top_k
 
@@ -42,9 +46,14 @@ class TableStepper(struct.PyTreeNode):
         return state
 
 
-def run(search, table, limits=LIMITS, stages=((40, SLOTS),)):
+def run_all(search, table, limits=LIMITS, stages=((40, SLOTS),)):
     state = np.arange(len(table)), np.zeros((len(table), search.beam), np.int32)
-    return run_search(search, TableStepper(table), state, limits, [Stage(*s) for s in stages])
+    orders = Orders(limits, np.arange(len(limits)))
+    return run_search(search, TableStepper(table), state, orders, [Stage(*s) for s in stages])
+
+
+def run(*given, rank=0, **options):
+    return jax.tree.map(lambda x: x[:, rank], run_all(*given, **options))
 
 
 def log_probability(table, tokens):
@@ -59,7 +68,7 @@ def exhaustive(table, limit, penalty):
         for tokens in itertools.product(range(VOCAB), repeat=length)
         if EOS not in tokens[:-1] and (tokens[-1] == EOS or length == limit)
     ]
-    return max(outputs, key=lambda y: log_probability(table, y) / penalty(len(y)))
+    return sorted(outputs, key=lambda y: -log_probability(table, y) / penalty(len(y)))
 
 
 def assert_found(found, i, table, expected):
@@ -76,7 +85,7 @@ def test_a_full_width_beam_equals_exhaustive_search(alpha, form):
 
     table = random_table()
     found = run(BeamSearch.of(VOCAB**SLOTS, alpha, form), table)
-    best = [exhaustive(table[i], limit, penalty) for i, limit in enumerate(LIMITS)]
+    best = [exhaustive(table[i], limit, penalty)[0] for i, limit in enumerate(LIMITS)]
     for i, expected in enumerate(best):
         assert_found(found, i, table[i], expected)
     assert {len(tokens) for tokens in best} >= {1, 3, 4}
@@ -105,11 +114,11 @@ def test_neighbours_in_the_batch_change_nothing():
         assert alone.tokens[i].tolist() == together.tokens[i].tolist()
 
 
-@pytest.mark.parametrize("search", [GreedySearch(), BeamSearch.of(2, 2.0)])
+@pytest.mark.parametrize("search", [GreedySearch(), BeamSearch.of(2, 2.0, n_best=2), Sampling(3)])
 def test_dropping_finished_sentences_changes_nothing(search):
     table = random_table()
-    staged = run(search, table, stages=[(40, 1), (40, 2), (12, 3), (7, SLOTS)])
-    jax.tree.map(np.testing.assert_array_equal, staged, run(search, table))
+    staged = run_all(search, table, stages=[(40, 1), (40, 2), (12, 3), (7, SLOTS)])
+    jax.tree.map(np.testing.assert_array_equal, staged, run_all(search, table))
 
 
 @pytest.mark.parametrize("k", [1, 8])
@@ -117,3 +126,58 @@ def test_top_k_by_blocks_equals_the_plain_one_with_ties(k):
     x = np.random.default_rng(0).integers(0, 900, (20, 2500)).astype(np.float32)
     x[0], x[1, 5:], x[2, -1] = 7, -np.inf, 1000
     jax.tree.map(np.testing.assert_array_equal, list(top_k(x, k)), list(jax.lax.top_k(x, k)))
+
+
+def test_the_n_best_of_a_full_width_beam_are_the_n_best_of_all():
+    table = random_table()
+    found = run_all(BeamSearch.of(VOCAB**SLOTS, 1.0, "plain", n_best=4), table)
+    for i, limit in enumerate(LIMITS):
+        for rank, expected in enumerate(exhaustive(table[i], limit, lambda n: n)[:4]):
+            assert_found(
+                jax.tree.map(lambda x, rank=rank: x[:, rank], found), i, table[i], expected
+            )
+            assert found.score[i, rank] == pytest.approx(
+                found.log_probability[i, rank] / len(expected)
+            )
+
+
+def test_asking_for_more_outputs_keeps_the_best():
+    table = random_table()
+    one, three = (run(BeamSearch.of(3, 0.6, n_best=n), table) for n in (1, 3))
+    jax.tree.map(np.testing.assert_array_equal, one, three)
+
+
+@pytest.mark.parametrize(
+    ("temperature", "k", "p"), [(1, 0, 1), (2, 0, 1), (0.7, 3, 1), (1, 0, 0.8), (1.5, 4, 0.7)]
+)
+def test_samples_of_two_tokens_follow_the_stated_distribution(temperature, k, p):
+    def stated(log_probs):
+        odds = np.exp(log_probs.astype(float) / temperature)
+        kept = np.argsort(-odds)[: k or None]
+        while odds[kept[:-1]].sum() >= p * np.sort(odds)[::-1][: k or None].sum():
+            kept = kept[:-1]
+        return dict(zip(kept.tolist(), odds[kept] / odds[kept].sum(), strict=True))
+
+    table = random_table()[[0] * 40] / 2
+    expected = {
+        (a, b): first * second
+        for a, first in stated(table[0, 0]).items()
+        for b, second in ({0: 1} if a == EOS else stated(table[0, a + 1])).items()
+    }
+    found = run_all(Sampling(500, 0, temperature, k, p), table, np.full(40, 2))
+    counts = Counter(map(tuple, found.tokens[..., :2].reshape(-1, 2).tolist()))
+    assert counts.keys() == expected.keys()
+    assert (
+        chisquare([counts[y] for y in expected], 20_000 * np.array([*expected.values()]))[1] > 1e-3
+    )
+
+
+def test_a_sample_depends_on_its_seed_and_keeps_the_models_own_probability():
+    table = random_table()
+    first, again, other = (
+        run(Sampling(n, seed, 3.0), table) for n, seed in [(1, 0), (4, 0), (1, 1)]
+    )
+    assert (first.tokens == again.tokens).all() and (first.tokens != other.tokens).any()
+    for i, limit in enumerate(LIMITS):
+        tokens = first.tokens[i, :limit].tolist()
+        assert_found(first, i, table[i], tokens[: [*tokens, EOS].index(EOS) + 1])

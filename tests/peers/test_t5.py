@@ -65,6 +65,6 @@ def test_greedy_output_equals_the_librarys(models, news):
         ids = peer.generate(**inputs, max_new_tokens=256, num_beams=1, do_sample=False)
         expected += tokenizer.batch_decode(ids, skip_special_tokens=True)
     [found] = ours.translate(texts, "newstest2014")
-    same = sum(a == b.strip() for a, b in zip(found, expected, strict=True))
+    same = sum(a.text == b.strip() for a, b in zip(found, expected, strict=True))
     print(f"{same} of 200 are the same")
     assert same >= 198

@@ -65,10 +65,10 @@ def test_cached_steps_equal_the_full_pass():
         def step(past, t):
             bound = model.bind({"params": params})
             tokens, place = jax.tree.map(lambda x: x[:, t, None], (shifted, positions))
-            hidden, past = bound.decode(tokens, place, memory, past, slot=t)
+            hidden, past, *_ = bound.decode(tokens, place, memory, past, slot=t)
             return past, bound.logits(hidden)[:, 0]
 
-        empty = model.bind({"params": params}).empty_cache(2, LENGTH)
+        empty = model.bind({"params": params}).decoder.empty_past(memory, LENGTH, 1)
         return jax.lax.scan(step, empty, np.arange(LENGTH))[1].swapaxes(0, 1)
 
     assert_allclose(stepwise(params), run(rows)[:2], **CLOSE)

@@ -9,10 +9,12 @@ from locant.config.schema import ModelConfig
 from locant.data.packing import Batch, Rows
 from locant.decoding.beam import BeamSearch
 from locant.decoding.greedy import GreedySearch
+from locant.decoding.search import Orders
 from locant.decoding.stages import Stage, run_search
-from locant.models.transformer import Transformer
-from locant.tasks.objective import TranslationObjective, model_inputs
-from locant.tasks.stepper import TransformerStepper
+from locant.models.architectures import build_model
+from locant.tasks.objective import model_inputs
+from locant.tasks.objectives import objective_for
+from locant.tasks.stepper import ModelStepper
 
 VOCAB = 23
 SMALL = {"encoder_layers": 2, "decoder_layers": 2, "d_model": 12, "d_ff": 20, "heads": 2}
@@ -21,8 +23,8 @@ SMALL = {"encoder_layers": 2, "decoder_layers": 2, "d_model": 12, "d_ff": 20, "h
 @functools.cache
 def random_model(vocab=VOCAB, **options):
     """Every weight is random, biases and norms too, so that none can go unused unnoticed."""
-    model = Transformer(ModelConfig(**SMALL | options), vocab)
-    shapes = jax.eval_shape(TranslationObjective(model).init, jax.random.key(0))
+    model = build_model(ModelConfig(**SMALL | options), vocab)
+    shapes = jax.eval_shape(objective_for(model).init, jax.random.key(0))
     rng = np.random.default_rng(0)
 
     def draw(path, x):
@@ -59,7 +61,8 @@ def logits_of(model, params, batch):
 
 
 def search(model, params, source, limits, alpha, beam, slots, stages=None):
-    stepper = TransformerStepper.of(model, params)
+    stepper = ModelStepper.of(model, params)
     state = stepper.start(source, {}, source.shape[1], beam)
     kind = GreedySearch() if beam == 1 else BeamSearch.of(beam, alpha)
-    return run_search(kind, stepper, state, limits, stages or [Stage(len(source), slots)])
+    orders, stages = Orders(limits, np.arange(len(limits))), stages or [Stage(len(source), slots)]
+    return jax.tree.map(lambda x: x[:, 0], run_search(kind, stepper, state, orders, stages))

@@ -10,9 +10,9 @@ from locant.config.load import resolve
 from locant.data.packing import Batch, Rows
 from locant.errors import InputError
 from locant.layers import fused
-from locant.models.transformer import Transformer
+from locant.models.architectures import Transformer
+from locant.tasks.model_checks import check_model
 from locant.tasks.objective import TranslationObjective
-from locant.tasks.translation import check_model
 from locant.training.devices import DataParallel
 from locant.training.start import abstract_weights
 from locant.training.step import State, Update

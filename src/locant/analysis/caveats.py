@@ -8,6 +8,7 @@ from statistics import mean
 from locant.analysis import published
 from locant.analysis.study import Arm, Run, Study
 from locant.analysis.wording import counted, few_sentences, listed, seed_caveats, token_budget
+from locant.config.wording import search_in_words
 from locant.data.concatenation import CONCATENATED
 
 # Dev BLEU is still rising if it ends this far above its best of the first 80% of training.
@@ -22,11 +23,7 @@ _SHOULD_AGREE: dict[str, Callable[[Run], Hashable]] = {
     "training data": lambda run: run.manifest["data"]["train"]["sha256"],
     "longest training source": lambda run: run.training_words,
     "dev set": lambda run: run.results["dev"]["sha256"],
-    "beam size or length penalty": lambda run: (
-        (decode := run.config.decode).beam,
-        decode.alpha,
-        decode.length_penalty,
-    ),
+    "search": lambda run: search_in_words(run.config.model, run.config.decode),
     "precision": lambda run: frozenset(
         start.get("dtype", run.config.model.dtype) for start in run.manifest["produced_by"]
     ),

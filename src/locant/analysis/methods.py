@@ -5,6 +5,7 @@ from typing import Any
 
 from locant.analysis.study import Run, Study
 from locant.analysis.wording import listed, span, token_budget
+from locant.config.wording import search_in_words
 
 _WEIGHTS = {"best": "best checkpoint on dev", "latest": "last checkpoint"}
 _PAPER_BLEU = {
@@ -50,7 +51,7 @@ def methods(study: Study) -> str:
             if study.split == "test"
             else "."
         ),
-        f"Translations came from the {each(_weights)}, by {each(_search)}.",
+        f"Translations came from the {each(_weights)}. The search was {each(_search)}.",
         f"BLEU and chrF are sacreBLEU's ({each(lambda run: run.results['dev']['signature'])} and "
         f"{each(lambda run: run.results['dev']['chrf_signature'])}).",
         *_PAPER_BLEU.get(study.metric.name, []),
@@ -111,9 +112,7 @@ def _weights(run: Run) -> str:
 
 
 def _search(run: Run) -> str:
-    beam, alpha = run.results["dev"]["beam"], run.results["dev"]["alpha"]
-    form = " (length^alpha)" * (run.config.decode.length_penalty == "plain")
-    return f"beam search of width {beam} with alpha {alpha}{form}" if beam > 1 else "greedy search"
+    return search_in_words(run.config.model, run.config.decode)
 
 
 def _devices(origin: dict[str, Any]) -> str:

@@ -1,10 +1,12 @@
 """What the commands that use a trained model share: its flags, and how its scores print."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from locant.cli.flags import add_plugin
-from locant.config.schema import PAPER_METRICS
+from locant.config.schema import PAPER_METRICS, Config, DecodeConfig
+from locant.config.wording import search_in_words
 
 if TYPE_CHECKING:
     from locant.inference import TrainedModel
@@ -28,14 +30,26 @@ def add_model_flags(parser: ArgumentParser) -> None:
         metavar="SCHEME",
         help="the run's scheme, with other values for the options that are meant for evaluation",
     )
+    decoding.add_argument(
+        "--monotonic-window", type=int, metavar="N", help="attention moves 0 to N tokens on a step"
+    )
+    decoding.add_argument(
+        "--passes", type=int, metavar="N", help="of a non-autoregressive model's Mask-Predict"
+    )
+    sampling = parser.add_argument_group("sampling")
+    sampling.add_argument("--sample", action=BooleanOptionalAction, help="in place of a search")
+    sampling.add_argument("--temperature", type=float, metavar="T")
+    sampling.add_argument("--top-k", type=int, metavar="K", help="from the K likeliest tokens")
+    sampling.add_argument("--top-p", type=float, metavar="P", help="from the fewest that reach P")
+    sampling.add_argument("--seed", type=int, metavar="N")
 
 
 def trained_model(arguments: Namespace) -> "TrainedModel":
     from locant.inference import TrainedModel
 
-    keys = "beam", "alpha", "length_penalty", "batch_size", "weights", "paper_metric"
-    options = {key: getattr(arguments, key, None) for key in keys}
-    return TrainedModel(arguments.run, arguments.positions, **options)
+    options = {key.name: getattr(arguments, key.name, None) for key in fields(DecodeConfig)}
+    n_best = getattr(arguments, "n_best", None) or 1
+    return TrainedModel(arguments.run, arguments.positions, n_best, **options)
 
 
 def evaluation_line(name: str, scores: dict[str, Any]) -> str:
@@ -57,9 +71,7 @@ def paper_lines(scores: dict[str, Any]) -> list[str]:
     ]
 
 
-def method_lines(scores: dict[str, Any], weights: dict[str, Any]) -> str:
-    form = " (plain penalty)" if scores.get("length_penalty") == "plain" else ""
-    beam = f"beam {scores['beam']}, alpha {scores['alpha']}{form}"
-    search = beam if scores["beam"] > 1 else "greedy"
+def method_lines(config: Config, scores: dict[str, Any], weights: dict[str, Any]) -> str:
+    search = search_in_words(config.model, config.decode)
     steps = ", ".join(map(str, weights["steps"]))
     return f"{search}, {weights['kind']} weights (step {steps})\nsacreBLEU {scores['signature']}"

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from locant.config.combinations import refuse_clashes
 from locant.config.schema import Config
 from locant.config.values import checked
 from locant.errors import unknown
@@ -29,7 +30,9 @@ def freeze(*layers: Mapping[str, Any] | Config) -> Config:
         if key not in known:
             misplaced = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
             raise unknown("config key", key, misplaced or known)
-    return _build(Config, flat, prefix="")
+    config = _build(Config, flat, prefix="")
+    refuse_clashes(config)
+    return config
 
 
 def _build(section: Any, flat: dict[str, Any], prefix: str) -> Any:

@@ -12,6 +12,7 @@ Natural = Annotated[int, Bound("from 0 to 2147483647", lambda n: 0 <= n < 2**31)
 Positive = Annotated[float, Bound("above 0", lambda x: x > 0)]
 NonNegative = Annotated[float, Bound("at least 0", lambda x: x >= 0)]
 Fraction = Annotated[float, Bound("at least 0 and below 1", lambda x: 0 <= x < 1)]
+Share = Annotated[float, Bound("from 0 to 1", lambda x: 0 <= x <= 1)]
 Weights = Literal["best", "latest", "average"]
 LengthPenalty = Literal["gnmt", "plain"]
 PaperMetric = Literal["compound_split_bleu", "tokenised_bleu"]
@@ -53,7 +54,7 @@ class ModelConfig:
     attention_dropout: Fraction = 0.0
     activation_dropout: Fraction = 0.0
     activation: Literal["relu", "gelu", "gelu_tanh", "silu"] = "relu"
-    norm: Literal["layer", "rms"] = "layer"
+    norm: Literal["layer", "rms", "none"] = "layer"
     norm_placement: Literal["pre", "post"] = "pre"
     norm_epsilon: Positive = 1e-6
     bias: bool = True
@@ -64,9 +65,19 @@ class ModelConfig:
     scale_output: bool = False
     rematerialise: bool = False
     attention_kernel: Literal["xla", "cudnn"] = "xla"
+    architecture: Literal["transformer", "lstm", "conv", "non_autoregressive"] = "transformer"
+    attention_weights: Literal["softmax", "relu"] = "softmax"
+    encoder_view: Literal["last", "parallel", "reversed", "first", "learned"] = "last"
+    copy_source: bool = False
+    residuals: bool = True
+    feed_forward: bool = True
+    d_lstm: Annotated[int, Bound("even, and at least 0", lambda n: n >= 0 and n % 2 == 0)] = 0
+    location_aware: bool = False
+    conv_window: Count = 3
 
     def __post_init__(self) -> None:
-        if self.d_model % self.heads and not (self.d_k and self.d_v):
+        has_heads = self.architecture not in ("lstm", "conv")
+        if has_heads and self.d_model % self.heads and not (self.d_k and self.d_v):
             raise InputError(
                 f"model.heads ({self.heads}) does not divide model.d_model ({self.d_model}). "
                 "Change one of them, or set model.d_k and model.d_v."
@@ -79,6 +90,10 @@ class ModelConfig:
     @property
     def value_width(self) -> int:
         return self.d_v or self.d_model // self.heads
+
+    @property
+    def lstm_width(self) -> int:
+        return self.d_lstm or self.d_model + self.d_model % 2
 
 
 @dataclass(frozen=True)
@@ -101,6 +116,11 @@ class TrainConfig:
     average_last: Count = 5
     parallel: Literal["jit", "pmap"] = "jit"
     start_from: str = ""
+    guided_attention: NonNegative = 0.0
+    guided_width: Positive = 0.2
+    scheduled_sampling: Share = 0.0
+    scheduled_sampling_steps: Natural = 4000
+    input_noise: Fraction = 0.0
 
 
 @dataclass(frozen=True)
@@ -114,6 +134,13 @@ class DecodeConfig:
     max_output_ratio: NonNegative = 2.0
     max_output_extra: Count = 10
     paper_metric: Literal["", PaperMetric] = ""
+    sample: bool = False
+    temperature: Positive = 1.0
+    top_k: Natural = 0
+    top_p: Annotated[float, Bound("above 0 and at most 1", lambda x: 0 < x <= 1)] = 1.0
+    seed: Natural = 0
+    monotonic_window: Natural = 0
+    passes: Count = 10
 
 
 @dataclass(frozen=True)

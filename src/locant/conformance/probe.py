@@ -122,7 +122,7 @@ class Probe:
         recorder = _Recorder()
         with nn.intercept_methods(recorder.intercept):
             bound = self.stack.bind({"params": weights}, rngs=rngs)
-            output, recorder.cache = bound(*inputs, **options)
+            output, recorder.cache, *_ = bound(*inputs, **options)
         recorder.stages["output"] = output
         return recorder
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from locant.config.schema import LengthPenalty
 from locant.data.vocabulary import BOS, EOS
-from locant.decoding.search import Hypotheses, LogProbs, Parents, Step
+from locant.decoding.search import Hypotheses, LogProbs, Orders, Parents, Step
 from locant.decoding.top_k import top_k
 
 
@@ -19,7 +19,6 @@ class _Frontier(NamedTuple):
     tokens: Int[Array, "batch beam slots"]
     log_probability: Float[Array, "batch beam"]  # falling from beam to beam
     best: Hypotheses
-    best_score: Float[Array, " batch"]
 
 
 class BeamSearch(struct.PyTreeNode):
@@ -28,34 +27,33 @@ class BeamSearch(struct.PyTreeNode):
     beam: int = struct.field(pytree_node=False)
     alpha: float
     offset: int
+    n_best: int = struct.field(pytree_node=False)
 
     @classmethod
-    def of(cls, beam: int, alpha: float, form: LengthPenalty = "gnmt") -> Self:
+    def of(cls, beam: int, alpha: float, form: LengthPenalty = "gnmt", n_best: int = 1) -> Self:
         """Wu et al. 2016's penalty, as tensor2tensor has it, or the plain power, as fairseq has."""
-        return cls(beam, alpha, offset=5 if form == "gnmt" else 0)
+        return cls(beam, alpha, offset=5 if form == "gnmt" else 0, n_best=n_best)
 
     def penalty(self, length: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
         return ((self.offset + length) / (self.offset + 1)) ** self.alpha
 
-    def start(self, limits: Int[Array, " batch"], slots: int) -> _Frontier:
-        batch = len(limits)
-        tokens = jnp.zeros((batch, self.beam, slots), jnp.int32)
-        nothing = jnp.full((batch, self.beam), -jnp.inf, jnp.float32)
+    def start(self, orders: Orders, slots: int) -> _Frontier:
+        batch = len(orders.limits)
+        beams = Hypotheses.blank(batch, self.beam, slots, score=-jnp.inf)
         return _Frontier(
-            limits,
+            orders.limits,
             last=jnp.full((batch, self.beam), BOS, jnp.int32),
-            tokens=tokens,
+            tokens=beams.tokens,
             # The beams start alike, so only one of them may be extended.
-            log_probability=nothing.at[:, 0].set(0),
-            best=Hypotheses(tokens[:, 0], nothing[:, 0], cut=jnp.ones(batch, bool)),
-            best_score=nothing[:, 0],
+            log_probability=beams.log_probability.at[:, 0].set(0),
+            best=Hypotheses.blank(batch, self.n_best, slots, score=-jnp.inf),
         )
 
     def active(self, frontier: _Frontier, t: Step) -> Bool[Array, " batch"]:
         # Log-probabilities only fall and the penalty is largest at the limit, so nothing can
         # score above this. Stopping here changes no result, whatever the rest of the batch does.
         bound = frontier.log_probability[:, 0] / self.penalty(frontier.limits)
-        return (t < frontier.limits) & (bound > frontier.best_score)
+        return (t < frontier.limits) & (bound > frontier.best.score[:, -1])
 
     def extend(
         self, frontier: _Frontier, log_probs: LogProbs, t: Step
@@ -67,20 +65,21 @@ class BeamSearch(struct.PyTreeNode):
 
         length, is_eos = t + 1, token == EOS
         ends = (is_eos | (length == frontier.limits[:, None])) & (jnp.arange(2 * beam) < beam)
+        ends &= self.active(frontier, t)[:, None]
         scores = jnp.where(ends, totals / self.penalty(length), -jnp.inf)
-        score, winner = scores.max(axis=1), (sentence, scores.argmax(axis=1))
-        better = self.active(frontier, t) & (score > frontier.best_score)
-        best = Hypotheses(
-            tokens=jnp.where(better[:, None], tokens[winner], frontier.best.tokens),
-            log_probability=jnp.where(better, totals[winner], frontier.best.log_probability),
-            cut=jnp.where(better, ~is_eos[winner], frontier.best.cut),
-        )
-        best_score = jnp.where(better, score, frontier.best_score)
+        best = _best_of(frontier.best, Hypotheses(tokens, totals, scores, cut=~is_eos))
 
         log_probability, rank = jax.lax.top_k(jnp.where(is_eos, -jnp.inf, totals), beam)
         kept = sentence[:, None], rank
         going = token[kept], tokens[kept], log_probability
-        return _Frontier(frontier.limits, *going, best, best_score), parent[kept]
+        return _Frontier(frontier.limits, *going, best), parent[kept]
+
+
+def _best_of(old: Hypotheses, new: Hypotheses) -> Hypotheses:
+    """As many as `old` has. A tie goes to the older."""
+    both = jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), old, new)
+    _, rank = jax.lax.top_k(both.score, old.score.shape[1])
+    return jax.tree.map(lambda x: x[jnp.arange(len(x))[:, None], rank], both)
 
 
 def _likeliest(

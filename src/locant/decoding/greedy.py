@@ -7,38 +7,40 @@ from flax import struct
 from jaxtyping import Array, Bool, Int
 
 from locant.data.vocabulary import BOS, EOS
-from locant.decoding.search import Hypotheses, LogProbs, Parents, Step
+from locant.decoding.search import Hypotheses, LogProbs, Orders, Parents, Step
 from locant.decoding.top_k import top_k
 
 
 class _Frontier(NamedTuple):
-    limits: Int[Array, " batch"]
-    last: Int[Array, "batch 1"]
+    orders: Orders
+    last: Int[Array, "batch beam"]
     best: Hypotheses
 
 
 class GreedySearch(struct.PyTreeNode):
-    @property
-    def beam(self) -> int:
-        return 1
+    """Each beam goes its own way, by the tokens that `pick` gives it."""
 
-    def start(self, limits: Int[Array, " batch"], slots: int) -> _Frontier:
-        batch = len(limits)
-        tokens = jnp.zeros((batch, slots), jnp.int32)
-        best = Hypotheses(tokens, jnp.zeros(batch, jnp.float32), cut=jnp.ones(batch, bool))
-        return _Frontier(limits, jnp.full((batch, 1), BOS, jnp.int32), best)
+    beam: int = struct.field(pytree_node=False, default=1)
+
+    def pick(self, log_probs: LogProbs, orders: Orders, t: Step) -> Int[Array, "batch beam"]:
+        return top_k(log_probs.reshape(-1, log_probs.shape[-1]), 1)[1].reshape(-1, self.beam)
+
+    def start(self, orders: Orders, slots: int) -> _Frontier:
+        batch = len(orders.limits)
+        last = jnp.full((batch, self.beam), BOS, jnp.int32)
+        return _Frontier(orders, last, Hypotheses.blank(batch, self.beam, slots, score=0))
 
     def active(self, frontier: _Frontier, t: Step) -> Bool[Array, " batch"]:
-        return frontier.best.cut & (t < frontier.limits)
+        return frontier.best.cut.any(axis=1) & (t < frontier.orders.limits)
 
     def extend(
         self, frontier: _Frontier, log_probs: LogProbs, t: Step
     ) -> tuple[_Frontier, Parents]:
-        gain, token = (x[:, 0] for x in top_k(log_probs[:, 0], 1))
-        going, so_far = self.active(frontier, t), frontier.best
-        best = Hypotheses(
-            tokens=so_far.tokens.at[:, t].set(jnp.where(going, token, 0)),
-            log_probability=so_far.log_probability + jnp.where(going, gain, 0),
-            cut=so_far.cut & ~(going & (token == EOS)),
-        )
-        return _Frontier(frontier.limits, token[:, None], best), jnp.zeros_like(frontier.last)
+        orders, _, so_far = frontier
+        token = self.pick(log_probs, orders, t)
+        gain = jnp.take_along_axis(log_probs, token[..., None], axis=-1)[..., 0]
+        going = so_far.cut & (t < orders.limits[:, None])
+        total = so_far.log_probability + jnp.where(going, gain, 0)
+        tokens = so_far.tokens.at[:, :, t].set(jnp.where(going, token, 0))
+        best = Hypotheses(tokens, total, total, cut=so_far.cut & ~(going & (token == EOS)))
+        return _Frontier(orders, token, best), jnp.broadcast_to(jnp.arange(self.beam), token.shape)

@@ -1,7 +1,8 @@
 """What every search is given, and what it returns."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 Step = Int[Array, ""]
@@ -23,9 +24,24 @@ class Stepper(Protocol):
 
 
 class Hypotheses(NamedTuple):
-    tokens: Int[Array, "batch slots"]  # 0 after the end
-    log_probability: Float[Array, " batch"]
-    cut: Bool[Array, " batch"]  # it reached its limit without EOS
+    """A search's n outputs for each sentence. One that it did not find has the score -inf."""
+
+    tokens: Int[Array, "batch n slots"]  # 0 after the end
+    log_probability: Float[Array, "batch n"]
+    score: Float[Array, "batch n"]  # what the search ranks by
+    cut: Bool[Array, "batch n"]  # it reached its limit without EOS
+
+    @classmethod
+    def blank(cls, batch: int, n: int, slots: int, score: float) -> Self:
+        scores = jnp.full((batch, n), score, jnp.float32)
+        return cls(
+            jnp.zeros((batch, n, slots), jnp.int32), scores, scores, jnp.ones((batch, n), bool)
+        )
+
+
+class Orders(NamedTuple):
+    limits: Int[Array, " batch"]  # the most tokens, EOS included; 0 skips the sentence
+    lines: Int[Array, " batch"]  # where each sentence stands in the input, which seeds its draws
 
 
 class Search(Protocol):
@@ -34,8 +50,7 @@ class Search(Protocol):
     @property
     def beam(self) -> int: ...
 
-    def start(self, limits: Int[Array, " batch"], slots: int) -> Any:
-        """A limit is the most tokens, EOS included, and 0 skips the sentence."""
+    def start(self, orders: Orders, slots: int) -> Any: ...
 
     def active(self, frontier: Any, t: Step) -> Bool[Array, " batch"]:
         """Once false for a sentence, it stays false and `best` no longer changes."""

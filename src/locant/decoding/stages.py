@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from locant.decoding.search import Hypotheses, Search, Step, Stepper
+from locant.decoding.search import Hypotheses, Orders, Search, Step, Stepper
 
 
 class Stage(NamedTuple):
@@ -37,7 +37,7 @@ def run_search(
     search: Search,
     stepper: Stepper,
     state: Any,
-    limits: Int[np.ndarray, " batch"],
+    orders: Orders,
     stages: Sequence[Stage],
 ) -> Hypotheses:
     """The first stage takes all sentences, and the last has a slot for each token of any limit."""
@@ -56,13 +56,13 @@ def run_search(
                     whole[group] = part
         return found
 
-    start = _Loop(np.int32(0), _start(search, limits, stages[-1].slots), state)  # type: ignore[arg-type]
-    return finish(start, np.arange(len(limits)), stages)
+    start = _Loop(np.int32(0), _start(search, orders, stages[-1].slots), state)  # type: ignore[arg-type]
+    return finish(start, np.arange(len(orders.limits)), stages)
 
 
 @partial(jax.jit, static_argnames="slots")
-def _start(search: Search, limits: Int[Array, " batch"], slots: int) -> Any:
-    return search.start(limits, slots)
+def _start(search: Search, orders: Orders, slots: int) -> Any:
+    return search.start(orders, slots)
 
 
 # These two are compiled apart: fused with each other, XLA copies element by element.

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from locant.data.vocabulary import BOS
 from locant.inference import Source
 from locant.layers.attention import Attention, CrossAttention
-from locant.models.transformer import Transformer
+from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.base import Positions
 from locant.positions.combined import Combined
 from locant.tasks.base import Params
@@ -32,7 +32,7 @@ def one_sentence(length: int, extras: dict[str, Any] | None = None) -> Positions
     return Positions.unpacked(jnp.ones((1, length), bool)).replace(extras=rows)
 
 
-def record(model: Transformer, params: Params, source: Source, target: list[int]) -> Recording:
+def record(model: EncoderDecoder, params: Params, source: Source, target: list[int]) -> Recording:
     """The decoder is given `target`. Its row t is the step that predicts token t."""
 
     def forward(params: Params) -> tuple[dict[str, Array], dict[str, Array]]:

@@ -32,6 +32,10 @@ def write_inspection(
 ) -> Path:
     """With no `target`, the decoder is given the model's own translation."""
     translator, vocabulary = trained.translator, trained.translator.vocabulary
+    if (architecture := trained.config.model.architecture) != "transformer":
+        raise InputError(
+            f"inspect draws a left-to-right Transformer, and this is architecture={architecture}."
+        )
     if not 1 < len(source.ids) <= _MOST_TOKENS:
         raise InputError(f"the text must have 1 to {_MOST_TOKENS - 1} tokens to be drawn.")
     text = target

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from locant.inspection.attention import Maps, one_sentence
-from locant.models.transformer import Transformer
+from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.base import Positions, PositionScheme
 from locant.tasks.base import Params
 
@@ -25,7 +25,7 @@ class Learned(NamedTuple):
 
 
 def probe(
-    model: Transformer,
+    model: EncoderDecoder,
     params: Params,
     stack: str,
     typical: Float[np.ndarray, "layers 2 heads d_k"],

@@ -1,5 +1,6 @@
 """Multi-head attention (Vaswani et al. 2017, section 3.2). It names no position scheme."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -11,11 +12,16 @@ from locant.layers.basic import Linear, product_dtype
 from locant.layers.cache import BeamKeyValues, KeyValues
 from locant.layers.dropout import Dropout
 from locant.layers.fused import fused_attention
-from locant.layers.kernels import masked_softmax
+from locant.layers.kernels import Pairs, masked_softmax
+from locant.layers.relu_attention import relu_weights
 from locant.positions.base import Positions
 from locant.positions.combined import Combined
 
 Seen = KeyValues | BeamKeyValues
+_WEIGHTS: dict[str, Callable[[Pairs, Array], Pairs]] = {
+    "softmax": masked_softmax,
+    "relu": relu_weights,
+}
 
 
 class Context(NamedTuple):
@@ -41,10 +47,11 @@ class Attention(nn.Module):
         self.output = Linear(self.config, self.config.d_model)
         self.dropout = Dropout(self.config.attention_dropout)
 
-    def weights(
-        self, logits: Float[Array, "batch heads query key"], mask: Bool[Array, "batch query key"]
-    ) -> Float[Array, "batch heads query key"]:
-        return self.dropout(masked_softmax(logits, mask)).astype(product_dtype(self.config))
+    def weights(self, logits: Pairs, mask: Bool[Array, "batch query key"]) -> Pairs:
+        return _WEIGHTS[self.config.attention_weights](logits, mask)
+
+    def dropped(self, weights: Pairs) -> Pairs:
+        return self.dropout(weights).astype(product_dtype(self.config))
 
     def split_heads(
         self, x: Float[Array, "batch length features"]
@@ -78,7 +85,7 @@ class SelfAttention(Attention):
 
         seen = new if past is None else past.adding(new, slot)
         logits = scheme.score(seen.logits(queries), queries, seen.keys, relation, self.layer)
-        weights = self.weights(logits, mask)
+        weights = self.dropped(self.weights(logits, mask))
         output = scheme.mix(seen.mixture(weights), weights, relation, self.layer)
         return self.merge_heads(output), seen
 
@@ -98,11 +105,15 @@ class CrossAttention(Attention):
         x: Float[Array, "rows length d_model"],
         source: KeyValues,
         mask: Bool[Array, "batch query key"],
-    ) -> Float[Array, "rows length d_model"]:
-        """A sentence's beams are neighbouring rows. As one row of queries they share its keys."""
+    ) -> tuple[Float[Array, "rows length d_model"], Float[Array, "batch query key"]]:
+        """A sentence's beams are neighbouring rows. As one row of queries they share its keys.
+
+        Also gives the heads' mean weights, which XLA computes only if something uses them.
+        """
         queries = self.split_heads(self.query(x.reshape(*mask.shape[:2], -1))) * self.scale
+        weights = self.weights(source.logits(queries), mask)
         if self.fused:
             output = fused_attention(queries, source.keys, source.values, mask)
         else:
-            output = source.mixture(self.weights(source.logits(queries), mask))
-        return self.merge_heads(output).reshape(x.shape)
+            output = source.mixture(self.dropped(weights))
+        return self.merge_heads(output).reshape(x.shape), weights.mean(axis=1)

@@ -41,12 +41,14 @@ class Linear(nn.Module):
 
 
 class Norm(nn.Module):
-    """Layer norm, or RMS norm, which neither centres nor shifts."""
+    """Layer norm, RMS norm, which neither centres nor shifts, or none."""
 
     config: ModelConfig
 
     @nn.compact
     def __call__(self, x: Float[Array, "*tokens d_model"]) -> Float[Array, "*tokens d_model"]:
+        if self.config.norm == "none":
+            return x
         centre, shape = self.config.norm == "layer", x.shape[-1:]
         y = normalise(x, self.config.norm_epsilon, centre)
         y *= self.param("scale", nn.initializers.ones, shape)

@@ -26,7 +26,8 @@ class Residual(nn.Module):
         return self.norm(x) if self.config.norm_placement == "pre" else x
 
     def add(self, x: Stream, update: Stream) -> Stream:
-        x = x + self.dropout(update)
+        update = self.dropout(update).astype(x.dtype)
+        x = x + update if self.config.residuals else update
         return self.norm(x) if self.config.norm_placement == "post" else x
 
 
@@ -50,11 +51,13 @@ class Block(nn.Module):
         context: Context,
         past: Seen | None,
         source: tuple[KeyValues, Bool[Array, "batch query key"]] | None,
-    ) -> tuple[Stream, Seen]:
+    ) -> tuple[Stream, Seen, Float[Array, "batch query key"] | None]:
         update, seen = self.self_attention(self.self_residual.read(x), context, past)
-        x = self.self_residual.add(x, update)
+        x, alignment = self.self_residual.add(x, update), None
         if source is not None:
-            update = self.cross_attention(self.cross_residual.read(x), *source)
+            update, alignment = self.cross_attention(self.cross_residual.read(x), *source)
             x = self.cross_residual.add(x, update)
-        update = self.feed_forward(self.feed_forward_residual.read(x))
-        return self.feed_forward_residual.add(x, update), seen
+        if self.config.feed_forward:
+            update = self.feed_forward(self.feed_forward_residual.read(x))
+            x = self.feed_forward_residual.add(x, update)
+        return x, seen, alignment

@@ -1,6 +1,6 @@
-"""Keys and values kept for later queries: the decoder's own past, or the encoder's output."""
+"""Keys and values kept for later queries: the decoder's own past."""
 
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +29,7 @@ class KeyValues(struct.PyTreeNode):
         return write(self, new, slot, axis=2)
 
     def widened(self, slots: int) -> Self:
-        return _padded(self, slots, axis=2)
+        return padded(self, slots, axis=2)
 
 
 class BeamKeyValues(struct.PyTreeNode):
@@ -67,7 +67,7 @@ class BeamKeyValues(struct.PyTreeNode):
 
     def widened(self, slots: int) -> "BeamKeyValues":
         stored = self.stored.widened(slots * self._beam)
-        return BeamKeyValues(stored, _padded(self.ancestors, slots, axis=2))
+        return BeamKeyValues(stored, padded(self.ancestors, slots, axis=2))
 
     def following(self, parents: Int[Array, "sentences beam"]) -> "BeamKeyValues":
         return BeamKeyValues(self.stored, _pick(self.ancestors, parents[..., None], 1))
@@ -102,12 +102,26 @@ class Cache(struct.PyTreeNode):
 
     def widened(self, slots: int) -> Self:
         layers = tuple(layer.widened(slots) for layer in self.layers)
-        return self.replace(positions=_padded(self.positions, slots, axis=1), layers=layers)
+        return self.replace(positions=padded(self.positions, slots, axis=1), layers=layers)
 
     def following(self, parents: Int[Array, "sentences beam"]) -> Self:
         """A sentence's beams all have the same positions, and a lone beam is its own parent."""
         layers = (x.following(parents) if isinstance(x, BeamKeyValues) else x for x in self.layers)
         return self.replace(layers=tuple(layers))
+
+
+class Carry(struct.PyTreeNode):
+    """A past that does not grow, such as an LSTM's state. Its arrays have a row for each beam."""
+
+    arrays: Any
+
+    def widened(self, slots: int) -> Self:
+        return self
+
+    def following(self, parents: Int[Array, "sentences beam"]) -> Self:
+        sentences, beam = parents.shape
+        rows = (jnp.arange(sentences)[:, None] * beam + parents).ravel()
+        return jax.tree.map(lambda x: x[rows], self)
 
 
 def write(old: _Tree, new: _Tree, slot: Slot, axis: int) -> _Tree:
@@ -117,11 +131,11 @@ def write(old: _Tree, new: _Tree, slot: Slot, axis: int) -> _Tree:
     )
 
 
-def _padded(tree: _Tree, size: int, axis: int) -> _Tree:
-    def padded(x: Array) -> Array:
+def padded(tree: _Tree, size: int, axis: int) -> _Tree:
+    def pad(x: Array) -> Array:
         return jnp.pad(x, [(0, size - n if i == axis else 0) for i, n in enumerate(x.shape)])
 
-    return jax.tree.map(padded, tree)
+    return jax.tree.map(pad, tree)
 
 
 def _pick(x: Array, index: Array, axis: int) -> Array:

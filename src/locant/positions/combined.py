@@ -43,6 +43,20 @@ class Combined(PositionScheme):
             not in (_hook(PositionScheme, "score"), _hook(OffsetBias, "score"))
         ]
 
+    @nn.nowrap
+    def beyond_the_input(self) -> list[str]:
+        """The terms that act inside attention or on later layers, and so need a Transformer."""
+
+        def overrides(term: PositionScheme, name: str) -> bool:
+            return _hook(term, name) is not _hook(PositionScheme, name)
+
+        return [
+            str(term.name)
+            for term in self._build_terms(parent=None)
+            if any(overrides(term, name) for name in ("rotate", "score", "mix"))
+            or getattr(term, "every_layer", overrides(term, "embed_layer"))
+        ]
+
     def bias(self, relation: list[Any]) -> Float[Array, "batch heads query key"] | None:
         """All that `score` does, if no term is unfusable."""
         pairs = zip(self.terms, relation, strict=True)

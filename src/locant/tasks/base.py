@@ -16,9 +16,12 @@ class Objective(Protocol):
     def init(self, key: PRNGKeyArray) -> Params: ...
 
     def loss(
-        self, params: Params, batch: Any, dropout_key: PRNGKeyArray | None
+        self, params: Params, batch: Any, key: PRNGKeyArray | None, step: Int[Array, ""]
     ) -> tuple[Float[Array, ""], Int[Array, ""]]:
-        """The loss summed over the batch's real tokens, and their number."""
+        """The loss summed over the batch's real tokens, and their number.
+
+        With no key nothing is random, and the loss is the plain one that evaluation reports.
+        """
 
     def __hash__(self) -> int: ...
 

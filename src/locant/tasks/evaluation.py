@@ -10,12 +10,13 @@ import jax
 
 from locant import hosts
 from locant.analysis.scores import score
+from locant.config.wording import search_in_words
 from locant.data.corpus import Pair
 from locant.data.packing import Sentences, evaluation_batches
 from locant.data.trees import Tree
 from locant.data.vocabulary import EOS
 from locant.tasks.base import Params
-from locant.tasks.objective import TranslationObjective
+from locant.tasks.objectives import objective_for
 from locant.tasks.translator import Translation, Translator, power_of_two, shorten, shorten_extras
 from locant.terminal import warn
 
@@ -26,7 +27,7 @@ _FLAGS = {
     "empty": "translations are empty",
     "unknown": "sentences or their translations have characters that the vocabulary lacks",
 }
-_summed_loss = jax.jit(TranslationObjective.loss, static_argnums=0)
+_summed_loss = jax.jit(lambda objective, *inputs: objective.loss(*inputs), static_argnums=0)
 
 
 class EvaluationSet:
@@ -53,7 +54,7 @@ class EvaluationSet:
     def translate(self, translator: Translator, params: Params) -> list[Translation]:
         def own(share: range) -> list[Translation]:
             sources, extras = [self.sources[i] for i in share], [self.extras[i] for i in share]
-            return translator.translate(params, sources, extras)
+            return translator.translate(params, sources, extras, share)
 
         return hosts.shared_out(own, len(self.sources))
 
@@ -67,7 +68,7 @@ class EvaluationSet:
     def _summed_losses(self, params: Params, share: range) -> list[tuple[float, int]]:
         longest = self.translator.settings.max_source_length
         pairs = [[shorten(ids, longest) for ids in pair] for pair in self._encoded_pairs()]
-        objective, sums = TranslationObjective(self.translator.model), []
+        objective, sums = objective_for(self.translator.model), []
         # Rows as long as the one longest sentence would slow down all the others.
         lengths = {i: max(_SHORTEST_ROW, power_of_two(max(map(len, pairs[i])))) for i in share}
         for length in sorted(set(lengths.values())):
@@ -98,6 +99,7 @@ class EvaluationSet:
             "beam": settings.beam,
             "alpha": settings.alpha,
             "length_penalty": settings.length_penalty,
+            "search": search_in_words(self.translator.model.config, settings),
             **flags,
         }
         return scores, texts

@@ -1,18 +1,38 @@
 """The arithmetic in one update."""
 
-from locant.config.schema import Config
+from locant.config.schema import Config, ModelConfig
 
 
 def step_flops(config: Config, vocab_size: int) -> int:
     """Of one update's matrix products, padding included, and without a position scheme's own."""
     model, length = config.model, config.data.max_length
-    # Multiply-adds for one slot. Attention has four projections, then logits and their mixture.
-    attention = model.heads * (model.key_width + model.value_width) * (2 * model.d_model + length)
-    feed_forward = 2 * model.d_model * model.d_ff
-    forward = (
-        model.encoder_layers * (attention + feed_forward)
-        + model.decoder_layers * (2 * attention + feed_forward)
-        + model.d_model * vocab_size
-    )
+    count = {"lstm": _lstm, "conv": _conv}.get(model.architecture, _transformer)
+    encoder, decoder = count(model, length)
+    decoder += model.d_model * vocab_size
+    first_pass = decoder if config.train.scheduled_sampling else 0
     # A multiply-add is two operations, and the backward pass has two products for each one.
-    return 6 * forward * config.batch_rows * length
+    return 2 * (3 * (encoder + decoder) + first_pass) * config.batch_rows * length
+
+
+def _transformer(model: ModelConfig, length: int) -> tuple[int, int]:
+    """Multiply-adds for one slot, in the encoder and in the decoder."""
+    # Attention has four projections, then logits and their mixture.
+    attention = model.heads * (model.key_width + model.value_width) * (2 * model.d_model + length)
+    feed_forward = 2 * model.d_model * model.d_ff * model.feed_forward
+    return (
+        model.encoder_layers * (attention + feed_forward),
+        model.decoder_layers * (2 * attention + feed_forward),
+    )
+
+
+def _conv(model: ModelConfig, length: int) -> tuple[int, int]:
+    d = model.d_model
+    convolution, attention = 2 * model.conv_window * d * d, 2 * d * (d + length)
+    return model.encoder_layers * convolution, model.decoder_layers * (convolution + attention)
+
+
+def _lstm(model: ModelConfig, length: int) -> tuple[int, int]:
+    d, h = model.d_model, model.lstm_width
+    encoder = 4 * h * (d - h) + model.encoder_layers * 6 * h * h
+    cells = 4 * h * (2 * d - h) + model.decoder_layers * 8 * h * h
+    return encoder, cells + 2 * h * (h + d) + 3 * h * length

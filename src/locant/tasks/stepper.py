@@ -1,4 +1,4 @@
-"""The Transformer's decoder as the step function that a search wants."""
+"""A model's decoder as the step function that a search wants."""
 
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -12,8 +12,9 @@ from jaxtyping import Array, Int
 from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN
 from locant.decoding.search import LogProbs, Parents, Step
 from locant.layers.basic import TRANSPOSED
-from locant.layers.cache import Cache
-from locant.models.transformer import Tokens, Transformer
+from locant.layers.half import Passed
+from locant.layers.memory import Memory
+from locant.models.encoder_decoder import EncoderDecoder, Tokens
 from locant.positions.base import Positions
 from locant.tasks.base import Params
 
@@ -21,18 +22,18 @@ from locant.tasks.base import Params
 _WIDE = 256
 
 
-class _State(NamedTuple):
-    memory: Cache
-    past: Cache
+class State(NamedTuple):
+    memory: Memory
+    past: Any
 
 
-class TransformerStepper(struct.PyTreeNode):
-    model: Transformer = struct.field(pytree_node=False)
+class ModelStepper(struct.PyTreeNode):
+    model: EncoderDecoder = struct.field(pytree_node=False)
     variables: dict[str, Any]
     banned: tuple[int, ...] = struct.field(pytree_node=False)
 
     @classmethod
-    def of(cls, model: Transformer, params: Params, may_write_unknown: bool = False) -> Self:
+    def of(cls, model: EncoderDecoder, params: Params, may_write_unknown: bool = False) -> Self:
         variables = {"params": params}
         if jax.default_backend() == "cpu" and model.config.d_model >= _WIDE:
             variables[TRANSPOSED] = {"decoder": _transposed_kernels(params["decoder"])}
@@ -41,30 +42,35 @@ class TransformerStepper(struct.PyTreeNode):
     @partial(jax.jit, static_argnames=["width", "beam"])
     def start(
         self, source: Tokens, extras: dict[str, Int[Array, "batch length"]], width: int, beam: int
-    ) -> _State:
+    ) -> State:
         """The memory is padded to `width`, so sources of several lengths share later programs."""
         model = self.model.bind(self.variables)
-        memory = model.encode(source, Positions.unpacked(source != PAD).replace(extras=extras))
-        return _State(memory.widened(width), model.empty_cache(len(source), 1, beam))
+        positions = Positions.unpacked(source != PAD).replace(extras=extras)
+        memory = model.encode(source, positions).widened(width)
+        return State(memory, model.decoder.empty_past(memory, 1, beam))
 
-    def step(
-        self, state: _State, last: Int[Array, "batch beam"], t: Step
-    ) -> tuple[LogProbs, _State]:
+    def step(self, state: State, last: Int[Array, "batch beam"], t: Step) -> tuple[LogProbs, State]:
+        log_probs, decoded = self.decode(state, last, t)
+        return log_probs, state._replace(past=decoded.past)
+
+    def decode(
+        self, state: State, last: Int[Array, "batch beam"], t: Step
+    ) -> tuple[LogProbs, Passed]:
         model, tokens = self.model.bind(self.variables), last.reshape(-1, 1)
         positions = Positions(index=jnp.full_like(tokens, t), segment=jnp.ones_like(tokens))
-        hidden, past = model.decode(tokens, positions, *state, slot=t)
-        # Fused with the softmax, XLA's product takes twice as long.
-        logits = jax.lax.optimization_barrier(model.logits(hidden.swapaxes(0, 1))[0])
-        log_probs = (logits - jax.nn.logsumexp(logits, 1, keepdims=True)).reshape(*last.shape, -1)
-        # Banned after the softmax, so that scores stay the model's own.
-        vocab = jnp.arange(self.model.vocab_size)
-        banned = jnp.isin(vocab, jnp.array(self.banned)) | ((vocab == EOS) & (t == 0))
-        return jnp.where(banned, -jnp.inf, log_probs), state._replace(past=past)
+        decoded = model.decode(tokens, positions, *state, slot=t)
+        return self.allowed(model.log_probs(decoded, state.memory), may_end=t > 0), decoded
 
-    def follow(self, state: _State, parents: Parents) -> _State:
+    def allowed(self, log_probs: LogProbs, may_end: Any) -> LogProbs:
+        """Bans tokens after the softmax, so that scores stay the model's own."""
+        vocab = jnp.arange(self.model.vocab_size)
+        banned = jnp.isin(vocab, jnp.array(self.banned)) | jnp.where(may_end, False, vocab == EOS)
+        return jnp.where(banned, -jnp.inf, log_probs)
+
+    def follow(self, state: State, parents: Parents) -> State:
         return state._replace(past=state.past.following(parents))
 
-    def widen(self, state: _State, slots: int) -> _State:
+    def widen(self, state: State, slots: int) -> State:
         return state._replace(past=state.past.widened(slots))
 
 

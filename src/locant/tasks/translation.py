@@ -9,44 +9,19 @@ from locant.data.concatenation import CONCATENATED
 from locant.data.packing import Batch, Cursor, training_batches
 from locant.data.prepare import Prepared, prepare
 from locant.data.vocabulary import Vocabulary
-from locant.errors import InputError
 from locant.layers.basic import product_dtype
-from locant.models.transformer import Transformer
+from locant.models.architectures import build_model
 from locant.positions.registry import USER_SOURCE_HASHES, parse
 from locant.tasks.base import Params, Validation
 from locant.tasks.evaluation import EvaluationSet
 from locant.tasks.flops import step_flops
-from locant.tasks.objective import TranslationObjective
+from locant.tasks.objectives import objective_for
 from locant.tasks.translator import Translator, require_within
-
-
-def check_model(config: Config) -> None:
-    """Needs no data, so a misspelt scheme is refused before any is read."""
-    parse(config.model.positions)
-    model = Transformer(config.model, vocab_size=1)
-    model.length_limits()
-    if config.data.source_prefix and model.needs_trees():
-        raise InputError("data.source_prefix has no place in a sentence's dependency tree.")
-    if config.model.attention_kernel == "cudnn" and (why := _why_not_fused(config, model)):
-        raise InputError(f"model.attention_kernel=cudnn {why}. Use xla.")
-
-
-def _why_not_fused(config: Config, model: Transformer) -> str:
-    c = config.model
-    if schemes := model.unfusable_schemes():
-        return f"shows no logits or weights, and the scheme {schemes[0]} needs them"
-    if c.attention_dropout:
-        return "has no model.attention_dropout"
-    if c.dtype == "float32":
-        return "needs model.dtype=bfloat16"
-    if c.key_width != c.value_width or c.key_width % 8 or c.key_width > 128:
-        return "needs keys and values of one width, a multiple of 8 up to 128"
-    return "needs an even data.max_length" if config.data.max_length % 2 else ""
 
 
 def prepare_for(config: Config, vocabulary: Vocabulary | None = None) -> Prepared:
     """The config's data, with trees if its scheme needs them."""
-    trees = Transformer(config.model, vocab_size=1).needs_trees()
+    trees = build_model(config.model, vocab_size=1).needs_trees()
     return prepare(config.data, vocabulary, trees=trees)
 
 
@@ -62,8 +37,8 @@ class TranslationTask:
 
     def __init__(self, config: Config, data: Prepared) -> None:
         self.config, self.data = config, data
-        model = Transformer(config.model, len(data.vocabulary))
-        self.objective = TranslationObjective(model, config.train.label_smoothing)
+        model = build_model(config.model, len(data.vocabulary))
+        self.objective = objective_for(model, config.train)
         self.rows = config.batch_rows
 
         translator = Translator(model, data.vocabulary, config.decode, config.data.source_prefix)
@@ -83,7 +58,8 @@ class TranslationTask:
             )
             for split, pairs in data.texts.items()
         }
-        self._greedy = Translator(model, data.vocabulary, replace(config.decode, beam=1))
+        greedy = replace(config.decode, beam=1, sample=False)
+        self._greedy = Translator(model, data.vocabulary, greedy)
 
     @property
     def dtype(self) -> str:

@@ -14,14 +14,13 @@ from locant.config.schema import DecodeConfig
 from locant.cores import usable_cores
 from locant.data.trees import Extras
 from locant.data.vocabulary import EOS, UNKNOWN, Vocabulary
-from locant.decoding.beam import BeamSearch
-from locant.decoding.greedy import GreedySearch
-from locant.decoding.search import Search
-from locant.decoding.stages import Stage, run_search, shrinking
+from locant.decoding.search import Hypotheses, Orders
+from locant.decoding.stages import Stage, shrinking
 from locant.errors import DivergedError, InputError
-from locant.models.transformer import Transformer
+from locant.models.encoder_decoder import EncoderDecoder
 from locant.tasks.base import Params
-from locant.tasks.stepper import TransformerStepper
+from locant.tasks.stepper import ModelStepper
+from locant.tasks.writers import Job, Writer, writer_for
 from locant.terminal import progress_bar
 
 # Byte pieces can spell these, and some program would take each for the end of a line.
@@ -32,7 +31,13 @@ _FULL_BATCH_LENGTH = 64
 _WORTH_STAGES = 4e11
 
 
-Input = tuple[list[int], Extras]
+Input = tuple[list[int], Extras, int]  # the last is its line, from 0
+
+
+class Candidate(NamedTuple):
+    text: str
+    log_probability: float = 0.0
+    score: float = 0.0
 
 
 class Translation(NamedTuple):
@@ -42,6 +47,7 @@ class Translation(NamedTuple):
     shortened: bool = False  # the source was over decode.max_source_length
     empty: bool = False  # the source had text and the output has none
     unknown: bool = False  # the source or the output has text that the vocabulary cannot spell
+    candidates: Sequence[Candidate] = (Candidate(""),)  # the n best, or n samples; `text` is first
 
 
 class PlannedBatch(NamedTuple):
@@ -52,17 +58,18 @@ class PlannedBatch(NamedTuple):
 
 class Translator:
     def __init__(
-        self, model: Transformer, vocabulary: Vocabulary, settings: DecodeConfig, prefix: str = ""
+        self,
+        model: EncoderDecoder,
+        vocabulary: Vocabulary,
+        settings: DecodeConfig,
+        prefix: str = "",
+        n_best: int = 1,
     ) -> None:
         # A fused kernel serves training alone, so a run can be used on any device.
-        self.model = Transformer(replace(model.config, attention_kernel="xla"), model.vocab_size)
-        self.vocabulary, self.settings, self.prefix = vocabulary, settings, prefix
+        self.model = model.clone(config=replace(model.config, attention_kernel="xla"))
+        self.vocabulary, self.settings = vocabulary, settings
+        self.prefix, self.n_best = prefix, n_best
         self.source_limit, self.target_limit = model.length_limits()
-        self._search: Search = (
-            GreedySearch()
-            if settings.beam == 1
-            else BeamSearch.of(settings.beam, settings.alpha, settings.length_penalty)
-        )
 
     def encode(
         self, texts: Iterable[str], where: str, limit: int | None, prefix: str = ""
@@ -74,13 +81,18 @@ class Translator:
             yield ids
 
     def translate(
-        self, params: Params, sources: Sequence[list[int]], extras: Sequence[Extras] = ()
+        self,
+        params: Params,
+        sources: Sequence[list[int]],
+        extras: Sequence[Extras] = (),
+        lines: Sequence[int] = (),
     ) -> list[Translation]:
-        inputs = list(zip(sources, extras or [{}] * len(sources), strict=True))
+        count = len(sources)
+        inputs = list(zip(sources, extras or [{}] * count, lines or range(count), strict=True))
         batches = self.plan(sources)
         translations, done = [Translation("")] * len(sources), 0
         with progress_bar("Translating", sum(len(batch.members) for batch in batches)) as show:
-            results = self.carry_out(self.stepper(params), batches, inputs)
+            results = self.carry_out(self.writer(params), batches, inputs)
             for batch, found in zip(batches, results, strict=True):
                 for i, translation in zip(batch.members, found, strict=True):
                     translations[i] = translation
@@ -88,8 +100,9 @@ class Translator:
                 show(done, f"{done:,} sentences")
         return translations
 
-    def stepper(self, params: Params) -> TransformerStepper:
-        return TransformerStepper.of(self.model, params, not self.vocabulary.spells_all)
+    def writer(self, params: Params) -> Writer:
+        stepper = ModelStepper.of(self.model, params, not self.vocabulary.spells_all)
+        return writer_for(stepper, self.settings, self.n_best)
 
     def plan(self, sources: Sequence[list[int]]) -> list[PlannedBatch]:
         batches = list(self._batches(sources))
@@ -108,12 +121,12 @@ class Translator:
         return [PlannedBatch(members, bucket, stages(bucket)) for bucket, members in batches]
 
     def carry_out(
-        self, stepper: TransformerStepper, batches: Sequence[PlannedBatch], inputs: Sequence[Input]
+        self, writer: Writer, batches: Sequence[PlannedBatch], inputs: Sequence[Input]
     ) -> Iterator[list[Translation]]:
         """A step's small products leave cores idle, so a CPU takes two batches at once."""
 
         def translate(batch: PlannedBatch) -> list[Translation]:
-            return list(self._translate(stepper, batch, [inputs[i] for i in batch.members]))
+            return list(self._translate(writer, batch, [inputs[i] for i in batch.members]))
 
         with ThreadPoolExecutor(
             min(2, len(usable_cores())) if jax.default_backend() == "cpu" else 1
@@ -142,30 +155,41 @@ class Translator:
         return max(1, min(rows, power_of_two(sentences)))
 
     def _translate(
-        self, stepper: TransformerStepper, batch: PlannedBatch, sources: list[Input]
+        self, writer: Writer, batch: PlannedBatch, sources: list[Input]
     ) -> Iterator[Translation]:
         _, bucket, stages = batch
         longest, rows = self.settings.max_source_length, stages[0].sentences
         # Where more programs pay, the encoder too gets shapes closer to its input's.
         grain = bucket // 4 if len(stages) > 1 else bucket
         length = -(-min(len(sources[-1][0]), longest) // grain) * grain
-        tokens, limits = np.zeros((rows, length), np.int32), np.zeros(rows, np.int32)
+        tokens, orders = np.zeros((rows, length), np.int32), Orders(*np.zeros((2, rows), np.int32))
         extras: Extras = defaultdict(lambda: np.zeros_like(tokens))
-        for row, (source, own) in enumerate(sources):
+        for row, (source, own, line) in enumerate(sources):
             ids = shorten(source, longest)
-            tokens[row, : len(ids)], limits[row] = ids, self.output_limit(len(ids))
+            tokens[row, : len(ids)] = ids
+            orders.limits[row], orders.lines[row] = self.output_limit(len(ids)), line
             for name, values in shorten_extras(own, longest).items():
                 extras[name][row, : len(ids)] = values
-        state = stepper.start(tokens, dict(extras), bucket, self._search.beam)
-        found = run_search(self._search, stepper, state, limits, stages)
-        for (source, _), ids, log_probability, cut in zip(sources, *found, strict=False):
-            if not np.isfinite(log_probability):
-                raise DivergedError("the model's probabilities are not finite")
-            text = _LINE_BREAKS.sub(" ", self.vocabulary.decode(ids)).strip()
-            unknown = UNKNOWN in source or UNKNOWN in ids
-            yield Translation(
-                text, float(log_probability), bool(cut), len(source) > longest, not text, unknown
-            )
+        found = writer(Job(tokens, dict(extras), orders, bucket, stages))
+        for row, (source, *_) in enumerate(sources):
+            yield self._translation(source, Hypotheses(*(x[row, : self.n_best] for x in found)))
+
+    def _translation(self, source: list[int], found: Hypotheses) -> Translation:
+        if not np.isfinite(found.score[0]):
+            raise DivergedError("the model's probabilities are not finite")
+        candidates = [
+            Candidate(_LINE_BREAKS.sub(" ", self.vocabulary.decode(ids)).strip(), *map(float, rest))
+            for ids, *rest in zip(found.tokens, found.log_probability, found.score, strict=True)
+            if np.isfinite(rest).all()
+        ]
+        return Translation(
+            *candidates[0][:2],
+            cut=bool(found.cut[0]),
+            shortened=len(source) > self.settings.max_source_length,
+            empty=not candidates[0].text,
+            unknown=UNKNOWN in source or UNKNOWN in found.tokens[0],
+            candidates=candidates,
+        )
 
 
 def require_within(limit: int | None, length: int, what: str) -> None:

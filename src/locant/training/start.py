@@ -11,11 +11,12 @@ from locant.config.keys import differences
 from locant.config.schema import Config
 from locant.data.vocabulary import Vocabulary
 from locant.errors import InputError
-from locant.models.transformer import Transformer
+from locant.models.architectures import build_model
 from locant.runs.folder import RunFolder, carried_over
 from locant.tasks.base import Params
-from locant.tasks.objective import TranslationObjective
-from locant.tasks.translation import TranslationTask, check_model, prepare_for, user_schemes
+from locant.tasks.model_checks import check_model
+from locant.tasks.objectives import objective_for
+from locant.tasks.translation import TranslationTask, prepare_for, user_schemes
 from locant.training.checkpoints import Checkpoints, checksum
 
 # A scheme is judged by the weights that it needs.
@@ -104,7 +105,7 @@ def inherited_vocabulary(config: Config) -> Vocabulary | None:
 
 def abstract_weights(config: Config, vocab_size: int) -> Params:
     model = replace(config.model, dtype="float32")  # "auto" would open a device
-    objective = TranslationObjective(Transformer(model, vocab_size))
+    objective = objective_for(build_model(model, vocab_size))
     return jax.eval_shape(lambda: objective.init(jax.random.key(0)))
 
 

@@ -1,6 +1,8 @@
 """One update, as a pure function of one device's share of the batch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -62,7 +64,8 @@ class Update:
         learning_rate: Float[Array, ""],
     ) -> tuple[State, Outcome]:
         key = jax.random.fold_in(jax.random.key(seed), step)
-        loss, tokens, gradient = mean_gradient(self.objective, state.params, microbatches, key)
+        loss_of = partial(self.objective.loss, step=step)
+        loss, tokens, gradient = mean_gradient(loss_of, state.params, microbatches, key)
         norm = optax.tree.norm(gradient)
         if self.clip_norm:
             gradient = optax.tree.scale(jnp.minimum(1, self.clip_norm / norm), gradient)
@@ -74,7 +77,7 @@ class Update:
 
 
 def mean_gradient(
-    objective: Objective, params: Params, microbatches: Any, key: PRNGKeyArray
+    loss_of: Callable[..., Any], params: Params, microbatches: Any, key: PRNGKeyArray
 ) -> tuple[Float[Array, ""], Int[Array, ""], Params]:
     """Sums over microbatches and devices, and divides once by all their real tokens.
 
@@ -84,7 +87,7 @@ def mean_gradient(
     keys = jax.random.split(jax.random.fold_in(key, jax.lax.axis_index(AXIS)), count)
 
     def add(sums: Any, inputs: tuple[Any, PRNGKeyArray]) -> tuple[Any, None]:
-        part = jax.value_and_grad(objective.loss, has_aux=True)(params, *inputs)
+        part = jax.value_and_grad(loss_of, has_aux=True)(params, *inputs)
         return optax.tree.add(sums, part), None
 
     zeros = (jnp.float32(0), jnp.int32(0)), optax.tree.zeros_like(params)

@@ -17,11 +17,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    scores = trained_model(arguments).evaluate(arguments.data)
+    model = trained_model(arguments)
+    scores = model.evaluate(arguments.data)
     if arguments.json:
         print(json.dumps(scores))
     else:
         print(evaluation_line(scores["data"], scores))
-        print(method_lines(scores, scores["weights"]))
+        print(method_lines(model.config, scores, scores["weights"]))
         if arguments.positions:
             print("; ".join(f"{stack} {scheme}" for stack, scheme in scores["positions"].items()))

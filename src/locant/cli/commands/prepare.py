@@ -13,7 +13,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from locant.config.load import resolve
-    from locant.tasks.translation import check_model, prepare_for
+    from locant.tasks.model_checks import check_model
+    from locant.tasks.translation import prepare_for
     from locant.training.start import inherited_vocabulary
 
     config = resolve(arguments.config, arguments.overrides)

@@ -40,7 +40,7 @@ def run(arguments: Namespace) -> None:
     for split in ("dev", "test", "concatenated"):
         if split in results:
             print(evaluation_line(split, results[split]))
-    print(method_lines(results["dev"], results["weights"]))
+    print(method_lines(config, results["dev"], results["weights"]))
 
 
 def _cluster(arguments: Namespace) -> tuple[str | None, int | None, int | None]:

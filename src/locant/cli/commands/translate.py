@@ -4,30 +4,74 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from locant.cli.trained import add_model_flags, trained_model
+from locant.config.schema import Count
+from locant.config.values import checked
 from locant.data.reading.text import STDIN, name_of
 from locant.errors import InputError
 from locant.files import replacing
+
+if TYPE_CHECKING:
+    from locant.inference import TrainedModel
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--input", type=Path, default="-", metavar="F", help="else stdin")
     parser.add_argument("--output", type=Path, default="-", metavar="F", help="else stdout")
+    scores = parser.add_mutually_exclusive_group()
+    scores.add_argument(
+        "--n-best",
+        type=int,
+        metavar="N",
+        help="N outputs or samples for each line, as: line, score, log-probability, text",
+    )
+    scores.add_argument(
+        "--force",
+        type=Path,
+        metavar="F",
+        help="score these translations, as: line, log-probability, tokens",
+    )
     add_model_flags(parser)
 
 
 def run(arguments: Namespace) -> None:
     source, output = arguments.input, arguments.output
-    if STDIN not in (source, output) and output.exists() and output.samefile(source):
-        raise InputError(f"--output would overwrite the input, {source}.")
+    for read in {source, arguments.force} - {STDIN, None}:
+        if output != STDIN and output.exists() and read.exists() and output.samefile(read):
+            raise InputError(f"--output would overwrite the input, {read}.")
+    if source == arguments.force:
+        raise InputError("--input and --force need a file each.")
+    if arguments.n_best is not None:
+        checked("--n-best", arguments.n_best, Count)
     model = trained_model(arguments)
-    typing = {"at_once": 1} if source == STDIN and sys.stdin.isatty() else {}
     with _writing(output) as file:
-        for texts in model.translate(source, name_of(source), **typing):
-            print(*texts, sep="\n", file=file, flush=True)
+        for lines in (
+            _forced(model, arguments) if arguments.force else _translated(model, arguments)
+        ):
+            print("".join(f"{line}\n" for line in lines), end="", file=file, flush=True)
+
+
+def _translated(model: "TrainedModel", arguments: Namespace) -> Iterator[list[str]]:
+    source, numbers = arguments.input, count(1)
+    typing = {"at_once": 1} if source == STDIN and sys.stdin.isatty() else {}
+    for translations in model.translate(source, name_of(source), **typing):
+        if arguments.n_best is None:
+            yield [translation.text for translation in translations]
+        else:
+            yield [
+                f"{line}\t{each.score:.4f}\t{each.log_probability:.4f}\t{each.text}"
+                for translation, line in zip(translations, numbers, strict=False)
+                for each in translation.candidates
+            ]
+
+
+def _forced(model: "TrainedModel", arguments: Namespace) -> Iterator[list[str]]:
+    scores = model.force(arguments.input, name_of(arguments.input), arguments.force)
+    yield [f"{line}\t{total:.4f}\t{tokens}" for line, (total, tokens) in enumerate(scores, 1)]
 
 
 @contextmanager

@@ -1,0 +1,77 @@
+"""Settings that are valid one by one, and cannot work together."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any
+
+from locant.config.schema import Config
+from locant.errors import InputError
+
+_WITH_BLOCKS = ("transformer", "non_autoregressive")
+_LEFT_TO_RIGHT = ("transformer", "lstm", "conv")
+# The architectures that read each key. In any other, a changed value would do nothing.
+_READ_BY = {
+    "model.attention_weights": _WITH_BLOCKS,
+    "model.encoder_view": _WITH_BLOCKS,
+    "model.feed_forward": _WITH_BLOCKS,
+    "model.attention_kernel": _WITH_BLOCKS,
+    "model.rematerialise": _WITH_BLOCKS,
+    "model.attention_dropout": _WITH_BLOCKS,
+    "model.activation": _WITH_BLOCKS,
+    "model.activation_dropout": _WITH_BLOCKS,
+    "model.d_k": _WITH_BLOCKS,
+    "model.d_v": _WITH_BLOCKS,
+    "model.residuals": (*_WITH_BLOCKS, "conv"),
+    "model.scale_attention": (*_WITH_BLOCKS, "conv"),
+    "model.d_lstm": ("lstm",),
+    "model.location_aware": ("lstm",),
+    "model.conv_window": ("conv",),
+    "model.copy_source": _LEFT_TO_RIGHT,
+    "train.guided_attention": _LEFT_TO_RIGHT,
+    "train.scheduled_sampling": _LEFT_TO_RIGHT,
+    "train.input_noise": _LEFT_TO_RIGHT,
+    "decode.sample": _LEFT_TO_RIGHT,
+    "decode.monotonic_window": _LEFT_TO_RIGHT,
+    "decode.passes": ("non_autoregressive",),
+}
+_RELU_CLASHES = {
+    "model.copy_source": "a pointer needs weights that sum to 1",
+    "train.guided_attention": "the penalty would only shrink the weights to 0",
+    "model.attention_kernel": "the fused kernel has its softmax built in",
+}
+
+
+def refuse_clashes(config: Config) -> None:
+    for clash in _clashes(config):
+        raise InputError(clash)
+
+
+def _clashes(config: Config) -> Iterator[str]:
+    model = config.model
+
+    def is_set(key: str) -> bool:
+        return _value(config, key) != _value(Config(), key)
+
+    for key, readers in _READ_BY.items():
+        if is_set(key) and model.architecture not in readers:
+            yield (
+                f"{key}={_value(config, key)} needs model.architecture={' or '.join(readers)}: "
+                f"{model.architecture} has no such part."
+            )
+    for key, why in _RELU_CLASHES.items():
+        if is_set(key) and model.attention_weights == "relu":
+            yield f"{key} cannot go with model.attention_weights=relu: {why}."
+    if model.encoder_view in ("parallel", "reversed") and (
+        model.encoder_layers != model.decoder_layers
+    ):
+        yield (
+            f"model.encoder_view={model.encoder_view} pairs each decoder layer with an encoder "
+            f"layer, but there are {model.decoder_layers} and {model.encoder_layers}."
+        )
+    for key in ("decode.temperature", "decode.top_k", "decode.top_p"):
+        if is_set(key) and not config.decode.sample:
+            yield f"{key} shapes samples, so it needs decode.sample (--sample)."
+
+
+def _value(config: Config, key: str) -> Any:
+    return reduce(getattr, key.split("."), config)

@@ -1,0 +1,49 @@
+"""Refuses a position scheme or a kernel that does not fit the model. It needs no data."""
+
+from locant.config.schema import Config, ModelConfig
+from locant.errors import InputError
+from locant.models.architectures import build_model
+from locant.models.encoder_decoder import EncoderDecoder
+from locant.positions.registry import parse, tree_terms
+
+
+def check_model(config: Config) -> None:
+    parse(config.model.positions)
+    model = build_model(config.model, vocab_size=1)
+    model.length_limits()
+    if config.data.source_prefix and model.needs_trees():
+        raise InputError("data.source_prefix has no place in a sentence's dependency tree.")
+    if why := _why_not_this_scheme(config.model, model):
+        raise InputError(f"model.architecture={config.model.architecture} {why}.")
+    if config.model.attention_kernel == "cudnn" and (why := _why_not_fused(config, model)):
+        raise InputError(f"model.attention_kernel=cudnn {why}. Use xla.")
+
+
+def _why_not_this_scheme(config: ModelConfig, model: EncoderDecoder) -> str:
+    inner = [name for scheme in model.schemes() for name in scheme.beyond_the_input()]
+    if inner and config.architecture in ("lstm", "conv"):
+        return (
+            f"takes positions only with its embeddings, and the scheme {inner[0]} acts inside a "
+            "Transformer's layers. Use none, sinusoidal or learned"
+        )
+    if model.left_to_right:
+        return ""
+    scheme = config.decoder_positions or config.positions
+    if names := tree_terms(scheme):
+        return f"has no tree for its target. Put {names[0]} in model.encoder_positions"
+    if all(term.name == "none" for term in parse(scheme)):
+        return "needs positions in its decoder: without them, all masked tokens look alike"
+    return ""
+
+
+def _why_not_fused(config: Config, model: EncoderDecoder) -> str:
+    c = config.model
+    if schemes := [name for scheme in model.schemes() for name in scheme.unfusable()]:
+        return f"shows no logits or weights, and the scheme {schemes[0]} needs them"
+    if c.attention_dropout:
+        return "has no model.attention_dropout"
+    if c.dtype == "float32":
+        return "needs model.dtype=bfloat16"
+    if c.key_width != c.value_width or c.key_width % 8 or c.key_width > 128:
+        return "needs keys and values of one width, a multiple of 8 up to 128"
+    return "needs an even data.max_length" if config.data.max_length % 2 else ""
