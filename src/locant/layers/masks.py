@@ -1,6 +1,6 @@
 """Which keys a query may see."""
 
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool
 
 from locant.positions.base import Positions
 
@@ -16,8 +16,3 @@ def attention_mask(
     if causal:
         visible &= key.index[:, None, :] <= query.index[:, :, None]
     return visible
-
-
-def sentence_lengths(positions: Positions) -> Int[Array, "batch length"]:
-    """For each token, the length of its sentence."""
-    return attention_mask(positions, positions).sum(axis=-1)

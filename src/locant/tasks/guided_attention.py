@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from locant.layers.half import Passed
-from locant.layers.masks import sentence_lengths
 from locant.layers.memory import Memory
 from locant.positions.base import Positions
+from locant.positions.distances import sentence_lengths
 
 
 @dataclass(frozen=True)

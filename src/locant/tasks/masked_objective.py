@@ -8,10 +8,11 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from locant.data.packing import Batch
 from locant.layers.half import Passed
-from locant.layers.masks import attention_mask, sentence_lengths
+from locant.layers.masks import attention_mask
 from locant.layers.memory import Memory
 from locant.models.non_autoregressive import MASK, REACH
 from locant.positions.base import Positions
+from locant.positions.distances import sentence_lengths
 from locant.tasks.base import Params
 from locant.tasks.objective import Scalar, TranslationObjective, model_inputs, picked
 
