@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import jax
 
+from locant.config.combinations import idle_keys
 from locant.config.keys import freeze
 from locant.config.schema import LengthPenalty, ModelConfig, Weights
+from locant.config.wording import search_in_words
 from locant.data.corpus import Corpus, is_synthetic, is_treebank, open_corpus
 from locant.data.hashes import TextHash
 from locant.data.reading.formats import read_sentences
@@ -69,16 +71,19 @@ class TrainedModel:
     """`decode` overrides keys of that section, where the value is not None."""
 
     def __init__(
-        self, path: str | Path, positions: str | None = None, n_best: int = 1, **decode: Any
+        self, path: str | Path, positions: str | None = None, n_best: int = 1, /, **decode: Any
     ) -> None:
         keep_compiled_programs()
         self.run = RunFolder.open(path)
         overrides = {key: value for key, value in decode.items() if value is not None}
         trained = self.run.config()
         if overrides.get("sample") is False:  # how the run draws its samples then plays no part
-            overrides = {"temperature": 1.0, "top_k": 0, "top_p": 1.0} | overrides
+            overrides = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "seed": 0} | overrides
         schemes = {} if positions is None else _changed_schemes(trained.model, positions)
         self.config = config = freeze(trained, {"decode": overrides, "model": schemes})
+        for key in sorted(idle_keys(config) & {f"decode.{name}" for name in overrides}):
+            search = search_in_words(config.model, config.decode)
+            warn(f"{key} has no effect on this search: {search}.")
         for name in self.run.edited_schemes(user_schemes(config.model)):
             warn(f"the code of the scheme {name!r} has changed since {path} was trained.")
         vocabulary = self.run.vocabulary()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 
+from locant.layers.memory import Memory
 from locant.positions.base import Positions
 from tests.support.models import random_model
 
@@ -57,8 +58,8 @@ def test_outputs_and_gradients_equal_torchs(placement):
 
     def ours(params, source, target):
         bound, places = model.bind({"params": params}), Positions.unpacked(real_source)
-        memory = bound.decoder.memorise(bound.encoder(source, places)[0], places)
-        output, _ = bound.decoder(target, Positions.unpacked(real_target), memory)
+        memory = Memory(real_source, places, bound.decoder.memorise(bound.encoder(source, places)))
+        output = bound.decoder(target, Positions.unpacked(real_target), memory).output
         return (output * direction).sum(), output
 
     gradients, output = jax.jit(jax.grad(ours, (0, 1, 2), has_aux=True))(params, source, target)

@@ -34,8 +34,9 @@ def test_a_dry_run_foretells_a_real_one_and_opens_no_device(micro, finished_run,
     assert "2 of 2 runs" in output and not (tmp_path / "s").exists()
 
 
-def test_flops_against_xla(micro, tmp_path):
-    model = {"positions": "none", "d_model": 512, "d_ff": 768, "d_k": 96, "decoder_layers": 2}
+@pytest.mark.parametrize("own", [{"d_ff": 768, "d_k": 96}, {"architecture": "conv"}])
+def test_flops_against_xla(micro, tmp_path, own):
+    model = {"positions": "none", "d_model": 512, "decoder_layers": 2} | own
     config = resolve(micro, {"model": model})
     task = checked_task(config, RunFolder(tmp_path))
     params = jax.eval_shape(task.objective.init, jax.random.key(0))
@@ -43,6 +44,17 @@ def test_flops_against_xla(micro, tmp_path):
     counted = gradient.lower(params, next(task.batches(Cursor()))[0]).cost_analysis()["flops"]
     # XLA also counts norms, softmaxes and sums, which are small beside products of this width.
     assert 1 <= counted / step_flops(config, len(task.data.vocabulary)) < 1.02
+
+
+def test_an_lstms_flops_are_six_for_each_weight_and_slot_beside_its_attention(micro, tmp_path):
+    """XLA counts a loop's body once, so it is no reference here."""
+    model = {"architecture": "lstm", "positions": "none", "d_lstm": 24, "encoder_layers": 2}
+    config = resolve(micro, {"model": model})
+    task = checked_task(config, RunFolder(tmp_path))
+    params = jax.eval_shape(task.objective.init, jax.random.key(0))
+    weights = sum(x.size for x in jax.tree.leaves(params) if x.ndim == 2)
+    attention = 3 * 24 * 16  # the source's mean, the logits and their mixture
+    assert step_flops(config, len(task.data.vocabulary)) == 6 * (weights + attention) * 96
 
 
 def test_status_gives_progress_and_time_left(micro, tmp_path, command):

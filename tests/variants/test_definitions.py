@@ -124,6 +124,17 @@ def test_a_monotonic_window_holds_all_attention_and_follows_its_beam():
     assert peaks[-1].max() > 2, "the window has moved on"
 
 
+def test_a_window_leaves_the_lstm_its_start_from_the_whole_source():
+    plain, source = ModelStepper.of(*random_model(architecture="lstm")), np.array([PAIRS[0][0]])
+
+    def first_cell(stepper):
+        _, state = stepper.step(stepper.start(source, {}, 9, 1), np.array([[BOS]]), np.int32(0))
+        return getattr(state, "inner", state).past.arrays.cells[0].hidden
+
+    first_cell = jax.jit(first_cell)
+    assert_allclose(first_cell(MonotonicWindow(plain, reach=1)), first_cell(plain), atol=1e-6)
+
+
 def fed(feeding, step):
     model, params = random_model()
     batch = lay_out([random_pairs((3, 9), (3, 7), seed=row) for row in range(200)], 16)

@@ -16,6 +16,7 @@ LEFT_TO_RIGHT = {
     "relu": {"attention_weights": "relu", "encoder_view": "learned"},
     "copy": {"copy_source": True, "encoder_view": "reversed", "feed_forward": False},
 }
+NARROWEST = {"conv of one": {"architecture": "conv", "conv_window": 1}}  # its past is empty
 MODELS = LEFT_TO_RIGHT | {"nat": {"architecture": "non_autoregressive", "positions": "shaw"}}
 PAIRS = random_pairs((5, 6), (7, 3), (4, 7))
 PACKED = lay_out([PAIRS, [], []], 16)
@@ -32,10 +33,10 @@ def test_packing_and_padding_change_nothing(name):
     assert tokens == 16 and float(loss) == pytest.approx(-float(apart.sum()), rel=1e-5)
 
 
-@pytest.mark.parametrize("name", LEFT_TO_RIGHT)
+@pytest.mark.parametrize("name", LEFT_TO_RIGHT | NARROWEST)
 def test_beam_search_scores_its_output_as_the_full_pass_does(name):
     """The search sees no later token, so this also shows that the full pass does not."""
-    model, params = random_model(**MODELS[name])
+    model, params = random_model(**(MODELS | NARROWEST)[name])
     source, stages = lay_out([[pair] for pair in PAIRS], 16).source.tokens, [(3, 4), (2, 12)]
     limits = np.array([12, 12, 7])
     found = search(model, params, source, limits, 2.0, 3, 12, [Stage(*s) for s in stages])

@@ -8,6 +8,7 @@ from locant.analysis.lengths import source_lengths
 from locant.analysis.metrics import METRICS
 from locant.analysis.study import Run
 from locant.config.schema import PAPER_METRICS
+from locant.config.wording import search_in_words
 from locant.runs.sweep import SweepFolder
 
 Row = dict[str, Any]
@@ -49,4 +50,4 @@ def _measurements(run: Run, metric: str) -> Row:
     row["learning_rate"] = run.config.train.learning_rate
     for name in sorted(PAPER_METRICS.keys() & {metric, run.config.decode.paper_metric}):
         row |= {f"{split}_{name}": run.score(split, METRICS[name]) for split in splits}
-    return row
+    return row | {"search": search_in_words(run.config.model, run.config.decode)}

@@ -1,4 +1,4 @@
-"""Settings that are valid one by one, and cannot work together."""
+"""Settings that are valid one by one, and together cannot work or do nothing."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -22,7 +22,6 @@ _READ_BY = {
     "model.d_k": _WITH_BLOCKS,
     "model.d_v": _WITH_BLOCKS,
     "model.residuals": (*_WITH_BLOCKS, "conv"),
-    "model.scale_attention": (*_WITH_BLOCKS, "conv"),
     "model.d_lstm": ("lstm",),
     "model.location_aware": ("lstm",),
     "model.conv_window": ("conv",),
@@ -38,12 +37,29 @@ _RELU_CLASHES = {
     "model.copy_source": "a pointer needs weights that sum to 1",
     "train.guided_attention": "the penalty would only shrink the weights to 0",
     "model.attention_kernel": "the fused kernel has its softmax built in",
+    "decode.monotonic_window": "the weights would be divided by fewer keys than in training",
 }
 
 
 def refuse_clashes(config: Config) -> None:
     for clash in _clashes(config):
         raise InputError(clash)
+
+
+def idle_keys(config: Config) -> set[str]:
+    """Keys that do nothing here. They are not refused, since a recipe or another arm sets them."""
+    model, train, decode = config.model, config.train, config.decode
+    penalty = ("decode.alpha", "decode.length_penalty")
+    conditions = [
+        (model.architecture not in _WITH_BLOCKS, ("model.d_ff", "model.heads")),
+        (model.architecture == "lstm" or model.norm == "none", ("model.norm_placement",)),
+        (not model.feed_forward, ("model.d_ff", "model.activation", "model.activation_dropout")),
+        (not train.guided_attention, ("train.guided_width",)),
+        (not train.scheduled_sampling, ("train.scheduled_sampling_steps",)),
+        (model.architecture not in _LEFT_TO_RIGHT or decode.beam == 1, penalty),
+        (decode.sample, ("decode.beam", *penalty)),
+    ]
+    return {key for holds, keys in conditions if holds for key in keys}
 
 
 def _clashes(config: Config) -> Iterator[str]:
@@ -68,7 +84,7 @@ def _clashes(config: Config) -> Iterator[str]:
             f"model.encoder_view={model.encoder_view} pairs each decoder layer with an encoder "
             f"layer, but there are {model.decoder_layers} and {model.encoder_layers}."
         )
-    for key in ("decode.temperature", "decode.top_k", "decode.top_p"):
+    for key in ("decode.temperature", "decode.top_k", "decode.top_p", "decode.seed"):
         if is_set(key) and not config.decode.sample:
             yield f"{key} shapes samples, so it needs decode.sample (--sample)."
 

@@ -119,7 +119,7 @@ class TrainConfig:
     guided_attention: NonNegative = 0.0
     guided_width: Positive = 0.2
     scheduled_sampling: Share = 0.0
-    scheduled_sampling_steps: Natural = 4000
+    scheduled_sampling_steps: Natural = 0
     input_noise: Fraction = 0.0
 
 

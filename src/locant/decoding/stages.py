@@ -69,8 +69,9 @@ def _start(search: Search, orders: Orders, slots: int) -> Any:
 @jax.jit
 def _keep(loop: _Loop, sentences: Int[Array, " kept"]) -> _Loop:
     def keep(x: Array) -> Array:
-        by_sentence = x.reshape(len(loop.frontier.last), -1, *x.shape[1:])
-        return by_sentence[sentences].reshape(-1, *x.shape[1:])
+        rows = len(x) // len(loop.frontier.last)  # -1 would fail on an empty array
+        by_sentence = x.reshape(len(loop.frontier.last), rows, *x.shape[1:])
+        return by_sentence[sentences].reshape(len(sentences) * rows, *x.shape[1:])
 
     return _Loop(loop.t, *jax.tree.map(keep, (loop.frontier, loop.state)))
 

@@ -64,7 +64,7 @@ def record(model: EncoderDecoder, params: Params, source: Source, target: list[i
 
 
 def by_offset(maps: Maps) -> tuple[range, Float[np.ndarray, "layers heads offsets"]]:
-    """The share of each head's attention that goes to each offset j - i."""
+    """The weight that each head gives to each offset j - i, in the mean over queries."""
     length = maps.shape[-1]
     offsets = range(1 - length, length)
     return offsets, np.stack([maps.trace(d, -2, -1) for d in offsets], axis=-1) / length

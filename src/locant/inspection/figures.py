@@ -24,7 +24,7 @@ def token_maps(
     figure = Figure((max(WIDTH, 1.5 + heads * width), 1 + layers * height))
     panels = figure.subplots(layers, heads, squeeze=False)
     reach = float(np.abs(maps).max())
-    colours, low, high = ("cividis", -reach, reach) if signed else ("Greys", 0, 1)
+    colours, low, high = ("cividis", -reach, reach) if signed else ("Greys", 0, max(1, reach))
     for (layer, head), axes in np.ndenumerate(panels):
         image = axes.imshow(maps[layer, head], colours, vmin=low, vmax=high, aspect="auto")
         _name_tokens(axes, queries if head == 0 else [], keys if layer == layers - 1 else [])
@@ -45,7 +45,7 @@ def shares_by_offset(offsets: range, shares: Float[np.ndarray, "layers heads off
     axes.hlines(range(layers), *extent[:2], color="0.5", linewidth=0.6)
     axes.set_xlabel("key's position minus query's")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    figure.colorbar(image, label="share of attention")
+    figure.colorbar(image, label="mean weight")
     return figure
 
 

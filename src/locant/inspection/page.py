@@ -45,6 +45,8 @@ def write_inspection(
     if len(ids) > limit:
         warn(f"the target has {len(ids)} tokens, and only the first {limit} are drawn.")
         del ids[limit:]
+    if trained.config.decode.monotonic_window:
+        warn("the maps show attention as in training, without decode.monotonic_window.")
     recording = record(translator.model, trained.params, source, ids)
     sides = {"source": source.ids, "target": ids, "input": [BOS, *ids[:-1]]}
     pieces = {side: list(map(one_line, vocabulary.pieces(own))) for side, own in sides.items()}
@@ -95,7 +97,7 @@ def _offset_pictures(recording: Recording) -> Iterator[Picture]:
         offsets, shares = by_offset(recording.weights[stack])
         visible = np.s_[: offsets.index(0) + 1 if stack == "decoder" else None]
         figure = figures.shares_by_offset(offsets[visible], shares[..., visible])
-        caption = f"The {stack}, on this sentence. Each row is a head, and sums to 1."
+        caption = f"The {stack}, on this sentence. Each row is a head."
         yield Picture.of(f"{stack}_offsets", caption, figure)
 
 

@@ -99,10 +99,11 @@ class LstmDecoder(Half):
     ) -> Passed:
         [source], mask = memory.layers, memory.mask(positions)
         # A sentence starts from the mean of its source, with its attention on the first token.
-        shares = mask / jnp.maximum(mask.sum(axis=-1, keepdims=True), 1)
+        whole = memory.replace(focus=None).mask(positions)
+        shares = whole / jnp.maximum(whole.sum(axis=-1, keepdims=True), 1)
         mean = source.mixture(shares[:, None].astype(source.values.dtype))
         bridged = jnp.tanh(self.bridge(mean.reshape(*x.shape[:2], -1))).astype(jnp.float32)
-        first = (mask & (memory.positions.index == 0)[:, None]).reshape(*x.shape[:2], -1)
+        first = (whole & (memory.positions.index == 0)[:, None]).reshape(*x.shape[:2], -1)
 
         def step(module: _Step, state: _State, *inputs: Array) -> tuple[_State, Any]:
             gates, begins, hidden, weights, visible = inputs
@@ -118,7 +119,8 @@ class LstmDecoder(Half):
 
     def memorise(self, encoded: Passed) -> tuple[KeyValues]:
         """Luong's general score, h W s. The norm gave s unit entries, so that is scaled."""
-        keys = self.key(encoded.output) * self.config.lstm_width**-0.5
+        scale = self.config.lstm_width**-0.5 if self.config.scale_attention else 1.0
+        keys = self.key(encoded.output) * scale
         values = encoded.output.astype(product_dtype(self.config))
         return (KeyValues(keys[:, None], values[:, None]),)
 

@@ -5,6 +5,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from locant.analysis.scores import score
+from locant.config.combinations import idle_keys
+from locant.config.keys import differences, flatten
+from locant.config.schema import Config
 from locant.errors import InputError
 from locant.positions.registry import USER_SOURCES
 from locant.runs.folder import RunFolder
@@ -33,6 +36,13 @@ def check_variants(
     for first, *same in _groups(configs):
         for label in same:
             warn(f"{first!r} and {label!r} have the same config, so they share their runs.")
+    for first, *same in _groups({label: _in_effect(config) for label, config in configs.items()}):
+        for label in same:
+            if keys := differences(configs[first], configs[label]):
+                warn(
+                    f"{first!r} and {label!r} differ only in {' and '.join(keys)}, which nothing "
+                    "in them reads, so their scores will be the same."
+                )
     for what, values in [("test sets", test_sets), ("metric signatures", signatures)]:
         if len(groups := _groups(values)) > 1:
             labels = " and ".join(repr(group[0]) for group in groups)
@@ -61,6 +71,11 @@ def _checked_variant(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> Translat
             if folder.edited_schemes(schemes) or folder.config() != run.config:
                 checked_task(run.config, folder)
     return task
+
+
+def _in_effect(config: Config) -> Hashable:
+    idle = idle_keys(config)
+    return tuple(item for item in flatten(config).items() if item[0] not in idle)
 
 
 def _groups(values: dict[str, Any]) -> list[list[str]]:

@@ -30,7 +30,7 @@ class ScheduledSampling:
         step: Int[Array, ""] | int,
     ) -> Tokens:
         first_pass = model.log_probs(model.decode(tokens, positions, memory), memory)
-        share = self.share * jnp.minimum(1, step / max(self.steps, 1))
+        share = self.share * (jnp.minimum(1, step / self.steps) if self.steps else 1)
         replaced = jax.random.bernoulli(key, share, tokens.shape)
         return jnp.where(replaced, shifted(first_pass.argmax(axis=-1), positions), tokens)
 

@@ -15,6 +15,11 @@ def check_model(config: Config) -> None:
         raise InputError("data.source_prefix has no place in a sentence's dependency tree.")
     if why := _why_not_this_scheme(config.model, model):
         raise InputError(f"model.architecture={config.model.architecture} {why}.")
+    if config.model.attention_weights == "relu" and _has_no_positive_logit(config.model):
+        raise InputError(
+            "quadratic(content=False) gives no logit above 0, so with "
+            "model.attention_weights=relu every weight would be 0."
+        )
     if config.model.attention_kernel == "cudnn" and (why := _why_not_fused(config, model)):
         raise InputError(f"model.attention_kernel=cudnn {why}. Use xla.")
 
@@ -34,6 +39,12 @@ def _why_not_this_scheme(config: ModelConfig, model: EncoderDecoder) -> str:
     if all(term.name == "none" for term in parse(scheme)):
         return "needs positions in its decoder: without them, all masked tokens look alike"
     return ""
+
+
+def _has_no_positive_logit(config: ModelConfig) -> bool:
+    stacks = (config.encoder_positions, config.decoder_positions)
+    terms = [term for text in stacks for term in parse(text or config.positions)]
+    return ("quadratic", {"content": False}) in terms
 
 
 def _why_not_fused(config: Config, model: EncoderDecoder) -> str:

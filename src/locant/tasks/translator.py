@@ -43,7 +43,7 @@ class Candidate(NamedTuple):
 class Translation(NamedTuple):
     text: str
     log_probability: float = 0.0
-    cut: bool = False  # the output reached its length limit
+    cut: bool = False  # the output, or one of the candidates, reached its length limit
     shortened: bool = False  # the source was over decode.max_source_length
     empty: bool = False  # the source had text and the output has none
     unknown: bool = False  # the source or the output has text that the vocabulary cannot spell
@@ -184,7 +184,7 @@ class Translator:
         ]
         return Translation(
             *candidates[0][:2],
-            cut=bool(found.cut[0]),
+            cut=bool(found.cut[np.isfinite(found.score)].any()),
             shortened=len(source) > self.settings.max_source_length,
             empty=not candidates[0].text,
             unknown=UNKNOWN in source or UNKNOWN in found.tokens[0],

@@ -18,6 +18,8 @@ from locant.files import replacing
 if TYPE_CHECKING:
     from locant.inference import TrainedModel
 
+_SEARCH_KEYS = ("beam", "alpha", "length_penalty", "monotonic_window", "passes", "sample")
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--input", type=Path, default="-", metavar="F", help="else stdin")
@@ -45,6 +47,9 @@ def run(arguments: Namespace) -> None:
             raise InputError(f"--output would overwrite the input, {read}.")
     if source == arguments.force:
         raise InputError("--input and --force need a file each.")
+    for key in _SEARCH_KEYS if arguments.force else ():
+        if getattr(arguments, key) is not None:
+            raise InputError(f"--force does not search, so it takes no --{key.replace('_', '-')}.")
     if arguments.n_best is not None:
         checked("--n-best", arguments.n_best, Count)
     model = trained_model(arguments)

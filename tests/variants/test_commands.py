@@ -1,0 +1,187 @@
+"""The variants through the commands."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import locant
+from locant import inference
+from locant.config.keys import freeze
+from locant.errors import InputError
+from locant.tasks.model_checks import check_model
+from tests.support.micro import assert_same_state
+
+STEPS = 200
+COMMON = {"model.positions": "sinusoidal", "model.dropout": 0.0, "decode.max_output_extra": 8}
+COMMON |= {"model.d_model": 32, "train.warmup_steps": 100, "train.clip_norm": 1.0}
+COMMON |= {"train.eval_every": 1000, "train.checkpoint_every": 1000, "train.log_every": 50}
+COMMON |= {"data.test": "", "decode.beam": 1, "decode.batch_size": 16}
+VARIANTS = {
+    "lstm": {"model.architecture": "lstm", "model.location_aware": True},
+    "conv": {"model.architecture": "conv"},
+    "parallel": {"model.architecture": "non_autoregressive", "train.steps": 4 * STEPS},
+    "changed": {
+        "model.copy_source": True,
+        "model.encoder_view": "learned",
+        "train.guided_attention": 0.5,
+        "train.scheduled_sampling": 0.2,
+        "train.scheduled_sampling_steps": STEPS,
+        "train.input_noise": 0.05,
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def study(micro, tmp_path_factory):
+    variants = {name: {"train.steps": STEPS} | changes for name, changes in VARIANTS.items()}
+    folder, experiment = (
+        tmp_path_factory.mktemp("s"),
+        locant.Experiment(base=micro, variants=variants),
+    )
+    return folder, {
+        row["variant"]: row for row in locant.sweep(experiment, folder, overrides=COMMON)
+    }
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_it_learns_its_toy_sentences_and_resumes_bit_for_bit(study, name, tmp_path):
+    """The dev set is part of the training set. experiments/results has held-out scores."""
+    folder, rows = study
+    run = folder / rows[name]["folder"]
+    assert rows[name]["dev_bleu"] > 50
+    config = locant.load_config(run / "config.json")
+    for part, config.train.steps in [("stopped", 3), ("stopped", 8), ("whole", 8)]:
+        locant.train(config, tmp_path / part)
+    assert_same_state(tmp_path / "stopped", tmp_path / "whole")
+
+
+def test_the_report_names_each_search(study):
+    page = (study[0] / "report.html").read_text()
+    assert "10 passes of Mask-Predict at 1 length" in page and "greedy" in page
+    assert "differ in their search" in page
+    assert study[1]["parallel"]["search"] == "10 passes of Mask-Predict at 1 length"
+
+
+def test_a_key_that_nothing_reads_gets_a_warning(study, micro, command, tmp_path):
+    lstm = "--config.model.architecture=lstm", "--config.model.positions=none"
+    sweep = "sweep", "--config", micro, *lstm, "--workdir", tmp_path, "--dry-run", "--vary"
+    assert "nothing in them reads" in " ".join(command(*sweep, "model.d_ff", 8, 9)[2].split())
+    assert "nothing" not in command(*sweep, "model.d_lstm", 8, 10)[2]
+    run = study[0] / study[1]["parallel"]["folder"]
+    assert "decode.alpha has no effect" in command("evaluate", run, "--alpha", 1)[2]
+
+
+def test_a_length_limit_that_binds_the_parallel_model_is_counted(study):
+    run, sources = study[0] / study[1]["parallel"]["folder"], ["the dog sees a cat", "a " * 140]
+    model = inference.TrainedModel(run, max_output_ratio=0.01, max_output_extra=2)
+    [found] = model.translate(sources, "sources")
+    assert all(each.cut and len(each.text.split()) <= 2 for each in found)
+
+
+@pytest.fixture
+def rows_of(study, command, tmp_path):
+    def translate(name, *flags, lines=None):
+        run = study[0] / study[1][name]["folder"]
+        sources = lines or (run / "translations/dev.source.txt").read_text().splitlines()[:5]
+        (tmp_path / "input").write_text("".join(f"{line}\n" for line in sources))
+        status, out, err = command("translate", run, "--input", tmp_path / "input", *flags)
+        assert status == 0, err
+        return [line.split("\t") for line in out.splitlines()]
+
+    return translate
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"), [("conv", ("--beam", 4)), ("parallel", ("--beam", 4, "--passes", 1))]
+)
+def test_n_best_lists_start_with_the_translation_and_agree_with_forcing(
+    rows_of, tmp_path, name, flags
+):
+    rows = rows_of(name, "--n-best", 3, *flags)
+    assert [int(row[0]) for row in rows] == sorted([*range(1, 6)] * 3)
+    assert [row[3:] for row in rows[::3]] == rows_of(name, *flags)
+    for first in range(0, 15, 3):
+        scores = [float(row[1]) for row in rows[first : first + 3]]
+        assert scores[0] > scores[1] > scores[2]
+    (tmp_path / "given").write_text("".join(f"{row[3]}\n" for row in rows[::3]))
+    for (line, _, found, _), forced in zip(
+        rows[::3], rows_of(name, "--force", tmp_path / "given"), strict=True
+    ):
+        assert forced[0] == line and float(forced[1]) == pytest.approx(float(found), abs=2e-3)
+
+
+def test_the_windows_reach_changes_the_output(rows_of):
+    wide, narrow = (rows_of("conv", "--monotonic-window", reach) for reach in (16, 1))
+    assert narrow != wide and len(narrow) == 5
+
+
+def test_a_sample_depends_on_its_seed_and_line_and_on_no_batch(study, rows_of):
+    lines, flags = ["the dog sees a cat", ""] * 4, ["--sample", "--temperature", 2]
+    texts = [text for [text] in rows_of("conv", *flags, lines=lines)]
+    assert len(set(texts[::2])) == 4 and texts[1::2] == [""] * 4
+    assert [text for [text] in rows_of("conv", *flags, "--seed", 1, lines=lines)] != texts
+    run, options = study[0] / study[1]["conv"]["folder"], {"sample": True, "temperature": 2}
+    assert locant.translate(run, lines, **options) == texts
+    stretches = inference.TrainedModel(run, **options).translate(lines, "lines", at_once=2)
+    assert [each.text for stretch in stretches for each in stretch] == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "cause"),
+    [
+        ("conv", "--n-best 5", "Pass --beam 5"),
+        ("conv", "--n-best 0", "at least 1"),
+        ("conv", "--top-p 0.9", "--sample"),
+        ("conv", "--passes 2", "non_autoregressive"),
+        ("conv", "--force ../run.txt", "cannot read"),
+        ("conv", "--force short.txt", "9 lines, and short.txt has 1"),
+        ("conv", "--force dev.reference.txt --output dev.reference.txt", "overwrite"),
+        ("conv", "--force dev.reference.txt --beam 2", "takes no --beam"),
+        ("conv", "--seed 1", "--sample"),
+        ("parallel", "--sample", "has no such part"),
+    ],
+)
+def test_wrong_decoding_flags_are_refused(study, command, monkeypatch, name, flags, cause):
+    monkeypatch.chdir(study[0] / study[1][name]["folder"] / "translations")
+    Path("short.txt").write_text("a line\n")
+    status, _, err = command("translate", "..", "--input", "dev.source.txt", *flags.split())
+    assert status == 2 and cause in " ".join(err.split())
+
+
+def test_inspect_says_what_it_draws(study, command):
+    status, _, err = command("inspect", study[0] / study[1]["lstm"]["folder"], "--text", "a dog")
+    assert status == 2 and "Transformer" in err
+
+
+def test_a_run_that_samples_can_still_search(run_copy):
+    config = json.loads((run_copy / "config.json").read_text())
+    expected = locant.translate(run_copy, ["the dog sees a cat"])
+    config["decode"] |= {"sample": True, "top_k": 5}
+    (run_copy / "config.json").write_text(json.dumps(config))
+    assert locant.translate(run_copy, ["the dog sees a cat"], sample=False) == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"architecture": "lstm", "positions": "rotary"}, "only with its embeddings"),
+        ({"architecture": "conv", "decoder_positions": "learned(every_layer=True)"}, "only with"),
+        ({"architecture": "conv", "attention_weights": "relu"}, "has no such part"),
+        ({"location_aware": True}, "needs model.architecture=lstm"),
+        ({"architecture": "non_autoregressive", "copy_source": True}, "has no such part"),
+        ({"architecture": "non_autoregressive", "positions": "none"}, "look alike"),
+        ({"architecture": "non_autoregressive", "positions": "shaw+tree_absolute"}, "no tree"),
+        ({"attention_weights": "relu", "copy_source": True}, "sum to 1"),
+        ({"attention_weights": "relu", "positions": "quadratic(content=False)"}, "would be 0"),
+        ({"encoder_view": "parallel", "decoder_layers": 2}, "there are 2 and 6"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_its_reason(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        check_model(freeze({"model": settings}))
+
+
+def test_the_public_transformer_is_never_silently_another_model():
+    with pytest.raises(InputError, match="lstm"):
+        locant.Transformer(locant.ModelConfig(architecture="lstm"), 10).length_limits()
