@@ -45,7 +45,7 @@ def get_experiment() -> locant.Experiment:
 
 
 def get_scaled_down() -> locant.Experiment:
-    """Every width is a quarter of the one in its row's label."""
+    """Every width is a quarter of the paper's, as the labels say."""
     base = locant.load_config("multi30k_tiny")
     base.model.update(encoder_layers=6, decoder_layers=6, d_ff=512, heads=8)
     return replace(table(base, narrower=4), seeds=3)
@@ -58,7 +58,10 @@ def table(base: ConfigDict, narrower: int) -> locant.Experiment:
         if "model.d_model" in own:  # equation 3 ties the learning rate to the width
             wider = own["model.d_model"] / base.model.d_model
             own["train.learning_rate"] = base.train.learning_rate * wider**-0.5
-        variants[label] = own | ({"train.steps": 3 * base.train.steps} if label == "big" else {})
+        own |= {"train.steps": 3 * base.train.steps} if label == "big" else {}
+        if narrower > 1 and changes.keys() & set(WIDTHS):
+            label = f"{label} / {narrower}"
+        variants[label] = own
         published[label] = {"compound_split_bleu": bleu, "perplexity": perplexity}
         published[label] |= {"parameters": millions * 1e6} if millions else {}
     return locant.Experiment(

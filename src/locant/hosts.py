@@ -24,6 +24,8 @@ def join(coordinator: str | None, processes: int | None, process: int | None) ->
         options["cluster_detection_method"] = "deactivate"
         if _is_loopback(coordinator):  # by default it would listen on every interface
             options["coordinator_bind_address"] = coordinator
+    # JAX would take over SIGTERM, and only note it.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(coordinator, processes, process, **options)
     except ValueError as error:

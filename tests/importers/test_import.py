@@ -71,13 +71,42 @@ def test_further_training_starts_from_its_weights_and_leaves_it_alone(
         assert command("train", *flags, flag, "--workdir", tmp_path / "no")[0] == 2
     assert not (tmp_path / "no").exists()
 
-    assert command("train", *flags, "--workdir", tmp_path / "tuned")[0] == 0
+    assert command("train", *flags, "--workdir", tuned := tmp_path / "tuned")[0] == 0
+    by_another_path = f"--config.train.start_from={imported}/../run"
+    assert "already ended" in command("train", *flags, by_another_path, "--workdir", tuned)[2]
+    assert "config.json" in command("train", "--config", tuned, "--workdir", tuned)[2]
     old, new = TrainedModel(imported), TrainedModel(tmp_path / "tuned")
     changes = jax.tree.leaves(
         jax.tree.map(lambda a, b: np.abs(a - b).max(), old.params, new.params)
     )
     assert min(changes) > 0 and max(changes) < 1e-5
     assert new.translator.prefix == PREFIX and contents(imported) == before
+
+
+def test_further_training_names_what_no_longer_fits_the_weights(imported, command, tmp_path):
+    (tmp_path / "text.en").write_text("the dog\n\N{SNOWMAN}\na cat\n\N{SNOWMAN} sees\n")
+    (tmp_path / "text.fr").write_text("\N{SNOWMAN}\nthe cat\na dog\n\N{SNOWMAN}\n")
+    scheme = locant.load_config(imported).model.positions.replace("distance=", "distance=1")
+    flags = {"data.train": tmp_path / "text", "data.dev": tmp_path / "text"}
+    flags |= {"data.target_lang": "fr", "model.positions": scheme}
+    flags = ["--config", imported, *(f"--config.{key}={value}" for key, value in flags.items())]
+    err = " ".join(command("sweep", *flags, "--workdir", tmp_path / "s", "--dry-run")[2].split())
+    assert f"is still {PREFIX!r}" in err and "were trained with" in err
+    assert "lacks characters of 3 training pairs" in command("prepare", *flags)[1]
+
+
+def test_a_stray_file_is_ignored_and_shards_may_not_overlap(checkpoint):
+    whole = load_file(checkpoint / "model.safetensors")
+    save_file({"shared.weight": np.zeros(1)}, checkpoint / "model_old.safetensors")
+    assert published.Published(str(checkpoint)).tensors()["shared.weight"].any()
+    (checkpoint / "model.safetensors").unlink()
+    last = {"shared.weight": whole.pop("shared.weight")}
+    for number, part in enumerate([whole, last], start=1):
+        save_file(part, checkpoint / f"model-0{number}-of-02.safetensors")
+    assert published.Published(str(checkpoint)).tensors().keys() == (whole | last).keys()
+    save_file(last, checkpoint / "model-01-of-01.safetensors")
+    with pytest.raises(locant.LocantError, match="both hold shared"):
+        published.Published(str(checkpoint)).tensors()
 
 
 def test_the_languages_choose_the_prefix(checkpoint, command, tmp_path):

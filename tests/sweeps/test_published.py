@@ -41,7 +41,8 @@ def test_the_report_shows_both_and_says_that_ours_is_scaled_down(micro, tmp_path
     assert a[3::2][:3] == ["25.8", "65", "4.92"] and b[3] == "-"
     assert a[8] == f"{float(ours['test_perplexity']):.2f}"
     assert "Scaled down" in (folder / "tables/scores.tex").read_text()
-    assert "Scaled down: " in (folder / "report.html").read_text()
+    page = (folder / "report.html").read_text()
+    assert "Scaled down: " in page and "scaled down" in page.partition("Models were trained")[2]
 
 
 @pytest.mark.parametrize(
@@ -58,3 +59,18 @@ def test_figures_that_fit_no_row_are_refused(micro, tmp_path, changes, cause):
     experiment = locant.Experiment(base=micro, variants={"a": {}}, **figures)
     with pytest.raises(locant.LocantError, match=cause):
         locant.sweep(replace(experiment, **changes), tmp_path / "sweep")
+
+
+def test_a_report_names_earlier_weights_and_notices_when_they_change(micro, run_copy, tmp_path):
+    def page(seeds):
+        experiment = locant.Experiment(base=run_copy, variants={"a": {}}, seeds=seeds)
+        locant.sweep(experiment, tmp_path / "sweep", overrides={"train.steps": 1})
+        return (tmp_path / "sweep/report.html").read_text()
+
+    first = page(seeds=1)
+    assert f"started from the weights of {run_copy}" in first and "only this stage" in first
+    assert "differ in their starting weights" not in first
+    config = locant.load_config(micro)
+    config.train.steps = 25
+    locant.train(config, run_copy)
+    assert "differ in their starting weights" in page(seeds=2)

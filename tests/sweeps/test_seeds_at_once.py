@@ -1,10 +1,13 @@
 """Several seeds in one vmapped step."""
 
+import shutil
+
 import jax
 import numpy as np
 import pytest
 
 import locant
+from locant.files import remove
 from locant.training import loop
 from locant.training.checkpoints import Checkpoints
 from tests.support.micro import logged
@@ -45,6 +48,7 @@ def alone(micro, tmp_path_factory):
 def test_each_is_the_run_that_it_would_be_alone(micro, alone, tmp_path, groups):
     rows = sweep(micro, tmp_path, 2, 2)
     assert groups == [[(0, 0), (1, 0)]]
+    assert "shared their steps" in (tmp_path / "tables/cost.md").read_text()
     for row in rows:
         assert_same_run(tmp_path / row["folder"], alone / row["folder"])
 
@@ -61,6 +65,14 @@ def test_one_that_diverges_leaves_the_other_to_go_on(micro, alone, tmp_path, gro
     assert (first["status"], second["status"]) == ("diverged", "finished")
     assert groups == [[(0, 0), (1, 0)], [(1, 5)]]
     assert_same_run(tmp_path / second["folder"], alone / second["folder"])
+
+
+def test_a_damaged_run_fails_alone(micro, alone, tmp_path):
+    folder = shutil.copytree(alone, tmp_path / "sweep")
+    for path in folder.glob("runs/a/seed-0/checkpoints/*/*"):
+        remove(path)
+    rows = sweep(micro, folder, 2, 2, **{"train.steps": 11})
+    assert [row["status"] for row in rows] == ["failed", "finished"]
 
 
 def test_later_seeds_compile_nothing(micro, alone, tmp_path):

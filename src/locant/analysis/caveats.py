@@ -22,6 +22,7 @@ _SHOULD_AGREE: dict[str, Callable[[Run], Hashable]] = {
     "vocabulary": lambda run: run.manifest["vocabulary_sha256"],
     "training data": lambda run: run.manifest["data"]["train"]["sha256"],
     "longest training source": lambda run: run.training_words,
+    "starting weights": lambda run: run.manifest.get("started_from", {}).get("crc32"),
     "dev set": lambda run: run.results["dev"]["sha256"],
     "search": lambda run: search_in_words(run.config.model, run.config.decode),
     "precision": lambda run: frozenset(
@@ -33,7 +34,14 @@ _SHOULD_AGREE: dict[str, Callable[[Run], Hashable]] = {
 def caveats(study: Study) -> list[str]:
     checks = [published.caveats, _missing_runs, _unmade_comparisons, _tuning]
     if study.runs:
-        checks += [_changed_files, _data, _unequal_arms, _no_headroom, _unsettled]
+        checks += [
+            _changed_files,
+            _data,
+            _earlier_training,
+            _unequal_arms,
+            _no_headroom,
+            _unsettled,
+        ]
         checks += [_untrained_rows, _outputs]
     return [caveat for check in checks for caveat in check(study)]
 
@@ -89,6 +97,15 @@ def _data(study: Study) -> Iterator[str]:
     if max(shares) >= _MUCH_OVERLAP:
         yield f"{max(shares):.0%} of the {study.split} sources are also in the training data."
     yield from few_sentences(min(run.results[study.split]["sentences"] for run in study.runs))
+
+
+def _earlier_training(study: Study) -> Iterator[str]:
+    if further := [arm.label for arm in study.scored if arm.runs[0].config.train.start_from]:
+        yield (
+            f"Training went on from earlier weights for {_some(further, study)}. The budget, the "
+            "training lengths and the overlap with training cover only this stage: those weights "
+            "may have seen longer sentences, or the test set."
+        )
 
 
 def _unequal_arms(study: Study) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from locant.analysis import published
 from locant.analysis.study import Run, Study
 from locant.analysis.wording import listed, span, token_budget
 from locant.config.wording import search_in_words
@@ -22,9 +23,10 @@ def budget(study: Study) -> str:
     seeds = span(len(arm.runs) for arm in study.scored)
     tokens = token_budget([run.results["target_tokens"] for run in study.runs])
     sentences = span(run.results[study.split]["sentences"] for run in study.runs)
+    further = " after earlier training" * any(run.config.train.start_from for run in study.runs)
     return (
         f"{'Scaled down. ' * study.manifest['scaled_down']}"
-        f"Budget: {tokens} a run, {seeds} seed{'s' * (seeds != '1')} a variant, "
+        f"Budget: {tokens} a run{further}, {seeds} seed{'s' * (seeds != '1')} a variant, "
         f"{sentences} {study.split} sentences."
     )
 
@@ -44,7 +46,9 @@ def methods(study: Study) -> str:
         f"They had {span(run.results['parameters'] for run in study.runs)} parameters, and took "
         f"{span(run.results['steps'] for run in study.runs)} steps ({tokens}) with "
         f"seed{'s' * (len(seeds) > 1)} {listed(map(str, seeds))}.",
+        *_starts(study),
         _tuning(study),
+        *published.caveats(study),
         f"Dev was {each(lambda run: _corpus(run, 'dev'))}"
         + (
             f", and test {each(lambda run: _corpus(run, 'test'))}."
@@ -97,6 +101,17 @@ def _corpus(run: Run, split: str) -> str:
 
 def _languages(run: Run) -> str:
     return f"{run.config.data.source_lang} to {run.config.data.target_lang}"
+
+
+def _starts(study: Study) -> list[str]:
+    def start(run: Run) -> str:
+        if not (record := run.manifest.get("started_from")):
+            return "random weights"
+        name = record.get("imported") or run.config.train.start_from
+        return f"the weights of {name} (CRC-32 {record['crc32']})"
+
+    further = any(run.config.train.start_from for run in study.runs)
+    return [f"They started from {_either(map(start, study.runs))}."] * further
 
 
 def _tuning(study: Study) -> str:

@@ -43,7 +43,9 @@ def caveats(study: Study) -> Iterator[str]:
             "This study is scaled down: it has a smaller model and other data than the paper, so "
             "only the pattern of its scores can be compared, and not their size."
         )
-    if keys := study.manifest.get("published", {}).get("overridden"):
+    record = study.manifest.get("published", {})
+    tuned = ["train.learning_rate"] if record and "tuning" in study.manifest else []
+    if keys := sorted({*record.get("overridden", []), *tuned}):
         yield f"The launch changed {listed(keys)}, so this may not be the published recipe."
 
 

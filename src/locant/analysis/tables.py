@@ -132,6 +132,9 @@ def cost(study: Study) -> Table:
         "Size, budget and median training speed. The speed includes whatever else the "
         "machine was doing, so it is no benchmark."
     )
+    starts = (start for run in study.runs for start in run.manifest["produced_by"])
+    if any(start.get("runs_at_once", 1) > 1 for start in starts):
+        caption += " Some runs shared their steps, and count only their own tokens."
     return _by_arm(study, "cost", caption, ["parameters", "steps", "tokens", "tokens/s"], cells)
 
 

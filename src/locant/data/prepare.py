@@ -5,6 +5,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from locant.config.schema import DataConfig
 from locant.data.cache import cached
 from locant.data.concatenation import CONCATENATED, groups, join_pairs
@@ -21,7 +23,7 @@ from locant.data.training_text import (
     write_extras,
 )
 from locant.data.trees import Tree
-from locant.data.vocabulary import TRAINER_OPTIONS, Vocabulary
+from locant.data.vocabulary import TRAINER_OPTIONS, UNKNOWN, Vocabulary
 from locant.errors import InputError
 from locant.files import file_hash, read_json
 
@@ -48,7 +50,19 @@ class Prepared:
                 + (f" (dropped: {dropped})" if dropped else "")
                 + (_OVERLAP.format(**seen) if seen["sources"] else "")
             )
-        return [*lines, f"vocabulary: {len(self.vocabulary):,} pieces"]
+        lacking = 0 if self.vocabulary.spells_all else self._pairs_with_unknown()
+        return [
+            *lines,
+            f"vocabulary: {len(self.vocabulary):,} pieces"
+            + f" (lacks characters of {lacking:,} training pairs)" * bool(lacking),
+        ]
+
+    def _pairs_with_unknown(self) -> int:
+        pairs = [
+            np.searchsorted(side.offsets, np.flatnonzero(side.tokens == UNKNOWN), side="right")
+            for side in (self.source, self.target)
+        ]
+        return len(np.union1d(*pairs))
 
 
 def prepare(

@@ -21,7 +21,8 @@ class Published:
         self.settings: dict[str, Any] = read_json(self.file("config.json"))
         if not isinstance(self.settings, dict):
             raise InputError(f"{self.file('config.json')} does not describe a model.")
-        self._weight_files = sorted(self.folder.glob("model*.safetensors"))
+        shards = sorted(self.folder.glob("model-[0-9]*-of-*[0-9].safetensors"))
+        self._weight_files = list(self.folder.glob("model.safetensors")) or shards
 
     def file(self, name: str) -> Path:
         if not (self.folder / name).is_file():
@@ -43,9 +44,12 @@ class Published:
         for path in self._weight_files:
             try:
                 with safetensors.safe_open(path, "numpy") as file:
-                    tensors |= {k: file.get_tensor(k).astype(np.float32) for k in file.keys()}  # noqa: SIM118
+                    own = {k: file.get_tensor(k).astype(np.float32) for k in file.keys()}  # noqa: SIM118
             except safetensors.SafetensorError as error:
                 raise InputError(f"{path} is cut or damaged: {error}.") from None
+            if twice := own.keys() & tensors.keys():
+                raise InputError(f"{path} and another shard both hold {min(twice)}.")
+            tensors |= own
         return tensors
 
     def hashes(self) -> dict[str, str]:

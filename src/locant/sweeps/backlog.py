@@ -80,6 +80,10 @@ class Backlog:
                 note(title)
                 runs.append(run)
         failure = trainer([(run.config, sweep.path / run.folder) for run in runs]) if runs else None
+        if failure and len(runs) > 1:  # so that only the run at fault fails
+            for title, run in claimed.items():
+                self._train({title: run}, trainer)
+            return
         for run in runs:
             if failure and not has_ended(sweep, run):
                 with sweep.editing() as manifest:

@@ -25,7 +25,6 @@ from locant.sweeps.experiment import Experiment, PlannedRun, beside_the_paper, l
 from locant.sweeps.hardware import shares
 from locant.sweeps.listing import Listing
 from locant.sweeps.pool import Imports, Pool
-from locant.sweeps.slurm import Cluster
 from locant.sweeps.tuning import choose_rates
 from locant.sweeps.worker import train_here
 from locant.terminal import note
@@ -96,6 +95,9 @@ class Launch:
         return write_report(self.sweep.path)
 
     def submit(self, options: Mapping[str, Any], jobs: int | str | None) -> None:
+        # Importing submitit closes all of the process's logging handlers.
+        from locant.sweeps.slurm import Cluster
+
         if self._at_once > 1:
             raise InputError("on Slurm each run is a job of its own, so seeds cannot share a step.")
         cluster, imports = Cluster(self.sweep, options, jobs), self._imports()

@@ -14,7 +14,7 @@ from locant.config.wording import search_in_words
 from locant.data.corpus import Pair
 from locant.data.packing import Sentences, evaluation_batches
 from locant.data.trees import Tree
-from locant.data.vocabulary import EOS
+from locant.data.vocabulary import EOS, UNKNOWN
 from locant.tasks.base import Params
 from locant.tasks.objectives import objective_for
 from locant.tasks.translator import Translation, Translator, power_of_two, shorten, shorten_extras
@@ -88,6 +88,10 @@ class EvaluationSet:
         flags = count_flags(translations)
         flags["shortened"] = sum(
             max(map(len, pair)) > settings.max_source_length for pair in self._encoded_pairs()
+        )
+        flags["unknown"] = sum(
+            own.unknown or UNKNOWN in ids
+            for own, ids in zip(translations, self.targets, strict=True)
         )
         warn_of_flags(self.name, flags)
         if blank := sum([EOS] in pair for pair in self._encoded_pairs()):

@@ -44,7 +44,8 @@ def train_seeds(orders: Sequence[tuple[Config, str | Path]]) -> list[Results]:
     runs = [_Run(config, RunFolder(workdir)) for config, workdir in orders]
     with ExitStack() as stack, memory_advice(TRAINING_ADVICE):
         ended = [run.claim(stack) for run in runs]
-        going = {run: run.resume(stack) for run, done in zip(runs, ended, strict=True) if not done}
+        due = [run for run, done in zip(runs, ended, strict=True) if not done]
+        going = {run: run.resume(stack, len(due)) for run in due}
         train_all(list(going.values()))
         return [done or run.finish(going[run]) for run, done in zip(runs, ended, strict=True)]
 
@@ -78,7 +79,7 @@ class _Run:
 
         return hosts.on_leader(claim)
 
-    def resume(self, stack: ExitStack) -> Trainee:
+    def resume(self, stack: ExitStack, runs_at_once: int) -> Trainee:
         config, folder, progress = self.config, self.folder, Progress()
         kinds = [device.device_kind for device in hosts.devices()]
         if config.model.attention_kernel == "cudnn" and jax.default_backend() != "gpu":
@@ -98,6 +99,7 @@ class _Run:
             self._log = stack.enter_context(closing(MetricsLog(folder, progress.step)))
             how = {
                 "processes": hosts.count(),
+                "runs_at_once": runs_at_once,
                 "dtype": self.task.dtype,
                 "attention_kernel": config.model.attention_kernel,
             }

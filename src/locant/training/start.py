@@ -1,13 +1,14 @@
 """What a run starts from: every check that can be made before training, and the first weights."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import jax
 from flax.traverse_util import flatten_dict
 
 from locant import hosts
-from locant.config.keys import differences
+from locant.config.keys import differences, freeze
 from locant.config.schema import Config
 from locant.data.vocabulary import Vocabulary
 from locant.errors import InputError
@@ -17,6 +18,7 @@ from locant.tasks.base import Params
 from locant.tasks.model_checks import check_model
 from locant.tasks.objectives import objective_for
 from locant.tasks.translation import TranslationTask, prepare_for, user_schemes
+from locant.terminal import warn
 from locant.training.checkpoints import Checkpoints, checksum
 
 # A scheme is judged by the weights that it needs.
@@ -43,7 +45,8 @@ def first_weights(task: TranslationTask, run: RunFolder) -> Params:
         return jax.device_get(task.objective.init(key))
     source = RunFolder.open(config.train.start_from)
     params, steps = Checkpoints(source.checkpoints).model(source.config())
-    run.annotate("started_from", {"steps": steps, "crc32": checksum(params)})
+    imported = source.manifest().get("imported", {}).get("name")
+    run.annotate("started_from", {"steps": steps, "crc32": checksum(params), "imported": imported})
     return params
 
 
@@ -63,12 +66,20 @@ def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | Non
     """Also gives the vocabulary, if it is not to be built."""
     if not run.has_trained():
         vocabulary = inherited_vocabulary(config)
+        _warn_of_start(config)
         return config, vocabulary.model if vocabulary else None
     if "imported" in run.manifest():
         raise InputError(
             f"{run.path} holds imported weights, and stays as it is. To train them further: "
             f"locant train --config {run.path} --config.data.train=CORPUS --workdir NEW"
         )
+    if _is_same_folder(config.train.start_from, run.path):
+        raise InputError(
+            f"a run cannot start from itself. To resume it: --config {run.path / 'config.json'}"
+        )
+    started_from = run.config().train.start_from
+    if _is_same_folder(config.train.start_from, started_from):
+        config = freeze(config, {"train.start_from": started_from})
     run.check_config(config)
     if edited := run.edited_schemes(user_schemes(config.model)):
         raise InputError(
@@ -101,6 +112,25 @@ def inherited_vocabulary(config: Config) -> Vocabulary | None:
             f"from them. That run's scheme is {source.config().model.positions!r}."
         )
     return vocabulary
+
+
+def _warn_of_start(config: Config) -> None:
+    if not config.train.start_from:
+        return
+    source = RunFolder.open(config.train.start_from)
+    changed, prefix = differences(source.config(), config), config.data.source_prefix
+    if source.results() is None:
+        warn(f"{source.path} has not finished, so the weights to start from may still change.")
+    for key, (old, new) in changed.items():
+        if key.endswith("positions"):
+            warn(f"{key} is {new!r}, but the weights of {source.path} were trained with {old!r}.")
+        if key.endswith("_lang") and prefix and "data.source_prefix" not in changed:
+            warn(f"{key} is now {new!r}, but data.source_prefix is still {prefix!r}.")
+
+
+def _is_same_folder(one: str | Path, other: str | Path) -> bool:
+    first, second = (Path(path).expanduser().resolve() for path in (one, other))
+    return bool(one and other) and first == second
 
 
 def abstract_weights(config: Config, vocab_size: int) -> Params:
