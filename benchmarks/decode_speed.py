@@ -26,7 +26,8 @@ Translate = Callable[[Batches], int]  # gives the number of output tokens, with 
 def opened(arguments: argparse.Namespace) -> tuple[Any, list[list[int]]]:
     from locant.inference import TrainedModel
 
-    search = {"beam": arguments.beam, "alpha": ALPHA, "length_penalty": "plain"}
+    search = {"beam": arguments.beam}
+    search |= {"alpha": ALPHA, "length_penalty": "plain"} if arguments.beam > 1 else {}
     model = TrainedModel(arguments.folder / "run", batch_size=arguments.batch_size, **search)
     return model, [source.ids for source in model.sources(arguments.input, "the input")]
 

@@ -6,11 +6,12 @@ them all. A side is a generator that does one turn's work, and yields its figure
 
 import json
 import os
-import resource
+import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from statistics import median
 from subprocess import PIPE, Popen
 
@@ -26,8 +27,13 @@ def serve(turns: Iterator[Turn]) -> None:
         began = time.perf_counter()
         turn = next(turns)
         turn.setdefault("seconds", time.perf_counter() - began)
-        turn["megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        turn["megabytes"] = peak_megabytes()
         print(json.dumps(turn), flush=True)
+
+
+def peak_megabytes() -> float:
+    """Not getrusage's figure, which a process inherits from its parent."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def take_turns(sides: Sequence[str], rounds: int, *flags: str) -> list[Round]:
