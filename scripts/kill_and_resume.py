@@ -19,6 +19,7 @@ from typing import Any
 from locant.files import PARTIAL, remove
 from locant.training.checkpoints import Checkpoints
 
+TIMINGS = ("tokens_per_second", "peak_share", "train_seconds")
 # Saving every other step puts many of the kills inside a save.
 SETTINGS = {
     "data.train": "toy:dev",
@@ -60,7 +61,7 @@ def outcome(work: Path) -> dict[Path, Any]:
     """All that must not depend on the kills, which is everything but timings."""
 
     def untimed(text: str) -> dict[str, Any]:
-        return {key: value for key, value in json.loads(text).items() if "second" not in key}
+        return {key: value for key, value in json.loads(text).items() if key not in TIMINGS}
 
     runs = {}
     for folder in (path.parent for path in work.rglob("run.json")):

@@ -49,7 +49,9 @@ def test_every_experiment_passes_a_dry_run(name, own_data, command, tmp_path):
 def test_a_papers_experiment_scales_down_to_multi30k(name):
     whole, small = load_experiment(name), load_experiment(name, scaled_down=True)
     assert small.scaled_down and not whole.scaled_down
-    assert whole.published == small.published and list(whole.published) == list(small.variants)
+    assert list(small.published) == list(small.variants)
+    rows = {label.removesuffix(" / 4"): figures for label, figures in small.published.items()}
+    assert rows == whole.published
     configs = [run.config for run in plan(small, {}) if run.config.seed == 0]
     assert len(set(configs)) == len(small.variants)
     for config in configs:
