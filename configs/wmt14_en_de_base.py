@@ -23,7 +23,7 @@ def get_config() -> ConfigDict:
     config.model.norm_placement = "post"
 
     config.train.steps = 100_000
-    config.train.batch_tokens = 208 * 128  # about 25,000 of these slots hold a real target token
+    config.train.batch_tokens = 200 * 128  # about 25,000 of these slots hold a real target token
     config.train.learning_rate = (512 * 4000) ** -0.5  # the peak of equation 3
     config.train.warmup_steps = 4000
     config.train.label_smoothing = 0.1

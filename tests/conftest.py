@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from locant.cli.allocator import keep_freed_memory
+
 # Before JAX loads: four simulated devices, and programs that compile quickly rather than run so.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
@@ -21,6 +23,7 @@ if OWNS_CACHE:
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(os.environ["LOCANT_CACHE"]) / "compiled")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
+keep_freed_memory()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 

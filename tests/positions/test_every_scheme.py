@@ -78,7 +78,7 @@ def test_beam_search_scores_its_output_as_the_full_pass_does():
     model, params = random_model(positions=ALL_AT_ONCE)
     [(source, _)] = random_pairs((9, 0))
     tokens, limits = np.array([source], np.int32), np.array([12], np.int32)
-    [output], [score], _ = jax.device_get(search(model, params, tokens, limits, 2.0, 4, 12))
+    [output], [score], *_ = jax.device_get(search(model, params, tokens, limits, 2.0, 4, 12))
     output = np.trim_zeros(output, "b").tolist()
     log_probs = jax.nn.log_softmax(run([[(source, output)]])[0])
     assert len(output) > 5

@@ -67,7 +67,9 @@ def assert_same_run(run, other):
     assert logged(run) == [pytest.approx(row, rel=1e-3) for row in logged(other)]
     ours, theirs = (json.loads((folder / "results.json").read_text()) for folder in (run, other))
     assert ours["test"]["sentences"] == 13 and ours["dev"]["sentences"] == 9
-    assert ours["test"] == pytest.approx(theirs["test"], rel=1e-3)
+    for key, value in theirs["test"].items():
+        wanted = pytest.approx(value, rel=1e-3) if isinstance(value, float) else value
+        assert ours["test"][key] == wanted, key
     name = "translations/test.hypothesis.txt"
     assert (run / name).read_text() == (other / name).read_text()
 

@@ -77,7 +77,7 @@ def test_steps_equal_optax_with_clipping():
 class MaskProbe:
     """Row r of its gradient is the dropout mask of whichever share got the number r."""
 
-    def loss(self, params, batch, key):
+    def loss(self, params, batch, key, step):
         return (params["w"][batch[0]] * keep_mask(key, (65536,), 0.5)).sum(), jnp.int32(1)
 
 

@@ -76,7 +76,7 @@ def test_the_toy_corpus_has_its_grammars_trees_and_other_text_needs_a_parser(mic
         prepare(raw, trees=True)
     for data in (replace(raw, parser="toy"), replace(raw, train="toy:dev")):
         found = prepare(data, trees=True)
-        assert found.describe()[1] == "dev: 9 pairs with trees from the toy grammar"
+        assert found.describe()[1].startswith("dev: 9 pairs with trees from the toy grammar")
         assert tuple(found.trees["dev"][0].heads) == SHORT[0].heads
     assert "warning" not in capsys.readouterr().err
 

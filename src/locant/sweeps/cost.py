@@ -10,7 +10,7 @@ from locant.data.packing import Cursor
 from locant.tasks.translation import TranslationTask
 from locant.training.start import abstract_weights
 
-_SAMPLED_BATCHES = 50
+_SAMPLED_SLOTS = 100_000
 
 
 class Cost(NamedTuple):
@@ -23,7 +23,8 @@ def cost_of(task: TranslationTask) -> Cost:
     """The tokens leave out padding, and are an estimate from the first batches."""
     steps = task.config.train.steps
     shapes = abstract_weights(task.config, len(task.data.vocabulary))
-    batches = islice(task.batches(Cursor()), min(steps, _SAMPLED_BATCHES))
+    sampled = min(steps, -(-_SAMPLED_SLOTS // task.config.train.batch_tokens))
+    batches = islice(task.batches(Cursor()), sampled)
     tokens = np.mean([np.count_nonzero(batch.target.segment) for batch, _ in batches])
     return Cost(
         parameters=sum(shape.size for shape in jax.tree.leaves(shapes)),
