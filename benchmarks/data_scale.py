@@ -1,23 +1,18 @@
-"""Prepares a corpus of WMT14's size and a tenth of it, then times the start and the loader.
+"""Prepares a corpus of WMT14's size and a tenth of it, with a cold and a warm cache.
 
 Each pair joins the first half of one pair of CORPUS to the second half of another.
 """
 
 import argparse
-import os
 import random
 import tempfile
-import time
-from itertools import islice
 from pathlib import Path
 
 from benchmarks.input_size import measure
-from locant.config.load import resolve
 from locant.data.corpus import open_corpus
-from locant.data.packing import Cursor, training_batches
-from locant.data.prepare import prepare
 
 CONFIG, SETTINGS = "wmt14_en_de_base", {"data.dev": "", "data.test": "", "data.train": "text"}
+PAIRS = 4_500_000
 CLEANING = {"data.drop_duplicates": True, "data.max_ratio": 3}
 
 
@@ -32,21 +27,10 @@ def write_corpus(corpus: str, folder: Path, pairs: int) -> None:
             file.writelines(f"{draw.choice(heads)} {draw.choice(tails)}\n" for _ in range(pairs))
 
 
-def loader_speed(folder: Path) -> str:
-    os.environ["LOCANT_CACHE"] = str(folder / "cache")
-    config = resolve(CONFIG, SETTINGS, CLEANING, {"data.train": folder / "text"})
-    data = prepare(config.data)
-    shape = config.batch_rows, config.data.max_length
-    batches = islice(training_batches(data.source, data.target, *shape, 0, Cursor()), 200)
-    began = time.perf_counter()
-    tokens = sum((batch.target.segment > 0).sum() for batch, _ in batches)
-    return f"{tokens / (time.perf_counter() - began):,.0f} target tokens/s"
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", metavar="CORPUS", help="English and German, such as Europarl")
-    parser.add_argument("--pairs", type=int, default=4_500_000)
+    parser.add_argument("--pairs", type=int, default=PAIRS)
     arguments = parser.parse_args()
     flags = [f"--config.{key}={value}" for key, value in (SETTINGS | CLEANING).items()]
     for size in (arguments.pairs // 10, arguments.pairs):
@@ -55,4 +39,3 @@ if __name__ == "__main__":
             for cache in ("cold", "warm"):
                 figures = measure(["prepare", "--config", CONFIG, *flags], Path(name))
                 print(f"{size:,} pairs, prepare with a {cache} cache: {figures}", flush=True)
-            print(f"{size:,} pairs, loader: {loader_speed(Path(name))}", flush=True)
