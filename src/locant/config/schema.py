@@ -17,6 +17,14 @@ Weights = Literal["best", "latest", "average"]
 LengthPenalty = Literal["gnmt", "plain"]
 PaperMetric = Literal["compound_split_bleu", "tokenised_bleu"]
 MetricName = Literal["bleu", "chrf", "exact_match", PaperMetric]
+TaskName = Literal[
+    "translation", "language_model", "summarisation", "masked_lm", "classification", "images"
+]
+GlueName = Literal[
+    "cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "mnli_mismatched", "qnli", "rte", "wnli"
+]
+DECODER_ONLY = ("language_model", "summarisation")
+ENCODER_ONLY = ("masked_lm", "classification", "images")
 PAPER_METRICS = {"compound_split_bleu": "compound-split BLEU", "tokenised_bleu": "tokenised BLEU"}
 
 
@@ -36,6 +44,29 @@ class DataConfig:
     max_ratio: Annotated[float, Bound("0, or at least 1", lambda x: x == 0 or x >= 1)] = 0.0
     drop_duplicates: bool = False
     source_prefix: str = ""
+    eval_lengths: str = ""
+    extractor: Literal["tfidf", "lead"] = "tfidf"
+    summary_length: Count = 48
+    glue: Literal["", GlueName] = ""
+    regression: bool = False
+
+    def __post_init__(self) -> None:
+        if not all(word.isdecimal() and int(word) for word in self._length_words()):
+            raise InputError(
+                f"data.eval_lengths must be lengths such as 256,512, not {self.eval_lengths!r}."
+            )
+
+    def _length_words(self) -> list[str]:
+        return self.eval_lengths.replace(",", " ").split()
+
+    @property
+    def window_lengths(self) -> list[int]:
+        """The training length, and then the others from short to long."""
+        return [self.max_length, *sorted(set(map(int, self._length_words())) - {self.max_length})]
+
+    @property
+    def is_regression(self) -> bool:
+        return self.regression or self.glue == "stsb"
 
 
 @dataclass(frozen=True)
@@ -74,6 +105,11 @@ class ModelConfig:
     d_lstm: Annotated[int, Bound("even, and at least 0", lambda n: n >= 0 and n % 2 == 0)] = 0
     location_aware: bool = False
     conv_window: Count = 3
+    attention_layers: str = ""
+    local_block: Count = 256
+    compression: Annotated[int, Bound("at least 2", lambda n: n >= 2)] = 3
+    embedding_norm: bool = False
+    patch_size: Count = 4
 
     def __post_init__(self) -> None:
         has_heads = self.architecture not in ("lstm", "conv")
@@ -121,6 +157,8 @@ class TrainConfig:
     scheduled_sampling: Share = 0.0
     scheduled_sampling_steps: Natural = 0
     input_noise: Fraction = 0.0
+    input_loss: Share = 1.0
+    mask_rate: Annotated[float, Bound("above 0 and below 1", lambda x: 0 < x < 1)] = 0.15
 
 
 @dataclass(frozen=True)
@@ -150,6 +188,7 @@ class Config:
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
     train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
     decode: DecodeConfig = dataclasses.field(default_factory=DecodeConfig)
+    task: TaskName = "translation"
 
     def __post_init__(self) -> None:
         if self.train.batch_tokens < self.data.max_length:

@@ -1,0 +1,33 @@
+"""The data of any task but translation, ready to train on."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from locant.data.corpus import Pair
+from locant.data.trees import Tree
+from locant.data.vocabulary import Tokeniser
+
+_Train = TypeVar("_Train")
+
+
+@dataclass(frozen=True)
+class Dataset(Generic[_Train]):
+    unit: str  # what an example is called, in the plural
+    vocabulary: Tokeniser | None  # images need none
+    train: _Train
+    # The held-out splits as a run stores them: each example's input and answer, on a line each.
+    texts: dict[str, list[Pair]]
+    summary: dict[str, dict[str, Any]]  # for each split: counts, and a hash of its content
+    trees: dict[str, list[Tree]] = field(default_factory=dict)
+
+    def describe(self) -> list[str]:
+        lines = []
+        for split, counts in self.summary.items():
+            dropped = ", ".join(f"{n:,} {why}" for why, n in counts["dropped"].items() if n)
+            lines.append(
+                f"{split}: {counts['pairs']:,} {'synthetic ' * counts['synthetic']}{self.unit}"
+                + (f" (dropped: {dropped})" if dropped else "")
+            )
+        if self.vocabulary is None:
+            return lines
+        return [*lines, f"vocabulary: {len(self.vocabulary):,} pieces"]
