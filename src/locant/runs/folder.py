@@ -11,10 +11,12 @@ from filelock import FileLock, Timeout
 from locant.config.keys import differences, freeze
 from locant.config.schema import Config
 from locant.data.corpus import Pair
+from locant.data.dataset import Dataset
 from locant.data.prepare import Prepared
+from locant.data.published_vocabulary import open_vocabulary
 from locant.data.source_trees import load_trees, tree_lines
 from locant.data.trees import Tree
-from locant.data.vocabulary import Vocabulary
+from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.files import file_hash, read_json, remove, write_bytes, write_json
 
@@ -98,7 +100,6 @@ class RunFolder:
         self._config = self.path / "config.json"
         self._vocabulary = self.path / "vocabulary.model"
         self._results = self.path / "results.json"
-        self._translations = self.path / "translations"
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -113,16 +114,24 @@ class RunFolder:
     def manifest(self) -> dict[str, Any]:
         return read_manifest(self._manifest, "run")
 
+    @property
+    def _outputs(self) -> Path:
+        translates = self.manifest()["task"] == "translation"
+        return self.path / ("translations" if translates else "predictions")
+
     def config(self) -> Config:
         try:
             return freeze(read_json(self._config))
         except InputError as error:
             raise InputError(f"{self._config}: {error}") from None
 
-    def vocabulary(self) -> Vocabulary:
+    def vocabulary(self) -> Any:
+        """A Vocabulary for translation, None for images, and otherwise any Tokeniser."""
+        if self.manifest()["vocabulary_sha256"] is None:
+            return None
         if file_hash(self._vocabulary) != self.manifest()["vocabulary_sha256"]:
             raise InputError(f"{self._vocabulary} is not the vocabulary that the run trained with.")
-        return Vocabulary(self._vocabulary.read_bytes())
+        return open_vocabulary(self._vocabulary.read_bytes())
 
     def training_tokens(self) -> int:
         """The most on either side of a training pair. Older runs recorded only the bound."""
@@ -150,7 +159,7 @@ class RunFolder:
 
     def text(self, split: str, side: str) -> list[str]:
         """Exactly as written: the readers of outside files would tidy it."""
-        path = self._translations / f"{split}.{side}.txt"
+        path = self._outputs / f"{split}.{side}.txt"
         lines = path.read_bytes().decode().split("\n")[:-1]
         if len(lines) != (expected := self.manifest()["data"][split]["pairs"]):
             raise InputError(f"{path} has {len(lines)} lines, but was written with {expected}.")
@@ -158,7 +167,7 @@ class RunFolder:
 
     def trees(self, split: str) -> list[Tree]:
         """Of the split's sources. Only a run whose scheme needs trees has them."""
-        path = self._translations / f"{split}.trees.jsonl"
+        path = self._outputs / f"{split}.trees.jsonl"
         if file_hash(path) != self.manifest()["data"][split]["trees"]["sha256"]:
             raise InputError(f"{path} has changed since it was written.")
         return list(load_trees(path))
@@ -190,7 +199,7 @@ class RunFolder:
             )
         return [name for name in recorded if now[name] != recorded[name]]
 
-    def check_data(self, prepared: Prepared) -> None:
+    def check_data(self, prepared: Prepared | Dataset) -> None:
         for split, recorded in self.manifest()["data"].items():
             now = prepared.summary[split]
             if recorded["sha256"] != now["sha256"]:
@@ -204,29 +213,31 @@ class RunFolder:
                     "Restore the treebank or the parser, or choose another --workdir."
                 )
 
-    def create(self, config: Config, prepared: Prepared, user_schemes: dict[str, str]) -> None:
-        self.begin(prepared.vocabulary, data=prepared.summary, user_schemes=user_schemes)
-        remove(self._translations)
-        self._translations.mkdir()
+    def create(self, config: Config, prepared: Prepared | Dataset, user_schemes: dict[str, str]) -> None:
+        if self._manifest.exists():  # of a run that never trained, and perhaps of another task
+            remove(self._outputs)
+        facts = {"task": config.task, "data": prepared.summary, "user_schemes": user_schemes}
+        self.begin(prepared.vocabulary, **facts)
         for split, pairs in prepared.texts.items():
             self.write_text(split, "source", (pair.source for pair in pairs))
             self.write_text(split, "reference", (pair.target for pair in pairs))
         for split, trees in prepared.trees.items():
-            write_bytes(self._translations / f"{split}.trees.jsonl", b"".join(tree_lines(trees)))
+            write_bytes(self._outputs / f"{split}.trees.jsonl", b"".join(tree_lines(trees)))
         self.write_config(config)
 
-    def begin(self, vocabulary: Vocabulary, **facts: Any) -> None:
+    def begin(self, vocabulary: Tokeniser | None, **facts: Any) -> None:
         # run.json goes first: it marks the folder as ours if we are killed before the rest.
         manifest = {
             "format_version": FORMAT,
             "task": "translation",
-            "vocabulary_sha256": vocabulary.sha256,
+            "vocabulary_sha256": vocabulary.sha256 if vocabulary else None,
             "data": {},
             "user_schemes": {},
             "produced_by": [],
         }
         write_json(self._manifest, manifest | facts)
-        write_bytes(self._vocabulary, vocabulary.model)
+        if vocabulary:
+            write_bytes(self._vocabulary, vocabulary.model)
 
     def annotate(self, key: str, value: Any) -> None:
         write_json(self._manifest, self.manifest() | {key: value})
@@ -238,7 +249,7 @@ class RunFolder:
         """Before more training: old results go first, so they never stand by a newer config."""
         remove(self._results)
         for split in self.splits():
-            remove(self._translations / f"{split}.hypothesis.txt")
+            remove(self._outputs / f"{split}.hypothesis.txt")
         manifest = self.manifest()
         manifest["produced_by"].append(origin | {"changed": differences(self.config(), config)})
         write_json(self._manifest, manifest)
@@ -246,7 +257,8 @@ class RunFolder:
 
     def write_text(self, split: str, side: str, lines: Iterable[str]) -> None:
         content = "".join(f"{line}\n" for line in lines).encode()
-        write_bytes(self._translations / f"{split}.{side}.txt", content)
+        self._outputs.mkdir(exist_ok=True)
+        write_bytes(self._outputs / f"{split}.{side}.txt", content)
 
     def write_results(self, results: dict[str, Any]) -> None:
         write_json(self._results, results)

@@ -1,10 +1,11 @@
 """All that the trainer knows about a job."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from locant.config.schema import Config
 from locant.data.packing import Cursor
 
 Params = dict[str, Any]
@@ -46,6 +47,10 @@ class Task(Protocol):
     @property
     def step_flops(self) -> int: ...
 
+    @property
+    def unit(self) -> str:
+        """What the loss counts, in the plural."""
+
     def batches(self, start: Cursor, share: range | None = None) -> Iterator[tuple[Any, Cursor]]:
         """Trees of arrays whose first axis is rows. A row of zeros is empty.
 
@@ -53,3 +58,25 @@ class Task(Protocol):
         """
 
     def validate(self, params: Params) -> Validation: ...
+
+
+class HeldOut(Protocol):
+    def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
+        """The scores, and for each example the line that earned them."""
+
+
+class RunTask(Task, Protocol):
+    """A task with all that a run folder records of it."""
+
+    @property
+    def config(self) -> Config: ...
+
+    @property
+    def data(self) -> Any:
+        """Translation's Prepared, or a Dataset."""
+
+    @property
+    def held_out(self) -> Mapping[str, HeldOut]: ...
+
+    def counted(self, batch: Any) -> int:
+        """How many of its unit a batch holds."""

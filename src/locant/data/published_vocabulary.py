@@ -1,0 +1,54 @@
+"""The vocabulary of an imported GPT-2 or BERT, which the tokenizers library runs."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from jaxtyping import Int
+
+from locant.data.vocabulary import EOS, Tokeniser, Vocabulary
+
+
+class PublishedVocabulary:
+    """Their ids, except that their end mark and the token with our id for it change places."""
+
+    def __init__(self, model: bytes) -> None:
+        import tokenizers
+
+        self.model, self.sha256 = model, hashlib.sha256(model).hexdigest()
+        stored = json.loads(model)
+        self._theirs = tokenizers.Tokenizer.from_str(json.dumps(stored["tokenizer"]))
+        self._theirs.no_padding()
+        self._theirs.no_truncation()
+        self._theirs.encode_special_tokens = True  # or a text could spell a mark
+        # The exchange is its own inverse, so this maps either's ids to the other's.
+        self.exchanged: Int[np.ndarray, " vocab"] = np.arange(self._theirs.get_vocab_size())
+        self.exchanged[[EOS, stored["end"]]] = stored["end"], EOS
+        self.start, self.mask = (int(self.exchanged[stored[mark]]) for mark in ("start", "mask"))
+        self.marks = tuple(int(self.exchanged[token]) for token in stored["marks"])
+
+    @classmethod
+    def of(cls, tokenizer: dict, start: int, end: int, mask: int, marks: Sequence[int]) -> Self:
+        """From a tokenizer.json, and ids of its own."""
+        stored = {"start": start, "end": end, "mask": mask, "marks": sorted(set(marks))}
+        return cls(json.dumps(stored | {"tokenizer": tokenizer}).encode())
+
+    def __len__(self) -> int:
+        return len(self.exchanged)
+
+    def encode(self, text: str) -> list[int]:
+        ids = self._theirs.encode(text, add_special_tokens=False).ids
+        return [*self.exchanged[ids].tolist(), EOS]
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        return list(map(self.encode, texts))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._theirs.decode(self.exchanged[list(ids)].tolist())
+
+
+def open_vocabulary(model: bytes) -> Tokeniser:
+    """A SentencePiece model is a protocol buffer, which never begins with a brace."""
+    return PublishedVocabulary(model) if model.startswith(b"{") else Vocabulary(model)
