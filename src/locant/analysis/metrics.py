@@ -33,6 +33,7 @@ class Metric(NamedTuple):
     counts: Callable[[Lines, References], Float[np.ndarray, "sentences counts"]]
     score: Callable[[Counts], Scores]
     signature: Callable[[References], str]
+    lower_is_better: bool = False
 
 
 def metric_named(name: str) -> Metric:
