@@ -26,6 +26,8 @@ class Dataset(Generic[_Train]):
             dropped = ", ".join(f"{n:,} {why}" for why, n in counts["dropped"].items() if n)
             lines.append(
                 f"{split}: {counts['pairs']:,} {'synthetic ' * counts['synthetic']}{self.unit}"
+                + (f", {counts['tokens']:,} tokens" if "tokens" in counts else "")
+                + (f", {cut:,} cut to data.max_length" if (cut := counts.get("shortened")) else "")
                 + (f" (dropped: {dropped})" if dropped else "")
             )
         if self.vocabulary is None:

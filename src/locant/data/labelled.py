@@ -3,6 +3,7 @@
 As a Pair, the source is the text, or two texts with a tab between them.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from locant.data import glue, splits, toy_tasks
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.hashes import TextHash
-from locant.data.labels import NUMBER, class_name, number
+from locant.data.labels import class_name, number, warn_of_doubtful_classes
 from locant.data.packing import Sentences
 from locant.data.reading.fields import (
     JSON_LINES,
@@ -30,10 +31,10 @@ from locant.data.text_vocabulary import build_vocabulary
 from locant.data.tfds.split import Split, class_of
 from locant.data.vocabulary import EOS, Tokeniser
 from locant.errors import InputError
-from locant.terminal import warn
 
 _UNIT = "examples"
 _FIELDS = "text", "label"
+_SECOND_TEXT = re.compile("text[ _-]?pair")
 _AT_ONCE = 4096
 
 
@@ -124,7 +125,8 @@ def prepare(
 
 def _pair(record: Record, spell: Callable[[Any], str]) -> Pair:
     first = one_line(record["text"], "text")
-    second = "" if record.get("text_pair") is None else one_line(record["text_pair"], "text_pair")
+    given = next((own for name, own in record.items() if _SECOND_TEXT.fullmatch(name)), None)
+    second = "" if given is None else one_line(given, "text_pair")
     return Pair(f"{first}\t{second}" if second else first, spell(record["label"]))
 
 
@@ -161,11 +163,7 @@ def _labels(pairs: Sequence[Pair], kept: Sequence[Pair], data: DataConfig) -> li
     if data.glue:
         return list(glue.TASKS[data.glue].labels)
     labels = sorted({pair.target for pair in pairs})
-    if all(map(NUMBER.fullmatch, labels)) and any(float(label) % 1 for label in labels):
-        warn(
-            f"each of the {len(labels):,} numbers that label {data.train} is taken as a class. "
-            "If they are values, pass --config.data.regression=True."
-        )
+    warn_of_doubtful_classes(labels, data.train)
     return labels
 
 

@@ -2,13 +2,16 @@
 
 import json
 import re
+import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from locant.data.reading.fields import one_line
+from locant.terminal import warn
 
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
 def class_name(label: Any) -> str:
@@ -23,12 +26,27 @@ def class_name(label: Any) -> str:
         raise ValueError("the label must be one name or number")
     if label is None or not (name := one_line(label, "label")):
         raise ValueError("the label is missing")
-    return name
+    return unicodedata.normalize("NFC", name)
 
 
 def number(label: Any) -> str:
     """As float32, in which TFDS stores it and a model is trained."""
     text = class_name(label)
-    if not NUMBER.fullmatch(text) or abs(float(text)) > float(np.finfo(np.float32).max):
+    if not _NUMBER.fullmatch(text) or abs(float(text)) > float(np.finfo(np.float32).max):
         raise ValueError(f"regression needs a number such as 3.5, but the label is {text[:50]!r}")
     return str(np.float32(text))
+
+
+def warn_of_doubtful_classes(labels: Sequence[str], corpus: str) -> None:
+    if all(map(_NUMBER.fullmatch, labels)) and any(float(label) % 1 for label in labels):
+        warn(
+            f"each of the {len(labels):,} numbers that label {corpus} is taken as a class. "
+            "If they are values, pass --config.data.regression=True."
+        )
+    spellings: dict[str | float, str] = {}
+    for label in labels:
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        other = spellings.setdefault(float(plain) if _NUMBER.fullmatch(plain) else plain, label)
+        if other != label:
+            warn(f"the labels {other!r} and {label!r} of {corpus} are taken as two classes.")
+            return

@@ -66,19 +66,19 @@ def table_records(path: Path, needed: Sequence[str]) -> Numbered:
         rows = _csv_rows(path, chain(top, text), delimiter)
     else:
         rows = tab_rows(chain(top, text))
-    for number, row in rows:
-        # Above the header may stand blank rows and rows with one filled cell.
-        if sum(bool(cell.strip()) for cell in row) > 1 or number > _TITLE_ROWS:
-            break
-    else:
-        if not "".join(top).strip():
-            return
-        number, row = 1, top[:1]
+    # Above the header may stand blank rows and rows with one filled cell.
+    filled = (item for item in rows if "".join(item[1]).strip())
+    if (first := next(filled, None)) is None:
+        return
+    near = islice(chain([first], filled), _TITLE_ROWS + 1)
+    number, row = next(
+        (item for item in near if sum(map(bool, map(str.strip, item[1]))) > 1), first
+    )
     try:
         names = header_names(row, needed)
     except ValueError as error:
         raise fault(path, number, f"as the header, it {error}") from None
-    if number > 1:
+    if number > first[0]:
         note_once(f"{name_of(path)}: read line {number} as a header, and what is above as a title.")
     yield from under_header(path, rows, names)
 

@@ -1,11 +1,15 @@
 """One split of any TFDS dataset, record by record."""
 
+import importlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from locant.data.tfds.builder import open_builder, prepare
+from locant.data.tfds.builder import _library, open_builder, prepare
 from locant.data.tfds.export import _files, _records
 from locant.errors import InputError, unknown
+
+# TFDS does not find its older datasets, GLUE among them, until their package is imported.
+_PACKAGES = "text", "summarization", "image", "image_classification"
 
 _Example = TypeVar("_Example")
 
@@ -19,6 +23,9 @@ class Split:
         self.dataset, _, self.split = name.rpartition(":")
         if not (self.dataset and self.split.isidentifier()):
             raise InputError(f"{self.name} is not of the form tfds:NAME[/CONFIG]:SPLIT.")
+        library = _library().__name__
+        for package in _PACKAGES:
+            importlib.import_module(f"{library}.{package}")
         self.builder = open_builder(self.dataset)
 
     def feature(self, name: str, kind: str) -> Any:
