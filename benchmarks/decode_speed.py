@@ -24,7 +24,7 @@ Translate = Callable[[Batches], int]  # gives the number of output tokens, with 
 
 
 def opened(arguments: argparse.Namespace) -> tuple[Any, list[list[int]]]:
-    from locant.inference import TrainedModel
+    from locant.inference.translation import TrainedModel
 
     search = {"beam": arguments.beam}
     search |= {"alpha": ALPHA, "length_penalty": "plain"} if arguments.beam > 1 else {}

@@ -12,7 +12,7 @@ from statistics import median
 from benchmarks.train_speed import locant_steps, settings
 from benchmarks.turns import Turn, rate, ratio_line, serve, take_turns
 from locant.data.prepare import prepare
-from locant.inference import TrainedModel
+from locant.inference.translation import TrainedModel
 
 STEPS, SENTENCES = 4, 20
 

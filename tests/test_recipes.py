@@ -11,9 +11,9 @@ import locant
 from locant.config.keys import freeze
 from locant.config.load import resolve, shipped
 from locant.sweeps.experiment import load_experiment, plan
+from locant.tasks.kinds import abstract_weights
 from locant.tasks.model_checks import check_model
 from locant.training.schedule import learning_rate
-from locant.training.start import abstract_weights
 
 PAPERS = [name for name in shipped("experiment") if "_table" in name]
 

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from locant.config.load import load_config as load_config
     from locant.config.schema import ModelConfig as ModelConfig
     from locant.errors import LocantError as LocantError
-    from locant.inference import translate as translate
+    from locant.inference.generation import generate as generate
+    from locant.inference.translation import translate as translate
     from locant.models.architectures import Transformer as Transformer
     from locant.positions.base import Positions as Positions
     from locant.positions.base import PositionScheme as PositionScheme
@@ -29,11 +30,12 @@ _HOMES = {
     "Positions": "positions.base",
     "Transformer": "models.architectures",
     "compare": "analysis.compare",
+    "generate": "inference.generation",
     "load_config": "config.load",
     "register": "positions.registry",
     "sweep": "sweeps.launch",
     "train": "training.run",
-    "translate": "inference",
+    "translate": "inference.translation",
 }
 __all__ = list(_HOMES)
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import locant
-from locant.inference import TrainedModel
+from locant.inference.translation import TrainedModel
 
 HYPOTHESES = (
     "Der „Anti-Atom“-Protest dauert an … heute.\n\nΚαλημέρα κόσμε , cafe\u0301 für alle hier\n"

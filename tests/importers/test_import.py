@@ -11,7 +11,7 @@ import locant
 from locant.importers import published
 from locant.importers.run import import_model
 from locant.importers.t5 import their_ids
-from locant.inference import TrainedModel
+from locant.inference.translation import TrainedModel
 from tests.support.micro import contents
 from tests.support.models import lay_out, logits_of
 from tests.support.small_t5 import ROWS, SETTINGS, t5_logits, write_small_t5

@@ -4,7 +4,7 @@ import pytest
 
 from locant.data.trees import token_extras
 from locant.data.vocabulary import BOS
-from locant.inference import Source
+from locant.inference.translation import Source
 from locant.inspection.attention import by_offset, one_sentence, record
 from locant.inspection.schemes import probe
 from tests.support.models import random_model

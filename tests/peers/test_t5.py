@@ -8,7 +8,7 @@ from huggingface_hub import try_to_load_from_cache
 from locant.data.reading.text import lines
 from locant.importers.run import import_model
 from locant.importers.t5 import their_ids
-from locant.inference import TrainedModel
+from locant.inference.translation import TrainedModel
 from tests.support.models import lay_out, logits_of
 
 torch = pytest.importorskip("torch", reason="needs the extra `peers`")

@@ -11,10 +11,10 @@ from locant.data.packing import Batch, Rows
 from locant.errors import InputError
 from locant.layers import fused
 from locant.models.architectures import Transformer
+from locant.tasks.kinds import abstract_weights
 from locant.tasks.model_checks import check_model
 from locant.tasks.objective import TranslationObjective
 from locant.training.devices import DataParallel
-from locant.training.start import abstract_weights
 from locant.training.step import State, Update
 from tests.support.micro import contents
 from tests.support.models import lay_out, random_model, random_pairs

@@ -14,7 +14,7 @@ from locant.data import toy
 from locant.data.prepare import prepare
 from locant.data.trees import Tree
 from locant.errors import InputError
-from locant.inference import TrainedModel
+from locant.inference.translation import TrainedModel
 from locant.runs.folder import RunFolder
 
 SHORT = [s for s in toy.sentences("dev") + toy.sentences("test") if len(s.heads) <= 6]

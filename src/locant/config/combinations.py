@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
-from locant.config.schema import Config
+from locant.config.schema import DECODER_ONLY, ENCODER_ONLY, SHARE_A_MODEL, Config
 from locant.errors import InputError
 
 _WITH_BLOCKS = ("transformer", "non_autoregressive")
@@ -19,6 +19,7 @@ _READ_BY = {
     "model.attention_dropout": _WITH_BLOCKS,
     "model.activation": _WITH_BLOCKS,
     "model.activation_dropout": _WITH_BLOCKS,
+    "model.embedding_norm": _WITH_BLOCKS,
     "model.d_k": _WITH_BLOCKS,
     "model.d_v": _WITH_BLOCKS,
     "model.residuals": (*_WITH_BLOCKS, "conv"),
@@ -32,6 +33,29 @@ _READ_BY = {
     "decode.sample": _LEFT_TO_RIGHT,
     "decode.monotonic_window": _LEFT_TO_RIGHT,
     "decode.passes": ("non_autoregressive",),
+}
+_TRANSLATION_KEYS = (
+    *(f"data.{key}" for key in ("max_words", "concatenate", "parser", "max_ratio")),
+    *(f"data.{key}" for key in ("drop_duplicates", "source_prefix")),
+    *(f"model.{key}" for key in ("encoder_positions", "decoder_positions", "architecture")),
+    *(f"model.{key}" for key in ("encoder_view", "copy_source")),
+    *(f"train.{key}" for key in ("guided_attention", "scheduled_sampling", "input_noise")),
+    *(f"decode.{key}" for key in ("paper_metric", "monotonic_window", "passes")),
+)
+# Likewise, the tasks that read each key.
+_TASKS_OF = dict.fromkeys(_TRANSLATION_KEYS, tuple[str, ...](["translation"])) | {
+    "data.eval_lengths": ("language_model",),
+    "data.extractor": ("summarisation",),
+    "data.summary_length": ("summarisation",),
+    "train.input_loss": ("summarisation",),
+    "train.mask_rate": ("masked_lm",),
+    "data.glue": ("classification",),
+    "data.regression": ("classification",),
+    "model.patch_size": ("images",),
+    "model.attention_layers": DECODER_ONLY,
+    "model.local_block": DECODER_ONLY,
+    "model.compression": DECODER_ONLY,
+    "decode.sample": ("translation", *DECODER_ONLY),
 }
 _RELU_CLASHES = {
     "model.copy_source": "a pointer needs weights that sum to 1",
@@ -57,7 +81,13 @@ def idle_keys(config: Config) -> set[str]:
         (not train.guided_attention, ("train.guided_width",)),
         (not train.scheduled_sampling, ("train.scheduled_sampling_steps",)),
         (model.architecture not in _LEFT_TO_RIGHT or decode.beam == 1, penalty),
-        (decode.sample, ("decode.beam", *penalty)),
+        (decode.sample or config.task in ENCODER_ONLY, ("decode.beam", *penalty)),
+        (config.task in DECODER_ONLY, ("model.encoder_layers",)),
+        (config.task in ENCODER_ONLY, ("model.decoder_layers", "decode.batch_size")),
+        (config.task == "images", ("data.vocab_size", "data.max_length")),
+        (config.data.is_regression, ("train.label_smoothing",)),
+        ("L" not in model.attention_layers, ("model.local_block",)),
+        ("M" not in model.attention_layers, ("model.compression",)),
     ]
     return {key for holds, keys in conditions if holds for key in keys}
 
@@ -68,6 +98,15 @@ def _clashes(config: Config) -> Iterator[str]:
     def is_set(key: str) -> bool:
         return _value(config, key) != _value(Config(), key)
 
+    for key, tasks in _TASKS_OF.items():
+        # A config that comes from another run's folder brings that task's settings along.
+        inherited = config.train.start_from and {*tasks, config.task} in SHARE_A_MODEL
+        if is_set(key) and config.task not in tasks and not inherited:
+            yield (
+                f"{key}={_value(config, key)} needs task={' or '.join(tasks)}: "
+                f"{config.task} has no use for it."
+            )
+    yield from _task_clashes(config)
     for key, readers in _READ_BY.items():
         if is_set(key) and model.architecture not in readers:
             yield (
@@ -87,6 +126,24 @@ def _clashes(config: Config) -> Iterator[str]:
     for key in ("decode.temperature", "decode.top_k", "decode.top_p", "decode.seed"):
         if is_set(key) and not config.decode.sample:
             yield f"{key} shapes samples, so it needs decode.sample (--sample)."
+
+
+def _task_clashes(config: Config) -> Iterator[str]:
+    data, letters, layers = config.data, config.model.attention_layers, config.model.decoder_layers
+    if letters and (letters.strip("FLM") or len(letters) != layers):
+        yield (
+            f"model.attention_layers needs a letter for each of the {layers} model.decoder_layers, "
+            f"not {letters!r}: F is full, L is local and M is memory-compressed."
+        )
+    if config.task == "summarisation" and data.summary_length + 2 > data.max_length:
+        yield (
+            f"data.summary_length ({data.summary_length}) leaves the extract no room in "
+            f"data.max_length ({data.max_length})."
+        )
+    if config.task in ("masked_lm", "classification") and data.max_length < 5:
+        yield "data.max_length must be at least 5, to hold the marks around a text."
+    if data.regression and data.glue not in ("", "stsb"):
+        yield f"data.regression cannot go with data.glue={data.glue}, whose answers are labels."
 
 
 def _value(config: Config, key: str) -> Any:

@@ -1,7 +1,7 @@
 """Between the frozen config and its flat form, {"model.dropout": 0.1, ...}."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from locant.config.combinations import refuse_clashes
@@ -25,14 +25,18 @@ def flatten(nested: Mapping[str, Any] | Config, prefix: str = "") -> dict[str, A
 def freeze(*layers: Mapping[str, Any] | Config) -> Config:
     """Validates settings, nested or flat. Later layers win, and unset keys take their default."""
     flat = {key: value for layer in layers for key, value in flatten(layer).items()}
-    known = flatten(Config())
-    for key in flat:
-        if key not in known:
-            misplaced = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
-            raise unknown("config key", key, misplaced or known)
+    refuse_unknown(flat)
     config = _build(Config, flat, prefix="")
     refuse_clashes(config)
     return config
+
+
+def refuse_unknown(keys: Iterable[str]) -> None:
+    known = flatten(Config())
+    for key in keys:
+        if key not in known:
+            misplaced = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
+            raise unknown("config key", key, misplaced or known)
 
 
 def _build(section: Any, flat: dict[str, Any], prefix: str) -> Any:

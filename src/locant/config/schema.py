@@ -25,6 +25,8 @@ GlueName = Literal[
 ]
 DECODER_ONLY = ("language_model", "summarisation")
 ENCODER_ONLY = ("masked_lm", "classification", "images")
+# A run of either task in a pair can start from a run of the other.
+SHARE_A_MODEL = (set(DECODER_ONLY), {"masked_lm", "classification"})
 PAPER_METRICS = {"compound_split_bleu": "compound-split BLEU", "tokenised_bleu": "tokenised BLEU"}
 
 

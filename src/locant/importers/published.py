@@ -1,17 +1,29 @@
 """A published model's files, from a local folder or the Hugging Face Hub."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError
 
+from locant.data.published_vocabulary import PublishedVocabulary
+from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.files import file_hash, read_json
 
-_WANTED = ["config.json", "spiece.model", "model*.safetensors"]
+_WANTED = ["config.json", "spiece.model", "tokenizer.json", "model*.safetensors"]
+_ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "silu": "silu"} | dict.fromkeys(
+    ["gelu_new", "gelu_pytorch_tanh"], "gelu_tanh"
+)
+
+
+class Imported(NamedTuple):
+    settings: dict[str, Any]  # config keys
+    vocabulary: Tokeniser
+    weights: dict[str, np.ndarray]  # by our names
+    longest_tokens: int  # that it was trained on
 
 
 class Published:
@@ -33,6 +45,33 @@ class Published:
         if self.settings.get(key) is None:
             raise InputError(f"{self.file('config.json')} does not give {key}.")
         return self.settings[key]
+
+    def require(self, **usual: Any) -> None:
+        """Refuses a variant of the family that our layers would compute differently."""
+        for key, value in usual.items():
+            if self.settings.get(key, value) != value:
+                raise InputError(
+                    f"{self.name} has {key}={self.settings[key]}, and locant imports only {value}."
+                )
+
+    def activation(self, key: str, default: str) -> str:
+        if (name := self.settings.get(key, default)) not in _ACTIVATIONS:
+            raise InputError(f"{self.name} has the activation {name}, which locant lacks.")
+        return _ACTIVATIONS[name]
+
+    def vocabulary(self, size: int, *marks: str) -> PublishedVocabulary:
+        """`marks` spells the start, the end, the mask, and any others that are no text."""
+        path = self.file("tokenizer.json")
+        tokenizer = read_json(path)
+        try:
+            known = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+            start, end, mask, *_ = ids = [known[mark] for mark in marks]
+            vocabulary = PublishedVocabulary.of(tokenizer, start, end, mask, ids)
+        except Exception as error:  # the tokenizers library raises bare Exception
+            raise InputError(f"{path} is no tokenizer of this family ({error!r}).") from None
+        if len(vocabulary) != size:
+            raise InputError(f"{path} has {len(vocabulary):,} tokens, and the model {size:,}.")
+        return vocabulary
 
     def tensors(self) -> dict[str, np.ndarray]:
         if not self._weight_files:
@@ -56,6 +95,32 @@ class Published:
         return {path.name: file_hash(path) for path in self._weight_files}
 
 
+class Tensors:
+    """Each is taken once, so that none is missed."""
+
+    def __init__(
+        self, model: Published, tensors: dict[str, np.ndarray], transposed: bool = False
+    ) -> None:
+        self._model, self._left, self._transposed = model, tensors, transposed
+
+    def take(self, name: str) -> np.ndarray:
+        if name not in self._left:
+            raise InputError(f"{self._model.name} lacks the tensor {name}.")
+        return self._left.pop(name)
+
+    def module(self, ours: str, *theirs: str) -> dict[str, np.ndarray]:
+        """A layer norm, or linear maps side by side."""
+        weights = [self.take(f"{part}.weight") for part in theirs]
+        weight = np.concatenate([x.T if self._transposed else x for x in weights], axis=-1)
+        bias = np.concatenate([self.take(f"{part}.bias") for part in theirs])
+        return {f"{ours}/{'scale' if weight.ndim == 1 else 'kernel'}": weight, f"{ours}/bias": bias}
+
+    def require_all_taken(self, family: str) -> None:
+        if self._left:
+            name, first = self._model.name, min(self._left)
+            raise InputError(f"{name} has the tensor {first}, which is no part of {family}.")
+
+
 def _download(name: str) -> Path:
     try:
         return Path(snapshot_download(name, allow_patterns=_WANTED))
@@ -65,5 +130,6 @@ def _download(name: str) -> Path:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(
             f"{name} is no folder, and could not be fetched from the Hugging Face Hub: {cause}. "
-            "Give a folder with its config.json, spiece.model and model.safetensors."
+            "Give a folder with its config.json, model.safetensors, and spiece.model or "
+            "tokenizer.json."
         ) from None

@@ -1,15 +1,17 @@
 """T5 (Raffel et al. 2020), as the transformers library stores it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from sentencepiece import sentencepiece_model_pb2
 
+from locant.config.keys import freeze
 from locant.config.schema import DataConfig
 from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Vocabulary
 from locant.errors import InputError
-from locant.importers.published import Published
+from locant.importers.published import Imported, Published, Tensors
 
 _TARGETS = {"de": "German", "fr": "French", "ro": "Romanian"}
 # Their ids. T5 starts its decoder with its padding, which thus becomes our BOS.
@@ -38,9 +40,18 @@ _SUBLAYERS = {
 _UNUSED = {
     "encoder.embed_tokens.weight",
     "decoder.embed_tokens.weight",
-    "lm_head.weight",
     "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight",
 }
+
+
+def read(model: Published, overrides: Mapping[str, Any]) -> Imported:
+    tensors = model.tensors()
+    own = settings(model, tensors)
+    if "data.source_prefix" not in overrides:
+        own["data.source_prefix"] = task_prefix(freeze(overrides).data)
+    pieces = vocabulary(model, own["data.vocab_size"])
+    longest = model.settings.get("n_positions", 512)
+    return Imported(own, pieces, weights(model, tensors, own), longest)
 
 
 def settings(model: Published, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -52,7 +63,7 @@ def settings(model: Published, tensors: dict[str, np.ndarray]) -> dict[str, Any]
         )
     buckets = model.setting("relative_attention_num_buckets")
     distance = given.get("relative_attention_max_distance", 128)
-    shared = _take(model, dict(tensors), "shared.weight")
+    shared = Tensors(model, dict(tensors)).take("shared.weight")
     dropout = given.get("dropout_rate", 0.1)
     tied = given.get("tie_word_embeddings", True)
     return {
@@ -121,17 +132,19 @@ def weights(
     model: Published, tensors: dict[str, np.ndarray], config: dict[str, Any]
 ) -> dict[str, np.ndarray]:
     """By our names. Refuses a checkpoint with a tensor that finds no place."""
-    left = dict(tensors)
+    tied = config["model.tie_embeddings"]
+    unused = _UNUSED | {"lm_head.weight"} if tied else _UNUSED
+    left = Tensors(model, {name: x for name, x in tensors.items() if name not in unused})
 
     def take(name: str) -> np.ndarray:
-        return _take(model, left, f"{name}.weight")
+        return left.take(f"{name}.weight")
 
     def kernel(module: str, *parts: str) -> np.ndarray:
         """torch keeps a linear map as [outputs, inputs]."""
         return np.concatenate([take(f"{module}.{part}") for part in parts]).T
 
     order = their_ids(config["data.vocab_size"])
-    table, tied = take("shared")[order], config["model.tie_embeddings"]
+    table = take("shared")[order]
     ours = dict.fromkeys(["embedding"] if tied else _INPUT_TABLES, table)
     if not tied:
         ours["output_embedding"] = take("lm_head")[order]
@@ -147,12 +160,5 @@ def weights(
                 module, maps = _SUBLAYERS[kind]
                 for name, parts in maps.items():
                     ours[f"{block}/{name}/kernel"] = kernel(f"{theirs}.{module}", *parts)
-    if unplaced := sorted(left.keys() - _UNUSED):
-        raise InputError(f"{model.name} has the tensor {unplaced[0]}, which is no part of T5.")
+    left.require_all_taken("T5")
     return ours
-
-
-def _take(model: Published, tensors: dict[str, np.ndarray], name: str) -> np.ndarray:
-    if name not in tensors:
-        raise InputError(f"{model.name} lacks the tensor {name}.")
-    return tensors.pop(name)

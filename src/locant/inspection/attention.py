@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from locant.data.vocabulary import BOS
-from locant.inference import Source
+from locant.inference.translation import Source
 from locant.layers.attention import Attention, CrossAttention
 from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.base import Positions

@@ -12,7 +12,7 @@ from locant.analysis.page import write_page
 from locant.data.vocabulary import BOS
 from locant.errors import InputError
 from locant.files import write_bytes
-from locant.inference import Source, TrainedModel
+from locant.inference.translation import Source, TrainedModel
 from locant.inspection import figures
 from locant.inspection.attention import Recording, by_offset, one_sentence, record
 from locant.inspection.schemes import probe

@@ -12,7 +12,8 @@ from locant.layers.basic import Linear, product_dtype
 from locant.layers.cache import BeamKeyValues, KeyValues
 from locant.layers.dropout import Dropout
 from locant.layers.fused import fused_attention
-from locant.layers.kernels import Pairs, masked_softmax
+from locant.layers.kernels import Pairs, Queries, masked_softmax
+from locant.layers.masks import attention_mask
 from locant.layers.relu_attention import relu_weights
 from locant.positions.base import Positions
 from locant.positions.combined import Combined
@@ -25,7 +26,7 @@ _WEIGHTS: dict[str, Callable[[Pairs, Array], Pairs]] = {
 
 
 class Context(NamedTuple):
-    """What a stack works out once for the self-attention of all its layers."""
+    """What a stack works out once for all its self-attention layers of one kind."""
 
     scheme: Combined
     positions: Positions
@@ -71,23 +72,48 @@ class SelfAttention(Attention):
         super().setup()
         self.query_key_value = Linear(self.config, 2 * self.key_features + self.value_features)
 
-    def __call__(
-        self, x: Float[Array, "batch length d_model"], context: Context, past: Seen | None
-    ) -> tuple[Float[Array, "batch length d_model"], Seen]:
-        scheme, positions, relation, mask, slot = context
-        parts = jnp.split(self.query_key_value(x), [self.key_features, 2 * self.key_features], -1)
-        queries, keys, values = map(self.split_heads, parts)
-        queries = scheme.rotate(queries * self.scale, positions, self.layer)
-        new = KeyValues(scheme.rotate(keys, positions, self.layer), values)
-        if self.fused and past is None:
-            output = fused_attention(queries, new.keys, values, mask, scheme.bias(relation))
-            return self.merge_heads(output), new
+    @staticmethod
+    def context(
+        config: ModelConfig,
+        scheme: Combined,
+        positions: Positions,
+        cache: Positions | None,
+        slot: Any,
+    ) -> Context:
+        """`cache` has the positions of all that a cache holds, with these tokens among them."""
+        keys = positions if cache is None else cache
+        mask = attention_mask(positions, keys, scheme.stack.causal)
+        return Context(scheme, positions, scheme.relate(positions, keys), mask, slot)
 
+    def __call__(
+        self, x: Float[Array, "batch length d_model"], context: Context, past: Any
+    ) -> tuple[Float[Array, "batch length d_model"], Any]:
+        scheme, positions, relation, mask, slot = context
+        queries, keys, values = self.projections(x, context)
+        new = KeyValues(
+            scheme.rotate(self.split_heads(keys), positions, self.layer), self.split_heads(values)
+        )
+        if self.fused and past is None:
+            output = fused_attention(queries, new.keys, new.values, mask, scheme.bias(relation))
+            return self.merge_heads(output), new
         seen = new if past is None else past.adding(new, slot)
+        return self.merge_heads(self.attend(queries, seen, context)), seen
+
+    def projections(
+        self, x: Float[Array, "batch length d_model"], context: Context
+    ) -> tuple[Queries, Float[Array, "batch length keys"], Float[Array, "batch length values"]]:
+        """Only the queries are ready for use."""
+        queries, keys, values = jnp.split(
+            self.query_key_value(x), [self.key_features, 2 * self.key_features], -1
+        )
+        queries = self.split_heads(queries) * self.scale
+        return context.scheme.rotate(queries, context.positions, self.layer), keys, values
+
+    def attend(self, queries: Queries, seen: Seen, context: Context) -> Queries:
+        scheme, _, relation, mask, _ = context
         logits = scheme.score(seen.logits(queries), queries, seen.keys, relation, self.layer)
         weights = self.dropped(self.weights(logits, mask))
-        output = scheme.mix(seen.mixture(weights), weights, relation, self.layer)
-        return self.merge_heads(output), seen
+        return scheme.mix(seen.mixture(weights), weights, relation, self.layer)
 
 
 class CrossAttention(Attention):

@@ -36,9 +36,10 @@ class Block(nn.Module):
 
     config: ModelConfig
     layer: int
+    attention: type[SelfAttention] = SelfAttention
 
     def setup(self) -> None:
-        self.self_attention = SelfAttention(self.config, self.layer)
+        self.self_attention = self.attention(self.config, self.layer)
         self.self_residual = Residual(self.config)
         self.cross_attention = CrossAttention(self.config)
         self.cross_residual = Residual(self.config)

@@ -10,7 +10,7 @@ from locant.config.schema import ModelConfig
 from locant.layers.basic import Linear
 from locant.layers.dropout import Dropout
 
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": nn.relu,
     "gelu": partial(nn.gelu, approximate=False),
     "gelu_tanh": partial(nn.gelu, approximate=True),
@@ -29,4 +29,4 @@ class FeedForward(nn.Module):
     def __call__(
         self, x: Float[Array, "batch length d_model"]
     ) -> Float[Array, "batch length d_model"]:
-        return self.output(self.dropout(_ACTIVATIONS[self.config.activation](self.hidden(x))))
+        return self.output(self.dropout(ACTIVATIONS[self.config.activation](self.hidden(x))))

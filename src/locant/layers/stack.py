@@ -6,21 +6,28 @@ from typing import Any
 import jax
 from jaxtyping import Array, Int
 
-from locant.layers.attention import Context
-from locant.layers.basic import product_dtype
+from locant.layers.attention import SelfAttention
+from locant.layers.basic import Norm, product_dtype
 from locant.layers.block import Block, Stream
 from locant.layers.cache import Cache, KeyValues, write
+from locant.layers.compressed import CompressedAttention
 from locant.layers.half import Half, Passed
-from locant.layers.masks import attention_mask
+from locant.layers.local import LocalAttention
 from locant.layers.memory import Memory
 from locant.layers.views import Views
 from locant.positions.base import Positions
 
+ATTENTION = {"F": SelfAttention, "L": LocalAttention, "M": CompressedAttention}
+
 
 class Stack(Half):
+    attention_layers: str = ""  # a key of ATTENTION for each layer; by default all are full
+
     def setup(self) -> None:
         super().setup()
-        self.block = [Block(self.config, layer) for layer in range(self.layers)]
+        letters = self.attention_layers or "F" * self.layers
+        self.block = [Block(self.config, i, ATTENTION[letter]) for i, letter in enumerate(letters)]
+        self.embedding_norm = Norm(self.config)
         self.views = Views(self.config)
 
     def __call__(
@@ -33,12 +40,15 @@ class Stack(Half):
     ) -> Passed:
         """Attends over `memory` too, if given. With `past`, the tokens join it at `slot`."""
         seen = positions if past is None else write(past.positions, positions, slot, axis=1)
-        mask = attention_mask(positions, seen, self.causal)
-        relation = self.positions.relate(positions, seen)
-        context = Context(self.positions, positions, relation, mask, slot)
+        cache = None if past is None else seen
+        contexts = {
+            kind: kind.context(self.config, self.positions, positions, cache, slot)
+            for kind in dict.fromkeys(block.attention for block in self.block)
+        }
         memory_mask = None if memory is None else memory.mask(positions)
 
-        x = self.dropout(self.positions.embed(x, positions))
+        x = self.positions.embed(x, positions)
+        x = self.dropout(self.embedding_norm(x) if self.config.embedding_norm else x)
         streams, key_values, alignments = [x], [], []
         rematerialise = self.config.rematerialise and not self.is_initializing()
         for i, block in enumerate(self.block):
@@ -46,7 +56,7 @@ class Stack(Half):
                 x = self.positions.embed_layer(x, positions, i)
             source: Any = None if memory is None else (memory.layers[i], memory_mask)
             own_past = None if past is None else past.layers[i]
-            layer = partial(block, context=context, past=own_past, source=source)
+            layer = partial(block, context=contexts[block.attention], past=own_past, source=source)
             x, own_key_values, alignment = (jax.checkpoint(layer) if rematerialise else layer)(x)
             streams.append(self.finished(x))
             key_values.append(own_key_values)

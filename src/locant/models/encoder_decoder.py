@@ -4,29 +4,21 @@ from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from locant.config.schema import ModelConfig
 from locant.errors import InputError
-from locant.layers.basic import TRANSPOSED, product_dtype
-from locant.layers.block import Stream
 from locant.layers.half import Half, Passed
-from locant.layers.kernels import FEW_ROWS, project_few
 from locant.layers.memory import Memory
 from locant.layers.pointer import Pointer
+from locant.models.tokens import TokenModel
+from locant.models.tokens import Tokens as Tokens
 from locant.positions.base import Positions
 from locant.positions.combined import Combined
 from locant.positions.registry import tree_terms
 
-Tokens = Int[Array, "batch length"]
 
-
-class EncoderDecoder(nn.Module):
+class EncoderDecoder(TokenModel):
     """Dropout is on when the model is applied with `rngs={"dropout": key}`, and off without."""
-
-    config: ModelConfig
-    vocab_size: int
 
     # A subclass says which `model.architecture` it is, and what its encoder and decoder are.
     architecture: ClassVar[str]
@@ -74,8 +66,7 @@ class EncoderDecoder(nn.Module):
         decoded = self.decoder(
             self._embed(self.target_table, tokens), positions, memory, past, slot
         )
-        scale = self.config.d_model**-0.5 if self.config.scale_output else 1.0
-        return decoded._replace(output=decoded.output * scale)
+        return decoded._replace(output=self._scaled(decoded.output))
 
     def log_probs(self, decoded: Passed, memory: Memory) -> Float[Array, "batch query vocab"]:
         """A sentence's beams share one row, as in its attention."""
@@ -87,13 +78,6 @@ class EncoderDecoder(nn.Module):
         if self.config.copy_source:
             return self.pointer(log_probs, hidden, decoded.alignments[-1], memory.tokens)
         return log_probs
-
-    def logits(self, hidden: Float[Array, "*tokens d_model"]) -> Float[Array, "*tokens vocab"]:
-        hidden, table = (x.astype(product_dtype(self.config)) for x in (hidden, self.output_table))
-        rows = hidden.reshape(-1, self.config.d_model)
-        if len(rows) <= FEW_ROWS and TRANSPOSED in self.variables:
-            return project_few(rows, table).reshape(*hidden.shape[:-1], -1)
-        return jnp.einsum("...d,vd->...v", hidden, table, preferred_element_type=jnp.float32)
 
     @nn.nowrap
     def schemes(self) -> list[Combined]:
@@ -125,11 +109,3 @@ class EncoderDecoder(nn.Module):
             encoder(c, c.encoder_positions or c.positions, c.encoder_layers, causal=False),
             decoder(c, c.decoder_positions or c.positions, c.decoder_layers, self.left_to_right),
         )
-
-    def _table(self, name: str) -> Float[Array, "vocab d_model"]:
-        d_model = self.config.d_model
-        return self.param(name, nn.initializers.normal(d_model**-0.5), (self.vocab_size, d_model))
-
-    def _embed(self, table: Float[Array, "vocab d_model"], tokens: Tokens) -> Stream:
-        scale = self.config.d_model**0.5 if self.config.scale_embeddings else 1.0
-        return jnp.take(table, tokens, axis=0) * scale

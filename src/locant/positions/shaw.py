@@ -28,8 +28,12 @@ class Shaw(PositionScheme):
         if self.values:
             self.value_table = self._table("value_table", self.stack.d_v)
 
+    @property
+    def _labels(self) -> int:
+        return 2 * self.clip + 1
+
     def _table(self, name: str, width: int) -> Float[Array, "layers heads labels width"]:
-        layers, heads, labels = self.stack.layers, self.stack.heads, 2 * self.clip + 1
+        layers, heads, labels = self.stack.layers, self.stack.heads, self._labels
         shape = (layers, 1 if self.share_heads else heads, labels, width)
         table = self.param(name, nn.initializers.normal(width**-0.5), shape)
         return jnp.broadcast_to(table, (layers, heads, labels, width))

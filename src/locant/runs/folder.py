@@ -213,7 +213,9 @@ class RunFolder:
                     "Restore the treebank or the parser, or choose another --workdir."
                 )
 
-    def create(self, config: Config, prepared: Prepared | Dataset, user_schemes: dict[str, str]) -> None:
+    def create(
+        self, config: Config, prepared: Prepared | Dataset, user_schemes: dict[str, str]
+    ) -> None:
         if self._manifest.exists():  # of a run that never trained, and perhaps of another task
             remove(self._outputs)
         facts = {"task": config.task, "data": prepared.summary, "user_schemes": user_schemes}

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from locant.data.packing import Cursor
-from locant.tasks.translation import TranslationTask
-from locant.training.start import abstract_weights
+from locant.tasks.base import RunTask
+from locant.tasks.kinds import abstract_weights
 
 _SAMPLED_SLOTS = 100_000
 
@@ -19,13 +19,15 @@ class Cost(NamedTuple):
     flops: int
 
 
-def cost_of(task: TranslationTask) -> Cost:
+def cost_of(task: RunTask) -> Cost:
     """The tokens leave out padding, and are an estimate from the first batches."""
     steps = task.config.train.steps
-    shapes = abstract_weights(task.config, len(task.data.vocabulary))
+    shapes = abstract_weights(
+        task.config, len(task.data.vocabulary or ()), task.data.summary["train"]
+    )
     sampled = min(steps, -(-_SAMPLED_SLOTS // task.config.train.batch_tokens))
     batches = islice(task.batches(Cursor()), sampled)
-    tokens = np.mean([np.count_nonzero(batch.target.segment) for batch, _ in batches])
+    tokens = np.mean([task.counted(batch) for batch, _ in batches])
     return Cost(
         parameters=sum(shape.size for shape in jax.tree.leaves(shapes)),
         target_tokens=round(steps * tokens),

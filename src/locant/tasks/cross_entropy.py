@@ -1,6 +1,7 @@
 """Label-smoothed cross-entropy over a vocabulary, without ever holding all the logits."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +33,20 @@ def summed_cross_entropy(
     wanted = (1 - smoothing) * table[targets] + smoothing * table.mean(axis=0)
     agreement = jnp.sum(weights[:, None] * hidden * wanted)
     return _summed_logsumexp(hidden, table, weights, dtype) - agreement
+
+
+def token_cross_entropy(
+    hidden: Float[Array, "*tokens d_model"], table: Table, targets: Any, dtype: str = "float32"
+) -> Float[Array, "*tokens"]:
+    """-log softmax(hidden . table)_y for each token, with no smoothing."""
+
+    def of_chunk(chunk: tuple[Hidden, Int[Array, " tokens"]]) -> Weights:
+        logits = _matmul(chunk[0].astype(dtype), table.astype(dtype).T)
+        wanted = jnp.take_along_axis(logits, chunk[1][:, None], axis=1)[:, 0]
+        return jax.nn.logsumexp(logits, axis=1) - wanted
+
+    chunks = _chunked(hidden.reshape(targets.size, -1)), _chunked(jnp.ravel(targets))
+    return jax.lax.map(of_chunk, chunks).ravel()[: targets.size].reshape(targets.shape)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3,))

@@ -1,5 +1,7 @@
 """The arithmetic in one update."""
 
+from dataclasses import replace
+
 from locant.config.schema import Config, ModelConfig
 
 
@@ -12,6 +14,15 @@ def step_flops(config: Config, vocab_size: int) -> int:
     first_pass = decoder if config.train.scheduled_sampling else 0
     # A multiply-add is two operations, and the backward pass has two products for each one.
     return 2 * (3 * (encoder + decoder) + first_pass) * config.batch_rows * length
+
+
+def one_stack_flops(model: ModelConfig, layers: int, rows: int, length: int, head: int) -> int:
+    """As `step_flops`. `head` is a slot's multiply-adds outside the stack."""
+    keys = {"F": length, "L": min(length, 2 * model.local_block), "M": length // model.compression}
+    letters = model.attention_layers or "F" * layers
+    stack = sum(_transformer(replace(model, encoder_layers=1), keys[c])[0] for c in letters)
+    convolutions = model.heads**2 * (model.key_width**2 + model.value_width**2)
+    return 6 * (stack + letters.count("M") * convolutions + head) * rows * length
 
 
 def _transformer(model: ModelConfig, length: int) -> tuple[int, int]:

@@ -4,24 +4,39 @@ from locant.config.schema import Config, ModelConfig
 from locant.errors import InputError
 from locant.models.architectures import build_model
 from locant.models.encoder_decoder import EncoderDecoder
+from locant.positions.combined import Combined
 from locant.positions.registry import parse, tree_terms
+from locant.tasks.kinds import KINDS
 
 
 def check_model(config: Config) -> None:
     parse(config.model.positions)
+    schemes = _one_scheme(config) if config.task in KINDS else _two_schemes(config)
+    if config.model.attention_weights == "relu" and _has_no_positive_logit(config.model):
+        raise InputError(
+            "quadratic(content=False) gives no logit above 0, so with "
+            "model.attention_weights=relu every weight would be 0."
+        )
+    if config.model.attention_kernel == "cudnn" and (why := _why_not_fused(config, schemes)):
+        raise InputError(f"model.attention_kernel=cudnn {why}. Use xla.")
+
+
+def _one_scheme(config: Config) -> list[Combined]:
+    if names := tree_terms(config.model.positions):
+        raise InputError(f"{names[0]} needs dependency trees, which only task=translation has.")
+    scheme = KINDS[config.task].network(config.model, 1, {}).stack().unbound_scheme()
+    scheme.length_limit()
+    return [scheme]
+
+
+def _two_schemes(config: Config) -> list[Combined]:
     model = build_model(config.model, vocab_size=1)
     model.length_limits()
     if config.data.source_prefix and model.needs_trees():
         raise InputError("data.source_prefix has no place in a sentence's dependency tree.")
     if why := _why_not_this_scheme(config.model, model):
         raise InputError(f"model.architecture={config.model.architecture} {why}.")
-    if config.model.attention_weights == "relu" and _has_no_positive_logit(config.model):
-        raise InputError(
-            "quadratic(content=False) gives no logit above 0, so with "
-            "model.attention_weights=relu every weight would be 0."
-        )
-    if config.model.attention_kernel == "cudnn" and (why := _why_not_fused(config, model)):
-        raise InputError(f"model.attention_kernel=cudnn {why}. Use xla.")
+    return model.schemes()
 
 
 def _why_not_this_scheme(config: ModelConfig, model: EncoderDecoder) -> str:
@@ -47,10 +62,14 @@ def _has_no_positive_logit(config: ModelConfig) -> bool:
     return ("quadratic", {"content": False}) in terms
 
 
-def _why_not_fused(config: Config, model: EncoderDecoder) -> str:
+def _why_not_fused(config: Config, schemes: list[Combined]) -> str:
     c = config.model
-    if schemes := [name for scheme in model.schemes() for name in scheme.unfusable()]:
-        return f"shows no logits or weights, and the scheme {schemes[0]} needs them"
+    if names := [name for scheme in schemes for name in scheme.unfusable()]:
+        return f"shows no logits or weights, and the scheme {names[0]} needs them"
+    if c.attention_layers.strip("F"):
+        return "has only full attention"
+    if config.task == "images":
+        return "needs an even length, which a class token and a grid seldom have"
     if c.attention_dropout:
         return "has no model.attention_dropout"
     if c.dtype == "float32":

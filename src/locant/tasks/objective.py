@@ -109,7 +109,7 @@ def picked(log_probs: Float[Array, "*slots choices"], choice: Any) -> Float[Arra
 
 
 def model_inputs(batch: Batch) -> tuple[Tokens, Positions, Tokens, Positions]:
-    source, target = map(_positions, batch)
+    source, target = map(positions_of, batch)
     return jnp.asarray(batch.source.tokens), source, shifted(batch.target.tokens, target), target
 
 
@@ -118,6 +118,6 @@ def shifted(tokens: Any, positions: Positions) -> Tokens:
     return jnp.where(positions.index == 0, BOS, jnp.roll(tokens, 1, axis=1))
 
 
-def _positions(rows: Rows) -> Positions:
+def positions_of(rows: Rows) -> Positions:
     extras = {name: jnp.asarray(values) for name, values in rows.extras.items()}
     return Positions(jnp.asarray(rows.position), jnp.asarray(rows.segment), extras)

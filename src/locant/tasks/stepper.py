@@ -15,6 +15,7 @@ from locant.layers.basic import TRANSPOSED
 from locant.layers.half import Passed
 from locant.layers.memory import Memory
 from locant.models.encoder_decoder import EncoderDecoder, Tokens
+from locant.models.tokens import TokenModel
 from locant.positions.base import Positions
 from locant.tasks.base import Params
 
@@ -34,10 +35,8 @@ class ModelStepper(struct.PyTreeNode):
 
     @classmethod
     def of(cls, model: EncoderDecoder, params: Params, may_write_unknown: bool = False) -> Self:
-        variables = {"params": params}
-        if jax.default_backend() == "cpu" and model.config.d_model >= _WIDE:
-            variables[TRANSPOSED] = {"decoder": _transposed_kernels(params["decoder"])}
-        return cls(model, variables, (PAD, BOS) if may_write_unknown else (PAD, BOS, UNKNOWN))
+        banned = (PAD, BOS) if may_write_unknown else (PAD, BOS, UNKNOWN)
+        return cls(model, decoding_variables(model, params), banned)
 
     @partial(jax.jit, static_argnames=["width", "beam"])
     def start(
@@ -72,6 +71,13 @@ class ModelStepper(struct.PyTreeNode):
 
     def widen(self, state: State, slots: int) -> State:
         return state._replace(past=state.past.widened(slots))
+
+
+def decoding_variables(model: TokenModel, params: Params) -> dict[str, Any]:
+    variables = {"params": params}
+    if jax.default_backend() == "cpu" and model.config.d_model >= _WIDE:
+        variables[TRANSPOSED] = {"decoder": _transposed_kernels(params["decoder"])}
+    return variables
 
 
 @jax.jit

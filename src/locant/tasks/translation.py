@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from locant.analysis.scores import bleu
 from locant.config.schema import Config, ModelConfig
 from locant.data.concatenation import CONCATENATED
@@ -34,6 +36,8 @@ def user_schemes(model: ModelConfig) -> dict[str, str]:
 
 class TranslationTask:
     """Building one checks every sentence against the position scheme's limits."""
+
+    unit = "tokens"
 
     def __init__(self, config: Config, data: Prepared) -> None:
         self.config, self.data = config, data
@@ -72,6 +76,9 @@ class TranslationTask:
     def batches(self, start: Cursor, share: range | None = None) -> Iterator[tuple[Batch, Cursor]]:
         data, length, seed = self.data, self.config.data.max_length, self.config.seed
         return training_batches(data.source, data.target, self.rows, length, seed, start, share)
+
+    def counted(self, batch: Batch) -> int:
+        return int(np.count_nonzero(batch.target.segment))
 
     def validate(self, params: Params) -> Validation:
         dev = self.held_out["dev"]

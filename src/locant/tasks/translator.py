@@ -178,7 +178,7 @@ class Translator:
         if not np.isfinite(found.score[0]):
             raise DivergedError("the model's probabilities are not finite")
         candidates = [
-            Candidate(_LINE_BREAKS.sub(" ", self.vocabulary.decode(ids)).strip(), *map(float, rest))
+            Candidate(one_line(self.vocabulary.decode(ids)).strip(), *map(float, rest))
             for ids, *rest in zip(found.tokens, found.log_probability, found.score, strict=True)
             if np.isfinite(rest).all()
         ]
@@ -190,6 +190,10 @@ class Translator:
             unknown=UNKNOWN in source or UNKNOWN in found.tokens[0],
             candidates=candidates,
         )
+
+
+def one_line(text: str) -> str:
+    return _LINE_BREAKS.sub(" ", text)
 
 
 def require_within(limit: int | None, length: int, what: str) -> None:

@@ -41,7 +41,7 @@ def writer_for(stepper: ModelStepper, settings: DecodeConfig, n_best: int) -> Wr
         return write_in_parallel(stepper, job.tokens, job.extras, *how)
 
     def left_to_right(job: Job) -> Hypotheses:
-        search, reach = _search(settings, n_best), settings.monotonic_window
+        search, reach = search_for(settings, n_best), settings.monotonic_window
         own: Any = MonotonicWindow(stepper, reach) if reach else stepper
         state = own.start(job.tokens, job.extras, job.width, search.beam)
         return run_search(search, own, state, job.orders, job.stages)
@@ -49,7 +49,7 @@ def writer_for(stepper: ModelStepper, settings: DecodeConfig, n_best: int) -> Wr
     return left_to_right if stepper.model.left_to_right else in_parallel
 
 
-def _search(settings: DecodeConfig, n_best: int) -> Search:
+def search_for(settings: DecodeConfig, n_best: int) -> Search:
     if settings.sample:
         return Sampling(n_best, settings.seed, settings.temperature, settings.top_k, settings.top_p)
     if settings.beam == 1:

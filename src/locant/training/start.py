@@ -1,6 +1,5 @@
 """What a run starts from: every check that can be made before training, and the first weights."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +8,16 @@ from flax.traverse_util import flatten_dict
 
 from locant import hosts
 from locant.config.keys import differences, freeze
-from locant.config.schema import Config
-from locant.data.vocabulary import Vocabulary
+from locant.config.schema import SHARE_A_MODEL, Config
+from locant.data.published_vocabulary import open_vocabulary
+from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
-from locant.models.architectures import build_model
+from locant.models.encoder_only import HEADS
 from locant.runs.folder import RunFolder, carried_over
-from locant.tasks.base import Params
+from locant.tasks.base import Params, RunTask
+from locant.tasks.kinds import abstract_weights, build_task
 from locant.tasks.model_checks import check_model
-from locant.tasks.objectives import objective_for
-from locant.tasks.translation import TranslationTask, prepare_for, user_schemes
+from locant.tasks.translation import user_schemes
 from locant.terminal import warn
 from locant.training.checkpoints import Checkpoints, checksum
 
@@ -25,21 +25,21 @@ from locant.training.checkpoints import Checkpoints, checksum
 _FREE_TO_DIFFER = ("dropout", "positions", "dtype", "rematerialise", "attention_kernel")
 
 
-def checked_task(config: Config, run: RunFolder) -> TranslationTask:
+def checked_task(config: Config, run: RunFolder) -> RunTask:
     """Writes no run. Its config is the one to go on with."""
     check_model(config)
     config, pieces = hosts.on_leader(lambda: _checked_folder(config, run))
-    task = hosts.locally(
-        lambda: TranslationTask(config, prepare_for(config, Vocabulary(pieces) if pieces else None))
-    )
+    task = hosts.locally(lambda: build_task(config, open_vocabulary(pieces) if pieces else None))
     hosts.on_leader(lambda: run.check_data(task.data) if run.has_trained() else None)
-    first, *others = hosts.on_each(lambda: (task.data.summary, task.data.vocabulary.sha256))
+    hosts.on_leader(lambda: None if run.has_trained() else _require_fitting_weights(task))
+    vocabulary = task.data.vocabulary
+    first, *others = hosts.on_each(lambda: (task.data.summary, vocabulary and vocabulary.sha256))
     if any(other != first for other in others):
         raise InputError("the processes have read different data. Give each the same files.")
     return task
 
 
-def first_weights(task: TranslationTask, run: RunFolder) -> Params:
+def first_weights(task: RunTask, run: RunFolder) -> Params:
     config, key = task.config, jax.random.key(task.config.seed)
     if not config.train.start_from:
         return jax.device_get(task.objective.init(key))
@@ -47,7 +47,11 @@ def first_weights(task: TranslationTask, run: RunFolder) -> Params:
     params, steps = Checkpoints(source.checkpoints).model(source.config())
     imported = source.manifest().get("imported", {}).get("name")
     run.annotate("started_from", {"steps": steps, "crc32": checksum(params), "imported": imported})
-    return params
+    wanted = _wanted_weights(task)
+    if _facts(source).get("labels") != task.data.summary["train"].get("labels"):
+        params.pop("label_head", None)
+    fresh = {} if wanted.keys() <= params.keys() else jax.device_get(task.objective.init(key))
+    return {name: params[name] if name in params else fresh[name] for name in wanted}
 
 
 def is_bound_to_weights(key: str) -> bool:
@@ -56,10 +60,32 @@ def is_bound_to_weights(key: str) -> bool:
     return of_model or key in ("data.vocab_size", "data.split_punctuation")
 
 
-def odd_weights(config: Config, vocabulary: Vocabulary, params: Params) -> list[str]:
-    """Those that are missing, left over or of the wrong shape."""
-    wanted = _shapes(abstract_weights(config, len(vocabulary)))
-    return sorted(name for name, _ in wanted.items() ^ _shapes(params).items())
+def odd_weights(wanted: Params, given: Params) -> list[str]:
+    """Those that are missing, left over or of the wrong shape. Either may have its own head."""
+    own = {name for name in HEADS if (name in wanted) != (name in given)} | {"label_head"}
+    odd = _shapes(wanted).items() ^ _shapes(given).items()
+    return sorted(name for name, _ in odd if name.partition("/")[0] not in own)
+
+
+def _wanted_weights(task: RunTask) -> Params:
+    data = task.data
+    return abstract_weights(task.config, len(data.vocabulary or ()), data.summary["train"])
+
+
+def _facts(run: RunFolder) -> dict[str, Any]:
+    return run.manifest()["data"].get("train", {})
+
+
+def _require_fitting_weights(task: RunTask) -> None:
+    if not task.config.train.start_from:
+        return
+    source = RunFolder.open(task.config.train.start_from)
+    theirs = abstract_weights(source.config(), len(task.data.vocabulary or ()), _facts(source))
+    if odd := odd_weights(_wanted_weights(task), theirs):
+        raise InputError(
+            f"this model and {source.path} differ in the weights {odd[0]}, so it cannot start "
+            f"from them. That run's scheme is {source.config().model.positions!r}."
+        )
 
 
 def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | None]:
@@ -92,26 +118,27 @@ def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | Non
             f"{run.path} has trained for {trained} steps, so train.steps cannot be "
             f"{config.train.steps}. Choose another --workdir."
         )
-    return carried_over(config, run.config()), run.vocabulary().model
+    vocabulary = run.vocabulary()
+    return carried_over(config, run.config()), vocabulary.model if vocabulary else None
 
 
-def inherited_vocabulary(config: Config) -> Vocabulary | None:
+def inherited_vocabulary(config: Config) -> Tokeniser | None:
     if not config.train.start_from:
         return None
     source = RunFolder.open(config.train.start_from)
+    tasks = {source.config().task, config.task}
+    if len(tasks) > 1 and tasks not in SHARE_A_MODEL:
+        raise InputError(
+            f"task={config.task} cannot start from {source.path}, whose model is for "
+            f"task={source.config().task}."
+        )
     for key, (old, new) in differences(source.config(), config).items():
         if is_bound_to_weights(key):
             raise InputError(
                 f"{key} is {new!r}, but {old!r} in {source.path}, which this run starts from. "
                 f"--config {source.path} gives all of its settings."
             )
-    vocabulary = source.vocabulary()
-    if odd := odd_weights(config, vocabulary, abstract_weights(source.config(), len(vocabulary))):
-        raise InputError(
-            f"this model and {source.path} differ in the weights {odd[0]}, so it cannot start "
-            f"from them. That run's scheme is {source.config().model.positions!r}."
-        )
-    return vocabulary
+    return source.vocabulary()
 
 
 def _warn_of_start(config: Config) -> None:
@@ -131,12 +158,6 @@ def _warn_of_start(config: Config) -> None:
 def _is_same_folder(one: str | Path, other: str | Path) -> bool:
     first, second = (Path(path).expanduser().resolve() for path in (one, other))
     return bool(one and other) and first == second
-
-
-def abstract_weights(config: Config, vocab_size: int) -> Params:
-    model = replace(config.model, dtype="float32")  # "auto" would open a device
-    objective = objective_for(build_model(model, vocab_size))
-    return jax.eval_shape(lambda: objective.init(jax.random.key(0)))
 
 
 def _shapes(params: Any) -> dict[str, tuple[int, ...]]:

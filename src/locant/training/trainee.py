@@ -96,7 +96,9 @@ class Trainee:
         if not self.progress.window_tokens:
             return status
         row = self._training_row()
-        speed = f"{row['tokens_per_second']:,.0f} tokens/s ({row['peak_share']:.0%} of peak)"
+        speed = (
+            f"{row['tokens_per_second']:,.0f} {self.task.unit}/s ({row['peak_share']:.0%} of peak)"
+        )
         return f"{status}  loss {row['loss']:.3f}  {speed}"
 
     @property

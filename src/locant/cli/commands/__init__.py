@@ -7,7 +7,7 @@ SUMMARIES = {
     "prepare": "build the vocabulary and token ids, and count them",
     "train": "train a model, or resume its run",
     "translate": "translate one sentence a line",
-    "evaluate": "translate a corpus and score it",
+    "evaluate": "score a run on a corpus",
     "sweep": "train variants by seeds, and report on them",
     "status": "show a sweep's or a run's progress",
     "report": "rebuild a sweep's report, tables and figures",
@@ -16,5 +16,6 @@ SUMMARIES = {
     "positions": "list the position schemes",
     "check": "check that a position scheme is correct",
     "inspect": "draw a model's attention, and what its scheme learned",
-    "import": "load a published T5 checkpoint as a run",
+    "import": "load a published T5, GPT-2 or BERT checkpoint as a run",
+    "generate": "continue a prompt, or summarise a document, on each line",
 }

@@ -4,25 +4,39 @@ import json
 from argparse import ArgumentParser, Namespace
 
 from locant.cli.flags import add_json, add_paper_metric
-from locant.cli.trained import add_model_flags, evaluation_line, method_lines, trained_model
+from locant.cli.printing import evaluation_lines, method_lines
+from locant.cli.trained import add_model_flags, decode_options, trained_model
+from locant.errors import InputError
 
 _CORPUS = "a prefix (data/dev finds dev.en and dev.de), SOURCE,TARGET, a table, or multi30k:test"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--data", metavar="CORPUS", help=f"{_CORPUS}; else the run's test set")
+    parser.add_argument("--lengths", metavar="N,N", help="of a language model's windows")
     add_model_flags(parser)
     add_paper_metric(parser)
     add_json(parser)
 
 
 def run(arguments: Namespace) -> None:
-    model = trained_model(arguments)
+    from locant.inference.one_stack import OneStack
+    from locant.runs.folder import RunFolder
+
+    task = RunFolder.open(arguments.run).config().task
+    if arguments.lengths is not None and task != "language_model":
+        raise InputError(f"--lengths needs a run of task=language_model, and this is {task}.")
+    data = {} if arguments.lengths is None else {"eval_lengths": arguments.lengths}
+    model = (
+        trained_model(arguments)
+        if task == "translation"
+        else OneStack(arguments.run, [task], arguments.positions, decode_options(arguments), data)
+    )
     scores = model.evaluate(arguments.data)
     if arguments.json:
         print(json.dumps(scores))
     else:
-        print(evaluation_line(scores["data"], scores))
+        print(evaluation_lines(model.config, scores["data"], scores))
         print(method_lines(model.config, scores, scores["weights"]))
         if arguments.positions:
             print("; ".join(f"{stack} {scheme}" for stack, scheme in scores["positions"].items()))

@@ -4,6 +4,13 @@ from argparse import ArgumentParser, Namespace
 
 from locant.cli.flags import add_workdir
 
+_TO_TRY = {
+    "translation": "echo 'The house is small.' | locant translate {run}",
+    "language_model": "echo 'The house is' | locant generate {run}",
+    "masked_lm": "locant train --config {run} --config.task=classification "
+    "--config.data.train=FILE --workdir NEW",
+}
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", help="a name on the Hugging Face Hub, or a folder")
@@ -18,7 +25,7 @@ def run(arguments: Namespace) -> None:
     from locant.importers.run import import_model
 
     results = import_model(arguments.model, arguments.workdir, arguments.overrides)
-    print(
-        f"{results['parameters']:,} parameters. Each source gets the prefix {results['prefix']!r}."
-    )
-    print(f"Try: echo 'The house is small.' | locant translate {arguments.workdir}")
+    run, task = arguments.workdir, results["task"]
+    prefix = f" Each source gets the prefix {results['prefix']!r}." * (task == "translation")
+    print(f"{results['parameters']:,} parameters.{prefix}")
+    print(f"Try: {_TO_TRY[task].format(run=run)}")

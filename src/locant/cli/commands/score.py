@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from locant.cli.flags import add_json, add_paper_metric, add_references
-from locant.cli.trained import paper_lines
+from locant.cli.printing import paper_lines
 from locant.data.reading.formats import read_parallel
 from locant.data.reading.sides import Side
 from locant.data.reading.text import STDIN

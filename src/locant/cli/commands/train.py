@@ -4,7 +4,7 @@ import re
 from argparse import ArgumentParser, Namespace
 
 from locant.cli.flags import add_config, add_workdir
-from locant.cli.trained import evaluation_line, method_lines
+from locant.cli.printing import evaluation_lines, method_lines
 from locant.errors import InputError
 from locant.terminal import silence
 
@@ -39,7 +39,7 @@ def run(arguments: Namespace) -> None:
         return
     for split in ("dev", "test", "concatenated"):
         if split in results:
-            print(evaluation_line(split, results[split]))
+            print(evaluation_lines(config, split, results[split]))
     print(method_lines(config, results["dev"], results["weights"]))
 
 

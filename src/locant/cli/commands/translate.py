@@ -3,27 +3,25 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
+from locant.cli.streams import add_files, refuse_overwriting, writing
 from locant.cli.trained import add_model_flags, trained_model
 from locant.config.schema import Count
 from locant.config.values import checked
 from locant.data.reading.text import STDIN, name_of
 from locant.errors import InputError
-from locant.files import replacing
 
 if TYPE_CHECKING:
-    from locant.inference import TrainedModel
+    from locant.inference.translation import TrainedModel
 
 _SEARCH_KEYS = ("beam", "alpha", "length_penalty", "monotonic_window", "passes", "sample")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--input", type=Path, default="-", metavar="F", help="else stdin")
-    parser.add_argument("--output", type=Path, default="-", metavar="F", help="else stdout")
+    add_files(parser)
     scores = parser.add_mutually_exclusive_group()
     scores.add_argument(
         "--n-best",
@@ -42,9 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     source, output = arguments.input, arguments.output
-    for read in {source, arguments.force} - {STDIN, None}:
-        if output != STDIN and output.exists() and read.exists() and output.samefile(read):
-            raise InputError(f"--output would overwrite the input, {read}.")
+    refuse_overwriting(output, source, arguments.force)
     if source == arguments.force:
         raise InputError("--input and --force need a file each.")
     for key in _SEARCH_KEYS if arguments.force else ():
@@ -53,7 +49,7 @@ def run(arguments: Namespace) -> None:
     if arguments.n_best is not None:
         checked("--n-best", arguments.n_best, Count)
     model = trained_model(arguments)
-    with _writing(output) as file:
+    with writing(output) as file:
         for lines in (
             _forced(model, arguments) if arguments.force else _translated(model, arguments)
         ):
@@ -77,17 +73,3 @@ def _translated(model: "TrainedModel", arguments: Namespace) -> Iterator[list[st
 def _forced(model: "TrainedModel", arguments: Namespace) -> Iterator[list[str]]:
     scores = model.force(arguments.input, name_of(arguments.input), arguments.force)
     yield [f"{line}\t{total:.4f}\t{tokens}" for line, (total, tokens) in enumerate(scores, 1)]
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[TextIO]:
-    """A file appears only when it is complete. A pipe or a device cannot wait for that."""
-    if path == STDIN:
-        yield sys.stdout
-    elif path.exists() and not path.is_file():
-        with path.open("w", encoding="utf-8") as file:
-            yield file
-    else:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path.resolve()) as scratch, scratch.open("w", encoding="utf-8") as file:
-            yield file

@@ -1,4 +1,4 @@
-"""Translating and evaluating with the model in a run folder."""
+"""Translating and evaluating with a translation run."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -6,32 +6,20 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
-
-from locant.config.combinations import idle_keys
-from locant.config.keys import freeze
-from locant.config.schema import LengthPenalty, ModelConfig, Weights
-from locant.config.wording import search_in_words
+from locant.config.schema import LengthPenalty, Weights
 from locant.data.corpus import Corpus, is_synthetic, is_treebank, open_corpus
-from locant.data.hashes import TextHash
 from locant.data.reading.formats import read_sentences
 from locant.data.reading.sides import Side
 from locant.data.reading.treebank_trees import read_trees
 from locant.data.source_trees import TREEBANK, SourceTrees, parser_for, warn_of_other_origin
 from locant.data.trees import Extras, Tree
 from locant.errors import InputError
+from locant.inference.trained import LINES_AT_ONCE, Trained
 from locant.models.architectures import build_model
-from locant.positions.registry import parse, require_same_weights
-from locant.runs.folder import RunFolder
 from locant.tasks.evaluation import EvaluationSet, count_flags, warn_of_flags
 from locant.tasks.forced import forced_log_probabilities
-from locant.tasks.translation import user_schemes
 from locant.tasks.translator import Translation, Translator, require_within
-from locant.terminal import note, warn
-from locant.training.checkpoints import Checkpoints
-from locant.training.runtime import DECODING_ADVICE, keep_compiled_programs, memory_advice
-
-_LINES_AT_ONCE = 4096
+from locant.training.runtime import DECODING_ADVICE, memory_advice
 
 
 def translate(
@@ -67,34 +55,17 @@ class Source(NamedTuple):
     extras: Extras  # each token's place in the tree, if the scheme needs it
 
 
-class TrainedModel:
-    """`decode` overrides keys of that section, where the value is not None."""
-
+class TrainedModel(Trained):
     def __init__(
         self, path: str | Path, positions: str | None = None, n_best: int = 1, /, **decode: Any
     ) -> None:
-        keep_compiled_programs()
-        self.run = RunFolder.open(path)
-        overrides = {key: value for key, value in decode.items() if value is not None}
-        trained = self.run.config()
-        if overrides.get("sample") is False:  # how the run draws its samples then plays no part
-            overrides = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "seed": 0} | overrides
-        schemes = {} if positions is None else _changed_schemes(trained.model, positions)
-        self.config = config = freeze(trained, {"decode": overrides, "model": schemes})
-        for key in sorted(idle_keys(config) & {f"decode.{name}" for name in overrides}):
-            search = search_in_words(config.model, config.decode)
-            warn(f"{key} has no effect on this search: {search}.")
-        for name in self.run.edited_schemes(user_schemes(config.model)):
-            warn(f"the code of the scheme {name!r} has changed since {path} was trained.")
-        vocabulary = self.run.vocabulary()
-        model = build_model(config.model, len(vocabulary))
-        prefix = config.data.source_prefix
-        self.translator = Translator(model, vocabulary, config.decode, prefix, n_best)
-        params, self.steps = Checkpoints(self.run.checkpoints).model(config)
-        self.params = jax.device_put(params)
+        super().__init__(path, ["translation"], positions, decode)
+        config, prefix = self.config, self.config.data.source_prefix
+        model = build_model(config.model, len(self.vocabulary))
+        self.translator = Translator(model, self.vocabulary, config.decode, prefix, n_best)
 
     def sources(
-        self, sentences: Iterable[str] | Path, name: str, at_once: int = _LINES_AT_ONCE
+        self, sentences: Iterable[str] | Path, name: str, at_once: int = LINES_AT_ONCE
     ) -> Iterator[Source]:
         """Of raw sentences, or of a file in any format. Messages call them `name`."""
         vocabulary, texts = self.translator.vocabulary, self._texts(sentences)
@@ -114,7 +85,7 @@ class TrainedModel:
             yield source
 
     def translate(
-        self, sentences: Iterable[str] | Path, name: str, at_once: int = _LINES_AT_ONCE
+        self, sentences: Iterable[str] | Path, name: str, at_once: int = LINES_AT_ONCE
     ) -> Iterator[list[Translation]]:
         """Yields translations a stretch at a time, so memory does not grow with the input."""
         sources, done = self.sources(sentences, name, at_once), 0
@@ -148,12 +119,10 @@ class TrainedModel:
 
     def evaluate(self, corpus: str | None) -> dict[str, Any]:
         """By default on the run's own copy of its test set, or of dev if it has none."""
-        data, model = self.config.data, self.config.model
+        data = self.config.data
         needs_trees = self.translator.model.needs_trees()
         if corpus is None:
-            if not self.run.splits():
-                raise InputError(f"{self.run.path} has no test set of its own. Pass --data CORPUS.")
-            name = "test" if "test" in self.run.splits() else "dev"
+            name = self.own_split()
             pairs, synthetic = self.run.pairs(name), self.run.manifest()["data"][name]["synthetic"]
             trees = self.run.trees(name) if needs_trees else []
         else:
@@ -163,13 +132,7 @@ class TrainedModel:
         held_out = EvaluationSet(name, pairs, data.target_lang, self.translator, trees)
         with memory_advice(DECODING_ADVICE):
             scores, _ = held_out.evaluate(self.params)
-        return scores | {
-            "data": name,
-            "sha256": TextHash(pairs).hex(),
-            "synthetic": synthetic,
-            "weights": {"kind": self.config.decode.weights, "steps": self.steps},
-            "positions": {stack: getattr(model, key) for stack, key in _scheme_keys(model).items()},
-        }
+        return scores | self.conditions(name, pairs, synthetic)
 
     def _texts(self, sentences: Iterable[str] | Path) -> Iterator[str]:
         if isinstance(sentences, Path):
@@ -183,25 +146,3 @@ class TrainedModel:
 
     def _check_origin(self, name: str, origin: str) -> None:
         warn_of_other_origin(name, origin, self.run.manifest()["data"]["train"]["trees"]["origin"])
-
-
-def _scheme_keys(model: ModelConfig) -> dict[str, str]:
-    """For each stack, the config key that holds its scheme."""
-    own = {stack: f"{stack}_positions" for stack in ("encoder", "decoder")}
-    return {stack: key if getattr(model, key) else "positions" for stack, key in own.items()}
-
-
-def _changed_schemes(model: ModelConfig, asked: str) -> dict[str, str]:
-    """`asked` goes to each stack that was trained with the schemes that it names."""
-
-    def names(text: str) -> list[str]:
-        return [term.name for term in parse(text)]
-
-    keys = _scheme_keys(model)
-    changed = [key for key in keys.values() if names(getattr(model, key)) == names(asked)]
-    for key in changed or keys.values():
-        require_same_weights(getattr(model, key), asked)
-    for stack, key in keys.items():
-        if key not in changed:
-            note(f"The {stack} keeps its own scheme, {getattr(model, key)}.")
-    return dict.fromkeys(changed, asked)

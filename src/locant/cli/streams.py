@@ -1,0 +1,37 @@
+"""The input and the output of a command that answers line by line."""
+
+import sys
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from locant.data.reading.text import STDIN
+from locant.errors import InputError
+from locant.files import replacing
+
+
+def add_files(parser: ArgumentParser) -> None:
+    parser.add_argument("--input", type=Path, default="-", metavar="F", help="else stdin")
+    parser.add_argument("--output", type=Path, default="-", metavar="F", help="else stdout")
+
+
+def refuse_overwriting(output: Path, *inputs: Path | None) -> None:
+    for read in (path for path in inputs if path and path != STDIN):
+        if output != STDIN and output.exists() and read.exists() and output.samefile(read):
+            raise InputError(f"--output would overwrite the input, {read}.")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[TextIO]:
+    """A file appears only when it is complete. A pipe or a device cannot wait for that."""
+    if path == STDIN:
+        yield sys.stdout
+    elif path.exists() and not path.is_file():
+        with path.open("w", encoding="utf-8") as file:
+            yield file
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path.resolve()) as scratch, scratch.open("w", encoding="utf-8") as file:
+            yield file

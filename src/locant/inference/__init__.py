@@ -1,0 +1,1 @@
+"""Using the model in a run folder."""

@@ -1,0 +1,59 @@
+"""The loss and the scores of a model that gives one label or one number, for text or an image."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+
+from locant.analysis.task_metrics import metrics_for, task_scores
+from locant.config.schema import Config
+from locant.data.corpus import Pair
+from locant.errors import DivergedError
+from locant.tasks.base import Params, Validation
+
+Outputs = Float[np.ndarray, "examples outputs"]
+
+
+def label_losses(
+    outputs: Float[Array, "*examples outputs"], targets: Any, smoothing: float = 0.0
+) -> Float[Array, "*examples"]:
+    """Cross-entropy, or for one output the squared error."""
+    if outputs.shape[-1] == 1:
+        return (outputs[..., 0] - targets) ** 2
+    wanted = optax.smooth_labels(jax.nn.one_hot(targets, outputs.shape[-1]), smoothing)
+    return optax.softmax_cross_entropy(outputs, wanted)
+
+
+class LabelledSet:
+    """With no `labels`, the answers are numbers."""
+
+    def __init__(
+        self,
+        config: Config,
+        labels: Sequence[str],
+        pairs: Sequence[Pair],
+        targets: np.ndarray,
+        outputs: Callable[[Params], Outputs],
+    ) -> None:
+        self.config, self.labels, self.targets, self.outputs = config, labels, targets, outputs
+        self.references = [pair.target for pair in pairs]
+
+    def validate(self, params: Params) -> Validation:
+        (scores, _), main = self.evaluate(params), metrics_for(self.config)[0].name
+        metrics = {"dev_loss": scores["loss"], f"dev_{main}": scores[main]}
+        return Validation(metrics, merit=[scores[main], -scores["loss"]])
+
+    def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
+        outputs = self.outputs(params)
+        if not np.isfinite(outputs).all():
+            raise DivergedError("the model's outputs are not finite")
+        if self.labels:
+            answers = [self.labels[best] for best in outputs.argmax(axis=1)]
+        else:
+            answers = list(map(repr, outputs[:, 0].tolist()))
+        loss = float(label_losses(jnp.asarray(outputs), self.targets).mean())
+        return task_scores(self.config, answers, self.references) | {"loss": loss}, answers

@@ -1,0 +1,18 @@
+import pytest
+
+from locant.importers.run import import_model
+
+
+@pytest.fixture(scope="session")
+def imported(tmp_path_factory):
+    """Gives a model's folder in the Hugging Face cache, and the run that it is imported as."""
+    from huggingface_hub import try_to_load_from_cache
+
+    def find(name):
+        if not isinstance(weights := try_to_load_from_cache(name, "model.safetensors"), str):
+            pytest.skip(f"needs {name} in the Hugging Face cache: locant import {name}")
+        folder, run = weights.removesuffix("model.safetensors"), tmp_path_factory.mktemp("run")
+        import_model(folder, run, {})
+        return folder, run
+
+    return find
