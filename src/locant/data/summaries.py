@@ -138,7 +138,7 @@ def _source(record: Record) -> str:
 
 
 def _from_tfds(source: Split) -> list[Pair]:
-    keys = source.builder.info.supervised_keys or ()
+    keys = list(source.builder.info.supervised_keys or ())
     if len(keys) != 2 or not all(isinstance(key, str) for key in keys):
         raise InputError(f"{source.dataset} does not name one document and one summary feature.")
     for key in keys:
