@@ -24,13 +24,16 @@ SMALL = {"encoder_layers": 2, "decoder_layers": 2, "d_model": 12, "d_ff": 20, "h
 def random_model(vocab=VOCAB, **options):
     """Every weight is random, biases and norms too, so that none can go unused unnoticed."""
     model = build_model(ModelConfig(**SMALL | options), vocab)
-    shapes = jax.eval_shape(objective_for(model).init, jax.random.key(0))
+    return model, randomised(jax.eval_shape(objective_for(model).init, jax.random.key(0)))
+
+
+def randomised(shapes):
     rng = np.random.default_rng(0)
 
     def draw(path, x):
         return (rng.normal(size=x.shape) * 0.3 + (path[-1].key == "scale")).astype(np.float32)
 
-    return model, jax.tree.map_with_path(draw, shapes)
+    return jax.tree.map_with_path(draw, shapes)
 
 
 def random_pairs(*lengths, seed=0):

@@ -43,6 +43,13 @@ def shaw(options, weights, layer, head, i, j):
     )
 
 
+def grid_relative(options, weights, layer, head, i, j):
+    """In text, which is one row, the offset in rows is 0: the middle of the 2k + 1."""
+    k = options.get("clip", 4)
+    where = layer, head, k * (2 * k + 1) + max(-k, min(k, j - i)) + k
+    return weights["key_table"][where], weights["value_table"][where]
+
+
 def t5(options, weights, at, i, j, q, k, logit):
     buckets, far = options.get("buckets", 32), options.get("max_distance", 128)
     first = 0
@@ -123,5 +130,5 @@ ABSOLUTE = {
     "shifted": sinusoid,
     "randomised": sinusoid,
 }
-RELATIVE = {"shaw": shaw}
+RELATIVE = {"shaw": shaw, "grid_relative": grid_relative}
 LOGITS = {f.__name__: f for f in (t5, alibi, kerple, fire, transformer_xl, quadratic)}

@@ -1,0 +1,127 @@
+"""Each task through the commands that translation has."""
+
+import functools
+import json
+import shutil
+
+import pytest
+
+import locant
+from locant.config.keys import freeze
+from locant.errors import InputError
+from tests.support.micro import assert_same_state
+
+MODEL = {"encoder_layers": 1, "decoder_layers": 2, "d_model": 16, "d_ff": 32, "heads": 2}
+TRAIN = {"steps": 6, "batch_tokens": 128, "learning_rate": 0.01, "warmup_steps": 2}
+TOY = {"train": "toy:dev", "dev": "toy:dev", "vocab_size": 500, "max_length": 32}
+TASKS = {
+    "language_model": {"model.attention_layers": "LM", "model.local_block": 4},
+    "summarisation": {"data.summary_length": 6, "decode.beam": 2},
+    "masked_lm": {},
+    "classification": {},
+    "images": {"data.train": "digits:dev", "data.dev": "digits:dev"},
+}
+
+
+def config_of(task, **changes):
+    base = {"task": task, "model": MODEL, "train": TRAIN, "data": TOY}
+    return freeze(base, TASKS[task], {key.replace("__", "."): x for key, x in changes.items()})
+
+
+@pytest.fixture(scope="module")
+def run_of(tmp_path_factory):
+    @functools.cache
+    def trained(task):
+        locant.train(config_of(task), folder := tmp_path_factory.mktemp(task))
+        return folder
+
+    return trained
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_evaluate_repeats_the_results_of_a_moved_run(task, run_of, command, tmp_path):
+    moved = shutil.copytree(run_of(task), tmp_path / "moved")
+    recorded = json.loads((moved / "results.json").read_text())["dev"]
+    for data in ([], ["--data", config_of(task).data.dev]):
+        status, out, err = command("evaluate", moved, *data, "--json")
+        assert status == 0 and recorded.items() <= json.loads(out).items(), err
+    assert f"{recorded[recorded['metric']]:.2f}" in command("evaluate", moved)[1]
+
+
+@pytest.mark.parametrize("task", ["masked_lm", "images"])
+def test_resuming_is_exact(task, run_of, tmp_path):
+    locant.train(config_of(task, train__steps=2), tmp_path)
+    locant.train(config_of(task), tmp_path)
+    assert_same_state(tmp_path, run_of(task))
+
+
+def test_generate_answers_line_for_line(run_of, command, tmp_path):
+    run, prompts = run_of("language_model"), ["the old dog", "", "every  king sees"]
+    (tmp_path / "in").write_text("".join(f"{prompt}\n" for prompt in prompts))
+    status, out, _ = command("generate", run, "--input", tmp_path / "in")
+    lines = out.split("\n")[:-1]
+    assert status == 0 and len(lines) == 3 and all(map(str.startswith, lines, prompts))
+    samples = [locant.generate(run, prompts, sample=True, seed=seed) for seed in (1, 1, 2)]
+    assert samples[0] == samples[1] != samples[2]
+
+
+def test_generate_summarises_as_evaluation_did(run_of):
+    run = run_of("summarisation")
+    stored = json.loads((run / "predictions/dev.source.txt").read_text().splitlines()[0])
+    line = json.dumps({"title": stored["title"], "source": stored["documents"]})
+    first = (run / "predictions/dev.hypothesis.txt").read_text().splitlines()[0]
+    assert locant.generate(run, ["", line], max_tokens=6, beam=2) == ["", first]
+    with pytest.raises(InputError, match="line 2"):
+        locant.generate(run, ["a dog", '{"title": "no source"}'])
+
+
+def test_a_command_that_does_not_fit_names_one_that_does(run_of, finished_run, command):
+    for words, advice in [
+        (["translate", run_of("language_model")], "Use locant generate or evaluate."),
+        (["inspect", run_of("images"), "--text", "a"], "Use locant evaluate."),
+        (["generate", run_of("classification")], "Use locant evaluate."),
+        (["generate", finished_run], "Use locant translate"),
+        (["evaluate", run_of("images"), "--lengths", "8"], "task=language_model"),
+        (["evaluate", run_of("language_model"), "--lengths", "long"], "such as 256,512"),
+    ]:
+        status, _, err = command(*words)
+        assert status == 2 and advice in err
+
+
+@pytest.mark.parametrize(
+    "task, changes, cause",
+    [
+        ("language_model", {"model__attention_layers": "L"}, "a letter for each of the 2"),
+        ("language_model", {"model__attention_layers": "LX"}, "F is full"),
+        ("language_model", {"model__architecture": "lstm"}, "needs task=translation"),
+        ("language_model", {"model__positions": "tree_relative"}, "needs dependency trees"),
+        (
+            "language_model",
+            {"model__positions": "learned", "data__eval_lengths": "600"},
+            "only 512",
+        ),
+        ("masked_lm", {"model__attention_layers": "LM"}, "needs task=language_model"),
+        ("masked_lm", {"model__positions": "learned(max_length=8)"}, "covers only 8"),
+        ("summarisation", {"data__summary_length": 31}, "no room"),
+        ("classification", {"data__glue": "mrpc", "data__regression": True}, "are labels"),
+        ("images", {"model__patch_size": 3}, "does not divide images of 8 by 8"),
+    ],
+)
+def test_refusals_leave_nothing_behind(task, changes, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        locant.train(config_of(task, **changes), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_starts_only_from_its_own_family(run_of, tmp_path):
+    with pytest.raises(InputError, match="whose model is for task=masked_lm"):
+        locant.train(config_of("language_model", train__start_from=run_of("masked_lm")), tmp_path)
+
+
+def test_a_sweep_reports_perplexity_by_length(command, tmp_path):
+    base = config_of("language_model", data__eval_lengths="8")
+    grid = {"train.learning_rate": [1e-5, 0.01]}
+    poor, good = locant.sweep(locant.Experiment(base=base, grid=grid), tmp_path)
+    assert good["dev_perplexity"] < poor["dev_perplexity"]
+    assert "by position" in (tmp_path / "report.html").read_text()
+    assert command("status", tmp_path)[0] == 0

@@ -1,0 +1,31 @@
+"""From scratch on the toy corpus: masked tokens first, and then a few labelled sentences."""
+
+import json
+
+import locant
+from locant.config.load import resolve
+
+
+def test_pretraining_then_fine_tuning(command, tmp_path):
+    pretrained = locant.train("toy_masked_lm", tmp_path / "pretrained")
+    assert pretrained["dev"]["perplexity"] < 20
+
+    flags = {
+        "task": "classification",
+        "data.train": "toy:dev",
+        "data.dev": "toy:test",
+        "data.test": "",
+    }
+    flags |= {"train.steps": 30, "train.warmup_steps": 5, "train.learning_rate": 1e-3}
+    words = [f"--config.{key}={value}" for key, value in flags.items()]
+    assert (
+        command(
+            "train", "--config", tmp_path / "pretrained", *words, "--workdir", tmp_path / "tuned"
+        )[0]
+        == 0
+    )
+    tuned = json.loads((tmp_path / "tuned/results.json").read_text())["dev"]["accuracy"]
+    config = resolve("toy_masked_lm", flags, {"train.mask_rate": 0.15})
+    afresh = locant.train(config, tmp_path / "afresh")["dev"]["accuracy"]
+    print(pretrained["dev"]["perplexity"], tuned, afresh)
+    assert tuned >= 90 and tuned >= afresh + 10
