@@ -91,7 +91,7 @@ def test_edited_translations_are_noticed(tmp_path):
 )
 def test_runs_scored_differently_are_not_compared(tmp_path, changes, why):
     study = study_of(tmp_path / "arm", {"new": changes})
-    assert study.declared == study.exploratory == [] and study.winner is None
+    assert study.declared == study.exploratory == [] and not study.winners
     assert f"new is not compared with base: {why}." in caveats(study)
     assert list(ByLength.of(study, "test").samples) == ["base"]
 

@@ -49,7 +49,7 @@ def test_each_task_has_its_metrics(settings, names):
 
 def test_a_metric_of_another_task_is_refused():
     assert metric_for(Config()).name == "bleu"
-    with pytest.raises(InputError, match=r"mrpc has no metric 'bleu'\. It has f1, accuracy"):
+    with pytest.raises(InputError, match="one of f1, accuracy for GLUE's mrpc, not 'bleu'"):
         metric_for(glue("mrpc"), "bleu")
 
 

@@ -1,30 +1,44 @@
 """What a reader must know before trusting a study's numbers."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from statistics import mean
 
 from locant.analysis import published
-from locant.analysis.study import Arm, Run, Study
-from locant.analysis.wording import counted, few_sentences, listed, seed_caveats, token_budget
-from locant.config.wording import search_in_words
+from locant.analysis.study import Run, Study
+from locant.analysis.task_descriptions import dev_curve
+from locant.analysis.wording import (
+    counted,
+    few_sentences,
+    listed,
+    plural,
+    seed_caveats,
+    token_budget,
+)
+from locant.config.schema import Config, ModelConfig
 from locant.data.concatenation import CONCATENATED
 
-# Dev BLEU is still rising if it ends this far above its best of the first 80% of training.
-_RISE, _EARLY = 0.2, 0.8
+# A dev curve is still improving if it ends well past its best of this first share of training.
+_EARLY = 0.8
 # Seeds pack their batches differently, so equal budgets differ a little in real tokens.
 _SAME_BUDGET = 1.02
 _HEADROOM = 0.5
+_LEARNED = re.compile(r"\blearned\b")
 _MUCH_OVERLAP = 0.01
+_WINDOWED = ("language_model", "masked_lm")  # their perplexity depends on the window
 
 _SHOULD_AGREE: dict[str, Callable[[Run], Hashable]] = {
     "vocabulary": lambda run: run.manifest["vocabulary_sha256"],
     "training data": lambda run: run.manifest["data"]["train"]["sha256"],
-    "longest training source": lambda run: run.training_words,
+    "longest training source": lambda run: run.manifest["data"]["train"].get(
+        "longest_source_words"
+    ),
+    "training window": lambda run: run.config.task in _WINDOWED and run.config.data.max_length,
     "starting weights": lambda run: run.manifest.get("started_from", {}).get("crc32"),
     "dev set": lambda run: run.results["dev"]["sha256"],
-    "search": lambda run: search_in_words(run.config.model, run.config.decode),
+    "search": lambda run: run.search,
     "precision": lambda run: frozenset(
         start.get("dtype", run.config.model.dtype) for start in run.manifest["produced_by"]
     ),
@@ -42,7 +56,7 @@ def caveats(study: Study) -> list[str]:
             _no_headroom,
             _unsettled,
         ]
-        checks += [_untrained_rows, _outputs]
+        checks += [_untrained_rows, _untrained_windows, _outputs, _constant_answers, _extracts]
     return [caveat for check in checks for caveat in check(study)]
 
 
@@ -59,11 +73,14 @@ def _missing_runs(study: Study) -> Iterator[str]:
 def _unmade_comparisons(study: Study) -> Iterator[str]:
     for (system, against), why in study.unmade(study.pairs).items():
         yield f"{system} is not compared with {against}: {why}."
-    if study.runs and (apart := _labels(study.scored) - _labels(study.beside_lead(study.split))):
-        yield (
-            f"The scores of {listed(sorted(apart))} are on another test set or signature than "
-            f"those of {study.lead.label}. Do not read them side by side."
-        )
+    comparable = study.beside_lead(study.split)
+    what = "set, window or signature" if study.task.windows else "set or signature"
+    for group in study.groups:
+        if apart := sorted(arm.label for arm in group if arm not in comparable):
+            yield (
+                f"The scores of {listed(apart)} are on another test {what} than "
+                f"those of {study.lead_of(group).label}. Do not read them side by side."
+            )
 
 
 def _tuning(study: Study) -> Iterator[str]:
@@ -75,20 +92,29 @@ def _tuning(study: Study) -> Iterator[str]:
 
 
 def _changed_files(study: Study) -> Iterator[str]:
+    outputs = plural(study.task.output)
     for arm in study.scored:
-        for run, rescored in zip(arm.runs, study.samples[arm.label].scores, strict=True):
-            if abs((recorded := run.score(study.split, study.metric)) - rescored) > 1e-6:
+        sample = study.samples[arm.label]
+        for run, rescored in zip(arm.runs, sample.scores, strict=True):
+            recorded = run.score(study.split, sample.metric)
+            if not math.isclose(recorded, rescored, rel_tol=1e-9, abs_tol=1e-6):
                 yield (
-                    f"The saved translations of {arm.label}, seed {run.config.seed}, score "
+                    f"The saved {outputs} of {arm.label}, seed {run.config.seed}, score "
                     f"{rescored:.2f}, but its results.json says {recorded:.2f}: a file has "
-                    "changed. The tables use the translations."
+                    f"changed. The tables use the {outputs}."
                 )
 
 
 def _data(study: Study) -> Iterator[str]:
     if any(run.results[study.split]["synthetic"] for run in study.runs):
-        yield "The data is synthetic: these scores say nothing about natural language."
-    if study.split == "dev":
+        real = "real images" if study.task.example == "image" else "natural language"
+        yield f"The data is synthetic: these scores say nothing about {real}."
+    if study.split == "dev" and not study.task.translates and (choices := _chosen_on_dev(study)):
+        yield (
+            f"With no test set the scores are on dev, which also chose {listed(choices)}. "
+            "That inflates them."
+        )
+    elif study.split == "dev":
         yield "With no test set the scores are on dev, so any choice made on it inflates them."
     elif any(run.results["dev"]["sha256"] == run.results["test"]["sha256"] for run in study.runs):
         yield "The dev set is the test set, so any choice made on dev inflates these scores."
@@ -96,24 +122,41 @@ def _data(study: Study) -> Iterator[str]:
     shares = [split.get("overlap", {}).get("sources", 0) / split["pairs"] for split in splits]
     if max(shares) >= _MUCH_OVERLAP:
         yield f"{max(shares):.0%} of the {study.split} sources are also in the training data."
-    yield from few_sentences(min(run.results[study.split]["sentences"] for run in study.runs))
+    fewest = min(run.results[study.split]["sentences"] for run in study.runs)
+    yield from few_sentences(fewest, study.task.examples)
+
+
+def _chosen_on_dev(study: Study) -> list[str]:
+    configs = [run.config for run in study.runs]
+    choices = {
+        "the checkpoint": any(config.decode.weights == "best" for config in configs),
+        "when to stop": any(config.train.patience for config in configs),
+        "the learning rate": "tuning" in study.manifest,
+    }
+    return [choice for choice, made in choices.items() if made]
 
 
 def _earlier_training(study: Study) -> Iterator[str]:
     if further := [arm.label for arm in study.scored if arm.runs[0].config.train.start_from]:
+        seen = "longer sentences, or the test" if study.task.translates else f"the {study.split}"
         yield (
             f"Training went on from earlier weights for {_some(further, study)}. The budget, the "
             "training lengths and the overlap with training cover only this stage: those weights "
-            "may have seen longer sentences, or the test set."
+            f"may have seen {seen} set."
         )
 
 
 def _unequal_arms(study: Study) -> Iterator[str]:
-    tokens = [run.results["target_tokens"] for run in study.runs]
-    if max(tokens) > _SAME_BUDGET * min(tokens):
-        yield f"The runs differ in their token budget: {token_budget(tokens)}."
+    groups = [[run for arm in group for run in arm.runs] for group in study.groups]
+    for runs in groups:
+        tokens = [run.results["target_tokens"] for run in runs]
+        if max(tokens) > _SAME_BUDGET * min(tokens):
+            whose = f" of {runs[0].config.data.glue}" * study.spans_glue
+            kind = "token " * study.task.unit.endswith("tokens")
+            amount = token_budget(tokens, study.task.unit)
+            yield f"The runs{whose} differ in their {kind}budget: {amount}."
     for what, value_of in _SHOULD_AGREE.items():
-        if len(set(map(value_of, study.runs))) > 1:
+        if any(len(set(map(value_of, runs))) > 1 for runs in groups):
             yield f"The runs differ in their {what}, which may explain a difference in score."
     versions = {item for run in study.runs for item in run.manifest["user_schemes"].items()}
     for name, count in sorted(Counter(name for name, _ in versions).items()):
@@ -122,7 +165,11 @@ def _unequal_arms(study: Study) -> Iterator[str]:
 
 
 def _no_headroom(study: Study) -> Iterator[str]:
-    means = {label: sample.scores.mean() for label, sample in study.samples.items()}
+    means = {
+        label: sample.scores.mean()
+        for label, sample in study.samples.items()
+        if sample.metric.bounded
+    }
     if stuck := [label for label, score in means.items() if min(score, 100 - score) < _HEADROOM]:
         yield (
             f"For {_some(stuck, study)}, {study.measure} is at its floor or its ceiling, where it "
@@ -131,38 +178,54 @@ def _no_headroom(study: Study) -> Iterator[str]:
 
 
 def _unsettled(study: Study) -> Iterator[str]:
-    rises = {arm.label: [_late_rise(run) for run in arm.runs] for arm in study.scored}
-    known = {label: [r for r in values if r is not None] for label, values in rises.items()}
-    if rising := [label for label, values in known.items() if values and mean(values) > _RISE]:
+    curve = dev_curve(study.config)
+    title = "score" if study.spans_glue else curve.title
+    gains = {arm.label: [_late_gain(run) for run in arm.runs] for arm in study.scored}
+    known = {label: [g for g in values if g is not None] for label, values in gains.items()}
+    if moving := [label for label, own in known.items() if own and mean(own) > curve.notable]:
         yield (
-            f"Dev BLEU was still rising at the end for {_some(rising, study)}, so this study "
-            "may rank only the speed of learning."
+            f"Dev {title} was still {curve.improving} at the end for {_some(moving, study)}, so "
+            "this study may rank only the speed of learning."
         )
     if unknown := [label for label, values in known.items() if not values]:
         yield (
-            f"There are too few validations to tell if dev BLEU had levelled off for "
+            f"There are too few validations to tell if dev {title} had levelled off for "
             f"{_some(unknown, study)}."
         )
 
 
-def _late_rise(run: Run) -> float | None:
-    curve = [row for row in run.log if "dev_bleu" in row]
-    early = [row["dev_bleu"] for row in curve if row["step"] <= _EARLY * run.results["steps"]]
-    return curve[-1]["dev_bleu"] - max(early) if early else None
+def _late_gain(run: Run) -> float | None:
+    curve = dev_curve(run.config)
+    merits = [(row["step"], curve.merit(row[curve.key])) for row in run.log if curve.key in row]
+    early = [merit for step, merit in merits if step <= _EARLY * run.results["steps"]]
+    return merits[-1][1] - max(early) if early else None
 
 
 def _untrained_rows(study: Study) -> Iterator[str]:
-    def has_table(run: Run) -> bool:
-        model = run.config.model
+    def has_table(model: ModelConfig) -> bool:
         stacks = (model.encoder_positions, model.decoder_positions)
-        return any(re.search(r"\blearned\b", text or model.positions) for text in stacks)
+        return any(_LEARNED.search(text or model.positions) for text in stacks)
 
-    if arms := [arm for arm in study.scored if has_table(arm.runs[0])]:
+    if study.task.translates and (arms := [a for a in study.scored if has_table(a.config.model)]):
         yield (
             f"The position table of {listed(arm.label for arm in arms)} keeps its random initial "
             "vectors past the longest training sentence, which had at most "
             f"{max(arm.runs[0].folder.training_tokens() for arm in arms)} tokens. Longer sentences "
             "use those vectors as they are: no position is clamped or interpolated."
+        )
+
+
+def _untrained_windows(study: Study) -> Iterator[str]:
+    def outgrows_table(config: Config) -> bool:
+        positions = config.model.decoder_positions or config.model.positions
+        longer = max(config.data.window_lengths) > config.data.max_length
+        return longer and bool(_LEARNED.search(positions))
+
+    labels = [arm.label for arm in study.scored if outgrows_table(arm.config)]
+    if study.task.windows and labels:
+        yield (
+            f"The position table of {listed(labels)} keeps its initial vectors past the training "
+            "length. Longer windows use them as they are: no position is clamped or interpolated."
         )
 
 
@@ -174,14 +237,32 @@ def _outputs(study: Study) -> Iterator[str]:
     }
     for split in (study.split, CONCATENATED):
         scores = [run.results[split] for run in study.runs if split in run.results]
-        total = counted(sum(each["sentences"] for each in scores), f"{split} translation")
+        total = counted(sum(each["sentences"] for each in scores), f"{split} {study.task.output}")
         for flag, wording in flags.items():
-            if count := sum(each[flag] for each in scores):
+            if count := sum(each.get(flag, 0) for each in scores):
                 yield f"Of {total} in all, {count:,} {'was' if count == 1 else 'were'} {wording}."
 
 
-def _labels(arms: list[Arm]) -> set[str]:
-    return {arm.label for arm in arms}
+def _constant_answers(study: Study) -> Iterator[str]:
+    def is_constant(run: Run) -> bool:
+        return len(set(run.text(study.split, "hypothesis"))) == 1
+
+    labels = [arm.label for arm in study.scored if any(map(is_constant, arm.runs))]
+    if study.task.constant_is_suspect and labels:
+        yield (
+            f"For {_some(labels, study)}, a run gives every {study.split} {study.task.example} "
+            "the same answer, so its score shows no learning."
+        )
+
+
+def _extracts(study: Study) -> Iterator[str]:
+    for name, scores in study.extracts.items():
+        bar = scores[study.split][study.metric.name]
+        if below := [label for label, s in study.samples.items() if s.scores.mean() <= bar]:
+            yield (
+                f"For {_some(below, study)}, mean {study.measure} is no higher than the "
+                f"{bar:.1f} of the {name}, which needs no training."
+            )
 
 
 def _some(labels: list[str], study: Study) -> str:

@@ -31,7 +31,7 @@ class Compared(NamedTuple):
             "systems": {name: sample.scores.tolist() for name, sample in self.samples.items()},
             "comparisons": [each.to_json(effect) for each in self.comparisons],
             "effect": effect,
-            "finding": finding(self.comparisons, self.metric.title),
+            "finding": finding(self.comparisons),
             "notes": self.notes,
         }
 
@@ -51,7 +51,7 @@ class Compared(NamedTuple):
         return "\n\n".join(
             [
                 *(table.text() for table in [scores, *tables]),
-                finding(self.comparisons, title),
+                finding(self.comparisons),
                 "\n".join(f"- {note}" for note in notes),
             ]
         )

@@ -73,7 +73,7 @@ def winner(samples: Mapping[str, Sample], comparisons: Sequence[Comparison]) -> 
     """The best system, if it is shown to beat each of the others across seeds."""
     if len(samples) < 2:
         return None
-    best = max(samples, key=lambda name: samples[name].scores.mean())
+    best = max(samples, key=lambda name: samples[name].merit)
     beaten = {
         name
         for each in comparisons

@@ -33,6 +33,7 @@ class Sample(NamedTuple):
     influence: Float[np.ndarray, " sentences"]  # on the mean score; the squares sum to a variance
     seed_variance: float  # between the runs' scores
     residual_variance: float  # the part of that which a larger test set would remove
+    metric: Metric
 
     @classmethod
     def of(cls, counts: Float[np.ndarray, "seeds sentences counts"], metric: Metric) -> Self:
@@ -42,13 +43,18 @@ class Sample(NamedTuple):
         scores, without = metric.score(totals), metric.score(totals[:, None] - counts)
         by_seed = (without.mean(axis=1, keepdims=True) - without) * math.sqrt(1 - 1 / sentences)
         if seeds == 1:
-            return cls(scores, by_seed[0], 0.0, 0.0)
+            return cls(scores, by_seed[0], 0.0, 0.0, metric)
         residual = by_seed.var(axis=0, ddof=1).sum()
-        return cls(scores, by_seed.mean(axis=0), float(scores.var(ddof=1)), float(residual))
+        return cls(scores, by_seed.mean(axis=0), float(scores.var(ddof=1)), float(residual), metric)
 
     @property
     def seeds(self) -> int:
         return len(self.scores)
+
+    @property
+    def merit(self) -> float:
+        """The mean score, with the sign that makes higher better."""
+        return float(self.scores.mean()) * (-1 if self.metric.lower_is_better else 1)
 
 
 class Part(NamedTuple):
@@ -99,7 +105,8 @@ class Difference:
         margin = math.sqrt(variance) * float(special.stdtrit(freedom, 1 - LEVEL / 2))
         if variance == 0:
             # This share of sentences could tell another story, and still be missed by the sample.
-            margin = 100 * (1 - (LEVEL / 2) ** (1 / len(self.system.influence)))
+            scale = 100 if self.system.metric.bounded else float(self.against.scores.mean())
+            margin = scale * (1 - (LEVEL / 2) ** (1 / len(self.system.influence)))
         return self.delta - margin, self.delta + margin
 
     def detectable(self, level: float = LEVEL, seeds: int | None = None) -> float:

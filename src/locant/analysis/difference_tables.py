@@ -80,6 +80,8 @@ def _figures(comparison: Comparison, seeds: Seeds) -> list[Cell | str]:
 
 def _reading(comparison: Comparison) -> str:
     way = "higher" if comparison.difference.delta > 0 else "lower"
+    if comparison.difference.system.metric.lower_is_better:
+        way += " (better)" if way == "lower" else " (worse)"
     reading = way if comparison.shown else "no difference shown"
     return reading if comparison.difference.covers_seeds else f"{reading}, for these checkpoints"
 

@@ -9,12 +9,13 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogFormatter
 
 from locant.analysis.drawing import LINES, WIDTH
 from locant.analysis.formats import one_line
 from locant.analysis.lengths import ByLength
 from locant.analysis.study import Arm, Study
+from locant.analysis.task_descriptions import dev_curve
 from locant.analysis.wording import span
 
 Style = dict[str, Any]
@@ -41,7 +42,11 @@ def differences(study: Study) -> Figure:
         deviation = scores.std(ddof=1) if len(scores) > 1 else None
         left.errorbar(scores.mean(), y + 0.1, xerr=deviation, fmt="|", color="k", ms=8, mew=1.6)
     _name_rows(left, labels)
-    left.set_xlabel(study.measure, loc="right")
+    every_score = np.concatenate([study.samples[arm.label].scores for arm in arms])
+    if not study.metric.bounded and every_score.max() > 10 * every_score.min():
+        log_axis(left, "x")
+    better = "\n(lower is better)" * study.metric.lower_is_better
+    left.set_xlabel(study.measure + better, loc="right")
     left.set_title("Each seed,\nand mean ± s.d.", loc="right")
 
     for axes in right:
@@ -61,12 +66,13 @@ def differences(study: Study) -> Figure:
 def by_length(study: Study, lengths: ByLength) -> Figure:
     x = np.arange(len(lengths.bands))
 
-    def draw(quality: Axes, ratio: Axes, arm: Arm, style: Style) -> None:
+    def draw(panels: list[Axes], arm: Arm, style: Style) -> None:
+        quality, ratio = panels
         scores = np.stack([sample.scores for sample in lengths.samples[arm.label]], axis=1)
         _mean_and_deviation(quality, x, scores, style)
         _mean_and_deviation(ratio, x, lengths.ratios[arm.label], style)
 
-    figure, rows = _in_groups(study, study.beside_lead(lengths.split), draw)
+    figure, rows = in_groups(study, study.beside_lead(lengths.split), draw)
     for quality, ratio in rows:
         quality.set_ylabel(study.metric.title)
         ratio.set_ylabel("length ratio")
@@ -80,8 +86,12 @@ def by_length(study: Study, lengths: ByLength) -> Figure:
 
 
 def learning_curves(study: Study) -> Figure:
-    def draw(loss: Axes, bleu: Axes, arm: Arm, style: Style) -> None:
-        for axes, key in [(loss, "loss"), (bleu, "dev_bleu")]:
+    def draw(panels: list[Axes], arm: Arm, style: Style) -> None:
+        dev = dev_curve(arm.config)
+        panels[1].set_ylabel(f"dev {dev.title}{dev.remark}")
+        if dev.scale == "log":
+            log_axis(panels[1], "y")
+        for axes, key in zip(panels, ["loss", dev.key], strict=True):
             # The first step's loss is of the untrained model, and would flatten all the rest.
             curves = [
                 {
@@ -99,38 +109,62 @@ def learning_curves(study: Study) -> Figure:
             sparse = style | {"markevery": max(1, len(steps) // 6)}
             _mean_and_deviation(axes, tokens.mean(axis=0), values, sparse)
 
-    figure, rows = _in_groups(study, study.scored, draw)
-    for row in rows:
-        for axes, name in zip(row, ["training loss", "dev BLEU, greedy"], strict=True):
-            axes.set(xlabel="target tokens", ylabel=name, xlim=(0, None))
+    figure, rows = in_groups(study, study.scored, draw)
+    for loss, dev in rows:
+        loss.set_ylabel("training loss")
+        for axes in (loss, dev):
+            axes.set(xlabel=study.task.unit, xlim=(0, None))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
 
 
-def _in_groups(
-    study: Study, arms: Sequence[Arm], draw: Callable[[Axes, Axes, Arm, Style], None]
-) -> tuple[Figure, list[tuple[Axes, Axes]]]:
-    """A row of two panels for each few arms, with the baseline in every row and shared scales."""
-    others = [arm for arm in arms if arm is not study.lead]
-    count = max(1, -(-len(others) // (len(LINES) - 1)))
+def in_groups(
+    study: Study,
+    arms: Sequence[Arm],
+    draw: Callable[[list[Axes], Arm, Style], None],
+    panels: int = 2,
+) -> tuple[Figure, list[list[Axes]]]:
+    """A row of panels for each few arms. The rows of one task share their lead and their scales."""
+    groups: list[list[Arm]] = []
+    for task in study.groups:
+        lead = study.lead_of(task)
+        others = [arm for arm in task if arm in arms and arm is not lead]
+        count = max(1, -(-len(others) // (len(LINES) - 1)))
+        parts = np.array_split(np.arange(len(others)), count)
+        groups += [[lead, *(others[i] for i in members)] for members in parts]
     height = 2.6 + 0.3 * _lines([_label(arm.label) for arm in arms])
-    figure, rows = Figure((WIDTH, height * count)), list[tuple[Axes, Axes]]()
-    parts = figure.subfigures(count, squeeze=False)[:, 0]
-    for part, members in zip(parts, np.array_split(np.arange(len(others)), count), strict=True):
-        group, (left, right) = [study.lead, *(others[i] for i in members)], part.subplots(1, 2)
+    figure, rows = Figure((WIDTH, height * len(groups))), list[list[Axes]]()
+    for part, group in zip(
+        figure.subfigures(len(groups), squeeze=False)[:, 0], groups, strict=True
+    ):
+        rows.append(list(part.subplots(1, panels, squeeze=False)[0]))
         for arm, style in zip(group, LINES, strict=False):
-            draw(left, right, arm, style)
+            draw(rows[-1], arm, style)
         labels = [_label(arm.label) for arm in group]
         handles = [Line2D([], [], markersize=4, **style) for style in LINES[: len(group)]]
         columns = min(len(group), max(2, 100 // (10 + min(_LABEL_WIDTH, max(map(len, labels))))))
         part.legend(handles, labels, loc="outside upper center", ncols=columns, handlelength=3.2)
-        rows.append((left, right))
-    for column in zip(*rows, strict=True):
-        ends = [end for axes in column for end in axes.get_ylim()]
-        for axes in column:
-            axes.set_ylim(min(ends), max(ends))
-            axes.grid(axis="y")
+    for lead in dict.fromkeys(group[0] for group in groups):
+        shared = [row for row, group in zip(rows, groups, strict=True) if group[0] is lead]
+        for column in zip(*shared, strict=True):
+            ends = [end for axes in column for end in axes.get_ylim()]
+            for axes in column:
+                axes.set_ylim(min(ends), max(ends))
+                axes.grid(axis="y")
     return figure, rows
+
+
+def log_axis(axes: Axes, name: str) -> None:
+    """With plain numbers, since the house style would print the markup of powers as it is."""
+    axes.set(**{f"{name}scale": "log"})
+    axis = axes.xaxis if name == "x" else axes.yaxis
+    axis.set_major_formatter(_PlainLog())
+    axis.set_minor_formatter(_PlainLog(minor_thresholds=(2 if name == "y" else 1, 0.5)))
+
+
+class _PlainLog(LogFormatter):
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x:,g}" if super().__call__(x, pos) else ""
 
 
 def _mean_and_deviation(

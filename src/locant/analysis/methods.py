@@ -5,8 +5,8 @@ from typing import Any
 
 from locant.analysis import published
 from locant.analysis.study import Run, Study
-from locant.analysis.wording import listed, span, token_budget
-from locant.config.wording import search_in_words
+from locant.analysis.task_descriptions import describe
+from locant.analysis.wording import listed, plural, span, token_budget
 
 _WEIGHTS = {"best": "best checkpoint on dev", "latest": "last checkpoint"}
 _PAPER_BLEU = {
@@ -21,13 +21,13 @@ _PAPER_BLEU = {
 def budget(study: Study) -> str:
     """Stands beside every finding."""
     seeds = span(len(arm.runs) for arm in study.scored)
-    tokens = token_budget([run.results["target_tokens"] for run in study.runs])
+    tokens = token_budget([run.results["target_tokens"] for run in study.runs], study.task.unit)
     sentences = span(run.results[study.split]["sentences"] for run in study.runs)
     further = " after earlier training" * any(run.config.train.start_from for run in study.runs)
     return (
         f"{'Scaled down. ' * study.manifest['scaled_down']}"
         f"Budget: {tokens} a run{further}, {seeds} seed{'s' * (seeds != '1')} a variant, "
-        f"{sentences} {study.split} sentences."
+        f"{sentences} {study.split} {study.task.examples}."
     )
 
 
@@ -35,14 +35,11 @@ def methods(study: Study) -> str:
     def each(value_of: Callable[[Run], object]) -> str:
         return _either(map(value_of, study.runs))
 
-    tokens = token_budget([run.results["target_tokens"] for run in study.runs])
+    tokens = token_budget([run.results["target_tokens"] for run in study.runs], study.task.unit)
     origins = [origin for run in study.runs for origin in run.manifest["produced_by"]]
     seeds = sorted({run.config.seed for run in study.runs})
     sentences = [
-        f"Models were trained on {each(lambda run: _corpus(run, 'train'))}, "
-        f"{each(_languages)}, "
-        "with a joint vocabulary "
-        f"(SHA-256 {each(lambda run: run.manifest['vocabulary_sha256'][:12])}).",
+        _training(study),
         f"They had {span(run.results['parameters'] for run in study.runs)} parameters, and took "
         f"{span(run.results['steps'] for run in study.runs)} steps ({tokens}) with "
         f"seed{'s' * (len(seeds) > 1)} {listed(map(str, seeds))}.",
@@ -55,10 +52,7 @@ def methods(study: Study) -> str:
             if study.split == "test"
             else "."
         ),
-        f"Translations came from the {each(_weights)}. The search was {each(_search)}.",
-        f"BLEU and chrF are sacreBLEU's ({each(lambda run: run.results['dev']['signature'])} and "
-        f"{each(lambda run: run.results['dev']['chrf_signature'])}).",
-        *_PAPER_BLEU.get(study.metric.name, []),
+        *_scoring(study),
         _statistics(study),
         f"The software was locant {_either(map(_version, origins))} with JAX "
         f"{_either(origin['packages']['jax'] for origin in origins)}, on "
@@ -67,22 +61,51 @@ def methods(study: Study) -> str:
     return " ".join(sentences)
 
 
+def _training(study: Study) -> str:
+    corpus = _either(_corpus(run, "train") for run in study.runs)
+    hashes = (run.manifest["vocabulary_sha256"] for run in study.runs)
+    vocabulary = _either(sha256[:12] for sha256 in hashes if sha256)
+    if study.task.translates:
+        return (
+            f"Models were trained on {corpus}, {_either(map(_languages, study.runs))}, "
+            f"with a joint vocabulary (SHA-256 {vocabulary})."
+        )
+    with_vocabulary = f", with the vocabulary of SHA-256 {vocabulary}" * bool(vocabulary)
+    return f"Models were trained for {study.task.purpose} on {corpus}{with_vocabulary}."
+
+
+def _scoring(study: Study) -> list[str]:
+    def signature(key: str) -> str:
+        return _either(run.results["dev"][key] for run in study.runs)
+
+    task, weights = study.task, _either(map(_weights, study.runs))
+    sentences = [f"{plural(task.output).capitalize()} came from the {weights}."]
+    sentences += [f"The search was {_either(run.search for run in study.runs)}."] * task.searches
+    if task.translates:
+        sacrebleu = f"{signature('signature')} and {signature('chrf_signature')}"
+        paper = _PAPER_BLEU.get(study.metric.name, [])
+        return [*sentences, f"BLEU and chrF are sacreBLEU's ({sacrebleu}).", *paper]
+    length = _either(run.config.data.max_length for run in study.runs)
+    return [*sentences, f"{task.scoring.format(length=length)} ({signature('signature')})."]
+
+
 def _statistics(study: Study) -> str:
+    examples = study.task.examples
     if not study.declared:
         return "No declared comparison was made."
     if all(len(arm.runs) == 1 for arm in study.scored):
         method = (
             f"A difference is between two checkpoints' {study.measure}. Its interval and two-sided "
-            "p-value come from a t distribution and a paired jackknife over sentences, which are "
+            f"p-value come from a t distribution and a paired jackknife over {examples}, which are "
             "taken to be independent. The noise of seeds is not covered."
         )
     else:
         method = (
             f"A difference is between the means over seeds of {study.measure}. Its variance is "
-            "that between seeds plus a paired jackknife over sentences, and its interval and "
+            f"that between seeds plus a paired jackknife over {examples}, and its interval and "
             "two-sided p-value come from a t distribution with cautious Welch-Satterthwaite "
             "degrees of freedom. This takes seeds to be independent and about normal, and "
-            "sentences to be independent."
+            f"{examples} to be independent."
         )
     return (
         f"{method} Holm's method holds the declared comparisons ({len(study.pairs)}) to 5% jointly."
@@ -94,9 +117,13 @@ def _either(values: Iterable[object]) -> str:
 
 
 def _corpus(run: Run, split: str) -> str:
-    name = getattr(run.config.data, split) or "held out from training"
-    summary = run.manifest["data"][split]
-    return f"{name} ({summary['pairs']:,} pairs, SHA-256 {summary['sha256'][:12]})"
+    data, task, summary = run.config.data, describe(run.config), run.manifest["data"][split]
+    if task.translates:
+        name, noun = getattr(data, split) or "held out from training", "pairs"
+    else:
+        name, noun = getattr(data, split) or f"taken from {data.train}", task.examples
+    glue = f"{data.glue}, " * bool(data.glue)
+    return f"{name} ({glue}{summary['pairs']:,} {noun}, SHA-256 {summary['sha256'][:12]})"
 
 
 def _languages(run: Run) -> str:
@@ -124,10 +151,6 @@ def _tuning(study: Study) -> str:
 def _weights(run: Run) -> str:
     weights = run.results["weights"]
     return _WEIGHTS.get(weights["kind"], f"mean of the last {len(weights['steps'])} checkpoints")
-
-
-def _search(run: Run) -> str:
-    return search_in_words(run.config.model, run.config.decode)
 
 
 def _devices(origin: dict[str, Any]) -> str:

@@ -34,6 +34,7 @@ class Metric(NamedTuple):
     score: Callable[[Counts], Scores]
     signature: Callable[[References], str]
     lower_is_better: bool = False
+    bounded: bool = True  # by 100
 
 
 def metric_named(name: str) -> Metric:

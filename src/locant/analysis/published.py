@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from locant.analysis.formats import Cell, Table
-from locant.analysis.metrics import METRICS
-from locant.analysis.study import Run, Study
+from locant.analysis.study import Arm, Run, Study
+from locant.analysis.task_metrics import metrics_for
 from locant.analysis.wording import listed
 
 
@@ -13,20 +13,27 @@ def table(study: Study) -> Table:
     names = list(dict.fromkeys(name for own in record["figures"].values() for name in own))
     here = "scaled down" if study.manifest["scaled_down"] else "here"
 
+    metrics = {m.name: m for arm in study.arms.values() for m in metrics_for(arm.config)}
+
     def ours(run: Run, name: str) -> float:
-        if name in METRICS:
-            return run.score(study.split, METRICS[name])
+        if name in metrics:
+            return run.score(study.split, metrics[name])
         return run.results[name] if name == "parameters" else run.results[study.split][name]
 
     def cells(label: str, name: str) -> list[Cell]:
         unit, digits = {"parameters": (1e6, ".1f"), "perplexity": (1, ".2f")}.get(name, (1, ".1f"))
         theirs, runs = record["figures"].get(label, {}).get(name), study.arms[label].runs
+        if name in metrics and metrics[name].title not in _titles(study.arms[label]):
+            runs = []  # the metric of another GLUE task, or of another window
         return [
             Cell.number(None if theirs is None else theirs / unit, "g"),
             Cell.spread((ours(run, name) / unit for run in runs), digits) if runs else Cell("-"),
         ]
 
-    titles = [f"{_title(name)}, {where}" for name in names for where in ("published", here)]
+    known = {"parameters": "million parameters"} | {n: m.title for n, m in metrics.items()}
+    titles = [
+        f"{known.get(name, name)}, {where}" for name in names for where in ("published", here)
+    ]
     rows: list[list[Cell | str]] = [
         [label, arm.seeds, *(cell for name in names for cell in cells(label, name))]
         for label, arm in study.arms.items()
@@ -49,7 +56,5 @@ def caveats(study: Study) -> Iterator[str]:
         yield f"The launch changed {listed(keys)}, so this may not be the published recipe."
 
 
-def _title(name: str) -> str:
-    if name in METRICS:
-        return METRICS[name].title
-    return "million parameters" if name == "parameters" else name
+def _titles(arm: Arm) -> list[str]:
+    return [metric.title for metric in metrics_for(arm.config)]

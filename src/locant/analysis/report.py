@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from locant.analysis import difference_tables, figures, published, tables
+from locant.analysis import difference_tables, figures, glue, published, tables, windows
 from locant.analysis.caveats import caveats
 from locant.analysis.drawing import Picture, house_style
 from locant.analysis.formats import Table, one_line, spreadsheet
@@ -14,17 +14,17 @@ from locant.analysis.methods import budget, methods
 from locant.analysis.page import write_page
 from locant.analysis.study import Study
 from locant.analysis.summary import run_rows
-from locant.analysis.wording import finding, seed_caveats
+from locant.analysis.wording import finding, plural, seed_caveats
 from locant.data.concatenation import CONCATENATED
 from locant.files import write_bytes
 from locant.runs.sweep import SweepFolder
 
 EFFECTS = (0.5, 1.0, 2.0)
-_IN_SHORT = ("scores", "published", "differences")
+_IN_SHORT = ("scores", "glue", "windows", "published", "differences")
 _SAMPLE_QUANTILES = (0.1, 0.4, 0.7, 0.9, 0.99)
 # Every name that a table or a figure can have, so that one which no longer applies is removed.
 _NAMES = {"scores", "seeds", "differences", "power", "exploratory", "tuning", "curves", "cost"}
-_NAMES |= {"configs", "published"} | {
+_NAMES |= {"configs", "published", "glue", "windows", "positions"} | {
     name + part for name in ("length", "concatenated") for part in ("", "_ratio", "_differences")
 }
 
@@ -35,7 +35,7 @@ def write_report(folder: str | Path, effects: tuple[float, ...] = EFFECTS) -> st
         study = Study(folder)
         path = study.folder.path
         write_bytes(path / "results.csv", spreadsheet(run_rows(path)).encode())
-        splits = [study.split, CONCATENATED] if study.runs else []
+        splits = [study.split, CONCATENATED] if study.runs and study.task.translates else []
         lengths = [ByLength.of(study, split) for split in splits if study.beside_lead(split)]
         all_tables = {table.name: table for table in _tables(study, lengths, effects)}
         with house_style():
@@ -44,9 +44,7 @@ def write_report(folder: str | Path, effects: tuple[float, ...] = EFFECTS) -> st
         conditions = " ".join([budget(study), *seed_caveats(study.samples)]) if study.runs else ""
         _write_files(path, all_tables, pictures, conditions)
 
-        headline = finding(study.declared, study.measure)
-        if study.runs:
-            headline += f" {budget(study)}"
+        headline = _headline(study)
         notes, question = caveats(study), study.manifest["question"] or path.resolve().name
         write_page(
             path / "report.html",
@@ -56,20 +54,41 @@ def write_report(folder: str | Path, effects: tuple[float, ...] = EFFECTS) -> st
             tables=all_tables,
             pictures=pictures,
             samples=_samples(study) if study.runs else [],
+            outputs=plural(study.task.output),
             methods=methods(study) if study.runs else "",
         )
     short = [all_tables[name] for name in _IN_SHORT if name in all_tables]
     paragraphs = [table.text() for table in short] + [one_line(headline)]
     if study.runs:
-        signature = study.metric.signature(study.lead.runs[0].references(study.split))
-        notes = [*notes, all_tables["scores"].caption, f"{study.metric.title} {signature}"]
+        captions = [all_tables[name].caption for name in ("scores", "glue") if name in all_tables]
+        notes = [*notes, *captions, *_signatures(study)]
     paragraphs.append("\n".join(f"- {one_line(note)}" for note in notes))
     return "\n\n".join([*paragraphs, f"Report: {path / 'report.html'}"])
+
+
+def _headline(study: Study) -> str:
+    sentences = [glue.finding(study)] if study.spans_glue else []
+    if study.pairs or not study.spans_glue:
+        sentences.append(finding(study.declared, f"{study.split} "))
+    return " ".join([*sentences, budget(study)] if study.runs else sentences)
+
+
+def _signatures(study: Study) -> Iterator[str]:
+    for group in study.groups:
+        run = study.lead_of(group).runs[0]
+        metric, signature = study.metric_of(run.config), run.results[study.split]["signature"]
+        if study.task.translates:  # which records the signatures of only some of its metrics
+            signature = metric.signature(run.references(study.split))
+        yield f"{metric.title} {signature}"
 
 
 def _tables(study: Study, lengths: list[ByLength], effects: tuple[float, ...]) -> Iterator[Table]:
     yield tables.scores(study, ByLength.of(study, study.split, fine=False) if lengths else None)
     yield from (tables.seeds(study), tables.cost(study), tables.configs(study))
+    if study.spans_glue:
+        yield glue.table(study)
+    if study.task.windows and study.runs:
+        yield windows.table(study)
     if "published" in study.manifest:
         yield published.table(study)
     if study.pairs:
@@ -101,6 +120,15 @@ def _pictures(study: Study, lengths: list[ByLength]) -> Iterator[Picture]:
             f"{study.metric.title} and length ratio by source length, on {sentences}. {spread}"
         )
         yield Picture.of(name, caption, figures.by_length(study, each))
+    if study.task.windows:
+        reading = (
+            "Lower is better. Lines are means over seeds, shaded from the lowest seed to the "
+            "highest. Both axes are logarithmic, and grey is past the training length."
+        )
+        caption = f"Perplexity on the {study.split} set by window length. {reading}"
+        yield Picture.of("windows", caption, windows.by_length(study))
+        caption = f"Perplexity on the {study.split} set for each band of positions. {reading}"
+        yield Picture.of("positions", caption, windows.by_position(study))
     yield Picture.of(
         "curves",
         f"Learning curves, up to the end of each variant's shortest run. {spread}",
@@ -110,12 +138,18 @@ def _pictures(study: Study, lengths: list[ByLength]) -> Iterator[Picture]:
 
 def _samples(study: Study) -> list[list[tuple[str, str]]]:
     """Picked by length alone, and from each arm's first seed."""
+    if not study.task.sample:
+        return []
     split, lead = study.split, study.lead.runs[0]
-    by_length = np.argsort(source_lengths(lead.text(split, "source")), kind="stable")
+    sources, references = lead.text(split, "source"), lead.text(split, "reference")
+    by_length = np.argsort(source_lengths(sources), kind="stable")
     lines = dict.fromkeys(by_length[int(q * len(by_length))] for q in _SAMPLE_QUANTILES)
-    texts = [(side, lead.text(split, side)) for side in ("source", "reference")]
-    texts += [(a.label, a.runs[0].text(split, "hypothesis")) for a in study.beside_lead(split)]
-    return [[(name, text[line]) for name, text in texts] for line in lines]
+    arms = [arm for arm in study.scored if not arm.runs[0].mismatch(lead, split)]
+    return [
+        study.task.sample(sources[line], references[line])
+        + [(arm.label, arm.runs[0].text(split, "hypothesis")[line]) for arm in arms]
+        for line in lines
+    ]
 
 
 def _write_files(

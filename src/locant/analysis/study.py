@@ -1,5 +1,6 @@
 """A sweep as its report sees it: arms of finished runs, and the comparisons between them."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,10 +13,16 @@ from jaxtyping import Bool, Float
 from locant.analysis import comparison
 from locant.analysis.comparison import Comparison, Pair
 from locant.analysis.difference import Difference, Sample
-from locant.analysis.metrics import Lines, Metric, References, metric_named
+from locant.analysis.metrics import Lines, Metric, References
+from locant.analysis.systems import by_glue_task
+from locant.analysis.task_descriptions import describe
+from locant.analysis.task_metrics import metric_for
+from locant.config.keys import freeze
+from locant.config.schema import Config
+from locant.config.wording import search_in_words
 from locant.runs.folder import RunFolder
 from locant.runs.metrics import read_rows
-from locant.runs.sweep import SweepFolder, variants
+from locant.runs.sweep import Entry, SweepFolder, variants
 
 
 class Run:
@@ -34,6 +41,12 @@ class Run:
     def training_words(self) -> int:
         return self.manifest["data"]["train"]["longest_source_words"]
 
+    @property
+    def search(self) -> str:
+        if describe(self.config).translates:
+            return search_in_words(self.config.model, self.config.decode)
+        return self.results["dev"].get("search", "")
+
     def text(self, split: str, side: str) -> Lines:
         if (split, side) not in self._texts:
             self._texts[split, side] = tuple(self.folder.text(split, side))
@@ -46,7 +59,7 @@ class Run:
         return metric.counts(self.text(split, "hypothesis"), self.references(split))
 
     def score(self, split: str, metric: Metric) -> float:
-        """As recorded. A run from before a metric existed is scored from its translations."""
+        """As recorded. A run from before a metric existed is scored from its outputs."""
         if metric.name in self.results[split]:
             return self.results[split][metric.name]
         return float(metric.score(self.counts(split, metric).sum(axis=0)))
@@ -60,14 +73,15 @@ class Run:
         ours, theirs = self.results[split], other.results[split]
         if ours["sha256"] != theirs["sha256"]:
             return f"another {split} set"
-        if any(ours[key] != theirs[key] for key in ("signature", "chrf_signature")):
+        if any(ours.get(key) != theirs.get(key) for key in ("signature", "chrf_signature")):
             return "another metric signature"
         return None
 
 
-@dataclass
+@dataclass(eq=False)
 class Arm:
     label: str
+    config: Config  # of its first run, or as planned
     runs: list[Run] = field(default_factory=list)
     missing: dict[int, str] = field(default_factory=dict)  # why, for each seed that is left out
 
@@ -87,20 +101,47 @@ class Study:
     def __init__(self, path: str | Path) -> None:
         self.folder = SweepFolder.open(path)
         self.manifest = self.folder.manifest()
-        self.metric = metric_named(self.manifest["metric"])
-        self.arms = {label: Arm(label) for label in variants(self.manifest)}
-        for entry in sorted(self.manifest["runs"], key=lambda entry: entry["seed"]):
-            arm = self.arms[entry["variant"]]
-            status = self.folder.final_status(entry, self.manifest)
-            if status == "finished":
-                arm.runs.append(Run(self.folder.run(entry)))
-            else:
-                arm.missing[entry["seed"]] = status
-        self.split = "test" if any("test" in run.results for run in self.runs) else "dev"
+        self.arms: dict[str, Arm] = {}
+        for label in variants(self.manifest):
+            entries = [entry for entry in self.manifest["runs"] if entry["variant"] == label]
+            self.arms[label] = self._arm(label, sorted(entries, key=lambda entry: entry["seed"]))
+        configs = {label: arm.config for label, arm in self.arms.items()}
+        self._tasks = by_glue_task(configs)
+        # An average over tasks needs all of them on one split.
+        enough = all if self.spans_glue else any
+        self.split = (
+            "test" if self.runs and enough("test" in r.results for r in self.runs) else "dev"
+        )
         for arm in self.arms.values():
             self._set_aside_odd_runs(arm)
+        self.config = self.lead.config if self.runs else next(iter(configs.values()), Config())
+        self.task, self.metric = describe(self.config), self.metric_of(self.config)
         self.pairs: list[Pair] = [tuple(pair) for pair in self.manifest["comparisons"]]
-        self.other_pairs = comparison.other_pairs(list(self.arms), self.pairs)
+        self.other_pairs = [
+            pair for labels in self._tasks for pair in comparison.other_pairs(labels, self.pairs)
+        ]
+
+    def metric_of(self, config: Config) -> Metric:
+        return metric_for(config, self.manifest["metric"])
+
+    @property
+    def spans_glue(self) -> bool:
+        """Whether the variants differ in their GLUE task."""
+        return len(self._tasks) > 1
+
+    @property
+    def groups(self) -> list[list[Arm]]:
+        """The scored arms of each GLUE task. Any other study is one group."""
+        groups = ([arm for arm in self.scored if arm.label in labels] for labels in self._tasks)
+        return [group for group in groups if group]
+
+    @cached_property
+    def one_metric(self) -> bool:
+        return len({self.metric_of(arm.config).title for arm in self.arms.values()}) <= 1
+
+    @property
+    def title(self) -> str:
+        return self.metric.title if self.one_metric else "score"
 
     @property
     def runs(self) -> list[Run]:
@@ -116,17 +157,29 @@ class Study:
 
     @property
     def measure(self) -> str:
-        return f"{self.split} {self.metric.title}"
+        return f"{self.split} {self.title}"
 
     @property
     def lead(self) -> Arm:
         """The baseline, or if none of its runs has finished, the first arm that has one."""
-        return min(self.scored, key=lambda arm: arm.label != self.manifest["baseline"])
+        return self.lead_of(self.scored)
 
-    def beside_lead(self, split: str) -> list[Arm]:
-        """The arms that may share a plot or a band of lengths with the lead, on this split."""
-        lead = self.lead.runs[0]
-        return [arm for arm in self.scored if not any(r.mismatch(lead, split) for r in arm.runs)]
+    def lead_of(self, arms: list[Arm]) -> Arm:
+        """In a GLUE task without the baseline, the arm that others are compared against."""
+        against = {pair[1] for pair in self.manifest["comparisons"] if self.spans_glue}
+        return min(
+            arms, key=lambda a: (a.label != self.manifest["baseline"], a.label not in against)
+        )
+
+    def beside_lead(self, split: str, same_metric: bool = True) -> list[Arm]:
+        """The arms that may share a plot or a band of lengths with their group's lead."""
+        mismatch = self._mismatch if same_metric else Run.mismatch
+        return [
+            arm
+            for group in self.groups
+            for arm in group
+            if not any(mismatch(run, self.lead_of(group).runs[0], split) for run in arm.runs)
+        ]
 
     def unmade(self, pairs: list[Pair]) -> dict[Pair, str]:
         """The comparisons that cannot be made, each with the reason."""
@@ -138,12 +191,33 @@ class Study:
                 return f"{label} has no run with a score"
         system, against = (self.arms[label].runs[0] for label in pair)
         if len(system.text(self.split, "source")) < 2:
-            return "only one sentence"
-        return system.mismatch(against, self.split)
+            return f"only one {self.task.example}"
+        return self._mismatch(system, against, self.split)
+
+    def _mismatch(self, run: Run, other: Run, split: str) -> str | None:
+        # Runs with one signature differ in their metric only by the window that its title names.
+        same = self.metric_of(run.config).title == self.metric_of(other.config).title
+        return run.mismatch(other, split) or (None if same else "another longest window")
 
     @cached_property
     def samples(self) -> dict[str, Sample]:
-        return {arm.label: arm.sample(self.split, self.metric) for arm in self.scored}
+        return {
+            arm.label: arm.sample(self.split, self.metric_of(arm.config)) for arm in self.scored
+        }
+
+    @cached_property
+    def extracts(self) -> dict[str, dict[str, dict[str, float]]]:
+        """The scores of summarisation's untrained baselines, by name, split and metric."""
+        found: dict[str, dict[str, dict[str, float]]] = {}
+        for arm in self.scored:
+            results = arm.runs[0].results
+            for name in results[self.split].get("baselines", {}):
+                scores = {split: results[split]["baselines"][name] for split in ("dev", self.split)}
+                if scores not in [found[key] for key in found if key.startswith(name)]:
+                    found[f"{name} extract" + f" for {arm.label}" * (arm is not self.scored[0])] = (
+                        scores
+                    )
+        return found
 
     @cached_property
     def declared(self) -> list[Comparison]:
@@ -155,8 +229,13 @@ class Study:
         return [comparison.exploratory(*item) for item in differences.items()]
 
     @cached_property
-    def winner(self) -> str | None:
-        return comparison.winner(self.samples, self.declared + self.exploratory)
+    def winners(self) -> set[str]:
+        """At most one in each group."""
+        made = self.declared + self.exploratory
+        groups = ({arm.label: self.samples[arm.label] for arm in group} for group in self.groups)
+        return {
+            best for samples in groups if (best := comparison.winner(samples, made)) is not None
+        }
 
     def _differences(self, pairs: list[Pair]) -> dict[Pair, Difference]:
         return {
@@ -165,14 +244,27 @@ class Study:
             if not self._obstacle(pair)
         }
 
+    def _arm(self, label: str, entries: list[Entry]) -> Arm:
+        runs, missing = [], {}
+        for entry in entries:
+            if (status := self.folder.final_status(entry, self.manifest)) == "finished":
+                runs.append(Run(self.folder.run(entry)))
+            else:
+                missing[entry["seed"]] = status
+        changes = self.manifest["planned"].get(entries[0]["folder"], {})
+        config = runs[0].config if runs else freeze(self.manifest.get("base", {}), changes)
+        return Arm(label, config, runs, missing)
+
     def _set_aside_odd_runs(self, arm: Arm) -> None:
         """A mean is over runs that were scored alike, and meant to train as long."""
         runs, arm.runs = arm.runs, []
         for run in runs:
             first = arm.runs[0] if arm.runs else run
-            if why := run.mismatch(first, self.split):
+            if why := self._mismatch(run, first, self.split):
                 arm.missing[run.config.seed] = f"with {why}"
             elif run.config.train.steps != first.config.train.steps:
                 arm.missing[run.config.seed] = "with another number of steps"
+            elif not math.isfinite(run.score(self.split, self.metric_of(run.config))):
+                arm.missing[run.config.seed] = "with no finite score"
             else:
                 arm.runs.append(run)

@@ -7,8 +7,9 @@ from typing import Any
 from locant.analysis.lengths import source_lengths
 from locant.analysis.metrics import METRICS
 from locant.analysis.study import Run
+from locant.analysis.task_descriptions import describe
+from locant.analysis.task_metrics import metric_for, metrics_for
 from locant.config.schema import PAPER_METRICS
-from locant.config.wording import search_in_words
 from locant.runs.sweep import SweepFolder
 
 Row = dict[str, Any]
@@ -26,15 +27,33 @@ def run_rows(folder: Path) -> list[Row]:
         row = {key: entry[key] for key in ("variant", "seed", "folder")}
         row["status"] = status = sweep.final_status(entry, manifest)
         if status == "finished":
-            row |= _measurements(Run(sweep.run(entry)), manifest["metric"])
+            run = Run(sweep.run(entry))
+            row |= {key: run.results[key] for key in _RUN_COLUMNS}
+            measurements = _of_translation if describe(run.config).translates else _of_other_task
+            row |= measurements(run, manifest["metric"])
         rows.append(row)
     return rows
 
 
-def _measurements(run: Run, metric: str) -> Row:
+def _of_other_task(run: Run, metric: str) -> Row:
+    config = run.config
+    row: Row = {"task": config.task} | ({"glue": config.data.glue} if config.data.glue else {})
+    row |= {"unit": describe(config).unit, "metric": metric_for(config, metric).name}
+    row["signature"] = run.results["dev"]["signature"]
+    for split in run.folder.splits():
+        scores = run.results[split]
+        own = {each.name: run.score(split, each) for each in metrics_for(config)}
+        own |= {f"perplexity_at_{n}": value for n, value in scores.get("by_length", {}).items()}
+        own |= {"loss": scores["loss"], "examples": scores["sentences"]}
+        own |= {key: scores[key] for key in ("synthetic", "sha256")}
+        row |= {f"{split}_{key}": value for key, value in own.items()}
+    row["learning_rate"] = config.train.learning_rate
+    return row | ({"search": run.search} if run.search else {})
+
+
+def _of_translation(run: Run, metric: str) -> Row:
     results, splits = run.results, run.folder.splits()
-    row = {key: results[key] for key in _RUN_COLUMNS}
-    row |= {key: results["dev"][key] for key in ("beam", "alpha", "signature")}
+    row = {key: results["dev"][key] for key in ("beam", "alpha", "signature")}
     for split in splits:
         row |= {f"{split}_{key}": results[split][key] for key in _SPLIT_COLUMNS}
     row["training_words"] = run.training_words
@@ -50,4 +69,4 @@ def _measurements(run: Run, metric: str) -> Row:
     row["learning_rate"] = run.config.train.learning_rate
     for name in sorted(PAPER_METRICS.keys() & {metric, run.config.decode.paper_metric}):
         row |= {f"{split}_{name}": run.score(split, METRICS[name]) for split in splits}
-    return row | {"search": search_in_words(run.config.model, run.config.decode)}
+    return row | {"search": run.search}

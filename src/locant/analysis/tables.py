@@ -7,32 +7,40 @@ from locant.analysis.difference import Difference
 from locant.analysis.difference_tables import PAIR_TITLES, pair_cells
 from locant.analysis.formats import Cell, Table
 from locant.analysis.lengths import ByLength
-from locant.analysis.metrics import METRICS
+from locant.analysis.metrics import Metric
 from locant.analysis.study import Arm, Run, Study
+from locant.analysis.task_metrics import metrics_for
 from locant.analysis.wording import listed, span
 from locant.config.keys import flatten
 from locant.data.concatenation import CONCATENATED
 
-_SPREAD = "Mean ± standard deviation over seeds."
+SPREAD = "Mean ± standard deviation over seeds."
 _FEWEST_FOR_AN_INTERVAL = 20
 
 
 def scores(study: Study, coarse: ByLength | None) -> Table:
     """With sentences past the training limit, their bands take the place of the second metric."""
-    metric, split = study.metric, study.split
-    other = METRICS["chrf" if metric.name == "bleu" else "bleu"]
-    columns: dict[str, Callable[[Arm], Cell]] = {
-        f"dev {metric.title}": lambda arm: Cell.spread(r.score("dev", metric) for r in arm.runs),
-        study.measure: lambda arm: Cell.spread(
-            study.samples[arm.label].scores, bold=arm.label == study.winner
-        ),
-    }
-    caption = f"{_SPREAD} The best is in bold only if it is shown to beat every other."
-    bands = coarse.bands if coarse and len(coarse.bands) > 1 else []
-    if not bands:
-        columns[f"{split} {other.title}"] = lambda arm: Cell.spread(
-            run.score(split, other) for run in arm.runs
+    split, digits = study.split, ".1f" if study.metric.bounded else ".2f"
+
+    def column(split: str, metric: Metric | None = None) -> Callable[[Arm], Cell]:
+        return lambda arm: Cell.spread(
+            (run.score(split, metric or study.metric_of(arm.config)) for run in arm.runs), digits
         )
+
+    columns: dict[str, Callable[[Arm], Cell]] = {}
+    if not study.one_metric:
+        columns["metric"] = lambda arm: Cell(study.metric_of(arm.config).title)
+    columns[f"dev {study.title}"] = column("dev")
+    columns[study.measure] = lambda arm: Cell.spread(
+        study.samples[arm.label].scores, digits, bold=arm.label in study.winners
+    )
+    best = "best of a task" if study.spans_glue else "best"
+    caption = f"{SPREAD} The {best} is in bold only if it is shown to beat every other."
+    caption += " Lower is better." * study.metric.lower_is_better
+    bands = coarse.bands if coarse and len(coarse.bands) > 1 else []
+    others = _other_metrics(study)
+    if not bands:
+        columns |= {f"{split} {other.title}": column(split, other) for other in others}
     elif coarse:
         caption += (
             f" The last columns split {study.measure} by source length "
@@ -44,7 +52,25 @@ def scores(study: Study, coarse: ByLength | None) -> Table:
         return [cell(arm) for cell in columns.values()] + [Cell.spread(s.scores) for s in samples]
 
     titles = [*columns, *(f"{band.label} words" for band in bands)]
-    return _by_arm(study, "scores", caption, titles, cells)
+    shown = [(each, study.metric) for each in dict.fromkeys(["dev", split])]
+    shown += [(split, other) for other in others]
+    extracts: list[list[Cell | str]] = [
+        [name, "-", *(Cell.number(values[each][metric.name], digits) for each, metric in shown)]
+        for name, values in study.extracts.items()
+    ]
+    caption += " The extracts need no training, and are in no test." * bool(extracts)
+    return by_arm(study, "scores", caption, titles, cells, extracts)
+
+
+def _other_metrics(study: Study) -> list[Metric]:
+    """Those that every arm has. Of translation's many, only the first."""
+    shared = [{metric.title for metric in metrics_for(arm.config)} for arm in study.scored]
+    others = [
+        metric
+        for metric in metrics_for(study.config)
+        if metric.name != study.metric.name and all(metric.title in own for own in shared)
+    ]
+    return others[:1] if study.task.translates else others
 
 
 def seeds(study: Study) -> Table:
@@ -85,14 +111,14 @@ def by_length(study: Study, lengths: ByLength) -> list[Table]:
         return [*pair_cells((system, against), study.seeds), *cells]
 
     return [
-        _by_arm(
+        by_arm(
             study,
             name,
-            f"{study.metric.title} {bands}. {_SPREAD} {_limit(lengths)}",
+            f"{study.metric.title} {bands}. {SPREAD} {_limit(lengths)}",
             titles,
             quality,
         ),
-        _by_arm(
+        by_arm(
             study,
             f"{name}_ratio",
             f"Output length over reference length, {bands}, and the outputs of a run that were "
@@ -132,10 +158,11 @@ def cost(study: Study) -> Table:
         "Size, budget and median training speed. The speed includes whatever else the "
         "machine was doing, so it is no benchmark."
     )
+    unit = study.task.unit.removeprefix("target ").removeprefix("training ")
     starts = (start for run in study.runs for start in run.manifest["produced_by"])
     if any(start.get("runs_at_once", 1) > 1 for start in starts):
-        caption += " Some runs shared their steps, and count only their own tokens."
-    return _by_arm(study, "cost", caption, ["parameters", "steps", "tokens", "tokens/s"], cells)
+        caption += f" Some runs shared their steps, and count only their own {unit}."
+    return by_arm(study, "cost", caption, ["parameters", "steps", unit, f"{unit}/s"], cells)
 
 
 def configs(study: Study) -> Table:
@@ -152,11 +179,11 @@ def configs(study: Study) -> Table:
         return [Cell(", ".join(own)) for own in values]
 
     caption = "Every key on which the finished runs' configs differ, but for the seed."
-    return _by_arm(study, "configs", caption, keys, cells)
+    return by_arm(study, "configs", caption, keys, cells)
 
 
 def tuning(study: Study) -> Table:
-    record, metric = study.manifest["tuning"], study.metric
+    record = study.manifest["tuning"]
     tried = {(entry["variant"], entry["learning_rate"]): entry for entry in record["runs"]}
 
     def cell(label: str, rate: float) -> Cell | str:
@@ -164,13 +191,14 @@ def tuning(study: Study) -> Table:
             return "-"
         if (status := study.folder.status(entry)) != "finished":
             return status
-        return Cell.number(Run(study.folder.run(entry)).score("dev", metric))
+        run = Run(study.folder.run(entry))
+        return Cell.number(run.score("dev", study.metric_of(run.config)))
 
     rates = record["learning_rates"]
     labels = dict.fromkeys([*study.arms, *(label for label, _ in tried)])
     return Table(
         "tuning",
-        f"Dev {metric.title} at each learning rate. These runs only chose the rate: their seed "
+        f"Dev {study.title} at each learning rate. These runs only chose the rate: their seed "
         "is in no other table.",
         ["variant", *(f"{rate:g}" for rate in rates), "chosen"],
         [
@@ -180,17 +208,18 @@ def tuning(study: Study) -> Table:
     )
 
 
-def _by_arm(
+def by_arm(
     study: Study,
     name: str,
     caption: str,
     titles: Sequence[str],
     cells: Callable[[Arm], Sequence[Cell]],
+    more_rows: Sequence[list[Cell | str]] = (),
 ) -> Table:
     rows: list[list[Cell | str]] = [
         [arm.label, arm.seeds, *(cells(arm) if arm.runs else [])] for arm in study.arms.values()
     ]
-    return Table(name, caption, ["variant", "seeds", *titles], rows)
+    return Table(name, caption, ["variant", "seeds", *titles], [*rows, *more_rows])
 
 
 def _with_margin(difference: Difference) -> Cell:

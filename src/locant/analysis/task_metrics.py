@@ -24,7 +24,7 @@ def metrics_for(config: Config) -> list[Metric]:
             lengths = config.data.window_lengths
             metrics = [_perplexity("perplexity", "perplexity", 1, len(lengths))]
             if lengths[-1] > lengths[0]:
-                title = "long-window perplexity"
+                title = f"perplexity at {lengths[-1]:,} tokens"
                 metrics.append(_perplexity("long_perplexity", title, len(lengths), len(lengths)))
             return metrics
         case "masked_lm":
@@ -46,7 +46,8 @@ def metric_for(config: Config, name: str = "") -> Metric:
         task = f"GLUE's {config.data.glue}" if config.data.glue else f"the task {config.task}"
         longer = name == "long_perplexity" and config.task == "language_model"
         hint = " For long_perplexity, add a longer window to data.eval_lengths." if longer else ""
-        raise InputError(f"{task} has no metric {name!r}. It has {', '.join(metrics)}.{hint}")
+        choices = "one of " * (len(metrics) > 1) + ", ".join(metrics)
+        raise InputError(f"metric must be {choices} for {task}, not {name!r}.{hint}")
     return metrics[name or next(iter(metrics))]
 
 
@@ -68,20 +69,22 @@ def task_scores(
         metric.name: float(metric.score(metric.counts(tuple(hypotheses), wanted).sum(axis=0)))
         for metric in metrics
     }
-    parts = [*_conditions(config, vocabulary_sha256), *(m.signature(wanted) for m in metrics)]
-    return scores | facts | {"signature": "|".join(dict.fromkeys(filter(None, parts)))}
+    return scores | facts | {"signature": signature_for(config, vocabulary_sha256)}
 
 
-def _conditions(config: Config, vocabulary_sha256: str) -> list[str]:
+def signature_for(config: Config, vocabulary_sha256: str = "") -> str:
     """What must be the same for two scores to be comparable, besides the examples."""
-    conditions = [f"task:{config.task}"]
+    if config.task == "translation":
+        return score(["a"], [["a"]], config.data.target_lang)["signature"]
+    parts = [f"task:{config.task}"]
     if config.task in ("language_model", "masked_lm"):
-        conditions.append(f"vocabulary:{vocabulary_sha256[:8]}")
+        parts.append(f"vocabulary:{vocabulary_sha256[:8]}")
     if config.task == "masked_lm":
-        conditions.append(f"mask_rate:{config.train.mask_rate}")
+        parts.append(f"mask_rate:{config.train.mask_rate}")
     if config.task == "classification" and config.data.glue:
-        conditions.append(f"glue:{config.data.glue}")
-    return conditions
+        parts.append(f"glue:{config.data.glue}")
+    parts += [metric.signature(References((), "")) for metric in metrics_for(config)]
+    return "|".join(dict.fromkeys(filter(None, parts)))
 
 
 def _perplexity(name: str, title: str, column: int, windows: int) -> Metric:
@@ -100,4 +103,5 @@ def _perplexity(name: str, title: str, column: int, windows: int) -> Metric:
         lambda counts: np.exp(counts[..., 0] / np.maximum(counts[..., 1], 1)),
         lambda _: "",
         lower_is_better=True,
+        bounded=False,
     )

@@ -9,12 +9,15 @@ _FEW_SENTENCES = 100
 _MOST_INTERVALS = 4
 
 
-def finding(comparisons: Sequence[Comparison], measure: str) -> str:
-    """A sentence for each system that others are compared against."""
+def finding(comparisons: Sequence[Comparison], prefix: str = "") -> str:
+    """A sentence for each system that others are compared against. `prefix` names the split."""
     sentences = []
     for against in dict.fromkeys(each.against for each in comparisons):
         own = [each for each in comparisons if each.against == against]
-        own.sort(key=lambda each: -each.difference.delta)
+        own.sort(key=lambda each: -each.difference.system.merit)
+        metric = own[0].difference.system.metric
+        measure = prefix + metric.title
+        better, worse = ("lower", "higher") if metric.lower_is_better else ("higher", "lower")
         groups: dict[str, list[str]] = {"higher": [], "lower": [], "open": []}
         for each in own:
             way = "higher" if each.difference.delta > 0 else "lower"
@@ -23,13 +26,15 @@ def finding(comparisons: Sequence[Comparison], measure: str) -> str:
         clauses = [
             f"{opening} {listed(groups[way])}"
             for way, opening in [
-                ("higher", f"{measure} is higher for"),
-                ("lower", f"{'it' if groups['higher'] else measure} is lower for"),
+                (better, f"{measure} is {better} for"),
+                (worse, f"{'it' if groups[better] else measure} is {worse} for"),
                 ("open", f"no difference in {measure} is shown for"),
             ]
             if groups[way]
         ]
         sentences.append(f"Against {against}, {'; '.join(clauses)}.")
+    if any(each.difference.system.metric.lower_is_better for each in comparisons):
+        sentences.append("Lower is better.")
     if any(each.difference.p < LEVEL and not each.shown for each in comparisons):
         sentences.append(
             "An interval that misses zero is not enough: Holm's correction for "
@@ -57,8 +62,8 @@ def seed_caveats(samples: Mapping[str, Sample]) -> list[str]:
     ]
 
 
-def few_sentences(sentences: int) -> list[str]:
-    wording = f"With only {sentences} sentences, the intervals are rough."
+def few_sentences(sentences: int, noun: str = "sentences") -> list[str]:
+    wording = f"With only {sentences} {noun}, the intervals are rough."
     return [wording] if sentences < _FEW_SENTENCES else []
 
 
@@ -72,7 +77,11 @@ def listed(names: Iterable[str]) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun if number == 1 else plural(noun)}"
+
+
+def plural(noun: str) -> str:
+    return f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
 
 
 def span(values: Iterable[float], unit: str = ",.0f") -> str:
@@ -81,7 +90,7 @@ def span(values: Iterable[float], unit: str = ",.0f") -> str:
     return " to ".join(dict.fromkeys(format(end, unit) for end in (ordered[0], ordered[-1])))
 
 
-def token_budget(tokens: Sequence[int]) -> str:
+def token_budget(tokens: Sequence[int], unit: str) -> str:
     if min(tokens) < 100_000:
-        return f"{span(tokens)} target tokens"
-    return f"{span([count / 1e6 for count in tokens], ',.2f')} million target tokens"
+        return f"{span(tokens)} {unit}"
+    return f"{span([count / 1e6 for count in tokens], ',.2f')} million {unit}"

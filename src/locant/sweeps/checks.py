@@ -1,10 +1,9 @@
 """Every check of a sweep's input that can be made before training. None opens a device."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from typing import Any
 
-from locant.analysis.scores import score
+from locant.analysis.systems import by_glue_task, groups
+from locant.analysis.task_metrics import metric_for, signature_for
 from locant.config.combinations import idle_keys
 from locant.config.keys import differences, flatten
 from locant.config.schema import Config
@@ -13,14 +12,15 @@ from locant.positions.registry import USER_SOURCES
 from locant.runs.folder import RunFolder
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import PlannedRun
-from locant.tasks.translation import TranslationTask, user_schemes
+from locant.tasks.base import RunTask
+from locant.tasks.translation import user_schemes
 from locant.terminal import warn
 from locant.training.start import checked_task
 
 
 def check_variants(
-    sweep: SweepFolder, finals: Sequence[PlannedRun], trials: Sequence[PlannedRun]
-) -> dict[str, TranslationTask]:
+    sweep: SweepFolder, finals: Sequence[PlannedRun], trials: Sequence[PlannedRun], metric: str = ""
+) -> dict[str, RunTask]:
     tasks, test_sets, signatures = {}, {}, {}
     configs = {
         run.variant: run.config for run in finals if run.config.seed == finals[0].config.seed
@@ -31,22 +31,26 @@ def check_variants(
         if trials and summary["dev"]["sha256"] == summary.get("test", {}).get("sha256"):
             raise InputError(f"the dev set of {label!r} is its test set, so it cannot be tuned on.")
         test_sets[label] = summary.get("test", summary["dev"])["sha256"]
-        signatures[label] = score(["a"], [["a"]], config.data.target_lang)["signature"]
+        vocabulary = task.data.vocabulary
+        signatures[label] = signature_for(config, "" if vocabulary is None else vocabulary.sha256)
         tasks[label] = task
-    for first, *same in _groups(configs):
+    for first, *same in groups(configs):
         for label in same:
             warn(f"{first!r} and {label!r} have the same config, so they share their runs.")
-    for first, *same in _groups({label: _in_effect(config) for label, config in configs.items()}):
+    for first, *same in groups({label: _in_effect(config) for label, config in configs.items()}):
         for label in same:
             if keys := differences(configs[first], configs[label]):
                 warn(
                     f"{first!r} and {label!r} differ only in {' and '.join(keys)}, which nothing "
                     "in them reads, so their scores will be the same."
                 )
-    for what, values in [("test sets", test_sets), ("metric signatures", signatures)]:
-        if len(groups := _groups(values)) > 1:
-            labels = " and ".join(repr(group[0]) for group in groups)
-            warn(f"{labels} have different {what}, so the report will not compare them.")
+    titles = {label: metric_for(config, metric).title for label, config in configs.items()}
+    must_agree = {"test sets": test_sets, "metric signatures": signatures, "metrics": titles}
+    for labels in by_glue_task(configs):
+        for what, values in must_agree.items():
+            if len(apart := groups({label: values[label] for label in labels})) > 1:
+                names = " and ".join(repr(group[0]) for group in apart)
+                warn(f"{names} have different {what}, so the report will not compare them.")
     return tasks
 
 
@@ -60,7 +64,7 @@ def require_loadable_schemes(runs: Sequence[PlannedRun]) -> None:
                 )
 
 
-def _checked_variant(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> TranslationTask:
+def _checked_variant(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> RunTask:
     """Reads the data once, since seeds differ in nothing that a check looks at."""
     task = checked_task(runs[0].config, RunFolder(sweep.path / runs[0].folder))
     schemes = user_schemes(runs[0].config.model)
@@ -76,10 +80,3 @@ def _checked_variant(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> Translat
 def _in_effect(config: Config) -> Hashable:
     idle = idle_keys(config)
     return tuple(item for item in flatten(config).items() if item[0] not in idle)
-
-
-def _groups(values: dict[str, Any]) -> list[list[str]]:
-    labels: dict[Hashable, list[str]] = defaultdict(list)
-    for label, value in values.items():
-        labels[value].append(label)
-    return list(labels.values())

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from locant.analysis.metrics import METRICS
+from locant.analysis.systems import against_baseline_system, by_glue_task, groups, label_for
+from locant.analysis.task_metrics import metric_for, metrics_for
 from locant.config.keys import flatten, freeze
 from locant.config.load import resolve, run_file, shipped
-from locant.config.schema import Config, Count, MetricName, Positive
+from locant.config.schema import Config, Count, Positive
 from locant.config.values import checked
 from locant.errors import InputError, unknown
 from locant.files import json_hash
@@ -32,6 +33,7 @@ class Experiment:
     `grid` gives a variant for each combination of its values. `comparisons` are the pairs
     (system, against) that count: by default each variant against `baseline`, by default the
     first. With `learning_rates`, each variant first tries them all, and keeps the best on dev.
+    `metric` is by default the task's main one.
     `published` has a paper's figures for each variant, which the report shows beside ours.
     """
 
@@ -41,7 +43,7 @@ class Experiment:
     seeds: int = 1
     baseline: str | None = None
     comparisons: Sequence[tuple[str, str]] | None = None
-    metric: MetricName = "bleu"
+    metric: str | None = None
     question: str = ""
     learning_rates: Sequence[float] = ()
     published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
@@ -83,8 +85,7 @@ def grid(axes: Sequence[tuple[str, Sequence[Any]]]) -> dict[str, dict[str, Any]]
     variants = {}
     for values in product(*(values for _, values in axes)):
         changes = dict(zip(keys, values, strict=True))
-        parts = (str(v) if k == "model.positions" else f"{k}={v}" for k, v in changes.items())
-        variants[" ".join(parts) or "base"] = changes
+        variants[label_for(changes)] = changes
     return variants
 
 
@@ -141,10 +142,26 @@ def learning_rates(experiment: Experiment) -> list[float]:
     return rates
 
 
-def what_counts(experiment: Experiment, labels: list[str], baseline: str) -> dict[str, Any]:
-    """The keys of sweep.json that tell the report what to compare among `labels`."""
+def chosen_metric(experiment: Experiment, configs: Mapping[str, Config]) -> str:
+    """Empty if the variants have different main metrics, and each is scored by its own."""
+    if len(tasks := groups({label: config.task for label, config in configs.items()})) > 1:
+        one, other = (f"{first!r} is {configs[first].task}" for first, *_ in tasks[:2])
+        raise InputError(f"a sweep has one task, but {one} and {other}. Give each its own sweep.")
+    asked = "" if experiment.metric is None else checked("metric", experiment.metric, str)
+    names = {metric_for(config, asked).name for config in configs.values()}
+    return names.pop() if len(names) == 1 else ""
+
+
+def what_counts(
+    experiment: Experiment, configs: Mapping[str, Config], baseline: str
+) -> dict[str, Any]:
+    """The keys of sweep.json that tell the report what to compare among these variants."""
+    labels = list(configs)
     baseline = baseline if experiment.baseline is None else experiment.baseline
     pairs = against_baseline(labels, baseline)
+    if len(by_glue_task(configs)) > 1 and baseline in labels:
+        tuned = bool(learning_rates(experiment))
+        pairs = [list(pair) for pair in against_baseline_system(configs, baseline, tuned)]
     if experiment.comparisons is not None:
         given = _listed("comparisons", experiment.comparisons)
         pairs = [_listed("a comparison", pair) for pair in given]
@@ -156,16 +173,21 @@ def what_counts(experiment: Experiment, labels: list[str], baseline: str) -> dic
     for label in [baseline, *(label for pair in pairs for label in pair)]:
         if label not in labels:
             raise unknown("variant", str(label), labels)
+    for system, against in pairs:
+        if configs[system].data.glue != configs[against].data.glue:
+            raise InputError(
+                f"{system!r} and {against!r} differ in data.glue, and cannot be compared."
+            )
     return {
         "question": checked("question", experiment.question, str),
-        "metric": checked("metric", experiment.metric, MetricName),
+        "metric": chosen_metric(experiment, configs),
         "baseline": baseline,
         "comparisons": pairs,
     }
 
 
 def beside_the_paper(
-    experiment: Experiment, labels: list[str], overrides: Mapping[str, Any]
+    experiment: Experiment, configs: Mapping[str, Config], overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The keys of sweep.json that set the study beside published figures, if it has any."""
     record: dict[str, Any] = {"scaled_down": True} if experiment.scaled_down else {}
@@ -173,10 +195,12 @@ def beside_the_paper(
         return record
     if not checked("published_in", experiment.published_in, str):
         raise InputError("published figures need published_in, which says where they stand.")
-    names, figures = [*METRICS, "perplexity", "parameters"], {}
+    figures = {}
     for label, own in experiment.published.items():
-        if label not in labels:
-            raise unknown("variant", str(label), labels)
+        if label not in configs:
+            raise unknown("variant", str(label), list(configs))
+        names = [metric.name for metric in metrics_for(configs[label])]
+        names += ["perplexity"] * (configs[label].task == "translation") + ["parameters"]
         if not hasattr(own, "items"):
             raise InputError(f"published[{label!r}] must be a dict, such as {{'bleu': 27.3}}.")
         for name in own.keys() - set(names):

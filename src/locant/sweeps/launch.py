@@ -18,7 +18,7 @@ from locant.config.values import checked
 from locant.errors import InputError
 from locant.positions import plugins
 from locant.runs.folder import carried_over
-from locant.runs.sweep import Manifest, SweepFolder, variants
+from locant.runs.sweep import Manifest, SweepFolder
 from locant.sweeps.backlog import Backlog, has_ended, outstanding
 from locant.sweeps.checks import check_variants, require_loadable_schemes
 from locant.sweeps.experiment import Experiment, PlannedRun, beside_the_paper, load_experiment, plan
@@ -79,7 +79,7 @@ class Launch:
         self._runs = plan(experiment, overrides)
         self._base = freeze(base, overrides, {"seed": 0})
         self.trials, self.finals = self._enter(self.sweep.manifest())
-        self.tasks = check_variants(self.sweep, self.finals, self.trials)
+        self.tasks = check_variants(self.sweep, self.finals, self.trials, experiment.metric or "")
 
     def train(self, jobs: int | str | None) -> str:
         """Returns the report's summary."""
@@ -120,8 +120,9 @@ class Launch:
             self.trials, self.finals = self._enter(manifest)
 
     def _enter(self, manifest: Manifest) -> tuple[list[PlannedRun], list[PlannedRun]]:
-        runs = Listing(self.sweep, manifest).enter(self.experiment, self._base, self._runs)
-        manifest |= beside_the_paper(self.experiment, variants(manifest), self._overrides)
+        listing = Listing(self.sweep, manifest)
+        runs = listing.enter(self.experiment, self._base, self._runs)
+        manifest |= beside_the_paper(self.experiment, listing.variants(), self._overrides)
         return runs
 
     def _imports(self) -> Imports:

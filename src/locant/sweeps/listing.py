@@ -5,15 +5,17 @@ from dataclasses import asdict
 from itertools import chain, count
 from typing import Any
 
+from locant.analysis.task_metrics import metric_for
 from locant.config.keys import differences, freeze
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.runs.folder import require_same_recipe
-from locant.runs.sweep import Entry, Manifest, SweepFolder, tuning_runs, variants
+from locant.runs.sweep import Entry, Manifest, SweepFolder, tuning_runs
 from locant.sweeps.experiment import (
     WITHOUT_TEST,
     Experiment,
     PlannedRun,
+    chosen_metric,
     learning_rates,
     plan_tuning,
     what_counts,
@@ -40,7 +42,8 @@ class Listing:
         manifest, rates = self.manifest, learning_rates(experiment)
         launched = {run.variant: run.config for run in runs}
         self._follow_renames(launched)
-        self._require_same_tuning(launched, rates, experiment.metric)
+        chosen_metric(experiment, self.variants() | launched)  # or refuses it
+        self._require_same_tuning(launched, rates, experiment.metric or "")
         self._require_same_experiment(launched, base, bool(rates))
         manifest["base"] = asdict(base)
 
@@ -59,11 +62,16 @@ class Listing:
                 entry.pop("error", None)
 
         # A launch that only adds variants keeps the folder's baseline and question.
-        labels, earlier = variants(manifest), manifest["baseline"]
-        baseline = earlier if earlier in labels and earlier not in launched else runs[0].variant
-        counts = what_counts(experiment, labels, baseline)
+        configs, earlier = self.variants(), manifest["baseline"]
+        baseline = earlier if earlier in configs and earlier not in launched else runs[0].variant
+        counts = what_counts(experiment, configs, baseline)
         manifest |= counts | {"question": counts["question"] or manifest["question"]}
         return trials, finals
+
+    def variants(self) -> dict[str, Config]:
+        """A config of each label. An older locant kept none for a run that had not begun."""
+        base, entries = freeze(self.manifest["base"]), self.manifest["runs"]
+        return {entry["variant"]: self.configs.get(entry["folder"], base) for entry in entries}
 
     def place_finals(self, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
         """Each at the learning rate that tuning has chosen for its variant, if it has."""
@@ -162,7 +170,12 @@ class Listing:
             )
         earlier = manifest.get("tuning", {}).get("learning_rates", [])
         left_out = [entry["variant"] for entry in trained if entry["variant"] not in launched]
-        if left_out and (rates != earlier or (rates and metric != manifest["metric"])):
+        rescored = (
+            metric_for(config, metric).name != metric_for(config, manifest["metric"]).name
+            for label, config in self.variants().items()
+            if label in left_out
+        )
+        if left_out and (rates != earlier or (rates and any(rescored))):
             raise InputError(
                 f"{path} also holds {left_out[0]!r}, which would then be tuned differently from "
                 "the rest. Include it, or choose another --workdir."

@@ -1,9 +1,10 @@
 """Chooses each variant's learning rate, from the dev scores of its tuning runs."""
 
+import math
 from collections.abc import Sequence
 
-from locant.analysis.metrics import metric_named
 from locant.analysis.study import Run
+from locant.analysis.task_metrics import metric_for
 from locant.runs.sweep import Entry, SweepFolder
 from locant.sweeps.experiment import PlannedRun
 from locant.sweeps.listing import Listing
@@ -44,7 +45,8 @@ def choose_rates(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> list[Planned
         if label in obstacles:
             warn(f"{label}: {obstacles[label]}.")
             continue
-        note(f"{label}: learning rate {chosen[label]:g} has the best dev {metric}.")
+        name = metric_for(listing.variants()[label], metric).name
+        note(f"{label}: learning rate {chosen[label]:g} has the best dev {name}.")
         if label in tuning["at_edge"]:
             warn(f"{label}: that is the edge of the grid. A better rate may lie beyond it.")
     return placed
@@ -63,13 +65,16 @@ def _obstacle(listing: Listing, trials: list[Entry]) -> str | None:
     return None
 
 
-def _best(sweep: SweepFolder, trials: list[Entry], metric: str) -> float:
-    """Short runs often tie, at a score of 0. The lower perplexity then wins."""
+def _best(sweep: SweepFolder, trials: list[Entry], name: str) -> float:
+    """Short runs often tie, at a score of 0. The lower loss then wins."""
     merits = {}
     for entry in trials:
         if dev := (sweep.run(entry).results() or {}).get("dev"):
-            score = Run(sweep.run(entry)).score("dev", metric_named(metric))
-            merits[entry["learning_rate"]] = score, -dev["perplexity"]
+            run = Run(sweep.run(entry))
+            metric = metric_for(run.config, name)
+            score = run.score("dev", metric) * (-1 if metric.lower_is_better else 1)
+            loss = dev["perplexity"] if "perplexity" in dev else dev["loss"]
+            merits[entry["learning_rate"]] = -math.inf if math.isnan(score) else score, -loss
     return max(sorted(merits), key=merits.__getitem__)
 
 

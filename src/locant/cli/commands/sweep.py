@@ -30,7 +30,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     design.add_argument("--seeds", type=int, metavar="N", help="runs of each variant")
     design.add_argument("--baseline", metavar="LABEL", help="the variant to compare against")
-    design.add_argument("--metric", help="bleu (the default), chrf, exact_match or a paper's BLEU")
+    design.add_argument(
+        "--metric", help="to compare and tune by; else the task's main one, such as bleu"
+    )
     design.add_argument(
         "--scaled-down", action="store_true", help="a paper's experiment, small and on Multi30k"
     )
@@ -116,6 +118,7 @@ def _slurm_options(words: list[str]) -> dict[str, Any]:
 def _forecast(launch: "Launch") -> str:
     from tabulate import tabulate
 
+    from locant.analysis.task_descriptions import describe
     from locant.sweeps.backlog import outstanding
     from locant.sweeps.cost import cost_of
 
@@ -134,11 +137,12 @@ def _forecast(launch: "Launch") -> str:
         ]
         for run in runs
     ]
-    headers = ["variant", "run", "state", "parameters", "target tokens", "FLOPs"]
+    unit = describe(runs[0].config).unit
+    headers = ["variant", "run", "state", "parameters", unit, "FLOPs"]
     table = tabulate(rows, headers, colalign=["left"] * 3 + ["right"] * 3, disable_numparse=True)
     tokens = sum(costs[run.variant].target_tokens for run in to_train)
     flops = sum(costs[run.variant].flops for run in to_train)
     return (
         f"{table}\n\nTo train: {len(to_train)} of {len(runs)} runs, "
-        f"about {tokens:,} target tokens and {flops:.2e} FLOPs."
+        f"about {tokens:,} {unit} and {flops:.2e} FLOPs."
     )
