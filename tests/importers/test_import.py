@@ -130,7 +130,7 @@ def cut(path):
 
 
 FAULTS = {
-    "type bert": lambda f: change_settings(f, model_type="bert"),
+    "type llama": lambda f: change_settings(f, model_type="llama"),
     "gated-gelu": lambda f: change_settings(f, feed_forward_proj="gated-gelu"),
     "do not fit": lambda f: change_settings(f, d_ff=25),
     "does not give d_kv": lambda f: change_settings(f, d_kv=None),

@@ -3,10 +3,8 @@
 import jax
 import numpy as np
 import pytest
-from huggingface_hub import try_to_load_from_cache
 
 from locant.data.reading.text import lines
-from locant.importers.run import import_model
 from locant.importers.t5 import their_ids
 from locant.inference.translation import TrainedModel
 from tests.support.models import lay_out, logits_of
@@ -18,11 +16,8 @@ NAME, PREFIX = "google-t5/t5-small", "translate English to German: "
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    if not isinstance(weights := try_to_load_from_cache(NAME, "model.safetensors"), str):
-        pytest.skip(f"needs {NAME} in the Hugging Face cache: `locant import` it once")
-    folder, run = weights.removesuffix("model.safetensors"), tmp_path_factory.mktemp("t5")
-    import_model(folder, run, {})
+def models(imported):
+    folder, run = imported(NAME)
     peer = transformers.T5ForConditionalGeneration.from_pretrained(folder).eval()
     return TrainedModel(run, beam=1), peer, transformers.AutoTokenizer.from_pretrained(folder)
 
