@@ -55,7 +55,7 @@ def write_archives(builder, manual):
 @pytest.fixture
 def publish(tmp_path, monkeypatch):
     """Puts a dataset's archives where a user would. Any download fails before it connects."""
-    building._library()
+    building.load_tfds()
     from tensorflow_datasets.core.download import checksums, downloader, util
 
     def refuse(*_, **__):

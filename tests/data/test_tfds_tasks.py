@@ -24,7 +24,7 @@ pytest.importorskip("tensorflow_datasets", reason="needs the extra `tfds`")
 @pytest.fixture(autouse=True)
 def publish(tmp_path, monkeypatch):
     """Puts files, by a part of their address, where a user would. No download can connect."""
-    building._library()
+    building.load_tfds()
     from tensorflow_datasets.core.download import checksums, downloader, util
 
     def refuse(*_, **__):
@@ -99,7 +99,7 @@ def test_cifar_keeps_its_colours_and_names_its_classes(publish):
 
 
 def test_a_set_of_texts_serves_three_tasks():
-    tfds = building._library()
+    tfds = building.load_tfds()
 
     class TinyReviews(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")

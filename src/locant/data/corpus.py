@@ -137,17 +137,17 @@ def _open_one(name: str, source_lang: str, target_lang: str) -> Corpus:
         paths = _paths(name, source_lang, target_lang)
     if len(paths) == 2 and source_lang == target_lang and paths[0] == paths[1]:
         raise InputError(f"data.source_lang and data.target_lang both choose {paths[0]}.")
-    return _Files(tuple(map(_rereadable, paths)), sides)
+    return _Files(tuple(map(rereadable, paths)), sides)
 
 
 def _paths(name: str, source_lang: str, target_lang: str) -> list[Path]:
     path = Path(name).expanduser()
-    if _is_readable(path):
+    if is_readable(path):
         if path.suffix[1:] in (source_lang, target_lang):
             raise InputError(f"{name} is one side of a corpus. Give {path.with_suffix('')}.")
         return [path]
     two = [Path(part).expanduser() for part in name.split(",")]
-    if len(two) == 2 and all(map(_is_readable, two)):
+    if len(two) == 2 and all(map(is_readable, two)):
         swapped = f".{target_lang}" in two[0].suffixes and f".{source_lang}" in two[1].suffixes
         if swapped and source_lang != target_lang:
             raise InputError(
@@ -163,14 +163,14 @@ def _paths(name: str, source_lang: str, target_lang: str) -> list[Path]:
         missing = f"{name}.{target_lang if source else source_lang}"
         raise InputError(f"found {source or target}, but not {missing}.")
     if len(two) == 2:
-        raise InputError(f"{next(p for p in two if not _is_readable(p))} is not a file.")
+        raise InputError(f"{next(p for p in two if not is_readable(p))} is not a file.")
     raise InputError(
         f"cannot find the corpus {name!r}. There is no such file, and no {name}.{source_lang} "
         f"with {name}.{target_lang}. Named sets are {', '.join(_NAMED_SETS)}, as in toy:train."
     )
 
 
-def _is_readable(path: Path) -> bool:
+def is_readable(path: Path) -> bool:
     return path == STDIN or (path.exists() and not path.is_dir())
 
 
@@ -192,7 +192,7 @@ def _with_language(prefix: Path, language: str) -> Path | None:
     return found[0] if found else None
 
 
-def _rereadable(path: Path) -> Path:
+def rereadable(path: Path) -> Path:
     return path if path != STDIN and path.is_file() else _copy_of_pipe(path)
 
 

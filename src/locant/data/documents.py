@@ -20,7 +20,7 @@ from locant.data.reading.text import extension, fault
 from locant.data.sources import family_and_split, given_file, placed_file, toy_sentences
 from locant.data.text_vocabulary import build_vocabulary
 from locant.data.tfds.split import Split
-from locant.data.training_text import _SentenceWriter, load_sentences
+from locant.data.training_text import SentenceWriter, load_sentences
 from locant.data.vocabulary import Tokeniser
 from locant.errors import unknown
 from locant.files import file_hash, json_hash, read_json, write_json
@@ -101,7 +101,7 @@ class _TrainingDocuments:
                     held_out.append(pair)
 
         with ExitStack() as stack, progress_bar("Encoding", None) as show:
-            writer = _SentenceWriter(folder, _UNIT, stack)
+            writer = SentenceWriter(folder, _UNIT, stack)
             for block in _blocks(counted()):
                 for ids in vocabulary.encode_all(block):
                     writer.add(ids)

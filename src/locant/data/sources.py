@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from locant.data import toy
-from locant.data.corpus import _is_readable, _rereadable
+from locant.data.corpus import is_readable, rereadable
 from locant.errors import InputError, unknown
 from locant.files import data_root
 
@@ -23,12 +23,12 @@ def family_and_split(name: str) -> tuple[str, str]:
 
 def given_file(name: str, unit: str, named_sets: Sequence[str]) -> Path:
     path = Path(name).expanduser()
-    if not _is_readable(path):
+    if not is_readable(path):
         raise InputError(
             f"cannot find {unit} at {name!r}, which is not a file. "
             f"This task's named sets are {', '.join(named_sets)}."
         )
-    return _rereadable(path)
+    return rereadable(path)
 
 
 def placed_file(name: str, places: Iterable[str]) -> Path:

@@ -65,7 +65,7 @@ class TrainingText:
         text_hash, trained_on, held_out, longest_words = TextHash(), TrainedOn(), [], 0
         fates = bytearray()
         with ExitStack() as stack:
-            writers = [_SentenceWriter(folder, side, stack) for side in Pair._fields]
+            writers = [SentenceWriter(folder, side, stack) for side in Pair._fields]
             for pair, reason, encoded in self._encoded(vocabulary):
                 text_hash.add(pair)
                 fates.append(_FATES.index(reason))
@@ -112,7 +112,7 @@ class TrainingText:
                 yield pair, "too_long" if too_long else reason, own
 
 
-class _SentenceWriter:
+class SentenceWriter:
     def __init__(self, folder: Path, side: str, stack: ExitStack) -> None:
         self._tokens = stack.enter_context((folder / f"{side}.tokens").open("wb"))
         self._offsets = stack.enter_context((folder / f"{side}.offsets").open("wb"))

@@ -11,7 +11,7 @@ from locant.data.reading.text import fault, lines, name_of
 from locant.terminal import note_once
 
 _NumberedRows = Iterator[tuple[int, list[str]]]
-_TITLE_ROWS = 5
+TITLE_ROWS = 5
 _SAMPLE_LINES = 200
 
 
@@ -25,12 +25,10 @@ def read_csv(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
     text = lines(path)
     sample = list(islice(text, _SAMPLE_LINES))
     delimiter = _delimiter(path, sample, sides)
-    return _select(path, _csv_rows(path, chain(sample, text), delimiter), sides, repr(delimiter))
+    return _select(path, csv_rows(path, chain(sample, text), delimiter), sides, repr(delimiter))
 
 
-def _csv_rows(
-    path: Path, text: Iterable[str], delimiter: str, strict: bool = True
-) -> _NumberedRows:
+def csv_rows(path: Path, text: Iterable[str], delimiter: str, strict: bool = True) -> _NumberedRows:
     # The csv module would end a row at a stray CR. NUL can stand in, as no line holds one.
     hidden = (line.replace("\r", "\0").strip(" ") + "\n" for line in text)
     # It skips the spaces before a quoted field, and refuses those after one.
@@ -50,8 +48,8 @@ def _delimiter(path: Path, sample: list[str], sides: Sequence[Side]) -> str:
     """The one that gives a header, or else two fields in the most rows."""
     two_fields = {}
     for delimiter in ",;\t":
-        rows = [row for _, row in _csv_rows(path, sample, delimiter, strict=False)]
-        if any(len(row) > 1 and is_header(row, sides) for row in rows[: _TITLE_ROWS + 1]):
+        rows = [row for _, row in csv_rows(path, sample, delimiter, strict=False)]
+        if any(len(row) > 1 and is_header(row, sides) for row in rows[: TITLE_ROWS + 1]):
             return delimiter
         two_fields[delimiter] = sum(len(row) == 2 for row in rows)
     best, second, _ = sorted(two_fields, key=lambda delimiter: -two_fields[delimiter])
@@ -63,7 +61,7 @@ def _delimiter(path: Path, sample: list[str], sides: Sequence[Side]) -> str:
 def _select(
     path: Path, rows: _NumberedRows, sides: Sequence[Side], separator: str
 ) -> Iterator[list[str]]:
-    top = list(islice(rows, _TITLE_ROWS + 1))
+    top = list(islice(rows, TITLE_ROWS + 1))
     if (found := _find_header(top, sides)) is not None:
         number, header = top[found]
         try:

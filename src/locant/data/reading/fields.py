@@ -7,8 +7,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from locant.data.reading.delimited import _TITLE_ROWS, _csv_rows
-from locant.data.reading.records import _parse
+from locant.data.reading.delimited import TITLE_ROWS, csv_rows
+from locant.data.reading.records import parse_record
 from locant.data.reading.text import NOT_TEXT, extension, fault, lines, name_of
 from locant.errors import InputError
 from locant.terminal import note_once
@@ -46,7 +46,7 @@ def json_records(path: Path, needed: Sequence[str]) -> Numbered:
 def parse_record(line: str, needed: Sequence[str]) -> Record:
     """With its names in lower case. Raises ValueError, with the cause."""
     try:
-        record = _parse(line)
+        record = parse_record(line)
     except json.JSONDecodeError as error:
         raise ValueError(
             f"not one JSON object ({error.msg}, character {error.pos + 1}). "
@@ -60,17 +60,17 @@ def parse_record(line: str, needed: Sequence[str]) -> Record:
 def table_records(path: Path, needed: Sequence[str]) -> Numbered:
     """CSV by its extension, and otherwise TSV, in which a quote is text."""
     text = lines(path)
-    top = list(islice(text, _TITLE_ROWS + 1))
+    top = list(islice(text, TITLE_ROWS + 1))
     if extension(path) == ".csv":
         delimiter = max(",;\t", key=lambda mark: _names_found(path, top, mark, needed))
-        rows = _csv_rows(path, chain(top, text), delimiter)
+        rows = csv_rows(path, chain(top, text), delimiter)
     else:
         rows = tab_rows(chain(top, text))
     # Above the header may stand blank rows and rows with one filled cell.
     filled = (item for item in rows if "".join(item[1]).strip())
     if (first := next(filled, None)) is None:
         return
-    near = islice(chain([first], filled), _TITLE_ROWS + 1)
+    near = islice(chain([first], filled), TITLE_ROWS + 1)
     number, row = next(
         (item for item in near if sum(map(bool, map(str.strip, item[1]))) > 1), first
     )
@@ -127,5 +127,5 @@ def _fields(names: Sequence[str]) -> str:
 
 
 def _names_found(path: Path, top: list[str], delimiter: str, needed: Sequence[str]) -> int:
-    rows = _csv_rows(path, top, delimiter, strict=False)
+    rows = csv_rows(path, top, delimiter, strict=False)
     return max((sum(c.strip().lower() in needed for c in row) for _, row in rows), default=0)

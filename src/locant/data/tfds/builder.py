@@ -22,7 +22,7 @@ _OPEN_FILES = 4096  # a split over 1,000 MiB is shuffled through 1,000 files
 
 
 def open_builder(name: str) -> Any:
-    tfds = _library()
+    tfds = load_tfds()
     folder = os.environ.get("TFDS_DATA_DIR") or str(data_root() / "tfds")
     try:
         return tfds.builder(name, data_dir=folder)
@@ -35,7 +35,7 @@ def prepare(builder: Any, name: str) -> None:
     """Does nothing if the dataset is there, in whichever file format."""
     if builder.is_prepared():
         return
-    tfds, manual = _library(), Path(builder.data_dir_root) / "downloads" / "manual"
+    tfds, manual = load_tfds(), Path(builder.data_dir_root) / "downloads" / "manual"
     config = tfds.download.DownloadConfig(manual_dir=manual, try_download_gcs=False)
     cache_root().mkdir(parents=True, exist_ok=True)
     _allow_open_files()
@@ -58,7 +58,7 @@ def prepare(builder: Any, name: str) -> None:
             raise InputError(f"TFDS could not prepare {name}: {cause}.{advice}") from None
 
 
-def _library() -> Any:
+def load_tfds() -> Any:
     os.environ.setdefault("NO_GCE_CHECK", "true")  # google-auth would probe for a metadata server
     os.environ.setdefault("EPATH_USE_TF", "false")  # TensorFlow would claim the GPU's memory
     try:

@@ -41,7 +41,7 @@ def find(name: str, source_lang: str, target_lang: str) -> Path:
             progress_bar(f"Reading tfds:{name}", info.num_examples) as show,
         ):
             done = 0
-            for done, record in enumerate(_records(builder, split), start=1):
+            for done, record in enumerate(split_records(builder, split), start=1):
                 texts = _by_language(record, builder)
                 if source_lang in texts and target_lang in texts:
                     file.write(f"{_line(texts[source_lang])}\n{_line(texts[target_lang])}\n")
@@ -53,7 +53,9 @@ def find(name: str, source_lang: str, target_lang: str) -> Path:
                 raise InputError(f"tfds:{name} has no pair of {source_lang} and {target_lang}.")
         (folder / _HASH).write_text(file_hash(folder / _TEXT))
 
-    files = [(str(path), path.stat().length, path.stat().mtime) for path in _files(builder, split)]
+    files = [
+        (str(path), path.stat().length, path.stat().mtime) for path in split_files(builder, split)
+    ]
     return cached("tfds", [files, source_lang, target_lang], write)
 
 
@@ -67,17 +69,17 @@ def content_hash(folder: Path) -> str:
     return (folder / _HASH).read_text()
 
 
-def _files(builder: Any, split: str) -> list[Any]:
+def split_files(builder: Any, split: str) -> list[Any]:
     paths = builder.info.splits[split].filepaths
     if missing := [path for path in paths if not path.exists()]:
         raise InputError(f"{missing[0]} is missing. Remove {builder.data_dir} to build it again.")
     return paths
 
 
-def _records(builder: Any, split: str) -> Iterator[dict[str, Any]]:
+def split_records(builder: Any, split: str) -> Iterator[dict[str, Any]]:
     if builder.info.file_format.value != "tfrecord":
         return iter(builder.as_data_source(split=split))
-    serialised = (record for path in _files(builder, split) for record in _tfrecords(path))
+    serialised = (record for path in split_files(builder, split) for record in _tfrecords(path))
     return map(builder.info.features.deserialize_example_np, serialised)
 
 

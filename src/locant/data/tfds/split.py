@@ -4,8 +4,8 @@ import importlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from locant.data.tfds.builder import _library, open_builder, prepare
-from locant.data.tfds.export import _files, _records
+from locant.data.tfds.builder import load_tfds, open_builder, prepare
+from locant.data.tfds.export import split_files, split_records
 from locant.errors import InputError, unknown
 
 # TFDS does not find its older datasets, GLUE among them, until their package is imported.
@@ -23,7 +23,7 @@ class Split:
         self.dataset, _, self.split = name.rpartition(":")
         if not (self.dataset and self.split.isidentifier()):
             raise InputError(f"{self.name} is not of the form tfds:NAME[/CONFIG]:SPLIT.")
-        library = _library().__name__
+        library = load_tfds().__name__
         for package in _PACKAGES:
             importlib.import_module(f"{library}.{package}")
         self.builder = open_builder(self.dataset)
@@ -46,14 +46,14 @@ class Split:
             raise unknown(f"split of {self.dataset}", self.split, self.builder.info.splits)
 
     def fingerprint(self) -> list[Any]:
-        files = _files(self.builder, self.split)
+        files = split_files(self.builder, self.split)
         return [(str(path), path.stat().length, path.stat().mtime) for path in files]
 
     def examples(self, convert: Callable[[dict[str, Any]], _Example]) -> Iterator[_Example]:
         """A ValueError from `convert` gets the record's number."""
-        _files(self.builder, self.split)
+        split_files(self.builder, self.split)
         done = 0
-        for done, record in enumerate(_records(self.builder, self.split), start=1):
+        for done, record in enumerate(split_records(self.builder, self.split), start=1):
             try:
                 yield convert(record)
             except ValueError as error:
