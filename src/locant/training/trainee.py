@@ -96,9 +96,8 @@ class Trainee:
         if not self.progress.window_tokens:
             return status
         row = self._training_row()
-        speed = (
-            f"{row['tokens_per_second']:,.0f} {self.task.unit}/s ({row['peak_share']:.0%} of peak)"
-        )
+        rate = row["tokens_per_second"]
+        speed = f"{rate:,.{int(rate < 10)}f} {self.task.unit}/s ({row['peak_share']:.0%} of peak)"
         return f"{status}  loss {row['loss']:.3f}  {speed}"
 
     @property
