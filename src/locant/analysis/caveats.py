@@ -5,8 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from statistics import mean
+from typing import Any
 
 from locant.analysis import published
+from locant.analysis.extracts import extracts_of, not_above
 from locant.analysis.study import Run, Study
 from locant.analysis.task_descriptions import dev_curve
 from locant.analysis.wording import (
@@ -26,7 +28,9 @@ _EARLY = 0.8
 _SAME_BUDGET = 1.02
 _HEADROOM = 0.5
 _LEARNED = re.compile(r"\blearned\b")
-_MUCH_OVERLAP = 0.01
+_MUCH_OVERLAP = _MANY_CUT = 0.01
+# Of the share of tokens that would lie past the training length, if every window were full.
+_FILLED = 0.5
 _WINDOWED = ("language_model", "masked_lm")  # their perplexity depends on the window
 
 _SHOULD_AGREE: dict[str, Callable[[Run], Hashable]] = {
@@ -56,8 +60,9 @@ def caveats(study: Study) -> list[str]:
             _no_headroom,
             _unsettled,
         ]
-        checks += [_untrained_rows, _untrained_windows, _outputs, _constant_answers, _extracts]
-    return [caveat for check in checks for caveat in check(study)]
+        checks += [_untrained_rows, _untrained_windows, _unfilled_windows]
+        checks += [_outputs, _cut_inputs, _constant_answers, _extracts]
+    return list(dict.fromkeys(caveat for check in checks for caveat in check(study)))
 
 
 def _missing_runs(study: Study) -> Iterator[str]:
@@ -74,11 +79,12 @@ def _unmade_comparisons(study: Study) -> Iterator[str]:
     for (system, against), why in study.unmade(study.pairs).items():
         yield f"{system} is not compared with {against}: {why}."
     comparable = study.beside_lead(study.split)
-    what = "set, window or signature" if study.task.windows else "set or signature"
+    split = "test" if study.task.translates else study.split
+    what = f"{split} set{', window' * study.task.windows} or signature"
     for group in study.groups:
         if apart := sorted(arm.label for arm in group if arm not in comparable):
             yield (
-                f"The scores of {listed(apart)} are on another test {what} than "
+                f"The scores of {listed(apart)} are on another {what} than "
                 f"those of {study.lead_of(group).label}. Do not read them side by side."
             )
 
@@ -118,12 +124,19 @@ def _data(study: Study) -> Iterator[str]:
         yield "With no test set the scores are on dev, so any choice made on it inflates them."
     elif any(run.results["dev"]["sha256"] == run.results["test"]["sha256"] for run in study.runs):
         yield "The dev set is the test set, so any choice made on dev inflates these scores."
-    splits = (run.manifest["data"][study.split] for run in study.runs)
+    yield from _overlap(study)
+    fewest = min(run.results[study.split]["sentences"] for run in study.runs)
+    yield from few_sentences(fewest, study.task.examples)
+
+
+def _overlap(study: Study) -> Iterator[str]:
+    data = [run.manifest["data"] for run in study.runs]
+    splits = (each[study.split] for each in data)
     shares = [split.get("overlap", {}).get("sources", 0) / split["pairs"] for split in splits]
     if max(shares) >= _MUCH_OVERLAP:
         yield f"{max(shares):.0%} of the {study.split} sources are also in the training data."
-    fewest = min(run.results[study.split]["sentences"] for run in study.runs)
-    yield from few_sentences(fewest, study.task.examples)
+    elif any(each[study.split]["sha256"] == each["train"]["sha256"] for each in data):
+        yield f"The {study.split} set is the training set, so these scores are not held out."
 
 
 def _chosen_on_dev(study: Study) -> list[str]:
@@ -229,6 +242,28 @@ def _untrained_windows(study: Study) -> Iterator[str]:
         )
 
 
+def _unfilled_windows(study: Study) -> Iterator[str]:
+    """A window ends with its document, so short documents never reach the far positions."""
+    if not study.task.windows:
+        return
+    for arm in study.scored:
+        bands = arm.runs[0].results[study.split]["by_position"]
+        reached, lengths = bands[-1]["last"] + 1, arm.config.data.window_lengths
+        # The band that holds the training length counts, so the share is never too low.
+        beyond = sum(band["tokens"] for band in bands if band["last"] >= lengths[0])
+        share = beyond / sum(band["tokens"] for band in bands)
+        if unfilled := [f"{length:,}" for length in lengths[1:] if length > reached]:
+            yield (
+                f"The longest {study.split} document has {reached:,} tokens, so the perplexity at "
+                f"{listed(unfilled)} tokens says nothing of windows that long."
+            )
+        elif lengths[-1] > lengths[0] and share < _FILLED * (1 - lengths[0] / lengths[-1]):
+            yield (
+                f"Most {study.split} documents are short: in windows of {lengths[-1]:,} tokens, "
+                f"only {share:.0%} of the tokens lie past the training length."
+            )
+
+
 def _outputs(study: Study) -> Iterator[str]:
     flags = {
         "cut": "cut at the length limit",
@@ -236,11 +271,28 @@ def _outputs(study: Study) -> Iterator[str]:
         "empty": "empty",
     }
     for split in (study.split, CONCATENATED):
-        scores = [run.results[split] for run in study.runs if split in run.results]
+        scores = [_flags(run, split) for run in study.runs if split in run.results]
         total = counted(sum(each["sentences"] for each in scores), f"{split} {study.task.output}")
         for flag, wording in flags.items():
             if count := sum(each.get(flag, 0) for each in scores):
                 yield f"Of {total} in all, {count:,} {'was' if count == 1 else 'were'} {wording}."
+
+
+def _flags(run: Run, split: str) -> dict[str, Any]:
+    """Only translation records its empty outputs."""
+    return {"empty": run.text(split, "hypothesis").count("")} | run.results[split]
+
+
+def _cut_inputs(study: Study) -> Iterator[str]:
+    if study.task.translates:
+        return
+    trained_on = {arm.label: arm.runs[0].manifest["data"]["train"] for arm in study.scored}
+    shares = {label: own.get("shortened", 0) / own["pairs"] for label, own in trained_on.items()}
+    if cut := [label for label, share in shares.items() if share >= _MANY_CUT]:
+        yield (
+            f"For {_some(cut, study)}, up to {max(shares.values()):.0%} of the training examples "
+            f"are over data.max_length, and lose their end. So do long {study.split} examples."
+        )
 
 
 def _constant_answers(study: Study) -> Iterator[str]:
@@ -256,12 +308,11 @@ def _constant_answers(study: Study) -> Iterator[str]:
 
 
 def _extracts(study: Study) -> Iterator[str]:
-    for name, scores in study.extracts.items():
-        bar = scores[study.split][study.metric.name]
-        if below := [label for label, s in study.samples.items() if s.scores.mean() <= bar]:
+    for extract in extracts_of(study):
+        if below := not_above(study, extract):
             yield (
                 f"For {_some(below, study)}, mean {study.measure} is no higher than the "
-                f"{bar:.1f} of the {name}, which needs no training."
+                f"{extract.score:.1f} of the {extract.name}, which needs no training."
             )
 
 

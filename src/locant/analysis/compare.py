@@ -10,10 +10,13 @@ from locant.analysis.difference import Difference, Sample
 from locant.analysis.difference_tables import differences, power
 from locant.analysis.formats import Cell, Table
 from locant.analysis.metrics import Lines, Metric, References, metric_named
+from locant.analysis.task_metrics import OTHER_METRICS
 from locant.analysis.wording import few_sentences, finding, seed_caveats
 from locant.config.schema import Positive
 from locant.config.values import checked
 from locant.errors import InputError
+
+USE_A_SWEEP = "Use locant sweep and locant report, which compare runs by their task's own metric."
 
 
 class Compared(NamedTuple):
@@ -79,6 +82,8 @@ def compare_outputs(
     metric_name: str,
     language: str,
 ) -> Compared:
+    if metric_name in OTHER_METRICS:
+        raise InputError(f"compare is for translations, and has no {metric_name}. {USE_A_SWEEP}")
     metric, wanted = metric_named(metric_name), _texts("the references", references)
     outputs = {name: _texts(f"the system {name!r}", runs) for name, runs in systems.items()}
     sentences = len(wanted[0])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from locant.analysis.comparison import Comparison, Pair
 from locant.analysis.difference import MOST_SEEDS, POWER
 from locant.analysis.formats import Cell, Table
-from locant.analysis.wording import signed
+from locant.analysis.wording import direction, signed
 
 PAIR_TITLES = ("system", "against", "seeds")
 Seeds = Mapping[str, str]  # for each system, such as `3` or `2, 1 diverged`
@@ -35,7 +35,8 @@ def exploratory(
     return Table(
         "exploratory",
         f"Exploratory differences in {measure}. They were not declared, and are not corrected: "
-        "one in twenty between equal systems will look real.",
+        "one in twenty between equal systems will look real."
+        + direction(*(each.difference.system.metric for each in comparisons)),
         [*PAIR_TITLES, "difference", "95% interval", "p (uncorrected)"],
         [_figures(each, seeds) for each in comparisons] + [pair_cells(p, seeds) for p in unmade],
     )

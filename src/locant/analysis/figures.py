@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogFormatter
 
 from locant.analysis.drawing import LINES, WIDTH
+from locant.analysis.extracts import extracts_of
 from locant.analysis.formats import one_line
 from locant.analysis.lengths import ByLength
 from locant.analysis.study import Arm, Study
@@ -27,7 +28,8 @@ def differences(study: Study) -> Figure:
     """Left, each seed's score with the mean and deviation. Right, the declared differences."""
     arms, comparisons = study.beside_lead(study.split), study.declared
     against = {each.against for each in comparisons}
-    labels = [_label(arm.label) for arm in arms]
+    extracts = [each for each in extracts_of(study) if study.lead.label in each.beside]
+    labels = [_label(arm.label) for arm in arms] + [_label(each.name) for each in extracts]
     pairs = [
         _label(each.system) + f"\nvs {_label(each.against)}" * (len(against) > 1)
         for each in comparisons
@@ -41,6 +43,9 @@ def differences(study: Study) -> Figure:
         left.plot(scores, np.full(len(scores), y - 0.18), "o", color="0.45", mfc="none", ms=4)
         deviation = scores.std(ddof=1) if len(scores) > 1 else None
         left.errorbar(scores.mean(), y + 0.1, xerr=deviation, fmt="|", color="k", ms=8, mew=1.6)
+    for y, extract in enumerate(extracts, start=len(arms)):
+        left.plot(extract.score, y, "D", color="0.45", ms=4)
+        left.axvline(extract.score, color="0.45", linewidth=0.8, linestyle=":")
     _name_rows(left, labels)
     every_score = np.concatenate([study.samples[arm.label].scores for arm in arms])
     if not study.metric.bounded and every_score.max() > 10 * every_score.min():

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -41,6 +42,8 @@ class Cell:
         numbers = list(map(float, values))
         if len(numbers) < 2:
             return cls.number(numbers[0] if numbers else None, spec)
+        if not all(map(math.isfinite, numbers)):
+            return cls("not finite")
         centre, deviation = mean(numbers), stdev(numbers)
         return cls(f"{centre:{spec}} ± {deviation:{spec}}", {"": centre, " sd": deviation}, bold)
 

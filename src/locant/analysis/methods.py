@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from locant.analysis import published
+from locant.analysis.extracts import extracts_of
 from locant.analysis.study import Run, Study
-from locant.analysis.task_descriptions import describe
+from locant.analysis.task_descriptions import describe, dev_curve
 from locant.analysis.wording import listed, plural, span, token_budget
 
 _WEIGHTS = {"best": "best checkpoint on dev", "latest": "last checkpoint"}
@@ -16,6 +17,10 @@ _PAPER_BLEU = {
     ],
     "tokenised_bleu": ["Tokenised BLEU splits at spaces only, and is no sacreBLEU figure."],
 }
+_EXTRACTS = (
+    "The extracts are the input's first sentence, and the passage that tf-idf ranks first. "
+    "Each is taken whole, from the whole input."
+)
 
 
 def budget(study: Study) -> str:
@@ -86,7 +91,8 @@ def _scoring(study: Study) -> list[str]:
         paper = _PAPER_BLEU.get(study.metric.name, [])
         return [*sentences, f"BLEU and chrF are sacreBLEU's ({sacrebleu}).", *paper]
     length = _either(run.config.data.max_length for run in study.runs)
-    return [*sentences, f"{task.scoring.format(length=length)} ({signature('signature')})."]
+    sentences += [f"{task.scoring.format(length=length)} ({signature('signature')})."]
+    return sentences + [_EXTRACTS] * bool(extracts_of(study))
 
 
 def _statistics(study: Study) -> str:
@@ -150,6 +156,9 @@ def _tuning(study: Study) -> str:
 
 def _weights(run: Run) -> str:
     weights = run.results["weights"]
+    if weights["kind"] == "best" and not describe(run.config).translates:
+        # Training chooses by its own measure, whichever metric the sweep compares.
+        return f"checkpoint with the best dev {dev_curve(run.config).title}"
     return _WEIGHTS.get(weights["kind"], f"mean of the last {len(weights['steps'])} checkpoints")
 
 

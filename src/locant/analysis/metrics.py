@@ -36,6 +36,10 @@ class Metric(NamedTuple):
     lower_is_better: bool = False
     bounded: bool = True  # by 100
 
+    @property
+    def digits(self) -> str:
+        return ".1f" if self.bounded else ".2f"
+
 
 def metric_named(name: str) -> Metric:
     if name not in METRICS:

@@ -8,13 +8,14 @@ import numpy as np
 from locant.analysis import difference_tables, figures, glue, published, tables, windows
 from locant.analysis.caveats import caveats
 from locant.analysis.drawing import Picture, house_style
+from locant.analysis.extracts import extracts_of
 from locant.analysis.formats import Table, one_line, spreadsheet
 from locant.analysis.lengths import ByLength, source_lengths
 from locant.analysis.methods import budget, methods
 from locant.analysis.page import write_page
 from locant.analysis.study import Study
 from locant.analysis.summary import run_rows
-from locant.analysis.wording import finding, plural, seed_caveats
+from locant.analysis.wording import direction, finding, listed, plural, seed_caveats
 from locant.data.concatenation import CONCATENATED
 from locant.files import write_bytes
 from locant.runs.sweep import SweepFolder
@@ -68,9 +69,23 @@ def write_report(folder: str | Path, effects: tuple[float, ...] = EFFECTS) -> st
 
 def _headline(study: Study) -> str:
     sentences = [glue.finding(study)] if study.spans_glue else []
-    if study.pairs or not study.spans_glue:
+    alone = not (study.pairs or study.spans_glue or study.task.translates)
+    if study.runs and (alone or extracts_of(study)):
+        sentences.append(_means(study))
+    if study.pairs or not sentences:
         sentences.append(finding(study.declared, f"{study.split} "))
     return " ".join([*sentences, budget(study)] if study.runs else sentences)
+
+
+def _means(study: Study) -> str:
+    """For a study with nothing to compare, or with extracts, which are in no comparison."""
+    metric, arms = study.metric, study.beside_lead(study.split)
+    means = (f"{study.samples[a.label].scores.mean():{metric.digits}} for {a.label}" for a in arms)
+    text = f"Mean {study.split} {metric.title} is {listed(means)}.{direction(metric)}"
+    extracts = [each for each in extracts_of(study) if study.lead.label in each.beside]
+    if bars := [f"{each.score:{metric.digits}} for the {each.name}" for each in extracts]:
+        text += f" With no training it is {listed(bars)}."
+    return text
 
 
 def _signatures(study: Study) -> Iterator[str]:
@@ -88,7 +103,7 @@ def _tables(study: Study, lengths: list[ByLength], effects: tuple[float, ...]) -
     if study.spans_glue:
         yield glue.table(study)
     if study.task.windows and study.runs:
-        yield windows.table(study)
+        yield from (windows.length_table(study), windows.position_table(study))
     if "published" in study.manifest:
         yield published.table(study)
     if study.pairs:
@@ -127,7 +142,7 @@ def _pictures(study: Study, lengths: list[ByLength]) -> Iterator[Picture]:
         )
         caption = f"Perplexity on the {study.split} set by window length. {reading}"
         yield Picture.of("windows", caption, windows.by_length(study))
-        caption = f"Perplexity on the {study.split} set for each band of positions. {reading}"
+        caption = f"Perplexity on the {study.split} set by position in the window. {reading}"
         yield Picture.of("positions", caption, windows.by_position(study))
     yield Picture.of(
         "curves",

@@ -206,20 +206,6 @@ class Study:
         }
 
     @cached_property
-    def extracts(self) -> dict[str, dict[str, dict[str, float]]]:
-        """The scores of summarisation's untrained baselines, by name, split and metric."""
-        found: dict[str, dict[str, dict[str, float]]] = {}
-        for arm in self.scored:
-            results = arm.runs[0].results
-            for name in results[self.split].get("baselines", {}):
-                scores = {split: results[split]["baselines"][name] for split in ("dev", self.split)}
-                if scores not in [found[key] for key in found if key.startswith(name)]:
-                    found[f"{name} extract" + f" for {arm.label}" * (arm is not self.scored[0])] = (
-                        scores
-                    )
-        return found
-
-    @cached_property
     def declared(self) -> list[Comparison]:
         return comparison.declared(self._differences(self.pairs), family=len(self.pairs))
 

@@ -6,6 +6,7 @@ from typing import Any
 from locant.analysis.comparison import Pair
 from locant.config.keys import flatten
 from locant.config.schema import Config
+from locant.runs.folder import SAME_RESULTS
 
 _RATE = "train.learning_rate"
 # A recipe sets these for each task, since the tasks differ a hundredfold in size.
@@ -15,11 +16,10 @@ _PER_TASK = (
     "train.steps",
     "train.warmup_steps",
     "train.batch_tokens",
-    "train.accumulation",
     "train.patience",
     "train.eval_every",
-    "train.log_every",
     "train.checkpoint_every",
+    *SAME_RESULTS,
 )
 
 

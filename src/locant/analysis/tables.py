@@ -5,12 +5,13 @@ from statistics import mean, median
 
 from locant.analysis.difference import Difference
 from locant.analysis.difference_tables import PAIR_TITLES, pair_cells
+from locant.analysis.extracts import extracts_of, not_above
 from locant.analysis.formats import Cell, Table
 from locant.analysis.lengths import ByLength
 from locant.analysis.metrics import Metric
 from locant.analysis.study import Arm, Run, Study
 from locant.analysis.task_metrics import metrics_for
-from locant.analysis.wording import listed, span
+from locant.analysis.wording import direction, listed, span
 from locant.config.keys import flatten
 from locant.data.concatenation import CONCATENATED
 
@@ -20,7 +21,9 @@ _FEWEST_FOR_AN_INTERVAL = 20
 
 def scores(study: Study, coarse: ByLength | None) -> Table:
     """With sentences past the training limit, their bands take the place of the second metric."""
-    split, digits = study.split, ".1f" if study.metric.bounded else ".2f"
+    split, digits = study.split, study.metric.digits
+    extracts = extracts_of(study)
+    winners = study.winners - {label for each in extracts for label in not_above(study, each)}
 
     def column(split: str, metric: Metric | None = None) -> Callable[[Arm], Cell]:
         return lambda arm: Cell.spread(
@@ -32,11 +35,13 @@ def scores(study: Study, coarse: ByLength | None) -> Table:
         columns["metric"] = lambda arm: Cell(study.metric_of(arm.config).title)
     columns[f"dev {study.title}"] = column("dev")
     columns[study.measure] = lambda arm: Cell.spread(
-        study.samples[arm.label].scores, digits, bold=arm.label in study.winners
+        study.samples[arm.label].scores, digits, bold=arm.label in winners
     )
     best = "best of a task" if study.spans_glue else "best"
     caption = f"{SPREAD} The {best} is in bold only if it is shown to beat every other."
-    caption += " Lower is better." * study.metric.lower_is_better
+    caption += direction(study.metric)
+    if study.task.windows and len(metrics_for(study.config)) > 1:
+        caption += " Where no length is named, it is the training length."
     bands = coarse.bands if coarse and len(coarse.bands) > 1 else []
     others = _other_metrics(study)
     if not bands:
@@ -54,12 +59,12 @@ def scores(study: Study, coarse: ByLength | None) -> Table:
     titles = [*columns, *(f"{band.label} words" for band in bands)]
     shown = [(each, study.metric) for each in dict.fromkeys(["dev", split])]
     shown += [(split, other) for other in others]
-    extracts: list[list[Cell | str]] = [
-        [name, "-", *(Cell.number(values[each][metric.name], digits) for each, metric in shown)]
-        for name, values in study.extracts.items()
-    ]
-    caption += " The extracts need no training, and are in no test." * bool(extracts)
-    return by_arm(study, "scores", caption, titles, cells, extracts)
+    more: list[list[Cell | str]] = []
+    for extract in extracts:
+        values = (Cell.number(extract.scores[each][m.name], digits) for each, m in shown)
+        more.append([extract.name, "-", *values])
+    caption += " The extracts need no training. Differences from them are not tested." * bool(more)
+    return by_arm(study, "scores", caption, titles, cells, more)
 
 
 def _other_metrics(study: Study) -> list[Metric]:
@@ -84,6 +89,7 @@ def seeds(study: Study) -> Table:
 
     titles = ["variant", *(f"seed {seed}" for seed in numbers), "mean"]
     caption = f"Each run's {study.measure}, and the mean ± standard deviation."
+    caption += direction(study.metric)
     return Table("seeds", caption, titles, map(row, study.arms.values()))
 
 
@@ -199,7 +205,7 @@ def tuning(study: Study) -> Table:
     return Table(
         "tuning",
         f"Dev {study.title} at each learning rate. These runs only chose the rate: their seed "
-        "is in no other table.",
+        f"is in no other table.{direction(study.metric)}",
         ["variant", *(f"{rate:g}" for rate in rates), "chosen"],
         [
             [label, *(cell(label, r) for r in rates), Cell.number(record["chosen"].get(label), "g")]

@@ -13,6 +13,10 @@ from locant.config.schema import Config
 from locant.errors import InputError
 
 _GLUE = {"cola": [MATTHEWS], "mrpc": [F1, ACCURACY], "qqp": [F1, ACCURACY]}
+# The metrics of every task but translation.
+OTHER_METRICS = {"perplexity", "long_perplexity"} | {
+    metric.name for metric in (*ROUGE, ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN)
+}
 
 
 def metrics_for(config: Config) -> list[Metric]:

@@ -1,6 +1,7 @@
 """A language model's perplexity by window length, and by position in the window."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,8 +15,10 @@ from locant.analysis.wording import listed
 
 Points = dict[float, float]
 
+_MOST_DOUBLINGS = 5  # of position, in the table
 
-def table(study: Study) -> Table:
+
+def length_table(study: Study) -> Table:
     arms = _arms(study)
     lengths = _lengths(arms)
 
@@ -26,9 +29,30 @@ def table(study: Study) -> Table:
 
     caption = (
         f"Perplexity on the {study.split} set by the length of the window, in tokens. Lower is "
-        f"better. {SPREAD}"
+        f"better. {SPREAD} Windows do not overlap, and each ends with its document."
     )
     return by_arm(study, "windows", caption, ["trained at", *map(str, lengths)], cells)
+
+
+def position_table(study: Study) -> Table:
+    arms = _arms(study)
+    longest, trained = _lengths(arms)[-1], {arm.config.data.max_length for arm in arms}
+    powers = [2**n for n in range((longest - 1).bit_length())]
+    starts = {*powers[-_MOST_DOUBLINGS:], *trained}
+    found = {arm: [_merged(run, study.split, starts) for run in arm.runs] for arm in arms}
+    bands = sorted({band for runs in found.values() for run in runs for band in run})
+
+    def cells(arm: Arm) -> list[Cell]:
+        runs = found.get(arm, [])
+        spreads = (Cell.spread((run[b] for run in runs if b in run), ".2f") for b in bands)
+        return [Cell.number(arm.config.data.max_length, "d"), *spreads]
+
+    caption = (
+        f"Perplexity on the {study.split} set by position in the longest window, counted from 1. "
+        f"Lower is better. {SPREAD}"
+    )
+    titles = ["-".join(map(str, dict.fromkeys(band))) for band in bands]
+    return by_arm(study, "positions", caption, ["trained at", *titles], cells)
 
 
 def by_length(study: Study) -> Figure:
@@ -56,6 +80,21 @@ def _by_length(run: Run, split: str) -> Points:
 def _by_position(run: Run, split: str) -> Points:
     bands = (band for band in run.results[split]["by_position"] if band["tokens"])
     return {(band["first"] + band["last"]) / 2 + 1: band["perplexity"] for band in bands}
+
+
+def _merged(run: Run, split: str, starts: set[int]) -> dict[tuple[int, int], float]:
+    """Joins the recorded bands into wider ones, each named by its first and last position."""
+    parts: list[list[dict[str, Any]]] = []
+    for band in run.results[split]["by_position"]:
+        if not parts or band["first"] in starts:
+            parts.append([])
+        parts[-1].append(band)
+    merged = {}
+    for bands in parts:
+        tokens, perplexities = np.array([(b["tokens"], b["perplexity"]) for b in bands]).T
+        nats = np.average(np.log(perplexities), weights=tokens)
+        merged[bands[0]["first"] + 1, bands[-1]["last"] + 1] = float(np.exp(nats))
+    return merged
 
 
 def _figure(

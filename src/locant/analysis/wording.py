@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from locant.analysis.comparison import Comparison
 from locant.analysis.difference import LEVEL, Sample
+from locant.analysis.metrics import Metric
 
 _FEW_SENTENCES = 100
 _MOST_INTERVALS = 4
@@ -65,6 +66,11 @@ def seed_caveats(samples: Mapping[str, Sample]) -> list[str]:
 def few_sentences(sentences: int, noun: str = "sentences") -> list[str]:
     wording = f"With only {sentences} {noun}, the intervals are rough."
     return [wording] if sentences < _FEW_SENTENCES else []
+
+
+def direction(*metrics: Metric) -> str:
+    """To follow a sentence. That higher is better goes without saying."""
+    return " Lower is better." * any(metric.lower_is_better for metric in metrics)
 
 
 def signed(value: float) -> str:

@@ -25,7 +25,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar=("NAME HYP", "HYP"),
         help="a name, and a file for each seed; the others are compared against the first",
     )
-    parser.add_argument("--metric", choices=get_args(MetricName), default="bleu")
+    metrics = ", ".join(get_args(MetricName))
+    parser.add_argument("--metric", default="bleu", help=f"one of {metrics}; else bleu")
     parser.add_argument(
         "--effect",
         type=float,
@@ -44,12 +45,31 @@ def run(arguments: Namespace) -> None:
     outputs = [path for paths in files.values() for path in paths]
     if [*outputs, *arguments.reference].count(STDIN) > 1:
         raise InputError("only one file can come from standard input.")
+    for path in [*outputs, *arguments.reference]:
+        _require_translations(path)
     sides = [Side("hypothesis", language)] * len(outputs)
     sides += [Side("target", language)] * len(arguments.reference)
     texts = zip(*read_parallel([*outputs, *arguments.reference], sides), strict=True)
     systems = {name: list(islice(texts, len(paths))) for name, paths in files.items()}
     compared = compare_outputs(systems, list(texts), arguments.metric, language)
     print(json.dumps(compared.to_json(effect)) if arguments.json else compared.text(effect))
+
+
+def _require_translations(path: Path) -> None:
+    """BLEU would give labels or summaries a score too, and it would look like a result."""
+    from locant.analysis.compare import USE_A_SWEEP
+    from locant.runs.folder import RunFolder
+
+    folder = path.resolve().parent
+    run = folder.parent if folder.name == "predictions" else path
+    try:
+        task = RunFolder.open(run).config().task
+    except InputError:  # any toolkit may have a folder of that name
+        return
+    if task != "translation":
+        raise InputError(
+            f"{path} is from a run of task={task}, which this command does not fit. {USE_A_SWEEP}"
+        )
 
 
 def _files(systems: list[list[str]]) -> dict[str, list[Path]]:
