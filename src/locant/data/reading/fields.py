@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from locant.data.reading.delimited import TITLE_ROWS, csv_rows
-from locant.data.reading.records import parse_record
+from locant.data.reading.records import parse_json
 from locant.data.reading.text import NOT_TEXT, extension, fault, lines, name_of
 from locant.errors import InputError
 from locant.terminal import note_once
@@ -46,7 +46,7 @@ def json_records(path: Path, needed: Sequence[str]) -> Numbered:
 def parse_record(line: str, needed: Sequence[str]) -> Record:
     """With its names in lower case. Raises ValueError, with the cause."""
     try:
-        record = parse_record(line)
+        record = parse_json(line)
     except json.JSONDecodeError as error:
         raise ValueError(
             f"not one JSON object ({error.msg}, character {error.pos + 1}). "

@@ -25,7 +25,7 @@ _columns = functools.lru_cache(columns)  # record after record has the same fiel
 def read_json_lines(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
     for number, line in enumerate(lines(path), start=1):
         try:
-            yield _fields(parse_record(line), sides) if line.strip() else [""] * len(sides)
+            yield _fields(parse_json(line), sides) if line.strip() else [""] * len(sides)
         except json.JSONDecodeError as error:
             cause = f"not one JSON object ({error.msg}, character {error.pos + 1})"
             raise fault(path, number, cause) from None
@@ -51,7 +51,7 @@ def read_parquet(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
             raise InputError(f"{path}, row {done + 1}: {error}.") from None
 
 
-def parse_record(line: str) -> Any:
+def parse_json(line: str) -> Any:
     if line.count("[") + line.count("{") > MAX_NESTING:
         tokens = re.findall(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', line)
         steps = ({"[": 1, "{": 1, "]": -1, "}": -1}.get(token, 0) for token in tokens)
