@@ -60,6 +60,12 @@ def test_a_falling_curve_is_still_improving(tmp_path, last, flagged):
     assert ["still falling" in caveat for caveat in caveats(study)] == [True] * flagged
 
 
+def test_seeds_that_differ_severalfold(tmp_path):
+    variants = {"wild": [language_model(20, 20, x) for x in (300, 900)], "base": VARIANTS["base"]}
+    (found,) = caveats(Study(write_sweep(tmp_path, variants, metric="long_perplexity")))
+    assert found.startswith("For wild, one seed's test perplexity at 16 tokens is over twice")
+
+
 def test_by_length(tmp_path):
     rows = cells(windows.length_table(Study(write_sweep(tmp_path, VARIANTS))))
     expected = ["base", "3", "4", "30.00 ± 1.00", "60.00 ± 2.00", "300.00 ± 10.00"]

@@ -58,6 +58,7 @@ def caveats(study: Study) -> list[str]:
             _earlier_training,
             _unequal_arms,
             _no_headroom,
+            _scattered_seeds,
             _unsettled,
         ]
         checks += [_untrained_rows, _untrained_windows, _unfilled_windows]
@@ -187,6 +188,16 @@ def _no_headroom(study: Study) -> Iterator[str]:
         yield (
             f"For {_some(stuck, study)}, {study.measure} is at its floor or its ceiling, where it "
             "cannot tell systems apart."
+        )
+
+
+def _scattered_seeds(study: Study) -> Iterator[str]:
+    scores = {label: s.scores for label, s in study.samples.items() if not s.metric.bounded}
+    if scattered := [label for label, own in scores.items() if own.max() > 2 * own.min()]:
+        yield (
+            f"For {_some(scattered, study)}, one seed's {study.measure} is over twice another's. "
+            "The worst seed then rules the mean and widens the intervals, which can hide even a "
+            "large difference. Read each seed's score."
         )
 
 

@@ -31,7 +31,7 @@ def table(study: Study) -> Table:
         ]
         for name, (arms, average) in _systems(study).items()
     ]
-    metrics = {arm.config.data.glue: metrics_for(arm.config) for arm in study.arms.values()}
+    metrics = {str(arm.config.data.glue): metrics_for(arm.config) for arm in study.arms.values()}
     own = [
         f"{task} is {'the mean of ' * (len(metrics[task]) > 1)}{listed(titles)}"
         for task in tasks

@@ -231,7 +231,7 @@ class Study:
         }
 
     def _arm(self, label: str, entries: list[Entry]) -> Arm:
-        runs, missing = [], {}
+        runs, missing = [], dict[int, str]()
         for entry in entries:
             if (status := self.folder.final_status(entry, self.manifest)) == "finished":
                 runs.append(Run(self.folder.run(entry)))
