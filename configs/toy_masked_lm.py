@@ -1,4 +1,4 @@
-"""Pretrains a small encoder on the toy corpus's source sentences, in under a minute on a CPU."""
+"""Pretrains a small encoder on the toy corpus's source sentences, in about a minute on a CPU."""
 
 from ml_collections import ConfigDict
 
@@ -21,11 +21,12 @@ def get_config() -> ConfigDict:
     config.model.heads = 3
     config.model.dropout = 0.0
 
-    config.train.steps = 600
+    config.train.steps = 1500
     config.train.batch_tokens = 512
     config.train.mask_rate = 0.25
-    config.train.learning_rate = 5e-3
+    config.train.learning_rate = 8e-3
     config.train.warmup_steps = 50
+    config.train.schedule = "cosine"
     config.train.clip_norm = 1.0
     config.train.label_smoothing = 0.0
     return config

@@ -1,4 +1,4 @@
-"""How does every scheme cope with sentences longer than any in training? On synthetic data.
+"""How does each text scheme cope with sentences longer than any in training? On synthetic data.
 
 Training sentences have up to 17 tokens, and test sentences up to 49. The options below follow from
 those lengths, and were not tuned.

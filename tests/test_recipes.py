@@ -14,6 +14,7 @@ from locant.sweeps.experiment import load_experiment, plan
 from locant.tasks.kinds import abstract_weights
 from locant.tasks.model_checks import check_model
 from locant.training.schedule import learning_rate
+from tests.support import glue_files
 
 PAPERS = [name for name in shipped("experiment") if "_table" in name]
 
@@ -24,24 +25,41 @@ def parameters(config):
 
 
 @pytest.fixture
-def own_data(micro):
+def own_data(micro, tmp_path, monkeypatch):
     """Stands in for corpora that would be downloaded."""
     data = locant.load_config(micro).data
     keys = {"train": data.train, "dev": data.dev, "test": data.test}
     keys |= {"source_lang": "en", "target_lang": "de", "vocab_size": 500, "parser": "toy"}
-    return [f"--config.data.{key}={value}" for key, value in keys.items()]
+    other = {"data.train": "toy:dev", "data.dev": "toy:test", "data.test": ""}
+    other |= {"data.vocab_size": 500, "train.start_from": ""}
+    for task, (name, *_) in glue_files.LAYOUTS.items():
+        (tmp_path / "glue" / name).mkdir(parents=True, exist_ok=True)
+        for file, text in glue_files.files(task).items():
+            (tmp_path / "glue" / name / file).write_text(text)
+    monkeypatch.setenv("LOCANT_DATA", str(tmp_path))
+
+    def flags(config):
+        own = {f"data.{key}": value for key, value in keys.items()}
+        if config.task != "translation":
+            own = {} if config.task == "images" else other
+        if config.data.glue:
+            own = {"train.start_from": ""}
+        return [f"--config.{key}={value}" for key, value in own.items()]
+
+    return flags
 
 
 @pytest.mark.parametrize("name", shipped("config"))
 def test_every_config_passes_a_dry_run(name, own_data, command, tmp_path):
-    flags = "--config", name, *own_data, "--dry-run", "--workdir", tmp_path / "sweep"
+    flags = "--config", name, *own_data(resolve(name)), "--dry-run", "--workdir", tmp_path / "sweep"
     status, out, err = command("sweep", *flags)
     assert status == 0 and "To train: 1 of 1 runs" in out, err
 
 
 @pytest.mark.parametrize("name", shipped("experiment"))
 def test_every_experiment_passes_a_dry_run(name, own_data, command, tmp_path):
-    status, out, err = command("sweep", name, *own_data, "--dry-run", "--workdir", tmp_path / "s")
+    flags = own_data(resolve(load_experiment(name).base))
+    status, out, err = command("sweep", name, *flags, "--dry-run", "--workdir", tmp_path / "s")
     assert status == 0 and "To train" in out and "same config" not in err, err
 
 

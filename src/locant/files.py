@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,9 @@ import platformdirs
 from locant.errors import InputError
 
 PARTIAL = ".partial"
+
+# Byte pieces can spell these, and some program would take each for the end of a line.
+_LINE_BREAKS = re.compile("[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
 def cache_root() -> Path:
@@ -82,3 +86,7 @@ def file_hash(path: Path) -> str:
 
 def json_hash(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def as_one_line(text: str) -> str:
+    return _LINE_BREAKS.sub(" ", text)

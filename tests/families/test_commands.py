@@ -76,7 +76,9 @@ def test_generate_summarises_as_evaluation_did(run_of):
 
 
 def test_a_command_that_does_not_fit_names_one_that_does(run_of, finished_run, command):
+    labels = run_of("classification") / "predictions/dev.hypothesis.txt"
     for words, advice in [
+        (["score", labels, "--reference", labels], "locant evaluate scores it."),
         (["translate", run_of("language_model")], "Use locant generate or evaluate."),
         (["inspect", run_of("images"), "--text", "a"], "Use locant evaluate."),
         (["generate", run_of("classification")], "Use locant evaluate."),
@@ -116,6 +118,21 @@ def test_refusals_leave_nothing_behind(task, changes, cause, tmp_path):
 def test_a_run_starts_only_from_its_own_family(run_of, tmp_path):
     with pytest.raises(InputError, match="whose model is for task=masked_lm"):
         locant.train(config_of("language_model", train__start_from=run_of("masked_lm")), tmp_path)
+
+
+def test_a_key_of_the_familys_other_task_is_refused_unless_inherited(run_of, command, tmp_path):
+    flags = "--config", run_of("masked_lm"), "--config.data.regression"
+    status, _, err = command("train", *flags, "--workdir", tmp_path / "run")
+    assert status == 2 and "needs task=classification" in err
+
+
+def test_a_label_head_is_kept_only_for_the_same_labels(run_of, tmp_path, capsys):
+    (other := tmp_path / "other.tsv").write_text("text\tlabel\na dog\tyes\na cat\tno\n")
+    for corpus, is_fresh in [("toy:dev", False), (other, True)]:
+        changes = {"train__start_from": run_of("classification"), "train__steps": 1}
+        config = config_of("classification", data__train=corpus, data__dev=corpus, **changes)
+        locant.train(config, tmp_path / str(is_fresh))
+        assert ("starting at random: label_head" in capsys.readouterr().err) == is_fresh
 
 
 def test_a_sweep_reports_perplexity_by_length(command, tmp_path):

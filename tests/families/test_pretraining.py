@@ -10,20 +10,14 @@ def test_pretraining_then_fine_tuning(command, tmp_path):
     pretrained = locant.train("toy_masked_lm", tmp_path / "pretrained")
     assert pretrained["dev"]["perplexity"] < 20
 
-    flags = {
-        "task": "classification",
-        "data.train": "toy:dev",
-        "data.dev": "toy:test",
-        "data.test": "",
-    }
-    flags |= {"train.steps": 30, "train.warmup_steps": 5, "train.learning_rate": 1e-3}
+    flags = {"task": "classification", "data.train": "toy:dev", "data.dev": "toy:test"}
+    flags |= {"data.test": "", "train.steps": 100, "train.warmup_steps": 10}
+    flags |= {"train.learning_rate": 3e-3}
     words = [f"--config.{key}={value}" for key, value in flags.items()]
-    assert (
-        command(
-            "train", "--config", tmp_path / "pretrained", *words, "--workdir", tmp_path / "tuned"
-        )[0]
-        == 0
+    status, _, err = command(
+        "train", "--config", tmp_path / "pretrained", *words, "--workdir", tmp_path / "tuned"
     )
+    assert status == 0, err
     tuned = json.loads((tmp_path / "tuned/results.json").read_text())["dev"]["accuracy"]
     config = resolve("toy_masked_lm", flags, {"train.mask_rate": 0.15})
     afresh = locant.train(config, tmp_path / "afresh")["dev"]["accuracy"]

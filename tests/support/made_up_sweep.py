@@ -40,6 +40,7 @@ def write_run(folder, references, hypotheses, settings=None, dev_curve=(20, 20),
         "config.json": asdict(config),
         "run.json": {
             "format_version": 1,
+            "task": "translation",
             "vocabulary_sha256": results.pop("vocabulary", "v" * 64),
             "data": {"train": train, "dev": summary, "test": summary},
             "user_schemes": results.pop("user_schemes", {}),

@@ -41,6 +41,7 @@ _TRANSLATION_KEYS = (
     *(f"model.{key}" for key in ("encoder_view", "copy_source")),
     *(f"train.{key}" for key in ("guided_attention", "scheduled_sampling", "input_noise")),
     *(f"decode.{key}" for key in ("paper_metric", "monotonic_window", "passes")),
+    *(f"decode.max_{key}" for key in ("source_length", "output_ratio", "output_extra")),
 )
 # Likewise, the tasks that read each key.
 _TASKS_OF = dict.fromkeys(_TRANSLATION_KEYS, tuple[str, ...](["translation"])) | {
@@ -57,6 +58,8 @@ _TASKS_OF = dict.fromkeys(_TRANSLATION_KEYS, tuple[str, ...](["translation"])) |
     "model.compression": DECODER_ONLY,
     "decode.sample": ("translation", *DECODER_ONLY),
 }
+_OF_TOKEN_OUTPUTS = "model.tie_embeddings", "model.scale_output"
+_OF_TEXT = "data.vocab_size", "data.max_length", "data.split_punctuation", "model.scale_embeddings"
 _RELU_CLASHES = {
     "model.copy_source": "a pointer needs weights that sum to 1",
     "train.guided_attention": "the penalty would only shrink the weights to 0",
@@ -84,12 +87,23 @@ def idle_keys(config: Config) -> set[str]:
         (decode.sample or config.task in ENCODER_ONLY, ("decode.beam", *penalty)),
         (config.task in DECODER_ONLY, ("model.encoder_layers",)),
         (config.task in ENCODER_ONLY, ("model.decoder_layers", "decode.batch_size")),
-        (config.task == "images", ("data.vocab_size", "data.max_length")),
+        (config.task in ("classification", "images"), _OF_TOKEN_OUTPUTS),
+        (config.task == "images", _OF_TEXT),
         (config.data.is_regression, ("train.label_smoothing",)),
         ("L" not in model.attention_layers, ("model.local_block",)),
         ("M" not in model.attention_layers, ("model.compression",)),
     ]
     return {key for holds, keys in conditions if holds for key in keys}
+
+
+def foreign_keys(config: Config) -> dict[str, str]:
+    """The keys that are set and belong to another task, each with what to tell the user."""
+    return {
+        key: f"{key}={_value(config, key)} needs task={' or '.join(tasks)}: "
+        f"{config.task} has no use for it."
+        for key, tasks in _TASKS_OF.items()
+        if config.task not in tasks and _value(config, key) != _value(Config(), key)
+    }
 
 
 def _clashes(config: Config) -> Iterator[str]:
@@ -98,14 +112,10 @@ def _clashes(config: Config) -> Iterator[str]:
     def is_set(key: str) -> bool:
         return _value(config, key) != _value(Config(), key)
 
-    for key, tasks in _TASKS_OF.items():
-        # A config that comes from another run's folder brings that task's settings along.
-        inherited = config.train.start_from and {*tasks, config.task} in SHARE_A_MODEL
-        if is_set(key) and config.task not in tasks and not inherited:
-            yield (
-                f"{key}={_value(config, key)} needs task={' or '.join(tasks)}: "
-                f"{config.task} has no use for it."
-            )
+    for key, complaint in foreign_keys(config).items():
+        # A config from another run's folder brings that task's settings along.
+        if not (config.train.start_from and {*_TASKS_OF[key], config.task} in SHARE_A_MODEL):
+            yield complaint
     yield from _task_clashes(config)
     for key, readers in _READ_BY.items():
         if is_set(key) and model.architecture not in readers:

@@ -193,7 +193,7 @@ class Config:
     task: TaskName = "translation"
 
     def __post_init__(self) -> None:
-        if self.train.batch_tokens < self.data.max_length:
+        if self.task != "images" and self.train.batch_tokens < self.data.max_length:
             raise InputError(
                 f"train.batch_tokens ({self.train.batch_tokens}) cannot hold one row of "
                 f"data.max_length ({self.data.max_length}) tokens."

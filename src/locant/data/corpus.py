@@ -21,6 +21,14 @@ from locant.files import file_hash, json_hash
 from locant.terminal import note_once
 
 _NAMED_SETS = ("multi30k", "scan", "tfds", "toy")
+_TASKS_OF_SETS = {
+    "multi30k": "translation",
+    "scan": "translation",
+    "wikitext2": "language_model or masked_lm",
+    "scitldr": "summarisation",
+    "glue": "classification",
+    "digits": "images",
+}
 
 
 class Pair(NamedTuple):
@@ -164,10 +172,18 @@ def _paths(name: str, source_lang: str, target_lang: str) -> list[Path]:
         raise InputError(f"found {source or target}, but not {missing}.")
     if len(two) == 2:
         raise InputError(f"{next(p for p in two if not is_readable(p))} is not a file.")
+    refuse_other_tasks_set(name)
     raise InputError(
         f"cannot find the corpus {name!r}. There is no such file, and no {name}.{source_lang} "
         f"with {name}.{target_lang}. Named sets are {', '.join(_NAMED_SETS)}, as in toy:train."
     )
+
+
+def refuse_other_tasks_set(name: str) -> None:
+    """For a name that the task at hand could not find."""
+    family, colon, _ = name.partition(":")
+    if colon and family in _TASKS_OF_SETS:
+        raise InputError(f"{name} is a set for task={_TASKS_OF_SETS[family]}. Set --config.task.")
 
 
 def is_readable(path: Path) -> bool:

@@ -24,11 +24,13 @@ class Dataset(Generic[_Train]):
         lines = []
         for split, counts in self.summary.items():
             dropped = ", ".join(f"{n:,} {why}" for why, n in counts["dropped"].items() if n)
+            seen = counts.get("overlap", {}).get("sources")
             lines.append(
                 f"{split}: {counts['pairs']:,} {'synthetic ' * counts['synthetic']}{self.unit}"
                 + (f", {counts['tokens']:,} tokens" if "tokens" in counts else "")
                 + (f", {cut:,} cut to data.max_length" if (cut := counts.get("shortened")) else "")
                 + (f" (dropped: {dropped})" if dropped else "")
+                + (f" (also in train: {seen:,} of the inputs)" if seen else "")
             )
         if self.vocabulary is None:
             return lines

@@ -12,7 +12,7 @@ from locant.data import splits
 from locant.data.cache import cached
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
-from locant.data.hashes import TextHash
+from locant.data.hashes import TextHash, TrainedOn, read_known
 from locant.data.packing import Sentences
 from locant.data.reading.fields import JSON_LINES, Record, converted, json_records, text_of
 from locant.data.reading.prose import read_prose
@@ -54,13 +54,14 @@ def prepare(data: DataConfig, vocabulary: Tokeniser | None = None) -> Dataset[Se
         build_vocabulary(training.key, training.kept, data) if vocabulary is None else vocabulary
     )
     key = [training.key, tokeniser.sha256]
-    folder = cached("tokens", key, lambda scratch: training.write_tokens(scratch, tokeniser))
+    folder = cached("documents", key, lambda scratch: training.write_tokens(scratch, tokeniser))
 
     texts = {"dev": list(map(Pair._make, read_json(folder / "held_out.json")))} | texts
     sentences = load_sentences(folder, _UNIT)
     train = read_json(folder / "summary.json")
     train |= {"tokens": len(sentences.tokens), "longest_tokens": data.max_length}
-    return Dataset(_UNIT, tokeniser, sentences, texts, splits.summarise(train, texts, data))
+    summary = splits.summarise(train, texts, data, read_known(folder))
+    return Dataset(_UNIT, tokeniser, sentences, texts, summary)
 
 
 class _TrainingDocuments:
@@ -89,11 +90,13 @@ class _TrainingDocuments:
 
     def write_tokens(self, folder: Path, vocabulary: Tokeniser) -> None:
         text_hash, held_out, dropped, done = TextHash(), [], {"empty": 0, "held_out": 0}, 0
+        trained_on = TrainedOn()
 
         def counted() -> Iterator[str]:
             for document, reason in self._with_fates():
                 text_hash.add(pair := _stored(document))
                 if reason is None:
+                    trained_on.add(pair)
                     yield document
                     continue
                 dropped[reason] += 1
@@ -107,6 +110,7 @@ class _TrainingDocuments:
                     writer.add(ids)
                 done += len(block)
                 show(done, f"{done:,} documents")
+        trained_on.write(folder)
         write_json(folder / "held_out.json", held_out)
         write_json(folder / "summary.json", splits.counts(done, text_hash.hex(), **dropped))
 

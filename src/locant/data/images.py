@@ -1,6 +1,7 @@
 """Labelled images of one size."""
 
 import hashlib
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from locant.config.schema import DataConfig
 from locant.data import splits
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
-from locant.data.hashes import TextHash
+from locant.data.hashes import TextHash, TrainedOn
 from locant.data.sources import family_and_split
 from locant.data.tfds import pictures
 from locant.errors import InputError, unknown
@@ -63,7 +64,7 @@ def prepare(data: DataConfig) -> Dataset[dict[str, Images]]:
     texts = {split: stored(images) for split, images in others.items()}
     train = splits.counts(len(training.labels), TextHash(pairs).hex(), held_out=int(held.sum()))
     train |= {"labels": whole.names, "image_shape": list(whole.pixels.shape[1:])}
-    summary = splits.summarise(train, texts, data)
+    summary = splits.summarise(train, texts, data, TrainedOn(compress(pairs, ~held)).sorted())
     return Dataset(_UNIT, None, {"train": training} | others, texts, summary)
 
 

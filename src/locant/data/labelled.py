@@ -14,7 +14,7 @@ from locant.config.schema import DataConfig
 from locant.data import glue, splits, toy_tasks
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
-from locant.data.hashes import TextHash
+from locant.data.hashes import TextHash, TrainedOn
 from locant.data.labels import class_name, number, warn_of_doubtful_classes
 from locant.data.packing import Sentences
 from locant.data.reading.fields import (
@@ -31,6 +31,7 @@ from locant.data.text_vocabulary import build_vocabulary
 from locant.data.tfds.split import Split, class_of
 from locant.data.vocabulary import EOS, Tokeniser
 from locant.errors import InputError
+from locant.terminal import note_once
 
 _UNIT = "examples"
 _FIELDS = "text", "label"
@@ -119,15 +120,22 @@ def prepare(
     dropped = {"empty": len(whole) - len(filled), "held_out": len(filled) - len(kept)}
     train = splits.counts(len(kept), sha256, **dropped)
     train |= {"labels": labels, "longest_tokens": sentences.longest, "shortened": shortened}
-    summary = splits.summarise(train, texts, data)
+    summary = splits.summarise(train, texts, data, TrainedOn(kept).sorted())
     return Dataset(_UNIT, vocabulary, (sentences, targets(kept, labels)), texts, summary)
 
 
 def _pair(record: Record, spell: Callable[[Any], str]) -> Pair:
     first = one_line(record["text"], "text")
     given = next((own for name, own in record.items() if _SECOND_TEXT.fullmatch(name)), None)
+    if given is None and (unread := _unread_texts(record)):
+        note_once(f"Not read: {', '.join(unread)}. A pair's second text must be named text_pair.")
     second = "" if given is None else one_line(given, "text_pair")
     return Pair(f"{first}\t{second}" if second else first, spell(record["label"]))
+
+
+def _unread_texts(record: Record) -> list[str]:
+    others = (name for name in record if name not in _FIELDS and not _SECOND_TEXT.fullmatch(name))
+    return [name for name in others if isinstance(record[name], str)]
 
 
 def _from_tfds(source: Split) -> list[Pair]:

@@ -11,7 +11,7 @@ from locant.config.schema import DataConfig
 from locant.data.cache import cached
 from locant.data.concatenation import CONCATENATED, groups, join_pairs
 from locant.data.corpus import Pair, is_synthetic, open_corpus
-from locant.data.hashes import TextHash, overlap
+from locant.data.hashes import TextHash, overlap, read_known
 from locant.data.packing import Sentences
 from locant.data.parsers import open_parser
 from locant.data.source_trees import SourceTrees, trees_hash, warn_of_other_origin
@@ -102,7 +102,7 @@ def prepare(
     summary = {"train": read_json(folder / "summary.json")}
     for split, pairs in texts.items():
         summary[split] = {"pairs": len(pairs), "dropped": {}, "sha256": TextHash(pairs).hex()}
-        summary[split]["overlap"] = overlap(pairs, folder)
+        summary[split]["overlap"] = overlap(pairs, read_known(folder))
     for split in summary:
         summary[split]["synthetic"] = is_synthetic(names[split] or data.train)
     source, target = (load_sentences(folder, side) for side in Pair._fields)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from locant.data import toy
-from locant.data.corpus import is_readable, rereadable
+from locant.data.corpus import is_readable, refuse_other_tasks_set, rereadable
 from locant.errors import InputError, unknown
 from locant.files import data_root
 
@@ -24,6 +24,7 @@ def family_and_split(name: str) -> tuple[str, str]:
 def given_file(name: str, unit: str, named_sets: Sequence[str]) -> Path:
     path = Path(name).expanduser()
     if not is_readable(path):
+        refuse_other_tasks_set(name)
         raise InputError(
             f"cannot find {unit} at {name!r}, which is not a file. "
             f"This task's named sets are {', '.join(named_sets)}."

@@ -9,7 +9,7 @@ from jaxtyping import Bool
 
 from locant.config.schema import DataConfig
 from locant.data.corpus import Pair
-from locant.data.hashes import TextHash, short_hash
+from locant.data.hashes import Known, TextHash, overlap, short_hash
 from locant.errors import InputError
 
 _HELD_OUT_INPUTS, _HELD_OUT_SHARE = 1000, 0.05
@@ -57,11 +57,13 @@ def counts(examples: int, sha256: str, **dropped: int) -> dict[str, Any]:
 
 
 def summarise(
-    train: dict[str, Any], texts: Mapping[str, Sequence[Pair]], data: DataConfig
+    train: dict[str, Any], texts: Mapping[str, Sequence[Pair]], data: DataConfig, known: Known
 ) -> dict[str, dict[str, Any]]:
     """`train` has the training split's `counts`, and whatever else its task records."""
     summary = {"train": train}
-    summary |= {split: counts(len(pairs), TextHash(pairs).hex()) for split, pairs in texts.items()}
+    for split, pairs in texts.items():
+        summary[split] = counts(len(pairs), TextHash(pairs).hex())
+        summary[split]["overlap"] = overlap(pairs, known)
     return {
         split: own | {"synthetic": (getattr(data, split) or data.train).startswith("toy:")}
         for split, own in summary.items()

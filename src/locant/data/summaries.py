@@ -13,7 +13,7 @@ from locant.data import splits, toy_tasks
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.extraction import by_tfidf, split_passages, split_sentences
-from locant.data.hashes import TextHash
+from locant.data.hashes import TextHash, TrainedOn
 from locant.data.packing import Sentences
 from locant.data.reading.fields import (
     Record,
@@ -114,7 +114,8 @@ def prepare(
     train = splits.counts(len(summaries), sha256, too_long=too_long, **dropped)
     train["longest_tokens"] = max(len(e) + len(s) for e, s in zip(extracts, summaries, strict=True))
     sentences = Sentences.of(extracts), Sentences.of(summaries)
-    return Dataset(_UNIT, vocabulary, sentences, texts, splits.summarise(train, texts, data))
+    facts = splits.summarise(train, texts, data, TrainedOn(kept).sorted())
+    return Dataset(_UNIT, vocabulary, sentences, texts, facts)
 
 
 def _pair(record: Record) -> Pair:

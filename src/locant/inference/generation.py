@@ -13,8 +13,8 @@ from locant.errors import InputError
 from locant.inference.one_stack import OneStack
 from locant.inference.trained import LINES_AT_ONCE
 from locant.tasks.continuation import Continuer
+from locant.tasks.lengths import require_within
 from locant.tasks.summarisation import Summarisation
-from locant.tasks.translator import require_within
 from locant.terminal import warn
 from locant.training.runtime import DECODING_ADVICE, memory_advice
 

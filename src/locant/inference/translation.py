@@ -18,7 +18,8 @@ from locant.inference.trained import LINES_AT_ONCE, Trained
 from locant.models.architectures import build_model
 from locant.tasks.evaluation import EvaluationSet, count_flags, warn_of_flags
 from locant.tasks.forced import forced_log_probabilities
-from locant.tasks.translator import Translation, Translator, require_within
+from locant.tasks.lengths import require_within
+from locant.tasks.translator import Translation, Translator
 from locant.training.runtime import DECODING_ADVICE, memory_advice
 
 

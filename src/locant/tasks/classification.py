@@ -20,9 +20,9 @@ from locant.tasks.base import Params
 from locant.tasks.flops import one_stack_flops
 from locant.tasks.kind import Facts, Kind, bound, text_weights
 from locant.tasks.labels import LabelledSet, Outputs, label_losses
+from locant.tasks.lengths import require_within
 from locant.tasks.objective import positions_of
 from locant.tasks.token_values import token_values
-from locant.tasks.translator import require_within
 from locant.terminal import warn
 
 
@@ -44,9 +44,8 @@ class LabelObjective:
         if self.model.outputs == 1:
             targets = jax.lax.bitcast_convert_type(targets, jnp.float32)
         first = (source.segment > 0) & (source.position == 0)
-        return jnp.where(
-            first, label_losses(outputs, targets, self.smoothing), 0
-        ).sum(), first.sum()
+        losses = label_losses(outputs, targets, self.smoothing)
+        return jnp.where(first, losses, 0).sum(), first.sum()
 
     def token_values(self, params: Params, batch: Batch) -> Float[Array, "rows length outputs"]:
         return bound(self.model, params)(batch.source.tokens, positions_of(batch.source))
@@ -66,7 +65,14 @@ class Classification(Kind):
 
     @staticmethod
     def prepare(config: Config, vocabulary: Any) -> Dataset[tuple[Sentences, np.ndarray]]:
-        return labelled.prepare(config.data, vocabulary)
+        data = config.data
+        if data.glue and not data.dev:
+            warn(
+                "data.dev is empty, so dev is cut from the training set: it is not GLUE's dev set."
+            )
+        elif data.glue and not data.test and config.decode.weights == "best":
+            warn("dev chooses the checkpoint, which flatters its score. Set decode.weights=latest.")
+        return labelled.prepare(data, vocabulary)
 
     def read(self, corpus: str) -> tuple[list[Pair], list[Pair]]:
         pairs = labelled.read(corpus, self.config.data)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,9 +20,9 @@ from locant.layers.cache import Cache, Carry
 from locant.models.decoder_only import DecoderOnly
 from locant.models.tokens import Tokens
 from locant.positions.base import Positions
-from locant.tasks.base import Params
+from locant.tasks.base import Params, unfused
+from locant.tasks.lengths import power_of_two
 from locant.tasks.stepper import decoding_variables
-from locant.tasks.translator import power_of_two
 from locant.tasks.writers import search_for
 from locant.terminal import progress_bar
 
@@ -40,7 +39,7 @@ class _State(NamedTuple):
 
     past: Cache
     last: Int[Array, "rows 1"]  # the prompt's last token, which the first step reads
-    index: Int[Array, "rows 1"]  # and its position
+    position: Int[Array, "rows 1"]  # of that token
 
 
 class _Stepper(struct.PyTreeNode):
@@ -65,7 +64,7 @@ class _Stepper(struct.PyTreeNode):
         model, tokens = self.model.bind(self.variables), last.reshape(-1, 1)
         tokens = jnp.where(t == 0, state.last, tokens)
         # Only a row that has ended, and waits for the others, can pass the scheme's limit.
-        index = jnp.minimum(state.index + t, (self.model.stack().length_limit() or 2**31) - 1)
+        index = jnp.minimum(state.position + t, (self.model.stack().length_limit() or 2**31) - 1)
         positions = Positions(index, jnp.ones_like(tokens))
         decoded = model.decode(tokens, positions, state.past, self.width + t)
         logits = jax.lax.optimization_barrier(model.logits(decoded.output[:, 0]))
@@ -94,7 +93,7 @@ class Continuer:
         may_be_empty: bool,
     ) -> None:
         """Adds up to so many `tokens`, EOS included, and fewer where the scheme's table ends."""
-        self.model = model.clone(config=replace(model.config, attention_kernel="xla"))
+        self.model = unfused(model)
         self.settings, self.tokens, self.may_be_empty = settings, tokens, may_be_empty
         self.banned = tuple(mark for mark in vocabulary.marks if mark != EOS)
         self.length_limit = model.stack().length_limit()

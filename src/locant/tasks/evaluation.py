@@ -16,8 +16,9 @@ from locant.data.packing import Sentences, evaluation_batches
 from locant.data.trees import Tree
 from locant.data.vocabulary import EOS, UNKNOWN
 from locant.tasks.base import Params
+from locant.tasks.lengths import power_of_two, shorten, shorten_extras
 from locant.tasks.objectives import objective_for
-from locant.tasks.translator import Translation, Translator, power_of_two, shorten, shorten_extras
+from locant.tasks.translator import Translation, Translator
 from locant.terminal import warn
 
 _BATCH_SLOTS, _SHORTEST_ROW = 2048, 64

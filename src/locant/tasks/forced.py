@@ -9,8 +9,9 @@ import numpy as np
 from locant.data.packing import Sentences, unpacked_batch
 from locant.data.trees import Extras
 from locant.tasks.base import Params
+from locant.tasks.lengths import power_of_two
 from locant.tasks.objectives import objective_for
-from locant.tasks.translator import Translator, power_of_two
+from locant.tasks.translator import Translator
 
 _BATCH_SLOTS, _SHORTEST_ROW = 1024, 32
 _log_probs = jax.jit(

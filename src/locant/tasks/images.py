@@ -1,7 +1,7 @@
 """A label for an image."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any, NamedTuple
 
@@ -17,11 +17,11 @@ from locant.data.dataset import Dataset
 from locant.data.packing import Cursor, permutation
 from locant.errors import InputError
 from locant.models.vision import VisionTransformer
-from locant.tasks.base import Params
+from locant.tasks.base import Params, unfused
 from locant.tasks.flops import one_stack_flops
 from locant.tasks.kind import Facts, Kind, bound
 from locant.tasks.labels import LabelledSet, Outputs, label_losses
-from locant.tasks.translator import require_within
+from locant.tasks.lengths import require_within
 
 _EVALUATION_SLOTS = 4096
 
@@ -96,7 +96,7 @@ class ImageClassification(Kind):
         return train["train"]
 
     def held_out(self, name: str, examples: images.Images) -> LabelledSet:
-        model = self.model.clone(config=replace(self.config.model, attention_kernel="xla"))
+        model = unfused(self.model)
         total = len(examples.labels)
         rows = max(1, min(total, _EVALUATION_SLOTS // self.length))
 

@@ -15,9 +15,9 @@ from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.packing import Sentences
 from locant.tasks.base import Params, Validation
+from locant.tasks.lengths import require_within
 from locant.tasks.next_token import DecoderKind, preceding, windows
 from locant.tasks.token_values import summed, token_values
-from locant.tasks.translator import require_within
 from locant.terminal import warn
 
 
@@ -51,17 +51,19 @@ class DocumentSet:
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         longest, kind = max(self.lengths), self.kind
-        if len(self.lengths) > 1 and self.documents.longest < longest:
-            warn(
-                f"{self.name}: its longest document has {self.documents.longest:,} tokens, so no "
-                f"window reaches {longest:,}."
-            )
         nats = {length: self._nats(params, length) for length in self.lengths}
         sums = [summed(own, self.documents).tolist() for own in nats.values()]
         counts = zip(np.diff(self.documents.offsets).tolist(), *sums, strict=True)
         lines = ["\t".join(map(repr, document)) for document in counts]
         cut = windows(self.documents, longest)
         position = np.arange(len(cut.tokens)) - np.repeat(cut.offsets[:-1], np.diff(cut.offsets))
+        beyond, full = (position >= self.lengths[0]).mean(), 1 - self.lengths[0] / longest
+        if beyond < full / 2:
+            warn(
+                f"{self.name}: the documents are short for windows of {longest:,} tokens. Only "
+                f"{beyond:.0%} of the tokens lie past the training length, where full windows "
+                f"have {full:.0%}, so the score says little about length."
+            )
         scores = task_scores(kind.config, lines, [""] * len(lines), kind.vocabulary.sha256) | {
             "loss": float(nats[self.lengths[0]].mean()),
             "tokens": len(cut.tokens),

@@ -25,10 +25,10 @@ from locant.tasks.cross_entropy import summed_cross_entropy, token_cross_entropy
 from locant.tasks.flops import one_stack_flops
 from locant.tasks.kind import Facts, Kind, bound, text_weights
 from locant.tasks.language_model import perplexity
+from locant.tasks.lengths import require_within
 from locant.tasks.next_token import windows
 from locant.tasks.objective import positions_of
 from locant.tasks.token_values import summed, token_values
-from locant.tasks.translator import require_within
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from locant.tasks.base import Params
 from locant.tasks.cross_entropy import summed_cross_entropy, token_cross_entropy
 from locant.tasks.flops import one_stack_flops
 from locant.tasks.kind import Facts, Kind, bound, text_weights
+from locant.tasks.lengths import require_within
 from locant.tasks.objective import positions_of
-from locant.tasks.translator import require_within
 
 GIVEN = "given"  # in a target's extras: 1 for the input that a summary follows
 
@@ -38,9 +38,8 @@ class NextTokenObjective:
         self, params: Params, batch: Batch, key: PRNGKeyArray | None = None, step: Any = 0
     ) -> tuple[Float[Array, ""], Int[Array, ""]]:
         model, target = bound(self.model, params, key), batch.target
-        weights = (target.segment > 0) * jnp.where(
-            target.extras.get(GIVEN, 0), self.input_loss, 1.0
-        )
+        is_input = target.extras.get(GIVEN, 0)
+        weights = jnp.where(is_input, self.input_loss, 1.0) * (target.segment > 0)
         total = summed_cross_entropy(
             self._hidden(model, batch).reshape(weights.size, -1),
             model.output_table,

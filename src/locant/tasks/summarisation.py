@@ -14,13 +14,15 @@ from locant.data import summaries
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.packing import Sentences
+from locant.files import as_one_line
 from locant.tasks.base import Params, Validation
 from locant.tasks.continuation import Continuer
+from locant.tasks.lengths import shorten
 from locant.tasks.next_token import GIVEN, DecoderKind, preceding
 from locant.tasks.token_values import token_values
-from locant.tasks.translator import one_line, shorten
 from locant.terminal import warn
 
+_FEW_LETTERS = 0.005
 Encoded = tuple[Sentences, Sentences]  # the extracts and the summaries, each ending in EOS
 
 
@@ -53,13 +55,19 @@ class Summarisation(DecoderKind):
         prompts = [[start, *extract[:-1], start] for extract in _lists(extracts)]
         continuer = Continuer(self.model, self.vocabulary, self.config.decode, tokens, False)
         found = continuer(params, prompts, lines)
-        return [(one_line(write(ids)).replace("\t", " ").strip(), cut) for ids, cut in found]
+        return [(as_one_line(write(ids)).replace("\t", " ").strip(), cut) for ids, cut in found]
 
 
 class SummarySet:
     def __init__(self, kind: Summarisation, name: str, pairs: Sequence[Pair]) -> None:
         self.kind, self.name, self.pairs = kind, name, pairs
         self.encoded = summaries.encode(pairs, kind.vocabulary, kind.config.data)
+        letters = [letter for pair in pairs for letter in pair.target if letter.isalpha()]
+        if (lost := sum(not letter.isascii() for letter in letters)) > _FEW_LETTERS * len(letters):
+            warn(
+                f"{name}: ROUGE reads only a to z and digits, so it drops "
+                f"{lost / len(letters):.0%} of the references' letters. Do not rely on its scores."
+            )
 
     def validate(self, params: Params) -> Validation:
         loss = self._loss(params)

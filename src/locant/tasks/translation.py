@@ -17,8 +17,9 @@ from locant.positions.registry import USER_SOURCE_HASHES, parse
 from locant.tasks.base import Params, Validation
 from locant.tasks.evaluation import EvaluationSet
 from locant.tasks.flops import step_flops
+from locant.tasks.lengths import require_within
 from locant.tasks.objectives import objective_for
-from locant.tasks.translator import Translator, require_within
+from locant.tasks.translator import Translator
 
 
 def prepare_for(config: Config, vocabulary: Vocabulary | None = None) -> Prepared:

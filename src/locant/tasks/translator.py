@@ -1,10 +1,8 @@
 """From sentences to their translations, one for one and in order."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -16,15 +14,15 @@ from locant.data.trees import Extras
 from locant.data.vocabulary import EOS, UNKNOWN, Vocabulary
 from locant.decoding.search import Hypotheses, Orders
 from locant.decoding.stages import Stage, shrinking
-from locant.errors import DivergedError, InputError
+from locant.errors import DivergedError
+from locant.files import as_one_line
 from locant.models.encoder_decoder import EncoderDecoder
-from locant.tasks.base import Params
+from locant.tasks.base import Params, unfused
+from locant.tasks.lengths import power_of_two, require_within, shorten, shorten_extras
 from locant.tasks.stepper import ModelStepper
 from locant.tasks.writers import Job, Writer, writer_for
 from locant.terminal import progress_bar
 
-# Byte pieces can spell these, and some program would take each for the end of a line.
-_LINE_BREAKS = re.compile("[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _SHORTEST_BUCKET = 16
 _FULL_BATCH_LENGTH = 64
 # From about so many multiply-adds in a bucket, stages save a CPU more than they take to compile.
@@ -65,8 +63,7 @@ class Translator:
         prefix: str = "",
         n_best: int = 1,
     ) -> None:
-        # A fused kernel serves training alone, so a run can be used on any device.
-        self.model = model.clone(config=replace(model.config, attention_kernel="xla"))
+        self.model = unfused(model)
         self.vocabulary, self.settings = vocabulary, settings
         self.prefix, self.n_best = prefix, n_best
         self.source_limit, self.target_limit = model.length_limits()
@@ -178,7 +175,7 @@ class Translator:
         if not np.isfinite(found.score[0]):
             raise DivergedError("the model's probabilities are not finite")
         candidates = [
-            Candidate(one_line(self.vocabulary.decode(ids)).strip(), *map(float, rest))
+            Candidate(as_one_line(self.vocabulary.decode(ids)).strip(), *map(float, rest))
             for ids, *rest in zip(found.tokens, found.log_probability, found.score, strict=True)
             if np.isfinite(rest).all()
         ]
@@ -190,28 +187,3 @@ class Translator:
             unknown=UNKNOWN in source or UNKNOWN in found.tokens[0],
             candidates=candidates,
         )
-
-
-def one_line(text: str) -> str:
-    return _LINE_BREAKS.sub(" ", text)
-
-
-def require_within(limit: int | None, length: int, what: str) -> None:
-    if limit is not None and length > limit:
-        raise InputError(
-            f"{what}: {length} tokens, but the position scheme covers only {limit}. Shorten it, "
-            "or train with a larger table, as in model.positions='learned(max_length=1024)'."
-        )
-
-
-def shorten(ids: list[int], length: int) -> list[int]:
-    return ids if len(ids) <= length else [*ids[: length - 1], EOS]
-
-
-def shorten_extras(extras: Extras, length: int) -> Extras:
-    """The tokens that `shorten` leaves keep their place in the whole sentence's tree."""
-    return {name: np.delete(values, np.s_[length - 1 : -1]) for name, values in extras.items()}
-
-
-def power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()

@@ -7,6 +7,7 @@ import jax
 from flax.traverse_util import flatten_dict
 
 from locant import hosts
+from locant.config.combinations import foreign_keys
 from locant.config.keys import differences, freeze
 from locant.config.schema import SHARE_A_MODEL, Config
 from locant.data.published_vocabulary import open_vocabulary
@@ -15,10 +16,11 @@ from locant.errors import InputError
 from locant.models.encoder_only import HEADS
 from locant.runs.folder import RunFolder, carried_over
 from locant.tasks.base import Params, RunTask
-from locant.tasks.kinds import abstract_weights, build_task
+from locant.tasks.kind import DatasetTask
+from locant.tasks.kinds import KINDS, abstract_weights, build_task, prepare_data
 from locant.tasks.model_checks import check_model
 from locant.tasks.translation import user_schemes
-from locant.terminal import warn
+from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints, checksum
 
 # A scheme is judged by the weights that it needs.
@@ -31,12 +33,24 @@ def checked_task(config: Config, run: RunFolder) -> RunTask:
     config, pieces = hosts.on_leader(lambda: _checked_folder(config, run))
     task = hosts.locally(lambda: build_task(config, open_vocabulary(pieces) if pieces else None))
     hosts.on_leader(lambda: run.check_data(task.data) if run.has_trained() else None)
-    hosts.on_leader(lambda: None if run.has_trained() else _require_fitting_weights(task))
+    hosts.on_leader(
+        lambda: None if run.has_trained() else _require_fitting_weights(config, task.data)
+    )
     vocabulary = task.data.vocabulary
     first, *others = hosts.on_each(lambda: (task.data.summary, vocabulary and vocabulary.sha256))
     if any(other != first for other in others):
         raise InputError("the processes have read different data. Give each the same files.")
     return task
+
+
+def checked_data(config: Config) -> Any:
+    """Refuses what `train` would refuse of the model."""
+    check_model(config)
+    data = prepare_data(config, _inherited_vocabulary(config))
+    if kind := KINDS.get(config.task):
+        DatasetTask(kind, config, data)
+    _require_fitting_weights(config, data)
+    return data
 
 
 def first_weights(task: RunTask, run: RunFolder) -> Params:
@@ -47,11 +61,13 @@ def first_weights(task: RunTask, run: RunFolder) -> Params:
     params, steps = Checkpoints(source.checkpoints).model(source.config())
     imported = source.manifest().get("imported", {}).get("name")
     run.annotate("started_from", {"steps": steps, "crc32": checksum(params), "imported": imported})
-    wanted = _wanted_weights(task)
-    if _facts(source).get("labels") != task.data.summary["train"].get("labels"):
+    wanted, labels = _wanted_weights(config, task.data), task.data.summary["train"].get("labels")
+    if (source.config().data.glue, _facts(source).get("labels")) != (config.data.glue, labels):
         params.pop("label_head", None)
-    fresh = {} if wanted.keys() <= params.keys() else jax.device_get(task.objective.init(key))
-    return {name: params[name] if name in params else fresh[name] for name in wanted}
+    if fresh := [name for name in wanted if name not in params]:
+        note(f"Not taken from {source.path}, and so starting at random: {', '.join(fresh)}.")
+        params = jax.device_get(task.objective.init(key)) | params
+    return {name: params[name] for name in wanted}
 
 
 def is_bound_to_weights(key: str) -> bool:
@@ -67,21 +83,20 @@ def odd_weights(wanted: Params, given: Params) -> list[str]:
     return sorted(name for name, _ in odd if name.partition("/")[0] not in own)
 
 
-def _wanted_weights(task: RunTask) -> Params:
-    data = task.data
-    return abstract_weights(task.config, len(data.vocabulary or ()), data.summary["train"])
+def _wanted_weights(config: Config, data: Any) -> Params:
+    return abstract_weights(config, len(data.vocabulary or ()), data.summary["train"])
 
 
 def _facts(run: RunFolder) -> dict[str, Any]:
     return run.manifest()["data"].get("train", {})
 
 
-def _require_fitting_weights(task: RunTask) -> None:
-    if not task.config.train.start_from:
+def _require_fitting_weights(config: Config, data: Any) -> None:
+    if not config.train.start_from:
         return
-    source = RunFolder.open(task.config.train.start_from)
-    theirs = abstract_weights(source.config(), len(task.data.vocabulary or ()), _facts(source))
-    if odd := odd_weights(_wanted_weights(task), theirs):
+    source = RunFolder.open(config.train.start_from)
+    theirs = abstract_weights(source.config(), len(data.vocabulary or ()), _facts(source))
+    if odd := odd_weights(_wanted_weights(config, data), theirs):
         raise InputError(
             f"this model and {source.path} differ in the weights {odd[0]}, so it cannot start "
             f"from them. That run's scheme is {source.config().model.positions!r}."
@@ -91,7 +106,7 @@ def _require_fitting_weights(task: RunTask) -> None:
 def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | None]:
     """Also gives the vocabulary, if it is not to be built."""
     if not run.has_trained():
-        vocabulary = inherited_vocabulary(config)
+        vocabulary = _inherited_vocabulary(config)
         _warn_of_start(config)
         return config, vocabulary.model if vocabulary else None
     if "imported" in run.manifest():
@@ -122,7 +137,7 @@ def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | Non
     return carried_over(config, run.config()), vocabulary.model if vocabulary else None
 
 
-def inherited_vocabulary(config: Config) -> Tokeniser | None:
+def _inherited_vocabulary(config: Config) -> Tokeniser | None:
     if not config.train.start_from:
         return None
     source = RunFolder.open(config.train.start_from)
@@ -132,7 +147,10 @@ def inherited_vocabulary(config: Config) -> Tokeniser | None:
             f"task={config.task} cannot start from {source.path}, whose model is for "
             f"task={source.config().task}."
         )
+    foreign = foreign_keys(config)
     for key, (old, new) in differences(source.config(), config).items():
+        if key in foreign:
+            raise InputError(foreign[key])
         if is_bound_to_weights(key):
             raise InputError(
                 f"{key} is {new!r}, but {old!r} in {source.path}, which this run starts from. "

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from locant.cli.flags import add_json, add_references
+from locant.cli.outputs import require_translations
 from locant.config.schema import MetricName, Positive
 from locant.config.values import checked
 from locant.data.reading.formats import read_parallel
@@ -46,30 +47,13 @@ def run(arguments: Namespace) -> None:
     if [*outputs, *arguments.reference].count(STDIN) > 1:
         raise InputError("only one file can come from standard input.")
     for path in [*outputs, *arguments.reference]:
-        _require_translations(path)
+        require_translations(path)
     sides = [Side("hypothesis", language)] * len(outputs)
     sides += [Side("target", language)] * len(arguments.reference)
     texts = zip(*read_parallel([*outputs, *arguments.reference], sides), strict=True)
     systems = {name: list(islice(texts, len(paths))) for name, paths in files.items()}
     compared = compare_outputs(systems, list(texts), arguments.metric, language)
     print(json.dumps(compared.to_json(effect)) if arguments.json else compared.text(effect))
-
-
-def _require_translations(path: Path) -> None:
-    """BLEU would give labels or summaries a score too, and it would look like a result."""
-    from locant.analysis.compare import USE_A_SWEEP
-    from locant.runs.folder import RunFolder
-
-    folder = path.resolve().parent
-    run = folder.parent if folder.name == "predictions" else path
-    try:
-        task = RunFolder.open(run).config().task
-    except InputError:  # any toolkit may have a folder of that name
-        return
-    if task != "translation":
-        raise InputError(
-            f"{path} is from a run of task={task}, which this command does not fit. {USE_A_SWEEP}"
-        )
 
 
 def _files(systems: list[list[str]]) -> dict[str, list[Path]]:

@@ -16,8 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from locant.files import as_one_line
     from locant.inference.generation import NEW_TOKENS, Generator
-    from locant.tasks.translator import one_line
 
     source, tokens = arguments.input, arguments.max_tokens
     refuse_overwriting(arguments.output, source)
@@ -26,4 +26,6 @@ def run(arguments: Namespace) -> None:
     typing = {"at_once": 1} if source == STDIN and sys.stdin.isatty() else {}
     with writing(arguments.output) as file:
         for texts in model.generate(source, name_of(source), **typing):
-            print("".join(f"{one_line(text)}\n" for text in texts), end="", file=file, flush=True)
+            print(
+                "".join(f"{as_one_line(text)}\n" for text in texts), end="", file=file, flush=True
+            )

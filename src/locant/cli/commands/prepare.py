@@ -13,11 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from locant.config.load import resolve
-    from locant.tasks.kinds import prepare_data
-    from locant.tasks.model_checks import check_model
-    from locant.training.start import inherited_vocabulary
+    from locant.training.start import checked_data
 
-    config = resolve(arguments.config, arguments.overrides)
-    check_model(config)
-    data = prepare_data(config, inherited_vocabulary(config))
+    data = checked_data(resolve(arguments.config, arguments.overrides))
     print(json.dumps(data.summary) if arguments.json else "\n".join(data.describe()))

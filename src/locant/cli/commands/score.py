@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from locant.cli.flags import add_json, add_paper_metric, add_references
+from locant.cli.outputs import require_translations
 from locant.cli.printing import paper_lines
 from locant.data.reading.formats import read_parallel
 from locant.data.reading.sides import Side
@@ -25,6 +26,7 @@ def run(arguments: Namespace) -> None:
     paths, language = [arguments.hypothesis, *arguments.reference], arguments.target_lang
     if paths.count(STDIN) > 1:
         raise InputError("only one file can come from standard input.")
+    require_translations(arguments.hypothesis)
     sides = [Side("hypothesis", language)] + [Side("target", language)] * len(paths[1:])
     hypotheses, *references = zip(*read_parallel(paths, sides), strict=True)
     scores = score(hypotheses, references, language, arguments.paper_metric or "")

@@ -22,7 +22,7 @@ def read_prose(path: Path) -> Iterator[str]:
     if (first := next((item for item in numbered if item[1].strip()), None)) is None:
         raise InputError(f"no documents in {name_of(path)}.")
     if wikitext := _TITLE.fullmatch(first[1].strip()):
-        note_once(f"{name_of(path)}: read as WikiText, in which a title starts a document.")
+        note_once(f"{name_of(path)}: read as WikiText: titles start documents, and blank lines go.")
     document: list[str] = []
     start, size = first[0], 0
     for number, line, starts in (_articles if wikitext else _paragraphs)(chain([first], numbered)):

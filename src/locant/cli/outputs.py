@@ -1,0 +1,24 @@
+"""Keeps the other tasks' outputs from the commands that score translations."""
+
+from pathlib import Path
+
+from locant.errors import InputError
+
+
+def require_translations(path: Path) -> None:
+    """BLEU would give labels or summaries a score too, and it would look like a result."""
+    folder = path.resolve().parent
+    if not (run := folder.parent if folder.name == "predictions" else path).is_dir():
+        return
+    from locant.analysis.compare import USE_A_SWEEP
+    from locant.runs.folder import RunFolder
+
+    try:
+        task = RunFolder.open(run).config().task
+    except InputError:  # any toolkit may have a folder of that name
+        return
+    if task != "translation":
+        raise InputError(
+            f"{path} is from a run of task={task}, which this command does not fit. "
+            f"locant evaluate scores it. {USE_A_SWEEP}"
+        )
