@@ -1,4 +1,4 @@
-"""GPT-2 and BERT checkpoints with random weights, as transformers stores them, and both in NumPy."""
+"""GPT-2 and BERT with random weights, as transformers stores them, and both in NumPy."""
 
 import json
 
