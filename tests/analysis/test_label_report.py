@@ -1,5 +1,7 @@
 """Classifiers, and the average over GLUE's tasks."""
 
+import json
+
 import pytest
 
 import locant
@@ -103,11 +105,13 @@ def test_a_classifiers_caveats(tmp_path, run, caveat):
     assert caveat in found
 
 
-def test_a_test_set_that_is_the_training_set(tmp_path):
-    run = classifier(40, 10, 10, 40, {"task": "images"})
-    same = run_rows(write_sweep(tmp_path, {"a": [run]}))[0]["test_sha256"]
-    study = Study(write_sweep(tmp_path, {"a": [run | {"train": {"sha256": same}}] * 2}))
-    assert caveats(study) == ["The test set is the training set, so these scores are not held out."]
+def test_test_inputs_that_training_saw(tmp_path):
+    write_sweep(tmp_path, {"a": [classifier(40, 10, 10, 40, {"task": "images"})] * 2})
+    for path in tmp_path.rglob("run.json"):
+        manifest = json.loads(path.read_text())
+        manifest["data"]["test"]["overlap"] = {"sources": 25, "pairs": 25}
+        path.write_text(json.dumps(manifest))
+    assert caveats(Study(tmp_path)) == ["25% of the test sources are also in the training data."]
 
 
 def test_compare_names_the_commands_that_fit(tmp_path, command):

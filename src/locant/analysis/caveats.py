@@ -1,36 +1,27 @@
 """What a reader must know before trusting a study's numbers."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from statistics import mean
-from typing import Any
 
-from locant.analysis import published
-from locant.analysis.extracts import extracts_of, not_above
+from locant.analysis import published, task_caveats
 from locant.analysis.study import Run, Study
 from locant.analysis.task_descriptions import dev_curve
 from locant.analysis.wording import (
-    counted,
     few_sentences,
     listed,
     plural,
     seed_caveats,
     token_budget,
 )
-from locant.config.schema import Config, ModelConfig
-from locant.data.concatenation import CONCATENATED
 
 # A dev curve is still improving if it ends well past its best of this first share of training.
 _EARLY = 0.8
 # Seeds pack their batches differently, so equal budgets differ a little in real tokens.
 _SAME_BUDGET = 1.02
 _HEADROOM = 0.5
-_LEARNED = re.compile(r"\blearned\b")
-_MUCH_OVERLAP = _MANY_CUT = 0.01
-# Of the share of tokens that would lie past the training length, if every window were full.
-_FILLED = 0.5
+_MUCH_OVERLAP = 0.01
 _WINDOWED = ("language_model", "masked_lm")  # their perplexity depends on the window
 
 _SHOULD_AGREE: dict[str, Callable[[Run], Hashable]] = {
@@ -60,9 +51,8 @@ def caveats(study: Study) -> list[str]:
             _no_headroom,
             _scattered_seeds,
             _unsettled,
+            *task_caveats.CHECKS,
         ]
-        checks += [_untrained_rows, _untrained_windows, _unfilled_windows]
-        checks += [_outputs, _cut_inputs, _constant_answers, _extracts]
     return list(dict.fromkeys(caveat for check in checks for caveat in check(study)))
 
 
@@ -136,8 +126,6 @@ def _overlap(study: Study) -> Iterator[str]:
     shares = [split.get("overlap", {}).get("sources", 0) / split["pairs"] for split in splits]
     if max(shares) >= _MUCH_OVERLAP:
         yield f"{max(shares):.0%} of the {study.split} sources are also in the training data."
-    elif any(each[study.split]["sha256"] == each["train"]["sha256"] for each in data):
-        yield f"The {study.split} set is the training set, so these scores are not held out."
 
 
 def _chosen_on_dev(study: Study) -> list[str]:
@@ -154,7 +142,7 @@ def _earlier_training(study: Study) -> Iterator[str]:
     if further := [arm.label for arm in study.scored if arm.runs[0].config.train.start_from]:
         seen = "longer sentences, or the test" if study.task.translates else f"the {study.split}"
         yield (
-            f"Training went on from earlier weights for {_some(further, study)}. The budget, the "
+            f"Training went on from earlier weights for {study.naming(further)}. The budget, the "
             "training lengths and the overlap with training cover only this stage: those weights "
             f"may have seen {seen} set."
         )
@@ -186,7 +174,7 @@ def _no_headroom(study: Study) -> Iterator[str]:
     }
     if stuck := [label for label, score in means.items() if min(score, 100 - score) < _HEADROOM]:
         yield (
-            f"For {_some(stuck, study)}, {study.measure} is at its floor or its ceiling, where it "
+            f"For {study.naming(stuck)}, {study.measure} is at its floor or its ceiling, where it "
             "cannot tell systems apart."
         )
 
@@ -195,7 +183,7 @@ def _scattered_seeds(study: Study) -> Iterator[str]:
     scores = {label: s.scores for label, s in study.samples.items() if not s.metric.bounded}
     if scattered := [label for label, own in scores.items() if own.max() > 2 * own.min()]:
         yield (
-            f"For {_some(scattered, study)}, one seed's {study.measure} is over twice another's. "
+            f"For {study.naming(scattered)}, one seed's {study.measure} is over twice another's. "
             "The worst seed then rules the mean and widens the intervals, which can hide even a "
             "large difference. Read each seed's score."
         )
@@ -208,13 +196,13 @@ def _unsettled(study: Study) -> Iterator[str]:
     known = {label: [g for g in values if g is not None] for label, values in gains.items()}
     if moving := [label for label, own in known.items() if own and mean(own) > curve.notable]:
         yield (
-            f"Dev {title} was still {curve.improving} at the end for {_some(moving, study)}, so "
+            f"Dev {title} was still {curve.improving} at the end for {study.naming(moving)}, so "
             "this study may rank only the speed of learning."
         )
     if unknown := [label for label, values in known.items() if not values]:
         yield (
             f"There are too few validations to tell if dev {title} had levelled off for "
-            f"{_some(unknown, study)}."
+            f"{study.naming(unknown)}."
         )
 
 
@@ -223,109 +211,3 @@ def _late_gain(run: Run) -> float | None:
     merits = [(row["step"], curve.merit(row[curve.key])) for row in run.log if curve.key in row]
     early = [merit for step, merit in merits if step <= _EARLY * run.results["steps"]]
     return merits[-1][1] - max(early) if early else None
-
-
-def _untrained_rows(study: Study) -> Iterator[str]:
-    def has_table(model: ModelConfig) -> bool:
-        stacks = (model.encoder_positions, model.decoder_positions)
-        return any(_LEARNED.search(text or model.positions) for text in stacks)
-
-    if study.task.translates and (arms := [a for a in study.scored if has_table(a.config.model)]):
-        yield (
-            f"The position table of {listed(arm.label for arm in arms)} keeps its random initial "
-            "vectors past the longest training sentence, which had at most "
-            f"{max(arm.runs[0].folder.training_tokens() for arm in arms)} tokens. Longer sentences "
-            "use those vectors as they are: no position is clamped or interpolated."
-        )
-
-
-def _untrained_windows(study: Study) -> Iterator[str]:
-    def outgrows_table(config: Config) -> bool:
-        positions = config.model.decoder_positions or config.model.positions
-        longer = max(config.data.window_lengths) > config.data.max_length
-        return longer and bool(_LEARNED.search(positions))
-
-    labels = [arm.label for arm in study.scored if outgrows_table(arm.config)]
-    if study.task.windows and labels:
-        yield (
-            f"The position table of {listed(labels)} keeps its initial vectors past the training "
-            "length. Longer windows use them as they are: no position is clamped or interpolated."
-        )
-
-
-def _unfilled_windows(study: Study) -> Iterator[str]:
-    """A window ends with its document, so short documents never reach the far positions."""
-    if not study.task.windows:
-        return
-    for arm in study.scored:
-        bands = arm.runs[0].results[study.split]["by_position"]
-        reached, lengths = bands[-1]["last"] + 1, arm.config.data.window_lengths
-        # The band that holds the training length counts, so the share is never too low.
-        beyond = sum(band["tokens"] for band in bands if band["last"] >= lengths[0])
-        share = beyond / sum(band["tokens"] for band in bands)
-        if unfilled := [f"{length:,}" for length in lengths[1:] if length > reached]:
-            yield (
-                f"The longest {study.split} document has {reached:,} tokens, so the perplexity at "
-                f"{listed(unfilled)} tokens says nothing of windows that long."
-            )
-        elif lengths[-1] > lengths[0] and share < _FILLED * (1 - lengths[0] / lengths[-1]):
-            yield (
-                f"Most {study.split} documents are short: in windows of {lengths[-1]:,} tokens, "
-                f"only {share:.0%} of the tokens lie past the training length."
-            )
-
-
-def _outputs(study: Study) -> Iterator[str]:
-    flags = {
-        "cut": "cut at the length limit",
-        "shortened": "made from only the start of a source that was too long",
-        "empty": "empty",
-    }
-    for split in (study.split, CONCATENATED):
-        scores = [_flags(run, split) for run in study.runs if split in run.results]
-        total = counted(sum(each["sentences"] for each in scores), f"{split} {study.task.output}")
-        for flag, wording in flags.items():
-            if count := sum(each.get(flag, 0) for each in scores):
-                yield f"Of {total} in all, {count:,} {'was' if count == 1 else 'were'} {wording}."
-
-
-def _flags(run: Run, split: str) -> dict[str, Any]:
-    """Only translation records its empty outputs."""
-    return {"empty": run.text(split, "hypothesis").count("")} | run.results[split]
-
-
-def _cut_inputs(study: Study) -> Iterator[str]:
-    if study.task.translates:
-        return
-    trained_on = {arm.label: arm.runs[0].manifest["data"]["train"] for arm in study.scored}
-    shares = {label: own.get("shortened", 0) / own["pairs"] for label, own in trained_on.items()}
-    if cut := [label for label, share in shares.items() if share >= _MANY_CUT]:
-        yield (
-            f"For {_some(cut, study)}, up to {max(shares.values()):.0%} of the training examples "
-            f"are over data.max_length, and lose their end. So do long {study.split} examples."
-        )
-
-
-def _constant_answers(study: Study) -> Iterator[str]:
-    def is_constant(run: Run) -> bool:
-        return len(set(run.text(study.split, "hypothesis"))) == 1
-
-    labels = [arm.label for arm in study.scored if any(map(is_constant, arm.runs))]
-    if study.task.constant_is_suspect and labels:
-        yield (
-            f"For {_some(labels, study)}, a run gives every {study.split} {study.task.example} "
-            "the same answer, so its score shows no learning."
-        )
-
-
-def _extracts(study: Study) -> Iterator[str]:
-    for extract in extracts_of(study):
-        if below := not_above(study, extract):
-            yield (
-                f"For {_some(below, study)}, mean {study.measure} is no higher than the "
-                f"{extract.score:.1f} of the {extract.name}, which needs no training."
-            )
-
-
-def _some(labels: list[str], study: Study) -> str:
-    return "every variant" if len(labels) == len(study.arms) > 1 else listed(labels)

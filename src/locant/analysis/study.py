@@ -17,6 +17,7 @@ from locant.analysis.metrics import Lines, Metric, References
 from locant.analysis.systems import by_glue_task
 from locant.analysis.task_descriptions import describe
 from locant.analysis.task_metrics import metric_for
+from locant.analysis.wording import listed
 from locant.config.keys import freeze
 from locant.config.schema import Config
 from locant.config.wording import search_in_words
@@ -170,6 +171,9 @@ class Study:
         return min(
             arms, key=lambda a: (a.label != self.manifest["baseline"], a.label not in against)
         )
+
+    def naming(self, labels: list[str]) -> str:
+        return "every variant" if len(labels) == len(self.arms) > 1 else listed(labels)
 
     def beside_lead(self, split: str, same_metric: bool = True) -> list[Arm]:
         """The arms that may share a plot or a band of lengths with their group's lead."""

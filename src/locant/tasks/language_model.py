@@ -15,13 +15,16 @@ from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.packing import Sentences
 from locant.tasks.base import Params, Validation
+from locant.tasks.kind import Kind
 from locant.tasks.lengths import require_within
 from locant.tasks.next_token import DecoderKind, preceding, windows
 from locant.tasks.token_values import summed, token_values
 from locant.terminal import warn
 
 
-class LanguageModel(DecoderKind):
+class DocumentKind(Kind):
+    """What the tasks that read running text share."""
+
     @staticmethod
     def prepare(config: Config, vocabulary: Any) -> Dataset[Sentences]:
         return documents.prepare(config.data, vocabulary)
@@ -30,6 +33,8 @@ class LanguageModel(DecoderKind):
         pairs = documents.read(corpus, self.config.data)
         return pairs, pairs
 
+
+class LanguageModel(DocumentKind, DecoderKind):
     def arranged(self, train: Sentences) -> Sentences:
         return windows(train, self.config.data.max_length)
 

@@ -13,7 +13,6 @@ from locant.analysis.task_metrics import task_scores
 from locant.config.schema import Config, ModelConfig
 from locant.data import documents
 from locant.data.corpus import Pair
-from locant.data.dataset import Dataset
 from locant.data.packing import Batch, Cursor, Sentences, training_batches
 from locant.data.vocabulary import EOS, Tokeniser
 from locant.errors import InputError
@@ -23,8 +22,8 @@ from locant.models.tokens import Tokens
 from locant.tasks.base import Params, Validation
 from locant.tasks.cross_entropy import summed_cross_entropy, token_cross_entropy
 from locant.tasks.flops import one_stack_flops
-from locant.tasks.kind import Facts, Kind, bound, text_weights
-from locant.tasks.language_model import perplexity
+from locant.tasks.kind import Facts, bound, text_weights
+from locant.tasks.language_model import DocumentKind, perplexity
 from locant.tasks.lengths import require_within
 from locant.tasks.next_token import windows
 from locant.tasks.objective import positions_of
@@ -98,7 +97,7 @@ def _with_bias(model: Any, encoded: Float[Array, "rows slots d_model"]) -> tuple
     return hidden, jnp.column_stack([model.output_table, model.output_bias])
 
 
-class MaskedLanguageModelling(Kind):
+class MaskedLanguageModelling(DocumentKind):
     unit = "masked tokens"
     objective: MaskedTokenObjective
 
@@ -111,14 +110,6 @@ class MaskedLanguageModelling(Kind):
     @staticmethod
     def network(config: ModelConfig, vocab_size: int, facts: Facts) -> MaskedLanguageModel:
         return MaskedLanguageModel(config, vocab_size)
-
-    @staticmethod
-    def prepare(config: Config, vocabulary: Any) -> Dataset[Sentences]:
-        return documents.prepare(config.data, vocabulary)
-
-    def read(self, corpus: str) -> tuple[list[Pair], list[Pair]]:
-        pairs = documents.read(corpus, self.config.data)
-        return pairs, pairs
 
     def arranged(self, train: Sentences) -> Sentences:
         """Windows of text, each between a start and an end mark as in fine-tuning."""
