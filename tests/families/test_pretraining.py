@@ -21,5 +21,4 @@ def test_pretraining_then_fine_tuning(command, tmp_path):
     tuned = json.loads((tmp_path / "tuned/results.json").read_text())["dev"]["accuracy"]
     config = resolve("toy_masked_lm", flags, {"train.mask_rate": 0.15})
     afresh = locant.train(config, tmp_path / "afresh")["dev"]["accuracy"]
-    print(pretrained["dev"]["perplexity"], tuned, afresh)
     assert tuned >= 90 and tuned >= afresh + 10
