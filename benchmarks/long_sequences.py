@@ -18,7 +18,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.turns import peak_megabytes
-from locant.analysis.drawing import house_style
+from locant.analysis.drawing import LINES, WIDTH, house_style
+from locant.analysis.figures import log_axis
 from locant.cli.allocator import keep_freed_memory
 from locant.config.schema import ModelConfig, TrainConfig
 from locant.data.packing import Batch, Rows
@@ -58,8 +59,10 @@ def compiled_pass(layer: Any, length: int) -> tuple[Callable[[], Any], float]:
 def measure(length: int, turns: int) -> list[dict[str, Any]]:
     passes = {kind: compiled_pass(layer, length) for kind, layer in KINDS.items()}
     seconds: dict[str, list[float]] = {kind: [] for kind in KINDS}
-    for _ in range(1 + turns):
+    for _ in range(turns):
         for kind, (run, _) in passes.items():
+            # Untimed, since the first pass after a much larger one is slower.
+            jax.block_until_ready(run())
             began = time.perf_counter()
             jax.block_until_ready(run())
             seconds[kind].append(time.perf_counter() - began)
@@ -67,7 +70,7 @@ def measure(length: int, turns: int) -> list[dict[str, Any]]:
         {
             "kind": kind,
             "tokens": length,
-            "milliseconds": round(1000 * median(seconds[kind][1:]), 1),
+            "milliseconds": round(1000 * median(seconds[kind]), 1),
             "megabytes": round(megabytes, 1),
         }
         for kind, (_, megabytes) in passes.items()
@@ -75,16 +78,18 @@ def measure(length: int, turns: int) -> list[dict[str, Any]]:
 
 
 def plot(rows: list[dict[str, Any]], path: Path) -> None:
-    figure, lengths = Figure((8, 3.2), layout="constrained"), sorted({r["tokens"] for r in rows})
+    figure, lengths = Figure((WIDTH, 3)), sorted({r["tokens"] for r in rows})
     for axes, column in zip(figure.subplots(1, 2), ("milliseconds", "megabytes"), strict=True):
-        for kind, marker in zip(KINDS, "os^D", strict=True):
+        for kind, style in zip(KINDS, LINES, strict=False):
             values = [row[column] for row in rows if row["kind"] == kind]
-            axes.loglog(lengths, values, marker=marker, label=kind)
-        axes.set(xlabel="Tokens", ylabel=column.capitalize())
-        axes.set_xticks(lengths, [f"{length:,}" for length in lengths])
+            axes.plot(lengths, values, label=kind, markersize=4, linewidth=1.3, **style)
+        axes.set(xscale="log", xlabel="tokens", ylabel=column)
+        log_axis(axes, "y")
+        axes.grid(axis="y")
+        axes.set_xticks(lengths, [f"{length:,}" for length in lengths], fontsize=7)
         axes.set_xticks([], minor=True)
-    axes.legend()
-    figure.savefig(path, dpi=150)
+    axes.legend(handlelength=3.2)
+    figure.savefig(path)
 
 
 def long_step(length: int) -> None:
