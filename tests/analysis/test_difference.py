@@ -76,9 +76,10 @@ def test_a_comparison_that_could_not_be_made_still_counts_in_the_correction():
 def test_a_finding_explains_an_interval_that_misses_zero_but_shows_nothing():
     a, b = np.random.default_rng(0).normal(50, 10, (2, 40))
     differences = {("a", "b"): Difference(sample(a + 9), sample(b))}
-    assert "Holm" not in finding(declared(differences), "BLEU")
-    text = finding(declared(differences, family=1000), "BLEU")
-    assert "no difference in BLEU is shown" in text and "correction for 1000 comparisons" in text
+    assert "Holm" not in finding(declared(differences))
+    text = finding(declared(differences, family=1000), "test ")
+    assert "no difference in test exact match is shown" in text
+    assert "correction for 1000 comparisons" in text
 
 
 def test_a_winner_must_beat_every_other_across_seeds():
