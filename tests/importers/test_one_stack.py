@@ -88,3 +88,15 @@ def test_another_variant_of_the_family_is_refused(family, settings, without, cau
     with pytest.raises(locant.LocantError, match=cause):
         import_model(str(folder), tmp_path / "run", {})
     assert not (tmp_path / "run").exists()
+
+
+def test_tokenizer_files_must_agree_on_lower_casing(tmp_path):
+    write_small("bert", folder := tmp_path / "bert")
+    options = folder / "tokenizer_config.json"
+    for text, cause in [('{"do_lower_case": false}', "lowercase=True"), ("[]", "not describe")]:
+        options.write_text(text)
+        with pytest.raises(locant.LocantError, match=cause):
+            import_model(str(folder), tmp_path / "run", {})
+        assert not (tmp_path / "run").exists()
+    options.write_text('{"do_lower_case": true}')
+    import_model(str(folder), tmp_path / "run", {})

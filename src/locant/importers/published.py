@@ -13,7 +13,8 @@ from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.files import file_hash, read_json
 
-_WANTED = ["config.json", "spiece.model", "tokenizer.json", "model*.safetensors"]
+_WANTED = ["config.json", "spiece.model", "tokenizer.json", "tokenizer_config.json"]
+_WANTED += ["model*.safetensors"]
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "silu": "silu"} | dict.fromkeys(
     ["gelu_new", "gelu_pytorch_tanh"], "gelu_tanh"
 )
@@ -71,7 +72,21 @@ class Published:
             raise InputError(f"{path} is no tokenizer of this family ({error!r}).") from None
         if len(vocabulary) != size:
             raise InputError(f"{path} has {len(vocabulary):,} tokens, and the model {size:,}.")
+        self._require_one_casing(tokenizer)
         return vocabulary
+
+    def _require_one_casing(self, tokenizer: dict[str, Any]) -> None:
+        """Where the two files differ, transformers follows the one that we do not use."""
+        path = self.folder / "tokenizer_config.json"
+        options = read_json(path) if path.is_file() else {}
+        if not isinstance(options, dict):
+            raise InputError(f"{path} does not describe a tokenizer.")
+        used = (tokenizer.get("normalizer") or {}).get("lowercase")
+        if used is not None and options.get("do_lower_case", used) != used:
+            raise InputError(
+                f"{path} has do_lower_case={options['do_lower_case']}, and tokenizer.json has "
+                f"lowercase={used}. Correct the wrong one in a copy of the folder, and import that."
+            )
 
     def tensors(self) -> dict[str, np.ndarray]:
         if not self._weight_files:
