@@ -13,8 +13,13 @@ from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.files import file_hash, read_json
 
-_WANTED = ["config.json", "spiece.model", "tokenizer.json", "tokenizer_config.json"]
-_WANTED += ["model*.safetensors"]
+_WANTED = [
+    "config.json",
+    "spiece.model",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "model*.safetensors",
+]
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "silu": "silu"} | dict.fromkeys(
     ["gelu_new", "gelu_pytorch_tanh"], "gelu_tanh"
 )
@@ -31,9 +36,7 @@ class Published:
     def __init__(self, name: str) -> None:
         self.name, path = name, Path(name).expanduser()
         self.folder = path if path.is_dir() else _download(name)
-        self.settings: dict[str, Any] = read_json(self.file("config.json"))
-        if not isinstance(self.settings, dict):
-            raise InputError(f"{self.file('config.json')} does not describe a model.")
+        self.settings = _read_settings(self.file("config.json"), "model")
         shards = sorted(self.folder.glob("model-[0-9]*-of-*[0-9].safetensors"))
         self._weight_files = list(self.folder.glob("model.safetensors")) or shards
 
@@ -78,9 +81,7 @@ class Published:
     def _require_one_casing(self, tokenizer: dict[str, Any]) -> None:
         """Where the two files differ, transformers follows the one that we do not use."""
         path = self.folder / "tokenizer_config.json"
-        options = read_json(path) if path.is_file() else {}
-        if not isinstance(options, dict):
-            raise InputError(f"{path} does not describe a tokenizer.")
+        options = _read_settings(path, "tokenizer") if path.is_file() else {}
         used = (tokenizer.get("normalizer") or {}).get("lowercase")
         if used is not None and options.get("do_lower_case", used) != used:
             raise InputError(
@@ -134,6 +135,12 @@ class Tensors:
         if self._left:
             name, first = self._model.name, min(self._left)
             raise InputError(f"{name} has the tensor {first}, which is no part of {family}.")
+
+
+def _read_settings(path: Path, subject: str) -> dict[str, Any]:
+    if not isinstance(settings := read_json(path), dict):
+        raise InputError(f"{path} does not describe a {subject}.")
+    return settings
 
 
 def _download(name: str) -> Path:
