@@ -15,7 +15,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.turns import Turn, rate, ratio_line, serve, take_turns
-from locant.data.reading.text import lines
+from locant.data.formats.text import lines
 
 MODEL, PREFIX, ALPHA = "google-t5/t5-small", "translate English to German: ", 0.6
 SIDES = ("locant", "ctranslate2", "transformers")
@@ -110,7 +110,7 @@ def turns(arguments: argparse.Namespace) -> Iterator[Turn]:
 
 
 def compare(arguments: argparse.Namespace) -> None:
-    from locant.importers.run import import_model
+    from locant.published.run import import_model
 
     import_model(MODEL, arguments.folder / "run", {})
     model, sources = opened(arguments)

@@ -13,8 +13,8 @@ import optax
 
 from locant.config.load import resolve
 from locant.data.packing import Cursor
-from locant.data.prepare import prepare
-from locant.tasks.translation import TranslationTask
+from locant.tasks.translation.data import prepare
+from locant.tasks.translation.task import TranslationTask
 
 CONFIG = "wmt14_en_de_base"
 FUSED = "model.attention_kernel=cudnn"

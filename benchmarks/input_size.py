@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from locant.data import toy
+from locant.data.synthetic import toy
 
 
 def write_corpus(folder: Path, lines: int) -> None:

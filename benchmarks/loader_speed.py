@@ -12,8 +12,8 @@ import numpy as np
 from benchmarks.data_scale import CONFIG, PAIRS, SETTINGS
 from locant.config.load import resolve
 from locant.data.packing import Cursor, Sentences, training_batches
-from locant.data.prepare import prepare
 from locant.data.training_text import load_sentences
+from locant.tasks.translation.data import prepare
 
 
 def repeated(sentences: Sentences, folder: Path, side: str) -> Sentences:
@@ -31,8 +31,8 @@ if __name__ == "__main__":
     data, rates = prepare(config.data), []
     shape = config.batch_rows, config.data.max_length
     with tempfile.TemporaryDirectory() as name:
-        source = repeated(data.source, Path(name), "source")
-        target = repeated(data.target, Path(name), "target")
+        source = repeated(data.train[0], Path(name), "source")
+        target = repeated(data.train[1], Path(name), "target")
         for seed in range(5):
             began = time.perf_counter()
             batches = islice(training_batches(source, target, *shape, seed, Cursor()), 200)

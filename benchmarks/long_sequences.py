@@ -18,16 +18,16 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.turns import peak_megabytes
-from locant.analysis.drawing import LINES, WIDTH, house_style
-from locant.analysis.figures import log_axis
 from locant.cli.allocator import keep_freed_memory
 from locant.config.schema import ModelConfig, TrainConfig
 from locant.data.packing import Batch, Rows
 from locant.data.vocabulary import BOS
-from locant.layers.lstm import LstmEncoder
 from locant.layers.stack import Stack
+from locant.layers.variants.lstm import LstmEncoder
 from locant.models.decoder_only import DecoderOnly
 from locant.positions.base import Positions
+from locant.report.drawing import LINES, WIDTH, house_style
+from locant.report.figures import log_axis
 from locant.tasks.next_token import NextTokenObjective
 from locant.training.devices import DataParallel
 from locant.training.step import State, Update

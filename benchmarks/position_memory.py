@@ -11,10 +11,10 @@ import numpy as np
 
 from locant.config.schema import ModelConfig, TrainConfig
 from locant.data.packing import Batch, Rows
-from locant.data.trees import EXTRAS
+from locant.data.trees.tree import EXTRAS
 from locant.models.architectures import Transformer
 from locant.positions.registry import SCHEMES
-from locant.tasks.objective import TranslationObjective
+from locant.tasks.translation.objective import TranslationObjective
 from locant.training.step import AXIS, State, Update
 
 MODELS = {

@@ -13,7 +13,7 @@ import jax
 from benchmarks.train_speed import locant_steps, settings
 from locant.cli.allocator import keep_freed_memory
 from locant.config.load import resolve
-from locant.data.prepare import prepare
+from locant.tasks.translation.data import prepare
 
 
 def milliseconds_by_kind(folder: Path) -> Counter[str]:

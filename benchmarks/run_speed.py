@@ -11,8 +11,8 @@ from statistics import median
 
 from benchmarks.train_speed import locant_steps, settings
 from benchmarks.turns import Turn, rate, ratio_line, serve, take_turns
-from locant.data.prepare import prepare
 from locant.inference.translation import TrainedModel
+from locant.tasks.translation.data import prepare
 
 STEPS, SENTENCES = 4, 20
 

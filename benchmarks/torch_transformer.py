@@ -10,8 +10,8 @@ from torch import nn
 
 from locant.config.schema import Config
 from locant.data.packing import Sentences
-from locant.data.prepare import Prepared
 from locant.data.vocabulary import BOS, PAD
+from locant.tasks.translation.data import Prepared
 
 
 class Translation(nn.Module):
@@ -64,7 +64,7 @@ class Translation(nn.Module):
 
 def sorted_batches(data: Prepared, slots: int) -> list[list[int]]:
     """Sorted over the whole corpus, which leaves the least padding, and then shuffled."""
-    source, target = np.diff(data.source.offsets), np.diff(data.target.offsets)
+    source, target = np.diff(data.train[0].offsets), np.diff(data.train[1].offsets)
     batches: list[list[int]] = [[]]
     for pair in np.lexsort((source, target)):
         if (len(batches[-1]) + 1) * target[pair] > slots:
@@ -101,7 +101,7 @@ def torch_steps(config: Config, data: Prepared, compiled: bool) -> tuple[int, Ca
     def steps(count: int) -> int:
         tokens = 0
         for pairs in islice(batches, count):
-            inputs = [padded(data.source, pairs), padded(data.target, pairs)]
+            inputs = [padded(data.train[0], pairs), padded(data.train[1], pairs)]
             inputs.append((inputs[1] != PAD).flatten().nonzero()[:, 0])
             source, target, real = (x.to(device, non_blocking=True) for x in inputs)
             with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):

@@ -13,8 +13,8 @@ from benchmarks.turns import Round, Turn, rate, ratio_line, serve, take_turns
 from locant.config.load import resolve
 from locant.config.schema import Config
 from locant.data.packing import Cursor
-from locant.data.prepare import Prepared, prepare
-from locant.tasks.flops import step_flops
+from locant.models.flops import step_flops
+from locant.tasks.translation.data import Prepared, prepare
 
 # Takes so many steps, waits for the last, and gives their real target tokens.
 Steps = Callable[[int], int]
@@ -25,7 +25,7 @@ def locant_steps(config: Config, data: Prepared) -> tuple[int, Steps]:
     import jax
 
     from locant.tasks.model_checks import check_model
-    from locant.tasks.translation import TranslationTask
+    from locant.tasks.translation.task import TranslationTask
     from locant.training.devices import DataParallel
     from locant.training.step import State, Update
 

@@ -8,7 +8,7 @@ import csv
 import shutil
 from pathlib import Path
 
-from locant.analysis.report import write_report
+from locant.report.writing import write_report
 
 LARGEST_BYTES = 500_000
 

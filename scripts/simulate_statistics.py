@@ -12,8 +12,8 @@ from jaxtyping import Float
 from scipy import special
 from tabulate import tabulate
 
-from locant.analysis.difference import LEVEL, Difference, Sample
-from locant.analysis.metrics import METRICS
+from locant.metrics.metric import METRICS
+from locant.statistics.difference import LEVEL, Difference, Sample
 
 BLEU = METRICS["bleu"]
 SENTENCES, RESAMPLES = 200, 200

@@ -20,12 +20,19 @@ if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that its versi
 OWNS_CACHE = "PYTEST_XDIST_WORKER" not in os.environ
 if OWNS_CACHE:
     os.environ["LOCANT_CACHE"] = tempfile.mkdtemp(prefix="locant-tests-")
-os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(os.environ["LOCANT_CACHE"]) / "compiled")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{os.environ['LOCANT_CACHE']}/compiled")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 keep_freed_memory()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_data" in item.fixturenames:
+            item.add_marker("slow")
 
 
 def pytest_unconfigure():

@@ -103,7 +103,7 @@ def test_the_tables_rows_are_the_shipped_models():
 
 def test_an_update_holds_about_25000_real_target_tokens(real_data):
     from locant.data.packing import Cursor
-    from locant.tasks.translation import TranslationTask, prepare_for
+    from locant.tasks.translation.task import TranslationTask, prepare_for
 
     corpora = {"train": str(real_data("europarl") / "train"), "dev": "", "test": ""}
     config = freeze(resolve("wmt14_en_de_base"), {"data": corpora})

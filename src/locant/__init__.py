@@ -8,7 +8,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from locant.analysis.compare import compare as compare
     from locant.config.load import load_config as load_config
     from locant.config.schema import ModelConfig as ModelConfig
     from locant.errors import LocantError as LocantError
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from locant.positions.base import Positions as Positions
     from locant.positions.base import PositionScheme as PositionScheme
     from locant.positions.registry import register as register
+    from locant.report.compare import compare as compare
     from locant.sweeps.experiment import Experiment as Experiment
     from locant.sweeps.launch import sweep as sweep
     from locant.training.run import train as train
@@ -29,7 +29,7 @@ _HOMES = {
     "PositionScheme": "positions.base",
     "Positions": "positions.base",
     "Transformer": "models.architectures",
-    "compare": "analysis.compare",
+    "compare": "report.compare",
     "generate": "inference.generation",
     "load_config": "config.load",
     "register": "positions.registry",

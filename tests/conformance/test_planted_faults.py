@@ -9,8 +9,8 @@ import pytest
 
 import locant
 from locant.conformance.check import PROPERTIES, probes_of, verdict
-from locant.positions.absolute import sinusoids
 from locant.positions.distances import offsets, sentence_lengths
+from locant.positions.schemes.absolute import sinusoids
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 

@@ -7,8 +7,8 @@ import pytest
 from locant.config.schema import DataConfig
 from locant.data.corpus import Pair, open_corpus
 from locant.data.packing import Cursor, training_batches
-from locant.data.prepare import prepare
 from locant.errors import InputError
+from locant.tasks.translation.data import prepare
 
 PAIRS = [
     ("a b", "c d"),
@@ -69,7 +69,7 @@ def test_the_processes_shares_make_up_each_batch(data):
     prepared = prepare(data)
 
     def batches(share):
-        stream = training_batches(prepared.source, prepared.target, 5, 8, 0, Cursor(), share)
+        stream = training_batches(*prepared.train, 5, 8, 0, Cursor(), share)
         return [(batch.target.tokens, cursor) for batch, cursor in islice(stream, 4)]
 
     shares = [batches(range(first, first + 3)) for first in (0, 3, 6)]

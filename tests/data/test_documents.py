@@ -7,8 +7,8 @@ import pytest
 from locant.config.schema import DataConfig
 from locant.data import documents
 from locant.data.corpus import Pair
+from locant.data.formats import prose
 from locant.data.hashes import TextHash
-from locant.data.reading import prose
 from locant.errors import InputError
 from tests.support.letters import Letters, spelt
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from locant.data import toy
+from locant.data.synthetic import toy
 from locant.data.vocabulary import EOS, Vocabulary
 from locant.errors import InputError
 

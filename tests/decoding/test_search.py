@@ -14,7 +14,7 @@ from locant.data.vocabulary import BOS, EOS
 from locant.decoding.beam import BeamSearch
 from locant.decoding.greedy import GreedySearch
 from locant.decoding.sampling import Sampling
-from locant.decoding.search import Orders
+from locant.decoding.search import Requests
 from locant.decoding.stages import Stage, run_search
 from locant.decoding.top_k import top_k
 
@@ -48,7 +48,7 @@ class TableStepper(struct.PyTreeNode):
 
 def run_all(search, table, limits=LIMITS, stages=((40, SLOTS),)):
     state = np.arange(len(table)), np.zeros((len(table), search.beam), np.int32)
-    orders = Orders(limits, np.arange(len(limits)))
+    orders = Requests(limits, np.arange(len(limits)))
     return run_search(search, TableStepper(table), state, orders, [Stage(*s) for s in stages])
 
 

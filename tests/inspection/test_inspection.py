@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from locant.data.trees import token_extras
+from locant.data.trees.tree import token_extras
 from locant.data.vocabulary import BOS
 from locant.inference.translation import Source
 from locant.inspection.attention import by_offset, one_sentence, record

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from locant import ModelConfig, Transformer
-from locant.tasks.objective import TranslationObjective
+from locant.tasks.translation.objective import TranslationObjective
 from tests.support import naive
 from tests.support.models import lay_out, logits_of, random_model, random_pairs
 

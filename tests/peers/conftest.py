@@ -1,6 +1,6 @@
 import pytest
 
-from locant.importers.run import import_model
+from locant.published.run import import_model
 
 
 @pytest.fixture(scope="session")

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from locant.config.schema import DataConfig
-from locant.data import labelled
 from locant.data.corpus import Pair
 from locant.data.packing import evaluation_batches
 from locant.inference.one_stack import OneStack
 from locant.models.encoder_only import TextClassifier
+from locant.tasks.classification import data as labelled
 from locant.tasks.kind import bound
-from locant.tasks.objective import positions_of
+from locant.tasks.translation.objective import positions_of
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 TEXTS = [

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from locant.data.reading.text import lines
-from locant.importers.t5 import their_ids
+from locant.data.formats.text import lines
 from locant.inference.translation import TrainedModel
+from locant.published.t5 import their_ids
 from tests.support.models import lay_out, logits_of
 
 torch = pytest.importorskip("torch", reason="needs the extra `peers`")

@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from locant.config.schema import TrainConfig
-from locant.data.trees import token_extras
+from locant.data.trees.tree import token_extras
 from locant.positions.registry import SCHEMES
-from locant.tasks.objective import TranslationObjective, model_inputs
+from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from locant.training.devices import DataParallel
 from locant.training.step import State, Update
 from tests.support.models import lay_out, logits_of, random_model, random_pairs, search

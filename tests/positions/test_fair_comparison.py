@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from locant.positions.absolute import sinusoids
 from locant.positions.base import StackShape
-from locant.positions.shaw import Shaw
-from locant.tasks.objective import TranslationObjective, model_inputs
+from locant.positions.schemes.absolute import sinusoids
+from locant.positions.schemes.shaw import Shaw
+from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from tests.support.models import lay_out, logits_of, random_model, random_pairs
 
 

@@ -7,8 +7,8 @@ import pytest
 from locant import ModelConfig, Positions
 from locant.layers.attention import Context, SelfAttention
 from locant.positions.base import StackShape
-from locant.positions.bias import T5, Alibi, alibi_slopes
-from locant.positions.quadratic import Quadratic
+from locant.positions.schemes.bias import T5, Alibi, alibi_slopes
+from locant.positions.schemes.quadratic import Quadratic
 
 
 def sentence(length):

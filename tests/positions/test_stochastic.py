@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import chisquare
 
 from locant.positions.base import Positions, StackShape
-from locant.positions.stochastic import Randomised, Shifted
+from locant.positions.schemes.stochastic import Randomised, Shifted
 
 ROWS = 6000
 # Every row packs sentences of 3 and 2 tokens, and one slot of padding.

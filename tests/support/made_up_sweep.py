@@ -5,10 +5,10 @@ from dataclasses import asdict
 
 import numpy as np
 
-from locant.analysis.metrics import METRICS, References
 from locant.config.keys import freeze
 from locant.data.corpus import Pair
 from locant.data.hashes import TextHash
+from locant.metrics.metric import METRICS, References
 
 
 def sentences(count, seed=0, longest=24):

@@ -5,7 +5,7 @@ import json
 import jax
 import numpy as np
 
-from locant.data import toy
+from locant.data.synthetic import toy
 from locant.training.checkpoints import Checkpoints
 
 TIMINGS = ("tokens_per_second", "peak_share")

@@ -9,12 +9,12 @@ from locant.config.schema import ModelConfig
 from locant.data.packing import Batch, Rows
 from locant.decoding.beam import BeamSearch
 from locant.decoding.greedy import GreedySearch
-from locant.decoding.search import Orders
+from locant.decoding.search import Requests
 from locant.decoding.stages import Stage, run_search
+from locant.decoding.stepper import ModelStepper
 from locant.models.architectures import build_model
-from locant.tasks.objective import model_inputs
-from locant.tasks.objectives import objective_for
-from locant.tasks.stepper import ModelStepper
+from locant.tasks.translation.objective import model_inputs
+from locant.tasks.translation.objectives import objective_for
 
 VOCAB = 23
 SMALL = {"encoder_layers": 2, "decoder_layers": 2, "d_model": 12, "d_ff": 20, "heads": 2}
@@ -67,5 +67,5 @@ def search(model, params, source, limits, alpha, beam, slots, stages=None):
     stepper = ModelStepper.of(model, params)
     state = stepper.start(source, {}, source.shape[1], beam)
     kind = GreedySearch() if beam == 1 else BeamSearch.of(beam, alpha)
-    orders, stages = Orders(limits, np.arange(len(limits))), stages or [Stage(len(source), slots)]
+    orders, stages = Requests(limits, np.arange(len(limits))), stages or [Stage(len(source), slots)]
     return jax.tree.map(lambda x: x[:, 0], run_search(kind, stepper, state, orders, stages))

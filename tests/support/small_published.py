@@ -7,7 +7,7 @@ from safetensors.numpy import save_file
 from scipy.special import erf, softmax
 from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
 
-from locant.data import toy
+from locant.data.synthetic import toy
 
 WIDTH, HIDDEN, HEADS, LIMIT = 8, 12, 2, 32
 SETTINGS = {

@@ -7,7 +7,7 @@ import numpy as np
 import sentencepiece
 from safetensors.numpy import save_file
 
-from locant.data import toy
+from locant.data.synthetic import toy
 
 SETTINGS = {
     "model_type": "t5",

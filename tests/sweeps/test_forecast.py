@@ -11,10 +11,10 @@ import pytest
 import locant
 from locant.config.load import resolve
 from locant.data.packing import Cursor
+from locant.models.flops import step_flops
 from locant.runs.folder import RunFolder
 from locant.sweeps.claims import claim
 from locant.sweeps.launch import Launch
-from locant.tasks.flops import step_flops
 from locant.training.start import checked_task
 from tests.sweeps.support import read
 

@@ -11,7 +11,7 @@ from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import plan
 from locant.sweeps.listing import Listing
 from locant.sweeps.tuning import choose_rates
-from tests.analysis.made_up_tasks import LANGUAGE_MODEL, classifier, language_model, write_run
+from tests.support.made_up_tasks import LANGUAGE_MODEL, classifier, language_model, write_run
 
 
 def listed(folder, settings, **fields):

@@ -9,11 +9,11 @@ from locant.config.keys import freeze
 from locant.config.load import resolve
 from locant.data.packing import Batch, Rows
 from locant.errors import InputError
-from locant.layers import fused
+from locant.layers.ops import fused
 from locant.models.architectures import Transformer
 from locant.tasks.kinds import abstract_weights
 from locant.tasks.model_checks import check_model
-from locant.tasks.objective import TranslationObjective
+from locant.tasks.translation.objective import TranslationObjective
 from locant.training.devices import DataParallel
 from locant.training.step import State, Update
 from tests.support.micro import contents

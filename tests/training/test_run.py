@@ -12,7 +12,7 @@ from locant.config.load import resolve
 from locant.errors import DivergedError, InputError
 from locant.runs.folder import sole_writer
 from locant.tasks.base import Validation
-from locant.tasks.translation import TranslationTask
+from locant.tasks.translation.task import TranslationTask
 from locant.training.checkpoints import Checkpoints
 from tests.support.micro import assert_same_state, contents, logged
 

@@ -8,7 +8,7 @@ import pytest
 
 from locant.config.schema import TrainConfig
 from locant.layers.dropout import keep_mask
-from locant.tasks.objective import TranslationObjective, model_inputs
+from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from locant.training.devices import DataParallel
 from locant.training.schedule import learning_rate
 from locant.training.step import State, Update

@@ -10,7 +10,7 @@ def require_translations(path: Path) -> None:
     folder = path.resolve().parent
     if not (run := folder.parent if folder.name == "predictions" else path).is_dir():
         return
-    from locant.analysis.compare import USE_A_SWEEP
+    from locant.report.compare import USE_A_SWEEP
     from locant.runs.folder import RunFolder
 
     try:

@@ -17,7 +17,7 @@ _EXAMPLES = {
 def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
     if config.task == "translation":
         return _translation_lines(name, scores)
-    from locant.analysis.task_metrics import metrics_for
+    from locant.tasks.metrics import metrics_for
 
     def figures(own: dict[str, Any]) -> str:
         return "  ".join(f"{metric.title} {own[metric.name]:.2f}" for metric in metrics_for(config))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from locant.data.reading.text import STDIN
+from locant.data.formats.text import STDIN
 from locant.errors import InputError
 from locant.files import replacing
 

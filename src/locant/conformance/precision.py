@@ -12,10 +12,10 @@ from locant.conformance.compiling import compiled
 from locant.conformance.probe import LAYERS, Probe, Stages, by_token
 from locant.conformance.properties import Broken, require_close
 from locant.conformance.sentences import lay_out
-from locant.layers.masks import attention_mask
+from locant.models.base import Params
 from locant.positions.base import Positions
 from locant.positions.combined import Combined
-from locant.tasks.base import Params
+from locant.positions.distances import attention_mask
 
 LONGEST, EXACT = 1024, 256
 TOLERANCE = 0.03  # eight roundings to bfloat16

@@ -17,11 +17,11 @@ from locant.conformance.compiling import compiled
 from locant.conformance.sentences import Inputs, Sentence, lay_out, random_sentence
 from locant.errors import InputError
 from locant.layers.cache import Cache
-from locant.layers.masks import attention_mask
 from locant.layers.stack import Stack
+from locant.models.base import Params
 from locant.positions.combined import Combined
+from locant.positions.distances import attention_mask
 from locant.positions.registry import SCHEMES, parse
-from locant.tasks.base import Params
 
 # What a hook gave for each token, in the order of the calls: "layer 0, score" and so on.
 Stages = OrderedDict[str, Float[Array, "batch length features"]]

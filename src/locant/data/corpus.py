@@ -11,11 +11,12 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from locant.data import multi30k, scan, toy
-from locant.data.reading.formats import ONE_SIDED, read_parallel, read_table
-from locant.data.reading.sides import Side
-from locant.data.reading.text import COMPRESSED, STDIN, extension, open_bytes
-from locant.data.tfds import export
+from locant.data.corpora import multi30k, scan
+from locant.data.corpora.tfds import export
+from locant.data.formats.files import ONE_SIDED, read_parallel, read_table
+from locant.data.formats.sides import Side
+from locant.data.formats.text import COMPRESSED, STDIN, extension, open_bytes
+from locant.data.synthetic import toy
 from locant.errors import InputError, unknown
 from locant.files import file_hash, json_hash
 from locant.terminal import note_once

@@ -1,37 +1,39 @@
-"""The data of any task but translation, ready to train on."""
+"""A task's data, ready to train on."""
 
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from locant.data.corpus import Pair
-from locant.data.trees import Tree
-from locant.data.vocabulary import Tokeniser
+from locant.data.trees.tree import Tree
 
+_OVERLAP = " (also in train: {sources:,} of the sources, {pairs:,} with their target)"
 _Train = TypeVar("_Train")
 
 
 @dataclass(frozen=True)
 class Dataset(Generic[_Train]):
     unit: str  # what an example is called, in the plural
-    vocabulary: Tokeniser | None  # images need none
+    vocabulary: Any  # a Tokeniser, or None for images
     train: _Train
     # The held-out splits as a run stores them: each example's input and answer, on a line each.
     texts: dict[str, list[Pair]]
     summary: dict[str, dict[str, Any]]  # for each split: counts, and a hash of its content
     trees: dict[str, list[Tree]] = field(default_factory=dict)
+    vocabulary_remark: str = ""
 
     def describe(self) -> list[str]:
         lines = []
         for split, counts in self.summary.items():
             dropped = ", ".join(f"{n:,} {why}" for why, n in counts["dropped"].items() if n)
-            seen = counts.get("overlap", {}).get("sources")
+            seen = counts.get("overlap", {"sources": 0})
             lines.append(
                 f"{split}: {counts['pairs']:,} {'synthetic ' * counts['synthetic']}{self.unit}"
+                + (f" with trees from {counts['trees']['origin']}" if "trees" in counts else "")
                 + (f", {counts['tokens']:,} tokens" if "tokens" in counts else "")
                 + (f", {cut:,} cut to data.max_length" if (cut := counts.get("shortened")) else "")
                 + (f" (dropped: {dropped})" if dropped else "")
-                + (f" (also in train: {seen:,} of the inputs)" if seen else "")
+                + (_OVERLAP.format(**seen) if seen["sources"] else "")
             )
         if self.vocabulary is None:
             return lines
-        return [*lines, f"vocabulary: {len(self.vocabulary):,} pieces"]
+        return [*lines, f"vocabulary: {len(self.vocabulary):,} pieces{self.vocabulary_remark}"]

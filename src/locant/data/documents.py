@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 from locant.config.schema import DataConfig
 from locant.data import splits
 from locant.data.cache import cached
+from locant.data.corpora.sources import family_and_split, given_file, placed_file, toy_sentences
+from locant.data.corpora.tfds.split import Split
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
+from locant.data.formats.fields import JSON_LINES, Record, converted, json_records, text_of
+from locant.data.formats.prose import read_prose
+from locant.data.formats.text import extension, fault
 from locant.data.hashes import TextHash, TrainedOn, read_known
 from locant.data.packing import Sentences
-from locant.data.reading.fields import JSON_LINES, Record, converted, json_records, text_of
-from locant.data.reading.prose import read_prose
-from locant.data.reading.text import extension, fault
-from locant.data.sources import family_and_split, given_file, placed_file, toy_sentences
 from locant.data.text_vocabulary import build_vocabulary
-from locant.data.tfds.split import Split
 from locant.data.training_text import SentenceWriter, load_sentences
 from locant.data.vocabulary import Tokeniser
 from locant.errors import unknown

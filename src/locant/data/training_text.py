@@ -15,7 +15,7 @@ from locant.data.cleaning import Survey, flaw
 from locant.data.corpus import Corpus, Pair
 from locant.data.hashes import TextHash, TrainedOn
 from locant.data.packing import Sentences
-from locant.data.trees import EXTRAS, Extras, Tree
+from locant.data.trees.tree import EXTRAS, Extras, Tree
 from locant.data.vocabulary import Vocabulary
 from locant.errors import InputError
 from locant.files import write_json

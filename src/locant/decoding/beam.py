@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from locant.config.schema import LengthPenalty
 from locant.data.vocabulary import BOS, EOS
-from locant.decoding.search import Hypotheses, LogProbs, Orders, Parents, Step
+from locant.decoding.search import Hypotheses, LogProbs, Parents, Requests, Step
 from locant.decoding.top_k import top_k
 
 
@@ -37,11 +37,11 @@ class BeamSearch(struct.PyTreeNode):
     def penalty(self, length: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
         return ((self.offset + length) / (self.offset + 1)) ** self.alpha
 
-    def start(self, orders: Orders, slots: int) -> _Frontier:
-        batch = len(orders.limits)
+    def start(self, requests: Requests, slots: int) -> _Frontier:
+        batch = len(requests.limits)
         beams = Hypotheses.blank(batch, self.beam, slots, score=-jnp.inf)
         return _Frontier(
-            orders.limits,
+            requests.limits,
             last=jnp.full((batch, self.beam), BOS, jnp.int32),
             tokens=beams.tokens,
             # The beams start alike, so only one of them may be extended.

@@ -6,7 +6,7 @@ from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from locant.decoding.greedy import GreedySearch
-from locant.decoding.search import LogProbs, Orders, Step
+from locant.decoding.search import LogProbs, Requests, Step
 
 
 class Sampling(GreedySearch):
@@ -17,7 +17,7 @@ class Sampling(GreedySearch):
     top_k: int = struct.field(pytree_node=False, default=0)
     top_p: float = struct.field(pytree_node=False, default=1.0)
 
-    def pick(self, log_probs: LogProbs, orders: Orders, t: Step) -> Int[Array, "batch beam"]:
+    def pick(self, log_probs: LogProbs, requests: Requests, t: Step) -> Int[Array, "batch beam"]:
         def draw(own: Float[Array, " vocab"], line: Array, sample: Array) -> Int[Array, ""]:
             key = jax.random.key(self.seed)
             for number in (line, sample, t):
@@ -25,7 +25,7 @@ class Sampling(GreedySearch):
             return self._draw(own / self.temperature, key)
 
         by_sample = jax.vmap(draw, (0, None, 0))
-        return jax.vmap(by_sample, (0, 0, None))(log_probs, orders.lines, jnp.arange(self.beam))
+        return jax.vmap(by_sample, (0, 0, None))(log_probs, requests.lines, jnp.arange(self.beam))
 
     def _draw(self, logits: Float[Array, " vocab"], key: PRNGKeyArray) -> Int[Array, ""]:
         if not self.top_k and self.top_p == 1:

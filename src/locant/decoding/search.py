@@ -39,7 +39,7 @@ class Hypotheses(NamedTuple):
         )
 
 
-class Orders(NamedTuple):
+class Requests(NamedTuple):
     limits: Int[Array, " batch"]  # the most tokens, EOS included; 0 skips the sentence
     lines: Int[Array, " batch"]  # where each sentence stands in the input, which seeds its draws
 
@@ -50,7 +50,7 @@ class Search(Protocol):
     @property
     def beam(self) -> int: ...
 
-    def start(self, orders: Orders, slots: int) -> Any: ...
+    def start(self, requests: Requests, slots: int) -> Any: ...
 
     def active(self, frontier: Any, t: Step) -> Bool[Array, " batch"]:
         """Once false for a sentence, it stays false and `best` no longer changes."""

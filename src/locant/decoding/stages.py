@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from locant.decoding.search import Hypotheses, Orders, Search, Step, Stepper
+from locant.decoding.search import Hypotheses, Requests, Search, Step, Stepper
 
 
 class Stage(NamedTuple):
@@ -37,7 +37,7 @@ def run_search(
     search: Search,
     stepper: Stepper,
     state: Any,
-    orders: Orders,
+    requests: Requests,
     stages: Sequence[Stage],
 ) -> Hypotheses:
     """The first stage takes all sentences, and the last has a slot for each token of any limit."""
@@ -56,13 +56,13 @@ def run_search(
                     whole[group] = part
         return found
 
-    start = _Loop(np.int32(0), _start(search, orders, stages[-1].slots), state)  # type: ignore[arg-type]
-    return finish(start, np.arange(len(orders.limits)), stages)
+    start = _Loop(np.int32(0), _start(search, requests, stages[-1].slots), state)  # type: ignore[arg-type]
+    return finish(start, np.arange(len(requests.limits)), stages)
 
 
 @partial(jax.jit, static_argnames="slots")
-def _start(search: Search, orders: Orders, slots: int) -> Any:
-    return search.start(orders, slots)
+def _start(search: Search, requests: Requests, slots: int) -> Any:
+    return search.start(requests, slots)
 
 
 # These two are compiled apart: fused with each other, XLA copies element by element.

@@ -7,14 +7,14 @@ from typing import Any, cast
 
 from locant.config.schema import DECODER_ONLY, Count
 from locant.config.values import checked
-from locant.data import summaries
-from locant.data.reading.text import lines as lines_of
+from locant.data.formats.text import lines as lines_of
+from locant.data.lengths import require_within
+from locant.decoding.continuation import Continuer
 from locant.errors import InputError
 from locant.inference.one_stack import OneStack
 from locant.inference.trained import LINES_AT_ONCE
-from locant.tasks.continuation import Continuer
-from locant.tasks.lengths import require_within
-from locant.tasks.summarisation import Summarisation
+from locant.tasks.summarisation import data as summaries
+from locant.tasks.summarisation.task import Summarisation
 from locant.terminal import warn
 from locant.training.runtime import DECODING_ADVICE, memory_advice
 

@@ -15,7 +15,7 @@ from locant.data.hashes import TextHash
 from locant.errors import InputError
 from locant.positions.registry import parse, require_same_weights
 from locant.runs.folder import RunFolder
-from locant.tasks.translation import user_schemes
+from locant.tasks.translation.task import user_schemes
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
 from locant.training.runtime import keep_compiled_programs

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 from locant.config.schema import LengthPenalty, Weights
 from locant.data.corpus import Corpus, is_synthetic, is_treebank, open_corpus
-from locant.data.reading.formats import read_sentences
-from locant.data.reading.sides import Side
-from locant.data.reading.treebank_trees import read_trees
-from locant.data.source_trees import TREEBANK, SourceTrees, parser_for, warn_of_other_origin
-from locant.data.trees import Extras, Tree
+from locant.data.formats.files import read_sentences
+from locant.data.formats.sides import Side
+from locant.data.formats.treebank_trees import read_trees
+from locant.data.lengths import require_within
+from locant.data.trees.source_trees import TREEBANK, SourceTrees, parser_for, warn_of_other_origin
+from locant.data.trees.tree import Extras, Tree
+from locant.decoding.translator import Translation, Translator
 from locant.errors import InputError
 from locant.inference.trained import LINES_AT_ONCE, Trained
 from locant.models.architectures import build_model
-from locant.tasks.evaluation import EvaluationSet, count_flags, warn_of_flags
-from locant.tasks.forced import forced_log_probabilities
-from locant.tasks.lengths import require_within
-from locant.tasks.translator import Translation, Translator
+from locant.tasks.translation.evaluation import EvaluationSet, count_flags, warn_of_flags
+from locant.tasks.translation.forced import forced_log_probabilities
 from locant.training.runtime import DECODING_ADVICE, memory_advice
 
 

@@ -13,10 +13,10 @@ from jaxtyping import Array, Float
 from locant.data.vocabulary import BOS
 from locant.inference.translation import Source
 from locant.layers.attention import Attention, CrossAttention
+from locant.models.base import Params
 from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.base import Positions
 from locant.positions.combined import Combined
-from locant.tasks.base import Params
 
 Maps = Float[np.ndarray, "layers heads query key"]
 

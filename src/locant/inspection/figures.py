@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from locant.analysis.drawing import LINES, WIDTH
 from locant.inspection.attention import Maps
+from locant.report.drawing import LINES, WIDTH
 
 _MOST_LABELS = 48
 _INCHES_A_TOKEN = 0.095

@@ -6,9 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from locant.analysis.drawing import Picture, house_style
-from locant.analysis.formats import one_line
-from locant.analysis.page import write_page
 from locant.data.vocabulary import BOS
 from locant.errors import InputError
 from locant.files import write_bytes
@@ -16,6 +13,9 @@ from locant.inference.translation import Source, TrainedModel
 from locant.inspection import figures
 from locant.inspection.attention import Recording, by_offset, one_sentence, record
 from locant.inspection.schemes import probe
+from locant.report.drawing import Picture, house_style
+from locant.report.formats import one_line
+from locant.report.page import write_page
 from locant.terminal import warn
 
 _MOST_TOKENS = 256

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from locant.inspection.attention import Maps, one_sentence
+from locant.models.base import Params
 from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.base import Positions, PositionScheme
-from locant.tasks.base import Params
 
 _NOTHING = 1e-5
 

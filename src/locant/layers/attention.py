@@ -11,12 +11,12 @@ from locant.config.schema import ModelConfig
 from locant.layers.basic import Linear, product_dtype
 from locant.layers.cache import BeamKeyValues, KeyValues
 from locant.layers.dropout import Dropout
-from locant.layers.fused import fused_attention
-from locant.layers.kernels import Pairs, Queries, masked_softmax
-from locant.layers.masks import attention_mask
-from locant.layers.relu_attention import relu_weights
+from locant.layers.ops.fused import fused_attention
+from locant.layers.ops.products import Pairs, Queries, masked_softmax
+from locant.layers.variants.relu_attention import relu_weights
 from locant.positions.base import Positions
 from locant.positions.combined import Combined
+from locant.positions.distances import attention_mask
 
 Seen = KeyValues | BeamKeyValues
 _WEIGHTS: dict[str, Callable[[Pairs, Array], Pairs]] = {

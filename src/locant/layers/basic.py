@@ -5,7 +5,7 @@ import jax
 from jaxtyping import Array, Float
 
 from locant.config.schema import ModelConfig
-from locant.layers.kernels import FEW_ROWS, normalise, project, project_few
+from locant.layers.ops.products import FEW_ROWS, normalise, project, project_few
 
 # A collection beside "params", in which decoding may keep each kernel's transpose.
 TRANSPOSED = "transposed"

@@ -8,7 +8,7 @@ from flax import struct
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from locant.layers.kernels import Pairs, Queries, dot_products, weighted_sum
+from locant.layers.ops.products import Pairs, Queries, dot_products, weighted_sum
 from locant.positions.base import Positions, StackShape
 
 Slot = Int[Array, ""] | int

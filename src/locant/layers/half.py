@@ -14,7 +14,7 @@ from locant.positions.base import StackShape
 from locant.positions.combined import Combined
 
 
-class Passed(NamedTuple):
+class StackOutput(NamedTuple):
     """What a pass through either half gives. XLA computes only the parts that are used."""
 
     output: Stream

@@ -7,8 +7,8 @@ from flax import struct
 from jaxtyping import Array, Bool, Int
 
 from locant.layers.cache import KeyValues, padded
-from locant.layers.masks import attention_mask
 from locant.positions.base import Positions
+from locant.positions.distances import attention_mask
 
 
 class Memory(struct.PyTreeNode):

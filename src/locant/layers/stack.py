@@ -10,11 +10,11 @@ from locant.layers.attention import SelfAttention
 from locant.layers.basic import Norm, product_dtype
 from locant.layers.block import Block, Stream
 from locant.layers.cache import Cache, KeyValues, write
-from locant.layers.compressed import CompressedAttention
-from locant.layers.half import Half, Passed
-from locant.layers.local import LocalAttention
+from locant.layers.half import Half, StackOutput
 from locant.layers.memory import Memory
-from locant.layers.views import Views
+from locant.layers.variants.compressed import CompressedAttention
+from locant.layers.variants.local import LocalAttention
+from locant.layers.variants.views import Views
 from locant.positions.base import Positions
 
 ATTENTION = {"F": SelfAttention, "L": LocalAttention, "M": CompressedAttention}
@@ -37,7 +37,7 @@ class Stack(Half):
         memory: Memory | None = None,
         past: Cache | None = None,
         slot: Int[Array, ""] | int = 0,
-    ) -> Passed:
+    ) -> StackOutput:
         """Attends over `memory` too, if given. With `past`, the tokens join it at `slot`."""
         seen = positions if past is None else write(past.positions, positions, slot, axis=1)
         cache = None if past is None else seen
@@ -61,11 +61,11 @@ class Stack(Half):
             streams.append(self.finished(x))
             key_values.append(own_key_values)
             alignments += [] if alignment is None else [alignment]
-        return Passed(
+        return StackOutput(
             streams[-1], Cache(seen, tuple(key_values)), tuple(streams), tuple(alignments)
         )
 
-    def memorise(self, encoded: Passed) -> tuple[KeyValues, ...]:
+    def memorise(self, encoded: StackOutput) -> tuple[KeyValues, ...]:
         views = zip(self.block, self.views(encoded.layers[1:]), strict=True)
         return tuple(block.cross_attention.key_values(view) for block, view in views)
 

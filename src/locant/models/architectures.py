@@ -1,9 +1,9 @@
 """The model that each `model.architecture` names."""
 
 from locant.config.schema import ModelConfig
-from locant.layers.conv import ConvDecoder, ConvEncoder
-from locant.layers.lstm import LstmDecoder, LstmEncoder
 from locant.layers.stack import Stack
+from locant.layers.variants.conv import ConvDecoder, ConvEncoder
+from locant.layers.variants.lstm import LstmDecoder, LstmEncoder
 from locant.models.encoder_decoder import EncoderDecoder
 from locant.models.non_autoregressive import NonAutoregressive
 

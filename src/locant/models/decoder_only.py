@@ -4,9 +4,9 @@ import flax.linen as nn
 from jaxtyping import Array, Float, Int
 
 from locant.layers.cache import Cache
-from locant.layers.half import Passed
+from locant.layers.half import StackOutput
 from locant.layers.stack import Stack
-from locant.models.tokens import TokenModel, Tokens
+from locant.models.base import TokenModel, Tokens
 from locant.positions.base import Positions
 
 
@@ -26,7 +26,7 @@ class DecoderOnly(TokenModel):
         positions: Positions,
         past: Cache | None = None,
         slot: Int[Array, ""] | int = 0,
-    ) -> Passed:
+    ) -> StackOutput:
         decoded = self.decoder(self._embed(self.input_table, tokens), positions, None, past, slot)
         return decoded._replace(output=self._scaled(decoded.output))
 

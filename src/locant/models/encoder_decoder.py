@@ -7,11 +7,11 @@ import jax
 from jaxtyping import Array, Float, Int
 
 from locant.errors import InputError
-from locant.layers.half import Half, Passed
+from locant.layers.half import Half, StackOutput
 from locant.layers.memory import Memory
-from locant.layers.pointer import Pointer
-from locant.models.tokens import TokenModel
-from locant.models.tokens import Tokens as Tokens
+from locant.layers.variants.pointer import Pointer
+from locant.models.base import TokenModel
+from locant.models.base import Tokens as Tokens
 from locant.positions.base import Positions
 from locant.positions.combined import Combined
 from locant.positions.registry import tree_terms
@@ -52,7 +52,7 @@ class EncoderDecoder(TokenModel):
     def encode(self, tokens: Tokens, positions: Positions) -> Memory:
         return Memory(tokens, positions, self.decoder.memorise(self.read(tokens, positions)))
 
-    def read(self, tokens: Tokens, positions: Positions) -> Passed:
+    def read(self, tokens: Tokens, positions: Positions) -> StackOutput:
         return self.encoder(self._embed(self.source_table, tokens), positions)
 
     def decode(
@@ -62,13 +62,13 @@ class EncoderDecoder(TokenModel):
         memory: Memory,
         past: Any = None,
         slot: Int[Array, ""] | int = 0,
-    ) -> Passed:
+    ) -> StackOutput:
         decoded = self.decoder(
             self._embed(self.target_table, tokens), positions, memory, past, slot
         )
         return decoded._replace(output=self._scaled(decoded.output))
 
-    def log_probs(self, decoded: Passed, memory: Memory) -> Float[Array, "batch query vocab"]:
+    def log_probs(self, decoded: StackOutput, memory: Memory) -> Float[Array, "batch query vocab"]:
         """A sentence's beams share one row, as in its attention."""
         hidden = decoded.output.reshape(len(memory.tokens), -1, self.config.d_model)
         # Fused with the softmax, XLA's product takes twice as long.

@@ -9,7 +9,7 @@ from locant.layers.block import Stream
 from locant.layers.dropout import Dropout
 from locant.layers.feed_forward import ACTIVATIONS
 from locant.layers.stack import Stack
-from locant.models.tokens import TokenModel, Tokens
+from locant.models.base import TokenModel, Tokens
 from locant.positions.base import Positions
 
 TYPE = "type"  # in a token's extras: 0 in the first text of a pair, and 1 in the second

@@ -6,11 +6,11 @@ from jaxtyping import Array, Float
 
 from locant.data.vocabulary import BOS
 from locant.layers.basic import Linear
-from locant.layers.masks import attention_mask
 from locant.layers.memory import Memory
 from locant.layers.stack import Stack
 from locant.models.encoder_decoder import EncoderDecoder, Tokens
 from locant.positions.base import Positions
+from locant.positions.distances import attention_mask
 
 MASK = BOS  # which this decoder has no other use for
 REACH = 128  # a target is at most so many tokens longer or shorter than its source

@@ -4,17 +4,16 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
-from locant.config.schema import ModelConfig
 from locant.layers.basic import Linear
 from locant.layers.stack import Stack
+from locant.models.base import Model
 from locant.positions.base import Positions
-from locant.positions.grid import COLUMN, ROW
+from locant.positions.schemes.grid import COLUMN, ROW
 
 Pixels = UInt8[Array, "batch height width channels"]
 
 
-class VisionTransformer(nn.Module):
-    config: ModelConfig
+class VisionTransformer(Model):
     outputs: int
 
     def setup(self) -> None:

@@ -1,27 +1,3 @@
-"""Position schemes. Importing a family's file registers its schemes."""
+"""Position schemes: the interface, the registry and the strings that choose them."""
 
-from locant.positions import (
-    absolute,
-    bias,
-    fire,
-    grid,
-    quadratic,
-    rotary,
-    shaw,
-    stochastic,
-    transformer_xl,
-    tree,
-)
-
-__all__ = [
-    "absolute",
-    "bias",
-    "fire",
-    "grid",
-    "quadratic",
-    "rotary",
-    "shaw",
-    "stochastic",
-    "transformer_xl",
-    "tree",
-]
+from locant.positions import schemes as schemes

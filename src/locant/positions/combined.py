@@ -7,8 +7,8 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from locant.positions.base import Positions, PositionScheme
-from locant.positions.bias import OffsetBias
 from locant.positions.registry import SCHEMES, parse
+from locant.positions.schemes.bias import OffsetBias
 
 
 class Combined(PositionScheme):

@@ -12,10 +12,9 @@ from locant.config.keys import differences, freeze
 from locant.config.schema import Config
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
-from locant.data.prepare import Prepared
 from locant.data.published_vocabulary import open_vocabulary
-from locant.data.source_trees import load_trees, tree_lines
-from locant.data.trees import Tree
+from locant.data.trees.source_trees import load_trees, tree_lines
+from locant.data.trees.tree import Tree
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.files import file_hash, read_json, remove, write_bytes, write_json
@@ -199,7 +198,7 @@ class RunFolder:
             )
         return [name for name in recorded if now[name] != recorded[name]]
 
-    def check_data(self, prepared: Prepared | Dataset) -> None:
+    def check_data(self, prepared: Dataset) -> None:
         for split, recorded in self.manifest()["data"].items():
             now = prepared.summary[split]
             if recorded["sha256"] != now["sha256"]:
@@ -213,9 +212,7 @@ class RunFolder:
                     "Restore the treebank or the parser, or choose another --workdir."
                 )
 
-    def create(
-        self, config: Config, prepared: Prepared | Dataset, user_schemes: dict[str, str]
-    ) -> None:
+    def create(self, config: Config, prepared: Dataset, user_schemes: dict[str, str]) -> None:
         if self._manifest.exists():  # of a run that never trained, and perhaps of another task
             remove(self._outputs)
         facts = {"task": config.task, "data": prepared.summary, "user_schemes": user_schemes}

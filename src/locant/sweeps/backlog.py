@@ -15,9 +15,9 @@ from locant.sweeps.claims import claim
 from locant.sweeps.experiment import PlannedRun
 from locant.terminal import note, warn
 
-Orders = Sequence[tuple[Config, Path]]
+Requests = Sequence[tuple[Config, Path]]
 # Returns the cause of a failure. Divergence is no failure: the run's own results record it.
-Trainer = Callable[[Orders], str | None]
+Trainer = Callable[[Requests], str | None]
 
 _SECONDS_BETWEEN_TRIES = 0.2
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Hashable, Sequence
 
-from locant.analysis.systems import by_glue_task, groups
-from locant.analysis.task_metrics import metric_for, signature_for
 from locant.config.combinations import idle_keys
 from locant.config.keys import differences, flatten
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.positions.registry import USER_SOURCES
+from locant.report.systems import by_glue_task, groups
 from locant.runs.folder import RunFolder
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import PlannedRun
 from locant.tasks.base import RunTask
-from locant.tasks.translation import user_schemes
+from locant.tasks.metrics import metric_for, signature_for
+from locant.tasks.translation.task import user_schemes
 from locant.terminal import warn
 from locant.training.start import checked_task
 

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from locant.analysis.systems import against_baseline_system, by_glue_task, groups, label_for
-from locant.analysis.task_metrics import metric_for, metrics_for
 from locant.config.keys import flatten, freeze
 from locant.config.load import resolve, run_file, shipped
 from locant.config.schema import Config, Count, Positive
 from locant.config.values import checked
 from locant.errors import InputError, unknown
 from locant.files import json_hash
+from locant.report.systems import against_baseline_system, by_glue_task, groups, label_for
 from locant.runs.folder import SAME_RESULTS
 from locant.runs.sweep import against_baseline
+from locant.tasks.metrics import metric_for, metrics_for
 
 # Far from the final seeds, and the same whichever those are, so more of them need no more tuning.
 TUNING_SEED = 1_000_000

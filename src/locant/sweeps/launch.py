@@ -9,14 +9,14 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from locant import hosts
-from locant.analysis.report import write_report
-from locant.analysis.summary import run_rows
 from locant.config.keys import flatten, freeze
 from locant.config.load import resolve
 from locant.config.schema import Count
 from locant.config.values import checked
 from locant.errors import InputError
 from locant.positions import plugins
+from locant.report.summary import run_rows
+from locant.report.writing import write_report
 from locant.runs.folder import carried_over
 from locant.runs.sweep import Manifest, SweepFolder
 from locant.sweeps.backlog import Backlog, has_ended, outstanding

@@ -5,7 +5,6 @@ from dataclasses import asdict
 from itertools import chain, count
 from typing import Any
 
-from locant.analysis.task_metrics import metric_for
 from locant.config.keys import differences, freeze
 from locant.config.schema import Config
 from locant.errors import InputError
@@ -20,6 +19,7 @@ from locant.sweeps.experiment import (
     plan_tuning,
     what_counts,
 )
+from locant.tasks.metrics import metric_for
 
 RATE = "train.learning_rate"
 

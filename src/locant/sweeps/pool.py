@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 from locant.errors import Interrupted
 from locant.runs.sweep import SweepFolder
-from locant.sweeps.backlog import Backlog, Orders
+from locant.sweeps.backlog import Backlog, Requests
 from locant.sweeps.experiment import PlannedRun
 from locant.sweeps.hardware import Share
 from locant.sweeps.status import headline, standings
@@ -40,7 +40,7 @@ class Worker:
         self._stopping = False
         self._lock = threading.RLock()
 
-    def train(self, runs: Orders) -> str | None:
+    def train(self, runs: Requests) -> str | None:
         """Runs that train together share the first one's log."""
         log = self._sweep.path / "logs" / f"{runs[0][1].relative_to(self._sweep.path)}.log"
         log.parent.mkdir(parents=True, exist_ok=True)

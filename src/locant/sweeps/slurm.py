@@ -133,6 +133,6 @@ def _require_slurm() -> None:
 
 
 def _report(sweep: SweepFolder) -> None:
-    from locant.analysis.report import write_report  # slow, and no other task needs it
+    from locant.report.writing import write_report  # slow, and no other task needs it
 
     print(write_report(sweep.path))

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from locant.analysis.study import Run
-from locant.analysis.task_metrics import metric_for
+from locant.report.study import Run
 from locant.runs.sweep import Entry, SweepFolder
 from locant.sweeps.experiment import PlannedRun
 from locant.sweeps.listing import Listing
+from locant.tasks.metrics import metric_for
 from locant.terminal import note, warn
 
 _NO_RATE = "no learning rate was chosen"

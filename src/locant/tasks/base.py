@@ -1,15 +1,13 @@
 """All that the trainer knows about a job."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from locant.config.schema import Config
 from locant.data.packing import Cursor
-
-Params = dict[str, Any]
+from locant.models.base import Params
 
 
 class Objective(Protocol):
@@ -81,8 +79,3 @@ class RunTask(Task, Protocol):
 
     def counted(self, batch: Any) -> int:
         """How many of its unit a batch holds."""
-
-
-def unfused(model: Any) -> Any:
-    """A fused kernel serves training alone, so a run can be used on any device."""
-    return model.clone(config=replace(model.config, attention_kernel="xla"))

@@ -11,9 +11,10 @@ from locant.config.schema import Config, ModelConfig
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.packing import Cursor
-from locant.layers.basic import product_dtype
+from locant.layers.target import target_of
+from locant.models.base import Params
 from locant.positions.base import Positions
-from locant.tasks.base import HeldOut, Objective, Params, Validation
+from locant.tasks.base import HeldOut, Objective, Validation
 
 Facts = Mapping[str, Any]  # the training set's summary, which gives the labels and an image's shape
 
@@ -93,7 +94,7 @@ class DatasetTask:
 
     @property
     def dtype(self) -> str:
-        return product_dtype(self.config.model)
+        return target_of(self.config.model).dtype
 
     def batches(self, start: Cursor, share: range | None = None) -> Iterator[tuple[Any, Cursor]]:
         return self._kind.batches(self._train, start, share)

@@ -7,15 +7,16 @@ import jax
 
 from locant.config.schema import Config
 from locant.models.architectures import build_model
-from locant.tasks.base import Params, RunTask
-from locant.tasks.classification import Classification
-from locant.tasks.images import ImageClassification
+from locant.models.base import Params
+from locant.tasks.base import RunTask
+from locant.tasks.classification.task import Classification
+from locant.tasks.images.task import ImageClassification
 from locant.tasks.kind import DatasetTask, Facts, Kind
-from locant.tasks.language_model import LanguageModel
-from locant.tasks.masked_lm import MaskedLanguageModelling
-from locant.tasks.objectives import objective_for
-from locant.tasks.summarisation import Summarisation
-from locant.tasks.translation import TranslationTask, prepare_for
+from locant.tasks.language_model.task import LanguageModel
+from locant.tasks.masked_lm.task import MaskedLanguageModelling
+from locant.tasks.summarisation.task import Summarisation
+from locant.tasks.translation.objectives import objective_for
+from locant.tasks.translation.task import TranslationTask, prepare_for
 
 # Those with one stack, which is all but translation.
 KINDS: dict[str, type[Kind]] = {

@@ -9,11 +9,12 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from locant.analysis.task_metrics import metrics_for, task_scores
 from locant.config.schema import Config
 from locant.data.corpus import Pair
 from locant.errors import DivergedError
-from locant.tasks.base import Params, Validation
+from locant.models.base import Params
+from locant.tasks.base import Validation
+from locant.tasks.metrics import metrics_for, task_scores
 
 Outputs = Float[np.ndarray, "examples outputs"]
 

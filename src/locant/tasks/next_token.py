@@ -9,17 +9,16 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from locant.config.schema import Config, ModelConfig
+from locant.data.lengths import require_within
 from locant.data.packing import Batch, Cursor, Sentences, training_batches
 from locant.data.vocabulary import EOS, Tokeniser
-from locant.layers.basic import product_dtype
-from locant.layers.block import Stream
+from locant.layers.ops.cross_entropy import summed_cross_entropy, token_cross_entropy
+from locant.layers.stack import Stream
+from locant.models.base import Params
 from locant.models.decoder_only import DecoderOnly
-from locant.tasks.base import Params
-from locant.tasks.cross_entropy import summed_cross_entropy, token_cross_entropy
-from locant.tasks.flops import one_stack_flops
+from locant.models.flops import one_stack_flops
 from locant.tasks.kind import Facts, Kind, bound, text_weights
-from locant.tasks.lengths import require_within
-from locant.tasks.objective import positions_of
+from locant.tasks.translation.objective import positions_of
 
 GIVEN = "given"  # in a target's extras: 1 for the input that a summary follows
 
@@ -46,14 +45,14 @@ class NextTokenObjective:
             jnp.ravel(target.tokens),
             weights.ravel(),
             self.smoothing,
-            product_dtype(model.config),
+            model.target.dtype,
         )
         return total, (weights > 0).sum()
 
     def token_values(self, params: Params, batch: Batch) -> Float[Array, "rows length"]:
         """-log P of each token."""
         model = bound(self.model, params)
-        hidden, dtype = self._hidden(model, batch), product_dtype(model.config)
+        hidden, dtype = self._hidden(model, batch), model.target.dtype
         return token_cross_entropy(hidden, model.output_table, batch.target.tokens, dtype)
 
     def _hidden(self, model: Any, batch: Batch) -> Stream:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from locant.data.packing import Batch, Sentences, evaluation_batches
-from locant.tasks.base import Params, unfused
+from locant.models.base import Params
 from locant.terminal import progress_bar
 
 _BATCH_SLOTS = 2048
@@ -20,7 +20,7 @@ def token_values(
     objective: Any, params: Params, source: Sentences, target: Sentences, length: int
 ) -> Float[np.ndarray, "tokens ..."]:
     """Of `objective.token_values(params, batch)`, which has a value or a vector for each slot."""
-    objective, total = replace(objective, model=unfused(objective.model)), len(target.tokens)
+    objective, total = replace(objective, model=objective.model.unfused()), len(target.tokens)
     numbered = target._replace(extras={**target.extras, _NUMBER: np.arange(total)})
     rows, numbers, values = max(1, min(_BATCH_SLOTS // length, target.size)), [], []
     with progress_bar("Scoring", total) as show:

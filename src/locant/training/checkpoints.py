@@ -15,7 +15,7 @@ from locant import hosts
 from locant.config.schema import Config, TrainConfig, Weights
 from locant.errors import InputError, LocantError
 from locant.files import PARTIAL, json_hash, read_json, remove, replacing, write_json
-from locant.tasks.base import Params
+from locant.models.base import Params
 from locant.terminal import warn
 from locant.training.progress import Progress
 from locant.training.step import State

@@ -17,7 +17,7 @@ from locant.errors import DivergedError, InputError
 from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.metrics import MetricsLog
 from locant.runs.origin import origin
-from locant.tasks.translation import user_schemes
+from locant.tasks.translation.task import user_schemes
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
 from locant.training.loop import train_all

@@ -13,13 +13,14 @@ from locant.config.schema import SHARE_A_MODEL, Config
 from locant.data.published_vocabulary import open_vocabulary
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
+from locant.models.base import Params
 from locant.models.encoder_only import HEADS
 from locant.runs.folder import RunFolder, carried_over
-from locant.tasks.base import Params, RunTask
+from locant.tasks.base import RunTask
 from locant.tasks.kind import DatasetTask
 from locant.tasks.kinds import KINDS, abstract_weights, build_task, prepare_data
 from locant.tasks.model_checks import check_model
-from locant.tasks.translation import user_schemes
+from locant.tasks.translation.task import user_schemes
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints, checksum
 

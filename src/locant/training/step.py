@@ -12,7 +12,8 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from locant.config.schema import TrainConfig
-from locant.tasks.base import Objective, Params
+from locant.models.base import Params
+from locant.tasks.base import Objective
 
 AXIS = "data"
 

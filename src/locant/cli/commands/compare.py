@@ -10,9 +10,9 @@ from locant.cli.flags import add_json, add_references
 from locant.cli.outputs import require_translations
 from locant.config.schema import MetricName, Positive
 from locant.config.values import checked
-from locant.data.reading.formats import read_parallel
-from locant.data.reading.sides import Side
-from locant.data.reading.text import STDIN
+from locant.data.formats.files import read_parallel
+from locant.data.formats.sides import Side
+from locant.data.formats.text import STDIN
 from locant.errors import InputError
 
 
@@ -39,7 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.analysis.compare import compare_outputs
+    from locant.report.compare import compare_outputs
 
     effect, language = checked("--effect", arguments.effect, Positive), arguments.target_lang
     files = _files(arguments.system)

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from locant.cli.streams import add_files, refuse_overwriting, writing
 from locant.cli.trained import add_model_flags, decode_options
-from locant.data.reading.text import STDIN, name_of
+from locant.data.formats.text import STDIN, name_of
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.importers.run import import_model
+    from locant.published.run import import_model
 
     results = import_model(arguments.model, arguments.workdir, arguments.overrides)
     run, task = arguments.workdir, results["task"]

@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.analysis.report import EFFECTS, write_report
+    from locant.report.writing import EFFECTS, write_report
 
     effects = [checked("--effect", effect, Positive) for effect in arguments.effect or EFFECTS]
     print(write_report(arguments.folder, tuple(dict.fromkeys(effects))))

@@ -7,9 +7,9 @@ from pathlib import Path
 from locant.cli.flags import add_json, add_paper_metric, add_references
 from locant.cli.outputs import require_translations
 from locant.cli.printing import paper_lines
-from locant.data.reading.formats import read_parallel
-from locant.data.reading.sides import Side
-from locant.data.reading.text import STDIN
+from locant.data.formats.files import read_parallel
+from locant.data.formats.sides import Side
+from locant.data.formats.text import STDIN
 from locant.errors import InputError
 
 
@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.analysis.scores import score
+    from locant.metrics.translation import score
 
     paths, language = [arguments.hypothesis, *arguments.reference], arguments.target_lang
     if paths.count(STDIN) > 1:

@@ -118,9 +118,9 @@ def _slurm_options(words: list[str]) -> dict[str, Any]:
 def _forecast(launch: "Launch") -> str:
     from tabulate import tabulate
 
-    from locant.analysis.task_descriptions import describe
     from locant.sweeps.backlog import outstanding
     from locant.sweeps.cost import cost_of
+    from locant.tasks.description import describe
 
     costs = {label: cost_of(task) for label, task in launch.tasks.items()}
     runs = launch.trials + launch.finals

@@ -11,7 +11,7 @@ from locant.cli.streams import add_files, refuse_overwriting, writing
 from locant.cli.trained import add_model_flags, trained_model
 from locant.config.schema import Count
 from locant.config.values import checked
-from locant.data.reading.text import STDIN, name_of
+from locant.data.formats.text import STDIN, name_of
 from locant.errors import InputError
 
 if TYPE_CHECKING:

@@ -1,1 +1,0 @@
-"""Scores and tables, from text and result files alone."""

@@ -1,0 +1,1 @@
+"""Named sets: where each lies, and how it is fetched."""

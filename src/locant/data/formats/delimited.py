@@ -1,0 +1,99 @@
+"""TSV and CSV."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+from locant.data.formats.sides import Side, columns, is_header
+from locant.data.formats.text import fault, lines, name_of
+from locant.terminal import note_once
+
+_NumberedRows = Iterator[tuple[int, list[str]]]
+TITLE_ROWS = 5
+_SAMPLE_LINES = 200
+
+
+def read_tsv(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
+    """A quote is text."""
+    rows = ((number, line.split("\t")) for number, line in enumerate(lines(path), start=1))
+    return _select(path, rows, sides, "tab")
+
+
+def read_csv(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
+    text = lines(path)
+    sample = list(islice(text, _SAMPLE_LINES))
+    delimiter = _delimiter(path, sample, sides)
+    return _select(path, csv_rows(path, chain(sample, text), delimiter), sides, repr(delimiter))
+
+
+def csv_rows(path: Path, text: Iterable[str], delimiter: str, strict: bool = True) -> _NumberedRows:
+    # The csv module would end a row at a stray CR. NUL can stand in, as no line holds one.
+    hidden = (line.replace("\r", "\0").strip(" ") + "\n" for line in text)
+    # It skips the spaces before a quoted field, and refuses those after one.
+    spaced = re.compile(f'((?:^|{delimiter}) *+"(?:[^"]|"")*+") +(?={delimiter})')
+    tight = (spaced.sub(r"\1", line) for line in hidden)
+    reader = csv.reader(tight, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    start = 1
+    try:
+        for row in reader:
+            yield start, [cell.replace("\0", "\r") for cell in row]
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise fault(path, start, f"broken CSV, perhaps an unpaired quote ({error})") from None
+
+
+def _delimiter(path: Path, sample: list[str], sides: Sequence[Side]) -> str:
+    """The one that gives a header, or else two fields in the most rows."""
+    two_fields = {}
+    for delimiter in ",;\t":
+        rows = [row for _, row in csv_rows(path, sample, delimiter, strict=False)]
+        if any(len(row) > 1 and is_header(row, sides) for row in rows[: TITLE_ROWS + 1]):
+            return delimiter
+        two_fields[delimiter] = sum(len(row) == 2 for row in rows)
+    best, second, _ = sorted(two_fields, key=lambda delimiter: -two_fields[delimiter])
+    if two_fields[best] == two_fields[second] > 0:
+        raise fault(path, 1, f"either {best!r} or {second!r} could part the fields. Add a header")
+    return best
+
+
+def _select(
+    path: Path, rows: _NumberedRows, sides: Sequence[Side], separator: str
+) -> Iterator[list[str]]:
+    top = list(islice(rows, TITLE_ROWS + 1))
+    if (found := _find_header(top, sides)) is not None:
+        number, header = top[found]
+        try:
+            chosen = columns(header, sides)
+        except ValueError as error:
+            raise fault(path, number, str(error)) from None
+        above = ", and what is above it as a title" if found else ""
+        note_once(f"{name_of(path)}: read line {number} as a header{above}.")
+        top, width, rule = top[found + 1 :], len(header), "as in the header"
+    elif len(sides) == 1 and all(len(row) <= 1 for _, row in top):
+        chosen, width, rule = [0], 1, "as in the first rows"
+    else:
+        chosen, width = [int(side.role != "source") for side in sides], 2
+        rule = "source and target, as no header was recognised"
+        if len(sides) == 1:
+            note_once(f"{name_of(path)}: no header, so only field {chosen[0] + 1} of 2 is read.")
+
+    for number, row in chain(top, rows):
+        if not "".join(row).strip():
+            row = [""] * width
+        if len(row) != width:
+            cause = f"{len(row)} {separator}-separated fields, but expected {width} ({rule})"
+            raise fault(path, number, cause)
+        yield [row[column] for column in chosen]
+
+
+def _find_header(top: list[tuple[int, list[str]]], sides: Sequence[Side]) -> int | None:
+    """Above a header of several columns may stand blank rows and rows with one filled cell."""
+    for i, (_, row) in enumerate(top):
+        filled = sum(bool(cell.strip()) for cell in row)
+        if is_header(row, sides) and (filled > 1 or (i == 0 and len(sides) == 1)):
+            return i
+        if filled > 1:
+            break
+    return None

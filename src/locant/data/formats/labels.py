@@ -1,0 +1,52 @@
+"""The one spelling of a class's name or a regression's value, whichever format held it."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from locant.data.formats.fields import one_line
+from locant.terminal import warn
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+
+
+def class_name(label: Any) -> str:
+    """Raises ValueError, with the cause."""
+    if isinstance(label, float) and not np.isfinite(label):
+        label = None
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    if isinstance(label, int | float):
+        return json.dumps(label)
+    if isinstance(label, list | dict):
+        raise ValueError("the label must be one name or number")
+    if label is None or not (name := one_line(label, "label")):
+        raise ValueError("the label is missing")
+    return unicodedata.normalize("NFC", name)
+
+
+def number(label: Any) -> str:
+    """As float32, in which TFDS stores it and a model is trained."""
+    text = class_name(label)
+    if not _NUMBER.fullmatch(text) or abs(float(text)) > float(np.finfo(np.float32).max):
+        raise ValueError(f"regression needs a number such as 3.5, but the label is {text[:50]!r}")
+    return str(np.float32(text))
+
+
+def warn_of_doubtful_classes(labels: Sequence[str], corpus: str) -> None:
+    if all(map(_NUMBER.fullmatch, labels)) and any(float(label) % 1 for label in labels):
+        warn(
+            f"each of the {len(labels):,} numbers that label {corpus} is taken as a class. "
+            "If they are values, pass --config.data.regression=True."
+        )
+    spellings: dict[str | float, str] = {}
+    for label in labels:
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        other = spellings.setdefault(float(plain) if _NUMBER.fullmatch(plain) else plain, label)
+        if other != label:
+            warn(f"the labels {other!r} and {label!r} of {corpus} are taken as two classes.")
+            return

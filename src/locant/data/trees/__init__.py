@@ -1,0 +1,1 @@
+"""Dependency trees, and the parsers that give them."""

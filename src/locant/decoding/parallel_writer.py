@@ -1,0 +1,82 @@
+"""Translates with a non-autoregressive model: Mask-Predict at each of the likeliest lengths."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from locant.data.vocabulary import PAD
+from locant.decoding.mask_predict import Confidence, mask_predict
+from locant.decoding.search import Hypotheses
+from locant.decoding.stepper import ModelStepper
+from locant.layers.memory import Memory
+from locant.models.encoder_decoder import Tokens
+from locant.models.non_autoregressive import MASK, REACH
+from locant.positions.base import Positions
+
+Lengths = Int[Array, "batch beam"]
+_SLOT_GRAIN = 16
+
+
+def write_in_parallel(
+    stepper: ModelStepper,
+    source: Int[ArrayLike, "batch length"],
+    extras: Any,
+    limits: Int[ArrayLike, " batch"],
+    beam: int,
+    passes: int,
+) -> Hypotheses:
+    """`beam` outputs of different lengths, ranked by the mean log-probability of their slots.
+
+    The slot of EOS holds that of the length.
+    """
+    memory, lengths, of_length, cut = _likeliest_lengths(stepper, source, extras, limits, beam)
+    slots = -(-int(lengths.max()) // _SLOT_GRAIN) * _SLOT_GRAIN
+    return jax.device_get(_fill(stepper, memory, lengths, of_length, cut, slots, passes))
+
+
+@partial(jax.jit, static_argnames="beam")
+def _likeliest_lengths(
+    stepper: ModelStepper, source: Tokens, extras: Any, limits: Int[Array, " batch"], beam: int
+) -> tuple[Memory, Lengths, Float[Array, "batch beam"], Bool[Array, " batch"]]:
+    """The last is whether the limit ruled out the likeliest length."""
+    positions = Positions.unpacked(source != PAD).replace(extras=extras)
+    asking = Positions.unpacked(jnp.ones((len(source), 1), bool))
+    model: Any = stepper.model.bind(stepper.variables)
+    memory, log_probs = model.encode_with_lengths(source, positions, asking)
+    lengths = (source != PAD).sum(axis=1, keepdims=True) + jnp.arange(-REACH, REACH + 1)
+    # An output has a word and EOS, whatever its limit. The lowest class holds all lower lengths.
+    limits = jnp.maximum(limits, 2)
+    lengths = lengths.at[:, 0].min(limits)
+    log_probs, over = jnp.where(lengths >= 2, log_probs[:, 0], -jnp.inf), lengths > limits[:, None]
+    best, which = jax.lax.top_k(jnp.where(over, -jnp.inf, log_probs), min(beam, 2 * REACH + 1))
+    chosen = jnp.where(best == -jnp.inf, 2, jnp.take_along_axis(lengths, which, 1))
+    return memory, chosen, best, log_probs.max(axis=1) > best[:, 0]
+
+
+@partial(jax.jit, static_argnames="slots")
+def _fill(
+    stepper: ModelStepper,
+    memory: Memory,
+    lengths: Lengths,
+    of_length: Float[Array, "batch beam"],
+    cut: Bool[Array, " batch"],
+    slots: int,
+    passes: int,
+) -> Hypotheses:
+    positions = Positions.unpacked(jnp.arange(slots) < lengths.reshape(-1, 1))
+
+    def predict(tokens: Tokens) -> tuple[Tokens, Confidence]:
+        model = stepper.model.bind(stepper.variables)
+        log_probs = model.log_probs(model.decode(tokens, positions, memory), memory)
+        log_probs = stepper.allowed(log_probs, may_end=False).reshape(*tokens.shape, -1)
+        return log_probs.argmax(axis=-1), log_probs.max(axis=-1)
+
+    tokens, confidence = mask_predict(predict, lengths.ravel(), slots, passes, MASK)
+    total = of_length + confidence.sum(axis=1).reshape(lengths.shape)
+    score, cut = total / lengths, jnp.broadcast_to(cut[:, None], lengths.shape)
+    found = Hypotheses(tokens.reshape(*lengths.shape, slots), total, score, cut)
+    rank = jnp.argsort(-score, axis=1)
+    return jax.tree.map(lambda x: x[jnp.arange(len(x))[:, None], rank], found)

@@ -1,0 +1,1 @@
+"""Tuned operations, each beside the plain formula that it equals."""

@@ -1,0 +1,1 @@
+"""What can stand in for a part of the plain Transformer."""

@@ -1,0 +1,164 @@
+"""A bidirectional LSTM encoder, and an LSTM decoder with attention (Luong et al. 2015).
+
+A row packs several sentences, so each recurrence starts afresh wherever one begins.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from locant.config.schema import ModelConfig
+from locant.layers.basic import Linear, product_dtype
+from locant.layers.block import Stream
+from locant.layers.cache import Carry, KeyValues
+from locant.layers.dropout import Dropout
+from locant.layers.half import Half, StackOutput
+from locant.layers.memory import Memory
+from locant.layers.ops.products import masked_softmax
+from locant.layers.variants.location import LocationScore
+from locant.positions.base import Positions
+
+Vector = Float[Array, "rows width"]
+_over_time = partial(
+    nn.scan,
+    variable_broadcast="params",
+    split_rngs={"params": False, "dropout": True},
+    in_axes=1,
+    out_axes=1,
+)
+
+
+class Cell(NamedTuple):
+    hidden: Vector
+    content: Vector
+
+    def next(self, gates: Float[Array, "rows 4*width"]) -> "Cell":
+        """The forget gate starts mostly open, with a bias of 1 (Jozefowicz et al. 2015)."""
+        write, forget, candidate, read = jnp.split(gates.astype(jnp.float32), 4, axis=-1)
+        content = nn.sigmoid(forget + 1) * self.content + nn.sigmoid(write) * jnp.tanh(candidate)
+        return Cell(nn.sigmoid(read) * jnp.tanh(content), content)
+
+
+class LstmEncoder(Half):
+    def setup(self) -> None:
+        super().setup()
+        self.forwards = [_Direction(self.config, False) for _ in range(self.layers)]
+        self.backwards = [_Direction(self.config, True) for _ in range(self.layers)]
+
+    def __call__(self, x: Stream, positions: Positions) -> StackOutput:
+        x = self.dropout(self.positions.embed(x, positions))
+        for directions in zip(self.forwards, self.backwards, strict=True):
+            x = self.dropout(jnp.concatenate([read(x, positions) for read in directions], axis=-1))
+        return StackOutput(self.norm(x))
+
+
+class _Direction(nn.Module):
+    config: ModelConfig
+    backwards: bool
+
+    @nn.compact
+    def __call__(self, x: Stream, positions: Positions) -> Float[Array, "batch length width"]:
+        width = self.config.lstm_width // 2
+        before = jnp.roll(positions.segment, -1 if self.backwards else 1, axis=1)
+
+        def step(
+            recurrent: Linear, cell: Cell, gates: Vector, begins: Array
+        ) -> tuple[Cell, Vector]:
+            cell = _restarted(cell, Cell(0, 0), begins)  # type: ignore[arg-type]
+            cell = cell.next(gates + recurrent(cell.hidden))
+            return cell, cell.hidden
+
+        return _over_time(step, reverse=self.backwards)(
+            Linear(self.config, 4 * width, name="recurrent"),
+            Cell(*jnp.zeros((2, len(x), width))),
+            Linear(self.config, 4 * width, name="input")(x),
+            positions.segment != before,
+        )[1]
+
+
+class _State(NamedTuple):
+    cells: tuple[Cell, ...]
+    attentional: Vector  # the last output, fed back in: Luong's input feeding
+    weights: Float[Array, "rows source"]
+
+
+class LstmDecoder(Half):
+    def setup(self) -> None:
+        super().setup()
+        width = self.config.lstm_width
+        self.key, self.bridge = Linear(self.config, width), Linear(self.config, width)
+        self.input = Linear(self.config, 4 * width)
+        self.step = _Step(self.config)
+
+    def __call__(
+        self, x: Stream, positions: Positions, memory: Memory, past: Carry | None, slot: Any
+    ) -> StackOutput:
+        [source], mask = memory.layers, memory.mask(positions)
+        # A sentence starts from the mean of its source, with its attention on the first token.
+        whole = memory.replace(focus=None).mask(positions)
+        shares = whole / jnp.maximum(whole.sum(axis=-1, keepdims=True), 1)
+        mean = source.mixture(shares[:, None].astype(source.values.dtype))
+        bridged = jnp.tanh(self.bridge(mean.reshape(*x.shape[:2], -1))).astype(jnp.float32)
+        first = (whole & (memory.positions.index == 0)[:, None]).reshape(*x.shape[:2], -1)
+
+        def step(module: _Step, state: _State, *inputs: Array) -> tuple[_State, Any]:
+            gates, begins, hidden, weights, visible = inputs
+            start = _State((Cell(hidden, 0),) * self.layers, 0, weights)  # type: ignore[arg-type]
+            state = module(_restarted(state, start, begins), gates, source, visible)
+            return state, (state.attentional, state.weights)
+
+        past = past or self.empty_past(memory, 0, len(x) // len(mask))
+        gates = self.input(self.dropout(self.positions.embed(x, positions)))
+        inputs = gates, positions.index == 0, bridged, first, mask.reshape(first.shape)
+        state, (output, weights) = _over_time(step)(self.step, past.arrays, *inputs)
+        return StackOutput(
+            self.norm(output), Carry(state), alignments=(weights.reshape(mask.shape),)
+        )
+
+    def memorise(self, encoded: StackOutput) -> tuple[KeyValues]:
+        """Luong's general score, h W s. The norm gave s unit entries, so that is scaled."""
+        scale = self.config.lstm_width**-0.5 if self.config.scale_attention else 1.0
+        keys = self.key(encoded.output) * scale
+        values = encoded.output.astype(product_dtype(self.config))
+        return (KeyValues(keys[:, None], values[:, None]),)
+
+    def empty_past(self, memory: Memory, slots: int, beam: int) -> Carry:
+        sentences, source = memory.tokens.shape
+        rows = sentences * beam
+        cells = (Cell(*jnp.zeros((2, rows, self.config.lstm_width))),) * self.layers
+        return Carry(_State(cells, *(jnp.zeros((rows, n)) for n in (self.config.d_model, source))))
+
+
+class _Step(nn.Module):
+    config: ModelConfig
+
+    @nn.compact
+    def __call__(
+        self, state: _State, gates: Vector, source: KeyValues, mask: Bool[Array, "rows source"]
+    ) -> _State:
+        config, dropout = self.config, Dropout(self.config.dropout)
+        x, cells = state.attentional, []
+        for i, cell in enumerate(state.cells):
+            recurrent = Linear(config, 4 * config.lstm_width, name=f"recurrent_{i}")
+            own = recurrent(jnp.concatenate([x, cell.hidden], axis=-1))
+            cells.append(cell.next(own + gates if i == 0 else own))
+            x = dropout(cells[-1].hidden)
+
+        # As one head, with a sentence's beams as its queries.
+        sentences, dtype = len(source.keys), source.keys.dtype
+        logits = source.logits(x.reshape(sentences, 1, -1, x.shape[-1]).astype(dtype))
+        if config.location_aware:
+            logits += LocationScore(config, name="location")(x, state.weights).reshape(logits.shape)
+        weights = masked_softmax(logits, mask.reshape(logits[:, 0].shape))
+        context = source.mixture(weights.astype(dtype)).reshape(x.shape)
+        output = Linear(config, config.d_model, name="output")(jnp.concatenate([context, x], -1))
+        attentional = dropout(jnp.tanh(output.astype(jnp.float32)))
+        return _State(tuple(cells), attentional, weights.reshape(mask.shape))
+
+
+def _restarted(state: Any, start: Any, begins: Bool[Array, " rows"]) -> Any:
+    return jax.tree.map(lambda old, new: jnp.where(begins[:, None], new, old), state, start)

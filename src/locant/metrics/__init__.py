@@ -1,0 +1,1 @@
+"""Metrics, each a function of counts that add up over examples."""

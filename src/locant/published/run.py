@@ -1,0 +1,65 @@
+"""Writes a published checkpoint as a run folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax.traverse_util import unflatten_dict
+
+from locant.config.keys import freeze, refuse_unknown
+from locant.errors import InputError
+from locant.published import bert, gpt2, t5
+from locant.published.checkpoint import Published
+from locant.runs.folder import RunFolder, sole_writer
+from locant.runs.origin import origin
+from locant.tasks.kinds import abstract_weights
+from locant.training.checkpoints import Checkpoints
+from locant.training.progress import Progress
+from locant.training.start import is_bound_to_weights, odd_weights
+
+_FAMILIES = {"t5": t5.read, "gpt2": gpt2.read, "bert": bert.read}
+_FIXED = ("positions", "task")
+# Where further training starts, unless told otherwise.
+_FINE_TUNING = {
+    "train.steps": 2000,
+    "train.learning_rate": 1e-4,
+    "train.warmup_steps": 200,
+    "train.eval_every": 500,
+    "train.checkpoint_every": 500,
+}
+
+
+def import_model(name: str, workdir: str | Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns what it writes to results.json."""
+    run = RunFolder(workdir)
+    refuse_unknown(overrides)
+    _require_free(run)
+    model = Published(name)
+    if (family := model.settings.get("model_type")) not in _FAMILIES:
+        raise InputError(
+            f"{name} is a model of type {family}, and locant imports {', '.join(_FAMILIES)}."
+        )
+    if fixed := [key for key in overrides if is_bound_to_weights(key) or key.endswith(_FIXED)]:
+        raise InputError(f"--config.{fixed[0]} is fixed by the weights of {name}.")
+    settings, vocabulary, weights, longest = _FAMILIES[family](model, overrides)
+    config = freeze(_FINE_TUNING, settings, overrides)
+    params = jax.tree.map(np.ascontiguousarray, unflatten_dict(weights, sep="/"))
+    if odd := odd_weights(abstract_weights(config, len(vocabulary)), params):
+        raise InputError(f"the weights of {name} do not fit its config.json, at {odd[0]}.")
+
+    results = {"status": "imported", "parameters": sum(x.size for x in jax.tree.leaves(params))}
+    imported = {"name": name, "sha256": model.hashes(), "longest_tokens": longest}
+    with sole_writer(run.path):
+        _require_free(run)
+        run.begin(vocabulary, task=config.task, imported=imported, produced_by=[origin(0, [])])
+        run.write_config(config)
+        Checkpoints(run.checkpoints).write({"weights": params}, Progress())
+        run.write_results(results)
+    return results | {"task": config.task, "prefix": config.data.source_prefix}
+
+
+def _require_free(run: RunFolder) -> None:
+    if run.has_trained():
+        raise InputError(f"{run.path} already holds a run. Choose another --workdir.")

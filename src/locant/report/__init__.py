@@ -1,0 +1,1 @@
+"""A sweep's tables, figures and caveats, from its result files alone."""

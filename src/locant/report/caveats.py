@@ -1,0 +1,213 @@
+"""What a reader must know before trusting a study's numbers."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from statistics import mean
+
+from locant.report import published, task_caveats
+from locant.report.study import Run, Study
+from locant.report.wording import (
+    few_sentences,
+    listed,
+    plural,
+    seed_caveats,
+    token_budget,
+)
+from locant.tasks.description import dev_curve
+
+# A dev curve is still improving if it ends well past its best of this first share of training.
+_EARLY = 0.8
+# Seeds pack their batches differently, so equal budgets differ a little in real tokens.
+_SAME_BUDGET = 1.02
+_HEADROOM = 0.5
+_MUCH_OVERLAP = 0.01
+_WINDOWED = ("language_model", "masked_lm")  # their perplexity depends on the window
+
+_SHOULD_AGREE: dict[str, Callable[[Run], Hashable]] = {
+    "vocabulary": lambda run: run.manifest["vocabulary_sha256"],
+    "training data": lambda run: run.manifest["data"]["train"]["sha256"],
+    "longest training source": lambda run: run.manifest["data"]["train"].get(
+        "longest_source_words"
+    ),
+    "training window": lambda run: run.config.task in _WINDOWED and run.config.data.max_length,
+    "starting weights": lambda run: run.manifest.get("started_from", {}).get("crc32"),
+    "dev set": lambda run: run.results["dev"]["sha256"],
+    "search": lambda run: run.search,
+    "precision": lambda run: frozenset(
+        start.get("dtype", run.config.model.dtype) for start in run.manifest["produced_by"]
+    ),
+}
+
+
+def caveats(study: Study) -> list[str]:
+    checks = [published.caveats, _missing_runs, _unmade_comparisons, _tuning]
+    if study.runs:
+        checks += [
+            _changed_files,
+            _data,
+            _earlier_training,
+            _unequal_arms,
+            _no_headroom,
+            _scattered_seeds,
+            _unsettled,
+            *task_caveats.CHECKS,
+        ]
+    return list(dict.fromkeys(caveat for check in checks for caveat in check(study)))
+
+
+def _missing_runs(study: Study) -> Iterator[str]:
+    incomplete = [f"{arm.label} ({arm.seeds})" for arm in study.arms.values() if arm.missing]
+    if incomplete:
+        yield (
+            f"Runs are left out of {listed(incomplete)}. Means and intervals cover the rest, "
+            "which flatters a variant whose worst runs are among those."
+        )
+    yield from seed_caveats(study.samples)
+
+
+def _unmade_comparisons(study: Study) -> Iterator[str]:
+    for (system, against), why in study.unmade(study.pairs).items():
+        yield f"{system} is not compared with {against}: {why}."
+    comparable = study.beside_lead(study.split)
+    split = "test" if study.task.translates else study.split
+    what = f"{split} set{', window' * study.task.windows} or signature"
+    for group in study.groups:
+        if apart := sorted(arm.label for arm in group if arm not in comparable):
+            yield (
+                f"The scores of {listed(apart)} are on another {what} than "
+                f"those of {study.lead_of(group).label}. Do not read them side by side."
+            )
+
+
+def _tuning(study: Study) -> Iterator[str]:
+    if at_edge := study.manifest.get("tuning", {}).get("at_edge"):
+        yield (
+            f"For {listed(at_edge)} the best learning rate is at the edge of the grid, "
+            "so a better one may lie outside it."
+        )
+
+
+def _changed_files(study: Study) -> Iterator[str]:
+    outputs = plural(study.task.output)
+    for arm in study.scored:
+        sample = study.samples[arm.label]
+        for run, rescored in zip(arm.runs, sample.scores, strict=True):
+            recorded = run.score(study.split, sample.metric)
+            if not math.isclose(recorded, rescored, rel_tol=1e-9, abs_tol=1e-6):
+                yield (
+                    f"The saved {outputs} of {arm.label}, seed {run.config.seed}, score "
+                    f"{rescored:.2f}, but its results.json says {recorded:.2f}: a file has "
+                    f"changed. The tables use the {outputs}."
+                )
+
+
+def _data(study: Study) -> Iterator[str]:
+    if any(run.results[study.split]["synthetic"] for run in study.runs):
+        real = "real images" if study.task.example == "image" else "natural language"
+        yield f"The data is synthetic: these scores say nothing about {real}."
+    if study.split == "dev" and not study.task.translates and (choices := _chosen_on_dev(study)):
+        yield (
+            f"With no test set the scores are on dev, which also chose {listed(choices)}. "
+            "That inflates them."
+        )
+    elif study.split == "dev":
+        yield "With no test set the scores are on dev, so any choice made on it inflates them."
+    elif any(run.results["dev"]["sha256"] == run.results["test"]["sha256"] for run in study.runs):
+        yield "The dev set is the test set, so any choice made on dev inflates these scores."
+    yield from _overlap(study)
+    fewest = min(run.results[study.split]["sentences"] for run in study.runs)
+    yield from few_sentences(fewest, study.task.examples)
+
+
+def _overlap(study: Study) -> Iterator[str]:
+    data = [run.manifest["data"] for run in study.runs]
+    splits = (each[study.split] for each in data)
+    shares = [split.get("overlap", {}).get("sources", 0) / split["pairs"] for split in splits]
+    if max(shares) >= _MUCH_OVERLAP:
+        yield f"{max(shares):.0%} of the {study.split} sources are also in the training data."
+
+
+def _chosen_on_dev(study: Study) -> list[str]:
+    configs = [run.config for run in study.runs]
+    choices = {
+        "the checkpoint": any(config.decode.weights == "best" for config in configs),
+        "when to stop": any(config.train.patience for config in configs),
+        "the learning rate": "tuning" in study.manifest,
+    }
+    return [choice for choice, made in choices.items() if made]
+
+
+def _earlier_training(study: Study) -> Iterator[str]:
+    if further := [arm.label for arm in study.scored if arm.runs[0].config.train.start_from]:
+        seen = "longer sentences, or the test" if study.task.translates else f"the {study.split}"
+        yield (
+            f"Training went on from earlier weights for {study.naming(further)}. The budget, the "
+            "training lengths and the overlap with training cover only this stage: those weights "
+            f"may have seen {seen} set."
+        )
+
+
+def _unequal_arms(study: Study) -> Iterator[str]:
+    groups = [[run for arm in group for run in arm.runs] for group in study.groups]
+    for runs in groups:
+        tokens = [run.results["target_tokens"] for run in runs]
+        if max(tokens) > _SAME_BUDGET * min(tokens):
+            whose = f" of {runs[0].config.data.glue}" * study.spans_glue
+            kind = "token " * study.task.unit.endswith("tokens")
+            amount = token_budget(tokens, study.task.unit)
+            yield f"The runs{whose} differ in their {kind}budget: {amount}."
+    for what, value_of in _SHOULD_AGREE.items():
+        if any(len(set(map(value_of, runs))) > 1 for runs in groups):
+            yield f"The runs differ in their {what}, which may explain a difference in score."
+    versions = {item for run in study.runs for item in run.manifest["user_schemes"].items()}
+    for name, count in sorted(Counter(name for name, _ in versions).items()):
+        if count > 1:
+            yield f"The code of the scheme {name} was edited between runs."
+
+
+def _no_headroom(study: Study) -> Iterator[str]:
+    means = {
+        label: sample.scores.mean()
+        for label, sample in study.samples.items()
+        if sample.metric.bounded
+    }
+    if stuck := [label for label, score in means.items() if min(score, 100 - score) < _HEADROOM]:
+        yield (
+            f"For {study.naming(stuck)}, {study.measure} is at its floor or its ceiling, where it "
+            "cannot tell systems apart."
+        )
+
+
+def _scattered_seeds(study: Study) -> Iterator[str]:
+    scores = {label: s.scores for label, s in study.samples.items() if not s.metric.bounded}
+    if scattered := [label for label, own in scores.items() if own.max() > 2 * own.min()]:
+        yield (
+            f"For {study.naming(scattered)}, one seed's {study.measure} is over twice another's. "
+            "The worst seed then rules the mean and widens the intervals, which can hide even a "
+            "large difference. Read each seed's score."
+        )
+
+
+def _unsettled(study: Study) -> Iterator[str]:
+    curve = dev_curve(study.config)
+    title = "score" if study.spans_glue else curve.title
+    gains = {arm.label: [_late_gain(run) for run in arm.runs] for arm in study.scored}
+    known = {label: [g for g in values if g is not None] for label, values in gains.items()}
+    if moving := [label for label, own in known.items() if own and mean(own) > curve.notable]:
+        yield (
+            f"Dev {title} was still {curve.improving} at the end for {study.naming(moving)}, so "
+            "this study may rank only the speed of learning."
+        )
+    if unknown := [label for label, values in known.items() if not values]:
+        yield (
+            f"There are too few validations to tell if dev {title} had levelled off for "
+            f"{study.naming(unknown)}."
+        )
+
+
+def _late_gain(run: Run) -> float | None:
+    curve = dev_curve(run.config)
+    merits = [(row["step"], curve.merit(row[curve.key])) for row in run.log if curve.key in row]
+    early = [merit for step, merit in merits if step <= _EARLY * run.results["steps"]]
+    return merits[-1][1] - max(early) if early else None

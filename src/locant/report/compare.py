@@ -1,0 +1,120 @@
+"""Compares any toolkit's systems, from their translations alone."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from locant.config.schema import Positive
+from locant.config.values import checked
+from locant.errors import InputError
+from locant.metrics.metric import Lines, Metric, References, metric_named
+from locant.report.difference_tables import differences, power
+from locant.report.formats import Cell, Table
+from locant.report.wording import few_sentences, finding, seed_caveats
+from locant.statistics.comparison import Comparison, declared
+from locant.statistics.difference import Difference, Sample
+from locant.tasks.metrics import OTHER_METRICS
+
+USE_A_SWEEP = "Use locant sweep and locant report, which compare runs by their task's own metric."
+
+
+class Compared(NamedTuple):
+    metric: Metric
+    signature: str
+    samples: dict[str, Sample]
+    comparisons: list[Comparison]
+    notes: list[str]
+
+    def to_json(self, effect: float) -> dict[str, Any]:
+        return {
+            "metric": self.metric.name,
+            "signature": self.signature,
+            "sentences": len(next(iter(self.samples.values())).influence),
+            "systems": {name: sample.scores.tolist() for name, sample in self.samples.items()},
+            "comparisons": [each.to_json(effect) for each in self.comparisons],
+            "effect": effect,
+            "finding": finding(self.comparisons),
+            "notes": self.notes,
+        }
+
+    def text(self, effect: float) -> str:
+        title = self.metric.title
+        rows: list[list[Cell | str]] = [
+            [name, Cell.number(sample.seeds, "d"), Cell.spread(sample.scores, ".2f")]
+            for name, sample in self.samples.items()
+        ]
+        scores = Table("scores", "", ["system", "seeds", title], rows)
+        seeds = {name: str(sample.seeds) for name, sample in self.samples.items()}
+        tables = [
+            differences(self.comparisons, seeds, title),
+            power(self.comparisons, seeds, title, [effect]),
+        ]
+        notes = [*self.notes, *(table.caption for table in tables), f"{title} {self.signature}"]
+        return "\n\n".join(
+            [
+                *(table.text() for table in [scores, *tables]),
+                finding(self.comparisons),
+                "\n".join(f"- {note}" for note in notes),
+            ]
+        )
+
+
+def compare(
+    systems: Mapping[str, Sequence[Sequence[str]]],
+    references: Sequence[Sequence[str]],
+    *,
+    metric: str = "bleu",
+    target_lang: str = "",
+    effect: float = 1.0,
+) -> dict[str, Any]:
+    """Tests each system against the first, and returns what `locant compare --json` prints.
+
+    A system is a list of translations of the test set, one for each seed. So is `references`.
+    """
+    effect = checked("effect", effect, Positive)
+    return compare_outputs(systems, references, metric, target_lang).to_json(effect)
+
+
+def compare_outputs(
+    systems: Mapping[str, Sequence[Sequence[str]]],
+    references: Sequence[Sequence[str]],
+    metric_name: str,
+    language: str,
+) -> Compared:
+    if metric_name in OTHER_METRICS:
+        raise InputError(f"compare is for translations, and has no {metric_name}. {USE_A_SWEEP}")
+    metric, wanted = metric_named(metric_name), _texts("the references", references)
+    outputs = {name: _texts(f"the system {name!r}", runs) for name, runs in systems.items()}
+    sentences = len(wanted[0])
+    if len(outputs) < 2 or sentences < 2:
+        raise InputError("a comparison needs at least two systems and two sentences.")
+    for name, texts in [("a reference", wanted), *outputs.items()]:
+        if odd := {len(text) for text in texts} - {sentences}:
+            raise InputError(
+                f"{name} has {odd.pop()} sentences, but the first reference has {sentences}."
+            )
+
+    against = References(wanted, language)
+    samples = {
+        name: Sample.of(np.stack([metric.counts(text, against) for text in texts]), metric)
+        for name, texts in outputs.items()
+    }
+    first, *others = samples
+    comparisons = declared(
+        {(name, first): Difference(samples[name], samples[first]) for name in others}
+    )
+    notes = [*seed_caveats(samples), *few_sentences(sentences)]
+    notes += [
+        f"Some outputs of {name} are identical. If they are copies of one run, the interval is "
+        "too narrow."
+        for name, texts in outputs.items()
+        if len(set(texts)) < len(texts)
+    ]
+    return Compared(metric, metric.signature(against), samples, comparisons, notes)
+
+
+def _texts(name: str, texts: Sequence[Sequence[str]]) -> tuple[Lines, ...]:
+    if not len(texts) or any(isinstance(text, str) for text in texts):
+        raise InputError(f"{name} must be a list of translations, each a list of sentences.")
+    return tuple(map(tuple, texts))

@@ -1,0 +1,215 @@
+"""A study's figures. Call these inside `house_style()`."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, LogFormatter
+
+from locant.report.drawing import LINES, WIDTH
+from locant.report.extracts import extracts_of
+from locant.report.formats import one_line
+from locant.report.lengths import ByLength
+from locant.report.study import Arm, Study
+from locant.report.wording import span
+from locant.tasks.description import dev_curve
+
+Style = dict[str, Any]
+
+_LABEL_WIDTH = 28
+
+
+def differences(study: Study) -> Figure:
+    """Left, each seed's score with the mean and deviation. Right, the declared differences."""
+    arms, comparisons = study.beside_lead(study.split), study.declared
+    against = {each.against for each in comparisons}
+    extracts = [each for each in extracts_of(study) if study.lead.label in each.beside]
+    labels = [_label(arm.label) for arm in arms] + [_label(each.name) for each in extracts]
+    pairs = [
+        _label(each.system) + f"\nvs {_label(each.against)}" * (len(against) > 1)
+        for each in comparisons
+    ]
+    height = max(len(names) * (0.16 + 0.14 * _lines(names)) for names in (labels, pairs))
+    figure = Figure((WIDTH, 1.05 + height))
+    left, *right = figure.subplots(1, 1 + bool(comparisons), squeeze=False)[0]
+
+    for y, arm in enumerate(arms):
+        scores = study.samples[arm.label].scores
+        left.plot(scores, np.full(len(scores), y - 0.18), "o", color="0.45", mfc="none", ms=4)
+        deviation = scores.std(ddof=1) if len(scores) > 1 else None
+        left.errorbar(scores.mean(), y + 0.1, xerr=deviation, fmt="|", color="k", ms=8, mew=1.6)
+    for y, extract in enumerate(extracts, start=len(arms)):
+        left.plot(extract.score, y, "D", color="0.45", ms=4)
+        left.axvline(extract.score, color="0.45", linewidth=0.8, linestyle=":")
+    _name_rows(left, labels)
+    every_score = np.concatenate([study.samples[arm.label].scores for arm in arms])
+    if not study.metric.bounded and every_score.max() > 10 * every_score.min():
+        log_axis(left, "x")
+    better = "\n(lower is better)" * study.metric.lower_is_better
+    left.set_xlabel(study.measure + better, loc="right")
+    left.set_title("Each seed,\nand mean ± s.d.", loc="right")
+
+    for axes in right:
+        for y, each in enumerate(comparisons):
+            delta, (_, high) = each.difference.delta, each.difference.interval
+            fill = "k" if each.shown else "w"
+            axes.errorbar(delta, y, xerr=high - delta, fmt="o", color="k", mfc=fill, capsize=2.5)
+        axes.axvline(0, color="0.5", linewidth=0.8)
+        _name_rows(axes, pairs)
+        where = f"from {_label(against.pop())}" if len(against) == 1 else f"in {study.measure}"
+        # Beside long labels the panel is narrow, and centred text would run off the page.
+        axes.set_xlabel(f"difference {where}", loc="right")
+        axes.set_title("95% interval,\nfilled if Holm's p < 0.05", loc="right")
+    return figure
+
+
+def by_length(study: Study, lengths: ByLength) -> Figure:
+    x = np.arange(len(lengths.bands))
+
+    def draw(panels: list[Axes], arm: Arm, style: Style) -> None:
+        quality, ratio = panels
+        scores = np.stack([sample.scores for sample in lengths.samples[arm.label]], axis=1)
+        _mean_and_deviation(quality, x, scores, style)
+        _mean_and_deviation(ratio, x, lengths.ratios[arm.label], style)
+
+    figure, rows = in_groups(study, study.beside_lead(lengths.split), draw)
+    for quality, ratio in rows:
+        quality.set_ylabel(study.metric.title)
+        ratio.set_ylabel("length ratio")
+        ratio.axhline(1, color="0.6", linewidth=0.8, zorder=1)
+        for axes in (quality, ratio):
+            ticks = [f"{band.label}\nn={band.sentences}" for band in lengths.bands]
+            axes.set_xticks(x, ticks, fontsize=7)
+            axes.set(xlim=(-0.55, len(x) - 0.45), xlabel=f"source words, {lengths.split}")
+            _mark_training_limit(axes, lengths)
+    return figure
+
+
+def learning_curves(study: Study) -> Figure:
+    def draw(panels: list[Axes], arm: Arm, style: Style) -> None:
+        dev = dev_curve(arm.config)
+        panels[1].set_ylabel(f"dev {dev.title}{dev.remark}")
+        if dev.scale == "log":
+            log_axis(panels[1], "y")
+        for axes, key in zip(panels, ["loss", dev.key], strict=True):
+            # The first step's loss is of the untrained model, and would flatten all the rest.
+            curves = [
+                {
+                    row["step"]: row
+                    for row in run.log
+                    if key in row and (row["step"] > 1 or key != "loss")
+                }
+                for run in arm.runs
+            ]
+            steps = sorted(set.intersection(*map(set, curves)))
+            tokens, values = (
+                np.array([[curve[step][name] for step in steps] for curve in curves])
+                for name in ("target_tokens", key)
+            )
+            sparse = style | {"markevery": max(1, len(steps) // 6)}
+            _mean_and_deviation(axes, tokens.mean(axis=0), values, sparse)
+
+    figure, rows = in_groups(study, study.scored, draw)
+    for loss, dev in rows:
+        loss.set_ylabel("training loss")
+        for axes in (loss, dev):
+            axes.set(xlabel=study.task.unit, xlim=(0, None))
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return figure
+
+
+def in_groups(
+    study: Study,
+    arms: Sequence[Arm],
+    draw: Callable[[list[Axes], Arm, Style], None],
+    panels: int = 2,
+) -> tuple[Figure, list[list[Axes]]]:
+    """A row of panels for each few arms. The rows of one task share their lead and their scales."""
+    groups: list[list[Arm]] = []
+    for task in study.groups:
+        lead = study.lead_of(task)
+        others = [arm for arm in task if arm in arms and arm is not lead]
+        count = max(1, -(-len(others) // (len(LINES) - 1)))
+        parts = np.array_split(np.arange(len(others)), count)
+        groups += [[lead, *(others[i] for i in members)] for members in parts]
+    height = 2.6 + 0.3 * _lines([_label(arm.label) for arm in arms])
+    figure, rows = Figure((WIDTH, height * len(groups))), list[list[Axes]]()
+    for part, group in zip(
+        figure.subfigures(len(groups), squeeze=False)[:, 0], groups, strict=True
+    ):
+        rows.append(list(part.subplots(1, panels, squeeze=False)[0]))
+        for arm, style in zip(group, LINES, strict=False):
+            draw(rows[-1], arm, style)
+        labels = [_label(arm.label) for arm in group]
+        handles = [Line2D([], [], markersize=4, **style) for style in LINES[: len(group)]]
+        columns = min(len(group), max(2, 100 // (10 + min(_LABEL_WIDTH, max(map(len, labels))))))
+        part.legend(handles, labels, loc="outside upper center", ncols=columns, handlelength=3.2)
+    for lead in dict.fromkeys(group[0] for group in groups):
+        shared = [row for row, group in zip(rows, groups, strict=True) if group[0] is lead]
+        for column in zip(*shared, strict=True):
+            ends = [end for axes in column for end in axes.get_ylim()]
+            for axes in column:
+                axes.set_ylim(min(ends), max(ends))
+                axes.grid(axis="y")
+    return figure, rows
+
+
+def log_axis(axes: Axes, name: str) -> None:
+    """With plain numbers, since the house style would print the markup of powers as it is."""
+    axes.set(**{f"{name}scale": "log"})
+    axis = axes.xaxis if name == "x" else axes.yaxis
+    axis.set_major_formatter(_PlainLog())
+    axis.set_minor_formatter(_PlainLog(minor_thresholds=(2 if name == "y" else 1, 0.5)))
+
+
+class _PlainLog(LogFormatter):
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x:,g}" if super().__call__(x, pos) else ""
+
+
+def _mean_and_deviation(
+    axes: Axes, x: Float[np.ndarray, " x"], values: Float[np.ndarray, "seeds x"], style: Style
+) -> None:
+    mean = values.mean(axis=0)
+    axes.plot(x, mean, markersize=4, linewidth=1.3, **style)
+    if len(values) > 1:
+        deviation = values.std(axis=0, ddof=1)
+        band = {"color": style["color"], "alpha": 0.13, "linewidth": 0}
+        axes.fill_between(x, mean - deviation, mean + deviation, **band)
+
+
+def _mark_training_limit(axes: Axes, lengths: ByLength) -> None:
+    """Between the bands that training covered and the rest, which are shaded."""
+    for limit in lengths.limits:
+        edge = sum(band.longest <= limit for band in lengths.bands) - 0.5
+        axes.axvspan(edge, len(lengths.bands), color="0.5", alpha=0.08, linewidth=0)
+        axes.axvline(edge, color="0.3", linewidth=0.9)
+    side = "right" if edge > len(lengths.bands) - 2 else "left" if edge < 1 else "center"
+    axes.annotate(
+        f"training limit: {span(lengths.limits)} words",
+        (edge, 1.02),
+        xycoords=("data", "axes fraction"),
+        horizontalalignment=side,
+        fontsize=7.5,
+    )
+
+
+def _name_rows(axes: Axes, names: list[str]) -> None:
+    axes.set_yticks(range(len(names)), names, fontsize=8)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(axis="x")
+
+
+def _lines(labels: Sequence[str]) -> int:
+    return max((label.count("\n") + 1 for label in labels), default=1)
+
+
+def _label(text: str) -> str:
+    # Older versions of matplotlib hide a label that starts with an underscore.
+    return " " * text.startswith("_") + textwrap.fill(one_line(text), _LABEL_WIDTH)

@@ -1,0 +1,82 @@
+"""A held-out split cut into bands by source length, in words."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from locant.metrics.metric import METRICS
+from locant.report.study import Arm, Study
+from locant.statistics.difference import Sample
+
+_MOST_BANDS, _FEWEST_SENTENCES = 6, 50
+
+
+class Band(NamedTuple):
+    shortest: int
+    longest: int
+    members: Bool[np.ndarray, " sentences"]
+
+    @property
+    def label(self) -> str:
+        return "-".join(map(str, dict.fromkeys([self.shortest, self.longest])))
+
+    @property
+    def sentences(self) -> int:
+        return int(self.members.sum())
+
+
+class ByLength(NamedTuple):
+    split: str
+    bands: list[Band]
+    limits: list[int]  # the longest source in training; several if the arms differ
+    samples: dict[str, list[Sample]]  # for each arm, and each band
+    ratios: dict[str, Float[np.ndarray, "seeds bands"]]  # output words / reference words
+
+    @classmethod
+    def of(cls, study: Study, split: str, fine: bool = True) -> Self:
+        """Bands end at the training limit and, if enough lies beyond, at twice that.
+
+        `fine` cuts them further.
+        """
+        arms = study.beside_lead(split)
+        lengths = source_lengths(arms[0].runs[0].text(split, "source"))
+        limits = sorted({run.training_words for arm in arms for run in arm.runs})
+        twice = 2 * limits[-1]
+        bands = cut(lengths, limits + [twice] * bool((lengths > twice).sum() >= _FEWEST_SENTENCES))
+        if fine:
+            parts = max(1, _MOST_BANDS // len(bands))
+            edges = [edge for band in bands for edge in _even_edges(lengths[band.members], parts)]
+            bands = cut(lengths, edges)
+        samples = {
+            arm.label: [arm.sample(split, study.metric, band.members) for band in bands]
+            for arm in arms
+        }
+        ratios = {arm.label: _length_ratios(arm, split, bands) for arm in arms}
+        return cls(split, bands, limits, samples, ratios)
+
+
+def source_lengths(sources: Iterable[str]) -> Int[np.ndarray, " sentences"]:
+    return np.array([len(source.split()) for source in sources])
+
+
+def cut(lengths: Int[np.ndarray, " sentences"], edges: Iterable[int]) -> list[Band]:
+    """An edge is the last length of its band. Empty bands are left out."""
+    bounds = sorted({-1, *edges, int(lengths.max())})
+    members = ((low < lengths) & (lengths <= high) for low, high in pairwise(bounds))
+    return [Band(int(lengths[m].min()), int(lengths[m].max()), m) for m in members if m.any()]
+
+
+def _even_edges(lengths: Int[np.ndarray, " sentences"], most: int) -> list[int]:
+    """From the lengths alone, so that no score has a say in where a band ends."""
+    parts = max(1, min(most, len(lengths) // _FEWEST_SENTENCES))
+    return np.quantile(lengths, np.arange(1, parts + 1) / parts, method="lower").tolist()
+
+
+def _length_ratios(arm: Arm, split: str, bands: list[Band]) -> Float[np.ndarray, "seeds bands"]:
+    # BLEU's first two counts are the lengths, in its own tokens.
+    lengths = np.stack([run.counts(split, METRICS["bleu"])[:, :2] for run in arm.runs])
+    totals = np.stack([lengths[:, band.members].sum(axis=1) for band in bands], axis=1)
+    return totals[..., 0] / np.maximum(totals[..., 1], 1)

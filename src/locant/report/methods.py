@@ -1,0 +1,170 @@
+"""The methods paragraph, from what the runs recorded."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from locant.report import published
+from locant.report.extracts import extracts_of
+from locant.report.study import Run, Study
+from locant.report.wording import listed, plural, span, token_budget
+from locant.tasks.description import describe, dev_curve
+
+_WEIGHTS = {"best": "best checkpoint on dev", "latest": "last checkpoint"}
+_PAPER_BLEU = {
+    "compound_split_bleu": [
+        "Compound-split BLEU is on Moses-tokenised text with its inner hyphens split off.",
+        "It is not comparable with sacreBLEU.",
+    ],
+    "tokenised_bleu": ["Tokenised BLEU splits at spaces only, and is no sacreBLEU figure."],
+}
+_EXTRACTS = (
+    "The extracts are the input's first sentence, and the passage that tf-idf ranks first. "
+    "Each is taken whole, from the whole input."
+)
+
+
+def budget(study: Study) -> str:
+    """Stands beside every finding."""
+    seeds = span(len(arm.runs) for arm in study.scored)
+    tokens = token_budget([run.results["target_tokens"] for run in study.runs], study.task.unit)
+    sentences = span(run.results[study.split]["sentences"] for run in study.runs)
+    further = " after earlier training" * any(run.config.train.start_from for run in study.runs)
+    return (
+        f"{'Scaled down. ' * study.manifest['scaled_down']}"
+        f"Budget: {tokens} a run{further}, {seeds} seed{'s' * (seeds != '1')} a variant, "
+        f"{sentences} {study.split} {study.task.examples}."
+    )
+
+
+def methods(study: Study) -> str:
+    def each(value_of: Callable[[Run], object]) -> str:
+        return _either(map(value_of, study.runs))
+
+    tokens = token_budget([run.results["target_tokens"] for run in study.runs], study.task.unit)
+    origins = [origin for run in study.runs for origin in run.manifest["produced_by"]]
+    seeds = sorted({run.config.seed for run in study.runs})
+    sentences = [
+        _training(study),
+        f"They had {span(run.results['parameters'] for run in study.runs)} parameters, and took "
+        f"{span(run.results['steps'] for run in study.runs)} steps ({tokens}) with "
+        f"seed{'s' * (len(seeds) > 1)} {listed(map(str, seeds))}.",
+        *_starts(study),
+        _tuning(study),
+        *published.caveats(study),
+        f"Dev was {each(lambda run: _corpus(run, 'dev'))}"
+        + (
+            f", and test {each(lambda run: _corpus(run, 'test'))}."
+            if study.split == "test"
+            else "."
+        ),
+        *_scoring(study),
+        _statistics(study),
+        f"The software was locant {_either(map(_version, origins))} with JAX "
+        f"{_either(origin['packages']['jax'] for origin in origins)}, on "
+        f"{_either(map(_devices, origins))}.",
+    ]
+    return " ".join(sentences)
+
+
+def _training(study: Study) -> str:
+    corpus = _either(_corpus(run, "train") for run in study.runs)
+    hashes = (run.manifest["vocabulary_sha256"] for run in study.runs)
+    vocabulary = _either(sha256[:12] for sha256 in hashes if sha256)
+    if study.task.translates:
+        return (
+            f"Models were trained on {corpus}, {_either(map(_languages, study.runs))}, "
+            f"with a joint vocabulary (SHA-256 {vocabulary})."
+        )
+    with_vocabulary = f", with the vocabulary of SHA-256 {vocabulary}" * bool(vocabulary)
+    return f"Models were trained for {study.task.purpose} on {corpus}{with_vocabulary}."
+
+
+def _scoring(study: Study) -> list[str]:
+    def signature(key: str) -> str:
+        return _either(run.results["dev"][key] for run in study.runs)
+
+    task, weights = study.task, _either(map(_weights, study.runs))
+    sentences = [f"{plural(task.output).capitalize()} came from the {weights}."]
+    sentences += [f"The search was {_either(run.search for run in study.runs)}."] * task.searches
+    if task.translates:
+        sacrebleu = f"{signature('signature')} and {signature('chrf_signature')}"
+        paper = _PAPER_BLEU.get(study.metric.name, [])
+        return [*sentences, f"BLEU and chrF are sacreBLEU's ({sacrebleu}).", *paper]
+    length = _either(run.config.data.max_length for run in study.runs)
+    sentences += [f"{task.scoring.format(length=length)} ({signature('signature')})."]
+    return sentences + [_EXTRACTS] * bool(extracts_of(study))
+
+
+def _statistics(study: Study) -> str:
+    examples = study.task.examples
+    if not study.declared:
+        return "No declared comparison was made."
+    if all(len(arm.runs) == 1 for arm in study.scored):
+        method = (
+            f"A difference is between two checkpoints' {study.measure}. Its interval and two-sided "
+            f"p-value come from a t distribution and a paired jackknife over {examples}, which are "
+            "taken to be independent. The noise of seeds is not covered."
+        )
+    else:
+        method = (
+            f"A difference is between the means over seeds of {study.measure}. Its variance is "
+            f"that between seeds plus a paired jackknife over {examples}, and its interval and "
+            "two-sided p-value come from a t distribution with cautious Welch-Satterthwaite "
+            "degrees of freedom. This takes seeds to be independent and about normal, and "
+            f"{examples} to be independent."
+        )
+    return (
+        f"{method} Holm's method holds the declared comparisons ({len(study.pairs)}) to 5% jointly."
+    )
+
+
+def _either(values: Iterable[object]) -> str:
+    return " or ".join(dict.fromkeys(map(str, values)))
+
+
+def _corpus(run: Run, split: str) -> str:
+    data, task, summary = run.config.data, describe(run.config), run.manifest["data"][split]
+    if task.translates:
+        name, noun = getattr(data, split) or "held out from training", "pairs"
+    else:
+        name, noun = getattr(data, split) or f"taken from {data.train}", task.examples
+    glue = f"{data.glue}, " * bool(data.glue)
+    return f"{name} ({glue}{summary['pairs']:,} {noun}, SHA-256 {summary['sha256'][:12]})"
+
+
+def _languages(run: Run) -> str:
+    return f"{run.config.data.source_lang} to {run.config.data.target_lang}"
+
+
+def _starts(study: Study) -> list[str]:
+    def start(run: Run) -> str:
+        if not (record := run.manifest.get("started_from")):
+            return "random weights"
+        name = record.get("imported") or run.config.train.start_from
+        return f"the weights of {name} (CRC-32 {record['crc32']})"
+
+    further = any(run.config.train.start_from for run in study.runs)
+    return [f"They started from {_either(map(start, study.runs))}."] * further
+
+
+def _tuning(study: Study) -> str:
+    if "tuning" not in study.manifest:
+        return "The sweep did not tune the learning rate for each variant."
+    rates = listed(f"{rate:g}" for rate in study.manifest["tuning"]["learning_rates"])
+    return f"Each variant's learning rate was chosen on dev from {rates}, with another seed."
+
+
+def _weights(run: Run) -> str:
+    weights = run.results["weights"]
+    if weights["kind"] == "best" and not describe(run.config).translates:
+        # Training chooses by its own measure, whichever metric the sweep compares.
+        return f"checkpoint with the best dev {dev_curve(run.config).title}"
+    return _WEIGHTS.get(weights["kind"], f"mean of the last {len(weights['steps'])} checkpoints")
+
+
+def _devices(origin: dict[str, Any]) -> str:
+    return f"{len(origin['devices'])} x {origin['devices'][0]}"
+
+
+def _version(origin: dict[str, Any]) -> str:
+    return origin["packages"]["locant"] + (f" ({origin['commit']})" if origin["commit"] else "")

@@ -1,0 +1,72 @@
+"""The rows of a sweep's results.csv: one for each run."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from locant.config.schema import PAPER_METRICS
+from locant.metrics.metric import METRICS
+from locant.report.lengths import source_lengths
+from locant.report.study import Run
+from locant.runs.sweep import SweepFolder
+from locant.tasks.description import describe
+from locant.tasks.metrics import metric_for, metrics_for
+
+Row = dict[str, Any]
+
+# Sources in words, as multiples of the longest in training: above the first, up to the second.
+_BANDS = {"within": (-1, 1), "up_to_twice": (1, 2), "over_twice": (2, math.inf)}
+_RUN_COLUMNS = ("steps", "target_tokens", "parameters", "train_seconds")
+_SPLIT_COLUMNS = ("bleu", "chrf", "perplexity", "sentences", "cut", "synthetic", "sha256")
+
+
+def run_rows(folder: Path) -> list[Row]:
+    sweep, rows = SweepFolder.open(folder), []
+    manifest = sweep.manifest()
+    for entry in manifest["runs"]:
+        row = {key: entry[key] for key in ("variant", "seed", "folder")}
+        row["status"] = status = sweep.final_status(entry, manifest)
+        if status == "finished":
+            run = Run(sweep.run(entry))
+            row |= {key: run.results[key] for key in _RUN_COLUMNS}
+            measurements = _of_translation if describe(run.config).translates else _of_other_task
+            row |= measurements(run, manifest["metric"])
+        rows.append(row)
+    return rows
+
+
+def _of_other_task(run: Run, metric: str) -> Row:
+    config = run.config
+    row: Row = {"task": config.task} | ({"glue": config.data.glue} if config.data.glue else {})
+    row |= {"unit": describe(config).unit, "metric": metric_for(config, metric).name}
+    row["signature"] = run.results["dev"]["signature"]
+    for split in run.folder.splits():
+        scores = run.results[split]
+        own = {each.name: run.score(split, each) for each in metrics_for(config)}
+        own |= {f"perplexity_at_{n}": value for n, value in scores.get("by_length", {}).items()}
+        own |= {"loss": scores["loss"], "examples": scores["sentences"]}
+        own |= {key: scores[key] for key in ("synthetic", "sha256")}
+        row |= {f"{split}_{key}": value for key, value in own.items()}
+    row["learning_rate"] = config.train.learning_rate
+    return row | ({"search": run.search} if run.search else {})
+
+
+def _of_translation(run: Run, metric: str) -> Row:
+    results, splits = run.results, run.folder.splits()
+    row = {key: results["dev"][key] for key in ("beam", "alpha", "signature")}
+    for split in splits:
+        row |= {f"{split}_{key}": results[split][key] for key in _SPLIT_COLUMNS}
+    row["training_words"] = run.training_words
+    if "test" in results:
+        bleu, lengths = METRICS["bleu"], source_lengths(run.text("test", "source"))
+        counts = run.counts("test", bleu)
+        for band, (low, high) in _BANDS.items():
+            inside = (low * run.training_words < lengths) & (lengths <= high * run.training_words)
+            if inside.any():
+                row[f"test_bleu_{band}"] = float(bleu.score(counts[inside].sum(axis=0)))
+                row[f"test_sentences_{band}"] = int(inside.sum())
+    row |= {f"{split}_exact_match": run.score(split, METRICS["exact_match"]) for split in splits}
+    row["learning_rate"] = run.config.train.learning_rate
+    for name in sorted(PAPER_METRICS.keys() & {metric, run.config.decode.paper_metric}):
+        row |= {f"{split}_{name}": run.score(split, METRICS[name]) for split in splits}
+    return row | {"search": run.search}

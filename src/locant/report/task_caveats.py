@@ -1,0 +1,129 @@
+"""The caveats that come from a task's own lengths and outputs."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from locant.config.schema import Config, ModelConfig
+from locant.data.concatenation import CONCATENATED
+from locant.report.extracts import extracts_of, not_above
+from locant.report.study import Run, Study
+from locant.report.wording import counted, listed
+
+_LEARNED = re.compile(r"\blearned\b")
+_MANY_CUT = 0.01
+# Of the share of tokens that would lie past the training length, if every window were full.
+_FILLED = 0.5
+
+
+def _untrained_rows(study: Study) -> Iterator[str]:
+    def has_table(model: ModelConfig) -> bool:
+        stacks = (model.encoder_positions, model.decoder_positions)
+        return any(_LEARNED.search(text or model.positions) for text in stacks)
+
+    if study.task.translates and (arms := [a for a in study.scored if has_table(a.config.model)]):
+        yield (
+            f"The position table of {listed(arm.label for arm in arms)} keeps its random initial "
+            "vectors past the longest training sentence, which had at most "
+            f"{max(arm.runs[0].folder.training_tokens() for arm in arms)} tokens. Longer sentences "
+            "use those vectors as they are: no position is clamped or interpolated."
+        )
+
+
+def _untrained_windows(study: Study) -> Iterator[str]:
+    def outgrows_table(config: Config) -> bool:
+        positions = config.model.decoder_positions or config.model.positions
+        longer = max(config.data.window_lengths) > config.data.max_length
+        return longer and bool(_LEARNED.search(positions))
+
+    labels = [arm.label for arm in study.scored if outgrows_table(arm.config)]
+    if study.task.windows and labels:
+        yield (
+            f"The position table of {listed(labels)} keeps its initial vectors past the training "
+            "length. Longer windows use them as they are: no position is clamped or interpolated."
+        )
+
+
+def _unfilled_windows(study: Study) -> Iterator[str]:
+    """A window ends with its document, so short documents never reach the far positions."""
+    if not study.task.windows:
+        return
+    for arm in study.scored:
+        bands = arm.runs[0].results[study.split]["by_position"]
+        reached, lengths = bands[-1]["last"] + 1, arm.config.data.window_lengths
+        # The band that holds the training length counts, so the share is never too low.
+        beyond = sum(band["tokens"] for band in bands if band["last"] >= lengths[0])
+        share = beyond / sum(band["tokens"] for band in bands)
+        if unfilled := [f"{length:,}" for length in lengths[1:] if length > reached]:
+            yield (
+                f"The longest {study.split} document has {reached:,} tokens, so the perplexity at "
+                f"{listed(unfilled)} tokens says nothing of windows that long."
+            )
+        elif lengths[-1] > lengths[0] and share < _FILLED * (1 - lengths[0] / lengths[-1]):
+            yield (
+                f"Most {study.split} documents are short: in windows of {lengths[-1]:,} tokens, "
+                f"only {share:.0%} of the tokens lie past the training length."
+            )
+
+
+def _outputs(study: Study) -> Iterator[str]:
+    flags = {
+        "cut": "cut at the length limit",
+        "shortened": "made from only the start of a source that was too long",
+        "empty": "empty",
+    }
+    for split in (study.split, CONCATENATED):
+        scores = [_flags(run, split) for run in study.runs if split in run.results]
+        total = counted(sum(each["sentences"] for each in scores), f"{split} {study.task.output}")
+        for flag, wording in flags.items():
+            if count := sum(each.get(flag, 0) for each in scores):
+                yield f"Of {total} in all, {count:,} {'was' if count == 1 else 'were'} {wording}."
+
+
+def _flags(run: Run, split: str) -> dict[str, Any]:
+    """Only translation records its empty outputs."""
+    return {"empty": run.text(split, "hypothesis").count("")} | run.results[split]
+
+
+def _cut_inputs(study: Study) -> Iterator[str]:
+    if study.task.translates:
+        return
+    trained_on = {arm.label: arm.runs[0].manifest["data"]["train"] for arm in study.scored}
+    shares = {label: own.get("shortened", 0) / own["pairs"] for label, own in trained_on.items()}
+    if cut := [label for label, share in shares.items() if share >= _MANY_CUT]:
+        yield (
+            f"For {study.naming(cut)}, up to {max(shares.values()):.0%} of the training examples "
+            f"are over data.max_length, and lose their end. So do long {study.split} examples."
+        )
+
+
+def _constant_answers(study: Study) -> Iterator[str]:
+    def is_constant(run: Run) -> bool:
+        return len(set(run.text(study.split, "hypothesis"))) == 1
+
+    labels = [arm.label for arm in study.scored if any(map(is_constant, arm.runs))]
+    if study.task.constant_is_suspect and labels:
+        yield (
+            f"For {study.naming(labels)}, a run gives every {study.split} {study.task.example} "
+            "the same answer, so its score shows no learning."
+        )
+
+
+def _extracts(study: Study) -> Iterator[str]:
+    for extract in extracts_of(study):
+        if below := not_above(study, extract):
+            yield (
+                f"For {study.naming(below)}, mean {study.measure} is no higher than the "
+                f"{extract.score:.1f} of the {extract.name}, which needs no training."
+            )
+
+
+CHECKS = (
+    _untrained_rows,
+    _untrained_windows,
+    _unfilled_windows,
+    _outputs,
+    _cut_inputs,
+    _constant_answers,
+    _extracts,
+)

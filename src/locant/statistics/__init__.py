@@ -1,0 +1,1 @@
+"""Differences between systems, with the noise of seeds and of examples."""

@@ -1,0 +1,1 @@
+"""Labelling or rating text."""

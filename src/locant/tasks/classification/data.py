@@ -1,0 +1,190 @@
+"""Sentences and sentence pairs, each with a class or a number.
+
+As a Pair, the source is the text, or two texts with a tab between them.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Shaped
+
+from locant.config.schema import DataConfig
+from locant.data import splits
+from locant.data.corpora import glue
+from locant.data.corpora.sources import family_and_split, given_file
+from locant.data.corpora.tfds.split import Split, class_of
+from locant.data.corpus import Pair
+from locant.data.dataset import Dataset
+from locant.data.formats.fields import (
+    JSON_LINES,
+    Record,
+    converted,
+    json_records,
+    one_line,
+    table_records,
+)
+from locant.data.formats.labels import class_name, number, warn_of_doubtful_classes
+from locant.data.formats.text import extension
+from locant.data.hashes import TextHash, TrainedOn
+from locant.data.packing import Sentences
+from locant.data.synthetic import toy_tasks
+from locant.data.text_vocabulary import build_vocabulary
+from locant.data.vocabulary import EOS, Tokeniser
+from locant.errors import InputError
+from locant.terminal import note_once
+
+_UNIT = "examples"
+_FIELDS = "text", "label"
+_SECOND_TEXT = re.compile("text[ _-]?pair")
+_AT_ONCE = 4096
+
+
+def read(name: str, data: DataConfig) -> list[Pair]:
+    family, split = family_and_split(name)
+    if data.glue:
+        if data.regression and glue.TASKS[data.glue].labels:
+            raise InputError(f"data.glue={data.glue} has classes, so data.regression must be off.")
+        return glue.read(name, data.glue)
+    if glue.is_named(name):
+        raise InputError(f"{name} needs data.glue, which is one of {', '.join(glue.TASKS)}.")
+    if family in ("toy", "tfds") and data.regression:
+        raise InputError(f"{name} is read as classes, so data.regression must be off.")
+    if family == "toy":
+        return list(map(Pair._make, toy_tasks.subject_numbers(split)))
+    if family == "tfds":
+        return _from_tfds(Split(split))
+    path = given_file(name, "labelled texts", ("glue", "tfds", "toy"))
+    records = (json_records if extension(path) in JSON_LINES else table_records)(path, _FIELDS)
+    spell = number if data.regression else class_name
+    return list(converted(path, records, lambda record: _pair(record, spell)))
+
+
+def encode(pairs: Sequence[Pair], vocabulary: Tokeniser, data: DataConfig) -> tuple[Sentences, int]:
+    """Each example as BERT takes it, and how many had to be cut to `data.max_length`."""
+    examples, types, shortened = [], [], 0
+    for start in range(0, len(pairs), _AT_ONCE):
+        block = [pair.source.split("\t", 1) for pair in pairs[start : start + _AT_ONCE]]
+        encoded = iter(vocabulary.encode_all([text for texts in block for text in texts]))
+        for texts in block:
+            parts = [next(encoded)[:-1] for _ in texts]
+            shortened += _cut(parts, data.max_length)
+            first, *rest = ([*part, EOS] for part in parts)
+            ids = np.array([vocabulary.start, *first, *(rest[0] if rest else ())], np.int32)
+            examples.append(ids)
+            types.append((np.arange(len(ids)) > len(first)).astype(np.int32))
+    nothing = np.zeros(0, np.int32)
+    tokens, kinds = (np.concatenate([nothing, *arrays]) for arrays in (examples, types))
+    return Sentences(tokens, np.cumsum([0, *map(len, examples)]), {"type": kinds}), shortened
+
+
+def targets(pairs: Sequence[Pair], labels: list[str]) -> Shaped[np.ndarray, " examples"]:
+    """Each example's place in `labels`, or its value if there are none."""
+    if not labels:
+        try:
+            return np.array([number(pair.target) for pair in pairs], np.float32)
+        except ValueError as error:
+            raise InputError(f"{error}.") from None
+    places = {label: place for place, label in enumerate(labels)}
+    for i, pair in enumerate(pairs, start=1):
+        if pair.target not in places:
+            known = ", ".join(labels[:20]) + ", ..." * (len(labels) > 20)
+            raise InputError(
+                f"example {i} has the label {pair.target!r}, which the training data lacks. "
+                f"Its labels are {known}."
+            )
+    return np.array([places[pair.target] for pair in pairs], np.int32)
+
+
+def prepare(
+    data: DataConfig, vocabulary: Tokeniser | None = None
+) -> Dataset[tuple[Sentences, np.ndarray]]:
+    """Builds a vocabulary from the training text, unless one is given."""
+    splits.require_training_data(data)
+    whole = read(data.train, data)
+    filled = [pair for pair in whole if pair.source.strip()]
+    texts = splits.read_dev_and_test(data, lambda name: read(name, data))
+    kept, texts = splits.with_dev(filled, texts, data, _UNIT)
+    labels = _labels(filled, kept, data)
+    for split, pairs in texts.items():
+        if getattr(data, split):
+            _require_like_training(getattr(data, split), pairs, filled, labels)
+
+    sha256 = TextHash(whole).hex()
+    if vocabulary is None:
+        vocabulary = build_vocabulary(
+            ["labelled", sha256, bool(data.dev)],
+            lambda: (text for pair in kept for text in pair.source.split("\t")),
+            data,
+        )
+    sentences, shortened = encode(kept, vocabulary, data)
+    dropped = {"empty": len(whole) - len(filled), "held_out": len(filled) - len(kept)}
+    train = splits.counts(len(kept), sha256, **dropped)
+    train |= {"labels": labels, "longest_tokens": sentences.longest, "shortened": shortened}
+    summary = splits.summarise(train, texts, data, TrainedOn(kept).sorted())
+    return Dataset(_UNIT, vocabulary, (sentences, targets(kept, labels)), texts, summary)
+
+
+def _pair(record: Record, spell: Callable[[Any], str]) -> Pair:
+    first = one_line(record["text"], "text")
+    given = next((own for name, own in record.items() if _SECOND_TEXT.fullmatch(name)), None)
+    if given is None and (unread := _unread_texts(record)):
+        note_once(f"Not read: {', '.join(unread)}. A pair's second text must be named text_pair.")
+    second = "" if given is None else one_line(given, "text_pair")
+    return Pair(f"{first}\t{second}" if second else first, spell(record["label"]))
+
+
+def _unread_texts(record: Record) -> list[str]:
+    others = (name for name in record if name not in _FIELDS and not _SECOND_TEXT.fullmatch(name))
+    return [name for name in others if isinstance(record[name], str)]
+
+
+def _from_tfds(source: Split) -> list[Pair]:
+    source.feature("text", "Text")
+    source.feature("label", "ClassLabel")
+    source.prepare()
+    names = source.feature("label", "ClassLabel").names  # some sets learn them in preparing
+    return list(source.examples(lambda r: _pair(r | {"label": names[class_of(r)]}, class_name)))
+
+
+def _cut(parts: list[list[int]], max_length: int) -> bool:
+    """In place, and as BERT's own code: the longer part loses its end, and the second on a tie."""
+    room = max_length - 1 - len(parts)
+    if room < len(parts):
+        raise InputError(
+            f"data.max_length={max_length} leaves no room for text beside {1 + len(parts)} marks."
+        )
+    excess = sum(map(len, parts)) - room
+    for _ in range(excess):
+        max(reversed(parts), key=len).pop()
+    return excess > 0
+
+
+def _labels(pairs: Sequence[Pair], kept: Sequence[Pair], data: DataConfig) -> list[str]:
+    """Of `pairs`, so that a rare class is known even if all of it is held out."""
+    if data.is_regression:
+        return []
+    if len({pair.target for pair in kept}) < 2:
+        raise InputError(
+            f"classification needs at least two classes, but every example of {data.train} "
+            f"that is trained on has the label {kept[0].target!r}."
+        )
+    if data.glue:
+        return list(glue.TASKS[data.glue].labels)
+    labels = sorted({pair.target for pair in pairs})
+    warn_of_doubtful_classes(labels, data.train)
+    return labels
+
+
+def _require_like_training(
+    name: str, pairs: Sequence[Pair], training: Sequence[Pair], labels: list[str]
+) -> None:
+    own, trained = (any("\t" in pair.source for pair in split) for split in (pairs, training))
+    if own != trained:
+        kinds = "single texts", "pairs of texts"
+        raise InputError(f"{name} has {kinds[own]}, but the training data has {kinds[trained]}.")
+    try:
+        targets(pairs, labels)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None

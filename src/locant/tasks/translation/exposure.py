@@ -1,0 +1,57 @@
+"""Against exposure bias: in training too, the decoder reads some wrong tokens."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from locant.data.vocabulary import EOS
+from locant.layers.stack import Memory
+from locant.models.base import Tokens
+from locant.models.encoder_decoder import EncoderDecoder
+from locant.positions.base import Positions
+from locant.tasks.translation.objective import shifted
+
+
+@dataclass(frozen=True)
+class ScheduledSampling:
+    """A first pass's own predictions, with no gradient (Mihaylova and Martins 2019)."""
+
+    share: float
+    steps: int  # over which the share rises from 0
+
+    def __call__(
+        self,
+        model: EncoderDecoder,
+        tokens: Tokens,
+        positions: Positions,
+        memory: Memory,
+        key: PRNGKeyArray,
+        step: Int[Array, ""] | int,
+    ) -> Tokens:
+        first_pass = model.log_probs(model.decode(tokens, positions, memory), memory)
+        share = self.share * (jnp.minimum(1, step / self.steps) if self.steps else 1)
+        replaced = jax.random.bernoulli(key, share, tokens.shape)
+        return jnp.where(replaced, shifted(first_pass.argmax(axis=-1), positions), tokens)
+
+
+@dataclass(frozen=True)
+class InputNoise:
+    """Pieces drawn evenly from the vocabulary. BOS stays."""
+
+    share: float
+
+    def __call__(
+        self,
+        model: EncoderDecoder,
+        tokens: Tokens,
+        positions: Positions,
+        memory: Memory,
+        key: PRNGKeyArray,
+        step: Int[Array, ""] | int,
+    ) -> Tokens:
+        where, what = jax.random.split(key)
+        replaced = jax.random.bernoulli(where, self.share, tokens.shape) & (positions.index > 0)
+        noise = jax.random.randint(what, tokens.shape, EOS + 1, model.vocab_size)
+        return jnp.where(replaced, noise, tokens)

@@ -1,0 +1,84 @@
+"""The named set, and its and SCAN's download from a loopback server."""
+
+import gzip
+import hashlib
+import http.server
+import threading
+
+import pytest
+
+from locant.data.corpora import multi30k, scan
+from locant.data.corpus import open_corpus
+from locant.errors import InputError
+from locant.files import file_hash
+
+FILES = {"val.en.gz": gzip.compress(b"a dog\n"), "val.de.gz": gzip.compress(b"ein Hund\n")}
+FILES["tasks_test_length.txt"] = b"IN: run OUT: I_RUN\n"
+
+
+class Publisher(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        content, fault = FILES[self.path[1:].removeprefix("raw/")], self.server.fault
+        self.send_response(503 if fault == "busy" else 200)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write({"cut": content[:9], "altered": content[::-1]}.get(fault, content))
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    with http.server.HTTPServer(("127.0.0.1", 0), Publisher) as server:
+        server.requests, server.fault = [], None
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        checksums = {name: hashlib.sha256(content).hexdigest() for name, content in FILES.items()}
+        for named_set in (multi30k, scan):
+            monkeypatch.setattr(named_set, "URL", f"http://127.0.0.1:{server.server_port}")
+            monkeypatch.setattr(named_set, "SHA256", checksums)
+        monkeypatch.setenv("LOCANT_DATA", str(tmp_path))
+        yield server
+        server.shutdown()
+
+
+def test_it_is_downloaded_once_with_a_progress_bar(server, monkeypatch, capsys):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setattr("locant.terminal._console.is_interactive", True)
+    monkeypatch.setattr("locant.terminal._console._environ", {"TTY_COMPATIBLE": "1"})
+    assert list(open_corpus("multi30k:val", "en", "de")) == [("a dog", "ein Hund")]
+    assert "100%" in capsys.readouterr().err
+    assert list(open_corpus("multi30k:val", "de", "en")) == [("ein Hund", "a dog")]
+    assert server.requests == ["/raw/val.en.gz", "/raw/val.de.gz"]
+
+
+@pytest.mark.parametrize("fault", ["busy", "cut", "altered"])
+def test_a_failed_download_leaves_nothing_and_can_be_tried_again(server, tmp_path, fault):
+    server.fault = fault
+    with pytest.raises(InputError, match=r"could not download .* put the file at .*val\.en\.gz"):
+        open_corpus("multi30k:val", "en", "de")
+    assert not list((tmp_path / "multi30k").iterdir())
+    server.fault = None
+    assert len(list(open_corpus("multi30k:val", "en", "de"))) == 1
+
+
+def test_scan_is_downloaded_and_checked_the_same_way(server):
+    server.fault = "altered"
+    with pytest.raises(InputError, match="wrong checksum"):
+        open_corpus("scan:length_test", "en", "de")
+    server.fault = None
+    assert list(open_corpus("scan:length_test", "en", "de")) == [("run", "I_RUN")]
+
+
+def test_the_checksums_are_the_real_files(real_data):
+    assert {
+        name: file_hash(real_data(f"multi30k/{name}")) for name in multi30k.SHA256
+    } == multi30k.SHA256
+
+
+def test_the_real_corpus_reads_whole(real_data):
+    real_data("multi30k/train.de.gz")
+    pairs = list(open_corpus("multi30k:train", "en", "de"))
+    assert len(pairs) == 29_000
+    assert "\t" in pairs[7365].target and pairs[16509].target == pairs[16663].target == "@@"

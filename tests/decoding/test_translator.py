@@ -1,0 +1,145 @@
+import dataclasses
+import math
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from locant.config.schema import DecodeConfig
+from locant.data.corpus import Pair
+from locant.data.synthetic import toy
+from locant.data.vocabulary import EOS, Vocabulary
+from locant.decoding import stepper
+from locant.decoding import translator as module
+from locant.decoding.translator import Translator
+from locant.errors import InputError, LocantError
+from locant.tasks.translation.evaluation import EvaluationSet
+from tests.support.models import VOCAB, lay_out, logits_of, random_model, random_pairs, search
+
+SETTINGS = DecodeConfig(max_output_ratio=0.5, max_output_extra=3, max_source_length=32)
+
+
+@pytest.fixture(scope="module")
+def vocabulary():
+    return Vocabulary.train([sentence.source for sentence in toy.sentences("dev")], 400)
+
+
+def build(vocabulary, positions="sinusoidal+shaw(clip=4)", **settings):
+    model, params = random_model(len(vocabulary), positions=positions, encoder_layers=1)
+    return Translator(model, vocabulary, dataclasses.replace(SETTINGS, **settings)), params
+
+
+def favouring(params, token):
+    """Weights whose every prediction is `token`."""
+    params = jax.tree.map(np.copy, params)
+    params["decoder"]["norm"]["scale"] *= 0.01
+    params["embedding"][token] = 100 * params["decoder"]["norm"]["bias"]
+    return params
+
+
+@pytest.mark.parametrize("beam", [1, 4])
+def test_output_does_not_depend_on_batch_size_or_order(vocabulary, beam):
+    sources = [[*ids, EOS] for ids, _ in random_pairs(*((1 + n % 25, 1) for n in range(50)))]
+
+    def texts(batch_size, sources):
+        translator, params = build(vocabulary, beam=beam, batch_size=batch_size)
+        return [translation.text for translation in translator.translate(params, sources)]
+
+    expected = texts(1, sources)
+    assert len(set(expected)) > 20
+    assert texts(7, sources) == texts(64, sources) == expected
+    assert texts(7, sources[::-1]) == expected[::-1]
+
+
+def test_a_beams_score_is_what_teacher_forcing_gives():
+    model, params = random_model(positions="sinusoidal+learned+shaw(clip=4)")
+    rows = [[pair] for pair in random_pairs((9, 1), (3, 1), (12, 1))]
+    source = lay_out(rows, 12).source.tokens
+    found = jax.device_get(search(model, params, source, np.array([12, 12, 7]), 2.0, 4, 12))
+    targets = [tokens[tokens > 0] for tokens in found.tokens]
+    forced = lay_out([[(row[0][0], y)] for row, y in zip(rows, targets, strict=True)], 12)
+    log_probs = np.asarray(jax.nn.log_softmax(logits_of(model, params, forced)))
+    assert log_probs.shape[-1] == VOCAB and max(map(len, targets)) > 6
+    for i, target in enumerate(targets):
+        expected = log_probs[i, np.arange(len(target)), target].sum()
+        assert found.log_probability[i] == pytest.approx(expected, abs=1e-4)
+
+
+@given(st.lists(st.text(max_size=40).map(str.strip), min_size=5, max_size=12))
+def test_n_lines_in_give_n_lines_out(vocabulary, texts):
+    translator, params = build(vocabulary, batch_size=7)
+    translations = translator.translate(params, list(translator.encode(texts, "input", None)))
+    assert len("".join(f"{t.text}\n" for t in translations).splitlines()) == len(texts)
+    for text, translation in zip(texts, translations, strict=True):
+        assert bool(text) == bool(translation.text or translation.empty)
+        assert translation.shortened == (len(vocabulary.encode(text)) > 32)
+
+
+def test_a_model_that_writes_line_breaks_cannot_shift_lines(vocabulary):
+    translator, params = build(vocabulary, batch_size=1)
+    newline = vocabulary.encode("a\nb")[-3]
+    assert vocabulary.decode([newline]) == "\n"
+    [translation] = translator.translate(favouring(params, newline), [[9, EOS]])
+    assert (translation.text, translation.empty, translation.cut) == ("", True, True)
+
+
+def test_a_model_that_wants_to_end_at_once_still_writes_a_token():
+    model, params = random_model()
+    found = search(model, favouring(params, EOS), np.array([[9, EOS]]), np.array([4]), 0.6, 2, 4)
+    assert found.tokens[0, 0] > EOS and found.tokens[0, 1] == EOS
+
+
+def test_few_shapes_are_compiled(vocabulary):
+    translator, _ = build(vocabulary, max_source_length=1024)
+    plan = translator.plan([[9] * n + [EOS] for n in range(1, 201)] * 4)
+    assert sorted(i for batch in plan for i in batch.members) == list(range(800))
+    shapes = {(batch.bucket, *batch.stages) for batch in plan}
+    assert sorted(bucket for bucket, _ in shapes) == [16, 32, 64, 128, 256]
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+def test_stages_and_transposed_weights_change_no_translation(vocabulary, monkeypatch, beam):
+    sources = [[*ids, EOS] for ids, _ in random_pairs(*((16 + n % 8, 1) for n in range(14)))]
+    settings = {"max_output_ratio": 3.0, "batch_size": 8, "beam": beam}
+    translator, params = build(vocabulary, "transformer_xl+shaw(clip=4)", **settings)
+    translator.output_limit = lambda length: 5 * (length % 8) + 3 if length < 32 else 40
+    expected = translator.translate(params, sources)
+    monkeypatch.setattr(module, "_WORTH_STAGES", 0)
+    monkeypatch.setattr(stepper, "_WIDE", 0)
+    assert len(translator.plan(sources)[0].stages) == 4
+    for found, wanted in zip(translator.translate(params, sources), expected, strict=True):
+        assert found.text == wanted.text
+        assert found.log_probability == pytest.approx(wanted.log_probability, abs=1e-3)
+
+
+def test_a_learned_table_refuses_a_long_source_and_cuts_a_long_output(vocabulary):
+    translator, params = build(vocabulary, "learned(max_length=8)", max_output_extra=50)
+    with pytest.raises(InputError, match=r"input, line 2: 9 tokens.*only 8"):
+        list(translator.encode(["the " * 6 + "the", "the " * 7 + "the"], "input", 8))
+    the = vocabulary.encode("the")[0]
+    [translation] = translator.translate(favouring(params, the), [[the, EOS]])
+    assert translation.cut and translation.text.split() == ["the"] * 8
+
+
+def test_weights_that_are_not_finite_give_an_error_and_no_text(vocabulary):
+    translator, params = build(vocabulary, batch_size=1)
+    with pytest.raises(LocantError, match="not finite"):
+        translator.translate(jax.tree.map(lambda x: x * np.nan, params), [[9, EOS]])
+
+
+def test_perplexity_counts_every_token_of_every_pair_once(vocabulary):
+    translator, params = build(vocabulary, max_source_length=1024)
+    sentences = toy.sentences("dev")[:11]
+    pairs = [Pair(s.source, s.source[::2]) for s in sentences] + [
+        Pair("", "a"),
+        Pair("a", "z" * 70),
+    ]
+    held_out = EvaluationSet("dev", pairs, "de", translator)
+    batch = lay_out([[pair] for pair in zip(held_out.sources, held_out.targets, strict=True)], 80)
+    log_probs = jax.nn.log_softmax(logits_of(translator.model, params, batch))
+    picked = np.take_along_axis(np.asarray(log_probs), batch.target.tokens[..., None], -1)[..., 0]
+    assert math.isclose(
+        held_out.loss(params), -picked[batch.target.segment > 0].mean(), rel_tol=1e-5
+    )

@@ -1,0 +1,35 @@
+import jax
+import numpy as np
+import optax
+import pytest
+
+from locant.layers.ops.cross_entropy import summed_cross_entropy
+
+
+@pytest.mark.parametrize(("tokens", "smoothing"), [(7, 0.0), (601, 0.1)])
+def test_value_and_gradients_equal_the_plain_loss(tokens, smoothing):
+    rng = np.random.default_rng(0)
+    hidden, table = (rng.normal(size=(n, 8)).astype(np.float32) for n in (tokens, 31))
+    targets, weights = rng.integers(31, size=tokens), np.float32(rng.random(tokens) < 0.8)
+
+    def plain(hidden, table):
+        labels = optax.smooth_labels(jax.nn.one_hot(targets, 31), smoothing)
+        return weights @ optax.softmax_cross_entropy(hidden @ table.T, labels) / tokens
+
+    def chunked(hidden, table):
+        return summed_cross_entropy(hidden, table, targets, weights, smoothing) / tokens
+
+    ours, expected = (
+        jax.jit(jax.value_and_grad(f, (0, 1)))(hidden, table) for f in (chunked, plain)
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-5, 1e-6), ours, expected)
+    np.testing.assert_allclose(jax.jit(chunked)(hidden, table), expected[0], rtol=1e-5)
+
+
+def test_all_logits_are_never_held_at_once():
+    tokens, vocab = 8192, 8000
+    arrays = np.ones((tokens, 8), "f"), np.ones((vocab, 8), "f")
+    rest = np.ones(tokens, "i"), np.ones(tokens, "f")
+    gradient = jax.jit(jax.grad(summed_cross_entropy, (0, 1)))
+    used = gradient.lower(*arrays, *rest, 0.1).compile().memory_analysis().temp_size_in_bytes
+    assert used < tokens * vocab * 4 / 4

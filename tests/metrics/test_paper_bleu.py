@@ -1,0 +1,50 @@
+import json
+
+import numpy as np
+import pytest
+import sacrebleu
+
+from locant.metrics.metric import METRICS, References
+from locant.metrics.paper_bleu import paper_bleu
+from locant.metrics.translation import score
+
+OUTPUTS = ("Das US-Haus ist z.B. \u201cgut\u201d, sagt er.", "Ein Rich-Text-Format - ja, a-b-c.")
+REFERENCES = ('Das US-Haus ist z.B. "klein", sagt er.', "Ein Rich-Text-Layout - ja, a-b-c.")
+
+
+def test_compounds_are_split_as_the_papers_script_splits_them():
+    split = paper_bleu("compound_split_bleu", "de").tokenizer
+    at = "##AT##-##AT##"
+    assert split(OUTPUTS[0]) == f"Das US {at} Haus ist z.B. &quot; gut &quot; , sagt er ."
+    # Its pattern uses up the letter after a hyphen, so the second in a-b-c stays.
+    assert split(OUTPUTS[1]) == f"Ein Rich {at} Text {at} Format - ja , a {at} b-c ."
+
+
+@pytest.mark.parametrize("name", ["compound_split_bleu", "tokenised_bleu"])
+def test_runs_and_reports_give_one_figure_and_keep_sacrebleu_apart(name):
+    scores, metric = score(OUTPUTS, [REFERENCES], "de", name), METRICS[name]
+    counts = metric.counts(OUTPUTS, References((REFERENCES,), "de"))
+    assert metric.score(counts.sum(axis=0)) == pytest.approx(scores[name])
+    assert scores["bleu"] == sacrebleu.corpus_bleu(OUTPUTS, [REFERENCES]).score != scores[name]
+    assert "13a" not in metric.signature(References((REFERENCES,), "de"))
+
+
+def test_tokenised_bleu_is_multi_bleu_with_no_smoothing():
+    def tokenised(output):
+        return score([output], [["a b c d e f."]], "de", "tokenised_bleu")["tokenised_bleu"]
+
+    assert tokenised("a b c d e f .") == pytest.approx(
+        100 * np.prod([5 / 7, 4 / 6, 3 / 5, 2 / 4]) ** 0.25
+    )
+    assert tokenised("a b c x e f.") == 0
+
+
+def test_score_labels_it_and_needs_the_language(command, tmp_path):
+    for name, lines in {"hyp": OUTPUTS, "ref": REFERENCES}.items():
+        (tmp_path / name).write_text("\n".join(lines))
+    flags = tmp_path / "hyp", "--reference", tmp_path / "ref", "--paper-metric=compound_split_bleu"
+    assert "--target-lang" in command("score", *flags)[2]
+    assert "no sacreBLEU figure" in command("score", *flags, "--target-lang=de")[1]
+    assert json.loads(command("score", *flags, "--target-lang=de", "--json")[1])[
+        "compound_split_bleu"
+    ]

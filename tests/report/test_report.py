@@ -1,0 +1,141 @@
+import csv
+import re
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+from statistics import mean, stdev
+
+import pytest
+
+from locant.report.formats import Cell, Table
+from locant.report.summary import run_rows
+from tests.support.made_up_sweep import sentences, write_sweep
+
+HOSTILE = r'=1+1 <script>alert("x")</script> 50% & $x^{$ \input{a} |#_~'
+MARKUP = "<img src=x onerror=alert(1)> {{ 7 * 7 }}"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.addresses, self.text = set(), [], ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def records(path):
+    with path.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory):
+    """In another process, which must load no JAX."""
+    folder = write_sweep(
+        tmp_path_factory.mktemp("sweep"),
+        {"base": 0.3, "good": 0.1, HOSTILE: 0.3, "[broken]": 0.3},
+        references=[f"{line} {MARKUP}" for line in sentences(120, longest=10)],
+        changes={
+            "[broken]": {"error": "out of memory"},
+            ("good", 2): {"status": "diverged"},
+            "good": {"settings": {"model.positions": "shaw"}},
+        },
+        question="Is <b>this</b> better?",
+    )
+    (folder / "figures").mkdir()
+    for name in ("mine.png", "concatenated.png"):
+        (folder / "figures" / name).write_text("from before")
+    words = [sys.executable, "-X", "importtime", "-m", "locant", "report", folder, "--effect", "4"]
+    done = subprocess.run(words, capture_output=True, check=True, encoding="utf-8")
+    assert not re.search(r"\| +(jax|flax)$", done.stderr, re.MULTILINE)
+    assert "Warning" not in done.stderr
+    return folder, done.stdout
+
+
+def test_the_page_is_whole_and_offline_and_text_stays_text(reported):
+    page = Page(reported[0] / "report.html")
+    assert len(page.addresses) == 3 and all(a.startswith("data:image/png") for a in page.addresses)
+    assert not page.tags & {"script", "link"}
+    expected = [HOSTILE, MARKUP, "Is <b>this</b> better?", "test BLEU is higher for good"]
+    expected += [
+        "0.20 million target tokens",
+        "tok:13a",
+        "v" * 12,
+        "model.positions",
+        "seeds for 4",
+    ]
+    assert [text for text in expected if text not in page.text] == []
+
+
+def test_the_tables_hold_the_runs_numbers(reported):
+    folder, terminal = reported
+    scores = [row["test_bleu"] for row in run_rows(folder) if row["variant"] == "base"]
+    base = records(folder / "tables/scores.csv")[0]
+    assert float(base["test BLEU"]) == pytest.approx(mean(scores))
+    assert float(base["test BLEU sd"]) == pytest.approx(stdev(scores))
+    assert f"{mean(scores):.1f} ± {stdev(scores):.1f}" in terminal
+    assert len(records(folder / "results.csv")) == 12
+    assert records(folder / "results.csv")[6]["variant"] == f"'{HOSTILE}"
+    readings = [row["reading"] for row in records(folder / "tables/differences.csv")]
+    assert readings == [
+        "higher",
+        "no difference shown",
+        "not compared: [broken] has no run with a score",
+    ]
+
+
+def test_a_failed_variant_is_in_every_table(reported):
+    for path in (reported[0] / "tables").glob("*.csv"):
+        text = path.read_text("utf-8")
+        assert "[broken]" in text and "failed" in text and "diverged" in text, path.name
+        assert "Budget: 0.20 million" in path.with_suffix(".tex").read_text("utf-8")
+    assert "2, 1 diverged" in reported[1] and "0, 3 failed" in reported[1]
+
+
+def test_only_a_clear_winner_is_bold(reported):
+    lines = (reported[0] / "tables/scores.md").read_text("utf-8").splitlines()
+    assert [line.split()[1] for line in lines if "**" in line] == ["good"]
+
+
+def test_figures_that_no_longer_apply_go_and_the_users_own_stay(reported):
+    figures = {
+        f"{n}.{kind}" for n in ("differences", "length", "curves") for kind in ("png", "pdf")
+    }
+    assert {path.name for path in (reported[0] / "figures").iterdir()} == figures | {"mine.png"}
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_compiles(reported, tmp_path):
+    inputs = "".join(rf"\input{{{p}}}\clearpage" for p in (reported[0] / "tables").glob("*.tex"))
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "paper.tex").write_text(start + inputs + r"\end{document}")
+    words = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-1000:]
+
+
+def test_each_format_escapes_its_own_markup():
+    table = Table("t", "50%", ["@name", "x"], [["*a_b* [c]|<d>\n_e", Cell.number(-1.5)]])
+    assert r"\*a_b\* \[c\]\|\<d\> \_e" in table.markdown()
+    assert r"{*}a\_b{*} {[}c]\textbar{}\textless{}d\textgreater{} \_e & $-$1.50" in table.latex()
+    assert r"\caption{50\%}" in table.latex()
+    assert table.csv().startswith("'@name,x\r\n") and table.csv().endswith(",-1.5\r\n")
+
+
+def test_a_sweep_with_nothing_finished(tmp_path, command):
+    write_sweep(tmp_path, {"a": 0, "b": 0}, changes={"a": {"error": "?"}, "b": {"error": "?"}})
+    status, output, _ = command("report", tmp_path)
+    assert status == 0 and "No comparison could be made" in output
+    assert "0, 3 failed" in Page(tmp_path / "report.html").text
+
+
+def test_a_folder_that_is_no_sweep(tmp_path, command):
+    status, _, errors = command("report", tmp_path)
+    assert status == 2 and "not a sweep folder" in errors and not list(tmp_path.iterdir())
