@@ -1,4 +1,4 @@
-"""Flight queries, English to Turkish, from two treebanks that docs/trees.md says how to get."""
+"""Flight queries, English to Turkish. docs/how-to/trees.md says how to get the treebanks."""
 
 from ml_collections import ConfigDict
 

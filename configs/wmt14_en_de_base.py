@@ -1,4 +1,4 @@
-"""Vaswani et al. 2017's base model, English to German. docs/recipes.md lists what differs."""
+"""Vaswani et al. 2017's base model, English to German. See docs/how-to/recipes.md."""
 
 from ml_collections import ConfigDict
 

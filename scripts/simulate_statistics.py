@@ -1,7 +1,7 @@
 """How often the comparison finds a difference between equal systems, and finds a planted one.
 
 Each trial draws a test set and both systems' runs as BLEU's own n-gram counts, and passes them to
-the code that reports use. docs/statistics.md holds the results.
+the code that reports use. docs/reference/statistics.md holds the results.
 """
 
 import argparse

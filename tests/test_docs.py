@@ -12,18 +12,22 @@ from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
 TOP = Path(__file__).parents[1]
 
 
+def read(page):
+    return (TOP / "docs" / page).read_text()
+
+
 def examples(page):
-    return re.findall(r"```python\n(.*?)```", (TOP / "docs" / page).read_text(), re.DOTALL)
+    return re.findall(r"```python\n(.*?)```", read(page), re.DOTALL)
 
 
 def test_the_config(tmp_path):
-    (tmp_path / "config.py").write_text(examples("configuration.md")[0])
+    (tmp_path / "config.py").write_text(examples("reference/configuration.md")[0])
     assert locant.load_config(tmp_path / "config.py").model.positions == "shaw(clip=8)"
 
 
 def test_the_scheme_of_your_own(scratch_registry, command, micro, tmp_path, monkeypatch):
     """Runs the page's commands as written, but on a config that trains in a moment."""
-    [code], page = examples("new-scheme.md"), (TOP / "docs/new-scheme.md").read_text()
+    [code], page = examples("how-to/new-scheme.md"), read("how-to/new-scheme.md")
     assert len(code.splitlines()) < 30
     monkeypatch.chdir(tmp_path)
     Path("window.py").write_text(code)
@@ -45,7 +49,7 @@ def test_the_scheme_of_your_own(scratch_registry, command, micro, tmp_path, monk
 
 
 def test_the_table_of_schemes_has_every_option_with_its_default():
-    page = (TOP / "docs/positions.md").read_text()
+    page = read("reference/positions.md")
     for name, entry in catalogue().items():
         assert f"| `{name}` |" in page
         for option, default in entry.options.items():
@@ -54,12 +58,12 @@ def test_the_table_of_schemes_has_every_option_with_its_default():
 
 def test_the_model():
     namespace = {}
-    exec(examples("api.md")[1], namespace)
+    exec(examples("reference/api.md")[1], namespace)
     assert namespace["logits"].shape == (1, 4, 100)
 
 
 def test_links():
-    for page in [TOP / "README.md", *TOP.glob("docs/*.md")]:
+    for page in [TOP / "README.md", *TOP.glob("docs/**/*.md")]:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name}: {target}"
