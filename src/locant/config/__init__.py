@@ -1,1 +1,1 @@
-"""What a run can be told, and how it is read from files and flags."""
+"""A run's settings. A new key is one declaration, in its section's file under schema/."""

@@ -1,13 +1,14 @@
-"""Between the frozen config and its flat form, {"model.dropout": 0.1, ...}."""
+"""Converts between the frozen config and its flat form, {"model.dropout": 0.1, ...}."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from locant.config.combinations import refuse_clashes
-from locant.config.schema import Config
+from locant.config.schema import KEYS, Config
 from locant.config.values import checked
 from locant.errors import unknown
+from locant.tasks.registry import TASKS
 
 
 def flatten(nested: Mapping[str, Any] | Config, prefix: str = "") -> dict[str, Any]:
@@ -27,16 +28,16 @@ def freeze(*layers: Mapping[str, Any] | Config) -> Config:
     flat = {key: value for layer in layers for key, value in flatten(layer).items()}
     refuse_unknown(flat)
     config = _build(Config, flat, prefix="")
+    checked("task", config.task, Literal[tuple(TASKS)])
     refuse_clashes(config)
     return config
 
 
 def refuse_unknown(keys: Iterable[str]) -> None:
-    known = flatten(Config())
     for key in keys:
-        if key not in known:
-            misplaced = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
-            raise unknown("config key", key, misplaced or known)
+        if key not in KEYS:
+            misplaced = [name for name in KEYS if name.endswith("." + key.rpartition(".")[2])]
+            raise unknown("config key", key, misplaced or KEYS)
 
 
 def _build(section: Any, flat: dict[str, Any], prefix: str) -> Any:

@@ -32,7 +32,7 @@ class Metric(NamedTuple):
     title: str
     counts: Callable[[Lines, References], Float[np.ndarray, "sentences counts"]]
     score: Callable[[Counts], Scores]
-    signature: Callable[[References], str]
+    signature: Callable[[References], str] = lambda _: ""
     lower_is_better: bool = False
     bounded: bool = True  # by 100
 

@@ -14,7 +14,7 @@ from locant.report.wording import (
     seed_caveats,
     token_budget,
 )
-from locant.tasks.description import dev_curve
+from locant.tasks.registry import describe
 
 # A dev curve is still improving if it ends well past its best of this first share of training.
 _EARLY = 0.8
@@ -190,7 +190,7 @@ def _scattered_seeds(study: Study) -> Iterator[str]:
 
 
 def _unsettled(study: Study) -> Iterator[str]:
-    curve = dev_curve(study.config)
+    curve = study.task.curve(study.config)
     title = "score" if study.spans_glue else curve.title
     gains = {arm.label: [_late_gain(run) for run in arm.runs] for arm in study.scored}
     known = {label: [g for g in values if g is not None] for label, values in gains.items()}
@@ -207,7 +207,7 @@ def _unsettled(study: Study) -> Iterator[str]:
 
 
 def _late_gain(run: Run) -> float | None:
-    curve = dev_curve(run.config)
-    merits = [(row["step"], curve.merit(row[curve.key])) for row in run.log if curve.key in row]
+    curve = describe(run.config).curve(run.config)
+    merits = [(row["step"], curve.as_score(row[curve.key])) for row in run.log if curve.key in row]
     early = [merit for step, merit in merits if step <= _EARLY * run.results["steps"]]
     return merits[-1][1] - max(early) if early else None

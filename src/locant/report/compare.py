@@ -8,14 +8,18 @@ import numpy as np
 from locant.config.schema import Positive
 from locant.config.values import checked
 from locant.errors import InputError
+from locant.metrics.labels import ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN
 from locant.metrics.metric import Lines, Metric, References, metric_named
+from locant.metrics.rouge import ROUGE
 from locant.report.difference_tables import differences, power
 from locant.report.formats import Cell, Table
 from locant.report.wording import few_sentences, finding, seed_caveats
 from locant.statistics.comparison import Comparison, declared
 from locant.statistics.difference import Difference, Sample
-from locant.tasks.metrics import OTHER_METRICS
 
+_OTHER_METRICS = {"perplexity", "long_perplexity"} | {
+    metric.name for metric in (*ROUGE, ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN)
+}
 USE_A_SWEEP = "Use locant sweep and locant report, which compare runs by their task's own metric."
 
 
@@ -82,7 +86,7 @@ def compare_outputs(
     metric_name: str,
     language: str,
 ) -> Compared:
-    if metric_name in OTHER_METRICS:
+    if metric_name in _OTHER_METRICS:
         raise InputError(f"compare is for translations, and has no {metric_name}. {USE_A_SWEEP}")
     metric, wanted = metric_named(metric_name), _texts("the references", references)
     outputs = {name: _texts(f"the system {name!r}", runs) for name, runs in systems.items()}

@@ -17,7 +17,7 @@ from locant.report.formats import one_line
 from locant.report.lengths import ByLength
 from locant.report.study import Arm, Study
 from locant.report.wording import span
-from locant.tasks.description import dev_curve
+from locant.tasks.registry import describe
 
 Style = dict[str, Any]
 
@@ -92,7 +92,7 @@ def by_length(study: Study, lengths: ByLength) -> Figure:
 
 def learning_curves(study: Study) -> Figure:
     def draw(panels: list[Axes], arm: Arm, style: Style) -> None:
-        dev = dev_curve(arm.config)
+        dev = describe(arm.config).curve(arm.config)
         panels[1].set_ylabel(f"dev {dev.title}{dev.remark}")
         if dev.scale == "log":
             log_axis(panels[1], "y")

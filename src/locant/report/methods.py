@@ -7,7 +7,7 @@ from locant.report import published
 from locant.report.extracts import extracts_of
 from locant.report.study import Run, Study
 from locant.report.wording import listed, plural, span, token_budget
-from locant.tasks.description import describe, dev_curve
+from locant.tasks.registry import describe
 
 _WEIGHTS = {"best": "best checkpoint on dev", "latest": "last checkpoint"}
 _PAPER_BLEU = {
@@ -158,7 +158,7 @@ def _weights(run: Run) -> str:
     weights = run.results["weights"]
     if weights["kind"] == "best" and not describe(run.config).translates:
         # Training chooses by its own measure, whichever metric the sweep compares.
-        return f"checkpoint with the best dev {dev_curve(run.config).title}"
+        return f"checkpoint with the best dev {describe(run.config).curve(run.config).title}"
     return _WEIGHTS.get(weights["kind"], f"mean of the last {len(weights['steps'])} checkpoints")
 
 

@@ -22,8 +22,8 @@ from locant.runs.sweep import Entry, SweepFolder, variants
 from locant.statistics import comparison
 from locant.statistics.comparison import Comparison, Pair
 from locant.statistics.difference import Difference, Sample
-from locant.tasks.description import describe
 from locant.tasks.metrics import metric_for
+from locant.tasks.registry import describe
 
 
 class Run:

@@ -9,8 +9,8 @@ from locant.metrics.metric import METRICS
 from locant.report.lengths import source_lengths
 from locant.report.study import Run
 from locant.runs.sweep import SweepFolder
-from locant.tasks.description import describe
 from locant.tasks.metrics import metric_for, metrics_for
+from locant.tasks.registry import describe
 
 Row = dict[str, Any]
 

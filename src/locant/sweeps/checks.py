@@ -12,7 +12,8 @@ from locant.runs.folder import RunFolder
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import PlannedRun
 from locant.tasks.base import RunTask
-from locant.tasks.metrics import metric_for, signature_for
+from locant.tasks.metrics import metric_for
+from locant.tasks.registry import describe
 from locant.tasks.translation.task import user_schemes
 from locant.terminal import warn
 from locant.training.start import checked_task
@@ -32,7 +33,9 @@ def check_variants(
             raise InputError(f"the dev set of {label!r} is its test set, so it cannot be tuned on.")
         test_sets[label] = summary.get("test", summary["dev"])["sha256"]
         vocabulary = task.data.vocabulary
-        signatures[label] = signature_for(config, "" if vocabulary is None else vocabulary.sha256)
+        signatures[label] = describe(config).signature(
+            config, "" if vocabulary is None else vocabulary.sha256
+        )
         tasks[label] = task
     for first, *same in groups(configs):
         for label in same:

@@ -1,19 +1,17 @@
-"""What a report must know about each task: its words, its dev curve and its samples."""
+"""What config, sweeps, the report and the commands may ask of a task. It imports no JAX."""
 
-import json
-import math
-import textwrap
-from collections.abc import Callable
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 
-from locant.config.schema import Config, TaskName
-from locant.tasks.metrics import metric_for
+from locant.config.schema import Config
+from locant.config.schema.declaration import Trait
+from locant.metrics.metric import Metric, References
 
 Rows = list[tuple[str, str]]  # of a sample: each a name and a text
 
-_SHOWN_CHARACTERS = 700
 # Gains that are worth a warning: in points of a score, and in nats.
-_POINTS, _NATS = 0.2, 0.01
+NOTABLE_POINTS, NOTABLE_NATS = 0.2, 0.01
 
 
 class Curve(NamedTuple):
@@ -21,113 +19,104 @@ class Curve(NamedTuple):
 
     key: str
     title: str
-    merit: Callable[[float], float] = float  # higher is better
-    notable: float = _POINTS  # as a gain in merit
+    as_score: Callable[[float], float] = float  # higher is better
+    notable: float = NOTABLE_POINTS  # as a gain in that score
     improving: str = "rising"
     scale: str = "linear"
     remark: str = ""
 
 
-class Description(NamedTuple):
+class Suite(NamedTuple):
+    """A benchmark of several subtasks. Systems are compared within each, and averaged over all."""
+
+    title: str
+    key: str  # the config key that names a run's subtask
+    subtasks: tuple[str, ...]
+    merged: dict[str, tuple[str, ...]]  # subtasks that count as one, under its title
+
+
+class Description(ABC):
+    """A task's facts, metrics and rules. Each task's package holds one as `DESCRIPTION`."""
+
+    name: str  # the value of the key `task`
+    implementation: str  # "module:Class" of the part that needs JAX
+    commands: tuple[Literal["translate", "generate", "evaluate", "inspect"], ...] = ("evaluate",)
+    stacks: tuple[Literal["encoder", "decoder"], ...]
+    family: str  # tasks of one family can start from each other's runs
+    traits: tuple[Trait, ...]  # which keys it reads, besides those that follow from its stacks
+    named_sets: tuple[str, ...] = ()  # as in multi30k:test
+    suite: Suite | None = None
+    outputs_folder = "predictions"
+
     purpose: str  # completes "Models were trained for"
     example: str  # what a held-out set is made of
     unit: str  # what the budget counts
     output: str  # what a run saves for each example
-    scoring: str = ""  # for the methods paragraph; {length} is the training length
-    sample: Callable[[str, str], Rows] | None = None  # from an example's source and reference
-    curve: Curve | None = None  # by default the main metric's
-    translates: bool = False  # has bands of source length, and sacreBLEU's scores
-    searches: bool = False
-    windows: bool = False  # is scored at several window lengths
-    constant_is_suspect: bool = False  # one answer for all examples can earn a good score
+    scoring = ""  # for the methods paragraph; {length} is the training length
+    translates = False  # has bands of source length, and sacreBLEU's scores
+    searches = False  # its outputs come from a search
+    constant_is_suspect = False  # one answer for all examples can earn a good score
 
     @property
     def examples(self) -> str:
         return f"{self.example}s"
 
+    @property
+    def windows(self) -> bool:
+        """Whether it is scored at several window lengths."""
+        return self.has("windows")
+
+    def has(self, trait: Trait | None) -> bool:
+        shape = "encoder_decoder" if len(self.stacks) > 1 else f"{self.stacks[0]}_only"
+        return trait in (None, shape, *self.stacks, *self.traits)
+
+    def subtask(self, config: Config) -> str:
+        """The run's subtask of the suite, or "" if it has none."""
+        return config.value(self.suite.key) if self.suite else ""
+
+    def clashes(self, config: Config) -> Iterable[str]:
+        """A message for each combination of keys that the task cannot work with."""
+        return ()
+
+    @abstractmethod
+    def metrics(self, config: Config) -> list[Metric]:
+        """The run's metrics, with the main one first."""
+
+    def metric_hint(self, name: str) -> str:
+        """How to get a metric that this config lacks, if there is a way."""
+        return ""
+
+    def scores(
+        self, config: Config, outputs: Sequence[str], references: Sequence[str], vocabulary: str
+    ) -> dict[str, Any]:
+        """Each metric's score of the saved lines, and the signature."""
+        wanted = References((tuple(references),), config.data.target_lang)
+        scores = {
+            metric.name: float(metric.score(metric.counts(tuple(outputs), wanted).sum(axis=0)))
+            for metric in self.metrics(config)
+        }
+        return scores | {"signature": self.signature(config, vocabulary)}
+
+    def signature(self, config: Config, vocabulary: str = "") -> str:
+        """What must be the same for two scores to be comparable. `vocabulary` is its SHA-256."""
+        parts = [f"task:{self.name}", *self.signature_parts(config, vocabulary)]
+        parts += [metric.signature(References((), "")) for metric in self.metrics(config)]
+        return "|".join(dict.fromkeys(filter(None, parts)))
+
+    def signature_parts(self, config: Config, vocabulary: str) -> list[str]:
+        return []
+
+    def curve(self, config: Config) -> Curve:
+        """The dev curve that the report draws."""
+        metric = self.metrics(config)[0]
+        return Curve(f"dev_{metric.name}", metric.title)
+
+    # From an example's source and reference, the rows that the report shows of it.
+    sample: Callable[[str, str], Rows] | None = None
+
 
 def describe(config: Config) -> Description:
-    return _DESCRIPTIONS[config.task]
+    """The former home of `locant.tasks.registry.describe`."""
+    from locant.tasks import registry
 
-
-def dev_curve(config: Config) -> Curve:
-    metric = metric_for(config)
-    return describe(config).curve or Curve(f"dev_{metric.name}", metric.title)
-
-
-def _translation(source: str, reference: str) -> Rows:
-    return [("source", source), ("reference", reference)]
-
-
-def _summary(source: str, references: str) -> Rows:
-    given = json.loads(source)
-    passages = " ".join(passage for document in given["documents"] for passage in document)
-    rows = [("title", given["title"])] if given["title"] else []
-    rows += [("input", textwrap.shorten(passages, _SHOWN_CHARACTERS))]
-    return rows + [("reference", summary) for summary in references.split("\t")]
-
-
-def _labelled(source: str, label: str) -> Rows:
-    return [*(("text", text) for text in source.split("\t")), ("reference", label)]
-
-
-_PERPLEXITY = Curve("dev_perplexity", "perplexity", lambda x: -math.log(x), _NATS, "falling", "log")
-_DESCRIPTIONS: dict[TaskName, Description] = {
-    "translation": Description(
-        "translation",
-        example="sentence",
-        unit="target tokens",
-        output="translation",
-        sample=_translation,
-        curve=Curve("dev_bleu", "BLEU", remark=", greedy"),
-        translates=True,
-        searches=True,
-    ),
-    "language_model": Description(
-        "language modelling",
-        example="document",
-        unit="tokens",
-        output="log-likelihood",
-        scoring="Perplexity is per token of the vocabulary, and unless another length is named, "
-        "in windows of the training length, {length} tokens",
-        curve=_PERPLEXITY,
-        windows=True,
-    ),
-    "masked_lm": Description(
-        "masked language modelling",
-        example="document",
-        unit="masked tokens",
-        output="log-likelihood",
-        scoring="Perplexity is per masked token, in windows of {length} tokens, and cannot be "
-        "compared with that of a left-to-right model",
-        curve=_PERPLEXITY._replace(title="masked perplexity"),
-    ),
-    "summarisation": Description(
-        "summarisation",
-        example="example",
-        unit="tokens",
-        output="summary",
-        scoring="ROUGE is rouge-score's F-measure with stemming, times 100: the best over an "
-        "example's references, and the mean over examples",
-        sample=_summary,
-        curve=Curve("dev_loss", "loss", lambda x: -x, _NATS, "falling"),
-        searches=True,
-    ),
-    "classification": Description(
-        "labelling or rating text",
-        example="example",
-        unit="training examples",
-        output="prediction",
-        scoring="Scores are times 100",
-        sample=_labelled,
-        constant_is_suspect=True,
-    ),
-    "images": Description(
-        "image classification",
-        example="image",
-        unit="training images",
-        output="prediction",
-        scoring="Accuracy is in percent",
-        constant_is_suspect=True,
-    ),
-}
+    return registry.describe(config)

@@ -1,1 +1,49 @@
-"""Labelling or rating text."""
+"""Classification: an encoder that labels or rates a text or a pair of texts, as in GLUE."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+from locant.config.schema import Config
+from locant.config.schema.data import GlueName
+from locant.metrics.labels import ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN
+from locant.metrics.metric import Metric
+from locant.tasks.description import Description, Rows, Suite
+from locant.tasks.masked_lm import no_room_for_marks
+
+_GLUE_METRICS = {"cola": [MATTHEWS], "mrpc": [F1, ACCURACY], "qqp": [F1, ACCURACY]}
+
+
+class ClassificationDescription(Description):
+    name = "classification"
+    implementation = "locant.tasks.classification.task:Classification"
+    stacks = ("encoder",)
+    family = "text_encoder"
+    traits = ("text", "labelled_text")
+    named_sets = ("glue",)
+    suite = Suite("GLUE", "data.glue", get_args(GlueName), {"MNLI": ("mnli", "mnli_mismatched")})
+    purpose = "labelling or rating text"
+    example = "example"
+    unit = "training examples"
+    output = "prediction"
+    scoring = "Scores are times 100"
+    constant_is_suspect = True
+
+    def clashes(self, config: Config) -> Iterator[str]:
+        yield from no_room_for_marks(config)
+        data = config.data
+        if data.regression and data.glue not in ("", "stsb"):
+            yield f"data.regression cannot go with data.glue={data.glue}, whose answers are labels."
+
+    def metrics(self, config: Config) -> list[Metric]:
+        if config.data.is_regression:
+            return [PEARSON, SPEARMAN]
+        return list(_GLUE_METRICS.get(config.data.glue, [ACCURACY]))
+
+    def signature_parts(self, config: Config, vocabulary: str) -> list[str]:
+        return [f"glue:{config.data.glue}"] if config.data.glue else []
+
+    def sample(self, source: str, label: str) -> Rows:
+        return [*(("text", text) for text in source.split("\t")), ("reference", label)]
+
+
+DESCRIPTION = ClassificationDescription()

@@ -1,1 +1,26 @@
-"""Image classification."""
+"""Image classification: an encoder over patches (Dosovitskiy et al. 2021)."""
+
+from locant.config.schema import Config
+from locant.metrics.labels import ACCURACY
+from locant.metrics.metric import Metric
+from locant.tasks.description import Description
+
+
+class ImageDescription(Description):
+    name = family = "images"
+    implementation = "locant.tasks.images.task:ImageClassification"
+    stacks = ("encoder",)
+    traits = ("patches",)
+    named_sets = ("digits",)
+    purpose = "image classification"
+    example = "image"
+    unit = "training images"
+    output = "prediction"
+    scoring = "Accuracy is in percent"
+    constant_is_suspect = True
+
+    def metrics(self, config: Config) -> list[Metric]:
+        return [ACCURACY]
+
+
+DESCRIPTION = ImageDescription()

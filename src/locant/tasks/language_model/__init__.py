@@ -1,1 +1,51 @@
-"""Language modelling."""
+"""Language modelling: a decoder that predicts each next token of a document."""
+
+import math
+
+from locant.config.schema import Config
+from locant.metrics.metric import Metric
+from locant.metrics.perplexity import perplexity
+from locant.tasks.description import NOTABLE_NATS, Curve, Description
+
+
+class LanguageModelDescription(Description):
+    name = "language_model"
+    implementation = "locant.tasks.language_model.task:LanguageModel"
+    commands = ("generate", "evaluate")
+    stacks = ("decoder",)
+    family = "text_decoder"
+    traits = ("text", "token_outputs", "windows")
+    named_sets = ("wikitext2",)
+    purpose = "language modelling"
+    example = "document"
+    unit = "tokens"
+    output = "log-likelihood"
+    scoring = (
+        "Perplexity is per token of the vocabulary, and unless another length is named, "
+        "in windows of the training length, {length} tokens"
+    )
+
+    def metrics(self, config: Config) -> list[Metric]:
+        lengths = config.data.window_lengths
+        metrics = [perplexity("perplexity", "perplexity", 1, len(lengths))]
+        if lengths[-1] > lengths[0]:
+            title = f"perplexity at {lengths[-1]:,} tokens"
+            metrics.append(perplexity("long_perplexity", title, len(lengths), len(lengths)))
+        return metrics
+
+    def metric_hint(self, name: str) -> str:
+        hint = "For long_perplexity, add a longer window to data.eval_lengths."
+        return hint if name == "long_perplexity" else ""
+
+    def signature_parts(self, config: Config, vocabulary: str) -> list[str]:
+        return [f"vocabulary:{vocabulary[:8]}"]
+
+    def curve(self, config: Config) -> Curve:
+        return perplexity_curve("perplexity")
+
+
+def perplexity_curve(title: str) -> Curve:
+    return Curve("dev_perplexity", title, lambda x: -math.log(x), NOTABLE_NATS, "falling", "log")
+
+
+DESCRIPTION = LanguageModelDescription()

@@ -1,1 +1,46 @@
-"""Masked language modelling."""
+"""Masked language modelling: an encoder that restores hidden tokens (Devlin et al. 2019)."""
+
+from collections.abc import Iterator
+
+from locant.config.schema import Config
+from locant.metrics.metric import Metric
+from locant.metrics.perplexity import perplexity
+from locant.tasks.description import Curve, Description
+from locant.tasks.language_model import perplexity_curve
+
+
+class MaskedLanguageModelDescription(Description):
+    name = "masked_lm"
+    implementation = "locant.tasks.masked_lm.task:MaskedLanguageModelling"
+    stacks = ("encoder",)
+    family = "text_encoder"
+    traits = ("text", "token_outputs", "masking")
+    named_sets = ("wikitext2",)
+    purpose = "masked language modelling"
+    example = "document"
+    unit = "masked tokens"
+    output = "log-likelihood"
+    scoring = (
+        "Perplexity is per masked token, in windows of {length} tokens, and cannot be "
+        "compared with that of a left-to-right model"
+    )
+
+    def clashes(self, config: Config) -> Iterator[str]:
+        return no_room_for_marks(config)
+
+    def metrics(self, config: Config) -> list[Metric]:
+        return [perplexity("perplexity", "masked perplexity")]
+
+    def signature_parts(self, config: Config, vocabulary: str) -> list[str]:
+        return [f"vocabulary:{vocabulary[:8]}", f"mask_rate:{config.train.mask_rate}"]
+
+    def curve(self, config: Config) -> Curve:
+        return perplexity_curve("masked perplexity")
+
+
+def no_room_for_marks(config: Config) -> Iterator[str]:
+    if config.data.max_length < 5:
+        yield "data.max_length must be at least 5, to hold the marks around a text."
+
+
+DESCRIPTION = MaskedLanguageModelDescription()

@@ -1,1 +1,54 @@
-"""Summarisation."""
+"""Summarisation: a decoder that reads an extract and writes its summary (Liu et al. 2018)."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+
+from locant.config.schema import Config
+from locant.metrics.metric import Metric
+from locant.metrics.rouge import ROUGE
+from locant.tasks.description import NOTABLE_NATS, Curve, Description, Rows
+
+_SHOWN_CHARACTERS = 700
+
+
+class SummarisationDescription(Description):
+    name = purpose = "summarisation"
+    implementation = "locant.tasks.summarisation.task:Summarisation"
+    commands = ("generate", "evaluate")
+    stacks = ("decoder",)
+    family = "text_decoder"
+    traits = ("text", "token_outputs", "extracts")
+    named_sets = ("scitldr",)
+    example = "example"
+    unit = "tokens"
+    output = "summary"
+    scoring = (
+        "ROUGE is rouge-score's F-measure with stemming, times 100: the best over an "
+        "example's references, and the mean over examples"
+    )
+    searches = True
+
+    def clashes(self, config: Config) -> Iterator[str]:
+        data = config.data
+        if data.summary_length + 2 > data.max_length:
+            yield (
+                f"data.summary_length ({data.summary_length}) leaves the extract no room in "
+                f"data.max_length ({data.max_length})."
+            )
+
+    def metrics(self, config: Config) -> list[Metric]:
+        return list(ROUGE)
+
+    def curve(self, config: Config) -> Curve:
+        return Curve("dev_loss", "loss", lambda x: -x, NOTABLE_NATS, "falling")
+
+    def sample(self, source: str, references: str) -> Rows:
+        given = json.loads(source)
+        passages = " ".join(passage for document in given["documents"] for passage in document)
+        rows = [("title", given["title"])] if given["title"] else []
+        rows += [("input", textwrap.shorten(passages, _SHOWN_CHARACTERS))]
+        return rows + [("reference", summary) for summary in references.split("\t")]
+
+
+DESCRIPTION = SummarisationDescription()

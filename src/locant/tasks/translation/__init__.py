@@ -1,1 +1,42 @@
-"""Translation."""
+"""Translation: an encoder-decoder that turns a sentence into another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from locant.config.schema import Config
+from locant.metrics.metric import METRICS, Metric
+from locant.metrics.translation import score
+from locant.tasks.description import Curve, Description, Rows
+
+
+class TranslationDescription(Description):
+    name = family = purpose = output = "translation"
+    implementation = "locant.tasks.translation.task:Translation"
+    commands = ("translate", "evaluate", "inspect")
+    stacks = ("encoder", "decoder")
+    traits = ("text", "token_outputs", "sentence_pairs")
+    named_sets = ("multi30k", "scan")
+    outputs_folder = "translations"
+    example = "sentence"
+    unit = "target tokens"
+    translates = searches = True
+
+    def metrics(self, config: Config) -> list[Metric]:
+        return list(METRICS.values())
+
+    def scores(
+        self, config: Config, outputs: Sequence[str], references: Sequence[str], vocabulary: str
+    ) -> dict[str, Any]:
+        return score(outputs, [references], config.data.target_lang, config.decode.paper_metric)
+
+    def signature(self, config: Config, vocabulary: str = "") -> str:
+        return score(["a"], [["a"]], config.data.target_lang)["signature"]
+
+    def curve(self, config: Config) -> Curve:
+        return Curve("dev_bleu", "BLEU", remark=", greedy")
+
+    def sample(self, source: str, reference: str) -> Rows:
+        return [("source", source), ("reference", reference)]
+
+
+DESCRIPTION = TranslationDescription()

@@ -1,0 +1,83 @@
+"""The `data` keys."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from locant.config.schema.declaration import Count, Natural, key
+from locant.config.values import Bound
+from locant.errors import InputError
+
+GlueName = Literal[
+    "cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "mnli_mismatched", "qnli", "rte", "wnli"
+]
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    train: str = key("", "The training corpus")
+    dev: str = key("", "If empty, held out from the training corpus")
+    test: str = key("", "Optional. Scored once, at the end")
+    source_lang: str = key("en", "Picks the source's file ending or column")
+    target_lang: str = key("de", "The same for the target")
+    vocab_size: Count = key(
+        8000, "The most pieces in the joint vocabulary", idle_without="text", bound_to_weights=True
+    )
+    split_punctuation: bool = key(
+        True,
+        "No piece mixes letters with punctuation, digits or another script. "
+        "`False` allows `I_JUMP` as one",
+        idle_without="text",
+        bound_to_weights=True,
+    )
+    max_length: Count = key(
+        128,
+        "Tokens in a packed row, EOS included. Longer training pairs are dropped",
+        idle_without="text",
+    )
+    max_words: Natural = key(
+        0, "Drops training pairs with more words on a side. 0 is no cap", needs="sentence_pairs"
+    )
+    concatenate: Annotated[int, Bound("0, or at least 2", lambda n: n == 0 or n >= 2)] = key(
+        0,
+        "Adds the split `concatenated`: test pairs joined 2, 3, ... up to so many at a time",
+        needs="sentence_pairs",
+    )
+    parser: str = key(
+        "",
+        "Gives raw text its trees, if the scheme needs them: an installed spaCy pipeline, or `toy`",
+        needs="sentence_pairs",
+    )
+    max_ratio: Annotated[float, Bound("0, or at least 1", lambda x: x == 0 or x >= 1)] = key(
+        0.0,
+        "Drops training pairs with over so many times as many words on one side. 0 is no limit",
+        needs="sentence_pairs",
+    )
+    drop_duplicates: bool = key(
+        False, "Keeps only the first of equal training pairs", needs="sentence_pairs"
+    )
+    source_prefix: str = key(
+        "", "Text put before every source, such as T5's task", needs="sentence_pairs"
+    )
+    eval_lengths: str = key("", "More windows to score at, such as `256,512`", needs="windows")
+    extractor: Literal["tfidf", "lead"] = key("tfidf", "Orders the passages", needs="extracts")
+    summary_length: Count = key(48, "The most tokens in a summary", needs="extracts")
+    glue: Literal["", GlueName] = key("", "A GLUE task", needs="labelled_text")
+    regression: bool = key(False, "The labels are numbers", needs="labelled_text")
+
+    def __post_init__(self) -> None:
+        if not all(word.isdecimal() and int(word) for word in self._length_words()):
+            raise InputError(
+                f"data.eval_lengths must be lengths such as 256,512, not {self.eval_lengths!r}."
+            )
+
+    def _length_words(self) -> list[str]:
+        return self.eval_lengths.replace(",", " ").split()
+
+    @property
+    def window_lengths(self) -> list[int]:
+        """The training length, and then the others from short to long."""
+        return [self.max_length, *sorted(set(map(int, self._length_words())) - {self.max_length})]
+
+    @property
+    def is_regression(self) -> bool:
+        return self.regression or self.glue == "stsb"

@@ -1,0 +1,80 @@
+"""The `decode` keys."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from locant.config.schema.declaration import Clash, Count, Natural, NonNegative, Positive, key
+from locant.config.schema.model import LEFT_TO_RIGHT, needs_softmax
+from locant.config.values import Bound
+
+Weights = Literal["best", "latest", "average"]
+LengthPenalty = Literal["gnmt", "plain"]
+PaperMetric = Literal["compound_split_bleu", "tokenised_bleu"]
+PAPER_METRICS = {"compound_split_bleu": "compound-split BLEU", "tokenised_bleu": "tokenised BLEU"}
+
+_NO_SAMPLES = Clash(
+    lambda c: not c.decode.sample, "shapes samples, so it needs decode.sample (--sample)"
+)
+
+
+def _no_beams(c: Any) -> bool:
+    return c.model.architecture not in LEFT_TO_RIGHT or c.decode.beam == 1 or c.decode.sample
+
+
+@dataclass(frozen=True)
+class DecodeConfig:
+    weights: Weights = key(
+        "best", "`best` has the highest dev BLEU or classifier's metric, then the lowest dev loss"
+    )
+    beam: Count = key(4, "1 is greedy", idle_without="decoder", idle_if=lambda c: c.decode.sample)
+    alpha: NonNegative = key(
+        0.6,
+        "Beam search maximises log P / penalty^alpha",
+        idle_without="decoder",
+        idle_if=_no_beams,
+    )
+    length_penalty: LengthPenalty = key(
+        "gnmt",
+        "`gnmt` is (5 + length) / 6, as in tensor2tensor. `plain` is the length, as in fairseq. "
+        "EOS counts",
+        idle_without="decoder",
+        idle_if=_no_beams,
+    )
+    batch_size: Count = key(
+        32,
+        "Sentences at a time; fewer for sources over 64 tokens",
+        idle_without="decoder",
+        resume="same_results",
+    )
+    max_source_length: Count = key(
+        1024, "Tokens read of a sentence. Those shortened are counted", needs="sentence_pairs"
+    )
+    max_output_ratio: NonNegative = key(
+        2.0, "An output has at most ratio · source tokens + extra", needs="sentence_pairs"
+    )
+    max_output_extra: Count = key(
+        10, "That extra. Outputs cut at the limit are counted", needs="sentence_pairs"
+    )
+    paper_metric: Literal["", PaperMetric] = key("", "Adds a paper's BLEU", needs="sentence_pairs")
+    sample: bool = key(
+        False,
+        "Samples in place of a search. Validation stays greedy",
+        needs="decoder",
+        architectures=LEFT_TO_RIGHT,
+    )
+    temperature: Positive = key(1.0, "Divides the logits of a sample", clash=_NO_SAMPLES)
+    top_k: Natural = key(0, "Samples from so many tokens. 0 is all", clash=_NO_SAMPLES)
+    top_p: Annotated[float, Bound("above 0 and at most 1", lambda x: 0 < x <= 1)] = key(
+        1.0, "Samples from the fewest tokens that reach this probability", clash=_NO_SAMPLES
+    )
+    seed: Natural = key(0, "Fixes the samples", clash=_NO_SAMPLES)
+    monotonic_window: Natural = key(
+        0,
+        "How far attention may move on in a step. 0 is no window",
+        needs="encoder_decoder",
+        architectures=LEFT_TO_RIGHT,
+        clash=needs_softmax("the weights would be divided by fewer keys than in training"),
+    )
+    passes: Count = key(
+        10, "Of Mask-Predict", needs="encoder_decoder", architectures=("non_autoregressive",)
+    )

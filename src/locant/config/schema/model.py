@@ -1,0 +1,172 @@
+"""The `model` keys."""
+
+import functools
+from dataclasses import dataclass, fields
+from typing import Annotated, Literal
+
+from locant.config.schema.declaration import Clash, Count, Fraction, Natural, Positive, key
+from locant.config.values import Bound, checked
+from locant.errors import InputError
+
+WITH_BLOCKS = ("transformer", "non_autoregressive")
+LEFT_TO_RIGHT = ("transformer", "lstm", "conv")
+
+# Declares a key that trained weights are bound to. A scheme is judged by the weights that it needs.
+bound = functools.partial(key, bound_to_weights=True)
+
+
+def needs_softmax(why: str) -> Clash:
+    return Clash(
+        lambda config: config.model.attention_weights == "relu",
+        f"cannot go with model.attention_weights=relu: {why}",
+    )
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The `model` keys. A value out of range is refused."""
+
+    positions: str = key("sinusoidal", "The position scheme")
+    encoder_positions: str = key("", "If set, the encoder's scheme", needs="encoder_decoder")
+    decoder_positions: str = key("", "If set, the decoder's scheme", needs="encoder_decoder")
+    encoder_layers: Count = bound(6, "Layers in the encoder", idle_without="encoder")
+    decoder_layers: Count = bound(6, "Layers in the decoder", idle_without="decoder")
+    d_model: Count = bound(512, "Width of the embeddings and of each layer's output")
+    d_ff: Count = bound(
+        2048,
+        "Inner width of the feed-forward network",
+        idle_if=lambda c: c.model.architecture not in WITH_BLOCKS or not c.model.feed_forward,
+    )
+    heads: Count = bound(
+        8, "Attention heads", idle_if=lambda c: c.model.architecture not in WITH_BLOCKS
+    )
+    d_k: Natural = bound(
+        0, "Width of a head's queries and keys. 0 is `d_model / heads`", architectures=WITH_BLOCKS
+    )
+    d_v: Natural = bound(
+        0, "Width of a head's values. 0 is `d_model / heads`", architectures=WITH_BLOCKS
+    )
+    dropout: Fraction = key(0.1, "On a stack's input and on each sublayer's output")
+    attention_dropout: Fraction = key(0.0, "On attention weights", architectures=WITH_BLOCKS)
+    activation_dropout: Fraction = key(
+        0.0,
+        "Inside the feed-forward network",
+        architectures=WITH_BLOCKS,
+        idle_if=lambda c: not c.model.feed_forward,
+    )
+    activation: Literal["relu", "gelu", "gelu_tanh", "silu"] = bound(
+        "relu",
+        "Of the feed-forward network",
+        architectures=WITH_BLOCKS,
+        idle_if=lambda c: not c.model.feed_forward,
+    )
+    norm: Literal["layer", "rms", "none"] = bound("layer", "The kind of normalisation")
+    norm_placement: Literal["pre", "post"] = bound(
+        "pre",
+        "`pre` ends each stack with a norm. `post` is Vaswani et al.'s order",
+        idle_if=lambda c: c.model.architecture == "lstm" or c.model.norm == "none",
+    )
+    norm_epsilon: Positive = bound(1e-6, "Added to a norm's variance")
+    bias: bool = bound(True, "In linear maps and layer norms. The output layer never has one")
+    tie_embeddings: bool = bound(
+        True, "One table for source, target and output, or three", idle_without="token_outputs"
+    )
+    scale_embeddings: bool = bound(True, "Multiplies embeddings by √d_model", idle_without="text")
+    scale_attention: bool = bound(True, "Divides attention logits by √d_k")
+    dtype: Literal["auto", "float32", "bfloat16"] = key(
+        "auto", "The precision of products. `auto` is the device's best"
+    )
+    scale_output: bool = bound(
+        False, "Divides the decoder's output by √d_model, as T5 does", idle_without="token_outputs"
+    )
+    rematerialise: bool = key(
+        False,
+        "Recomputes each layer in the backward pass, to save memory",
+        architectures=WITH_BLOCKS,
+        resume="same_results",
+    )
+    attention_kernel: Literal["xla", "cudnn"] = key(
+        "xla",
+        "`cudnn` is fused attention",
+        architectures=WITH_BLOCKS,
+        clash=needs_softmax("the fused kernel has its softmax built in"),
+        resume="same_results",
+    )
+    architecture: Literal["transformer", "lstm", "conv", "non_autoregressive"] = bound(
+        "transformer", "The Transformer, or a baseline", needs="encoder_decoder"
+    )
+    attention_weights: Literal["softmax", "relu"] = bound(
+        "softmax", "Turns logits into weights", architectures=WITH_BLOCKS
+    )
+    encoder_view: Literal["last", "parallel", "reversed", "first", "learned"] = bound(
+        "last",
+        "Which encoder layer each decoder layer attends to",
+        needs="encoder_decoder",
+        architectures=WITH_BLOCKS,
+    )
+    copy_source: bool = bound(
+        False,
+        "Adds a pointer-generator",
+        needs="encoder_decoder",
+        architectures=LEFT_TO_RIGHT,
+        clash=needs_softmax("a pointer needs weights that sum to 1"),
+    )
+    residuals: bool = bound(
+        True, "Adds each sublayer's input to its output", architectures=(*WITH_BLOCKS, "conv")
+    )
+    feed_forward: bool = bound(True, "`False` leaves only attention", architectures=WITH_BLOCKS)
+    d_lstm: Annotated[int, Bound("even, and at least 0", lambda n: n >= 0 and n % 2 == 0)] = bound(
+        0,
+        "Width of the decoder's cells, and of the encoder's two directions together. "
+        "0 is `d_model`",
+        architectures=("lstm",),
+    )
+    location_aware: bool = bound(
+        False, "Attention sees its previous weights", architectures=("lstm",)
+    )
+    conv_window: Count = bound(3, "Tokens under a convolution", architectures=("conv",))
+    attention_layers: str = bound(
+        "",
+        "A letter for each layer: `F` full, `L` local or `M` compressed. If empty, all are full",
+        needs="decoder_only",
+    )
+    local_block: Count = bound(
+        256,
+        "Tokens in a block of an `L` layer",
+        needs="decoder_only",
+        idle_if=lambda c: "L" not in c.model.attention_layers,
+    )
+    compression: Annotated[int, Bound("at least 2", lambda n: n >= 2)] = bound(
+        3,
+        "Tokens in a group of an `M` layer",
+        needs="decoder_only",
+        idle_if=lambda c: "M" not in c.model.attention_layers,
+    )
+    embedding_norm: bool = bound(
+        False, "A norm on a stack's input, as in BERT", architectures=WITH_BLOCKS
+    )
+    patch_size: Count = bound(4, "The side of an image's patches, in pixels", needs="patches")
+
+    def __post_init__(self) -> None:
+        for field in fields(ModelConfig):
+            if (value := getattr(self, field.name)) is not field.default:
+                value = checked(f"model.{field.name}", value, field.type)
+                object.__setattr__(self, field.name, value)
+        has_heads = self.architecture in WITH_BLOCKS
+        if has_heads and self.d_model % self.heads and not (self.d_k and self.d_v):
+            raise InputError(
+                f"model.heads ({self.heads}) does not divide model.d_model ({self.d_model}). "
+                "Change one of them, or set model.d_k and model.d_v."
+            )
+
+    @property
+    def key_width(self) -> int:
+        return self.d_k or self.d_model // self.heads
+
+    @property
+    def value_width(self) -> int:
+        return self.d_v or self.d_model // self.heads
+
+    @property
+    def lstm_width(self) -> int:
+        return self.d_lstm or self.d_model + self.d_model % 2
