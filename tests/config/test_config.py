@@ -85,6 +85,6 @@ def test_the_docs_list_every_key_with_its_default():
 
 
 def test_the_docs_list_the_public_api():
-    documented = re.findall(r"^\| `(\w+)", (DOCS / "api.md").read_text(), re.M)
+    documented = re.findall(r"^\| `(\w+)", (DOCS / "reference/api.md").read_text(), re.M)
     assert sorted(documented) == sorted(locant.__all__)
     assert all(getattr(locant, name).__name__ == name for name in documented)
