@@ -1,8 +1,11 @@
-"""The manual's Python examples run, and its links lead somewhere."""
+"""The manual's examples run, its links lead somewhere, and its tables are the recorded ones."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
+
+import pytest
 
 import locant
 from locant.cli.arguments import parse as parse_arguments
@@ -10,6 +13,8 @@ from locant.positions.catalogue import catalogue
 from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
 
 TOP = Path(__file__).parents[1]
+PAGES = sorted(TOP.glob("docs/**/*.md"))
+TABLES = runpy.run_path(str(TOP / "scripts/write_tables.py"))
 
 
 def read(page):
@@ -62,13 +67,35 @@ def test_the_model():
     assert namespace["logits"].shape == (1, 4, 100)
 
 
-def test_links():
-    for page in [TOP / "README.md", *TOP.glob("docs/**/*.md")]:
-        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-            path = page.parent / target if target else page
-            assert path.exists(), f"{page.name}: {target}"
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w-]", "", h.replace(" ", "-")) for h in headings], (
-                    anchor
-                )
+def links(page):
+    """Each link's file, and its anchor or ""."""
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        yield (page.parent / target if target else page).resolve(), anchor
+
+
+def anchors(page):
+    prose = re.sub(r"```.*?```", "", page.read_text().lower(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return [re.sub(r"[^\w-]", "", heading.replace(" ", "-")) for heading in headings]
+
+
+@pytest.mark.parametrize("page", [TOP / "README.md", *PAGES], ids=lambda page: page.name)
+def test_links(page):
+    broken = [
+        f"{path}#{anchor}"
+        for path, anchor in links(page)
+        if not path.exists() or (anchor and anchor not in anchors(path))
+    ]
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    assert {page.resolve() for page in PAGES} <= {path for path, _ in links(TOP / "README.md")}
+
+
+def test_the_results_tables_are_the_recorded_ones():
+    pages = "".join(page.read_text("utf-8") for page in TOP.glob("docs/results/*.md"))
+    assert TABLES["with_tables"](pages) == pages, "run python scripts/write_tables.py"
+    shown = [name for _, name, _ in TABLES["MARKED"].findall(pages)]
+    recorded = [path.parent.name for path in TOP.glob("experiments/results/*/results.csv")]
+    assert sorted(shown) == sorted(recorded)

@@ -1,0 +1,112 @@
+"""Writes the tables of docs/results from the CSV files in experiments/results.
+
+A table stands between `<!-- table: NAME -->` and `<!-- end -->`, where NAME is the study's folder.
+"""
+
+import csv
+import re
+from pathlib import Path
+
+TOP = Path(__file__).parents[1]
+RESULTS = TOP / "experiments" / "results"
+PAGES = TOP / "docs" / "results"
+MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+# The columns that each study shows, from its scores.csv, windows.csv and published.csv.
+COLUMNS = {
+    "architectures": ["dev BLEU", "test BLEU"],
+    "atis_trees": ["test BLEU"],
+    "digits_positions": ["dev accuracy", "test accuracy"],
+    "multi30k_length": ["4-15 words", "16-32 words", "test BLEU"],
+    "multi30k_positions": ["dev BLEU", "test BLEU"],
+    "scitldr": ["dev ROUGE-L", "test ROUGE-L", "test ROUGE-1", "test ROUGE-2"],
+    "shaw_table3": ["compound-split BLEU, published", "test compound-split BLEU"],
+    "toy_schemes": ["5-16 words", "17-32 words", "33-48 words"],
+    "toy_variants": ["dev BLEU", "test BLEU"],
+    "wikitext_length": ["64", "128", "256", "512"],
+}
+SEQUENCE_LENGTHS = (1024, 4096, 16384)
+
+Row = dict[str, str]
+
+
+def read(path: Path) -> list[Row]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def join(study: str, names: list[str], key: str) -> dict[str, Row]:
+    """Joins those of the named tables that the study has, on the column `key`."""
+    joined: dict[str, Row] = {}
+    for path in [RESULTS / study / "tables" / f"{name}.csv" for name in names]:
+        for row in read(path) if path.exists() else []:
+            joined.setdefault(row[key], {}).update(row)
+    return joined
+
+
+def score(row: Row, column: str) -> str:
+    mean, deviation = float(row[column]), row.get(f"{column} sd")
+    return f"{mean:.1f} ± {float(deviation):.1f}" if deviation else f"{mean:.1f}"
+
+
+def comparison(row: Row) -> Row:
+    difference, low, high = (
+        f"{float(row[column]):+.1f}".replace("-", "\N{MINUS SIGN}")
+        for column in ("difference", "95% interval low", "95% interval high")
+    )
+    p = float(row["p (Holm)"])
+    return {
+        "against": f"`{row['against']}`",
+        "difference": f"{difference} ({low} to {high})",
+        "p": "<0.001" if p < 0.001 else f"{p:.3f}",
+    }
+
+
+def study_rows(study: str) -> list[Row]:
+    comparisons = join(study, ["differences"], "system")
+    one_baseline = len({row["against"] for row in comparisons.values()}) == 1
+    rows = []
+    for variant, scores in join(study, ["scores", "windows", "published"], "variant").items():
+        row = {"variant": f"`{variant}`"} | {name: score(scores, name) for name in COLUMNS[study]}
+        if variant in comparisons:
+            row |= comparison(comparisons[variant])
+            if one_baseline:
+                del row["against"]
+        rows.append(row)
+    return rows
+
+
+def long_sequence_rows() -> list[Row]:
+    rows: dict[str, Row] = {}
+    for measured in read(RESULTS / "long_sequences" / "results.csv"):
+        layer, tokens = measured["kind"], int(measured["tokens"])
+        if tokens in SEQUENCE_LENGTHS:
+            time, memory = float(measured["milliseconds"]), float(measured["megabytes"])
+            row = rows.setdefault(layer, {"layer": layer})
+            row[f"{tokens:,} tokens"] = f"{time:,.0f} ms, {memory:,.0f} MB"
+    return list(rows.values())
+
+
+def table(name: str) -> str:
+    rows = long_sequence_rows() if name == "long_sequences" else study_rows(name)
+    columns = list(max(rows, key=len))
+    lines = [
+        [column[0].upper() + column[1:] if column != "p" else column for column in columns],
+        ["---"] + ["---:"] * (len(columns) - 1),
+        *([row.get(column, "") for column in columns] for row in rows),
+    ]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def with_tables(page: str) -> str:
+    """Returns the page with each marked table written afresh."""
+    return MARKED.sub(lambda marked: marked[1] + table(marked[2]) + marked[3], page)
+
+
+def main() -> None:
+    for page in PAGES.glob("*.md"):
+        page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
+
+
+if __name__ == "__main__":
+    main()
