@@ -1,16 +1,24 @@
 import re
+import runpy
+import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import locant
 from locant.cli.arguments import parse
+from locant.config.combinations import idle_keys
 from locant.config.keys import flatten, freeze
 from locant.config.load import resolve, shipped
-from locant.config.schema import Config
+from locant.config.schema import BOUND_TO_WEIGHTS, KEYS, MAY_CHANGE, SAME_RESULTS, Config
 from locant.errors import InputError
 from locant.sweeps.experiment import load_experiment, plan
+from locant.tasks.description import Description
 from locant.tasks.model_checks import check_model
+from locant.tasks.registry import TASKS
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -75,13 +83,74 @@ def test_all_that_ships_is_valid():
         check_model(config)
 
 
-def test_the_docs_list_every_key_with_its_default():
-    rows = re.findall(
-        r"^\| `([\w.]+)` \| `?(.*?)`? \|", (DOCS / "configuration.md").read_text(), re.M
-    )
+def test_the_docs_list_every_key_as_it_is_declared():
+    script = runpy.run_path(str(DOCS.parent / "scripts/document_keys.py"))
+    page = script["PAGE"].read_text("utf-8")
+    assert page == script["with_tables"](page), "run scripts/document_keys.py"
+    rows = re.findall(r"^\| `([\w.]+)`[ †‡]* \| `(.*?)` \|", page, re.M)
     documented = {key: value.strip('"') for key, value in rows}
     assert documented.keys() == flatten(Config()).keys()
     assert freeze(documented) == Config()
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"norm": "layernorm"}, "model.norm must be one of layer, rms, none"),
+        ({"norm_placement": "Pre"}, "model.norm_placement must be one of pre, post"),
+        ({"heads": 0}, "model.heads must be at least 1"),
+        ({"dropout": 1.5}, "model.dropout must be at least 0 and below 1"),
+    ],
+)
+def test_the_public_model_config_validates(keys, message):
+    with pytest.raises(locant.LocantError, match=message):
+        locant.ModelConfig(**keys)
+    with pytest.raises(locant.LocantError, match=message):
+        replace(locant.ModelConfig(), **keys)
+
+
+def test_the_public_model_config_takes_any_kind_of_number():
+    given = locant.ModelConfig("rotary", d_model=np.int64(64), d_ff=64 * 2.0, dropout=0, bias=0)
+    assert given == locant.ModelConfig("rotary", d_model=64, d_ff=128, dropout=0.0, bias=False)
+    assert type(given.d_ff) is int
+
+
+def test_what_may_change_in_a_stored_run():
+    assert {
+        "train.steps",
+        "train.checkpoint_every",
+        "train.average_last",
+    } == MAY_CHANGE - SAME_RESULTS
+    assert {"train.accumulation", "model.rematerialise", "decode.batch_size"} < SAME_RESULTS
+    assert not {"seed", "train.learning_rate", "model.dtype", "decode.beam"} & MAY_CHANGE
+
+
+def test_a_key_of_the_model_is_bound_to_its_weights_with_few_exceptions():
+    free = ("dropout", "positions", "dtype", "rematerialise", "attention_kernel")
+    of_model = {key for key in KEYS if key.startswith("model.") and not key.endswith(free)}
+    assert of_model | {"data.vocab_size", "data.split_punctuation"} == BOUND_TO_WEIGHTS
+
+
+def test_a_new_task_reads_the_keys_of_the_traits_that_it_claims(monkeypatch):
+    class Completion(type(TASKS["language_model"])):
+        name, traits = "completion", ("text", "token_outputs", "sentence_pairs")
+
+    with pytest.raises(InputError, match="task must be one of translation, "):
+        freeze({"task": "completion"})
+    monkeypatch.setitem(TASKS, "completion", Completion())
+    config = freeze({"task": "completion", "data.max_words": 9, "decode.sample": True})
+    assert "model.encoder_layers" in idle_keys(config)
+    with pytest.raises(InputError, match="needs task=language_model: completion has no use"):
+        freeze(config, {"data.eval_lengths": "256"})
+
+
+def test_the_descriptions_are_whole_and_load_no_jax():
+    code = "import sys, locant.tasks.registry; assert not {'jax', 'flax'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    for name, task in TASKS.items():
+        assert task.name == name and all(
+            hasattr(task, fact) for fact in Description.__annotations__
+        )
 
 
 def test_the_docs_list_the_public_api():
