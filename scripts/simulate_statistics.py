@@ -12,7 +12,7 @@ from jaxtyping import Float
 from scipy import special
 from tabulate import tabulate
 
-from locant.metrics.metric import METRICS
+from locant.metrics.translation import METRICS
 from locant.statistics.difference import LEVEL, Difference, Sample
 
 BLEU = METRICS["bleu"]

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from locant.metrics.metric import METRICS, References
-from locant.metrics.translation import score
+from locant.metrics.metric import References
+from locant.metrics.translation import METRICS, score
 
 WORDS = [
     "a",

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import sacrebleu
 
-from locant.metrics.metric import METRICS, References
+from locant.metrics.metric import References
 from locant.metrics.paper_bleu import paper_bleu
-from locant.metrics.translation import score
+from locant.metrics.translation import METRICS, score
 
 OUTPUTS = ("Das US-Haus ist z.B. \u201cgut\u201d, sagt er.", "Ein Rich-Text-Format - ja, a-b-c.")
 REFERENCES = ('Das US-Haus ist z.B. "klein", sagt er.', "Ein Rich-Text-Layout - ja, a-b-c.")

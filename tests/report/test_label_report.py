@@ -6,10 +6,11 @@ import pytest
 
 import locant
 from locant.errors import InputError
-from locant.report import glue, tables
+from locant.report import tables
 from locant.report.caveats import caveats
+from locant.report.run_rows import run_rows
 from locant.report.study import Study
-from locant.report.summary import run_rows
+from locant.report.suite import SuiteScores
 from tests.support.made_up_tasks import bold, cells, classifier, write_sweep
 
 
@@ -23,6 +24,10 @@ def on(task, right, scheme="none", **settings):
     }
     own |= {key.replace("__", "."): value for key, value in settings.items()}
     return classifier(right, 50 - right, 50 - right, right, own)
+
+
+def suite_of(study):
+    return SuiteScores(study, study.task.suite)
 
 
 def glue_study(folder, variants, comparisons=()):
@@ -40,7 +45,7 @@ def test_the_average_takes_each_tasks_own_metrics(tmp_path, command):
 
     correlation = (100 * 5 / 28**0.5 + 100) / 2
     seeds = [(60 + 60 + correlation + 70) / 4, (80 + (200 / 3 + 80) / 2 + correlation + 70) / 4]
-    (row,) = glue.table(study).rows
+    (row,) = suite_of(study).table().rows
     expected = {"": sum(seeds) / 2, " sd": (seeds[1] - seeds[0]) / 2**0.5}
     assert row[-1].numbers == pytest.approx(expected)
     metrics = [row["metric"] for row in run_rows(tmp_path)[::2]]
@@ -57,21 +62,23 @@ def test_each_system_has_its_average_and_each_task_its_winner(tmp_path):
         "rte b": [on("rte", 30, "rotary", train__steps=7, model__rematerialise=True)] * 2,
     }
     study = glue_study(tmp_path, variants, [["cola b", "cola a"], ["rte b", "rte a"]])
-    assert "is 55.0 for none and 70.0 for rotary." in glue.finding(study)
+    assert "is 55.0 for none and 70.0 for rotary." in suite_of(study).finding()
     assert [each.difference.delta for each in study.declared] == pytest.approx([60, -30])
     assert bold(tables.scores(study, None)) == ["cola b", "rte a"] and study.other_pairs == []
 
 
 def test_a_system_that_lacks_a_task_has_no_average(tmp_path):
     variants = {"cola a": [on("cola", 30)], "rte a": [on("rte", 30)]}
-    rows = cells(glue.table(glue_study(tmp_path, variants | {"b": [on("rte", 50, "rotary")]})))
+    rows = cells(
+        suite_of(glue_study(tmp_path, variants | {"b": [on("rte", 50, "rotary")]})).table()
+    )
     assert (rows["none"]["average"], rows["rotary"]["average"]) == ("40.0", "-")
 
 
 def test_a_failed_seed_takes_the_spread_from_the_average(tmp_path):
     variants = {"cola": [on("cola", 30), on("cola", 40)], "rte": [on("rte", 40), None]}
     study = glue_study(tmp_path, variants)
-    row = cells(glue.table(study))["base"]
+    row = cells(suite_of(study).table())["base"]
     assert (row["seeds"], row["average"]) == ("1 to 2", "60.0")
     assert "left out of rte (1, 1 failed)" in caveats(study)[0]
 

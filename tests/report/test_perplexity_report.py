@@ -12,8 +12,8 @@ from scipy import stats
 from locant.report import tables, windows
 from locant.report.caveats import caveats
 from locant.report.methods import methods
+from locant.report.run_rows import run_rows
 from locant.report.study import Study
-from locant.report.summary import run_rows
 from locant.report.wording import finding
 from tests.support.made_up_tasks import bold, cells, language_model, write_sweep
 

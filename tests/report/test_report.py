@@ -9,7 +9,7 @@ from statistics import mean, stdev
 import pytest
 
 from locant.report.formats import Cell, Table
-from locant.report.summary import run_rows
+from locant.report.run_rows import run_rows
 from tests.support.made_up_sweep import sentences, write_sweep
 
 HOSTILE = r'=1+1 <script>alert("x")</script> 50% & $x^{$ \input{a} |#_~'

@@ -5,8 +5,8 @@ from locant.metrics.translation import bleu, score
 from locant.report import figures, tables
 from locant.report.caveats import caveats
 from locant.report.lengths import ByLength
+from locant.report.run_rows import run_rows
 from locant.report.study import Study
-from locant.report.summary import run_rows
 from tests.support.made_up_sweep import sentences, write_sweep
 
 RATES = {"base": 0.3, "new": 0.2}

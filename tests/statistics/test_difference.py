@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from locant.metrics.metric import METRICS
+from locant.metrics.translation import METRICS
 from locant.report.wording import finding
 from locant.statistics.comparison import declared, winner
 from locant.statistics.difference import Difference, Sample, holm

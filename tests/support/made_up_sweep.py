@@ -8,7 +8,8 @@ import numpy as np
 from locant.config.keys import freeze
 from locant.data.corpus import Pair
 from locant.data.hashes import TextHash
-from locant.metrics.metric import METRICS, References
+from locant.metrics.metric import References
+from locant.metrics.translation import METRICS
 
 
 def sentences(count, seed=0, longest=24):

@@ -13,7 +13,7 @@ from locant.config.schema import Config
 from locant.errors import InputError, unknown
 from locant.files import read_json
 
-Kind = Literal["config", "experiment"]
+FileKind = Literal["config", "experiment"]
 
 
 def load_config(name: str | Path | None = None) -> ConfigDict:
@@ -43,7 +43,7 @@ def resolve(config: str | Path | ConfigDict | Config, *overrides: dict[str, Any]
     return freeze(load_config(config) if isinstance(config, str | Path) else config, *overrides)
 
 
-def run_file(name: str | Path, kind: Kind, function: str = "") -> Any:
+def run_file(name: str | Path, kind: FileKind, function: str = "") -> Any:
     """What the file's function returns: by default `get_config()` or `get_experiment()`."""
     path, function = _find(str(name), kind), function or f"get_{kind}"
     try:
@@ -58,14 +58,14 @@ def run_file(name: str | Path, kind: Kind, function: str = "") -> Any:
         raise InputError(f"{path}{lines[-1] if lines else ''}: {cause}") from error
 
 
-def shipped(kind: Kind) -> dict[str, Path]:
+def shipped(kind: FileKind) -> dict[str, Path]:
     package = Path(__file__).parents[1]
     # A wheel holds both folders inside the package; a checkout holds them at its top.
     top = package / "shipped" if (package / "shipped").is_dir() else package.parents[1]
     return {path.stem: path for path in sorted((top / f"{kind}s").glob("*.py"))}
 
 
-def _find(name: str, kind: Kind) -> Path:
+def _find(name: str, kind: FileKind) -> Path:
     if name.endswith(".py"):
         if not Path(name).expanduser().is_file():
             raise InputError(f"the {kind} file {name} does not exist.")

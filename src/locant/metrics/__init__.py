@@ -1,1 +1,1 @@
-"""Metrics, each a function of counts that add up over examples."""
+"""Scores of saved outputs. A new one is a `Metric` here, which a task's description lists."""

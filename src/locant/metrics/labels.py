@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from locant.errors import InputError
-from locant.metrics.metric import Counts, Lines, Metric, References, Scores
+from locant.metrics.metric import Counts, Lines, Metric, References, Scores, percentage
 
 Values = Float[np.ndarray, " examples"]
 
@@ -36,9 +36,9 @@ def _matthews(counts: Counts) -> Scores:
 
 
 def _ranks(values: Values) -> Values:
-    """Equal values share the mean of their ranks."""
-    _, which, ties = np.unique(values, return_inverse=True, return_counts=True)
-    return np.where(np.isnan(values), np.nan, (ties.cumsum() - (ties - 1) / 2)[which])
+    from scipy.stats import rankdata  # slow to import, and every config loads this module
+
+    return rankdata(values)
 
 
 def _moments(transform: Callable[[Values], Values]) -> Callable[[Lines, References], Counts]:
@@ -52,22 +52,16 @@ def _moments(transform: Callable[[Values], Values]) -> Callable[[Lines, Referenc
 
 
 def _correlation(counts: Counts) -> Scores:
-    """Zero if either side is constant."""
+    """Pearson's r, or zero if either side is constant."""
     n, x, y, xx, yy, xy = np.moveaxis(counts, -1, 0)
     spread = np.maximum(n * xx - x * x, 0) * np.maximum(n * yy - y * y, 0)
     return 100 * (n * xy - x * y) / np.sqrt(np.where(spread > 0, spread, np.inf))
 
 
-ACCURACY = Metric(
-    "accuracy",
-    "accuracy",
-    _right,
-    lambda counts: 100 * counts[..., 0] / np.maximum(counts[..., 1], 1),
-    lambda _: "",
-)
+ACCURACY = Metric("accuracy", "accuracy", _right, percentage)
 F1 = Metric("f1", "F1", _confusion, _f1, lambda _: "positive:1")
-MATTHEWS = Metric("matthews", "Matthews correlation", _confusion, _matthews, lambda _: "")
-PEARSON = Metric("pearson", "Pearson correlation", _moments(np.asarray), _correlation, lambda _: "")
+MATTHEWS = Metric("matthews", "Matthews correlation", _confusion, _matthews)
+PEARSON = Metric("pearson", "Pearson correlation", _moments(np.asarray), _correlation)
 SPEARMAN = Metric(
     "spearman", "Spearman correlation", _moments(_ranks), _correlation, lambda _: "ties:mean"
 )

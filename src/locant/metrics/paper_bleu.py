@@ -9,12 +9,17 @@ from locant.errors import InputError
 
 
 def paper_bleu(name: str, language: str) -> BLEU:
-    """`tokenised_bleu` splits at spaces alone, and so is for text that is tokenised already."""
+    """A scorer for that metric. `tokenised_bleu` splits at spaces alone, for tokenised text."""
     scorer = BLEU(tokenize="none", smooth_method="none", force=True)
     if name == "compound_split_bleu":
         scorer.tokenizer = _compound_splitter(language)
         scorer.tokenizer_signature = "moses+compound-split"
     return scorer
+
+
+def language_code(language: str) -> str:
+    """The "zh" of "zh-TW"."""
+    return re.split("[-_]", language.lower())[0]
 
 
 def _compound_splitter(language: str) -> Callable[[str], str]:
@@ -23,7 +28,7 @@ def _compound_splitter(language: str) -> Callable[[str], str]:
 
     if not language:
         raise InputError("Moses tokenises each language by its own rules. Pass --target-lang.")
-    code = re.split("[-_]", language.lower())[0]
+    code = language_code(language)
     normaliser, moses = MosesPunctNormalizer(code), MosesTokenizer(code)
 
     def split(line: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from locant.metrics.metric import Lines, Metric, References
+from locant.metrics.metric import Lines, Metric, References, percentage
 
 _KINDS = ["rougeL", "rouge1", "rouge2"]
 
@@ -24,7 +24,7 @@ def _scorer() -> Any:
 
 @functools.lru_cache(maxsize=512)
 def _f_measures(hypotheses: Lines, references: Lines) -> Float[np.ndarray, "examples kinds"]:
-    """A line of `references` holds an example's summaries, with tabs between them."""
+    """Each example's best F-measures. A line of `references` has summaries between tabs."""
     best = (
         _scorer().score_multi(summaries.split("\t"), hypothesis)
         for hypothesis, summaries in zip(hypotheses, references, strict=True)
@@ -41,7 +41,7 @@ def _rouge(name: str, title: str, kind: str) -> Metric:
         name,
         title,
         count,
-        lambda counts: 100 * counts[..., 0] / np.maximum(counts[..., 1], 1),
+        percentage,
         lambda _: f"measure:f|stem:porter|refs:best|rouge-score:{version('rouge-score')}",
     )
 

@@ -6,15 +6,9 @@ from collections.abc import Callable, Hashable, Iterator
 from statistics import mean
 
 from locant.report import published, task_caveats
-from locant.report.study import Run, Study
-from locant.report.wording import (
-    few_sentences,
-    listed,
-    plural,
-    seed_caveats,
-    token_budget,
-)
-from locant.tasks.registry import describe
+from locant.report.run import Run
+from locant.report.study import Study
+from locant.report.wording import few_sentences, listed, plural, seed_caveats
 
 # A dev curve is still improving if it ends well past its best of this first share of training.
 _EARLY = 0.8
@@ -22,15 +16,12 @@ _EARLY = 0.8
 _SAME_BUDGET = 1.02
 _HEADROOM = 0.5
 _MUCH_OVERLAP = 0.01
-_WINDOWED = ("language_model", "masked_lm")  # their perplexity depends on the window
 
 _SHOULD_AGREE: dict[str, Callable[[Run], Hashable]] = {
     "vocabulary": lambda run: run.manifest["vocabulary_sha256"],
-    "training data": lambda run: run.manifest["data"]["train"]["sha256"],
-    "longest training source": lambda run: run.manifest["data"]["train"].get(
-        "longest_source_words"
-    ),
-    "training window": lambda run: run.config.task in _WINDOWED and run.config.data.max_length,
+    "training data": lambda run: run.training_set["sha256"],
+    "longest training source": lambda run: run.training_set.get("longest_source_words"),
+    "training window": lambda run: run.task.depends_on_window and run.config.data.max_length,
     "starting weights": lambda run: run.manifest.get("started_from", {}).get("crc32"),
     "dev set": lambda run: run.results["dev"]["sha256"],
     "search": lambda run: run.search,
@@ -93,7 +84,7 @@ def _changed_files(study: Study) -> Iterator[str]:
     for arm in study.scored:
         sample = study.samples[arm.label]
         for run, rescored in zip(arm.runs, sample.scores, strict=True):
-            recorded = run.score(study.split, sample.metric)
+            recorded = run.score(study.split)
             if not math.isclose(recorded, rescored, rel_tol=1e-9, abs_tol=1e-6):
                 yield (
                     f"The saved {outputs} of {arm.label}, seed {run.config.seed}, score "
@@ -104,8 +95,7 @@ def _changed_files(study: Study) -> Iterator[str]:
 
 def _data(study: Study) -> Iterator[str]:
     if any(run.results[study.split]["synthetic"] for run in study.runs):
-        real = "real images" if study.task.example == "image" else "natural language"
-        yield f"The data is synthetic: these scores say nothing about {real}."
+        yield f"The data is synthetic: these scores say nothing about {study.task.real_data}."
     if study.split == "dev" and not study.task.translates and (choices := _chosen_on_dev(study)):
         yield (
             f"With no test set the scores are on dev, which also chose {listed(choices)}. "
@@ -153,10 +143,9 @@ def _unequal_arms(study: Study) -> Iterator[str]:
     for runs in groups:
         tokens = [run.results["target_tokens"] for run in runs]
         if max(tokens) > _SAME_BUDGET * min(tokens):
-            whose = f" of {runs[0].config.data.glue}" * study.spans_glue
+            whose = f" of {study.task.subtask(runs[0].config)}" * study.spans_suite
             kind = "token " * study.task.unit.endswith("tokens")
-            amount = token_budget(tokens, study.task.unit)
-            yield f"The runs{whose} differ in their {kind}budget: {amount}."
+            yield f"The runs{whose} differ in their {kind}budget: {study.token_budget(runs)}."
     for what, value_of in _SHOULD_AGREE.items():
         if any(len(set(map(value_of, runs))) > 1 for runs in groups):
             yield f"The runs differ in their {what}, which may explain a difference in score."
@@ -181,7 +170,7 @@ def _no_headroom(study: Study) -> Iterator[str]:
 
 def _scattered_seeds(study: Study) -> Iterator[str]:
     scores = {label: s.scores for label, s in study.samples.items() if not s.metric.bounded}
-    if scattered := [label for label, own in scores.items() if own.max() > 2 * own.min()]:
+    if scattered := [label for label, x in scores.items() if x.max() > 2 * x.min()]:
         yield (
             f"For {study.naming(scattered)}, one seed's {study.measure} is over twice another's. "
             "The worst seed then rules the mean and widens the intervals, which can hide even a "
@@ -191,10 +180,10 @@ def _scattered_seeds(study: Study) -> Iterator[str]:
 
 def _unsettled(study: Study) -> Iterator[str]:
     curve = study.task.curve(study.config)
-    title = "score" if study.spans_glue else curve.title
+    title = "score" if study.spans_suite else curve.title
     gains = {arm.label: [_late_gain(run) for run in arm.runs] for arm in study.scored}
     known = {label: [g for g in values if g is not None] for label, values in gains.items()}
-    if moving := [label for label, own in known.items() if own and mean(own) > curve.notable]:
+    if moving := [label for label, late in known.items() if late and mean(late) > curve.notable]:
         yield (
             f"Dev {title} was still {curve.improving} at the end for {study.naming(moving)}, so "
             "this study may rank only the speed of learning."
@@ -207,7 +196,7 @@ def _unsettled(study: Study) -> Iterator[str]:
 
 
 def _late_gain(run: Run) -> float | None:
-    curve = describe(run.config).curve(run.config)
-    merits = [(row["step"], curve.as_score(row[curve.key])) for row in run.log if curve.key in row]
-    early = [merit for step, merit in merits if step <= _EARLY * run.results["steps"]]
-    return merits[-1][1] - max(early) if early else None
+    curve = run.task.curve(run.config)
+    scores = [(row["step"], curve.as_score(row[curve.key])) for row in run.log if curve.key in row]
+    early = [score for step, score in scores if step <= _EARLY * run.results["steps"]]
+    return scores[-1][1] - max(early) if early else None

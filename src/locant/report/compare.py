@@ -7,10 +7,11 @@ import numpy as np
 
 from locant.config.schema import Positive
 from locant.config.values import checked
-from locant.errors import InputError
+from locant.errors import InputError, unknown
 from locant.metrics.labels import ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN
-from locant.metrics.metric import Lines, Metric, References, metric_named
+from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.rouge import ROUGE
+from locant.metrics.translation import METRICS
 from locant.report.difference_tables import differences, power
 from locant.report.formats import Cell, Table
 from locant.report.wording import few_sentences, finding, seed_caveats
@@ -88,7 +89,9 @@ def compare_outputs(
 ) -> Compared:
     if metric_name in _OTHER_METRICS:
         raise InputError(f"compare is for translations, and has no {metric_name}. {USE_A_SWEEP}")
-    metric, wanted = metric_named(metric_name), _texts("the references", references)
+    if metric_name not in METRICS:
+        raise unknown("metric", metric_name, METRICS)
+    metric, wanted = METRICS[metric_name], _texts("the references", references)
     outputs = {name: _texts(f"the system {name!r}", runs) for name, runs in systems.items()}
     sentences = len(wanted[0])
     if len(outputs) < 2 or sentences < 2:

@@ -14,7 +14,7 @@ Seeds = Mapping[str, str]  # for each system, such as `3` or `2, 1 diverged`
 def differences(
     comparisons: Sequence[Comparison], seeds: Seeds, measure: str, unmade: Mapping[Pair, str] = {}
 ) -> Table:
-    """Of declared comparisons. `unmade` gives the reason for each that is absent."""
+    """The table of declared comparisons. `unmade` gives the reason for each that is absent."""
     rows = [[*_figures(each, seeds), _reading(each)] for each in comparisons]
     rows += [
         [*pair_cells(pair, seeds), "-", "-", "-", f"not compared: {why}"]

@@ -54,14 +54,14 @@ class Picture(NamedTuple):
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """Leaves the caller's own settings, and its backend, as they were."""
+    """Applies the style, and leaves the caller's settings and backend as they were."""
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
 def _rendered(figure: Figure, kind: str) -> bytes:
-    """As "png" or "pdf". With no date inside, the same data gives the same bytes."""
+    """The figure as "png" or "pdf". With no date inside, the same data gives the same bytes."""
     content = io.BytesIO()
     figure.savefig(content, format=kind, metadata={"CreationDate": None} if kind == "pdf" else {})
     figure.set_layout_engine("none")  # the layout is the slow part, and is now done

@@ -17,13 +17,13 @@ def extracts_of(study: Study) -> list[Extract]:
     splits, found = list(dict.fromkeys(["dev", study.split])), []
     results = {arm.label: arm.runs[0].results for arm in study.scored}
     sets = {
-        label: tuple((own[split]["sha256"], own[split]["signature"]) for split in splits)
-        for label, own in results.items()
+        label: tuple((result[split]["sha256"], result[split]["signature"]) for split in splits)
+        for label, result in results.items()
     }
     for labels in (alike := groups(sets)):
-        own, whose = results[labels[0]], f" for {labels[0]}" * (len(alike) > 1)
-        for name in own[study.split].get("baselines", {}):
-            scores = {split: own[split]["baselines"][name] for split in splits}
+        result, whose = results[labels[0]], f" for {labels[0]}" * (len(alike) > 1)
+        for name in result[study.split].get("baselines", {}):
+            scores = {split: result[split]["baselines"][name] for split in splits}
             score = scores[study.split][study.metric.name]
             found.append(Extract(f"{name} extract{whose}", scores, score, labels))
     return found

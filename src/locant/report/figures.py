@@ -17,10 +17,11 @@ from locant.report.formats import one_line
 from locant.report.lengths import ByLength
 from locant.report.study import Arm, Study
 from locant.report.wording import span
-from locant.tasks.registry import describe
 
 Style = dict[str, Any]
+Line = Float[np.ndarray, " x"]
 
+UNTRAINED: Style = {"color": "0.5", "alpha": 0.08, "linewidth": 0}
 _LABEL_WIDTH = 28
 
 
@@ -92,7 +93,7 @@ def by_length(study: Study, lengths: ByLength) -> Figure:
 
 def learning_curves(study: Study) -> Figure:
     def draw(panels: list[Axes], arm: Arm, style: Style) -> None:
-        dev = describe(arm.config).curve(arm.config)
+        dev = study.task.curve(arm.config)
         panels[1].set_ylabel(f"dev {dev.title}{dev.remark}")
         if dev.scale == "log":
             log_axis(panels[1], "y")
@@ -160,7 +161,7 @@ def in_groups(
 
 
 def log_axis(axes: Axes, name: str) -> None:
-    """With plain numbers, since the house style would print the markup of powers as it is."""
+    """Makes an axis logarithmic, with plain numbers: the house style cannot set powers."""
     axes.set(**{f"{name}scale": "log"})
     axis = axes.xaxis if name == "x" else axes.yaxis
     axis.set_major_formatter(_PlainLog())
@@ -172,31 +173,39 @@ class _PlainLog(LogFormatter):
         return f"{x:,g}" if super().__call__(x, pos) else ""
 
 
-def _mean_and_deviation(
-    axes: Axes, x: Float[np.ndarray, " x"], values: Float[np.ndarray, "seeds x"], style: Style
+def line_in_band(
+    axes: Axes, x: Line, y: Line, band: tuple[Line, Line] | None, style: Style
 ) -> None:
-    mean = values.mean(axis=0)
-    axes.plot(x, mean, markersize=4, linewidth=1.3, **style)
+    axes.plot(x, y, markersize=4, linewidth=1.3, **style)
+    if band:
+        axes.fill_between(x, *band, color=style["color"], alpha=0.13, linewidth=0)
+
+
+def mark_limits(axes: Axes, edges: Sequence[float], text: str, side: str = "center") -> None:
+    """Rules a line where each arm's training ended, and names the last."""
+    for edge in edges:
+        axes.axvline(edge, color="0.3", linewidth=0.9)
+    place: Style = {"xycoords": ("data", "axes fraction"), "horizontalalignment": side}
+    axes.annotate(text, (edges[-1], 1.02), fontsize=7.5, **place)
+
+
+def _mean_and_deviation(
+    axes: Axes, x: Line, values: Float[np.ndarray, "seeds x"], style: Style
+) -> None:
+    mean, band = values.mean(axis=0), None
     if len(values) > 1:
         deviation = values.std(axis=0, ddof=1)
-        band = {"color": style["color"], "alpha": 0.13, "linewidth": 0}
-        axes.fill_between(x, mean - deviation, mean + deviation, **band)
+        band = mean - deviation, mean + deviation
+    line_in_band(axes, x, mean, band, style)
 
 
 def _mark_training_limit(axes: Axes, lengths: ByLength) -> None:
-    """Between the bands that training covered and the rest, which are shaded."""
-    for limit in lengths.limits:
-        edge = sum(band.longest <= limit for band in lengths.bands) - 0.5
-        axes.axvspan(edge, len(lengths.bands), color="0.5", alpha=0.08, linewidth=0)
-        axes.axvline(edge, color="0.3", linewidth=0.9)
+    """Shades the bands that training did not cover."""
+    edges = [sum(band.longest <= limit for band in lengths.bands) - 0.5 for limit in lengths.limits]
+    for edge in edges:
+        axes.axvspan(edge, len(lengths.bands), **UNTRAINED)
     side = "right" if edge > len(lengths.bands) - 2 else "left" if edge < 1 else "center"
-    axes.annotate(
-        f"training limit: {span(lengths.limits)} words",
-        (edge, 1.02),
-        xycoords=("data", "axes fraction"),
-        horizontalalignment=side,
-        fontsize=7.5,
-    )
+    mark_limits(axes, edges, f"training limit: {span(lengths.limits)} words", side)
 
 
 def _name_rows(axes: Axes, names: list[str]) -> None:

@@ -49,7 +49,7 @@ class Cell:
 
 
 class Table:
-    """Short rows are filled with dashes."""
+    """A captioned table, whose short rows are filled with dashes."""
 
     def __init__(
         self, name: str, caption: str, titles: Sequence[str], rows: Iterable[Sequence[Cell | str]]
@@ -63,7 +63,7 @@ class Table:
         self.numeric = [any(row[i].numbers for row in self.rows) for i in range(len(titles))]
 
     def text(self) -> str:
-        """For a terminal: laid out as Markdown, with nothing but the bars escaped."""
+        """The table for a terminal: Markdown, with nothing but the bars escaped."""
         return self._pipes(lambda cell: one_line(cell.text).replace("|", "\\|"))
 
     def markdown(self, more: str = "") -> str:
@@ -118,7 +118,7 @@ class Table:
 
 def spreadsheet(records: Sequence[Mapping[str, Any]]) -> str:
     def inert(value: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
+        """Quotes text that starts like a formula, which a spreadsheet would run."""
         risky = isinstance(value, str) and value.startswith(tuple("=+-@\t\r"))
         return f"'{value}" if risky else value
 
@@ -131,7 +131,7 @@ def spreadsheet(records: Sequence[Mapping[str, Any]]) -> str:
 
 
 def one_line(text: str) -> str:
-    """Without line breaks, or control characters that a terminal would obey."""
+    """The text without line breaks, or control characters that a terminal would obey."""
     return re.sub("[\0-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
 
 

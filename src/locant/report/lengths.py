@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from locant.metrics.metric import METRICS
+from locant.metrics.translation import METRICS
 from locant.report.study import Arm, Study
 from locant.statistics.difference import Sample
 
@@ -37,7 +37,7 @@ class ByLength(NamedTuple):
 
     @classmethod
     def of(cls, study: Study, split: str, fine: bool = True) -> Self:
-        """Bands end at the training limit and, if enough lies beyond, at twice that.
+        """Scores bands that end at the training limit and, if enough lies beyond, at twice it.
 
         `fine` cuts them further.
         """
@@ -63,14 +63,14 @@ def source_lengths(sources: Iterable[str]) -> Int[np.ndarray, " sentences"]:
 
 
 def cut(lengths: Int[np.ndarray, " sentences"], edges: Iterable[int]) -> list[Band]:
-    """An edge is the last length of its band. Empty bands are left out."""
+    """The bands that end at these lengths, less the empty ones."""
     bounds = sorted({-1, *edges, int(lengths.max())})
     members = ((low < lengths) & (lengths <= high) for low, high in pairwise(bounds))
     return [Band(int(lengths[m].min()), int(lengths[m].max()), m) for m in members if m.any()]
 
 
 def _even_edges(lengths: Int[np.ndarray, " sentences"], most: int) -> list[int]:
-    """From the lengths alone, so that no score has a say in where a band ends."""
+    """The ends of even bands, from the lengths alone, so that no score has a say in them."""
     parts = max(1, min(most, len(lengths) // _FEWEST_SENTENCES))
     return np.quantile(lengths, np.arange(1, parts + 1) / parts, method="lower").tolist()
 

@@ -1,13 +1,13 @@
 """The methods paragraph, from what the runs recorded."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from locant.report import published
 from locant.report.extracts import extracts_of
-from locant.report.study import Run, Study
-from locant.report.wording import listed, plural, span, token_budget
-from locant.tasks.registry import describe
+from locant.report.run import Run
+from locant.report.study import Study
+from locant.report.wording import listed, plural, span
 
 _WEIGHTS = {"best": "best checkpoint on dev", "latest": "last checkpoint"}
 _PAPER_BLEU = {
@@ -24,9 +24,9 @@ _EXTRACTS = (
 
 
 def budget(study: Study) -> str:
-    """Stands beside every finding."""
+    """The sentence on the budget that stands beside every finding."""
     seeds = span(len(arm.runs) for arm in study.scored)
-    tokens = token_budget([run.results["target_tokens"] for run in study.runs], study.task.unit)
+    tokens = study.token_budget(study.runs)
     sentences = span(run.results[study.split]["sentences"] for run in study.runs)
     further = " after earlier training" * any(run.config.train.start_from for run in study.runs)
     return (
@@ -37,12 +37,10 @@ def budget(study: Study) -> str:
 
 
 def methods(study: Study) -> str:
-    def each(value_of: Callable[[Run], object]) -> str:
-        return _either(map(value_of, study.runs))
-
-    tokens = token_budget([run.results["target_tokens"] for run in study.runs], study.task.unit)
+    tokens = study.token_budget(study.runs)
     origins = [origin for run in study.runs for origin in run.manifest["produced_by"]]
     seeds = sorted({run.config.seed for run in study.runs})
+    test = f", and test {_corpora(study, 'test')}" if study.split == "test" else ""
     sentences = [
         _training(study),
         f"They had {span(run.results['parameters'] for run in study.runs)} parameters, and took "
@@ -51,12 +49,7 @@ def methods(study: Study) -> str:
         *_starts(study),
         _tuning(study),
         *published.caveats(study),
-        f"Dev was {each(lambda run: _corpus(run, 'dev'))}"
-        + (
-            f", and test {each(lambda run: _corpus(run, 'test'))}."
-            if study.split == "test"
-            else "."
-        ),
+        f"Dev was {_corpora(study, 'dev')}{test}.",
         *_scoring(study),
         _statistics(study),
         f"The software was locant {_either(map(_version, origins))} with JAX "
@@ -67,7 +60,7 @@ def methods(study: Study) -> str:
 
 
 def _training(study: Study) -> str:
-    corpus = _either(_corpus(run, "train") for run in study.runs)
+    corpus = _corpora(study, "train")
     hashes = (run.manifest["vocabulary_sha256"] for run in study.runs)
     vocabulary = _either(sha256[:12] for sha256 in hashes if sha256)
     if study.task.translates:
@@ -122,14 +115,18 @@ def _either(values: Iterable[object]) -> str:
     return " or ".join(dict.fromkeys(map(str, values)))
 
 
+def _corpora(study: Study, split: str) -> str:
+    return _either(_corpus(run, split) for run in study.runs)
+
+
 def _corpus(run: Run, split: str) -> str:
-    data, task, summary = run.config.data, describe(run.config), run.manifest["data"][split]
+    data, task, summary = run.config.data, run.task, run.manifest["data"][split]
     if task.translates:
         name, noun = getattr(data, split) or "held out from training", "pairs"
     else:
         name, noun = getattr(data, split) or f"taken from {data.train}", task.examples
-    glue = f"{data.glue}, " * bool(data.glue)
-    return f"{name} ({glue}{summary['pairs']:,} {noun}, SHA-256 {summary['sha256'][:12]})"
+    subtask = f"{task.subtask(run.config)}, " * bool(task.subtask(run.config))
+    return f"{name} ({subtask}{summary['pairs']:,} {noun}, SHA-256 {summary['sha256'][:12]})"
 
 
 def _languages(run: Run) -> str:
@@ -156,9 +153,9 @@ def _tuning(study: Study) -> str:
 
 def _weights(run: Run) -> str:
     weights = run.results["weights"]
-    if weights["kind"] == "best" and not describe(run.config).translates:
+    if weights["kind"] == "best" and not run.task.translates:
         # Training chooses by its own measure, whichever metric the sweep compares.
-        return f"checkpoint with the best dev {describe(run.config).curve(run.config).title}"
+        return f"checkpoint with the best dev {run.task.curve(run.config).title}"
     return _WEIGHTS.get(weights["kind"], f"mean of the last {len(weights['steps'])} checkpoints")
 
 

@@ -17,5 +17,5 @@ _TEMPLATES = jinja2.Environment(
 
 
 def write_page(path: Path, **values: Any) -> None:
-    """From the template that has the same name."""
+    """Fills the template that has the page's name."""
     write_bytes(path, _TEMPLATES.get_template(path.name).render(values).encode(errors="replace"))

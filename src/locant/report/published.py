@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 from locant.report.formats import Cell, Table
-from locant.report.study import Arm, Run, Study
+from locant.report.run import Run
+from locant.report.study import Arm, Study
 from locant.report.wording import listed
 from locant.tasks.metrics import metrics_for
 
 
 def table(study: Study) -> Table:
     record = study.manifest["published"]
-    names = list(dict.fromkeys(name for own in record["figures"].values() for name in own))
+    names = list(dict.fromkeys(name for row in record["figures"].values() for name in row))
     here = "scaled down" if study.manifest["scaled_down"] else "here"
 
     metrics = {m.name: m for arm in study.arms.values() for m in metrics_for(arm.config)}
@@ -24,7 +25,7 @@ def table(study: Study) -> Table:
         unit, digits = {"parameters": (1e6, ".1f"), "perplexity": (1, ".2f")}.get(name, (1, ".1f"))
         theirs, runs = record["figures"].get(label, {}).get(name), study.arms[label].runs
         if name in metrics and metrics[name].title not in _titles(study.arms[label]):
-            runs = []  # the metric of another GLUE task, or of another window
+            runs = []  # the metric of another subtask, or of another window
         return [
             Cell.number(None if theirs is None else theirs / unit, "g"),
             Cell.spread((ours(run, name) / unit for run in runs), digits) if runs else Cell("-"),

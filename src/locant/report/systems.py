@@ -1,12 +1,12 @@
-"""In a sweep over GLUE's tasks: which variants share a task, and which are one system."""
+"""In a sweep over a suite: which variants share a subtask, and which are one system."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from locant.config.keys import flatten
-from locant.config.schema import Config
-from locant.runs.folder import SAME_RESULTS
+from locant.config.schema import SAME_RESULTS, Config
 from locant.statistics.comparison import Pair
+from locant.tasks.registry import describe
 
 _RATE = "train.learning_rate"
 # A recipe sets these for each task, since the tasks differ a hundredfold in size.
@@ -23,45 +23,46 @@ _PER_TASK = (
 )
 
 
-def by_glue_task(configs: Mapping[str, Config]) -> list[list[str]]:
-    """The labels that share each GLUE task. Any other sweep is one group."""
-    return groups({label: config.data.glue for label, config in configs.items()})
+def by_subtask(configs: Mapping[str, Config]) -> list[list[str]]:
+    """The labels that share each subtask. Any other sweep is one group."""
+    return groups({label: describe(config).subtask(config) for label, config in configs.items()})
 
 
 def systems(configs: Mapping[str, Config], tuned: bool) -> dict[str, str]:
     """For each label, the name of its system, made of the keys on which systems differ."""
-    ignored = {"seed", "data.glue", *[_RATE] * tuned}
+    suites = filter(None, (describe(config).suite for config in configs.values()))
+    ignored = {"seed", *(suite.key for suite in suites), *[_RATE] * tuned}
     flat = {
         label: {key: value for key, value in flatten(config).items() if key not in ignored}
         for label, config in configs.items()
     }
-    own = {
+    telling = {
         label: {key: value for key, value in keys.items() if not key.startswith(_PER_TASK)}
         for label, keys in flat.items()
     }
-    named = _varying(own.values())
-    for alike in groups({label: tuple(keys.items()) for label, keys in own.items()}):
+    named = _varying(telling.values())
+    for alike in groups({label: tuple(keys.items()) for label, keys in telling.items()}):
         # A key that also varies within one task is under study, and so tells systems apart.
-        tasks = by_glue_task({label: configs[label] for label in alike})
+        tasks = by_subtask({label: configs[label] for label in alike})
         studied = [key for task in tasks for key in _varying(flat[label] for label in task)]
         for label in alike:
-            own[label] = {key: flat[label][key] for key in [*named, *studied]}
-    return {label: label_for(keys) for label, keys in own.items()}
+            telling[label] = {key: flat[label][key] for key in [*named, *studied]}
+    return {label: label_for(keys) for label, keys in telling.items()}
 
 
 def against_baseline_system(
     configs: Mapping[str, Config], baseline: str, tuned: bool
 ) -> list[Pair]:
-    """In each task, against the baseline's system, or where it has no variant, the first."""
+    """Pairs each variant with its subtask's one of the baseline's system, or else its first."""
     names, pairs = systems(configs, tuned), []
-    for labels in by_glue_task(configs):
+    for labels in by_subtask(configs):
         against = min(labels, key=lambda v: (v != baseline, names[v] != names[baseline]))
         pairs += [(label, against) for label in labels if label != against]
     return pairs
 
 
 def label_for(changes: Mapping[str, Any]) -> str:
-    """A scheme's string stands for itself, and any other value follows its key."""
+    """A variant's label: a scheme's string stands for itself, and other values follow their key."""
     parts = (str(v) if k == "model.positions" else f"{k}={v}" for k, v in changes.items())
     return " ".join(parts) or "base"
 

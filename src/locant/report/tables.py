@@ -10,7 +10,8 @@ from locant.report.difference_tables import PAIR_TITLES, pair_cells
 from locant.report.extracts import extracts_of, not_above
 from locant.report.formats import Cell, Table
 from locant.report.lengths import ByLength
-from locant.report.study import Arm, Run, Study
+from locant.report.run import Run
+from locant.report.study import Arm, Study
 from locant.report.wording import direction, listed, span
 from locant.statistics.difference import Difference
 from locant.tasks.metrics import metrics_for
@@ -20,24 +21,22 @@ _FEWEST_FOR_AN_INTERVAL = 20
 
 
 def scores(study: Study, coarse: ByLength | None) -> Table:
-    """With sentences past the training limit, their bands take the place of the second metric."""
+    """The main table. Bands past the training limit, if any, replace the second metric."""
     split, digits = study.split, study.metric.digits
     extracts = extracts_of(study)
     winners = study.winners - {label for each in extracts for label in not_above(study, each)}
 
     def column(split: str, metric: Metric | None = None) -> Callable[[Arm], Cell]:
-        return lambda arm: Cell.spread(
-            (run.score(split, metric or study.metric_of(arm.config)) for run in arm.runs), digits
-        )
+        return lambda arm: Cell.spread((run.score(split, metric) for run in arm.runs), digits)
 
     columns: dict[str, Callable[[Arm], Cell]] = {}
     if not study.one_metric:
-        columns["metric"] = lambda arm: Cell(study.metric_of(arm.config).title)
+        columns["metric"] = lambda arm: Cell(arm.metric.title)
     columns[f"dev {study.title}"] = column("dev")
     columns[study.measure] = lambda arm: Cell.spread(
         study.samples[arm.label].scores, digits, bold=arm.label in winners
     )
-    best = "best of a task" if study.spans_glue else "best"
+    best = "best of a task" if study.spans_suite else "best"
     caption = f"{SPREAD} The {best} is in bold only if it is shown to beat every other."
     caption += direction(study.metric)
     if study.task.windows and len(metrics_for(study.config)) > 1:
@@ -68,12 +67,12 @@ def scores(study: Study, coarse: ByLength | None) -> Table:
 
 
 def _other_metrics(study: Study) -> list[Metric]:
-    """Those that every arm has. Of translation's many, only the first."""
+    """The other metrics that every arm has. Of translation's many, only the first."""
     shared = [{metric.title for metric in metrics_for(arm.config)} for arm in study.scored]
     others = [
         metric
         for metric in metrics_for(study.config)
-        if metric.name != study.metric.name and all(metric.title in own for own in shared)
+        if metric.name != study.metric.name and all(metric.title in titles for titles in shared)
     ]
     return others[:1] if study.task.translates else others
 
@@ -144,7 +143,7 @@ def by_length(study: Study, lengths: ByLength) -> list[Table]:
 
 
 def names_for(split: str) -> tuple[str, str]:
-    """For a split's files, and for its sentences."""
+    """The names for a split's files, and for its sentences."""
     if split == CONCATENATED:
         return "concatenated", "concatenated test sentences"
     return "length", f"the {split} set"
@@ -173,7 +172,7 @@ def cost(study: Study) -> Table:
 
 def configs(study: Study) -> Table:
     settings = {arm.label: [flatten(run.config) for run in arm.runs] for arm in study.scored}
-    everyone = [each for own in settings.values() for each in own]
+    everyone = [each for of_arm in settings.values() for each in of_arm]
     keys = [
         key
         for key in (everyone[0] if everyone else ())
@@ -182,7 +181,7 @@ def configs(study: Study) -> Table:
 
     def cells(arm: Arm) -> list[Cell]:
         values = (dict.fromkeys(str(each[key]) for each in settings[arm.label]) for key in keys)
-        return [Cell(", ".join(own)) for own in values]
+        return [Cell(", ".join(texts)) for texts in values]
 
     caption = "Every key on which the finished runs' configs differ, but for the seed."
     return by_arm(study, "configs", caption, keys, cells)
@@ -197,8 +196,7 @@ def tuning(study: Study) -> Table:
             return "-"
         if (status := study.folder.status(entry)) != "finished":
             return status
-        run = Run(study.folder.run(entry))
-        return Cell.number(run.score("dev", study.metric_of(run.config)))
+        return Cell.number(Run(study.folder.run(entry), study.manifest["metric"]).score("dev"))
 
     rates = record["learning_rates"]
     labels = dict.fromkeys([*study.arms, *(label for label, _ in tried)])

@@ -7,7 +7,8 @@ from typing import Any
 from locant.config.schema import Config, ModelConfig
 from locant.data.concatenation import CONCATENATED
 from locant.report.extracts import extracts_of, not_above
-from locant.report.study import Run, Study
+from locant.report.run import Run
+from locant.report.study import Study
 from locant.report.wording import counted, listed
 
 _LEARNED = re.compile(r"\blearned\b")
@@ -45,7 +46,7 @@ def _untrained_windows(study: Study) -> Iterator[str]:
 
 
 def _unfilled_windows(study: Study) -> Iterator[str]:
-    """A window ends with its document, so short documents never reach the far positions."""
+    """Warns of short documents: a window ends with its document, short of the far positions."""
     if not study.task.windows:
         return
     for arm in study.scored:
@@ -81,15 +82,15 @@ def _outputs(study: Study) -> Iterator[str]:
 
 
 def _flags(run: Run, split: str) -> dict[str, Any]:
-    """Only translation records its empty outputs."""
+    """The split's results, with a count of empty outputs, which only translation records."""
     return {"empty": run.text(split, "hypothesis").count("")} | run.results[split]
 
 
 def _cut_inputs(study: Study) -> Iterator[str]:
     if study.task.translates:
         return
-    trained_on = {arm.label: arm.runs[0].manifest["data"]["train"] for arm in study.scored}
-    shares = {label: own.get("shortened", 0) / own["pairs"] for label, own in trained_on.items()}
+    trained_on = {arm.label: arm.runs[0].training_set for arm in study.scored}
+    shares = {label: data.get("shortened", 0) / data["pairs"] for label, data in trained_on.items()}
     if cut := [label for label, share in shares.items() if share >= _MANY_CUT]:
         yield (
             f"For {study.naming(cut)}, up to {max(shares.values()):.0%} of the training examples "

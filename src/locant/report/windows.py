@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from locant.report.figures import Style, in_groups, log_axis
+from locant.report.figures import UNTRAINED, Style, in_groups, line_in_band, log_axis, mark_limits
 from locant.report.formats import Cell, Table
-from locant.report.study import Arm, Run, Study
+from locant.report.run import Run
+from locant.report.study import Arm, Study
 from locant.report.tables import SPREAD, by_arm
 from locant.report.wording import listed
 
@@ -20,18 +21,12 @@ _MOST_DOUBLINGS = 5  # of position, in the table
 
 def length_table(study: Study) -> Table:
     arms = _arms(study)
-    lengths = _lengths(arms)
-
-    def cells(arm: Arm) -> list[Cell]:
-        runs = [_by_length(run, study.split) for run in arm.runs] if arm in arms else []
-        spreads = (Cell.spread((run[n] for run in runs if n in run), ".2f") for n in lengths)
-        return [Cell.number(arm.config.data.max_length, "d"), *spreads]
-
+    found = {arm: [_by_length(run, study.split) for run in arm.runs] for arm in arms}
     caption = (
         f"Perplexity on the {study.split} set by the length of the window, in tokens. Lower is "
         f"better. {SPREAD} Windows do not overlap, and each ends with its document."
     )
-    return by_arm(study, "windows", caption, ["trained at", *map(str, lengths)], cells)
+    return _table(study, "windows", caption, {n: str(n) for n in _lengths(arms)}, found)
 
 
 def position_table(study: Study) -> Table:
@@ -41,18 +36,25 @@ def position_table(study: Study) -> Table:
     starts = {*powers[-_MOST_DOUBLINGS:], *trained}
     found = {arm: [_merged(run, study.split, starts) for run in arm.runs] for arm in arms}
     bands = sorted({band for runs in found.values() for run in runs for band in run})
-
-    def cells(arm: Arm) -> list[Cell]:
-        runs = found.get(arm, [])
-        spreads = (Cell.spread((run[b] for run in runs if b in run), ".2f") for b in bands)
-        return [Cell.number(arm.config.data.max_length, "d"), *spreads]
-
     caption = (
         f"Perplexity on the {study.split} set by position in the longest window, counted from 1. "
         f"Lower is better. {SPREAD}"
     )
-    titles = ["-".join(map(str, dict.fromkeys(band))) for band in bands]
-    return by_arm(study, "positions", caption, ["trained at", *titles], cells)
+    titles = {band: "-".join(map(str, dict.fromkeys(band))) for band in bands}
+    return _table(study, "positions", caption, titles, found)
+
+
+def _table(
+    study: Study, name: str, caption: str, titles: dict[Any, str], found: dict[Arm, list[Any]]
+) -> Table:
+    """A column for each key of `titles`, under which `found` has each run's perplexity."""
+
+    def cells(arm: Arm) -> list[Cell]:
+        runs = found.get(arm, [])
+        spreads = (Cell.spread((run[key] for run in runs if key in run), ".2f") for key in titles)
+        return [Cell.number(arm.config.data.max_length, "d"), *spreads]
+
+    return by_arm(study, name, caption, ["trained at", *titles.values()], cells)
 
 
 def by_length(study: Study) -> Figure:
@@ -65,7 +67,7 @@ def by_position(study: Study) -> Figure:
 
 
 def _arms(study: Study) -> list[Arm]:
-    """Here each length stands for itself, so the longest windows need not be equal."""
+    """The arms to show. Each length stands for itself, so their longest windows may differ."""
     return study.beside_lead(study.split, same_metric=False)
 
 
@@ -104,10 +106,9 @@ def _figure(
         runs = [points_of(run, study.split) for run in arm.runs]
         x = sorted(set.intersection(*map(set, runs)))
         values = np.array([[run[at] for at in x] for run in runs])
-        panels[0].plot(x, values.mean(axis=0), markersize=4, linewidth=1.3, **style)
         # The mean less a deviation can fall below zero, where a log axis does not reach.
-        band = {"color": style["color"], "alpha": 0.13, "linewidth": 0}
-        panels[0].fill_between(x, values.min(axis=0), values.max(axis=0), **band)
+        band = values.min(axis=0), values.max(axis=0)
+        line_in_band(panels[0], np.array(x), values.mean(axis=0), band, style)
         log_axis(panels[0], "y")
 
     arms = _arms(study)
@@ -117,16 +118,8 @@ def _figure(
         axes.set(xscale="log", xlabel=name, ylabel=f"{study.split} perplexity")
         axes.set_xticks(ticks, list(map(str, ticks)))
         axes.set_xticks([], minor=True)
-        for length in trained:
-            axes.axvline(length, color="0.3", linewidth=0.9)
+        mark_limits(axes, trained, f"trained at {listed(map(str, trained))}")
         left, right = axes.get_xlim()
-        axes.axvspan(trained[-1], right, color="0.5", alpha=0.08, linewidth=0)
+        axes.axvspan(trained[-1], right, **UNTRAINED)
         axes.set_xlim(left, right)
-        axes.annotate(
-            f"trained at {listed(map(str, trained))}",
-            (trained[-1], 1.02),
-            xycoords=("data", "axes fraction"),
-            horizontalalignment="center",
-            fontsize=7.5,
-        )
     return figure

@@ -14,13 +14,13 @@ def finding(comparisons: Sequence[Comparison], prefix: str = "") -> str:
     """A sentence for each system that others are compared against. `prefix` names the split."""
     sentences = []
     for against in dict.fromkeys(each.against for each in comparisons):
-        own = [each for each in comparisons if each.against == against]
-        own.sort(key=lambda each: -each.difference.system.merit)
-        metric = own[0].difference.system.metric
+        made = [each for each in comparisons if each.against == against]
+        made.sort(key=lambda each: -each.difference.system.oriented_mean)
+        metric = made[0].difference.system.metric
         measure = prefix + metric.title
         better, worse = ("lower", "higher") if metric.lower_is_better else ("higher", "lower")
         groups: dict[str, list[str]] = {"higher": [], "lower": [], "open": []}
-        for each in own:
+        for each in made:
             way = "higher" if each.difference.delta > 0 else "lower"
             text = _with_figures(each, interval=len(comparisons) <= _MOST_INTERVALS)
             groups[way if each.shown else "open"].append(text)
@@ -69,7 +69,7 @@ def few_sentences(sentences: int, noun: str = "sentences") -> list[str]:
 
 
 def direction(*metrics: Metric) -> str:
-    """To follow a sentence. That higher is better goes without saying."""
+    """A sentence to add if lower is better. That higher is goes without saying."""
     return " Lower is better." * any(metric.lower_is_better for metric in metrics)
 
 
@@ -91,12 +91,6 @@ def plural(noun: str) -> str:
 
 
 def span(values: Iterable[float], unit: str = ",.0f") -> str:
-    """Such as `3`, or `2 to 3`."""
+    """The range of the values, such as `3`, or `2 to 3`."""
     ordered = sorted(values)
     return " to ".join(dict.fromkeys(format(end, unit) for end in (ordered[0], ordered[-1])))
-
-
-def token_budget(tokens: Sequence[int], unit: str) -> str:
-    if min(tokens) < 100_000:
-        return f"{span(tokens)} {unit}"
-    return f"{span([count / 1e6 for count in tokens], ',.2f')} million {unit}"

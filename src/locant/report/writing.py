@@ -7,7 +7,7 @@ import numpy as np
 
 from locant.data.concatenation import CONCATENATED
 from locant.files import write_bytes
-from locant.report import difference_tables, figures, glue, published, tables, windows
+from locant.report import difference_tables, figures, published, tables, windows
 from locant.report.caveats import caveats
 from locant.report.drawing import Picture, house_style
 from locant.report.extracts import extracts_of
@@ -15,37 +15,43 @@ from locant.report.formats import Table, one_line, spreadsheet
 from locant.report.lengths import ByLength, source_lengths
 from locant.report.methods import budget, methods
 from locant.report.page import write_page
+from locant.report.run_rows import row_of
 from locant.report.study import Study
-from locant.report.summary import run_rows
+from locant.report.suite import SuiteScores
 from locant.report.wording import direction, finding, listed, plural, seed_caveats
 from locant.runs.sweep import SweepFolder
+from locant.tasks.registry import TASKS
 
 EFFECTS = (0.5, 1.0, 2.0)
-_IN_SHORT = ("scores", "glue", "windows", "published", "differences")
+_SUITES = [task.suite.name for task in TASKS.values() if task.suite]
+_IN_SHORT = ("scores", *_SUITES, "windows", "published", "differences")
 _SAMPLE_QUANTILES = (0.1, 0.4, 0.7, 0.9, 0.99)
 # Every name that a table or a figure can have, so that one which no longer applies is removed.
 _NAMES = {"scores", "seeds", "differences", "power", "exploratory", "tuning", "curves", "cost"}
-_NAMES |= {"configs", "published", "glue", "windows", "positions"} | {
+_NAMES |= {"configs", "published", *_SUITES, "windows", "positions"} | {
     name + part for name in ("length", "concatenated") for part in ("", "_ratio", "_differences")
 }
 
 
 def write_report(folder: str | Path, effects: tuple[float, ...] = EFFECTS) -> str:
-    """From the saved files alone. Returns the short form, for a terminal."""
+    """Writes the report from the saved files alone, and returns its short form for a terminal."""
     with SweepFolder.open(folder).lock():
         study = Study(folder)
         path = study.folder.path
-        write_bytes(path / "results.csv", spreadsheet(run_rows(path)).encode())
+        write_bytes(path / "results.csv", spreadsheet(list(map(row_of, study.outcomes))).encode())
         splits = [study.split, CONCATENATED] if study.runs and study.task.translates else []
         lengths = [ByLength.of(study, split) for split in splits if study.beside_lead(split)]
-        all_tables = {table.name: table for table in _tables(study, lengths, effects)}
+        suite = (
+            SuiteScores(study, study.task.suite) if study.task.suite and study.spans_suite else None
+        )
+        all_tables = {table.name: table for table in _tables(study, suite, lengths, effects)}
         with house_style():
             pictures = {picture.name: picture for picture in _pictures(study, lengths)}
         # A table's file travels without the page, and so carries its own conditions.
         conditions = " ".join([budget(study), *seed_caveats(study.samples)]) if study.runs else ""
         _write_files(path, all_tables, pictures, conditions)
 
-        headline = _headline(study)
+        headline = _headline(study, suite)
         notes, question = caveats(study), study.manifest["question"] or path.resolve().name
         write_page(
             path / "report.html",
@@ -53,6 +59,7 @@ def write_report(folder: str | Path, effects: tuple[float, ...] = EFFECTS) -> st
             finding=headline,
             caveats=notes,
             tables=all_tables,
+            suites=_SUITES,
             pictures=pictures,
             samples=_samples(study) if study.runs else [],
             outputs=plural(study.task.output),
@@ -61,15 +68,15 @@ def write_report(folder: str | Path, effects: tuple[float, ...] = EFFECTS) -> st
     short = [all_tables[name] for name in _IN_SHORT if name in all_tables]
     paragraphs = [table.text() for table in short] + [one_line(headline)]
     if study.runs:
-        captions = [all_tables[name].caption for name in ("scores", "glue") if name in all_tables]
+        captions = [table.caption for table in short if table.name in ("scores", *_SUITES)]
         notes = [*notes, *captions, *_signatures(study)]
     paragraphs.append("\n".join(f"- {one_line(note)}" for note in notes))
     return "\n\n".join([*paragraphs, f"Report: {path / 'report.html'}"])
 
 
-def _headline(study: Study) -> str:
-    sentences = [glue.finding(study)] if study.spans_glue else []
-    alone = not (study.pairs or study.spans_glue or study.task.translates)
+def _headline(study: Study, suite: SuiteScores | None) -> str:
+    sentences = [suite.finding()] if suite else []
+    alone = not (study.pairs or suite or study.task.translates)
     if study.runs and (alone or extracts_of(study)):
         sentences.append(_means(study))
     if study.pairs or not sentences:
@@ -78,7 +85,7 @@ def _headline(study: Study) -> str:
 
 
 def _means(study: Study) -> str:
-    """For a study with nothing to compare, or with extracts, which are in no comparison."""
+    """The mean scores, for a study with nothing to compare, or with extracts to set beside."""
     metric, arms = study.metric, study.beside_lead(study.split)
     means = (f"{study.samples[a.label].scores.mean():{metric.digits}} for {a.label}" for a in arms)
     text = f"Mean {study.split} {metric.title} is {listed(means)}.{direction(metric)}"
@@ -91,17 +98,19 @@ def _means(study: Study) -> str:
 def _signatures(study: Study) -> Iterator[str]:
     for group in study.groups:
         run = study.lead_of(group).runs[0]
-        metric, signature = study.metric_of(run.config), run.results[study.split]["signature"]
+        metric, signature = run.metric, run.results[study.split]["signature"]
         if study.task.translates:  # which records the signatures of only some of its metrics
             signature = metric.signature(run.references(study.split))
         yield f"{metric.title} {signature}"
 
 
-def _tables(study: Study, lengths: list[ByLength], effects: tuple[float, ...]) -> Iterator[Table]:
+def _tables(
+    study: Study, suite: SuiteScores | None, lengths: list[ByLength], effects: tuple[float, ...]
+) -> Iterator[Table]:
     yield tables.scores(study, ByLength.of(study, study.split, fine=False) if lengths else None)
     yield from (tables.seeds(study), tables.cost(study), tables.configs(study))
-    if study.spans_glue:
-        yield glue.table(study)
+    if suite:
+        yield suite.table()
     if study.task.windows and study.runs:
         yield from (windows.length_table(study), windows.position_table(study))
     if "published" in study.manifest:
@@ -152,14 +161,14 @@ def _pictures(study: Study, lengths: list[ByLength]) -> Iterator[Picture]:
 
 
 def _samples(study: Study) -> list[list[tuple[str, str]]]:
-    """Picked by length alone, and from each arm's first seed."""
+    """Some examples, picked by length alone, with the outputs of each arm's first seed."""
     if not study.task.sample:
         return []
     split, lead = study.split, study.lead.runs[0]
     sources, references = lead.text(split, "source"), lead.text(split, "reference")
     by_length = np.argsort(source_lengths(sources), kind="stable")
     lines = dict.fromkeys(by_length[int(q * len(by_length))] for q in _SAMPLE_QUANTILES)
-    arms = [arm for arm in study.scored if not arm.runs[0].mismatch(lead, split)]
+    arms = [arm for arm in study.scored if not arm.runs[0].mismatch(lead, split, same_metric=False)]
     return [
         study.task.sample(sources[line], references[line])
         + [(arm.label, arm.runs[0].text(split, "hypothesis")[line]) for arm in arms]

@@ -1,4 +1,4 @@
-"""A sweep folder: its list of runs, and what became of each. docs/sweeps.md gives the format."""
+"""A sweep folder: its list of runs, and what became of each. The manual gives the format."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from filelock import FileLock
 
 from locant.errors import InputError
-from locant.files import write_json
+from locant.files import read_json, write_json
 from locant.runs.folder import RunFolder, read_manifest, require_unused
 
 FORMAT = 1
@@ -60,24 +60,18 @@ class SweepFolder:
     def run(self, entry: Entry) -> RunFolder:
         return RunFolder(self.path / entry["folder"])
 
-    def status(self, entry: Entry) -> Status:
-        if "error" in entry:
-            return "failed"
-        results = self.run(entry).results()
-        return results["status"] if results else "unfinished"
+    def status(self, entry: Entry, steps: int | None = None) -> Status:
+        return "failed" if "error" in entry else run_status(self.run(entry), steps)
 
     def final_status(self, entry: Entry, manifest: Manifest) -> Status:
-        """Results from before a launch asked for more steps, or for tuning, no longer count."""
-        status = self.status(entry)
-        if status != "finished":
+        """The status in the report, where a run that awaits more steps or tuning has no score."""
+        if (status := self.status(entry)) != "finished":
             return status
-        steps = planned_steps(manifest, entry)
-        outdated = steps is not None and steps != self.run(entry).config().train.steps
         untuned = "tuning" in manifest and entry["variant"] not in manifest["tuning"]["chosen"]
-        return "unfinished" if outdated or untuned else status
+        return "unfinished" if untuned else self.status(entry, planned_steps(manifest, entry))
 
     def lock(self) -> FileLock:
-        """For whoever writes sweep.json or the report. Readers need none."""
+        """The lock for whoever writes sweep.json or the report. Readers need none."""
         self.path.mkdir(parents=True, exist_ok=True)
         return FileLock(self.path / ".lock")
 
@@ -90,19 +84,31 @@ class SweepFolder:
             write_json(self._manifest, manifest)
 
 
+def run_status(run: RunFolder, steps: int | None = None) -> Status:
+    """What the run's results say, unless they are from a launch with other `steps` than these."""
+    results = run.results()
+    return results["status"] if results and steps in (None, stored_steps(run)) else "unfinished"
+
+
+def stored_steps(run: RunFolder) -> int | None:
+    config = run.path / "config.json"
+    return read_json(config)["train"]["steps"] if config.exists() else None
+
+
 def variants(manifest: Manifest) -> list[str]:
     return list(dict.fromkeys(entry["variant"] for entry in manifest["runs"]))
 
 
 def planned_steps(manifest: Manifest, entry: Entry) -> int | None:
-    """None for a folder whose launcher recorded no plan."""
+    """The steps last asked of the run, or None if its launcher recorded no plan."""
     if (changes := manifest["planned"].get(entry["folder"])) is None:
         return None
     return changes.get("train.steps") or manifest["base"]["train"]["steps"]
 
 
-def tuning_runs(manifest: Manifest) -> list[Entry]:
-    return manifest["tuning"]["runs"] if "tuning" in manifest else []
+def all_entries(manifest: Manifest) -> list[Entry]:
+    """The tuning runs, and then the final ones."""
+    return manifest.get("tuning", {}).get("runs", []) + manifest["runs"]
 
 
 def against_baseline(labels: list[str], baseline: str) -> list[list[str]]:

@@ -50,7 +50,7 @@ class Comparison:
 
 
 def declared(differences: Mapping[Pair, Difference], family: int | None = None) -> list[Comparison]:
-    """`family` also counts those that could not be made: a failed run must not ease the rest."""
+    """Holm-corrected comparisons. `family` also counts those that a failed run prevented."""
     family = family or len(differences)
     p_values = [difference.p for difference in differences.values()]
     corrected = holm(p_values + [1.0] * (family - len(p_values)))
@@ -73,7 +73,7 @@ def winner(samples: Mapping[str, Sample], comparisons: Sequence[Comparison]) -> 
     """The best system, if it is shown to beat each of the others across seeds."""
     if len(samples) < 2:
         return None
-    best = max(samples, key=lambda name: samples[name].merit)
+    best = max(samples, key=lambda name: samples[name].oriented_mean)
     beaten = {
         name
         for each in comparisons

@@ -1,6 +1,6 @@
 """The difference between two systems' mean scores, with the noise of seeds and of sentences.
 
-docs/statistics.md gives the model and its assumptions. In short, a seed's result on a sentence is
+docs/reference/statistics.md gives the model. In short, a seed's result on a sentence is
 
     system + seed + sentence + system x sentence + residual,
 
@@ -52,29 +52,29 @@ class Sample(NamedTuple):
         return len(self.scores)
 
     @property
-    def merit(self) -> float:
+    def oriented_mean(self) -> float:
         """The mean score, with the sign that makes higher better."""
-        return float(self.scores.mean()) * (-1 if self.metric.lower_is_better else 1)
+        return self.metric.oriented(float(self.scores.mean()))
 
 
-class Part(NamedTuple):
+class Component(NamedTuple):
     """One source of a difference's variance, as estimated."""
 
     variance: float
     freedom: float
 
     @classmethod
-    def sum(cls, parts: Sequence["Part"]) -> Self:
+    def sum(cls, parts: Sequence["Component"]) -> Self:
         """Welch and Satterthwaite's degrees of freedom."""
         variance = sum(part.variance for part in parts)
         if variance < _ROUNDING:
             return cls(0.0, 1.0)
         return cls(variance, variance**2 / sum(part.variance**2 / part.freedom for part in parts))
 
-    def bound(self, confidence: float) -> "Part":
+    def bound(self, confidence: float) -> "Component":
         """The value that the true variance lies below, with this confidence."""
         scale = self.freedom / special.chdtri(self.freedom, confidence)
-        return Part(self.variance * float(scale), self.freedom)
+        return Component(self.variance * float(scale), self.freedom)
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Difference:
 
     @property
     def covers_seeds(self) -> bool:
-        """With one run on either side, the result holds for that checkpoint only."""
+        """Whether both sides have several runs. If not, the result holds for a checkpoint only."""
         return min(self.system.seeds, self.against.seeds) > 1
 
     @property
@@ -114,45 +114,48 @@ class Difference:
 
         With `seeds`, for a study with that many on each side.
         """
-        observed = Part.sum(self._seed_parts())
+        observed = Component.sum(self._seed_parts())
         # More often than not a few seeds understate their spread, so take the median bound.
         scale = observed.bound(0.5).variance / observed.variance if observed.variance else 1
         parts = self._seed_parts(seeds)
-        variance = scale * Part.sum(parts).variance + self._sentence_part.variance
+        variance = scale * Component.sum(parts).variance + self._sentence_part.variance
         return math.sqrt(variance) * _noncentrality(self._noise(parts).freedom, level)
 
     def seeds_needed(self, effect: float, level: float = LEVEL) -> int | None:
-        """For each system. None if MOST_SEEDS would not do: the test set is then too small."""
+        """The seeds that each system needs. None if the test set is too small for MOST_SEEDS."""
         counts = range(2, MOST_SEEDS + 1)
         first = bisect.bisect(counts, False, key=lambda n: self.detectable(level, n) <= effect)
         return counts[first] if first < len(counts) else None
 
-    def _noise(self, seed_parts: list[Part]) -> Part:
-        """Seeds that agree by chance would also raise the freedom, and the two errors compound.
+    def _noise(self, seed_parts: list[Component]) -> Component:
+        """The difference's whole variance, with cautious degrees of freedom.
 
+        Seeds that agree by chance would also raise the freedom, and the two errors compound.
         Taking the seeds at their upper quartile, for the freedom alone, keeps the test's level.
         """
-        cautious = Part.sum([self._sentence_part, *(part.bound(0.75) for part in seed_parts)])
-        return Part(Part.sum([self._sentence_part, *seed_parts]).variance, cautious.freedom)
+        cautious = Component.sum([self._sentence_part, *(part.bound(0.75) for part in seed_parts)])
+        return Component(
+            Component.sum([self._sentence_part, *seed_parts]).variance, cautious.freedom
+        )
 
-    def _seed_parts(self, seeds: int | None = None) -> list[Part]:
+    def _seed_parts(self, seeds: int | None = None) -> list[Component]:
         return [
             # Runs can agree by chance more closely than their sentences allow.
-            Part(max(side.seed_variance, side.residual_variance) / runs, runs - 1)
+            Component(max(side.seed_variance, side.residual_variance) / runs, runs - 1)
             for side in (self.system, self.against)
             if (runs := seeds or side.seeds) > 1
         ]
 
     @functools.cached_property
-    def _sentence_part(self) -> Part:
+    def _sentence_part(self) -> Component:
         """System x sentence. The residuals are taken out, since the seeds' spread holds them."""
         influence = self.system.influence - self.against.influence
         residual = sum(side.residual_variance / side.seeds for side in (self.system, self.against))
-        return Part(max(0.0, float(influence @ influence) - residual), len(influence) - 1)
+        return Component(max(0.0, float(influence @ influence) - residual), len(influence) - 1)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """The k-th smallest of m is multiplied by m - k + 1, and none falls below a smaller one."""
+    """Holm's correction: the k-th smallest of m, times m - k + 1, and never below a smaller."""
     order = np.argsort(p_values, kind="stable")
     scaled = np.asarray(p_values, float)[order] * np.arange(len(order), 0, -1)
     return np.minimum(np.maximum.accumulate(scaled), 1)[np.argsort(order)].tolist()

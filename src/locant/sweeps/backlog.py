@@ -10,14 +10,14 @@ from pathlib import Path
 from locant.config.keys import differences
 from locant.config.schema import Config
 from locant.runs.folder import RunFolder
-from locant.runs.sweep import Entry, Manifest, SweepFolder, tuning_runs
+from locant.runs.sweep import Entry, Manifest, SweepFolder, all_entries
 from locant.sweeps.claims import claim
 from locant.sweeps.experiment import PlannedRun
 from locant.terminal import note, warn
 
-Requests = Sequence[tuple[Config, Path]]
+Runs = Sequence[tuple[Config, Path]]
 # Returns the cause of a failure. Divergence is no failure: the run's own results record it.
-Trainer = Callable[[Requests], str | None]
+Trainer = Callable[[Runs], str | None]
 
 _SECONDS_BETWEEN_TRIES = 0.2
 
@@ -27,12 +27,12 @@ def has_ended(sweep: SweepFolder, run: PlannedRun) -> bool:
 
 
 def outstanding(sweep: SweepFolder, runs: Iterable[PlannedRun]) -> list[PlannedRun]:
-    """One for each folder that has not ended."""
+    """The runs that have not ended, one for each folder."""
     return [run for run in {r.folder: r for r in runs}.values() if not has_ended(sweep, run)]
 
 
 class Backlog:
-    """Any number of threads may `work` on it."""
+    """A queue of runs, on which any number of threads may `work`."""
 
     def __init__(self, sweep: SweepFolder, runs: Iterable[PlannedRun], at_once: int = 1) -> None:
         self._sweep, self._at_once, self._lock = sweep, at_once, threading.Lock()
@@ -45,7 +45,7 @@ class Backlog:
         self._closed.set()
 
     def work(self, trainer: Trainer) -> None:
-        """A run that another process holds goes to the back, in case that process dies."""
+        """Trains until no run is left. One held elsewhere goes to the back: its process may die."""
         while not self._closed.is_set() and (group := self._take()):
             with ExitStack() as claims:
                 ours = {}
@@ -99,4 +99,4 @@ def _share_a_step(run: PlannedRun, other: PlannedRun) -> bool:
 
 
 def _entries(manifest: Manifest, run: PlannedRun) -> list[Entry]:
-    return [e for e in manifest["runs"] + tuning_runs(manifest) if e["folder"] == run.folder]
+    return [entry for entry in all_entries(manifest) if entry["folder"] == run.folder]

@@ -7,7 +7,7 @@ from locant.config.keys import differences, flatten
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.positions.registry import USER_SOURCES
-from locant.report.systems import by_glue_task, groups
+from locant.report.systems import by_subtask, groups
 from locant.runs.folder import RunFolder
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import PlannedRun
@@ -49,7 +49,7 @@ def check_variants(
                 )
     titles = {label: metric_for(config, metric).title for label, config in configs.items()}
     must_agree = {"test sets": test_sets, "metric signatures": signatures, "metrics": titles}
-    for labels in by_glue_task(configs):
+    for labels in by_subtask(configs):
         for what, values in must_agree.items():
             if len(apart := groups({label: values[label] for label in labels})) > 1:
                 names = " and ".join(repr(group[0]) for group in apart)
@@ -68,7 +68,7 @@ def require_loadable_schemes(runs: Sequence[PlannedRun]) -> None:
 
 
 def _checked_variant(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> RunTask:
-    """Reads the data once, since seeds differ in nothing that a check looks at."""
+    """Checks a variant. Its data is read once, since its seeds differ in nothing that is checked."""
     task = checked_task(runs[0].config, RunFolder(sweep.path / runs[0].folder))
     schemes = user_schemes(runs[0].config.model)
     for run in runs[1:]:

@@ -12,14 +12,14 @@ from ml_collections import ConfigDict
 
 from locant.config.keys import flatten, freeze
 from locant.config.load import resolve, run_file, shipped
-from locant.config.schema import Config, Count, Positive
+from locant.config.schema import SAME_RESULTS, Config, Count, Positive
 from locant.config.values import checked
 from locant.errors import InputError, unknown
 from locant.files import json_hash
-from locant.report.systems import against_baseline_system, by_glue_task, groups, label_for
-from locant.runs.folder import SAME_RESULTS
+from locant.report.systems import against_baseline_system, by_subtask, groups, label_for
 from locant.runs.sweep import against_baseline
 from locant.tasks.metrics import metric_for, metrics_for
+from locant.tasks.registry import describe
 
 # Far from the final seeds, and the same whichever those are, so more of them need no more tuning.
 TUNING_SEED = 1_000_000
@@ -58,7 +58,7 @@ class PlannedRun(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Among the runs of its variant."""
+        """The name that tells it from the other runs of its variant."""
         if self.folder.startswith("tuning/"):
             return f"tuning at {self.config.train.learning_rate:g}"
         return f"seed {self.config.seed}"
@@ -90,7 +90,7 @@ def grid(axes: Sequence[tuple[str, Sequence[Any]]]) -> dict[str, dict[str, Any]]
 
 
 def plan(experiment: Experiment, overrides: Mapping[str, Any]) -> list[PlannedRun]:
-    """Seed by seed, so that a sweep stopped early has still compared every variant."""
+    """The final runs, seed by seed, so that a sweep stopped early has compared every variant."""
     base = resolve(experiment.base, dict(overrides))
     tuned = ["train.learning_rate"] if learning_rates(experiment) else []
     configs = {}
@@ -121,7 +121,7 @@ def plan(experiment: Experiment, overrides: Mapping[str, Any]) -> list[PlannedRu
 
 
 def plan_tuning(runs: Sequence[PlannedRun], rates: Sequence[float]) -> list[PlannedRun]:
-    """These runs have no test set, so no choice can rest on it."""
+    """The tuning runs. They have no test set, so no choice can rest on it."""
     configs = {run.variant: run.config for run in runs}
     return [
         PlannedRun(
@@ -143,7 +143,7 @@ def learning_rates(experiment: Experiment) -> list[float]:
 
 
 def chosen_metric(experiment: Experiment, configs: Mapping[str, Config]) -> str:
-    """Empty if the variants have different main metrics, and each is scored by its own."""
+    """The sweep's metric, or "" if the variants' main metrics differ and each keeps its own."""
     if len(tasks := groups({label: config.task for label, config in configs.items()})) > 1:
         one, other = (f"{first!r} is {configs[first].task}" for first, *_ in tasks[:2])
         raise InputError(f"a sweep has one task, but {one} and {other}. Give each its own sweep.")
@@ -159,7 +159,7 @@ def what_counts(
     labels = list(configs)
     baseline = baseline if experiment.baseline is None else experiment.baseline
     pairs = against_baseline(labels, baseline)
-    if len(by_glue_task(configs)) > 1 and baseline in labels:
+    if len(by_subtask(configs)) > 1 and baseline in labels:
         tuned = bool(learning_rates(experiment))
         pairs = [list(pair) for pair in against_baseline_system(configs, baseline, tuned)]
     if experiment.comparisons is not None:
@@ -174,9 +174,10 @@ def what_counts(
         if label not in labels:
             raise unknown("variant", str(label), labels)
     for system, against in pairs:
-        if configs[system].data.glue != configs[against].data.glue:
+        task = describe(configs[system])
+        if task.suite and task.subtask(configs[system]) != task.subtask(configs[against]):
             raise InputError(
-                f"{system!r} and {against!r} differ in data.glue, and cannot be compared."
+                f"{system!r} and {against!r} differ in {task.suite.key}, and cannot be compared."
             )
     return {
         "question": checked("question", experiment.question, str),
@@ -196,16 +197,16 @@ def beside_the_paper(
     if not checked("published_in", experiment.published_in, str):
         raise InputError("published figures need published_in, which says where they stand.")
     figures = {}
-    for label, own in experiment.published.items():
+    for label, given in experiment.published.items():
         if label not in configs:
             raise unknown("variant", str(label), list(configs))
         names = [metric.name for metric in metrics_for(configs[label])]
-        names += ["perplexity"] * (configs[label].task == "translation") + ["parameters"]
-        if not hasattr(own, "items"):
+        names += ["perplexity"] * describe(configs[label]).translates + ["parameters"]
+        if not hasattr(given, "items"):
             raise InputError(f"published[{label!r}] must be a dict, such as {{'bleu': 27.3}}.")
-        for name in own.keys() - set(names):
+        for name in given.keys() - set(names):
             raise unknown("published figure", str(name), names)
-        figures[label] = {name: checked(f"the published {name}", own[name], float) for name in own}
+        figures[label] = {k: checked(f"the published {k}", given[k], float) for k in given}
     changed = sorted(overrides.keys() - {*SAME_RESULTS, "seed"})
     source = experiment.published_in
     return record | {"published": {"source": source, "figures": figures, "overridden": changed}}
@@ -228,6 +229,6 @@ def _listed(name: str, values: Any) -> list[Any]:
 
 
 def _slug(label: str) -> str:
-    """Safe on any file system, and different for different labels."""
+    """A folder name that is safe on any file system, and differs for different labels."""
     slug = re.sub(r"[^a-z0-9_]+", "-", label.lower()).strip("-")[:60]
     return slug if slug and slug == label else f"{slug or 'variant'}-{json_hash(label)[:6]}"

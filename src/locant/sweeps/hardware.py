@@ -17,14 +17,14 @@ _MOST_AUTOMATIC_CPU_JOBS = 4
 
 
 class Share(NamedTuple):
-    """The default is all that the launcher may use."""
+    """A worker's GPU and cores. The default is all that the launcher may use."""
 
     gpu: str | None = None
     cores: tuple[int, ...] = ()
 
 
 def shares(jobs: int | str, runs: int) -> list[Share]:
-    """One for each worker. `jobs` is their number or "auto", and `runs` is the most with work."""
+    """A share for each worker. `jobs` is their number or "auto", and at most `runs` have work."""
     gpus, cores = _gpus(), usable_cores()
     if jobs == "auto":
         jobs = len(gpus) or min(len(cores), _MOST_AUTOMATIC_CPU_JOBS)

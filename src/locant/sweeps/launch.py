@@ -15,7 +15,7 @@ from locant.config.schema import Count
 from locant.config.values import checked
 from locant.errors import InputError
 from locant.positions import plugins
-from locant.report.summary import run_rows
+from locant.report.run_rows import run_rows
 from locant.report.writing import write_report
 from locant.runs.folder import carried_over
 from locant.runs.sweep import Manifest, SweepFolder
@@ -60,7 +60,7 @@ def sweep(
 
 
 class Launch:
-    """Building one checks every variant, and writes nothing in `workdir`."""
+    """One start of an experiment. Building it checks every variant, and writes nothing."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class Launch:
         self.tasks = check_variants(self.sweep, self.finals, self.trials, experiment.metric or "")
 
     def train(self, jobs: int | str | None) -> str:
-        """Returns the report's summary."""
+        """Trains what is outstanding, and returns the report's short form."""
         at_once = self._at_once
         if jobs is None:
             self._train_with(lambda runs: Backlog(self.sweep, runs, at_once).work(train_here))

@@ -9,7 +9,7 @@ from locant.config.keys import differences, freeze
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.runs.folder import require_same_recipe
-from locant.runs.sweep import Entry, Manifest, SweepFolder, tuning_runs
+from locant.runs.sweep import Entry, Manifest, SweepFolder, all_entries
 from locant.sweeps.experiment import (
     WITHOUT_TEST,
     Experiment,
@@ -25,7 +25,7 @@ RATE = "train.learning_rate"
 
 
 class Listing:
-    """Changes `manifest` in place, and writes no file."""
+    """A sweep's list of runs. It changes `manifest` in place, and writes no file."""
 
     def __init__(self, sweep: SweepFolder, manifest: Manifest) -> None:
         self.sweep, self.manifest = sweep, manifest
@@ -57,7 +57,7 @@ class Listing:
             manifest.pop("tuning", None)
         finals = self.place_finals(runs)
         to_try_again = {run.folder for run in trials + finals}
-        for entry in self._entries():
+        for entry in all_entries(self.manifest):
             if entry["folder"] in to_try_again:
                 entry.pop("error", None)
 
@@ -74,7 +74,7 @@ class Listing:
         return {entry["variant"]: self.configs.get(entry["folder"], base) for entry in entries}
 
     def place_finals(self, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
-        """Each at the learning rate that tuning has chosen for its variant, if it has."""
+        """Gives the final runs their folders, and the learning rates that tuning has chosen."""
         chosen = self.manifest.get("tuning", {}).get("chosen", {})
         tuned = [
             run._replace(config=freeze(run.config, {RATE: chosen[run.variant]}))
@@ -121,25 +121,24 @@ class Listing:
         return placed
 
     def _can_go_on(self, entry: Entry, config: Config) -> bool:
-        """Of a trained run's recipe, only the learning rate can have changed by now."""
+        """Whether the folder fits the config, of which only the learning rate can differ by now."""
         run = self.sweep.run(entry)
         return not run.has_trained() or (
             run.config().train.learning_rate == config.train.learning_rate
         )
 
     def _unused(self, folder: str) -> str:
-        used = self.configs.keys() | {entry["folder"] for entry in self._entries()}
+        used = self.configs.keys() | {entry["folder"] for entry in all_entries(self.manifest)}
         names = chain([folder], (f"{folder}.{number}" for number in count(2)))
         return next(name for name in names if name not in used)
 
-    def _entries(self) -> list[Entry]:
-        return self.manifest["runs"] + tuning_runs(self.manifest)
-
     def _trained(self) -> list[Entry]:
-        return [entry for entry in self._entries() if self.sweep.run(entry).has_trained()]
+        return [
+            entry for entry in all_entries(self.manifest) if self.sweep.run(entry).has_trained()
+        ]
 
     def _follow_renames(self, launched: dict[str, Config]) -> None:
-        """A label that this launch leaves out gives way to one that means the same config."""
+        """Replaces each label that this launch leaves out by one that means the same config."""
         manifest = self.manifest
         ignored = {"seed": 0} | ({RATE: 1} if "tuning" in manifest else {})
         labels = {freeze(config, ignored): label for label, config in reversed(launched.items())}
@@ -160,7 +159,7 @@ class Listing:
     def _require_same_tuning(
         self, launched: dict[str, Config], rates: list[float], metric: str
     ) -> None:
-        """Every variant gets the same tuning, and no rate is dropped once its score is known."""
+        """Refuses to tune variants differently, or to drop a rate once its score is known."""
         manifest, path, trained = self.manifest, self.sweep.path, self._trained()
         tried = {entry["learning_rate"] for entry in trained if "learning_rate" in entry}
         if dropped := sorted(tried - set(rates)):
@@ -184,16 +183,16 @@ class Listing:
     def _require_same_experiment(
         self, launched: dict[str, Config], base: Config, tuned: bool
     ) -> None:
-        """Old and new runs share one table, so they share the base and what each label means."""
+        """Refuses another base, or another meaning of a label: old and new runs share a table."""
         if trained := self._trained():
             require_same_recipe(self.sweep.path, freeze(self.manifest["base"]), base)
         for entry in trained:
             if entry["variant"] in launched:
                 run = self.sweep.run(entry)
-                own: dict[str, Any] = {"seed": entry["seed"]}
-                own |= {RATE: run.config().train.learning_rate} if tuned else {}
-                own |= WITHOUT_TEST if "learning_rate" in entry else {}
-                run.check_config(freeze(launched[entry["variant"]], own))
+                kept: dict[str, Any] = {"seed": entry["seed"]}
+                kept |= {RATE: run.config().train.learning_rate} if tuned else {}
+                kept |= WITHOUT_TEST if "learning_rate" in entry else {}
+                run.check_config(freeze(launched[entry["variant"]], kept))
 
 
 def _relabelled(entries: list[Entry], renamed: dict[str, str]) -> list[Entry]:

@@ -14,11 +14,11 @@ from typing import NamedTuple, Self
 
 from locant.errors import Interrupted
 from locant.runs.sweep import SweepFolder
-from locant.sweeps.backlog import Backlog, Requests
+from locant.sweeps.backlog import Backlog, Runs
 from locant.sweeps.experiment import PlannedRun
 from locant.sweeps.hardware import Share
 from locant.sweeps.status import headline, standings
-from locant.sweeps.worker import Order
+from locant.sweeps.worker import Request
 from locant.terminal import note, progress_bar
 
 _SECONDS_BETWEEN_VIEWS = 2
@@ -40,8 +40,8 @@ class Worker:
         self._stopping = False
         self._lock = threading.RLock()
 
-    def train(self, runs: Requests) -> str | None:
-        """Runs that train together share the first one's log."""
+    def train(self, runs: Runs) -> str | None:
+        """Trains the runs together, in the first one's log, and returns the cause of a failure."""
         log = self._sweep.path / "logs" / f"{runs[0][1].relative_to(self._sweep.path)}.log"
         log.parent.mkdir(parents=True, exist_ok=True)
         with self._lock:
@@ -52,7 +52,7 @@ class Worker:
             process = self._process
             assert process.stdin and process.stdout
             with suppress(BrokenPipeError):
-                pickle.dump(Order(list(runs), log, self._imports.plugins), process.stdin)
+                pickle.dump(Request(list(runs), log, self._imports.plugins), process.stdin)
         try:
             cause = pickle.load(process.stdout)
         except EOFError:
@@ -96,7 +96,7 @@ class Worker:
 
 
 class Pool:
-    """Leaving its block stops every worker, and waits while they save."""
+    """A launcher's workers. Leaving its block stops them, and waits while they save."""
 
     def __init__(self, sweep: SweepFolder, shares: Sequence[Share], imports: Imports) -> None:
         self._sweep = sweep

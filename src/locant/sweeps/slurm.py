@@ -32,7 +32,7 @@ _RESERVED = {"array", "dependency", "error", "no-requeue", "nodes", "output", "s
 
 
 class Cluster:
-    """`options` are sbatch's long options, with `time` in minutes."""
+    """A Slurm cluster. `options` are sbatch's long options, with `time` in minutes."""
 
     def __init__(self, sweep: SweepFolder, options: Options, jobs: int | str | None) -> None:
         _require_slurm()
@@ -54,8 +54,8 @@ class Cluster:
             finals = choose_rates(sweep, finals)
         # Until the rates are chosen, nobody knows which final runs are new.
         to_train = finals if to_tune else outstanding(sweep, finals)
-        tuning = [RunTask(sweep, run, imports) for run in to_tune]
-        training = [RunTask(sweep, run, imports, finals if to_tune else ()) for run in to_train]
+        tuning = [ArrayJob(sweep, run, imports) for run in to_tune]
+        training = [ArrayJob(sweep, run, imports, finals if to_tune else ()) for run in to_train]
         # The report needs no GPU, and so need not queue for one.
         light = {k: v for k, v in self._options.items() if "gpu" not in k and k != "gres"}
 
@@ -66,7 +66,7 @@ class Cluster:
     def _queue(
         self, name: str, tasks: Sequence[Callable[[], None]], options: Options, minutes: int
     ) -> None:
-        """The tasks start once all those queued before have ended, well or badly."""
+        """Queues an array. It starts once all those queued before have ended, well or badly."""
         if not tasks:
             return
         executor = submitit.SlurmExecutor(
@@ -89,7 +89,7 @@ class Cluster:
 
 
 @dataclass
-class RunTask:
+class ArrayJob:
     """One element of an array. A worker trains, so that its death can be recorded."""
 
     sweep: SweepFolder
@@ -112,7 +112,7 @@ class RunTask:
     def checkpoint(self) -> DelayedSubmission:
         """submitit calls this on Slurm's warning signal, and then requeues the job."""
         self._save()
-        return DelayedSubmission(RunTask(self.sweep, self.run, self.imports, self.awaiting_rates))
+        return DelayedSubmission(ArrayJob(self.sweep, self.run, self.imports, self.awaiting_rates))
 
     def _leave(self, number: int, _: object) -> None:
         signal.signal(number, signal.SIG_IGN)

@@ -8,15 +8,14 @@ from statistics import mean
 from typing import NamedTuple
 
 from locant.errors import InputError
-from locant.files import read_json
 from locant.runs.folder import RunFolder
-from locant.runs.sweep import SweepFolder, planned_steps, tuning_runs
+from locant.runs.sweep import SweepFolder, all_entries, planned_steps, run_status, stored_steps
 from locant.sweeps.claims import is_running
 
 _TAIL_BYTES = 4096
 
 
-class Standing(NamedTuple):
+class RunProgress(NamedTuple):
     variant: str
     run: str
     folder: str
@@ -31,8 +30,8 @@ class Standing(NamedTuple):
         return self.steps - self.step if self.status in ("running", "unfinished") else 0
 
 
-def standings_in(path: str | Path) -> list[Standing]:
-    """Of a sweep, or of a single run."""
+def standings_in(path: str | Path) -> list[RunProgress]:
+    """The progress of a sweep's runs, or of a single run."""
     if SweepFolder(path).exists():
         return standings(SweepFolder.open(path))
     if not (RunFolder(path).path / "run.json").exists():
@@ -43,11 +42,11 @@ def standings_in(path: str | Path) -> list[Standing]:
     return [_standing(run, names, config.train.steps, error="")]
 
 
-def standings(sweep: SweepFolder) -> list[Standing]:
+def standings(sweep: SweepFolder) -> list[RunProgress]:
     manifest, found = sweep.manifest(), []
-    for entry in tuning_runs(manifest) + manifest["runs"]:
+    for entry in all_entries(manifest):
         run, steps = sweep.run(entry), manifest["base"]["train"]["steps"]
-        steps = planned_steps(manifest, entry) or _stored_steps(run) or steps
+        steps = planned_steps(manifest, entry) or stored_steps(run) or steps
         rate = entry.get("learning_rate")
         name = f"tuning at {rate:g}" if rate else f"seed {entry['seed']}"
         names = entry["variant"], name, entry["folder"]
@@ -55,12 +54,12 @@ def standings(sweep: SweepFolder) -> list[Standing]:
     return found
 
 
-def headline(runs: Sequence[Standing]) -> str:
+def headline(runs: Sequence[RunProgress]) -> str:
     return ", ".join(f"{n} {status}" for status, n in Counter(r.status for r in runs).items())
 
 
-def seconds_left(runs: Sequence[Standing]) -> float | None:
-    """Of training, with as many runs side by side as now. None until some run has shown its pace.
+def seconds_left(runs: Sequence[RunProgress]) -> float | None:
+    """The training left, with as many runs side by side as now. None until a run shows its pace.
 
     A run that has not begun gets the mean pace of its variant, or failing that of all runs.
     """
@@ -77,25 +76,19 @@ def seconds_left(runs: Sequence[Standing]) -> float | None:
     return max(sum(seconds) / side_by_side, *seconds)
 
 
-def _standing(run: RunFolder, names: tuple[str, str, str], steps: int, error: str) -> Standing:
-    results, row = run.results(), _last_row(run)
-    if error:
-        status, remark = "failed", error
-    elif results and _stored_steps(run) == steps:
-        status, remark = results["status"], results.get("cause", "")
-    else:
-        status, remark = "running" if is_running(run.path) else "unfinished", ""
+def _standing(run: RunFolder, names: tuple[str, str, str], steps: int, error: str) -> RunProgress:
+    status: str = "failed" if error else run_status(run, steps)
+    remark, row = error, _last_row(run)
+    if status == "diverged":
+        remark = (run.results() or {}).get("cause", "")
+    elif status == "unfinished" and is_running(run.path):
+        status = "running"
     step, pace = int(row.get("step", 0)), None
     if step > 1:  # the first step's time is mostly compilation
         pace = row["target_tokens"] / step / row["tokens_per_second"]
     if row and not remark:
         remark = f"loss {row['loss']:.3f}"
-    return Standing(*names, status, step, steps, pace, remark)
-
-
-def _stored_steps(run: RunFolder) -> int | None:
-    config = run.path / "config.json"
-    return read_json(config)["train"]["steps"] if config.exists() else None
+    return RunProgress(*names, status, step, steps, pace, remark)
 
 
 def _last_row(run: RunFolder) -> dict[str, float]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from locant.report.study import Run
+from locant.report.run import Run
 from locant.runs.sweep import Entry, SweepFolder
 from locant.sweeps.experiment import PlannedRun
 from locant.sweeps.listing import Listing
@@ -53,29 +53,27 @@ def choose_rates(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> list[Planned
 
 
 def _obstacle(listing: Listing, trials: list[Entry]) -> str | None:
-    """A rate that diverged has lost. One that was never tried to the end may be the best."""
+    """Why no rate can be chosen. One that diverged has lost, but one cut short may be the best."""
     sweep = listing.sweep
     for entry in trials:
         steps = listing.configs[entry["folder"]].train.steps
-        ended = sweep.status(entry) in ("finished", "diverged")
-        if not ended or sweep.run(entry).config().train.steps != steps:
+        if sweep.status(entry, steps) not in ("finished", "diverged"):
             return f"the run at {entry['learning_rate']:g} did not finish"
     if not any(sweep.status(entry) == "finished" for entry in trials):
         return "every rate diverged"
     return None
 
 
-def _best(sweep: SweepFolder, trials: list[Entry], name: str) -> float:
-    """Short runs often tie, at a score of 0. The lower loss then wins."""
-    merits = {}
+def _best(sweep: SweepFolder, trials: list[Entry], metric: str) -> float:
+    """The rate with the best dev score. Short runs often tie at 0, and the lower loss then wins."""
+    ranks = {}
     for entry in trials:
-        if dev := (sweep.run(entry).results() or {}).get("dev"):
-            run = Run(sweep.run(entry))
-            metric = metric_for(run.config, name)
-            score = run.score("dev", metric) * (-1 if metric.lower_is_better else 1)
+        if sweep.status(entry) == "finished":
+            run = Run(sweep.run(entry), metric)
+            score, dev = run.metric.oriented(run.score("dev")), run.results["dev"]
             loss = dev["perplexity"] if "perplexity" in dev else dev["loss"]
-            merits[entry["learning_rate"]] = -math.inf if math.isnan(score) else score, -loss
-    return max(sorted(merits), key=merits.__getitem__)
+            ranks[entry["learning_rate"]] = -math.inf if math.isnan(score) else score, -loss
+    return max(sorted(ranks), key=ranks.__getitem__)
 
 
 def _rate(listing: Listing, entry: Entry) -> float | None:

@@ -19,14 +19,14 @@ from locant.config.schema import Config
 from locant.errors import LocantError
 
 
-class Order(NamedTuple):
+class Request(NamedTuple):
     runs: Sequence[tuple[Config, Path]]
     log: Path
     plugins: list[str]
 
 
 def train_here(runs: Sequence[tuple[Config, Path]]) -> str | None:
-    """The cause, if they fail."""
+    """Trains the runs in this process, and returns the cause if they fail."""
     from locant.training.run import train_seeds
 
     try:
@@ -43,20 +43,20 @@ def serve(cores: list[int]) -> None:
     if cores and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores)
     _stop_once_on({signal.SIGTERM, signal.SIGUSR2})  # Slurm sends these to all of a job's processes
-    orders: SimpleQueue[Order] = SimpleQueue()
+    requests: SimpleQueue[Request] = SimpleQueue()
     pipe, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
-    threading.Thread(target=_listen, args=(pipe, orders), daemon=True).start()
+    threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
 
     loaded: set[str] = set()
     while True:
-        order = orders.get()
-        with order.log.open("ab") as log:
+        request = requests.get()
+        with request.log.open("ab") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
         try:
-            _load([plugin for plugin in order.plugins if plugin not in loaded])
-            loaded.update(order.plugins)
-            cause = train_here(order.runs)
+            _load([plugin for plugin in request.plugins if plugin not in loaded])
+            loaded.update(request.plugins)
+            cause = train_here(request.runs)
         except LocantError as error:
             cause = str(error)
         except KeyboardInterrupt as stop:
@@ -73,10 +73,10 @@ def _load(plugins: list[str]) -> None:
         load(plugin)
 
 
-def _listen(pipe: BinaryIO, orders: SimpleQueue[Order]) -> None:
+def _listen(pipe: BinaryIO, requests: SimpleQueue[Request]) -> None:
     try:
         while True:
-            orders.put(pickle.load(pipe))
+            requests.put(pickle.load(pipe))
     except (EOFError, pickle.UnpicklingError):
         os.kill(os.getpid(), signal.SIGTERM)
 

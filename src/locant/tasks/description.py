@@ -34,6 +34,11 @@ class Suite(NamedTuple):
     subtasks: tuple[str, ...]
     merged: dict[str, tuple[str, ...]]  # subtasks that count as one, under its title
 
+    @property
+    def name(self) -> str:
+        """The name of its table in a report, and of its column in results.csv."""
+        return self.title.lower()
+
 
 class Description(ABC):
     """A task's facts, metrics and rules. Each task's package holds one as `DESCRIPTION`."""
@@ -53,8 +58,10 @@ class Description(ABC):
     unit: str  # what the budget counts
     output: str  # what a run saves for each example
     scoring = ""  # for the methods paragraph; {length} is the training length
+    real_data = "natural language"  # what synthetic data says nothing about
     translates = False  # has bands of source length, and sacreBLEU's scores
     searches = False  # its outputs come from a search
+    depends_on_window = False  # its scores change with data.max_length
     constant_is_suspect = False  # one answer for all examples can earn a good score
 
     @property
@@ -92,7 +99,7 @@ class Description(ABC):
         """Each metric's score of the saved lines, and the signature."""
         wanted = References((tuple(references),), config.data.target_lang)
         scores = {
-            metric.name: float(metric.score(metric.counts(tuple(outputs), wanted).sum(axis=0)))
+            metric.name: metric.total(metric.counts(tuple(outputs), wanted))
             for metric in self.metrics(config)
         }
         return scores | {"signature": self.signature(config, vocabulary)}

@@ -17,6 +17,7 @@ class ImageDescription(Description):
     unit = "training images"
     output = "prediction"
     scoring = "Accuracy is in percent"
+    real_data = "real images"
     constant_is_suspect = True
 
     def metrics(self, config: Config) -> list[Metric]:

@@ -24,6 +24,7 @@ class LanguageModelDescription(Description):
         "Perplexity is per token of the vocabulary, and unless another length is named, "
         "in windows of the training length, {length} tokens"
     )
+    depends_on_window = True
 
     def metrics(self, config: Config) -> list[Metric]:
         lengths = config.data.window_lengths

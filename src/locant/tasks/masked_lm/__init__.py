@@ -24,6 +24,7 @@ class MaskedLanguageModelDescription(Description):
         "Perplexity is per masked token, in windows of {length} tokens, and cannot be "
         "compared with that of a left-to-right model"
     )
+    depends_on_window = True
 
     def clashes(self, config: Config) -> Iterator[str]:
         return no_room_for_marks(config)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from locant.config.schema import Config
-from locant.metrics.metric import METRICS, Metric
-from locant.metrics.translation import score
+from locant.metrics.metric import Metric
+from locant.metrics.translation import METRICS, score
 from locant.tasks.description import Curve, Description, Rows
 
 

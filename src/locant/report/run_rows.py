@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from locant.config.schema import PAPER_METRICS
-from locant.metrics.metric import METRICS
+from locant.metrics.translation import METRICS
 from locant.report.lengths import source_lengths
-from locant.report.study import Run
+from locant.report.run import Outcome, Run, outcomes
 from locant.runs.sweep import SweepFolder
-from locant.tasks.metrics import metric_for, metrics_for
-from locant.tasks.registry import describe
+from locant.tasks.metrics import metrics_for
 
 Row = dict[str, Any]
 
@@ -21,37 +20,38 @@ _SPLIT_COLUMNS = ("bleu", "chrf", "perplexity", "sentences", "cut", "synthetic",
 
 
 def run_rows(folder: Path) -> list[Row]:
-    sweep, rows = SweepFolder.open(folder), []
-    manifest = sweep.manifest()
-    for entry in manifest["runs"]:
-        row = {key: entry[key] for key in ("variant", "seed", "folder")}
-        row["status"] = status = sweep.final_status(entry, manifest)
-        if status == "finished":
-            run = Run(sweep.run(entry))
-            row |= {key: run.results[key] for key in _RUN_COLUMNS}
-            measurements = _of_translation if describe(run.config).translates else _of_other_task
-            row |= measurements(run, manifest["metric"])
-        rows.append(row)
-    return rows
+    sweep = SweepFolder.open(folder)
+    return [row_of(outcome) for outcome in outcomes(sweep, sweep.manifest())]
 
 
-def _of_other_task(run: Run, metric: str) -> Row:
-    config = run.config
-    row: Row = {"task": config.task} | ({"glue": config.data.glue} if config.data.glue else {})
-    row |= {"unit": describe(config).unit, "metric": metric_for(config, metric).name}
+def row_of(outcome: Outcome) -> Row:
+    entry, status, run = outcome
+    row = {key: entry[key] for key in ("variant", "seed", "folder")} | {"status": status}
+    if run:
+        row |= {key: run.results[key] for key in _RUN_COLUMNS}
+        row |= _of_translation(run) if run.task.translates else _of_other_task(run)
+    return row
+
+
+def _of_other_task(run: Run) -> Row:
+    config, task = run.config, run.task
+    row: Row = {"task": task.name}
+    if task.suite and task.subtask(config):
+        row[task.suite.name] = task.subtask(config)
+    row |= {"unit": task.unit, "metric": run.metric.name}
     row["signature"] = run.results["dev"]["signature"]
     for split in run.folder.splits():
         scores = run.results[split]
-        own = {each.name: run.score(split, each) for each in metrics_for(config)}
-        own |= {f"perplexity_at_{n}": value for n, value in scores.get("by_length", {}).items()}
-        own |= {"loss": scores["loss"], "examples": scores["sentences"]}
-        own |= {key: scores[key] for key in ("synthetic", "sha256")}
-        row |= {f"{split}_{key}": value for key, value in own.items()}
+        columns = {each.name: run.score(split, each) for each in metrics_for(config)}
+        columns |= {f"perplexity_at_{n}": x for n, x in scores.get("by_length", {}).items()}
+        columns |= {"loss": scores["loss"], "examples": scores["sentences"]}
+        columns |= {key: scores[key] for key in ("synthetic", "sha256")}
+        row |= {f"{split}_{key}": value for key, value in columns.items()}
     row["learning_rate"] = config.train.learning_rate
     return row | ({"search": run.search} if run.search else {})
 
 
-def _of_translation(run: Run, metric: str) -> Row:
+def _of_translation(run: Run) -> Row:
     results, splits = run.results, run.folder.splits()
     row = {key: results["dev"][key] for key in ("beam", "alpha", "signature")}
     for split in splits:
@@ -63,10 +63,10 @@ def _of_translation(run: Run, metric: str) -> Row:
         for band, (low, high) in _BANDS.items():
             inside = (low * run.training_words < lengths) & (lengths <= high * run.training_words)
             if inside.any():
-                row[f"test_bleu_{band}"] = float(bleu.score(counts[inside].sum(axis=0)))
+                row[f"test_bleu_{band}"] = bleu.total(counts[inside])
                 row[f"test_sentences_{band}"] = int(inside.sum())
     row |= {f"{split}_exact_match": run.score(split, METRICS["exact_match"]) for split in splits}
     row["learning_rate"] = run.config.train.learning_rate
-    for name in sorted(PAPER_METRICS.keys() & {metric, run.config.decode.paper_metric}):
+    for name in sorted(PAPER_METRICS.keys() & {run.metric.name, run.config.decode.paper_metric}):
         row |= {f"{split}_{name}": run.score(split, METRICS[name]) for split in splits}
     return row | {"search": run.search}
