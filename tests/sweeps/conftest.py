@@ -4,8 +4,13 @@ from tests.sweeps.support import PAUSE, Trainer
 
 
 @pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing a report's figures takes seconds."""
+    monkeypatch.setattr("locant.report.writing._pictures", lambda study, lengths: [])
+
+
+@pytest.fixture
 def no_report(monkeypatch):
-    """Drawing its figures takes seconds."""
     monkeypatch.setattr("locant.sweeps.launch.write_report", lambda folder: "")
 
 

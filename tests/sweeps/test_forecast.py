@@ -19,6 +19,7 @@ from locant.training.start import checked_task
 from tests.sweeps.support import read
 
 
+@pytest.mark.slow
 def test_a_dry_run_foretells_a_real_one_and_opens_no_device(micro, finished_run, tmp_path):
     words = "sweep", "--config", micro, "--seeds", "2", "--workdir", tmp_path / "s", "--dry-run"
     output = subprocess.check_output(

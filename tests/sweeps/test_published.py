@@ -61,6 +61,7 @@ def test_figures_that_fit_no_row_are_refused(micro, tmp_path, changes, cause):
         locant.sweep(replace(experiment, **changes), tmp_path / "sweep")
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_report_names_earlier_weights_and_notices_when_they_change(micro, run_copy, tmp_path):
     def page(seeds):
         experiment = locant.Experiment(base=run_copy, variants={"a": {}}, seeds=seeds)

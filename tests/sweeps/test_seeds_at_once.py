@@ -12,6 +12,8 @@ from locant.training import loop
 from locant.training.checkpoints import Checkpoints
 from tests.support.micro import logged
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 # Adam would blow up the rounding in gradients that should be 0. Dropout stays on.
 SETTINGS = {"train.steps": 10, "train.adam_epsilon": 1e-4}
 
@@ -41,7 +43,9 @@ def assert_same_run(run, other):
 
 @pytest.fixture(scope="module")
 def alone(micro, tmp_path_factory):
-    sweep(micro, folder := tmp_path_factory.mktemp("alone"), 2, 1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("locant.sweeps.launch.write_report", lambda folder: "")
+        sweep(micro, folder := tmp_path_factory.mktemp("alone"), 2, 1)
     return folder
 
 

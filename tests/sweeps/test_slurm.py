@@ -78,6 +78,7 @@ def test_tuning_runs_and_report_follow_each_other(micro, tmp_path, submitted, tr
     assert len(submitted) == 3 + 1 and {row["status"] for row in rows} == {"finished"}
 
 
+@pytest.mark.slow
 def test_a_warned_task_saves_and_resumes(micro, finished_run, tmp_path, submitted, pause, command):
     folder = tmp_path / "sweep"
     command("sweep", "--config", micro, "--plugin", pause, "--workdir", folder, "--slurm")
@@ -97,6 +98,7 @@ def test_a_warned_task_saves_and_resumes(micro, finished_run, tmp_path, submitte
 @pytest.mark.skipif(
     "LOCANT_ONE_NODE_SLURM" not in os.environ, reason="needs scripts/slurm_one_node.sh's Slurm"
 )
+@pytest.mark.slow
 def test_a_real_slurm(micro, finished_run, tmp_path, pause, command):
     def call(*words):
         return subprocess.run(words, check=True, capture_output=True, text=True).stdout

@@ -10,6 +10,8 @@ from locant.sweeps.experiment import grid, load_experiment, plan
 from tests.support.micro import assert_same_state, contents
 from tests.sweeps.support import manifest
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 def test_a_sweep_shows_every_run_and_adds_only_what_is_new(micro, finished_run, tmp_path, command):
     sweep = "sweep", "--config", micro, "--workdir", tmp_path, "--vary", "train.learning_rate"

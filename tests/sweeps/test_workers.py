@@ -31,6 +31,7 @@ class Fatal(locant.PositionScheme):
 """
 
 
+@pytest.mark.slow
 def test_workers_match_a_plain_run_and_outlive_a_killed_one(
     micro, finished_run, tmp_path, monkeypatch, scratch_registry, no_report
 ):
@@ -53,6 +54,7 @@ def test_workers_match_a_plain_run_and_outlive_a_killed_one(
     assert logs.count("new worker") < len(rows)
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_stops_the_workers(micro, tmp_path, pause, command):
     folder, children = tmp_path / "sweep", set(psutil.Process().children())
 
@@ -70,6 +72,7 @@ def test_ctrl_c_saves_and_stops_the_workers(micro, tmp_path, pause, command):
     assert "2 unfinished." in command("status", folder)[1]
 
 
+@pytest.mark.slow
 def test_a_worker_saves_and_exits_when_its_launcher_is_killed(micro, tmp_path, pause):
     script = f"""
 import sys

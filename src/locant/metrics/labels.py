@@ -36,9 +36,9 @@ def _matthews(counts: Counts) -> Scores:
 
 
 def _ranks(values: Values) -> Values:
-    from scipy.stats import rankdata  # slow to import, and every config loads this module
-
-    return rankdata(values)
+    """Ranks, with ties at their mean. scipy.stats would add half a second of import."""
+    _, which, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return np.where(np.isnan(values), np.nan, (ties.cumsum() - (ties - 1) / 2)[which])
 
 
 def _moments(transform: Callable[[Values], Values]) -> Callable[[Lines, References], Counts]:

@@ -68,7 +68,7 @@ def require_loadable_schemes(runs: Sequence[PlannedRun]) -> None:
 
 
 def _checked_variant(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> RunTask:
-    """Checks a variant. Its data is read once, since its seeds differ in nothing that is checked."""
+    """Checks a variant. Its data is read once, since seeds differ in nothing that is checked."""
     task = checked_task(runs[0].config, RunFolder(sweep.path / runs[0].folder))
     schemes = user_schemes(runs[0].config.model)
     for run in runs[1:]:
