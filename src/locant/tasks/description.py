@@ -63,6 +63,8 @@ class Description(ABC):
     searches = False  # its outputs come from a search
     depends_on_window = False  # its scores change with data.max_length
     constant_is_suspect = False  # one answer for all examples can earn a good score
+    # From an example's source and reference, the rows that the report shows of it.
+    sample: Callable[[str, str], Rows] | None = None
 
     @property
     def examples(self) -> str:
@@ -117,9 +119,6 @@ class Description(ABC):
         """The dev curve that the report draws."""
         metric = self.metrics(config)[0]
         return Curve(f"dev_{metric.name}", metric.title)
-
-    # From an example's source and reference, the rows that the report shows of it.
-    sample: Callable[[str, str], Rows] | None = None
 
 
 def describe(config: Config) -> Description:

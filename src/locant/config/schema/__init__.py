@@ -5,7 +5,7 @@ from dataclasses import Field, dataclass, field, fields, is_dataclass
 from functools import reduce
 from typing import Any, Literal
 
-from locant.config.schema.data import DataConfig, GlueName
+from locant.config.schema.data import DataConfig
 from locant.config.schema.declaration import Count, Key, Natural, NonNegative, Positive, key
 from locant.config.schema.decode import (
     PAPER_METRICS,
