@@ -34,13 +34,14 @@ def opened(arguments: argparse.Namespace) -> tuple[Any, list[list[int]]]:
 
 def locant_side(arguments: argparse.Namespace) -> Translate:
     model, sources = opened(arguments)
-    translator, writer = model.translator, model.translator.writer(model.params)
-    plan = {tuple(batch.members): batch for batch in translator.plan(sources)}
+    translator, stepper = model.translator, model.translator.stepper(model.params)
+    plan = {tuple(batch.members): batch for batch in translator.batches(sources)}
 
     def translate(batches: Batches) -> int:
         planned = [plan[tuple(members)] for members in batches]
-        found = translator.carry_out(writer, planned, [(ids, {}, 0) for ids in sources])
-        return sum(len(translator.vocabulary.encode(t.text)) for batch in found for t in batch)
+        found = translator.search(stepper, planned, sources)
+        texts = (translator.vocabulary.decode(best.tokens[0]).strip() for best in found.values())
+        return sum(len(translator.vocabulary.encode(text)) for text in texts)
 
     return translate
 
@@ -114,7 +115,7 @@ def compare(arguments: argparse.Namespace) -> None:
 
     import_model(MODEL, arguments.folder / "run", {})
     model, sources = opened(arguments)
-    plan, count = model.translator.plan(sources), arguments.pairs * arguments.batches
+    plan, count = model.translator.batches(sources), arguments.pairs * arguments.batches
     spread = [plan[int((i + 0.5) * len(plan) / count)].members for i in range(count)]
     chosen = [spread[i : i + arguments.batches] for i in range(0, count, arguments.batches)]
     (arguments.folder / "turns.json").write_text(json.dumps(chosen))

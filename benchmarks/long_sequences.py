@@ -22,8 +22,8 @@ from locant.cli.allocator import keep_freed_memory
 from locant.config.schema import ModelConfig, TrainConfig
 from locant.data.packing import Batch, Rows
 from locant.data.vocabulary import BOS
-from locant.layers.stack import Stack
 from locant.layers.variants.lstm import LstmEncoder
+from locant.layers.variants.stack import VariantStack
 from locant.models.decoder_only import DecoderOnly
 from locant.positions.base import Positions
 from locant.report.drawing import LINES, WIDTH, house_style
@@ -32,11 +32,11 @@ from locant.tasks.next_token import NextTokenObjective
 from locant.training.devices import DataParallel
 from locant.training.step import State, Update
 
-LAYER = ModelConfig(d_model=128, heads=2, feed_forward=False)
+LAYER = ModelConfig(d_model=128, heads=2, feed_forward=False, dtype="float32")
 KINDS = {
-    "full": Stack(LAYER, "none", 1, True, "F"),
-    "local": Stack(LAYER, "none", 1, True, "L"),
-    "compressed": Stack(LAYER, "none", 1, True, "M"),
+    "full": VariantStack(LAYER, "none", 1, True, "F"),
+    "local": VariantStack(LAYER, "none", 1, True, "L"),
+    "compressed": VariantStack(LAYER, "none", 1, True, "M"),
     "LSTM": LstmEncoder(LAYER, "none", 1, False),
 }
 

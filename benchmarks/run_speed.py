@@ -21,14 +21,14 @@ def turns(side: str) -> Iterator[Turn]:
     run, *changes = side.split(",")
     model = TrainedModel(run, **{key: int(value) for key, value in settings(changes).items()})
     _, steps = locant_steps(model.config, prepare(model.config.data))
-    translator, writer = model.translator, model.translator.writer(model.params)
+    translator, stepper = model.translator, model.translator.stepper(model.params)
     texts = [source for source, _ in model.run.pairs("dev")[:SENTENCES]]
     sources = [source.ids for source in model.sources(texts, "dev")]
     while True:
         began = time.perf_counter()
         tokens, trained = steps(STEPS), time.perf_counter()
         for ids in sources:
-            list(translator.carry_out(writer, translator.plan([ids]), [(ids, {}, 0)]))
+            translator.search(stepper, translator.batches([ids]), [ids])
         latency = (time.perf_counter() - trained) / len(sources)
         yield {"tokens": tokens, "seconds": trained - began, "latency": latency}
 

@@ -49,12 +49,12 @@ def locant_steps(config: Config, data: Prepared) -> tuple[int, Steps]:
 def product_turns(config: Config) -> Iterator[Turn]:
     import jax
 
-    from locant.layers.basic import product_dtype
+    from locant.layers.target import target_of
     from locant.training.devices import product_rate
 
     size = 2048 if jax.default_backend() == "cpu" else 8192
     while True:
-        yield {"flops": product_rate.__wrapped__(size, product_dtype(config.model)), "seconds": 1}
+        yield {"flops": product_rate.__wrapped__(size, target_of(config.model).dtype), "seconds": 1}
 
 
 def turns(side: str, config: Config, count: int) -> Iterator[Turn]:

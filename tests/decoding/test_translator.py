@@ -93,9 +93,9 @@ def test_a_model_that_wants_to_end_at_once_still_writes_a_token():
 
 def test_few_shapes_are_compiled(vocabulary):
     translator, _ = build(vocabulary, max_source_length=1024)
-    plan = translator.plan([[9] * n + [EOS] for n in range(1, 201)] * 4)
+    plan = translator.batches([[9] * n + [EOS] for n in range(1, 201)] * 4)
     assert sorted(i for batch in plan for i in batch.members) == list(range(800))
-    shapes = {(batch.bucket, *batch.stages) for batch in plan}
+    shapes = {(batch.bucket, batch.rows) for batch in plan}
     assert sorted(bucket for bucket, _ in shapes) == [16, 32, 64, 128, 256]
 
 
@@ -108,7 +108,7 @@ def test_stages_and_transposed_weights_change_no_translation(vocabulary, monkeyp
     expected = translator.translate(params, sources)
     monkeypatch.setattr(module, "_WORTH_STAGES", 0)
     monkeypatch.setattr(stepper, "_WIDE", 0)
-    assert len(translator.plan(sources)[0].stages) == 4
+    assert len(translator.stages(translator.batches(sources)[0], 14)) == 4
     for found, wanted in zip(translator.translate(params, sources), expected, strict=True):
         assert found.text == wanted.text
         assert found.log_probability == pytest.approx(wanted.log_probability, abs=1e-3)

@@ -3,7 +3,8 @@ import jax
 import numpy as np
 import pytest
 
-from locant.layers.dropout import Dropout, keep_mask
+from locant.layers.basic import Dropout
+from locant.layers.ops.dropout import keep_mask
 
 SHAPE = (512, 512)
 # Five standard errors of a correlation between independent masks.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 
-from locant.layers.memory import Memory
+from locant.layers.stack import Memory
 from locant.positions.base import Positions
 from tests.support.models import random_model
 
@@ -58,7 +58,8 @@ def test_outputs_and_gradients_equal_torchs(placement):
 
     def ours(params, source, target):
         bound, places = model.bind({"params": params}), Positions.unpacked(real_source)
-        memory = Memory(real_source, places, bound.decoder.memorise(bound.encoder(source, places)))
+        layers = bound.decoder.source_keys_and_values(bound.encoder(source, places))
+        memory = Memory(real_source, places, layers)
         output = bound.decoder(target, Positions.unpacked(real_target), memory).output
         return (output * direction).sum(), output
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from locant.config.schema import TrainConfig
 from locant.data.trees.tree import token_extras
+from locant.decoding.stepper import ModelStepper
 from locant.positions.registry import SCHEMES
 from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from locant.training.devices import DataParallel
@@ -68,7 +69,8 @@ def test_cached_steps_equal_the_full_pass():
             hidden, past, *_ = bound.decode(tokens, place, memory, past, slot=t)
             return past, bound.logits(hidden)[:, 0]
 
-        empty = model.bind({"params": params}).decoder.empty_past(memory, LENGTH, 1)
+        stepper = ModelStepper.of(model, params, ())
+        empty = stepper.widen(stepper.read_sources(source, {}, LENGTH, 1), LENGTH).cache
         return jax.lax.scan(step, empty, np.arange(LENGTH))[1].swapaxes(0, 1)
 
     assert_allclose(stepwise(params), run(rows)[:2], **CLOSE)

@@ -7,8 +7,8 @@ import pytest
 from locant import ModelConfig, Positions
 from locant.layers.attention import Context, SelfAttention
 from locant.positions.base import StackShape
+from locant.positions.combined import Combined
 from locant.positions.schemes.bias import T5, Alibi, alibi_slopes
-from locant.positions.schemes.quadratic import Quadratic
 
 
 def sentence(length):
@@ -52,19 +52,21 @@ def test_quadratic_attention_can_be_any_convolution():
     kernel = rng.normal(size=(taps, channels, channels)).astype(np.float32)
     x = rng.normal(size=(1, length, channels)).astype(np.float32)
 
-    config = ModelConfig(d_model=channels, heads=taps, d_k=1, d_v=channels, bias=False)
+    config = ModelConfig(
+        d_model=channels, heads=taps, d_k=1, d_v=channels, bias=False, dtype="float32"
+    )
     projections = [rng.normal(size=(channels, 2 * taps)), np.tile(np.eye(channels), taps)]
     weights = {
         "query_key_value": {"kernel": np.hstack(projections)},
         "output": {"kernel": kernel.reshape(-1, channels)},
     }
     focus = {"centre": np.array([[-1.0, 0, 1]]), "log_alpha": np.full((1, taps), np.log(46))}
-    scheme = Quadratic(shape(taps), content=False).bind({"params": focus})
-    where, everything = sentence(length), np.ones((1, length, length), bool)
-    context = Context(scheme, where, scheme.relate(where, where), everything, 0)
+    scheme = Combined(shape(taps), "quadratic(content=False)")
+    scheme = scheme.bind({"params": {"quadratic": focus}})
+    context = Context.of(scheme, sentence(length), sentence(length))
 
     def attend(x):
-        return SelfAttention(config, 0).apply({"params": weights}, x, context, None)[0]
+        return SelfAttention(config).apply({"params": weights}, x, context, None)[0]
 
     expected = sum(x[0, tap : length - 2 + tap] @ kernel[tap] for tap in range(taps))
     np.testing.assert_allclose(jax.jit(attend)(x)[0, 1:-1], expected, atol=1e-5)

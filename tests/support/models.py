@@ -7,6 +7,7 @@ import numpy as np
 
 from locant.config.schema import ModelConfig
 from locant.data.packing import Batch, Rows
+from locant.data.vocabulary import BOS, PAD, UNKNOWN
 from locant.decoding.beam import BeamSearch
 from locant.decoding.greedy import GreedySearch
 from locant.decoding.search import Requests
@@ -16,7 +17,7 @@ from locant.models.architectures import build_model
 from locant.tasks.translation.objective import model_inputs
 from locant.tasks.translation.objectives import objective_for
 
-VOCAB = 23
+VOCAB, BANNED = 23, (PAD, BOS, UNKNOWN)
 SMALL = {"encoder_layers": 2, "decoder_layers": 2, "d_model": 12, "d_ff": 20, "heads": 2}
 
 
@@ -64,8 +65,11 @@ def logits_of(model, params, batch):
 
 
 def search(model, params, source, limits, alpha, beam, slots, stages=None):
-    stepper = ModelStepper.of(model, params)
-    state = stepper.start(source, {}, source.shape[1], beam)
+    stepper = ModelStepper.of(model, params, BANNED)
+    state = stepper.read_sources(source, {}, source.shape[1], beam)
     kind = GreedySearch() if beam == 1 else BeamSearch.of(beam, alpha)
-    orders, stages = Requests(limits, np.arange(len(limits))), stages or [Stage(len(source), slots)]
-    return jax.tree.map(lambda x: x[:, 0], run_search(kind, stepper, state, orders, stages))
+    requests, stages = (
+        Requests(limits, np.arange(len(limits))),
+        stages or [Stage(len(source), slots)],
+    )
+    return jax.tree.map(lambda x: x[:, 0], run_search(kind, stepper, state, requests, stages))

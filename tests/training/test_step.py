@@ -7,7 +7,7 @@ import optax
 import pytest
 
 from locant.config.schema import TrainConfig
-from locant.layers.dropout import keep_mask
+from locant.layers.ops.dropout import keep_mask
 from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from locant.training.devices import DataParallel
 from locant.training.schedule import learning_rate

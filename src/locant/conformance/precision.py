@@ -28,7 +28,7 @@ def bfloat16(probe: Probe) -> None:
     """
     sentence = probe.sentence(LONGEST)
     positions = lay_out([[sentence]], len(sentence.embedded)).positions
-    scheme = Combined(probe.stack.shape, probe.stack.scheme)
+    scheme = Combined(probe.stack.shape(probe.stack.causal), probe.stack.scheme)
 
     def run(weights: Params, positions: Positions) -> list[tuple[Stages, Stages]]:
         bound = scheme.bind({"params": weights})
@@ -74,8 +74,8 @@ def _hooks(scheme: Combined, positions: Positions, dtype: DTypeLike) -> tuple[St
         ]
     )
     same = OrderedDict((stage, (y[0, 1:] == y[0, :-1]).all(-1)) for stage, y in stages.items())
-    own, previous = (jnp.diagonal(logits[0], k, axis1=1, axis2=2) for k in (0, -1))
-    same[f"layer {layer}, relate or score"] = (own[:, 1:] == previous).all(0)
+    itself, previous = (jnp.diagonal(logits[0], k, axis1=1, axis2=2) for k in (0, -1))
+    same[f"layer {layer}, relate or score"] = (itself[:, 1:] == previous).all(0)
     stages[f"layer {layer}, relate or score"] = by_token(jnp.where(visible, logits, 0))
     stages[f"layer {layer}, mix"] = by_token(mixed)
     return jax.tree.map(lambda y: y.astype(jnp.float32), stages), same

@@ -15,8 +15,9 @@ from jaxtyping import Array, Float
 from locant.config.schema import ModelConfig
 from locant.conformance.compiling import compiled
 from locant.conformance.sentences import Inputs, Sentence, lay_out, random_sentence
+from locant.decoding.cache import widened
 from locant.errors import InputError
-from locant.layers.cache import Cache
+from locant.layers.ops.cache import Cache
 from locant.layers.stack import Stack
 from locant.models.base import Params
 from locant.positions.combined import Combined
@@ -89,14 +90,15 @@ class Probe:
         return self._record(weights, *inputs).stages
 
     def _cached_steps(self, weights: Params, inputs: Inputs) -> Stages:
-        rows, length = inputs.positions.index.shape
+        length = inputs.positions.index.shape[1]
 
-        def step(past: Cache, slot: Array) -> tuple[Cache, Stages]:
+        def step(cache: Cache, slot: Array) -> tuple[Cache, Stages]:
             token = jax.tree.map(lambda x: x[:, slot, None], inputs)
-            recorder = self._record(weights, *token, past=past, slot=slot)
+            recorder = self._record(weights, *token, cache=cache, slot=slot)
             return recorder.cache, recorder.stages
 
-        empty = Cache.empty(self.stack.shape, rows, length, CONFIG.dtype)
+        first = self._record(weights, *jax.tree.map(lambda x: x[:, :1], inputs)).cache
+        empty = widened(jax.tree.map(jnp.zeros_like, first), length)
         _, stages = jax.lax.scan(step, empty, jnp.arange(length))
         return jax.tree.map(lambda x: x[:, :, 0].swapaxes(0, 1), stages)
 
@@ -106,9 +108,9 @@ class Probe:
         real = (positions.segment > 0)[..., None]
         visible = (attention_mask(positions, positions, self.stack.causal) & real)[:, None]
 
-        def loss(own: Params) -> tuple[Array, Stages]:
+        def loss(scheme: Params) -> tuple[Array, Stages]:
             rngs = {"dropout": jax.random.key(0)}
-            recorder = self._record(weights | {"positions": own}, *inputs, rngs=rngs)
+            recorder = self._record(weights | {"positions": scheme}, *inputs, rngs=rngs)
             parts = [jnp.where(visible, logits, 0) for logits in recorder.logits]
             parts.append(jnp.where(real, recorder.stages["output"], 0))
             return sum((jnp.sin(part).sum() for part in parts), jnp.zeros(())), recorder.stages

@@ -1,1 +1,1 @@
-"""Searches that know only a step function."""
+"""Searches over a step function, a model as that function, and batches of like length."""

@@ -24,19 +24,20 @@ class MonotonicWindow(struct.PyTreeNode):
     stepper: ModelStepper
     reach: int
 
-    def start(self, source: Any, extras: Any, width: int, beam: int) -> _Windowed:
+    def read_sources(self, source: Any, extras: Any, width: int, beam: int) -> _Windowed:
         peak = jnp.zeros((len(source), beam), jnp.int32)
-        return _Windowed(self.stepper.start(source, extras, width, beam), peak)
+        return _Windowed(self.stepper.read_sources(source, extras, width, beam), peak)
 
     def step(
         self, state: _Windowed, last: Int[Array, "batch beam"], t: Step
     ) -> tuple[LogProbs, _Windowed]:
-        memory, past = state.inner
+        memory: Any = state.inner.memory
         ahead = memory.positions.index[:, None] - state.peak[..., None]
         focus = (ahead >= 0) & (ahead <= self.reach) & (memory.positions.segment > 0)[:, None]
-        log_probs, decoded = self.stepper.decode(State(memory.replace(focus=focus), past), last, t)
+        focused = state.inner._replace(memory=memory.replace(focus=focus))
+        log_probs, decoded = self.stepper.decode(focused, last, t)
         peak = jnp.where(focus, decoded.mean_alignment, -1).argmax(axis=-1)
-        return log_probs, _Windowed(State(memory, decoded.past), peak)
+        return log_probs, _Windowed(state.inner._replace(cache=decoded.cache), peak)
 
     def follow(self, state: _Windowed, parents: Parents) -> _Windowed:
         peak = jnp.take_along_axis(state.peak, parents, axis=1)

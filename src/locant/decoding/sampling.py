@@ -18,11 +18,11 @@ class Sampling(GreedySearch):
     top_p: float = struct.field(pytree_node=False, default=1.0)
 
     def pick(self, log_probs: LogProbs, requests: Requests, t: Step) -> Int[Array, "batch beam"]:
-        def draw(own: Float[Array, " vocab"], line: Array, sample: Array) -> Int[Array, ""]:
+        def draw(scores: Float[Array, " vocab"], line: Array, sample: Array) -> Int[Array, ""]:
             key = jax.random.key(self.seed)
             for number in (line, sample, t):
                 key = jax.random.fold_in(key, number)
-            return self._draw(own / self.temperature, key)
+            return self._draw(scores / self.temperature, key)
 
         by_sample = jax.vmap(draw, (0, None, 0))
         return jax.vmap(by_sample, (0, 0, None))(log_probs, requests.lines, jnp.arange(self.beam))

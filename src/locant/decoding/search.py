@@ -1,8 +1,10 @@
 """What every search is given, and what it returns."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 Step = Int[Array, ""]
@@ -40,8 +42,18 @@ class Hypotheses(NamedTuple):
 
 
 class Requests(NamedTuple):
+    """What a search is asked for, sentence by sentence."""
+
     limits: Int[Array, " batch"]  # the most tokens, EOS included; 0 skips the sentence
     lines: Int[Array, " batch"]  # where each sentence stands in the input, which seeds its draws
+
+    @classmethod
+    def of(cls, members: list[int], rows: int, limits: Sequence[int], lines: Sequence[int]) -> Self:
+        """For some `members` of an input. With no `lines`, each stands at its own number."""
+        requests: Any = np.zeros((2, rows), np.int32)
+        for row, i in enumerate(members):
+            requests[:, row] = limits[i], lines[i] if lines else i
+        return cls(*requests)
 
 
 class Search(Protocol):

@@ -9,74 +9,95 @@ from flax import struct
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Int
 
-from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN
+from locant.data.vocabulary import BOS, EOS, PAD
+from locant.decoding.cache import following, for_beams, widened
 from locant.decoding.search import LogProbs, Parents, Step
-from locant.layers.basic import TRANSPOSED
-from locant.layers.half import StackOutput
-from locant.layers.memory import Memory
+from locant.layers.ops.cache import Memory, padded
+from locant.layers.ops.linear import TRANSPOSED
+from locant.layers.stack import StackOutput
 from locant.models.base import Params, TokenModel
-from locant.models.encoder_decoder import EncoderDecoder, Tokens
-from locant.positions.base import Positions
+from locant.positions.base import Positions, Tokens
 
 # Narrower weights stay in the processor's cache, where repacking them costs little.
 _WIDE = 256
 
 
 class State(NamedTuple):
-    memory: Memory
-    past: Any
+    cache: Any
+    memory: Memory | None
+    first: Int[Array, "batch 1"]  # the token that the first step reads
+    offset: Int[Array, "batch 1"]  # that token's index
 
 
 class ModelStepper(struct.PyTreeNode):
-    model: EncoderDecoder = struct.field(pytree_node=False)
+    """Steps a decoder that starts from a source, or from a prompt of its own."""
+
     variables: dict[str, Any]
+    model: TokenModel = struct.field(pytree_node=False)
     banned: tuple[int, ...] = struct.field(pytree_node=False)
+    may_be_empty: bool = struct.field(pytree_node=False, default=False)
+    prompt_slots: int = struct.field(pytree_node=False, default=0)
 
     @classmethod
-    def of(cls, model: EncoderDecoder, params: Params, may_write_unknown: bool = False) -> Self:
-        banned = (PAD, BOS) if may_write_unknown else (PAD, BOS, UNKNOWN)
-        return cls(model, decoding_variables(model, params), banned)
+    def of(
+        cls, model: TokenModel, params: Params, banned: tuple[int, ...], may_be_empty: bool = False
+    ) -> Self:
+        variables = {"params": params}
+        if model.target.platform == "cpu" and model.config.d_model >= _WIDE:
+            variables[TRANSPOSED] = {"decoder": _transposed_kernels(params["decoder"])}
+        return cls(variables, model.unfused(), banned, may_be_empty)
 
     @partial(jax.jit, static_argnames=["width", "beam"])
-    def start(
-        self, source: Tokens, extras: dict[str, Int[Array, "batch length"]], width: int, beam: int
+    def read_sources(
+        self, source: Tokens, extras: dict[str, Tokens], width: int, beam: int
     ) -> State:
         """The memory is padded to `width`, so sources of several lengths share later programs."""
-        model = self.model.bind(self.variables)
-        positions = Positions.unpacked(source != PAD).replace(extras=extras)
-        memory = model.encode(source, positions).widened(width)
-        return State(memory, model.decoder.empty_past(memory, 1, beam))
+        model: Any = self.model.bind(self.variables)
+        memory = model.encode(source, Positions.unpacked(source != PAD).with_extras(extras))
+        tokens, positions = padded((memory.tokens, memory.positions), width, axis=1)
+        memory = Memory(tokens, positions, padded(memory.layers, width, axis=2))
+        # Only the shapes of this pass are used, since a scheme may cache anything.
+        blank = jnp.zeros((len(source), 1), jnp.int32)
+        cache = model.decode(blank, Positions(blank, blank), memory).cache
+        return State(
+            for_beams(jax.tree.map(jnp.zeros_like, cache), beam), memory, blank + BOS, blank
+        )
+
+    @partial(jax.jit, static_argnames="beam")
+    def read_prompts(self, prompts: Tokens, lengths: Int[Array, " batch"], beam: int) -> State:
+        """Prompts are padded on the left, so that new tokens follow them without a gap."""
+        index = jnp.arange(self.prompt_slots) - (self.prompt_slots + 1 - lengths[:, None])
+        positions = Positions(jnp.maximum(index, 0), (index >= 0).astype(jnp.int32))
+        cache = self.model.bind(self.variables).decode(prompts[:, :-1], positions).cache
+        return State(for_beams(cache, beam), None, prompts[:, -1:], lengths[:, None] - 1)
 
     def step(self, state: State, last: Int[Array, "batch beam"], t: Step) -> tuple[LogProbs, State]:
         log_probs, decoded = self.decode(state, last, t)
-        return log_probs, state._replace(past=decoded.past)
+        return log_probs, state._replace(cache=decoded.cache)
 
     def decode(
         self, state: State, last: Int[Array, "batch beam"], t: Step
     ) -> tuple[LogProbs, StackOutput]:
-        model, tokens = self.model.bind(self.variables), last.reshape(-1, 1)
-        positions = Positions(index=jnp.full_like(tokens, t), segment=jnp.ones_like(tokens))
-        decoded = model.decode(tokens, positions, *state, slot=t)
-        return self.allowed(model.log_probs(decoded, state.memory), may_end=t > 0), decoded
+        model = self.model.bind(self.variables)
+        tokens = jnp.where(t == 0, state.first, last).reshape(-1, 1)
+        # Only a row that has ended, and waits for the others, can pass the scheme's limit.
+        index = jnp.minimum(state.offset + t, (model.decoder.length_limit() or 2**31) - 1)
+        positions = Positions(jnp.repeat(index, last.shape[1], 0), jnp.ones_like(tokens))
+        decoded = model.decode(tokens, positions, state.memory, state.cache, self.prompt_slots + t)
+        log_probs = model.log_probs(decoded, state.memory).reshape(*last.shape, -1)
+        return self.allowed(log_probs, may_end=self.may_be_empty | (t > 0)), decoded
 
     def allowed(self, log_probs: LogProbs, may_end: Any) -> LogProbs:
         """Bans tokens after the softmax, so that scores stay the model's own."""
         vocab = jnp.arange(self.model.vocab_size)
-        banned = jnp.isin(vocab, jnp.array(self.banned)) | jnp.where(may_end, False, vocab == EOS)
-        return jnp.where(banned, -jnp.inf, log_probs)
+        banned = jnp.isin(vocab, jnp.array(self.banned, int))
+        return jnp.where(banned | jnp.where(may_end, False, vocab == EOS), -jnp.inf, log_probs)
 
     def follow(self, state: State, parents: Parents) -> State:
-        return state._replace(past=state.past.following(parents))
+        return state._replace(cache=following(state.cache, parents))
 
     def widen(self, state: State, slots: int) -> State:
-        return state._replace(past=state.past.widened(slots))
-
-
-def decoding_variables(model: TokenModel, params: Params) -> dict[str, Any]:
-    variables = {"params": params}
-    if jax.default_backend() == "cpu" and model.config.d_model >= _WIDE:
-        variables[TRANSPOSED] = {"decoder": _transposed_kernels(params["decoder"])}
-    return variables
+        return state._replace(cache=widened(state.cache, self.prompt_slots + slots))
 
 
 @jax.jit

@@ -2,34 +2,27 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from locant.config.schema import DecodeConfig
-from locant.cores import usable_cores
-from locant.data.lengths import power_of_two, require_within, shorten, shorten_extras
+from locant.data.lengths import require_within, shorten, shorten_extras
 from locant.data.trees.tree import Extras
-from locant.data.vocabulary import EOS, UNKNOWN, Vocabulary
+from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Vocabulary
+from locant.decoding.batching import LengthBatch, length_batches, search_batches
+from locant.decoding.monotonic_window import MonotonicWindow
+from locant.decoding.non_autoregressive import fill_in_parallel
 from locant.decoding.search import Hypotheses, Requests
-from locant.decoding.stages import Stage, shrinking
+from locant.decoding.stages import Stage, run_search, shrinking
 from locant.decoding.stepper import ModelStepper
-from locant.decoding.writers import Job, Writer, writer_for
-from locant.errors import DivergedError
+from locant.decoding.strategies import search_for
 from locant.files import as_one_line
 from locant.models.base import Params
-from locant.models.encoder_decoder import EncoderDecoder
-from locant.terminal import progress_bar
+from locant.models.sequence_to_sequence import SequenceToSequence
 
-_SHORTEST_BUCKET = 16
-_FULL_BATCH_LENGTH = 64
 # From about so many multiply-adds in a bucket, stages save a CPU more than they take to compile.
 _WORTH_STAGES = 4e11
-
-
-Input = tuple[list[int], Extras, int]  # the last is its line, from 0
 
 
 class Candidate(NamedTuple):
@@ -48,16 +41,12 @@ class Translation(NamedTuple):
     candidates: Sequence[Candidate] = (Candidate(""),)  # the n best, or n samples; `text` is first
 
 
-class PlannedBatch(NamedTuple):
-    members: list[int]  # shortest first
-    bucket: int
-    stages: list[Stage]
-
-
 class Translator:
+    """Holds no weights, so that one serves every validation of a run."""
+
     def __init__(
         self,
-        model: EncoderDecoder,
+        model: SequenceToSequence,
         vocabulary: Vocabulary,
         settings: DecodeConfig,
         prefix: str = "",
@@ -84,99 +73,77 @@ class Translator:
         extras: Sequence[Extras] = (),
         lines: Sequence[int] = (),
     ) -> list[Translation]:
-        count = len(sources)
-        inputs = list(zip(sources, extras or [{}] * count, lines or range(count), strict=True))
-        batches = self.plan(sources)
-        translations, done = [Translation("")] * len(sources), 0
-        with progress_bar("Translating", sum(len(batch.members) for batch in batches)) as show:
-            results = self.carry_out(self.writer(params), batches, inputs)
-            for batch, found in zip(batches, results, strict=True):
-                for i, translation in zip(batch.members, found, strict=True):
-                    translations[i] = translation
-                done += len(batch.members)
-                show(done, f"{done:,} sentences")
-        return translations
+        """A source's line seeds its draws. A source with no text gets an empty translation."""
+        found = self.search(self.stepper(params), self.batches(sources), sources, extras, lines)
+        return [
+            self._translation(source, found[i]) if i in found else Translation("")
+            for i, source in enumerate(sources)
+        ]
 
-    def writer(self, params: Params) -> Writer:
-        stepper = ModelStepper.of(self.model, params, not self.vocabulary.spells_all)
-        return writer_for(stepper, self.settings, self.n_best)
+    def stepper(self, params: Params) -> ModelStepper:
+        banned = (PAD, BOS, UNKNOWN) if self.vocabulary.spells_all else (PAD, BOS)
+        return ModelStepper.of(self.model, params, banned)
 
-    def plan(self, sources: Sequence[list[int]]) -> list[PlannedBatch]:
-        batches = list(self._batches(sources))
-        sentences = Counter(bucket for bucket, members in batches for _ in members)
-        config, on_cpu = self.model.config, jax.default_backend() == "cpu"
-        weights = config.d_model * (
-            self.model.vocab_size + config.decoder_layers * (6 * config.d_model + 2 * config.d_ff)
+    def batches(self, sources: Sequence[list[int]]) -> list[LengthBatch]:
+        longest = self.settings.max_source_length
+        lengths = {i: min(len(ids), longest) for i, ids in enumerate(sources) if ids != [EOS]}
+        return list(length_batches(lengths, self.settings.batch_size))
+
+    def search(
+        self,
+        stepper: ModelStepper,
+        batches: Sequence[LengthBatch],
+        sources: Sequence[list[int]],
+        extras: Sequence[Extras] = (),
+        lines: Sequence[int] = (),
+    ) -> dict[int, Hypotheses]:
+        """The hypotheses for each member of the batches."""
+        settings, search = self.settings, search_for(self.settings, self.n_best)
+        read = [shorten(ids, settings.max_source_length) for ids in sources]
+        limits = [self.output_limit(len(ids)) for ids in read]
+        in_bucket = Counter(batch.bucket for batch in self.batches(sources) for _ in batch.members)
+
+        def translate_batch(batch: LengthBatch) -> Hypotheses:
+            stages = self.stages(batch, in_bucket[batch.bucket])
+            # Where more programs pay, the encoder too gets shapes closer to its input's.
+            grain = batch.bucket // 4 if len(stages) > 1 else batch.bucket
+            length = -(-len(read[batch.members[-1]]) // grain) * grain
+            tokens = np.zeros((batch.rows, length), np.int32)
+            trees: Extras = defaultdict(lambda: np.zeros_like(tokens))
+            for row, i in enumerate(batch.members):
+                tokens[row, : len(read[i])] = read[i]
+                for name, values in shorten_extras(
+                    extras[i] if extras else {}, len(read[i])
+                ).items():
+                    trees[name][row, : len(values)] = values
+            requests = Requests.of(batch.members, batch.rows, limits, lines)
+            if not self.model.left_to_right:
+                return fill_in_parallel(stepper, tokens, dict(trees), requests.limits, settings)
+            reach = settings.monotonic_window
+            steps: Any = MonotonicWindow(stepper, reach) if reach else stepper
+            state = steps.read_sources(tokens, dict(trees), batch.bucket, search.beam)
+            return run_search(search, steps, state, requests, stages)
+
+        return search_batches(translate_batch, batches, self.model.target.platform)
+
+    def stages(self, batch: LengthBatch, sentences: int) -> list[Stage]:
+        """One stage, unless so many sentences of this length make it pay to compile more."""
+        c, slots = self.model.config, self.output_limit(batch.bucket)
+        weights = c.d_model * (
+            self.model.vocab_size + c.decoder_layers * (6 * c.d_model + 2 * c.d_ff)
         )
-
-        def stages(bucket: int) -> list[Stage]:
-            rows, slots = self._rows(bucket, len(sources)), self.output_limit(bucket)
-            work = weights * sentences[bucket] * bucket * self.settings.beam
-            staged = on_cpu and work > _WORTH_STAGES
-            return shrinking(rows, bucket, slots) if staged else [Stage(rows, slots)]
-
-        return [PlannedBatch(members, bucket, stages(bucket)) for bucket, members in batches]
-
-    def carry_out(
-        self, writer: Writer, batches: Sequence[PlannedBatch], inputs: Sequence[Input]
-    ) -> Iterator[list[Translation]]:
-        """A step's small products leave cores idle, so a CPU takes two batches at once."""
-
-        def translate(batch: PlannedBatch) -> list[Translation]:
-            return list(self._translate(writer, batch, [inputs[i] for i in batch.members]))
-
-        with ThreadPoolExecutor(
-            min(2, len(usable_cores())) if jax.default_backend() == "cpu" else 1
-        ) as threads:
-            yield from threads.map(translate, batches)
+        work = weights * sentences * batch.bucket * self.settings.beam
+        if self.model.target.platform == "cpu" and work > _WORTH_STAGES:
+            return shrinking(batch.rows, batch.bucket, slots)
+        return [Stage(batch.rows, slots)]
 
     def output_limit(self, source_length: int) -> int:
         settings = self.settings
         limit = int(settings.max_output_ratio * source_length) + settings.max_output_extra
         return min(limit, self.target_limit or limit)
 
-    def _batches(self, sources: Sequence[list[int]]) -> Iterator[tuple[int, list[int]]]:
-        """Longest first, each with its bucket: a power of two, so few shapes are ever compiled."""
-        with_text = (i for i, ids in enumerate(sources) if ids != [EOS])
-        waiting = sorted(with_text, key=lambda i: len(sources[i]))
-        while waiting:
-            longest = min(len(sources[waiting[-1]]), self.settings.max_source_length)
-            bucket = max(_SHORTEST_BUCKET, power_of_two(longest))
-            rows = self._rows(bucket, len(sources))
-            yield bucket, waiting[-rows:]
-            del waiting[-rows:]
-
-    def _rows(self, bucket: int, sentences: int) -> int:
-        """Fewer for long sources, which keeps the cache's size about level."""
-        rows = self.settings.batch_size * _FULL_BATCH_LENGTH // max(bucket, _FULL_BATCH_LENGTH)
-        return max(1, min(rows, power_of_two(sentences)))
-
-    def _translate(
-        self, writer: Writer, batch: PlannedBatch, sources: list[Input]
-    ) -> Iterator[Translation]:
-        _, bucket, stages = batch
-        longest, rows = self.settings.max_source_length, stages[0].sentences
-        # Where more programs pay, the encoder too gets shapes closer to its input's.
-        grain = bucket // 4 if len(stages) > 1 else bucket
-        length = -(-min(len(sources[-1][0]), longest) // grain) * grain
-        tokens, requests = (
-            np.zeros((rows, length), np.int32),
-            Requests(*np.zeros((2, rows), np.int32)),
-        )
-        extras: Extras = defaultdict(lambda: np.zeros_like(tokens))
-        for row, (source, own, line) in enumerate(sources):
-            ids = shorten(source, longest)
-            tokens[row, : len(ids)] = ids
-            requests.limits[row], requests.lines[row] = self.output_limit(len(ids)), line
-            for name, values in shorten_extras(own, longest).items():
-                extras[name][row, : len(ids)] = values
-        found = writer(Job(tokens, dict(extras), requests, bucket, stages))
-        for row, (source, *_) in enumerate(sources):
-            yield self._translation(source, Hypotheses(*(x[row, : self.n_best] for x in found)))
-
     def _translation(self, source: list[int], found: Hypotheses) -> Translation:
-        if not np.isfinite(found.score[0]):
-            raise DivergedError("the model's probabilities are not finite")
+        found = Hypotheses(*(x[: self.n_best] for x in found))
         candidates = [
             Candidate(as_one_line(self.vocabulary.decode(ids)).strip(), *map(float, rest))
             for ids, *rest in zip(found.tokens, found.log_probability, found.score, strict=True)

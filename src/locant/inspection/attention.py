@@ -1,22 +1,17 @@
-"""Records what a model's attention does on one pair, with no change to the model's code."""
+"""Records what a model's attention does on one pair."""
 
-from collections import defaultdict
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from locant.data.vocabulary import BOS
 from locant.inference.translation import Source
-from locant.layers.attention import Attention, CrossAttention
 from locant.models.base import Params
 from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.base import Positions
-from locant.positions.combined import Combined
 
 Maps = Float[np.ndarray, "layers heads query key"]
 
@@ -35,32 +30,23 @@ def one_sentence(length: int, extras: dict[str, Any] | None = None) -> Positions
 def record(model: EncoderDecoder, params: Params, source: Source, target: list[int]) -> Recording:
     """The decoder is given `target`. Its row t is the step that predicts token t."""
 
-    def forward(params: Params) -> tuple[dict[str, Array], dict[str, Array]]:
-        weights: dict[str, list[Array]] = defaultdict(list)
-        typical: dict[str, list[Array]] = defaultdict(list)
+    def forward(params: Params) -> Any:
+        inputs = jnp.array([source.ids]), one_sentence(len(source.ids), source.extras)
+        fed = jnp.array([[BOS, *target[:-1]]]), one_sentence(len(target))
+        return model.apply({"params": params}, *inputs, *fed, mutable="intermediates")[1]
 
-        def listen(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-            result, module = method(*args, **kwargs), context.module
-            if isinstance(module, Attention) and context.method_name == "weights":
-                kind = "cross" if isinstance(module, CrossAttention) else module.path[0]
-                weights[kind].append(result[0].astype(jnp.float32))
-            elif isinstance(module, Combined) and context.method_name == "rotate":
-                typical[module.path[0]].append(args[0][0].astype(jnp.float32).mean(axis=1))
-            return result
+    sown = jax.device_get(jax.jit(forward)(params))["intermediates"]
 
-        with nn.intercept_methods(listen):
-            model.apply(
-                {"params": params},
-                jnp.array([source.ids]),
-                one_sentence(len(source.ids), source.extras),
-                jnp.array([[BOS, *target[:-1]]]),
-                one_sentence(len(target)),
-            )
-        # Each layer rotates its queries, then its keys.
-        pairs = {k: jnp.stack(v).reshape(-1, 2, *v[0].shape) for k, v in typical.items()}
-        return {kind: jnp.stack(layers) for kind, layers in weights.items()}, pairs
+    def by_layer(stack: str, part: str, name: str) -> np.ndarray:
+        blocks = (sown[stack][f"block_{i}"] for i in range(len(sown[stack])))
+        return np.stack([block[f"{part}_attention"][name][0][0] for block in blocks]).astype("f")
 
-    return Recording(*jax.device_get(jax.jit(forward)(params)))
+    weights, typical = {"cross": by_layer("decoder", "cross", "weights")}, {}
+    for stack in ("encoder", "decoder"):
+        weights[stack] = by_layer(stack, "self", "weights")
+        means = [by_layer(stack, "self", name).mean(axis=2) for name in ("queries", "keys")]
+        typical[stack] = np.stack(means, axis=1)
+    return Recording(weights, typical)
 
 
 def by_offset(maps: Maps) -> tuple[range, Float[np.ndarray, "layers heads offsets"]]:

@@ -1,23 +1,13 @@
-"""The linear map and the norm, as the config describes them."""
+"""The linear map, the norm and dropout, as the config describes them."""
 
 import flax.linen as nn
-import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from locant.config.schema import ModelConfig
-from locant.layers.ops.products import FEW_ROWS, normalise, project, project_few
-
-# A collection beside "params", in which decoding may keep each kernel's transpose.
-TRANSPOSED = "transposed"
-
-
-def product_dtype(config: ModelConfig) -> str:
-    if config.dtype != "auto":
-        return config.dtype
-    device = jax.local_devices()[0]
-    # Cards before Ampere (capability 8) only emulate bfloat16.
-    old_card = "cuda" in device.client.platform_version and float(device.compute_capability) < 8
-    return "float32" if device.platform == "cpu" or old_card else "bfloat16"
+from locant.layers.ops.dropout import keep_mask
+from locant.layers.ops.linear import TRANSPOSED, matmul
+from locant.layers.ops.normalise import normalise
 
 
 class Linear(nn.Module):
@@ -28,13 +18,10 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "*tokens inputs"]) -> Float[Array, "*tokens features"]:
-        dtype, inputs = product_dtype(self.config), x.shape[-1]
-        kernel = self.param("kernel", nn.initializers.xavier_uniform(), (inputs, self.features))
-        rows = x.reshape(-1, inputs).astype(dtype)
-        if len(rows) <= FEW_ROWS and self.has_variable(TRANSPOSED, "kernel"):
-            y = project_few(rows, self.get_variable(TRANSPOSED, "kernel")).astype(dtype)
-        else:
-            y = project(rows, kernel.astype(dtype))
+        shape, dtype = (x.shape[-1], self.features), self.config.dtype
+        kernel = self.param("kernel", nn.initializers.xavier_uniform(), shape)
+        rows = x.reshape(-1, x.shape[-1]).astype(dtype)
+        y = matmul(rows, kernel.astype(dtype), self.get_variable(TRANSPOSED, "kernel"))
         if self.config.bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(dtype)
         return y.reshape(*x.shape[:-1], self.features)
@@ -55,3 +42,15 @@ class Norm(nn.Module):
         if centre and self.config.bias:
             y += self.param("bias", nn.initializers.zeros, shape)
         return y
+
+
+class Dropout(nn.Module):
+    """Dropout, which is on exactly when the model is applied with a "dropout" key."""
+
+    rate: float
+
+    def __call__(self, x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        if self.rate == 0 or not self.has_rng("dropout"):
+            return x
+        keep = keep_mask(self.make_rng("dropout"), x.shape, self.rate)
+        return jnp.where(keep, x * (1 / (1 - self.rate)), 0)

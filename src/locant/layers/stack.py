@@ -1,73 +1,177 @@
-"""A Transformer's encoder or decoder: a position scheme and a pile of blocks."""
+"""The encoder and the decoder: stacks of identical blocks (Vaswani et al. 2017, section 3.1)."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
-from jaxtyping import Array, Int
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from locant.layers.attention import SelfAttention
-from locant.layers.basic import Norm, product_dtype
-from locant.layers.block import Block, Stream
-from locant.layers.cache import Cache, KeyValues, write
-from locant.layers.half import Half, StackOutput
-from locant.layers.memory import Memory
-from locant.layers.variants.compressed import CompressedAttention
-from locant.layers.variants.local import LocalAttention
-from locant.layers.variants.views import Views
-from locant.positions.base import Positions
+from locant.config.schema import ModelConfig
+from locant.layers.attention import Context, CrossAttention, SelfAttention
+from locant.layers.basic import Dropout, Linear, Norm
+from locant.layers.ops.cache import Cache, KVCache, Memory, write_positions
+from locant.positions.base import Positions, Slot, StackShape, Stream
+from locant.positions.combined import Combined
 
-ATTENTION = {"F": SelfAttention, "L": LocalAttention, "M": CompressedAttention}
+Alignment = Float[Array, "batch query source"]  # attention over the source, as the heads' mean
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": nn.relu,
+    "gelu": partial(nn.gelu, approximate=False),
+    "gelu_tanh": partial(nn.gelu, approximate=True),
+    "silu": nn.silu,
+}
 
 
-class Stack(Half):
-    attention_layers: str = ""  # a key of ATTENTION for each layer; by default all are full
+class FeedForward(nn.Module):
+    """max(0, x W_1 + b_1) W_2 + b_2 at each position, or another activation (section 3.3)."""
+
+    config: ModelConfig
+
+    @nn.compact
+    def __call__(self, x: Stream, context: Context) -> Stream:
+        c = self.config
+        x = Linear(c, c.d_ff, name="hidden")(context.mix_tokens(x, "feed_forward"))
+        x = ACTIVATIONS[c.activation](context.mix_tokens(x, "hidden"))
+        return Linear(c, c.d_model, name="output")(Dropout(c.activation_dropout, name="dropout")(x))
+
+
+class Residual(nn.Module):
+    """norm(x + f(x)) for post-norm, and x + f(norm(x)) for pre-norm. The sum stays float32."""
+
+    config: ModelConfig
 
     def setup(self) -> None:
-        super().setup()
-        letters = self.attention_layers or "F" * self.layers
-        self.block = [Block(self.config, i, ATTENTION[letter]) for i, letter in enumerate(letters)]
+        self.norm = Norm(self.config)
+        self.dropout = Dropout(self.config.dropout)
+
+    def read(self, x: Stream) -> Stream:
+        return self.norm(x) if self.config.norm_placement == "pre" else x
+
+    def add(self, x: Stream, update: Stream) -> Stream:
+        update = self.dropout(update).astype(x.dtype)
+        x = x + update if self.config.residuals else update
+        return self.norm(x) if self.config.norm_placement == "post" else x
+
+
+class Block(nn.Module):
+    """Self-attention, attention over a source if there is one, then the feed-forward network."""
+
+    config: ModelConfig
+    layer: int
+    make_self_attention: Callable[[ModelConfig], SelfAttention] = SelfAttention
+    make_cross_attention: Callable[[ModelConfig], CrossAttention] = CrossAttention
+
+    def setup(self) -> None:
+        self.self_attention = self.make_self_attention(self.config)
+        self.self_residual = Residual(self.config)
+        self.cross_attention = self.make_cross_attention(self.config)
+        self.cross_residual = Residual(self.config)
+        self.feed_forward = FeedForward(self.config)
+        self.feed_forward_residual = Residual(self.config)
+
+    def __call__(
+        self, x: Stream, context: Context, cache: Any, source: tuple[KVCache, Context] | None
+    ) -> tuple[Stream, KVCache, Alignment | None]:
+        context, alignment = context.in_layer(self.layer, cache), None
+        update, cache = self.self_attention(self.self_residual.read(x), context, cache)
+        x = self.self_residual.add(x, update)
+        if source is not None:
+            update, weights = self.cross_attention(self.cross_residual.read(x), *source)
+            x, alignment = self.cross_residual.add(x, update), weights.mean(axis=1)
+        if self.config.feed_forward:
+            update = self.feed_forward(self.feed_forward_residual.read(x), context)
+            x = self.feed_forward_residual.add(x, update)
+        return x, cache._replace(kept=tuple(context.history.kept)), alignment
+
+
+class StackOutput(NamedTuple):
+    """The result of an encoder or a decoder. XLA computes only the parts that are used."""
+
+    output: Stream
+    cache: Any = None  # what the next tokens need
+    layers: tuple[Stream, ...] = ()  # the input, and then each layer's output
+    alignments: tuple[Alignment, ...] = ()  # a decoder's, for each layer
+
+    @property
+    def mean_alignment(self) -> Alignment:
+        return jnp.stack(self.alignments).mean(axis=0)
+
+
+class Stack(nn.Module):
+    """An encoder, or a decoder if it is causal: a position scheme and a pile of blocks."""
+
+    config: ModelConfig
+    scheme: str
+    layers: int
+    causal: bool
+
+    def setup(self) -> None:
+        self.positions = Combined(self.shape(self.causal), self.scheme)
+        self.cross_positions = Combined(self.shape(causal=False), "none")
         self.embedding_norm = Norm(self.config)
-        self.views = Views(self.config)
+        self.dropout = Dropout(self.config.dropout)
+        self.block = [self.make_block(i) for i in range(self.layers)]
+        self.norm = Norm(self.config)
 
     def __call__(
         self,
         x: Stream,
         positions: Positions,
         memory: Memory | None = None,
-        past: Cache | None = None,
-        slot: Int[Array, ""] | int = 0,
+        cache: Cache | None = None,
+        slot: Slot = 0,
     ) -> StackOutput:
-        """Attends over `memory` too, if given. With `past`, the tokens join it at `slot`."""
-        seen = positions if past is None else write(past.positions, positions, slot, axis=1)
-        cache = None if past is None else seen
-        contexts = {
-            kind: kind.context(self.config, self.positions, positions, cache, slot)
-            for kind in dict.fromkeys(block.attention for block in self.block)
-        }
-        memory_mask = None if memory is None else memory.mask(positions)
+        """Attends over `memory` too, if given. With a `cache`, the tokens join it at `slot`."""
+        so_far = positions if cache is None else write_positions(cache.positions, positions, slot)
+        positions, keys = self.positions.read_tokens(positions, so_far, slot)
+        context = Context.of(self.positions, positions, keys, slot)
+        sources = self._sources(positions, memory) if memory else [None] * self.layers
 
         x = self.positions.embed(x, positions)
         x = self.dropout(self.embedding_norm(x) if self.config.embedding_norm else x)
-        streams, key_values, alignments = [x], [], []
-        rematerialise = self.config.rematerialise and not self.is_initializing()
+        outputs, caches, alignments = [x], [], []
         for i, block in enumerate(self.block):
             if i > 0:
                 x = self.positions.embed_layer(x, positions, i)
-            source: Any = None if memory is None else (memory.layers[i], memory_mask)
-            own_past = None if past is None else past.layers[i]
-            layer = partial(block, context=contexts[block.attention], past=own_past, source=source)
-            x, own_key_values, alignment = (jax.checkpoint(layer) if rematerialise else layer)(x)
-            streams.append(self.finished(x))
-            key_values.append(own_key_values)
+            past = cache.layers[i] if cache else None
+            layer = partial(Block.__call__, context=context, cache=past, source=sources[i])
+            x, past, alignment = (nn.remat(layer) if self.config.rematerialise else layer)(block, x)
+            outputs.append(self.final_norm(x))
+            caches.append(past)
             alignments += [] if alignment is None else [alignment]
-        return StackOutput(
-            streams[-1], Cache(seen, tuple(key_values)), tuple(streams), tuple(alignments)
+        cache = Cache(so_far, tuple(caches))
+        return StackOutput(outputs[-1], cache, tuple(outputs), tuple(alignments))
+
+    def source_keys_and_values(self, encoded: StackOutput) -> list[KVCache]:
+        """What each block's cross-attention reads. It is computed once for all decoding steps."""
+        return [block.cross_attention.keys_and_values(encoded.output) for block in self.block]
+
+    def final_norm(self, x: Stream) -> Stream:
+        """The norm that ends a pre-norm stack. With post-norm, each sublayer ends in one."""
+        return self.norm(x) if self.config.norm_placement == "pre" else x
+
+    def _sources(self, positions: Positions, memory: Memory) -> list[Any]:
+        context = Context.of(self.cross_positions, memory.by_sentence(positions), memory.positions)
+        context = context if memory.focus is None else context.within(memory.focus)
+        return [(source, context.in_layer(i)) for i, source in enumerate(memory.layers)]
+
+    @nn.nowrap
+    def make_block(self, layer: int) -> Block:
+        return Block(self.config, layer)
+
+    @nn.nowrap
+    def shape(self, causal: bool) -> StackShape:
+        c = self.config
+        return StackShape(
+            self.layers, c.heads, c.d_model, c.key_width, c.value_width, causal, c.d_ff
         )
 
-    def memorise(self, encoded: StackOutput) -> tuple[KeyValues, ...]:
-        views = zip(self.block, self.views(encoded.layers[1:]), strict=True)
-        return tuple(block.cross_attention.key_values(view) for block, view in views)
+    @nn.nowrap
+    def unbound_scheme(self) -> Combined:
+        return Combined(self.shape(self.causal), self.scheme, parent=None)
 
-    def empty_past(self, memory: Memory, slots: int, beam: int) -> Cache:
-        return Cache.empty(self.shape, len(memory.tokens), slots, product_dtype(self.config), beam)
+    @nn.nowrap
+    def length_limit(self) -> int | None:
+        return self.unbound_scheme().length_limit()

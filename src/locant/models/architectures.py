@@ -1,32 +1,30 @@
 """The model that each `model.architecture` names."""
 
 from locant.config.schema import ModelConfig
-from locant.layers.stack import Stack
 from locant.layers.variants.conv import ConvDecoder, ConvEncoder
 from locant.layers.variants.lstm import LstmDecoder, LstmEncoder
-from locant.models.encoder_decoder import EncoderDecoder
 from locant.models.non_autoregressive import NonAutoregressive
+from locant.models.sequence_to_sequence import SequenceToSequence
 
 
-class Transformer(EncoderDecoder):
+class Transformer(SequenceToSequence):
     """Vaswani et al. 2017. Dropout is on when it is applied with `rngs={"dropout": key}`."""
 
     architecture = "transformer"
-    halves = Stack, Stack
 
 
-class Lstm(EncoderDecoder):
+class Lstm(SequenceToSequence):
     architecture = "lstm"
-    halves = LstmEncoder, LstmDecoder
+    stack_classes = LstmEncoder, LstmDecoder
 
 
-class Convolutional(EncoderDecoder):
+class Convolutional(SequenceToSequence):
     architecture = "conv"
-    halves = ConvEncoder, ConvDecoder
+    stack_classes = ConvEncoder, ConvDecoder
 
 
 _MODELS = {m.architecture: m for m in (Transformer, Lstm, Convolutional, NonAutoregressive)}
 
 
-def build_model(config: ModelConfig, vocab_size: int) -> EncoderDecoder:
+def build_model(config: ModelConfig, vocab_size: int) -> SequenceToSequence:
     return _MODELS[config.architecture](config, vocab_size)

@@ -1,55 +1,79 @@
-"""From token ids to vectors, and from vectors to logits: what every model of text has."""
+"""What all models share, and the embeddings and softmax of those that read text (section 3.4)."""
 
 from dataclasses import replace
 from typing import Any, Self
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from locant.config.schema import ModelConfig
-from locant.layers.basic import TRANSPOSED, product_dtype
-from locant.layers.block import Stream
-from locant.layers.ops.products import FEW_ROWS, project_few
+from locant.layers.ops.linear import TRANSPOSED, table_logits
+from locant.layers.stack import Memory, StackOutput
 from locant.layers.target import Target, target_of
-
-Tokens = Int[Array, "batch length"]
-
+from locant.positions.base import TOKEN, Positions, Slot, Stream, Tokens
 
 Params = dict[str, Any]
+Table = Float[Array, "vocab d_model"]
 
 
 class Model(nn.Module):
+    """A whole network. Dropout is on when it is applied with `rngs={"dropout": key}`."""
+
     config: ModelConfig
 
     @property
     def target(self) -> Target:
         return target_of(self.config)
 
+    @property
+    def layer_config(self) -> ModelConfig:
+        """The config with its dtype resolved, so that no layer asks for a device."""
+        return replace(self.config, dtype=self.target.dtype)  # type: ignore[arg-type]
+
     @nn.nowrap
     def unfused(self) -> Self:
+        """The model without a fused kernel, which serves training alone and needs a GPU."""
         return self.clone(config=replace(self.config, attention_kernel="xla"))
 
 
 class TokenModel(Model):
-    """A subclass that predicts tokens sets `output_table`."""
+    """A model of text. To predict tokens, a subclass sets `output_table`."""
 
     vocab_size: int
 
-    def logits(self, hidden: Float[Array, "*tokens d_model"]) -> Float[Array, "*tokens vocab"]:
-        hidden, table = (x.astype(product_dtype(self.config)) for x in (hidden, self.output_table))
-        rows = hidden.reshape(-1, self.config.d_model)
-        if len(rows) <= FEW_ROWS and TRANSPOSED in self.variables:
-            return project_few(rows, table).reshape(*hidden.shape[:-1], -1)
-        return jnp.einsum("...d,vd->...v", hidden, table, preferred_element_type=jnp.float32)
+    def embed(self, table: Table, tokens: Tokens, positions: Positions) -> tuple[Stream, Positions]:
+        scale = self.config.d_model**0.5 if self.config.scale_embeddings else 1.0
+        return jnp.take(table, tokens, axis=0) * scale, positions.with_extras({TOKEN: tokens})
 
-    def _table(self, name: str) -> Float[Array, "vocab d_model"]:
+    def decode(
+        self,
+        tokens: Tokens,
+        positions: Positions,
+        memory: Memory | None = None,
+        cache: Any = None,
+        slot: Slot = 0,
+    ) -> StackOutput:
+        """Runs `self.decoder` on the embeddings in `self.target_table`."""
+        decoded = self.decoder(
+            *self.embed(self.target_table, tokens, positions), memory, cache, slot
+        )
+        return decoded._replace(output=self._scaled(decoded.output))
+
+    def logits(self, hidden: Float[Array, "*tokens d_model"]) -> Float[Array, "*tokens vocab"]:
+        hidden, table = (x.astype(self.target.dtype) for x in (hidden, self.output_table))
+        return table_logits(hidden, table, decoding=TRANSPOSED in self.variables)
+
+    def log_probs(self, decoded: StackOutput, memory: Any) -> Float[Array, "batch length vocab"]:
+        # Fused with the softmax, XLA's product takes twice as long.
+        logits = jax.lax.optimization_barrier(self.logits(jax.lax.collapse(decoded.output, 0, 2)))
+        log_probs = logits - jax.nn.logsumexp(logits, axis=1, keepdims=True)
+        return log_probs.reshape(*decoded.output.shape[:2], -1)
+
+    def _table(self, name: str) -> Table:
         d_model = self.config.d_model
         return self.param(name, nn.initializers.normal(d_model**-0.5), (self.vocab_size, d_model))
-
-    def _embed(self, table: Float[Array, "vocab d_model"], tokens: Tokens) -> Stream:
-        scale = self.config.d_model**0.5 if self.config.scale_embeddings else 1.0
-        return jnp.take(table, tokens, axis=0) * scale
 
     def _scaled(self, output: Float[Array, "*tokens d_model"]) -> Float[Array, "*tokens d_model"]:
         return output * (self.config.d_model**-0.5 if self.config.scale_output else 1.0)

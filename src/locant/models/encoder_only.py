@@ -4,13 +4,12 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from locant.layers.basic import Linear, Norm
-from locant.layers.block import Stream
-from locant.layers.dropout import Dropout
-from locant.layers.feed_forward import ACTIVATIONS
-from locant.layers.stack import Stack
+from locant.config.schema import ModelConfig
+from locant.layers.basic import Dropout, Linear, Norm
+from locant.layers.stack import ACTIVATIONS
+from locant.layers.variants.stack import VariantStack
 from locant.models.base import TokenModel, Tokens
-from locant.positions.base import Positions
+from locant.positions.base import Positions, Stream
 
 TYPE = "type"  # in a token's extras: 0 in the first text of a pair, and 1 in the second
 # The weights that a task has of its own. All the others pass from run to run.
@@ -19,25 +18,25 @@ HEADS = ("token_head", "token_norm", "output_embedding", "output_bias", "pooler"
 
 class EncoderOnly(TokenModel):
     def setup(self) -> None:
-        self.encoder, self.input_table = self.stack(), self._table("embedding")
+        self.encoder, self.input_table = self.stack(self.layer_config), self._table("embedding")
         self.type_table = self.param("types", nn.initializers.zeros, (2, self.config.d_model))
 
     def encode(self, tokens: Tokens, positions: Positions) -> Stream:
         types = self.type_table[positions.extras.get(TYPE, 0)]
-        return self.encoder(self._embed(self.input_table, tokens) + types, positions).output
+        x, positions = self.embed(self.input_table, tokens, positions)
+        return self.encoder(x + types, positions).output
 
     @nn.nowrap
-    def stack(self) -> Stack:
-        return Stack(self.config, self.config.positions, self.config.encoder_layers, causal=False)
+    def stack(self, config: ModelConfig | None = None) -> VariantStack:
+        c = config or self.config
+        return VariantStack(c, c.positions, c.encoder_layers, causal=False)
 
 
 class MaskedLanguageModel(EncoderOnly):
     def setup(self) -> None:
         super().setup()
-        self.token_head, self.token_norm = (
-            Linear(self.config, self.config.d_model),
-            Norm(self.config),
-        )
+        self.token_head = Linear(self.layer_config, self.config.d_model)
+        self.token_norm = Norm(self.config)
         tied = self.config.tie_embeddings
         self.output_table = self.input_table if tied else self._table("output_embedding")
         self.output_bias = self.param("output_bias", nn.initializers.zeros, (self.vocab_size,))
@@ -55,10 +54,8 @@ class TextClassifier(EncoderOnly):
 
     def setup(self) -> None:
         super().setup()
-        self.pooler, self.dropout = (
-            Linear(self.config, self.config.d_model),
-            Dropout(self.config.dropout),
-        )
+        self.pooler = Linear(self.layer_config, self.config.d_model)
+        self.dropout = Dropout(self.config.dropout)
         self.label_head = nn.Dense(self.outputs, kernel_init=nn.initializers.normal(0.02))
 
     def __call__(

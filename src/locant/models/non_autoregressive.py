@@ -6,26 +6,24 @@ from jaxtyping import Array, Float
 
 from locant.data.vocabulary import BOS
 from locant.layers.basic import Linear
-from locant.layers.memory import Memory
-from locant.layers.stack import Stack
-from locant.models.encoder_decoder import EncoderDecoder, Tokens
-from locant.positions.base import Positions
+from locant.layers.stack import Memory
+from locant.models.sequence_to_sequence import SequenceToSequence
+from locant.positions.base import Positions, Tokens
 from locant.positions.distances import attention_mask
 
 MASK = BOS  # which this decoder has no other use for
 REACH = 128  # a target is at most so many tokens longer or shorter than its source
 
 
-class NonAutoregressive(EncoderDecoder):
+class NonAutoregressive(SequenceToSequence):
     """The decoder sees the whole target, unshifted, with MASK for each token that it must fill."""
 
     architecture = "non_autoregressive"
-    halves = Stack, Stack
     left_to_right = False
 
     def setup(self) -> None:
         super().setup()
-        self.length = Linear(self.config, 2 * REACH + 1)
+        self.length = Linear(self.layer_config, 2 * REACH + 1)
 
     def __call__(
         self,
@@ -40,8 +38,9 @@ class NonAutoregressive(EncoderDecoder):
     def encode_with_lengths(
         self, tokens: Tokens, positions: Positions, asking: Positions
     ) -> tuple[Memory, Float[Array, "batch asking differences"]]:
-        """Also gives log P(target length - source length + REACH), from the mean encoder state."""
-        encoded, own = self.read(tokens, positions), attention_mask(asking, positions)
-        mean = own / jnp.maximum(own.sum(axis=-1, keepdims=True), 1) @ encoded.output
-        memory = Memory(tokens, positions, self.decoder.memorise(encoded))
+        """The memory, and log P(target length - source length + REACH) from the mean state."""
+        encoded = self.encoder(*self.embed(self.source_table, tokens, positions))
+        mask = attention_mask(asking, positions)
+        mean = mask / jnp.maximum(mask.sum(axis=-1, keepdims=True), 1) @ encoded.output
+        memory = Memory(tokens, positions, self.decoder.source_keys_and_values(encoded))
         return memory, nn.log_softmax(self.length(mean).astype(jnp.float32))

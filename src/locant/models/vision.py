@@ -4,8 +4,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
+from locant.config.schema import ModelConfig
 from locant.layers.basic import Linear
-from locant.layers.stack import Stack
+from locant.layers.variants.stack import VariantStack
 from locant.models.base import Model
 from locant.positions.base import Positions
 from locant.positions.schemes.grid import COLUMN, ROW
@@ -17,7 +18,8 @@ class VisionTransformer(Model):
     outputs: int
 
     def setup(self) -> None:
-        self.encoder, self.patch = self.stack(), Linear(self.config, self.config.d_model)
+        self.encoder = self.stack(self.layer_config)
+        self.patch = Linear(self.layer_config, self.config.d_model)
         self.class_token = self.param("class_token", nn.initializers.zeros, (self.config.d_model,))
         self.label_head = nn.Dense(self.outputs, kernel_init=nn.initializers.normal(0.02))
 
@@ -32,8 +34,9 @@ class VisionTransformer(Model):
         return self.label_head(self.encoder(x, grid_positions(batch, rows, columns)).output[:, 0])
 
     @nn.nowrap
-    def stack(self) -> Stack:
-        return Stack(self.config, self.config.positions, self.config.encoder_layers, causal=False)
+    def stack(self, config: ModelConfig | None = None) -> VariantStack:
+        c = config or self.config
+        return VariantStack(c, c.positions, c.encoder_layers, causal=False)
 
 
 def grid_positions(batch: int, rows: int, columns: int) -> Positions:

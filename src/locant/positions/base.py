@@ -1,12 +1,24 @@
 """Where a token stands, and the hooks through which a scheme tells the model."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+import inspect
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
+
+Stream = Float[Array, "batch length d_model"]
+Heads = Float[Array, "batch heads length width"]  # queries, keys, values or attention's output
+Pairs = Float[Array, "batch heads query key"]
+Mask = Bool[Array, "batch query key"]
+Tokens = Int[Array, "batch length"]
+Slot = Int[Array, ""] | int  # where a pass's first token goes in the cache
+Site = Literal["attention", "projections", "feed_forward", "hidden"]
+
+TOKEN = "token"  # in the extras of a text's positions: each token's id
 
 
 class Positions(struct.PyTreeNode):
@@ -23,6 +35,9 @@ class Positions(struct.PyTreeNode):
         index = jnp.arange(real.shape[1], dtype=jnp.int32)
         return cls(index=jnp.where(real, index, 0), segment=real.astype(jnp.int32))
 
+    def with_extras(self, extras: dict[str, Int[Array, "batch length"]]) -> Self:
+        return self.replace(extras=self.extras | extras)
+
 
 @dataclass(frozen=True)
 class StackShape:
@@ -34,12 +49,48 @@ class StackShape:
     d_k: int
     d_v: int
     causal: bool
+    d_ff: int = 0
+
+
+@dataclass
+class History:
+    """One layer's view of the tokens so far, the same in a full pass and in a cached step.
+
+    The queries are this pass's tokens, and the keys are those together with all in the cache.
+    """
+
+    query: Positions
+    key: Positions
+    mask: Mask
+    slot: Slot = 0
+    cached: tuple[Array, ...] | None = None  # what the layer kept on earlier steps
+    kept: list[Array] = field(default_factory=list)
+
+    def keep(self, x: Float[Array, "batch query ..."]) -> Float[Array, "batch key ..."]:
+        """Caches a value for each query, and returns the values of all the keys."""
+        if self.cached is not None:
+            x = jax.lax.dynamic_update_slice_in_dim(self.cached[len(self.kept)], x, self.slot, 1)
+        self.kept.append(x)
+        return x
+
+    def at_queries(
+        self, x: Float[Array, "batch key ..."], back: int = 0
+    ) -> Float[Array, "batch query ..."]:
+        """The value of the key `back` tokens before each query, or 0 outside its sentence."""
+
+        def moved(y: Array) -> Array:
+            y = jnp.pad(y, [(0, 0), (back, 0)] + [(0, 0)] * (y.ndim - 2))
+            return jax.lax.dynamic_slice_in_dim(y, self.slot, self.query.index.shape[1], 1)
+
+        inside = moved(self.key.segment) == self.query.segment
+        return jnp.where(jnp.expand_dims(inside, range(2, x.ndim)), moved(x), 0)
 
 
 class PositionScheme(nn.Module):
-    """One instance serves one stack's self-attention. Each hook does nothing until overridden.
+    """One instance serves one stack's attention. Each hook does nothing until overridden.
 
-    A subclass's fields are its options, and its weights are made in `setup`.
+    A subclass's fields are its options, and its weights are made in `setup`. The hooks stand here
+    in the order in which they are called.
     """
 
     stack: StackShape
@@ -57,45 +108,56 @@ class PositionScheme(nn.Module):
         """The longest sentence that the scheme can represent. Longer ones are refused."""
         return None
 
-    def embed(
-        self, x: Float[Array, "batch length d_model"], positions: Positions
-    ) -> Float[Array, "batch length d_model"]:
+    @nn.nowrap
+    def uses_hook(self, name: str) -> bool:
+        """Whether the hook does anything. That decides which layers and kernels the scheme fits."""
+        ours, default = (inspect.unwrap(getattr(c, name)) for c in (type(self), PositionScheme))
+        return ours is not default
+
+    def read_tokens(self, tokens: Tokens, positions: Positions) -> dict[str, Tokens]:
+        """Numbers all the tokens so far by their content. The result joins `positions.extras`."""
+        return {}
+
+    def relate(self, query: Positions, key: Positions) -> Any:
+        """Runs once for the stack. The result is the `relation` that later hooks get."""
+        return None
+
+    def embed(self, x: Stream, positions: Positions) -> Stream:
         """Changes the stack's input: the scaled embeddings, before dropout."""
         return x
 
-    def embed_layer(
-        self, x: Float[Array, "batch length d_model"], positions: Positions, layer: int
-    ) -> Float[Array, "batch length d_model"]:
+    def embed_layer(self, x: Stream, positions: Positions, layer: int) -> Stream:
         """Changes the input of each layer after the first."""
         return x
 
-    def relate(self, query: Positions, key: Positions) -> Any:
-        """Runs once for the stack. Every layer's `score` and `mix` get the result."""
-        return None
+    def mask_keys(self, mask: Mask, query: Positions, key: Positions, layer: int) -> Mask:
+        """Hides more keys from a layer's queries."""
+        return mask
 
-    def rotate(
-        self, x: Float[Array, "batch heads length d_k"], positions: Positions, layer: int
-    ) -> Float[Array, "batch heads length d_k"]:
+    def mix_tokens(
+        self, x: Float[Array, "batch length features"], site: Site, history: History, layer: int
+    ) -> Float[Array, "batch length features"]:
+        """Changes the features at four sites of a layer, and may look back on earlier tokens."""
+        return x
+
+    def relate_layer(self, relation: Any, x: Stream, history: History, layer: int) -> Any:
+        """Gives one layer a relation of its own, from that layer's normed input."""
+        return relation
+
+    def rotate(self, x: Heads, positions: Positions, layer: int) -> Heads:
         """Changes queries, and keys before they are cached."""
         return x
 
-    def score(
-        self,
-        logits: Float[Array, "batch heads query key"],
-        queries: Float[Array, "batch heads query d_k"],
-        keys: Float[Array, "batch heads key d_k"],
-        relation: Any,
-        layer: int,
-    ) -> Float[Array, "batch heads query key"]:
+    def score(self, logits: Pairs, queries: Heads, keys: Heads, relation: Any, layer: int) -> Pairs:
         """Changes the logits before the mask. The queries already carry 1/sqrt(d_k)."""
         return logits
 
-    def mix(
-        self,
-        output: Float[Array, "batch heads query d_v"],
-        weights: Float[Array, "batch heads query key"],
-        relation: Any,
-        layer: int,
-    ) -> Float[Array, "batch heads query d_v"]:
+    def weigh_keys(
+        self, weights: Pairs, logits: Pairs, mask: Mask, relation: Any, layer: int
+    ) -> Pairs:
+        """Changes the softmax's weights, or makes others from the logits."""
+        return weights
+
+    def mix(self, output: Heads, weights: Pairs, relation: Any, layer: int) -> Heads:
         """Changes each head's output, given its attention weights."""
         return output

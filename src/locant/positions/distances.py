@@ -1,8 +1,8 @@
 """What several schemes measure from the tokens' positions."""
 
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Int
 
-from locant.positions.base import Positions
+from locant.positions.base import Mask, Positions
 
 
 def offsets(query: Positions, key: Positions) -> Int[Array, "batch query key"]:
@@ -15,9 +15,7 @@ def sentence_lengths(positions: Positions) -> Int[Array, "batch length"]:
     return (positions.segment[:, :, None] == positions.segment[:, None, :]).sum(axis=-1)
 
 
-def attention_mask(
-    query: Positions, key: Positions, causal: bool = False
-) -> Bool[Array, "batch query key"]:
+def attention_mask(query: Positions, key: Positions, causal: bool = False) -> Mask:
     """The keys of the query's own sentence, and if causal only those with j <= i.
 
     Padding is a segment of its own, so no real token sees it.

@@ -13,7 +13,7 @@ from locant.data.vocabulary import BOS, EOS
 from locant.decoding.mask_predict import mask_predict
 from locant.decoding.monotonic_window import MonotonicWindow
 from locant.decoding.stepper import ModelStepper
-from locant.layers.block import Residual
+from locant.layers.stack import Residual
 from locant.layers.variants.relu_attention import relu_weights
 from locant.layers.variants.views import Views
 from locant.tasks.translation.exposure import InputNoise, ScheduledSampling
@@ -21,7 +21,15 @@ from locant.tasks.translation.guided_attention import GuidedAttention
 from locant.tasks.translation.masked_objective import some_words
 from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from tests.support import naive_baselines as naive
-from tests.support.models import SMALL, VOCAB, lay_out, logits_of, random_model, random_pairs
+from tests.support.models import (
+    BANNED,
+    SMALL,
+    VOCAB,
+    lay_out,
+    logits_of,
+    random_model,
+    random_pairs,
+)
 
 PAIRS = random_pairs((9, 6), (5, 8))
 BATCH = lay_out([PAIRS], 16)
@@ -101,7 +109,7 @@ def test_guided_attention_charges_each_weight_by_its_distance_from_the_diagonal(
 
 def test_a_monotonic_window_holds_all_attention_and_follows_its_beam():
     model, params = random_model()
-    plain = ModelStepper.of(model, params)
+    plain = ModelStepper.of(model, params, BANNED)
     seen = []
 
     class Spy(ModelStepper):
@@ -109,8 +117,8 @@ def test_a_monotonic_window_holds_all_attention_and_follows_its_beam():
             seen.append(result := jax.jit(ModelStepper.decode)(plain, *given))
             return result
 
-    window = MonotonicWindow(Spy.of(model, params), reach=2)
-    state = window.widen(window.start(np.array([[*PAIRS[0][0], 0, 0]]), {}, 11, 2), 12)
+    window = MonotonicWindow(Spy.of(model, params, BANNED), reach=2)
+    state = window.widen(window.read_sources(np.array([[*PAIRS[0][0], 0, 0]]), {}, 11, 2), 12)
     peaks = [state.peak[0]]
     for t in range(12):
         _, state = window.step(state, RNG.integers(4, VOCAB, (1, 2)), np.int32(t))
@@ -125,11 +133,16 @@ def test_a_monotonic_window_holds_all_attention_and_follows_its_beam():
 
 
 def test_a_window_leaves_the_lstm_its_start_from_the_whole_source():
-    plain, source = ModelStepper.of(*random_model(architecture="lstm")), np.array([PAIRS[0][0]])
+    plain, source = (
+        ModelStepper.of(*random_model(architecture="lstm"), BANNED),
+        np.array([PAIRS[0][0]]),
+    )
 
     def first_cell(stepper):
-        _, state = stepper.step(stepper.start(source, {}, 9, 1), np.array([[BOS]]), np.int32(0))
-        return getattr(state, "inner", state).past.arrays.cells[0].hidden
+        _, state = stepper.step(
+            stepper.read_sources(source, {}, 9, 1), np.array([[BOS]]), np.int32(0)
+        )
+        return getattr(state, "inner", state).cache.cells[0].hidden
 
     first_cell = jax.jit(first_cell)
     assert_allclose(first_cell(MonotonicWindow(plain, reach=1)), first_cell(plain), atol=1e-6)

@@ -3,20 +3,15 @@
 from typing import Literal
 
 import jax
-from jaxtyping import Array, Bool
 
-from locant.layers.ops.products import Keys, Pairs, Queries
+from locant.positions.base import Heads, Mask, Pairs
 
 IMPLEMENTATION: Literal["cudnn", "xla"] = "cudnn"
 
 
 def fused_attention(
-    queries: Queries,
-    keys: Keys,
-    values: Keys,
-    mask: Bool[Array, "batch query key"],
-    bias: Pairs | None = None,
-) -> Queries:
+    queries: Heads, keys: Heads, values: Heads, mask: Mask, bias: Pairs | None = None
+) -> Heads:
     """softmax(q . k + bias) v over the visible keys. The queries already carry their scale."""
     # Only padding can have no visible key. Letting it see them all keeps its softmax finite.
     mask = mask | ~mask.any(axis=-1, keepdims=True)

@@ -1,34 +1,21 @@
 """Memory-compressed attention: a strided convolution thins the keys (Liu et al. 2018)."""
 
-from typing import Any, Self
-
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
 from locant.config.schema import ModelConfig
 from locant.layers.attention import Context, SelfAttention
 from locant.layers.basic import Linear
-from locant.layers.cache import KeyValues
-from locant.layers.ops.products import Pairs
-from locant.positions.base import Positions
-from locant.positions.combined import Combined
-from locant.positions.distances import attention_mask
-
-
-class CompressedPast(struct.PyTreeNode):
-    groups: KeyValues  # each in the slot of its last token; the mask hides the slots between
-    recent: Float[Array, "batch tokens features"]  # uncompressed, for the group now under way
-
-    def widened(self, slots: int) -> Self:
-        return self.replace(groups=self.groups.widened(slots))
+from locant.layers.ops.cache import KVCache, write
+from locant.positions.base import Positions, Stream
 
 
 class CompressedAttention(SelfAttention):
     """Each group of `compression` tokens in a document gives one key and one value.
 
     A group stands at its last token's position, so no query sees a group that is not yet whole.
+    In the cache it has that token's slot, and the mask hides the slots between.
     """
 
     def setup(self) -> None:
@@ -36,55 +23,42 @@ class CompressedAttention(SelfAttention):
         self.key_convolution = Linear(self.config, self.key_features)
         self.value_convolution = Linear(self.config, self.value_features)
 
-    @staticmethod
-    def context(
-        config: ModelConfig,
-        scheme: Combined,
-        positions: Positions,
-        cache: Positions | None,
-        slot: Any,
-    ) -> Context:
-        keys = _at(positions, _group_slots(positions, config)) if cache is None else cache
-        mask = attention_mask(positions, keys, causal=True) & _ends_group(keys, config)[:, None]
-        return Context(scheme, positions, scheme.relate(positions, keys), mask, slot)
-
     def __call__(
-        self, x: Float[Array, "batch length d_model"], context: Context, past: CompressedPast | None
-    ) -> tuple[Float[Array, "batch length d_model"], CompressedPast]:
-        (batch, length, _), size = x.shape, self.config.compression
-        queries, *parts = self.projections(x, context)
-        raw = jnp.concatenate(parts, axis=-1)
-        if past is None:
-            slots = _group_slots(context.positions, self.config)
-            raw = jnp.pad(raw, [(0, 0), (size - 1, 0), (0, 0)])
-            seen = self._compress(raw, slots, context)
-            groups = jax.tree.map(lambda x: _spread(x, slots, length), seen)
+        self, x: Stream, context: Context, cache: KVCache | None
+    ) -> tuple[Stream, KVCache]:
+        history, config = context.history, self.config
+        queries, raw = jnp.split(self.query_key_value(x), [self.key_features], -1)
+        if cache is None:
+            slots = _group_slots(history.key, config)
+            source = self._compress(history.keep(raw), slots, context)
+            cache = jax.tree.map(lambda y: _spread(y, slots, x.shape[1]), source)
+            groups = Context.of(context.scheme, history.query, _at(history.key, slots))
+            context = groups.in_layer(context.layer)
         else:
-            slots = jnp.broadcast_to(jnp.arange(length), (batch, length))
-            raw = jnp.concatenate([past.recent, raw], axis=1)
-            seen = groups = past.groups.adding(self._compress(raw, slots, context), context.slot)
-        output = self.merge_heads(self.attend(queries, seen, context))
-        return output, CompressedPast(groups, raw[:, 1 - size :])
-
-    def weights(self, logits: Pairs, mask: Bool[Array, "batch query key"]) -> Pairs:
-        """A document's first tokens see no group, and a softmax would show them all."""
-        return super().weights(logits, mask) * mask.any(axis=-1, keepdims=True)[:, None]
+            slots = jnp.broadcast_to(history.slot + jnp.arange(x.shape[1]), x.shape[:2])
+            new = self._compress(history.keep(raw), slots, context)
+            source = cache = write(cache, new, history.slot)
+        context = context.within(_ends_group(context.history.key, config)[:, None])
+        # A document's first tokens see no group, and a softmax would show them all.
+        sees_any = context.history.mask.any(axis=-1, keepdims=True)
+        output, _ = self.all_heads(queries, source, context)
+        return jnp.where(sees_any, output, self.output(jnp.zeros(self.value_features))), cache
 
     def _compress(
         self,
-        raw: Float[Array, "batch tokens features"],
+        raw: Float[Array, "batch key features"],
         slots: Int[Array, "batch groups"],
         context: Context,
-    ) -> KeyValues:
-        """Of the groups that end at `slots`. `raw` begins with the tokens before slot 0."""
-        members = slots[:, :, None] + jnp.arange(self.config.compression)
+    ) -> KVCache:
+        """The keys and values of the groups that end at `slots`."""
+        members = jnp.maximum(slots[:, :, None] + jnp.arange(1 - self.config.compression, 1), 0)
         windows = raw[jnp.arange(len(raw))[:, None, None], members]
         keys, values = (
             part.reshape(*slots.shape, -1) for part in jnp.split(windows, [self.key_features], -1)
         )
         keys = self.split_heads(self.key_convolution(keys))
-        keys = context.scheme.rotate(keys, _at(context.positions, slots), self.layer)
-        return KeyValues(keys, self.split_heads(self.value_convolution(values)))
+        keys = context.scheme.rotate(keys, _at(context.history.key, slots), context.layer)
+        return KVCache(keys, self.split_heads(self.value_convolution(values)))
 
 
 def _ends_group(positions: Positions, config: ModelConfig) -> Bool[Array, "batch length"]:
@@ -105,4 +79,4 @@ def _spread(
     x: Float[Array, "batch heads groups width"], slots: Int[Array, "batch groups"], length: int
 ) -> Float[Array, "batch heads length width"]:
     blank = jnp.zeros((*x.shape[:2], length, x.shape[3]), x.dtype)
-    return jax.vmap(lambda row, groups, own: row.at[:, own].set(groups))(blank, x, slots)
+    return jax.vmap(lambda row, groups, at: row.at[:, at].set(groups))(blank, x, slots)

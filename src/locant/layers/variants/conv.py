@@ -10,60 +10,54 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from locant.config.schema import ModelConfig
-from locant.layers.basic import Linear, product_dtype
-from locant.layers.block import Residual, Stream
-from locant.layers.cache import Carry, KeyValues
-from locant.layers.half import Half, StackOutput
-from locant.layers.memory import Memory
-from locant.layers.ops.products import masked_softmax
-from locant.positions.base import Positions
+from locant.layers.basic import Linear
+from locant.layers.ops.attention import dot_products, softmax, weighted_sum
+from locant.layers.ops.cache import KVCache
+from locant.layers.stack import Residual, Stack, StackOutput
+from locant.positions.base import Mask, Positions, Stream
 
 Before = Float[Array, "batch window-1 d_model"]
 
 
-class ConvEncoder(Half):
+class ConvEncoder(Stack):
     def setup(self) -> None:
         super().setup()
         self.conv = [GatedConvolution(self.config) for _ in range(self.layers)]
 
-    def __call__(self, x: Stream, positions: Positions) -> StackOutput:
+    def __call__(self, x: Stream, positions: Positions, *_: Any, **__: Any) -> StackOutput:
         x = embedded = self.dropout(self.positions.embed(x, positions))
         before = jnp.zeros((len(x), self.config.conv_window // 2, x.shape[-1]))
         for conv in self.conv:
-            x, _ = conv(x, positions, before)
-        return StackOutput(self.finished(x), layers=(embedded,))
+            x = conv(x, positions, before)[0]
+        return StackOutput(self.final_norm(x), layers=(embedded,))
 
 
-class ConvDecoder(Half):
+class ConvDecoder(Stack):
     def setup(self) -> None:
         super().setup()
         self.conv = [GatedConvolution(self.config) for _ in range(self.layers)]
         self.attention = [_Attention(self.config) for _ in range(self.layers)]
 
     def __call__(
-        self, x: Stream, positions: Positions, memory: Memory, past: Carry | None, slot: Any
+        self, x: Stream, positions: Positions, memory: Any = None, cache: Any = None, slot: Any = 0
     ) -> StackOutput:
         [source], mask = memory.layers, memory.mask(positions)
-        past = past or self.empty_past(memory, 0, len(x) // len(mask))
+        blank = jnp.zeros((len(x), self.config.conv_window - 1, self.config.d_model))
+        cache = cache or (blank,) * self.layers
         x = embedded = self.dropout(self.positions.embed(x, positions))
         inputs, alignments = [], []
-        for conv, attention, before in zip(self.conv, self.attention, past.arrays, strict=True):
+        for conv, attention, before in zip(self.conv, self.attention, cache, strict=True):
             x, last_inputs = conv(x, positions, before)
             x, alignment = attention(x, embedded, source, mask)
             inputs.append(last_inputs)
             alignments.append(alignment)
-        return StackOutput(self.finished(x), Carry(tuple(inputs)), alignments=tuple(alignments))
+        return StackOutput(self.final_norm(x), tuple(inputs), alignments=tuple(alignments))
 
-    def memorise(self, encoded: StackOutput) -> tuple[KeyValues]:
+    def source_keys_and_values(self, encoded: StackOutput) -> list[KVCache]:
         """Keys are the encoder's output z, and values z + e add its input (equation 2)."""
         keys, values = encoded.output, (encoded.output + encoded.layers[0]) * 0.5**0.5
-        return (
-            KeyValues(*(x[:, None].astype(product_dtype(self.config)) for x in (keys, values))),
-        )
-
-    def empty_past(self, memory: Memory, slots: int, beam: int) -> Carry:
-        shape = len(memory.tokens) * beam, self.config.conv_window - 1, self.config.d_model
-        return Carry((jnp.zeros(shape),) * self.layers)
+        dtype = self.config.dtype
+        return [KVCache(keys[:, None].astype(dtype), values[:, None].astype(dtype))]
 
 
 class GatedConvolution(nn.Module):
@@ -100,13 +94,13 @@ class _Attention(nn.Module):
         self.residual = Residual(self.config)
 
     def __call__(
-        self, x: Stream, embedded: Stream, source: KeyValues, mask: Bool[Array, "batch query key"]
+        self, x: Stream, embedded: Stream, source: KVCache, mask: Mask
     ) -> tuple[Stream, Float[Array, "batch query key"]]:
         scale = self.config.d_model**-0.5 if self.config.scale_attention else 1.0
         queries = (self.query(self.residual.read(x)) + embedded) * scale
         queries = queries.reshape(len(mask), 1, -1, x.shape[-1]).astype(source.keys.dtype)
-        weights = masked_softmax(source.logits(queries), mask)
-        context = source.mixture(weights.astype(source.values.dtype)).reshape(x.shape)
+        weights = softmax(dot_products(queries, source.keys), mask)
+        context = weighted_sum(weights.astype(queries.dtype), source.values).reshape(x.shape)
         return self.residual.add(x, self.output(context)), weights[:, 0]
 
 

@@ -12,15 +12,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from locant.config.schema import ModelConfig
-from locant.layers.basic import Linear, product_dtype
-from locant.layers.block import Stream
-from locant.layers.cache import Carry, KeyValues
-from locant.layers.dropout import Dropout
-from locant.layers.half import Half, StackOutput
-from locant.layers.memory import Memory
-from locant.layers.ops.products import masked_softmax
+from locant.layers.basic import Dropout, Linear
+from locant.layers.ops.attention import dot_products, softmax, weighted_sum
+from locant.layers.ops.cache import KVCache
+from locant.layers.stack import Stack, StackOutput
 from locant.layers.variants.location import LocationScore
-from locant.positions.base import Positions
+from locant.positions.base import Positions, Stream
 
 Vector = Float[Array, "rows width"]
 _over_time = partial(
@@ -43,13 +40,13 @@ class Cell(NamedTuple):
         return Cell(nn.sigmoid(read) * jnp.tanh(content), content)
 
 
-class LstmEncoder(Half):
+class LstmEncoder(Stack):
     def setup(self) -> None:
         super().setup()
         self.forwards = [_Direction(self.config, False) for _ in range(self.layers)]
         self.backwards = [_Direction(self.config, True) for _ in range(self.layers)]
 
-    def __call__(self, x: Stream, positions: Positions) -> StackOutput:
+    def __call__(self, x: Stream, positions: Positions, *_: Any, **__: Any) -> StackOutput:
         x = self.dropout(self.positions.embed(x, positions))
         for directions in zip(self.forwards, self.backwards, strict=True):
             x = self.dropout(jnp.concatenate([read(x, positions) for read in directions], axis=-1))
@@ -86,7 +83,7 @@ class _State(NamedTuple):
     weights: Float[Array, "rows source"]
 
 
-class LstmDecoder(Half):
+class LstmDecoder(Stack):
     def setup(self) -> None:
         super().setup()
         width = self.config.lstm_width
@@ -95,13 +92,13 @@ class LstmDecoder(Half):
         self.step = _Step(self.config)
 
     def __call__(
-        self, x: Stream, positions: Positions, memory: Memory, past: Carry | None, slot: Any
+        self, x: Stream, positions: Positions, memory: Any = None, cache: Any = None, slot: Any = 0
     ) -> StackOutput:
         [source], mask = memory.layers, memory.mask(positions)
         # A sentence starts from the mean of its source, with its attention on the first token.
         whole = memory.replace(focus=None).mask(positions)
         shares = whole / jnp.maximum(whole.sum(axis=-1, keepdims=True), 1)
-        mean = source.mixture(shares[:, None].astype(source.values.dtype))
+        mean = weighted_sum(shares[:, None].astype(source.values.dtype), source.values)
         bridged = jnp.tanh(self.bridge(mean.reshape(*x.shape[:2], -1))).astype(jnp.float32)
         first = (whole & (memory.positions.index == 0)[:, None]).reshape(*x.shape[:2], -1)
 
@@ -111,26 +108,22 @@ class LstmDecoder(Half):
             state = module(_restarted(state, start, begins), gates, source, visible)
             return state, (state.attentional, state.weights)
 
-        past = past or self.empty_past(memory, 0, len(x) // len(mask))
+        cache = cache or self._blank_state(len(x), mask.shape[-1])
         gates = self.input(self.dropout(self.positions.embed(x, positions)))
         inputs = gates, positions.index == 0, bridged, first, mask.reshape(first.shape)
-        state, (output, weights) = _over_time(step)(self.step, past.arrays, *inputs)
-        return StackOutput(
-            self.norm(output), Carry(state), alignments=(weights.reshape(mask.shape),)
-        )
+        state, (output, weights) = _over_time(step)(self.step, cache, *inputs)
+        return StackOutput(self.norm(output), state, alignments=(weights.reshape(mask.shape),))
 
-    def memorise(self, encoded: StackOutput) -> tuple[KeyValues]:
+    def source_keys_and_values(self, encoded: StackOutput) -> list[KVCache]:
         """Luong's general score, h W s. The norm gave s unit entries, so that is scaled."""
         scale = self.config.lstm_width**-0.5 if self.config.scale_attention else 1.0
         keys = self.key(encoded.output) * scale
-        values = encoded.output.astype(product_dtype(self.config))
-        return (KeyValues(keys[:, None], values[:, None]),)
+        values = encoded.output.astype(self.config.dtype)
+        return [KVCache(keys[:, None], values[:, None])]
 
-    def empty_past(self, memory: Memory, slots: int, beam: int) -> Carry:
-        sentences, source = memory.tokens.shape
-        rows = sentences * beam
+    def _blank_state(self, rows: int, source: int) -> _State:
         cells = (Cell(*jnp.zeros((2, rows, self.config.lstm_width))),) * self.layers
-        return Carry(_State(cells, *(jnp.zeros((rows, n)) for n in (self.config.d_model, source))))
+        return _State(cells, *(jnp.zeros((rows, n)) for n in (self.config.d_model, source)))
 
 
 class _Step(nn.Module):
@@ -138,23 +131,23 @@ class _Step(nn.Module):
 
     @nn.compact
     def __call__(
-        self, state: _State, gates: Vector, source: KeyValues, mask: Bool[Array, "rows source"]
+        self, state: _State, gates: Vector, source: KVCache, mask: Bool[Array, "rows source"]
     ) -> _State:
         config, dropout = self.config, Dropout(self.config.dropout)
         x, cells = state.attentional, []
         for i, cell in enumerate(state.cells):
             recurrent = Linear(config, 4 * config.lstm_width, name=f"recurrent_{i}")
-            own = recurrent(jnp.concatenate([x, cell.hidden], axis=-1))
-            cells.append(cell.next(own + gates if i == 0 else own))
+            fed_back = recurrent(jnp.concatenate([x, cell.hidden], axis=-1))
+            cells.append(cell.next(fed_back + gates if i == 0 else fed_back))
             x = dropout(cells[-1].hidden)
 
         # As one head, with a sentence's beams as its queries.
         sentences, dtype = len(source.keys), source.keys.dtype
-        logits = source.logits(x.reshape(sentences, 1, -1, x.shape[-1]).astype(dtype))
+        logits = dot_products(x.reshape(sentences, 1, -1, x.shape[-1]).astype(dtype), source.keys)
         if config.location_aware:
             logits += LocationScore(config, name="location")(x, state.weights).reshape(logits.shape)
-        weights = masked_softmax(logits, mask.reshape(logits[:, 0].shape))
-        context = source.mixture(weights.astype(dtype)).reshape(x.shape)
+        weights = softmax(logits, mask.reshape(logits[:, 0].shape))
+        context = weighted_sum(weights.astype(dtype), source.values).reshape(x.shape)
         output = Linear(config, config.d_model, name="output")(jnp.concatenate([context, x], -1))
         attentional = dropout(jnp.tanh(output.astype(jnp.float32)))
         return _State(tuple(cells), attentional, weights.reshape(mask.shape))

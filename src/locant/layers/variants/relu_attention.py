@@ -2,12 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
 
-from locant.layers.ops.products import Pairs
+from locant.positions.base import Mask, Pairs
 
 
-def relu_weights(logits: Pairs, mask: Bool[Array, "batch query key"]) -> Pairs:
+def relu_weights(logits: Pairs, mask: Mask) -> Pairs:
     """relu(e_ij) / L, with L the keys that i may see: a row's length would count its neighbours."""
     visible = jnp.maximum(mask.sum(axis=-1, keepdims=True), 1)
     return jnp.where(mask[:, None], jax.nn.relu(logits), 0) / visible[:, None]

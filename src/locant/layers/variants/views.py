@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from locant.config.schema import ModelConfig
 from locant.layers.basic import Norm
-from locant.layers.block import Stream
+from locant.positions.base import Stream
 
 
 class Views(nn.Module):
@@ -22,14 +22,14 @@ class Views(nn.Module):
             case "last":
                 return [layers[-1]] * readers
             case "parallel":
-                own = layers
+                chosen = layers
             case "reversed":
-                own = layers[::-1]
+                chosen = layers[::-1]
             case "first":
-                own = [layers[0]] * readers
+                chosen = [layers[0]] * readers
             case "learned":
                 shares = nn.softmax(
                     self.param("mix", nn.initializers.zeros, (readers, len(layers)))
                 )
-                own = list(jnp.tensordot(shares, jnp.stack(layers), axes=1))
-        return [Norm(self.config, name=f"norm_{i}")(g + layers[-1]) for i, g in enumerate(own)]
+                chosen = list(jnp.tensordot(shares, jnp.stack(layers), axes=1))
+        return [Norm(self.config, name=f"norm_{i}")(g + layers[-1]) for i, g in enumerate(chosen)]

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from locant.config.schema import Count, Natural, Positive
 from locant.errors import InputError
-from locant.positions.base import Positions, PositionScheme
+from locant.positions.base import Positions, PositionScheme, Stream
 from locant.positions.registry import register
 
 Layout = Literal["interleaved", "split"]
@@ -41,19 +41,19 @@ class Absolute(PositionScheme):
     def width(self) -> int:
         return self.concat_width or self.stack.d_model
 
+    @nn.nowrap
+    def uses_hook(self, name: str) -> bool:
+        return self.every_layer if name == "embed_layer" else super().uses_hook(name)
+
     def vectors(self, positions: Positions) -> Float[Array, "batch length width"]:
         raise NotImplementedError
 
-    def embed(
-        self, x: Float[Array, "batch length d_model"], positions: Positions
-    ) -> Float[Array, "batch length d_model"]:
+    def embed(self, x: Stream, positions: Positions) -> Stream:
         if self.concat_width:
             return jnp.concatenate([x[..., : -self.width], self.vectors(positions)], axis=-1)
         return x + self.vectors(positions)
 
-    def embed_layer(
-        self, x: Float[Array, "batch length d_model"], positions: Positions, layer: int
-    ) -> Float[Array, "batch length d_model"]:
+    def embed_layer(self, x: Stream, positions: Positions, layer: int) -> Stream:
         return self.embed(x, positions) if self.every_layer else x
 
 

@@ -1,6 +1,7 @@
 """Schemes that add to each logit a number that depends only on the head and the offset."""
 
 import bisect
+import inspect
 from typing import Annotated
 
 import flax.linen as nn
@@ -12,18 +13,23 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from locant.config.schema import Count
 from locant.config.values import Bound
 from locant.errors import InputError
-from locant.positions.base import Positions, PositionScheme
+from locant.positions.base import Heads, Pairs, Positions, PositionScheme
 from locant.positions.distances import offsets
 from locant.positions.registry import register
 
 Offsets = Int[Array, "batch query key"]
-Pairs = Float[Array, "batch heads query key"]
 
 
 class OffsetBias(PositionScheme):
     """The bias is worked out once, and all layers share it."""
 
     shift_invariant = True
+
+    @staticmethod
+    @nn.nowrap
+    def only_adds(scheme: type[PositionScheme]) -> bool:
+        """Whether a scheme's `score` is the one below, which never looks at the logits."""
+        return inspect.unwrap(scheme.score) is inspect.unwrap(OffsetBias.score)
 
     def bias(self, offset: Offsets) -> Pairs:
         raise NotImplementedError
@@ -32,12 +38,7 @@ class OffsetBias(PositionScheme):
         return self.bias(offsets(query, key))
 
     def score(
-        self,
-        logits: Pairs,
-        queries: Float[Array, "batch heads query d_k"],
-        keys: Float[Array, "batch heads key d_k"],
-        relation: Pairs,
-        layer: int,
+        self, logits: Pairs, queries: Heads, keys: Heads, relation: Pairs, layer: int
     ) -> Pairs:
         return logits + relation
 

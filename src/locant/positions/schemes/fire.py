@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from locant.config.schema import Count, Positive
-from locant.positions.base import Positions, PositionScheme
+from locant.positions.base import Heads, Pairs, Positions, PositionScheme
 from locant.positions.distances import offsets, sentence_lengths
 from locant.positions.registry import register
 
@@ -52,13 +52,8 @@ class Fire(PositionScheme):
         return Reach(-offsets(query, key), farthest[..., None])
 
     def score(
-        self,
-        logits: Float[Array, "batch heads query key"],
-        queries: Float[Array, "batch heads query d_k"],
-        keys: Float[Array, "batch heads key d_k"],
-        relation: Reach,
-        layer: int,
-    ) -> Float[Array, "batch heads query key"]:
+        self, logits: Pairs, queries: Heads, keys: Heads, relation: Reach, layer: int
+    ) -> Pairs:
         """e_ij += f(psi(i - j) / psi(max(L, farthest))), with psi(x) = sign(x) ln(c |x| + 1)."""
         c = self.c * jnp.exp(self.log_c_gain[layer])
         threshold = self.threshold * jnp.exp(self.log_threshold_gain[layer])

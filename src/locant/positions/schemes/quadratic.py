@@ -2,9 +2,9 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
-from locant.positions.base import Positions, PositionScheme
+from locant.positions.base import Heads, Pairs, Positions, PositionScheme
 from locant.positions.distances import offsets
 from locant.positions.registry import register
 
@@ -27,12 +27,12 @@ class Quadratic(PositionScheme):
 
     def score(
         self,
-        logits: Float[Array, "batch heads query key"],
-        queries: Float[Array, "batch heads query d_k"],
-        keys: Float[Array, "batch heads key d_k"],
+        logits: Pairs,
+        queries: Heads,
+        keys: Heads,
         relation: Int[Array, "batch query key"],
         layer: int,
-    ) -> Float[Array, "batch heads query key"]:
+    ) -> Pairs:
         """-alpha_h ((j - i) - centre_h)^2, beside the logits or in their place."""
         miss = relation[:, None] - self.centre[layer, :, None, None]
         bias = -jnp.exp(self.log_alpha[layer, :, None, None]) * miss**2

@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from locant.config.schema import Natural, NonNegative, Positive
 from locant.config.values import Bound
 from locant.errors import InputError
-from locant.positions.base import Positions, PositionScheme
+from locant.positions.base import Heads, Positions, PositionScheme
 from locant.positions.registry import register
 from locant.positions.schemes.absolute import Layout
 
@@ -60,9 +60,7 @@ class Rotary(PositionScheme):
             kept = np.interp(turns, [self.slow_turns, self.fast_turns], [0, 1])
         return (theta * (kept + (1 - kept) / self.factor)).astype(np.float32)
 
-    def rotate(
-        self, x: Float[Array, "batch heads length d_k"], positions: Positions, layer: int
-    ) -> Float[Array, "batch heads length d_k"]:
+    def rotate(self, x: Heads, positions: Positions, layer: int) -> Heads:
         # In float32: bfloat16 cannot tell neighbouring positions apart past 256.
         angles = positions.index[:, None, :, None] * self.frequencies()
         gain = 0.1 * math.log(self.factor) + 1 if self.scaling == "yarn" else 1.0

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from locant.config.schema import Natural
-from locant.positions.base import Positions, PositionScheme
+from locant.positions.base import Heads, Pairs, Positions, PositionScheme
 from locant.positions.distances import offsets
 from locant.positions.registry import register
 
@@ -44,12 +44,12 @@ class Shaw(PositionScheme):
 
     def score(
         self,
-        logits: Float[Array, "batch heads query key"],
-        queries: Float[Array, "batch heads query d_k"],
-        keys: Float[Array, "batch heads key d_k"],
+        logits: Pairs,
+        queries: Heads,
+        keys: Heads,
         relation: Int[Array, "batch query key"],
         layer: int,
-    ) -> Float[Array, "batch heads query key"]:
+    ) -> Pairs:
         """e_ij += q_i . wK[label_ij], multiplied first so that no pair gets its own vector."""
         if not self.keys:
             return logits
@@ -58,12 +58,8 @@ class Shaw(PositionScheme):
         return logits + _select_by_label(by_label, relation)
 
     def mix(
-        self,
-        output: Float[Array, "batch heads query d_v"],
-        weights: Float[Array, "batch heads query key"],
-        relation: Int[Array, "batch query key"],
-        layer: int,
-    ) -> Float[Array, "batch heads query d_v"]:
+        self, output: Heads, weights: Pairs, relation: Int[Array, "batch query key"], layer: int
+    ) -> Heads:
         """z_i += sum_j alpha_ij wV[label_ij], with the weights of one label summed first."""
         if not self.values:
             return output
@@ -75,12 +71,12 @@ class Shaw(PositionScheme):
 
 def _select_by_label(
     by_label: Float[Array, "batch heads query labels"], label: Int[Array, "batch query key"]
-) -> Float[Array, "batch heads query key"]:
+) -> Pairs:
     return jnp.take_along_axis(by_label, label[:, None], axis=-1, mode="promise_in_bounds")
 
 
 def _sum_by_label(
-    weights: Float[Array, "batch heads query key"],
+    weights: Pairs,
     label: Int[Array, "batch query key"],
     labels: int,
 ) -> Float[Array, "batch heads query labels"]:

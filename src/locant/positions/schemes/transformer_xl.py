@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from locant.config.schema import Positive
-from locant.positions.base import Positions, PositionScheme
+from locant.positions.base import Heads, Pairs, Positions, PositionScheme
 from locant.positions.registry import register
 from locant.positions.schemes.absolute import sinusoids
 
@@ -35,13 +35,8 @@ class TransformerXL(PositionScheme):
         )
 
     def score(
-        self,
-        logits: Float[Array, "batch heads query key"],
-        queries: Float[Array, "batch heads query d_k"],
-        keys: Float[Array, "batch heads key d_k"],
-        relation: Waves,
-        layer: int,
-    ) -> Float[Array, "batch heads query key"]:
+        self, logits: Pairs, queries: Heads, keys: Heads, relation: Waves, layer: int
+    ) -> Pairs:
         """e_ij += u . k_j + (q_i + v) . W R(i - j).
 
         The formulas for sin(i - j) and cos(i - j) split the last term into a vector for i times

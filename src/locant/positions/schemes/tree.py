@@ -1,14 +1,14 @@
-"""Positions in the source's dependency tree (Wang et al. 2019). docs/trees.md has our choices."""
+"""Positions in the source's dependency tree (Wang et al. 2019). The manual has our choices."""
 
 from typing import Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from locant.data.trees.tree import EXTRAS
 from locant.errors import InputError
-from locant.positions.base import Positions, PositionScheme
+from locant.positions.base import Positions, PositionScheme, Stream
 from locant.positions.registry import register
 from locant.positions.schemes.absolute import sinusoids
 from locant.positions.schemes.shaw import Shaw
@@ -29,9 +29,7 @@ class TreeAbsolute(PositionScheme):
         shape = ((1 + self.with_index) * d_model, d_model)
         self.kernel = self.param("kernel", nn.initializers.normal(shape[0] ** -0.5), shape)
 
-    def embed(
-        self, x: Float[Array, "batch length d_model"], positions: Positions
-    ) -> Float[Array, "batch length d_model"]:
+    def embed(self, x: Stream, positions: Positions) -> Stream:
         """x += tanh(PE(depth) W), or with the index tanh([PE(index); PE(depth)] W).
 
         A plain sum of two sinusoids could not tell index 2 at depth 3 from index 3 at depth 2.

@@ -1,23 +1,10 @@
-"""Dropout from an integer hash, which costs far less than a threefry draw for each element."""
+"""Dropout's mask from an integer hash, which costs far less than a threefry draw."""
 
 import math
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
-
-
-class Dropout(nn.Module):
-    """Active exactly when the model is applied with a "dropout" key."""
-
-    rate: float
-
-    def __call__(self, x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-        if self.rate == 0 or not self.has_rng("dropout"):
-            return x
-        keep = keep_mask(self.make_rng("dropout"), x.shape, self.rate)
-        return jnp.where(keep, x * (1 / (1 - self.rate)), 0)
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 
 def keep_mask(key: PRNGKeyArray, shape: tuple[int, ...], rate: float) -> Bool[Array, "*shape"]:

@@ -5,28 +5,30 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from locant.layers.ops import products as kernels
+from locant.layers.ops.attention import dot_products, softmax, weighted_sum
+from locant.layers.ops.linear import project
+from locant.layers.ops.normalise import normalise
 
 MASK = np.tril(np.ones((2, 4, 5), bool))
 CASES = {
-    "project": (kernels.project, jnp.matmul, [(6, 4), (4, 3)]),
+    "project": (project, jnp.matmul, [(6, 4), (4, 3)]),
     "layer norm": (
-        lambda x: kernels.normalise(x, 0.01, True),
+        lambda x: normalise(x, 0.01, True),
         lambda x: (x - x.mean(-1, keepdims=True)) / jnp.sqrt(x.var(-1, keepdims=True) + 0.01),
         [(2, 3, 7)],
     ),
     "rms norm": (
-        lambda x: kernels.normalise(x, 0.01, False),
+        lambda x: normalise(x, 0.01, False),
         lambda x: x / jnp.sqrt((x**2).mean(-1, keepdims=True) + 0.01),
         [(2, 3, 7)],
     ),
-    "dot products": (kernels.dot_products, lambda q, k: q @ k.mT, [(2, 3, 4, 6), (2, 3, 5, 6)]),
+    "dot products": (dot_products, lambda q, k: q @ k.mT, [(2, 3, 4, 6), (2, 3, 5, 6)]),
     "softmax": (
-        lambda x: kernels.masked_softmax(x, MASK),
+        lambda x: softmax(x, MASK),
         lambda x: jax.nn.softmax(jnp.where(MASK[:, None], x, -jnp.inf)),
         [(2, 3, 4, 5)],
     ),
-    "weighted sum": (kernels.weighted_sum, jnp.matmul, [(2, 3, 4, 5), (2, 3, 5, 6)]),
+    "weighted sum": (weighted_sum, jnp.matmul, [(2, 3, 4, 5), (2, 3, 5, 6)]),
 }
 
 

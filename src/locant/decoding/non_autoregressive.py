@@ -7,31 +7,31 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from locant.config.schema import DecodeConfig
 from locant.data.vocabulary import PAD
 from locant.decoding.mask_predict import Confidence, mask_predict
 from locant.decoding.search import Hypotheses
 from locant.decoding.stepper import ModelStepper
-from locant.layers.memory import Memory
-from locant.models.encoder_decoder import Tokens
+from locant.layers.stack import Memory
 from locant.models.non_autoregressive import MASK, REACH
-from locant.positions.base import Positions
+from locant.positions.base import Positions, Tokens
 
 Lengths = Int[Array, "batch beam"]
 _SLOT_GRAIN = 16
 
 
-def write_in_parallel(
+def fill_in_parallel(
     stepper: ModelStepper,
     source: Int[ArrayLike, "batch length"],
     extras: Any,
     limits: Int[ArrayLike, " batch"],
-    beam: int,
-    passes: int,
+    settings: DecodeConfig,
 ) -> Hypotheses:
-    """`beam` outputs of different lengths, ranked by the mean log-probability of their slots.
+    """A beam of outputs of different lengths, ranked by the mean log-probability of their slots.
 
     The slot of EOS holds that of the length.
     """
+    beam, passes = settings.beam, settings.passes
     memory, lengths, of_length, cut = _likeliest_lengths(stepper, source, extras, limits, beam)
     slots = -(-int(lengths.max()) // _SLOT_GRAIN) * _SLOT_GRAIN
     return jax.device_get(_fill(stepper, memory, lengths, of_length, cut, slots, passes))
@@ -41,7 +41,7 @@ def write_in_parallel(
 def _likeliest_lengths(
     stepper: ModelStepper, source: Tokens, extras: Any, limits: Int[Array, " batch"], beam: int
 ) -> tuple[Memory, Lengths, Float[Array, "batch beam"], Bool[Array, " batch"]]:
-    """The last is whether the limit ruled out the likeliest length."""
+    """The memory, lengths and their log-probabilities, and whether the limit ruled one out."""
     positions = Positions.unpacked(source != PAD).replace(extras=extras)
     asking = Positions.unpacked(jnp.ones((len(source), 1), bool))
     model: Any = stepper.model.bind(stepper.variables)

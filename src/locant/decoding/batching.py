@@ -1,0 +1,50 @@
+"""Batches of like length, in so few shapes that little is compiled."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from locant.cores import usable_cores
+from locant.data.lengths import power_of_two
+from locant.decoding.search import Hypotheses
+from locant.errors import DivergedError
+from locant.terminal import progress_bar
+
+_SHORTEST_BUCKET, _FULL_BATCH_LENGTH = 16, 64
+
+
+class LengthBatch(NamedTuple):
+    members: list[int]  # shortest first
+    rows: int  # those past the members are empty
+    bucket: int  # a power of two that no member is longer than
+
+
+def length_batches(lengths: Mapping[int, int], batch_size: int) -> Iterator[LengthBatch]:
+    """Longest first. Long members get fewer rows, which keeps the memory about level."""
+    waiting = sorted(lengths, key=lengths.__getitem__)
+    while waiting:
+        bucket = max(_SHORTEST_BUCKET, power_of_two(lengths[waiting[-1]]))
+        rows = batch_size * _FULL_BATCH_LENGTH // max(bucket, _FULL_BATCH_LENGTH)
+        rows = max(1, min(rows, power_of_two(len(lengths))))
+        yield LengthBatch(waiting[-rows:], rows, bucket)
+        del waiting[-rows:]
+
+
+def search_batches(
+    search: Callable[[LengthBatch], Hypotheses], batches: Sequence[LengthBatch], platform: str
+) -> dict[int, Hypotheses]:
+    """Each member's hypotheses. A step leaves cores idle, so a CPU takes two batches at once."""
+    found: dict[int, Hypotheses] = {}
+    with (
+        ThreadPoolExecutor(min(2, len(usable_cores())) if platform == "cpu" else 1) as threads,
+        progress_bar("Decoding", sum(len(batch.members) for batch in batches)) as show,
+    ):
+        for batch, hypotheses in zip(batches, threads.map(search, batches), strict=True):
+            for row, member in enumerate(batch.members):
+                if not np.isfinite(hypotheses.score[row, 0]):
+                    raise DivergedError("the model's probabilities are not finite")
+                found[member] = Hypotheses(*(x[row] for x in hypotheses))
+            show(len(found), f"{len(found):,} texts")
+    return found

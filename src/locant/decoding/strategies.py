@@ -1,0 +1,20 @@
+"""The search that the decoding settings describe."""
+
+from locant.config.schema import DecodeConfig
+from locant.decoding.beam import BeamSearch
+from locant.decoding.greedy import GreedySearch
+from locant.decoding.sampling import Sampling
+from locant.decoding.search import Search
+from locant.errors import InputError
+
+
+def search_for(settings: DecodeConfig, n_best: int = 1) -> Search:
+    if settings.sample:
+        return Sampling(n_best, settings.seed, settings.temperature, settings.top_k, settings.top_p)
+    if n_best > settings.beam:
+        raise InputError(
+            f"a beam of {settings.beam} cannot give the {n_best} best. Pass --beam {n_best}."
+        )
+    if settings.beam == 1:
+        return GreedySearch()
+    return BeamSearch.of(settings.beam, settings.alpha, settings.length_penalty, n_best)

@@ -1,0 +1,120 @@
+"""How keys and values are stored between decoding steps, so that no step computes them again."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, Int
+
+from locant.positions.base import Heads, Mask, Pairs, Positions, Slot, Tokens
+from locant.positions.distances import attention_mask
+
+
+class KVCache(NamedTuple):
+    """One layer's keys and values, each [batch, heads, slots, width] or a BeamArray."""
+
+    keys: Any
+    values: Any
+    kept: tuple[Float[Array, "batch slots ..."], ...] = ()  # through `History.keep`
+
+
+class Cache(NamedTuple):
+    """A decoder's own past. Unwritten slots are padding, so the ordinary mask hides them."""
+
+    positions: Positions
+    layers: tuple[KVCache, ...]
+
+
+class Memory(struct.PyTreeNode):
+    """The source as a decoder sees it. All of a sentence's beams share its one row."""
+
+    tokens: Tokens
+    positions: Positions
+    layers: Sequence[KVCache]
+    focus: Mask | None = None  # hides all that lies outside it
+
+    def by_sentence(self, queries: Positions) -> Positions:
+        return jax.tree.map(lambda x: x.reshape(len(self.tokens), -1), queries)
+
+    def mask(self, queries: Positions) -> Mask:
+        mask = attention_mask(self.by_sentence(queries), self.positions)
+        return mask if self.focus is None else mask & self.focus
+
+
+class BeamArray(struct.PyTreeNode):
+    """Keys or values with a row for each beam, of which nothing is copied when beams change places.
+
+    A key stays with the beam that wrote it. Each query meets the keys of all its sentence's beams,
+    which reads no more memory, and keeps those of its own ancestors.
+    """
+
+    stored: Heads  # a row for each sentence, in which slot t * beam + b is beam b's token t
+    ancestors: Int[Array, "sentences beam slots"]  # where in that row each beam's past is
+
+    @classmethod
+    def of(cls, x: Heads, beam: int) -> Self:
+        """Every beam of a sentence starts with that sentence's row of `x`."""
+        shape = len(x), beam, x.shape[2]
+        return cls(jnp.repeat(x, beam, 2), jnp.broadcast_to(beam * jnp.arange(shape[2]), shape))
+
+    @property
+    def beam(self) -> int:
+        return self.ancestors.shape[1]
+
+    def by_sentence(self, x: Float[Array, "rows heads 1 n"]) -> Float[Array, "batch heads beam n"]:
+        return x.reshape(-1, self.beam, x.shape[1], x.shape[3]).swapaxes(1, 2)
+
+    def by_row(self, x: Float[Array, "batch heads beam n"]) -> Float[Array, "rows heads 1 n"]:
+        return x.swapaxes(1, 2).reshape(-1, x.shape[1], 1, x.shape[3])
+
+    def of_ancestors(self, x: Float[Array, "batch heads beam stored"]) -> Pairs:
+        """Each beam's entries for its own past."""
+        return self.by_row(_take(x, self.ancestors[:, None], -1))
+
+    def onto_ancestors(self, x: Pairs) -> Float[Array, "batch heads beam stored"]:
+        """The reverse of `of_ancestors`, with 0 for the other beams' keys."""
+        x, ancestors = (jnp.repeat(y, self.beam, -1) for y in (self.by_sentence(x), self.ancestors))
+        return jnp.where(ancestors[:, None] == jnp.arange(ancestors.shape[-1]), x, 0)
+
+    def following(self, parents: Int[Array, "sentences beam"]) -> Self:
+        return self.replace(ancestors=_take(self.ancestors, parents[..., None], 1))
+
+
+def dense(x: Heads | BeamArray) -> Heads:
+    """A plain array. For beams it is a copy, which XLA makes only if a scheme looks at it."""
+    if not isinstance(x, BeamArray):
+        return x
+    by_beam = _take(x.stored[:, :, None], x.ancestors[:, None, ..., None], -2)
+    return jax.lax.collapse(by_beam.swapaxes(1, 2), 0, 2)
+
+
+def write(cache: KVCache, new: KVCache, slot: Slot) -> KVCache:
+    """The cache with `new` in place from `slot` on. The caller leaves room: JAX would shift it."""
+
+    def put(old: Heads | BeamArray, x: Heads) -> Heads | BeamArray:
+        if not isinstance(old, BeamArray):
+            return jax.lax.dynamic_update_slice_in_dim(old, x, slot, 2)
+        first = slot * old.beam
+        stored = jax.lax.dynamic_update_slice_in_dim(old.stored, old.by_sentence(x), first, 2)
+        return BeamArray(stored, old.ancestors.at[:, :, slot].set(first + jnp.arange(old.beam)))
+
+    return KVCache(put(cache.keys, new.keys), put(cache.values, new.values))
+
+
+def write_positions(old: Positions, new: Positions, slot: Slot) -> Positions:
+    return jax.tree.map(lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b, slot, 1), old, new)
+
+
+def padded(tree: Any, size: int, axis: int) -> Any:
+    """Each array with zeros up to `size` along `axis`."""
+
+    def pad(x: Array) -> Array:
+        return jnp.pad(x, [(0, size - n if i == axis else 0) for i, n in enumerate(x.shape)])
+
+    return jax.tree.map(pad, tree)
+
+
+def _take(x: Array, index: Array, axis: int) -> Array:
+    return jnp.take_along_axis(x, index, axis, mode="promise_in_bounds")
