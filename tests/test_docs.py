@@ -42,7 +42,7 @@ def test_the_scheme_of_your_own(scratch_registry, command, micro, tmp_path, monk
         [micro if word == "toy" else word for word in shlex.split(line)] for line in lines
     )
     status, out, _ = command(*check)
-    assert status == 0 and out.count(" ok\n") == 7
+    assert status == 0 and out.count(" ok\n") == 8
     assert command(*train, "--config.train.steps=2")[0] == 0
     assert parse_arguments(list(map(str, sweep))).plugin == ["window.py"]
 

@@ -103,7 +103,74 @@ class Crashes(Faulty):
         return output + weights
 
 
+class Remembers(Faulty):
+    """Adds to each key's logit a number that comes from what the layer kept."""
+
+    def score(self, logits, queries, keys, relation, layer):
+        return logits + relation[:, None, None]
+
+
+class SumsAcrossDocuments(Remembers):
+    def relate_layer(self, relation, x, history, layer):
+        return jnp.tanh(history.keep(x[..., 0]).cumsum(axis=1))
+
+
+class KeepsNothing(Remembers):
+    def relate_layer(self, relation, x, history, layer):
+        return x[..., 0]
+
+
+class TiesItsStateToTheRow(Remembers):
+    def relate_layer(self, relation, x, history, layer):
+        sign = (-1.0) ** jnp.arange(len(x))[:, None]
+        return history.keep(x[..., 0] * sign) * sign
+
+
+class ConvolvesAcrossDocuments(Faulty):
+    def mix_tokens(self, x, site, history, layer):
+        return x + history.at_queries(jnp.pad(history.keep(x), [(0, 0), (1, 0), (0, 0)])[:, :-1])
+
+
+class CountsDigitsAhead(Faulty):
+    def read_tokens(self, tokens, positions):
+        return {"next": jnp.roll(tokens, -1, axis=1)}
+
+
+class CountsTheWholeRow(Faulty):
+    def read_tokens(self, tokens, positions):
+        return {"digits": (tokens < 10).cumsum(axis=1)}
+
+
+class WeighsHiddenKeys(Faulty):
+    def weigh_keys(self, weights, logits, mask, relation, layer):
+        return jax.nn.softmax(logits)
+
+
+class MasksBySlot(Faulty):
+    def mask_keys(self, mask, query, key, layer):
+        return jnp.arange(mask.shape[-1]) % 2 == 0
+
+
+class CrossesByTheTargetsLength(Faulty):
+    serves_cross_attention = True
+
+    def relate(self, query, key):
+        return offsets(query, key) / sentence_lengths(query)[..., None]
+
+    def score(self, logits, queries, keys, relation, layer):
+        return logits + relation[:, None]
+
+
 FAULTS = [
+    ("packing", SumsAcrossDocuments, "layer 0, relate.* sentence 2 of a packed row"),
+    ("packing", ConvolvesAcrossDocuments, "layer 0, mix_tokens at attention, position 0: "),
+    ("packing", CountsTheWholeRow, "read_tokens, digits, position 0: .* sentence 2"),
+    ("packing", MasksBySlot, "layer 0, relate.* sentence 2 of a packed row"),
+    ("cached decoding", KeepsNothing, "layer 0, relate.*, position 1: "),
+    ("beam search", TiesItsStateToTheRow, "layer 0, relate.*, position 1: .* change places"),
+    ("causality", CountsDigitsAhead, "read_tokens, next, position 19: "),
+    ("causality", WeighsHiddenKeys, "layer 0, relate.*, position 0: .* later tokens change"),
+    ("causality", CrossesByTheTargetsLength, "layer 0, relate.* the sentence ends sooner"),
     ("causality", PeeksAhead, "layer 1, embed_layer, position 19: .* later tokens change"),
     ("causality", DrawsForTheTargetsLength, "embed, position 1: .* ends sooner, in training"),
     ("padding", DividesByTheRowsLength, "embed, position 1: .* padding and empty rows"),
@@ -111,25 +178,30 @@ FAULTS = [
     ("packing", CountsSlots, "embed, position 0: .* sentence 2 of a packed row"),
     ("packing", ReadsItsNeighbourInTraining, "embed, position 0: .* neighbours .* in training"),
     ("packing", Crashes, rf"mix \({re.escape(__file__)}, line \d+\): TypeError"),
-    ("cached decoding", ForgetsTheCache, "layer 1, relate or score, position 1: "),
+    ("cached decoding", ForgetsTheCache, "layer 1, relate, score or weigh_keys, position 1: "),
     ("gradients", LeavesAWeightOut, "weight faulty/slope: no gradient reaches it"),
     ("gradients", TakesTheRootOfZero, "weight faulty/slope: its gradient is not finite"),
     ("bfloat16", RoundsAngles, "layer 1, rotate, position 257: the result changes"),
     ("bfloat16", AlwaysRounds, "embed, position 257: it is not told apart from position 256"),
     ("bfloat16", WidensKeys, "rotate: it turns bfloat16 into float32"),
-    ("shift invariance", ClaimsTooMuch, "layer 0, relate or score, position 1: "),
+    ("shift invariance", ClaimsTooMuch, "layer 0, relate, score or weigh_keys, position 1: "),
 ]
 
 
 def in_the_decoder(name, scheme):
     locant.register("faulty")(scheme)
-    return verdict(name, probes_of("faulty")[1:])
+    return verdict(name, probes_of("faulty")[-1:])
 
 
 @pytest.mark.parametrize(("name", "scheme", "where"), FAULTS, ids=[f[1].__name__ for f in FAULTS])
 def test_the_fault_is_named(name, scheme, where):
     [fault] = in_the_decoder(name, scheme).faults
-    assert re.match(f"decoder, {where}", fault), fault
+    role = "cross-attention" if scheme.serves_cross_attention else "decoder"
+    assert re.match(f"{role}, {where}", fault), fault
+
+
+def test_state_that_is_tied_to_its_row_shows_only_when_beams_change_places():
+    assert in_the_decoder("cached decoding", TiesItsStateToTheRow).faults == []
 
 
 def test_every_property_has_a_planted_fault():
@@ -151,7 +223,7 @@ def test_a_cancelled_bias_and_a_weight_behind_a_zero_are_no_faults():
 def test_the_command_names_only_what_broke_and_fails(command):
     locant.register("faulty")(ForgetsTheCache)
     status, out, err = command("check", "faulty")
-    assert (status, err) == (1, "locant: error: faulty breaks cached decoding.\n")
+    assert (status, err) == (1, "locant: error: faulty breaks cached decoding, beam search.\n")
     assert re.search(r"packing +ok\ncached decoding +FAILED\n +decoder, layer 1", out)
     assert re.search("shift invariance +skipped: not claimed", out)
 

@@ -8,13 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from locant.config.schema import TrainConfig
 from locant.data.trees.tree import token_extras
 from locant.decoding.stepper import ModelStepper
-from locant.positions.registry import SCHEMES
 from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from locant.training.devices import DataParallel
 from locant.training.step import State, Update
 from tests.support.models import lay_out, logits_of, random_model, random_pairs, search
+from tests.support.schemes import SUMMABLE
 
-ALL_AT_ONCE = "+".join(name for name, scheme in SCHEMES.items() if not scheme.needs_trees)
+ALL_AT_ONCE = "+".join(SUMMABLE)
 ONE_LAYER = {"encoder_layers": 1, "decoder_layers": 1}
 LENGTH = 40
 CLOSE = {"atol": 1e-4, "rtol": 0}

@@ -1,13 +1,13 @@
-"""Each scheme against its paper's formula. A new one is tested here without being named."""
+"""Schemes against their papers' formulas, in the whole model. schemes/ tests the others."""
 
 import pytest
 from numpy.testing import assert_allclose
 
-from locant.positions.registry import SCHEMES
 from tests.support import naive
 from tests.support.models import lay_out, logits_of, random_model, random_pairs
+from tests.support.schemes import SUMMABLE
 
-WITH_DEFAULTS = [{name: {}} for name, scheme in SCHEMES.items() if not scheme.needs_trees]
+WITH_DEFAULTS = [{name: {}} for name in SUMMABLE]
 WITH_OPTIONS = [
     {"shaw": {"clip": 4, "values": False}, "t5": {"buckets": 10, "max_distance": 12}},
     {

@@ -6,7 +6,8 @@ import pytest
 import locant
 from locant.errors import InputError
 from locant.positions import plugins
-from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES, all_schemes, parse
+from locant.positions.parser import Term, parse
+from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES, all_schemes
 
 SCHEME = '''import locant
 
@@ -41,7 +42,7 @@ def test_a_file_is_remembered_by_its_whole_path(folder):
     with pytest.raises(InputError, match="--plugin"):
         parse("mine")
     plugins.load("ideas/schemes.py")
-    assert parse("mine(size=4)") == [("mine", {"size": 4})]
+    assert parse("mine(size=4)") == [Term("mine", {"size": 4})]
     assert plugins.sources() == [str(folder / "ideas/schemes.py")]
 
 
@@ -96,7 +97,7 @@ def test_an_installed_package_loads_only_for_an_unknown_name(folder, capsys):
     install(folder, "ideas.absent", "ideas.schemes")
     parse("shaw")
     assert "ideas.schemes" not in sys.modules
-    assert parse("mine") == [("mine", {})]
+    assert parse("mine") == [Term("mine", {})]
     assert "ideas.absent failed" in capsys.readouterr().err
 
 

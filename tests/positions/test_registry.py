@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 import locant
 from locant.errors import InputError
-from locant.positions.registry import parse, require_same_weights
+from locant.positions.evaluation import require_same_weights
+from locant.positions.parser import Term, parse
 from tests.support.models import lay_out, logits_of, random_model, random_pairs
 
 
@@ -39,7 +40,7 @@ def test_bad_strings_are_refused(text, message, capsys):
 def test_options_survive_any_spacing_and_case(clip, values, gap, lower):
     flag = str(values).lower() if lower else values
     text = f"{gap}learned{gap}+{gap}shaw({gap}clip{gap}={clip},{gap}values={flag}){gap}"
-    assert parse(text) == [("learned", {}), ("shaw", {"clip": clip, "values": values})]
+    assert parse(text) == [Term("learned", {}), Term("shaw", {"clip": clip, "values": values})]
 
 
 @given(st.lists(st.sampled_from(["shaw", "none", "clip", "4", "1e999", *"()=+,*[]{}'.\0 -"])))

@@ -1,13 +1,17 @@
-"""Runs every property on a scheme, in an encoder and in a decoder."""
+"""Runs every property on a scheme, in an encoder, a decoder and cross-attention."""
 
 import traceback
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from locant.conformance import precision, properties
-from locant.conformance.probe import Probe
+from locant.conformance.probe import Probe, Role
 from locant.conformance.properties import Broken
+from locant.errors import InputError
 from locant.positions.base import PositionScheme
+from locant.positions.parser import parse
+from locant.positions.registry import SCHEMES
+from locant.terminal import note
 
 
 class Property(NamedTuple):
@@ -20,11 +24,16 @@ def _decodes(probe: Probe) -> bool:
     return probe.stack.causal
 
 
+def _in_self_attention(probe: Probe) -> bool:
+    return probe.role != "cross-attention"
+
+
 def _claims_shift_invariance(probe: Probe) -> bool:
     """A rotation cancels only between queries and keys, and another term may read either alone."""
     terms = probe.terms
     rotates = any(term.rotate is not PositionScheme.rotate for term in terms)
-    return all(term.shift_invariant for term in terms) and not (rotates and len(terms) > 1)
+    claimed = all(term.shift_invariant for term in terms) and not (rotates and len(terms) > 1)
+    return claimed and _in_self_attention(probe)
 
 
 PROPERTIES = {
@@ -32,8 +41,9 @@ PROPERTIES = {
     "padding": Property(properties.padding),
     "packing": Property(properties.packing),
     "cached decoding": Property(properties.cached_decoding, _decodes, "encoder only"),
+    "beam search": Property(properties.beam_search, _decodes, "encoder only"),
     "gradients": Property(properties.gradients),
-    "bfloat16": Property(precision.bfloat16),
+    "bfloat16": Property(precision.bfloat16, _in_self_attention),
     "shift invariance": Property(
         properties.shift_invariance, _claims_shift_invariance, "not claimed"
     ),
@@ -53,7 +63,20 @@ def check(scheme: str) -> Iterator[Verdict]:
 
 
 def probes_of(scheme: str) -> list[Probe]:
-    probes = Probe(scheme, causal=False), Probe(scheme, causal=True)
+    """One for each role that the scheme does not itself refuse, as a causal one may an encoder."""
+    roles: list[Role] = ["encoder", "decoder"]
+    if all(SCHEMES[term.name].serves_cross_attention for term in parse(scheme)):
+        roles.append("cross-attention")
+    probes, refusals = [], []
+    for role in roles:
+        try:
+            probes.append(Probe(scheme, role))
+        except InputError as refusal:
+            refusals.append((role, refusal))
+    if not probes:
+        raise refusals[-1][1]
+    for role, reason in refusals:
+        note(f"Not checked as {role}: {reason}")
     return [probe for probe in probes if probe.terms]
 
 
@@ -64,9 +87,9 @@ def verdict(name: str, probes: list[Probe]) -> Verdict:
         try:
             require(probe)
         except Broken as fault:
-            faults.append(f"{probe.name}, {fault}")
+            faults.append(f"{probe.role}, {fault}")
         except Exception as error:
-            faults.append(f"{probe.name}, {_crash(error, probe)}")
+            faults.append(f"{probe.role}, {_crash(error, probe)}")
     return Verdict(name, faults, "" if chosen else otherwise)
 
 

@@ -9,13 +9,14 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool
 
 from locant.conformance.compiling import compiled
-from locant.conformance.probe import LAYERS, Probe, Stages, by_token
+from locant.conformance.probe import WEIGHING, Probe, Stages, by_token
 from locant.conformance.properties import Broken, require_close
-from locant.conformance.sentences import lay_out
+from locant.conformance.sentences import PIECES, lay_out
+from locant.layers.attention import Context
 from locant.models.base import Params
-from locant.positions.base import Positions
+from locant.positions.base import TOKEN, Positions
 from locant.positions.combined import Combined
-from locant.positions.distances import attention_mask
+from locant.positions.parser import parse
 
 LONGEST, EXACT = 1024, 256
 TOLERANCE = 0.03  # eight roundings to bfloat16
@@ -28,25 +29,31 @@ def bfloat16(probe: Probe) -> None:
     """
     sentence = probe.sentence(LONGEST)
     positions = lay_out([[sentence]], len(sentence.embedded)).positions
-    scheme = Combined(probe.stack.shape(probe.stack.causal), probe.stack.scheme)
+    # In a pattern, each layer may have another scheme.
+    patterned = any(not all(term.pattern) for term in parse(probe.scheme.text))
+    layers = range(0 if patterned else probe.stack.layers - 1, probe.stack.layers)
 
-    def run(weights: Params, positions: Positions) -> list[tuple[Stages, Stages]]:
-        bound = scheme.bind({"params": weights})
-        return [_hooks(bound, positions, dtype) for dtype in (jnp.float32, jnp.bfloat16)]
+    def run(weights: Params, positions: Positions) -> list[list[tuple[Stages, Stages]]]:
+        bound, dtypes = probe.scheme.bind({"params": weights}), (jnp.float32, jnp.bfloat16)
+        return [[_hooks(bound, positions, layer, dtype) for dtype in dtypes] for layer in layers]
 
-    (exact, _), (rounded, marks) = compiled(run)(probe.weights["positions"], positions)
-    for stage, found in rounded.items():
-        require_close(found[0], exact[stage][0], TOLERANCE, stage, "in bfloat16")
-    for stage, same in marks.items():
-        _require_distinct(stage, same)
+    for (exact, _), (rounded, marks) in compiled(run)(probe.weights["positions"], positions):
+        for stage, found in rounded.items():
+            require_close(found[0], exact[stage][0], TOLERANCE, stage, "in bfloat16")
+        for stage, same in marks.items():
+            _require_distinct(stage, same)
 
 
-def _hooks(scheme: Combined, positions: Positions, dtype: DTypeLike) -> tuple[Stages, Stages]:
+def _hooks(
+    scheme: Combined, positions: Positions, layer: int, dtype: DTypeLike
+) -> tuple[Stages, Stages]:
     """Every token brings the same values, so only its position can set it apart.
 
     Returns the hooks' results, and where each cannot tell a position from the one before it.
     """
-    s, length, layer = scheme.stack, positions.index.shape[1], LAYERS - 1
+    s, length = scheme.stack, positions.index.shape[1]
+    positions = positions.with_extras({TOKEN: jnp.zeros_like(positions.index) + len(PIECES) - 1})
+    positions, _ = scheme.read_tokens(positions, positions, 0)
     rng = np.random.default_rng(0)
 
     def repeated(*shape: int, dtype: DTypeLike) -> Array:
@@ -58,8 +65,8 @@ def _hooks(scheme: Combined, positions: Positions, dtype: DTypeLike) -> tuple[St
     rotated = scheme.rotate(keys, positions, layer)
     if rotated.dtype != keys.dtype:
         raise Broken(f"rotate: it turns {keys.dtype} into {rotated.dtype}, which no cache takes")
-    relation = scheme.relate(positions, positions)
-    visible = attention_mask(positions, positions, s.causal)[:, None]
+    _, relation, history, _ = Context.of(scheme, positions, positions).in_layer(layer)
+    relation, visible = scheme.relate_layer(relation, x, history, layer), history.mask[:, None]
     blank = jnp.zeros((1, s.heads, length, length))
     logits = scheme.score(blank, queries * s.d_k**-0.5, keys, relation, layer)
     # Each query attends to the token before it, and the first to itself.
@@ -75,8 +82,8 @@ def _hooks(scheme: Combined, positions: Positions, dtype: DTypeLike) -> tuple[St
     )
     same = OrderedDict((stage, (y[0, 1:] == y[0, :-1]).all(-1)) for stage, y in stages.items())
     itself, previous = (jnp.diagonal(logits[0], k, axis1=1, axis2=2) for k in (0, -1))
-    same[f"layer {layer}, relate or score"] = (itself[:, 1:] == previous).all(0)
-    stages[f"layer {layer}, relate or score"] = by_token(jnp.where(visible, logits, 0))
+    same[f"layer {layer}, {WEIGHING}"] = (itself[:, 1:] == previous).all(0)
+    stages[f"layer {layer}, {WEIGHING}"] = by_token(jnp.where(visible, logits, 0))
     stages[f"layer {layer}, mix"] = by_token(mixed)
     return jax.tree.map(lambda y: y.astype(jnp.float32), stages), same
 

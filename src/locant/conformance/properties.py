@@ -9,6 +9,7 @@ import numpy as np
 
 from locant.conformance.probe import Probe, Stages
 from locant.conformance.sentences import Inputs, Sentence, lay_out
+from locant.positions.base import TOKEN
 
 LONGEST, ROW = 40, 44
 TOLERANCE = 1e-4
@@ -22,15 +23,14 @@ def causality(probe: Probe) -> None:
     """Neither later tokens nor their number may change a token's result."""
     whole = probe.sentence(LONGEST)
     kept = len(whole.embedded) // 2
-    other_end = probe.sentence(LONGEST, seed=1).embedded[kept:]
     changes = {
-        "later tokens change": np.concatenate([whole.embedded[:kept], other_end]),
-        "the sentence ends sooner": whole.embedded[:kept],
+        "later tokens change": whole.cut(kept, probe.sentence(LONGEST, seed=1)),
+        "the sentence ends sooner": whole.cut(kept),
     }
     for mode, run in _modes(probe).items():
         expected = _part(run(_batch([whole])), np.s_[0, :kept])
-        for change, embedded in changes.items():
-            found = _part(run(_batch([Sentence(embedded, {})])), np.s_[0, :kept])
+        for change, changed in changes.items():
+            found = _part(run(_batch([changed])), np.s_[0, :kept])
             _require_equal(found, expected, f"when {change}, {mode}")
 
 
@@ -41,6 +41,7 @@ def padding(probe: Probe) -> None:
     scribbled = jax.tree.map(np.copy, inputs)
     empty = inputs.positions.segment == 0
     scribbled.embedded[empty], scribbled.positions.index[empty] = 0.7, 3
+    scribbled.positions.extras[TOKEN][empty] = 5
     real = np.s_[0, :length]
     for mode, run in _modes(probe).items():
         found, expected = _part(run(scribbled), real), _part(run(inputs), real)
@@ -63,10 +64,10 @@ def packing(probe: Probe) -> None:
 
     # In training a sentence's random draws may depend on its place, so the layout must stay.
     first, middle, last = sentences
-    others = [s._replace(embedded=s.embedded[::-1]) for s in (first, last)]
-    own = np.s_[0, len(first.embedded) : len(first.embedded) + len(middle.embedded)]
+    others = [probe.sentence(len(s.embedded), seed=1) for s in (first, last)]
+    place = np.s_[0, len(first.embedded) : len(first.embedded) + len(middle.embedded)]
     found, expected = (
-        _part(probe.train(_batch([before, middle, after])).stages, own)
+        _part(probe.train(_batch([before, middle, after])).stages, place)
         for before, after in (others, (first, last))
     )
     _require_equal(found, expected, "when its neighbours in a packed row change, in training")
@@ -74,10 +75,19 @@ def packing(probe: Probe) -> None:
 
 def cached_decoding(probe: Probe) -> None:
     """One token at a time, with the key-value cache, must equal the full pass."""
-    sentence = probe.sentence(LONGEST)
-    inputs, real = _batch([sentence]), np.s_[0, : len(sentence.embedded)]
-    found, expected = probe.step_by_step(inputs), probe.evaluate(inputs)
-    _require_equal(_part(found, real), _part(expected, real), "when it is decoded with the cache")
+    _require_steps_equal_full_pass(probe, swapping=False, when="when it is decoded with the cache")
+
+
+def beam_search(probe: Probe) -> None:
+    """What a scheme keeps in the cache must follow its hypothesis from one beam to another."""
+    _require_steps_equal_full_pass(probe, swapping=True, when="when two beams change places")
+
+
+def _require_steps_equal_full_pass(probe: Probe, swapping: bool, when: str) -> None:
+    sentences = [probe.sentence(LONGEST, seed) for seed in (0, 1)]
+    inputs, real = lay_out([[s] for s in sentences], ROW), np.s_[0, : len(sentences[0].embedded)]
+    found, expected = probe.step_by_step(inputs, swapping), probe.evaluate(inputs)
+    _require_equal(_part(found, real), _part(expected, real), when)
 
 
 def gradients(probe: Probe) -> None:

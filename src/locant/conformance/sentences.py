@@ -8,12 +8,20 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from locant.data.trees.tree import Extras, token_extras
-from locant.positions.base import Positions
+from locant.positions.base import TOKEN, Positions
+
+# Mostly digits, so that there are numbers of several lengths.
+PIECES = (*"0123456789+=", "a", "b")
 
 
 class Sentence(NamedTuple):
     embedded: Float[np.ndarray, "length d_model"]
     extras: Extras
+
+    def cut(self, kept: int, rest: "Sentence | None" = None) -> "Sentence":
+        """Its first tokens, and after them those of another sentence."""
+        start = jax.tree.map(lambda x: x[:kept], self)
+        return jax.tree.map(lambda x, y: np.r_[x, y[kept:]], start, rest) if rest else start
 
 
 class Inputs(NamedTuple):
@@ -24,7 +32,8 @@ class Inputs(NamedTuple):
 def random_sentence(length: int, d_model: int, tree: bool, seed: int) -> Sentence:
     rng = np.random.default_rng(seed)
     embedded = rng.normal(size=(length, d_model)).astype(np.float32)
-    return Sentence(embedded, _random_tree(rng, length) if tree else {})
+    trees = _random_tree(rng, length) if tree else {}
+    return Sentence(embedded, trees | {TOKEN: rng.integers(len(PIECES), size=length, dtype="i")})
 
 
 def _random_tree(rng: np.random.Generator, length: int) -> Extras:

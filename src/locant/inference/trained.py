@@ -13,7 +13,8 @@ from locant.config.wording import search_in_words
 from locant.data.corpus import Pair
 from locant.data.hashes import TextHash
 from locant.errors import InputError
-from locant.positions.registry import parse, require_same_weights
+from locant.positions.evaluation import require_same_weights
+from locant.positions.parser import parse
 from locant.runs.folder import RunFolder
 from locant.tasks.translation.task import user_schemes
 from locant.terminal import note, warn

@@ -1,6 +1,7 @@
 """The encoder and the decoder: stacks of identical blocks (Vaswani et al. 2017, section 3.1)."""
 
 from collections.abc import Callable
+from dataclasses import field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from locant.config.schema import ModelConfig
 from locant.layers.attention import Context, CrossAttention, SelfAttention
 from locant.layers.basic import Dropout, Linear, Norm
 from locant.layers.ops.cache import Cache, KVCache, Memory, write_positions
-from locant.positions.base import Positions, Slot, StackShape, Stream
+from locant.positions.base import Pieces, Positions, Slot, StackShape, Stream
 from locant.positions.combined import Combined
 
 Alignment = Float[Array, "batch query source"]  # attention over the source, as the heads' mean
@@ -106,10 +107,12 @@ class Stack(nn.Module):
     scheme: str
     layers: int
     causal: bool
+    cross_scheme: str = field(default="none", kw_only=True)
+    pieces: Pieces = field(default=Pieces(), kw_only=True)
 
     def setup(self) -> None:
-        self.positions = Combined(self.shape(self.causal), self.scheme)
-        self.cross_positions = Combined(self.shape(causal=False), "none")
+        self.positions = Combined(self.shape(), self.scheme)
+        self.cross_positions = Combined(self.shape(cross=True), self.cross_scheme)
         self.embedding_norm = Norm(self.config)
         self.dropout = Dropout(self.config.dropout)
         self.block = [self.make_block(i) for i in range(self.layers)]
@@ -155,22 +158,25 @@ class Stack(nn.Module):
     def _sources(self, positions: Positions, memory: Memory) -> list[Any]:
         context = Context.of(self.cross_positions, memory.by_sentence(positions), memory.positions)
         context = context if memory.focus is None else context.within(memory.focus)
-        return [(source, context.in_layer(i)) for i, source in enumerate(memory.layers)]
+        rotate = partial(self.cross_positions.rotate, positions=memory.positions)
+        return [
+            (KVCache(rotate(source.keys, layer=i), source.values), context.in_layer(i))
+            for i, source in enumerate(memory.layers)
+        ]
 
     @nn.nowrap
     def make_block(self, layer: int) -> Block:
         return Block(self.config, layer)
 
     @nn.nowrap
-    def shape(self, causal: bool) -> StackShape:
-        c = self.config
-        return StackShape(
-            self.layers, c.heads, c.d_model, c.key_width, c.value_width, causal, c.d_ff
-        )
+    def shape(self, cross: bool = False) -> StackShape:
+        c, causal = self.config, self.causal and not cross
+        widths = c.heads, c.d_model, c.key_width, c.value_width
+        return StackShape(self.layers, *widths, causal, c.d_ff, cross, self.pieces.texts)
 
     @nn.nowrap
     def unbound_scheme(self) -> Combined:
-        return Combined(self.shape(self.causal), self.scheme, parent=None)
+        return Combined(self.shape(), self.scheme, parent=None)
 
     @nn.nowrap
     def length_limit(self) -> int | None:

@@ -22,4 +22,6 @@ class DecoderOnly(TokenModel):
     @nn.nowrap
     def stack(self, config: ModelConfig | None = None) -> VariantStack:
         c = config or self.config
-        return VariantStack(c, c.positions, c.decoder_layers, True, c.attention_layers)
+        return VariantStack(
+            c, c.positions, c.decoder_layers, True, c.attention_layers, pieces=self.pieces
+        )

@@ -1,5 +1,6 @@
 """The Transformer: embeddings, an encoder, a decoder and logits (Vaswani et al. 2017, figure 1)."""
 
+from functools import partial
 from typing import ClassVar
 
 import flax.linen as nn
@@ -43,8 +44,8 @@ class EncoderDecoder(TokenModel):
 
     @nn.nowrap
     def stacks(self, c: ModelConfig) -> tuple[Stack, Stack]:
-        encoder, decoder = self.stack_classes
+        encoder, decoder = (partial(kind, c, pieces=self.pieces) for kind in self.stack_classes)
         return (
-            encoder(c, c.encoder_positions or c.positions, c.encoder_layers, causal=False),
-            decoder(c, c.decoder_positions or c.positions, c.decoder_layers, self.left_to_right),
+            encoder(c.encoder_positions or c.positions, c.encoder_layers, causal=False),
+            decoder(c.decoder_positions or c.positions, c.decoder_layers, self.left_to_right),
         )

@@ -29,7 +29,7 @@ class EncoderOnly(TokenModel):
     @nn.nowrap
     def stack(self, config: ModelConfig | None = None) -> VariantStack:
         c = config or self.config
-        return VariantStack(c, c.positions, c.encoder_layers, causal=False)
+        return VariantStack(c, c.positions, c.encoder_layers, causal=False, pieces=self.pieces)
 
 
 class MaskedLanguageModel(EncoderOnly):

@@ -13,7 +13,7 @@ from locant.layers.variants.stack import VariantStack
 from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.base import Positions, Tokens
 from locant.positions.combined import Combined
-from locant.positions.registry import tree_terms
+from locant.positions.parser import tree_terms
 
 
 class SequenceToSequence(EncoderDecoder):

@@ -50,6 +50,15 @@ class StackShape:
     d_v: int
     causal: bool
     d_ff: int = 0
+    cross: bool = False  # the queries are the target's, and the keys the source's
+    pieces: tuple[str, ...] = field(default=(), repr=False)  # each token's text, for `read_tokens`
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Each token's text. As a module's field, a bare tuple would be searched for submodules."""
+
+    texts: tuple[str, ...] = ()
 
 
 @dataclass
@@ -100,6 +109,12 @@ class PositionScheme(nn.Module):
     needs_trees = False
     # Claims that adding one number to every index changes no output. `locant check` tests it.
     shift_invariant = False
+    # Claims that it can relate a target to its source, as `model.cross_positions`. Also tested.
+    serves_cross_attention = False
+    # Its `score` makes logits of its own, so in a sum it goes first and the others add to them.
+    replaces_logits = False
+    # It has no weights, and may be added to a finished run, or replace the scheme that it extends.
+    training_free = False
     # The options that may differ from training when a finished run is used.
     evaluation_options = tuple[str, ...]()
 

@@ -1,5 +1,8 @@
 """The scheme that a string describes: each term's hooks, applied from left to right."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import flax.linen as nn
@@ -20,10 +23,12 @@ from locant.positions.base import (
     StackShape,
     Stream,
 )
-from locant.positions.registry import SCHEMES, parse
+from locant.positions.parser import Term, parse
+from locant.positions.registry import SCHEMES
 from locant.positions.schemes.bias import OffsetBias
 
 Relations = list[Any]  # one for each term
+_ON_THE_INPUT = ("read_tokens", "embed", "embed_layer")
 _IN_ATTENTION = ("mask_keys", "relate_layer", "rotate", "score", "weigh_keys", "mix")
 
 
@@ -35,14 +40,37 @@ class Combined(nn.Module):
 
     def setup(self) -> None:
         self.terms = self._build_terms()
+        self.layers = [self._layers(term) for term in self._parsed()]
+
+    @nn.nowrap
+    def _parsed(self) -> list[Term]:
+        terms = parse(self.text)
+        return [t for t in terms if not (self.stack.causal and SCHEMES[t.name].needs_trees)]
+
+    @nn.nowrap
+    def _layers(self, term: Term) -> list[int]:
+        return [layer for layer in range(self.stack.layers) if term.serves(layer)]
 
     @nn.nowrap
     def _build_terms(self, **where: Any) -> list[PositionScheme]:
-        return [
-            SCHEMES[name](self.stack, name=name, **options, **where)
-            for name, options in parse(self.text)
-            if not (self.stack.causal and SCHEMES[name].needs_trees)
-        ]
+        """In a pattern, a term sees a stack of only its own layers, so no weight goes unused."""
+        parsed, built = self._parsed(), []
+        for i, term in enumerate(parsed):
+            if not (layers := len(self._layers(term))):
+                raise InputError(f"{self.text!r} is a pattern of over {self.stack.layers} layers.")
+            earlier = [other.name for other in parsed[:i]].count(term.name)
+            name = f"{term.name}_{earlier + 1}" if earlier else term.name
+            shape = replace(self.stack, layers=layers)
+            built.append(SCHEMES[term.name](shape, name=name, **term.options, **where))
+        require_fit(self.stack, parsed, built)
+        return built
+
+    @nn.nowrap
+    def _in_layer(self, layer: int) -> Iterator[tuple[int, PositionScheme, int]]:
+        """Each term that serves the layer: its number, itself, and its own number for the layer."""
+        for i, (term, layers) in enumerate(zip(self.terms, self.layers, strict=True)):
+            if layer in layers:
+                yield i, term, layers.index(layer)
 
     @nn.nowrap
     def length_limit(self) -> int | None:
@@ -52,8 +80,8 @@ class Combined(nn.Module):
     @nn.nowrap
     def using(self, *hooks: str) -> list[str]:
         """The names of the terms that use any of the hooks."""
-        terms = self._build_terms(parent=None)
-        return [str(term.name) for term in terms if any(map(term.uses_hook, hooks))]
+        pairs = zip(self._parsed(), self._build_terms(parent=None), strict=True)
+        return [term.name for term, scheme in pairs if any(map(scheme.uses_hook, hooks))]
 
     @nn.nowrap
     def unfusable(self) -> list[str]:
@@ -89,46 +117,73 @@ class Combined(nn.Module):
         return x
 
     def embed_layer(self, x: Stream, positions: Positions, layer: int) -> Stream:
-        for term in self.terms:
-            x = term.embed_layer(x, positions, layer)
+        for _, term, nth in self._in_layer(layer):
+            x = term.embed_layer(x, positions, nth)
         return x
 
     def mask_keys(self, mask: Mask, query: Positions, key: Positions, layer: int) -> Mask:
-        for term in self.terms:
-            mask &= term.mask_keys(mask, query, key, layer)
+        for _, term, nth in self._in_layer(layer):
+            if term.uses_hook("mask_keys"):
+                mask &= term.mask_keys(mask, query, key, nth)
         return mask
 
     def mix_tokens(self, x: Array, site: Site, history: History, layer: int) -> Array:
-        for term in self.terms:
-            x = term.mix_tokens(x, site, history, layer)
+        for _, term, nth in self._in_layer(layer):
+            x = term.mix_tokens(x, site, history, nth)
         return x
 
     def relate_layer(
         self, relations: Relations, x: Stream, history: History, layer: int
     ) -> Relations:
-        pairs = zip(self.terms, relations, strict=True)
-        return [term.relate_layer(relation, x, history, layer) for term, relation in pairs]
+        relations = list(relations)
+        for i, term, nth in self._in_layer(layer):
+            relations[i] = term.relate_layer(relations[i], x, history, nth)
+        return relations
 
     def rotate(self, x: Heads, positions: Positions, layer: int) -> Heads:
-        for term in self.terms:
-            x = term.rotate(x, positions, layer)
+        for _, term, nth in self._in_layer(layer):
+            x = term.rotate(x, positions, nth)
         return x
 
     def score(
         self, logits: Pairs, queries: Heads, keys: Heads, relations: Relations, layer: int
     ) -> Pairs:
-        for term, relation in zip(self.terms, relations, strict=True):
-            logits = term.score(logits, queries, keys, relation, layer)
+        for i, term, nth in sorted(self._in_layer(layer), key=lambda t: not t[1].replaces_logits):
+            logits = term.score(logits, queries, keys, relations[i], nth)
         return logits
 
     def weigh_keys(
         self, weights: Pairs, logits: Pairs, mask: Mask, relations: Relations, layer: int
     ) -> Pairs:
-        for term, relation in zip(self.terms, relations, strict=True):
-            weights = term.weigh_keys(weights, logits, mask, relation, layer)
+        for i, term, nth in self._in_layer(layer):
+            weights = term.weigh_keys(weights, logits, mask, relations[i], nth)
         return weights
 
     def mix(self, output: Heads, weights: Pairs, relations: Relations, layer: int) -> Heads:
-        for term, relation in zip(self.terms, relations, strict=True):
-            output = term.mix(output, weights, relation, layer)
+        for i, term, nth in self._in_layer(layer):
+            output = term.mix(output, weights, relations[i], nth)
         return output
+
+
+def require_fit(stack: StackShape, terms: list[Term], schemes: list[PositionScheme]) -> None:
+    """Refuses a term that would be left out, or undone by another, without a sign."""
+    for term, scheme in zip(terms, schemes, strict=True):
+        if not all(term.pattern) and any(map(scheme.uses_hook, _ON_THE_INPUT)):
+            raise InputError(
+                f"{term.name} acts on a stack's input, so it has no place in a pattern of layers. "
+                f"Add it outside: '{term.name}+[...]'."
+            )
+        elsewhere = any(map(scheme.uses_hook, (*_ON_THE_INPUT, "mix_tokens", "relate_layer")))
+        if stack.cross and (elsewhere or not scheme.serves_cross_attention):
+            able = ", ".join(sorted(n for n, s in SCHEMES.items() if s.serves_cross_attention))
+            raise InputError(
+                f"{term.name} does not relate a target to its source, so it cannot be "
+                f"model.cross_positions. These can: {able}."
+            )
+    replacing = [t for t, scheme in zip(terms, schemes, strict=True) if scheme.replaces_logits]
+    for one, other in combinations(replacing, 2):
+        if any(one.serves(layer) and other.serves(layer) for layer in range(stack.layers)):
+            raise InputError(
+                f"{one.name} and {other.name} each make their own logits, so they cannot share "
+                "a layer."
+            )

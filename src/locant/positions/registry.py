@@ -1,6 +1,5 @@
-"""Schemes by name, and the strings that choose them: `sinusoidal+shaw(clip=4)`."""
+"""Schemes by name: the built-in ones, and those that users register."""
 
-import ast
 import contextlib
 import dataclasses
 import inspect
@@ -8,12 +7,11 @@ import traceback
 from collections.abc import Callable
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 
 import jax
 
-from locant.config.values import checked
-from locant.errors import InputError, unknown
+from locant.errors import InputError
 from locant.files import json_hash
 from locant.positions.base import PositionScheme
 from locant.terminal import note, warn
@@ -26,13 +24,6 @@ _ANNOTATIONS: dict[type[PositionScheme], dict[str, Any]] = {}
 _RESERVED = ("none", "sinusoidal", "learned", "shaw")
 
 _Scheme = TypeVar("_Scheme", bound=type[PositionScheme])
-
-
-class Term(NamedTuple):
-    """One scheme of a sum, with the options that were given."""
-
-    name: str
-    options: dict[str, Any]
 
 
 def register(name: str) -> Callable[[_Scheme], _Scheme]:
@@ -54,7 +45,7 @@ def register(name: str) -> Callable[[_Scheme], _Scheme]:
             USER_SOURCES[name] = _running_source()
             # Quoted annotations need the file's globals, which are at hand only while it runs.
             with contextlib.suppress(NameError):
-                _annotations(scheme)
+                option_types(scheme)
         return scheme
 
     return add
@@ -102,7 +93,7 @@ def _source_hash(scheme: type[PositionScheme]) -> str:
     return json_hash(parts)
 
 
-def _annotations(scheme: type[PositionScheme]) -> dict[str, Any]:
+def option_types(scheme: type[PositionScheme]) -> dict[str, Any]:
     if scheme not in _ANNOTATIONS:
         _ANNOTATIONS[scheme] = get_type_hints(scheme, include_extras=True)
     return _ANNOTATIONS[scheme]
@@ -111,71 +102,3 @@ def _annotations(scheme: type[PositionScheme]) -> dict[str, Any]:
 def option_defaults(scheme: type[PositionScheme]) -> dict[str, Any]:
     inherited = {field.name for field in dataclasses.fields(PositionScheme)}
     return {f.name: f.default for f in dataclasses.fields(scheme) if f.name not in inherited}
-
-
-def parse(text: str) -> list[Term]:
-    """Reads the string as Python syntax, and runs none of it."""
-    try:
-        terms = [_term(node) for node in _summands(ast.parse(text.strip(), mode="eval").body)]
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        raise InputError(
-            f"cannot read the position scheme {text!r}. Write a name with optional keyword "
-            "options, or a sum, such as 'sinusoidal+shaw(clip=4, values=False)'."
-        ) from None
-    if len({term.name for term in terms}) < len(terms):
-        raise InputError(f"the position scheme {text!r} names one scheme twice.")
-    return terms
-
-
-def tree_terms(text: str) -> list[str]:
-    """The names of the terms that need dependency trees."""
-    return [term.name for term in parse(text) if SCHEMES[term.name].needs_trees]
-
-
-def require_same_weights(trained: str, asked: str) -> None:
-    """Refuses `asked` unless it differs from `trained` only in options meant for evaluation."""
-    old, new = parse(trained), parse(asked)
-    refusal = f"a model trained with {trained!r} cannot be used with {asked!r}"
-    if [term.name for term in old] != [term.name for term in new]:
-        raise InputError(f"{refusal}: the schemes must be the same, in the same order.")
-    for (name, before), (_, after) in zip(old, new, strict=True):
-        free = SCHEMES[name].evaluation_options
-        for option, default in option_defaults(SCHEMES[name]).items():
-            if option not in free and before.get(option, default) != after.get(option, default):
-                hint = f" Only these may change: {', '.join(free)}." if free else ""
-                raise InputError(f"{refusal}: {name}'s {option} is fixed by training.{hint}")
-
-
-def _summands(node: ast.expr) -> list[ast.expr]:
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
-        return _summands(node.left) + _summands(node.right)
-    return [node]
-
-
-def _term(node: ast.expr) -> Term:
-    keywords: list[ast.keyword]
-    match node:
-        case ast.Name(id=name):
-            keywords = []
-        case ast.Call(func=ast.Name(id=name), args=[], keywords=keywords):
-            pass
-        case _:
-            raise ValueError
-    if name not in SCHEMES and name not in all_schemes():
-        raise InputError(
-            f"{unknown('position scheme', name, SCHEMES)} "
-            "To use a scheme of your own, add --plugin FILE_OR_MODULE."
-        )
-    known = option_defaults(SCHEMES[name])
-    annotations = _annotations(SCHEMES[name])
-    options = {}
-    for keyword in keywords:
-        option, given = keyword.arg, keyword.value
-        if option is None or option in options:
-            raise ValueError
-        if option not in known:
-            raise unknown(f"option of {name}", option, known)
-        # A bare word is text, which saves a layer of quotes in the shell.
-        value = given.id if isinstance(given, ast.Name) else ast.literal_eval(given)
-        options[option] = checked(f"{name}'s option {option}", value, annotations[option])
-    return Term(name, options)

@@ -5,7 +5,7 @@ from locant.errors import InputError
 from locant.models.architectures import build_model
 from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.combined import Combined
-from locant.positions.registry import parse, tree_terms
+from locant.positions.parser import parse, tree_terms
 from locant.tasks.kinds import KINDS
 
 
@@ -59,7 +59,7 @@ def _why_not_this_scheme(config: ModelConfig, model: EncoderDecoder) -> str:
 def _has_no_positive_logit(config: ModelConfig) -> bool:
     stacks = (config.encoder_positions, config.decoder_positions)
     terms = [term for text in stacks for term in parse(text or config.positions)]
-    return ("quadratic", {"content": False}) in terms
+    return any(term[:2] == ("quadratic", {"content": False}) for term in terms)
 
 
 def _why_not_fused(config: Config, schemes: list[Combined]) -> str:

@@ -12,15 +12,15 @@ from locant.config.schema import DecodeConfig, ModelConfig
 from locant.data.vocabulary import EOS
 from locant.decoding.continuation import Continuer
 from locant.models.decoder_only import DecoderOnly
-from locant.positions.registry import SCHEMES
 from locant.tasks.kind import text_weights
 from locant.tasks.translation.objective import positions_of
 from tests.support import naive
 from tests.support.models import SMALL, VOCAB, lay_out, randomised
 from tests.support.naive_schemes import alibi_slopes, rotary
+from tests.support.schemes import SUMMABLE
 
 BLOCK, GROUP = 4, 3
-EVERY_SCHEME = "+".join(name for name, scheme in SCHEMES.items() if not scheme.needs_trees)
+EVERY_SCHEME = "+".join(SUMMABLE)
 
 
 @functools.cache

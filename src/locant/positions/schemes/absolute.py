@@ -20,7 +20,7 @@ Layout = Literal["interleaved", "split"]
 class NoPositions(PositionScheme):
     """No position signal: only the decoder's causal mask tells order (Kazemnejad et al. 2023)."""
 
-    shift_invariant = True
+    shift_invariant = serves_cross_attention = True
 
 
 class Absolute(PositionScheme):

@@ -23,7 +23,7 @@ Offsets = Int[Array, "batch query key"]
 class OffsetBias(PositionScheme):
     """The bias is worked out once, and all layers share it."""
 
-    shift_invariant = True
+    shift_invariant = serves_cross_attention = True
 
     @staticmethod
     @nn.nowrap

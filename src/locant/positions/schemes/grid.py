@@ -18,6 +18,8 @@ class GridRelative(Shaw):
 
     clip: Natural = 4
 
+    serves_cross_attention = False
+
     @property
     def _labels(self) -> int:
         return (2 * self.clip + 1) ** 2 + 1

@@ -15,7 +15,7 @@ class Quadratic(PositionScheme):
 
     content: bool = True
 
-    shift_invariant = True
+    shift_invariant = serves_cross_attention = True
 
     def setup(self) -> None:
         shape = (self.stack.layers, self.stack.heads)

@@ -32,7 +32,7 @@ class Rotary(PositionScheme):
     slow_turns: NonNegative = 1.0
     fast_turns: Positive = 32.0
 
-    shift_invariant = True
+    shift_invariant = serves_cross_attention = True
     evaluation_options = ("factor", "scaling", "trained_length", "slow_turns", "fast_turns")
 
     def __post_init__(self) -> None:

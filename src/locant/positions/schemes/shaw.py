@@ -20,7 +20,7 @@ class Shaw(PositionScheme):
     values: bool = True
     share_heads: bool = False
 
-    shift_invariant = True
+    shift_invariant = serves_cross_attention = True
 
     def setup(self) -> None:
         if self.keys:

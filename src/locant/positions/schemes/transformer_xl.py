@@ -18,7 +18,7 @@ class TransformerXL(PositionScheme):
 
     base: Positive = 10000.0
 
-    shift_invariant = True
+    shift_invariant = serves_cross_attention = True
 
     def setup(self) -> None:
         s = self.stack

@@ -47,6 +47,7 @@ class TreeRelative(Shaw):
     edge: Literal["path", "arc"] = "path"
 
     needs_trees = True
+    serves_cross_attention = False
 
     def relate(self, query: Positions, key: Positions) -> Int[Array, "batch query key"]:
         """depth_i - depth_j on one edge, or else sign(i - j) (depth_i + depth_j), clipped."""

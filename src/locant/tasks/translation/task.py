@@ -16,7 +16,8 @@ from locant.metrics.translation import bleu
 from locant.models.architectures import build_model
 from locant.models.base import Params
 from locant.models.flops import step_flops
-from locant.positions.registry import USER_SOURCE_HASHES, parse
+from locant.positions.parser import parse
+from locant.positions.registry import USER_SOURCE_HASHES
 from locant.tasks.base import Validation
 from locant.tasks.translation.data import Prepared, prepare
 from locant.tasks.translation.evaluation import EvaluationSet

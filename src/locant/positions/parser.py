@@ -1,0 +1,110 @@
+"""The strings that choose schemes: `sinusoidal+shaw(clip=4)`, or by layer `[3*rotary, none]`."""
+
+import ast
+from collections import Counter
+from typing import Any, NamedTuple
+
+from locant.config.values import checked
+from locant.errors import InputError, unknown
+from locant.positions.registry import SCHEMES, all_schemes, option_defaults, option_types
+
+_LONGEST_PATTERN, _SHOWN_CHARACTERS = 1024, 200
+
+
+class Term(NamedTuple):
+    """One scheme of a sum, with the options that were given."""
+
+    name: str
+    options: dict[str, Any]
+    pattern: tuple[bool, ...] = (True,)  # whether it serves each layer; this repeats
+
+    def serves(self, layer: int) -> bool:
+        return self.pattern[layer % len(self.pattern)]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return option_defaults(SCHEMES[self.name]) | self.options
+
+
+def parse(text: str) -> list[Term]:
+    """Reads the string as Python syntax, and runs none of it."""
+    shown = repr(text[:_SHOWN_CHARACTERS] + "..." * (len(text) > _SHOWN_CHARACTERS))
+    try:
+        nodes = _summands(ast.parse(text.strip(), mode="eval").body)
+        terms = [term for node in nodes for term in _terms(node)]
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise InputError(
+            f"cannot read the position scheme {shown}. Write a name with optional keyword "
+            "options, a sum such as 'sinusoidal+shaw(clip=4, values=False)', or a pattern of "
+            "layers such as '[3*rotary, none]'."
+        ) from None
+    if len({len(term.pattern) for term in terms} - {1}) > 1:
+        raise InputError(f"the patterns of layers in {shown} differ in length.")
+    for layer in range(max(len(term.pattern) for term in terms)):
+        if max(Counter(term.name for term in terms if term.serves(layer)).values()) > 1:
+            raise InputError(f"the position scheme {shown} names one scheme twice.")
+    return terms
+
+
+def tree_terms(text: str) -> list[str]:
+    """The names of the terms that need dependency trees."""
+    return [term.name for term in parse(text) if SCHEMES[term.name].needs_trees]
+
+
+def _summands(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+        return _summands(node.left) + _summands(node.right)
+    return [node]
+
+
+def _terms(node: ast.expr) -> list[Term]:
+    if not isinstance(node, ast.List):
+        return [_term(node)]
+    entries = list(map(_repeated, node.elts))
+    if not 0 < sum(count for count, _ in entries) <= _LONGEST_PATTERN:
+        raise ValueError
+    owners = [i for i, (count, _) in enumerate(entries) for _ in range(count)]
+    return [
+        _term(summand)._replace(pattern=tuple(owner == i for owner in owners))
+        for i, (_, entry) in enumerate(entries)
+        for summand in _summands(entry)
+    ]
+
+
+def _repeated(node: ast.expr) -> tuple[int, ast.expr]:
+    """The number of layers that an entry of a pattern serves, and its sum."""
+    match node:
+        case ast.BinOp(ast.Constant(int(count)), ast.Mult(), entry) if count > 0:
+            return count, entry
+        case ast.BinOp(entry, ast.Mult(), ast.Constant(int(count))) if count > 0:
+            return count, entry
+    return 1, node
+
+
+def _term(node: ast.expr) -> Term:
+    keywords: list[ast.keyword]
+    match node:
+        case ast.Name(id=name):
+            keywords = []
+        case ast.Call(func=ast.Name(id=name), args=[], keywords=keywords):
+            pass
+        case _:
+            raise ValueError
+    if name not in SCHEMES and name not in all_schemes():
+        raise InputError(
+            f"{unknown('position scheme', name, SCHEMES)} "
+            "To use a scheme of your own, add --plugin FILE_OR_MODULE."
+        )
+    known = option_defaults(SCHEMES[name])
+    annotations = option_types(SCHEMES[name])
+    options = {}
+    for keyword in keywords:
+        option, given = keyword.arg, keyword.value
+        if option is None or option in options:
+            raise ValueError
+        if option not in known:
+            raise unknown(f"option of {name}", option, known)
+        # A bare word is text, which saves a layer of quotes in the shell.
+        value = given.id if isinstance(given, ast.Name) else ast.literal_eval(given)
+        options[option] = checked(f"{name}'s option {option}", value, annotations[option])
+    return Term(name, options)
