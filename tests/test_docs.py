@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and its tables are the recorded ones."""
 
+import inspect
 import re
 import runpy
 import shlex
@@ -32,7 +33,7 @@ def test_the_config(tmp_path):
 
 def test_the_scheme_of_your_own(scratch_registry, command, micro, tmp_path, monkeypatch):
     """Runs the page's commands as written, but on a config that trains in a moment."""
-    [code], page = examples("how-to/new-scheme.md"), read("how-to/new-scheme.md")
+    [code, _], page = examples("how-to/new-scheme.md"), read("how-to/new-scheme.md")
     assert len(code.splitlines()) < 30
     monkeypatch.chdir(tmp_path)
     Path("window.py").write_text(code)
@@ -51,6 +52,22 @@ def test_the_scheme_of_your_own(scratch_registry, command, micro, tmp_path, monk
     assert status == 2 and "--plugin" in err
     status, out, _ = command(*translate, "--input", "input")
     assert status == 0 and out.count("\n") == 1
+
+
+def test_the_scheme_that_reads_content(scratch_registry, command, tmp_path):
+    (tmp_path / "fading.py").write_text(examples("how-to/new-scheme.md")[1])
+    status, out, _ = command("check", "fading", "--plugin", tmp_path / "fading.py")
+    assert status == 0 and out.count(" ok\n") == 7
+
+
+def test_the_manual_gives_every_hook_its_arguments():
+    page = (TOP / "docs/how-to/new-scheme.md").read_text()
+    hooks = vars(locant.PositionScheme).items()
+    hooks = {n: f for n, f in hooks if inspect.isfunction(f) and not n.startswith("_")}
+    assert {"embed", "weigh_keys"} <= hooks.keys()
+    for name in hooks.keys() - {"uses_hook", "setup"}:
+        _, *arguments = inspect.signature(hooks[name]).parameters
+        assert f"`{name}({', '.join(arguments)})`" in page
 
 
 def test_the_table_of_schemes_has_every_option_with_its_default():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from locant.conformance import precision, properties
 from locant.conformance.probe import Probe, Role
 from locant.conformance.properties import Broken
-from locant.errors import InputError
+from locant.errors import LocantError
 from locant.positions.base import PositionScheme
 from locant.positions.parser import parse
 from locant.positions.registry import SCHEMES
@@ -71,7 +71,7 @@ def probes_of(scheme: str) -> list[Probe]:
     for role in roles:
         try:
             probes.append(Probe(scheme, role))
-        except InputError as refusal:
+        except LocantError as refusal:
             refusals.append((role, refusal))
     if not probes:
         raise refusals[-1][1]
