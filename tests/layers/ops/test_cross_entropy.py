@@ -33,3 +33,22 @@ def test_all_logits_are_never_held_at_once():
     gradient = jax.jit(jax.grad(summed_cross_entropy, (0, 1)))
     used = gradient.lower(*arrays, *rest, 0.1).compile().memory_analysis().temp_size_in_bytes
     assert used < tokens * vocab * 4 / 4
+
+
+@pytest.mark.parametrize(("gain", "smoothing"), [(4, 0.1), (8, 0.1), (10, 0.0), (13, 0.0)])
+def test_bfloat16_follows_float32_on_the_same_rounded_inputs_as_the_loss_nears_zero(
+    gain, smoothing
+):
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(100, 256)) / 16
+    targets, weights = rng.integers(100, size=300), np.ones(300, np.float32)
+    hidden = gain * table[targets] + rng.normal(size=(300, 256)) / 16
+    inputs = [np.asarray(x, jax.numpy.bfloat16).astype(np.float32) for x in (hidden, table)]
+    loss = jax.jit(jax.value_and_grad(summed_cross_entropy, (0, 1)), static_argnums=5)
+    (exact, wanted), (rounded, found) = (
+        loss(*inputs, targets, weights, smoothing, dtype) for dtype in ("float32", "bfloat16")
+    )
+    assert gain < 13 or exact / 300 < 0.001
+    assert float(rounded) == pytest.approx(float(exact), rel=0.001)
+    for ours, expected in zip(found, wanted, strict=True):
+        assert np.linalg.norm(ours - expected) < 0.02 * np.linalg.norm(expected)

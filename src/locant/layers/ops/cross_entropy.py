@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 Hidden = Float[Array, "tokens d_model"]
 Table = Float[Array, "vocab d_model"]
+Targets = Int[Array, " tokens"]
 Weights = Float[Array, " tokens"]
 Scalar = Float[Array, ""]
 
@@ -19,20 +20,20 @@ _matmul = partial(jnp.matmul, preferred_element_type=jnp.float32)
 def summed_cross_entropy(
     hidden: Hidden,
     table: Table,
-    targets: Int[Array, " tokens"],
+    targets: Targets,
     weights: Weights,
     smoothing: float,
     dtype: str = "float32",
 ) -> Scalar:
     """The weighted sum of -sum_v q(v) log softmax(hidden . table)_v.
 
-    With q = (1 - e) onehot(y) + e / V, a token's loss is
-    logsumexp(logits) - hidden . ((1 - e) table[y] + e mean(table)),
-    and only the first term needs the logits.
+    With q = (1 - e) onehot(y) + e / V, a token's loss is logsumexp(logits) - q . logits.
     """
-    wanted = (1 - smoothing) * table[targets] + smoothing * table.mean(axis=0)
-    agreement = jnp.sum(weights[:, None] * hidden * wanted)
-    return _summed_logsumexp(hidden, table, weights, dtype) - agreement
+    mean_logits = jnp.sum(weights[:, None] * hidden * table.mean(axis=0))
+    return (
+        _summed_loss(hidden, table, targets, weights, 1 - smoothing, dtype)
+        - smoothing * mean_logits
+    )
 
 
 def token_cross_entropy(
@@ -40,7 +41,7 @@ def token_cross_entropy(
 ) -> Float[Array, "*tokens"]:
     """-log softmax(hidden . table)_y for each token, with no smoothing."""
 
-    def of_chunk(chunk: tuple[Hidden, Int[Array, " tokens"]]) -> Weights:
+    def of_chunk(chunk: tuple[Hidden, Targets]) -> Weights:
         logits = _matmul(chunk[0].astype(dtype), table.astype(dtype).T)
         wanted = jnp.take_along_axis(logits, chunk[1][:, None], axis=1)[:, 0]
         return jax.nn.logsumexp(logits, axis=1) - wanted
@@ -49,30 +50,36 @@ def token_cross_entropy(
     return jax.lax.map(of_chunk, chunks).ravel()[: targets.size].reshape(targets.shape)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(3,))
-def _summed_logsumexp(hidden: Hidden, table: Table, weights: Weights, dtype: str) -> Scalar:
+@partial(jax.custom_vjp, nondiff_argnums=(5,))
+def _summed_loss(
+    hidden: Hidden, table: Table, targets: Targets, weights: Weights, share: float, dtype: str
+) -> Scalar:
+    """The weighted sum of logsumexp(logits) - share * logits[y]."""
     # Under jit the unused gradients are never computed.
-    return _with_gradients(hidden, table, weights, dtype)[0]
+    return _with_gradients(hidden, table, targets, weights, share, dtype)[0]
 
 
 def _with_gradients(
-    hidden: Hidden, table: Table, weights: Weights, dtype: str
+    hidden: Hidden, table: Table, targets: Targets, weights: Weights, share: float, dtype: str
 ) -> tuple[Scalar, tuple[Hidden, Table]]:
     """Forms each chunk's gradients while its logits are at hand, so none is computed twice."""
     table = table.astype(dtype)
 
-    def add_chunk(d_table: Table, chunk: tuple[Hidden, Weights]) -> tuple[Table, tuple]:
-        h, w = chunk
-        logits = _matmul(h, table.T)
-        peak = logits.max(axis=1, keepdims=True)
-        odds = jnp.exp(logits - peak)
-        total = odds.sum(axis=1, keepdims=True)
-        # d logsumexp / d logits = odds / total. The division goes on the narrower operand.
-        scale, odds = w[:, None] / total, odds.astype(dtype)
-        d_table += _matmul(odds.T, (h * scale).astype(dtype))
-        return d_table, (w @ (peak + jnp.log(total)), _matmul(odds, table) * scale)
+    def add_chunk(d_table: Table, chunk: tuple[Hidden, Targets, Weights]) -> tuple[Table, tuple]:
+        h, y, w = chunk
+        logits, target = _matmul(h, table.T), (jnp.arange(len(y)), y)
+        peak = logits.max(axis=1)
+        odds = jnp.exp(logits - peak[:, None])
+        total = odds.sum(axis=1)
+        # d loss / d logits = p - q. They nearly cancel at the target, so that is formed before
+        # rounding. The division by the total goes on the narrower operand.
+        excess = odds.at[target].add(-share * total, unique_indices=True).astype(dtype)
+        scale = (w / total)[:, None]
+        d_table += _matmul(excess.T, (h * scale).astype(dtype))
+        losses = peak - share * logits[target] + jnp.log(total)
+        return d_table, ((w * losses).sum(), _matmul(excess, table) * scale)
 
-    chunks = _chunked(hidden.astype(dtype)), _chunked(weights)
+    chunks = _chunked(hidden.astype(dtype)), _chunked(targets), _chunked(weights)
     # Two chunks at a time let one's products overlap the other's softmax.
     d_table, (sums, d_hidden) = jax.lax.scan(add_chunk, jnp.zeros(table.shape), chunks, unroll=2)
     return sums.sum(), (d_hidden.reshape(-1, hidden.shape[1])[: len(hidden)], d_table)
@@ -80,11 +87,11 @@ def _with_gradients(
 
 def _scale_gradients(
     dtype: str, gradients: tuple[Hidden, Table], upstream: Scalar
-) -> tuple[Hidden, Table, None]:
-    return upstream * gradients[0], upstream * gradients[1], None
+) -> tuple[Hidden, Table, None, None, None]:
+    return upstream * gradients[0], upstream * gradients[1], None, None, None
 
 
-_summed_logsumexp.defvjp(_with_gradients, _scale_gradients)
+_summed_loss.defvjp(_with_gradients, _scale_gradients)
 
 
 def _chunked(x: Float[Array, "tokens ..."]) -> Float[Array, "chunks size ..."]:
