@@ -10,8 +10,9 @@ import pytest
 import locant
 from locant.config.keys import freeze
 from locant.config.load import resolve, shipped
+from locant.data.packing import Cursor
 from locant.sweeps.experiment import load_experiment, plan
-from locant.tasks.kinds import abstract_weights
+from locant.tasks.build import abstract_weights, build_task
 from locant.tasks.model_checks import check_model
 from locant.training.schedule import learning_rate
 from tests.support import glue_files
@@ -102,11 +103,8 @@ def test_the_tables_rows_are_the_shipped_models():
 
 
 def test_an_update_holds_about_25000_real_target_tokens(real_data):
-    from locant.data.packing import Cursor
-    from locant.tasks.translation.task import TranslationTask, prepare_for
-
     corpora = {"train": str(real_data("europarl") / "train"), "dev": "", "test": ""}
     config = freeze(resolve("wmt14_en_de_base"), {"data": corpora})
-    batches = TranslationTask(config, prepare_for(config)).batches(Cursor())
+    batches = build_task(config).batches(Cursor())
     tokens = np.mean([np.count_nonzero(next(batches)[0].target.segment) for _ in range(15)])
     assert tokens == pytest.approx(25_000, rel=0.02)

@@ -18,7 +18,7 @@ _Result = TypeVar("_Result")
 
 
 def join(coordinator: str | None, processes: int | None, process: int | None) -> None:
-    """With no coordinator, JAX finds all three from Slurm or a TPU pod."""
+    """Joins the other processes. With no coordinator, JAX finds them from Slurm or a TPU pod."""
     options: dict[str, Any] = {}
     if coordinator is not None:
         options["cluster_detection_method"] = "deactivate"
@@ -68,13 +68,13 @@ def on_each(work: Callable[[], _Result]) -> list[_Result]:
 
 def locally(work: Callable[[], _Result]) -> _Result:
     """As `on_each`, but each process keeps its result to itself."""
-    own: list[_Result] = []
-    on_each(lambda: own.append(work()))
-    return own[0]
+    kept: list[_Result] = []
+    on_each(lambda: kept.append(work()))
+    return kept[0]
 
 
 def on_leader(work: Callable[[], _Result]) -> _Result:
-    """Process 0 alone touches the run folder. All get its result."""
+    """Runs `work` on process 0, which alone touches the run folder. All get its result."""
     return on_each(lambda: work() if index() == 0 else None)[0]  # type: ignore[return-value]
 
 
@@ -90,7 +90,7 @@ def arrays_from_leader(load: Callable[[], Any]) -> Any:
 
 
 def shared_out(work: Callable[[range], Sequence[_Result]], items: int) -> list[_Result]:
-    """`work` gives a result for each item of a range. Every item is in one process's range."""
+    """Every item's result, from processes that each run `work` on a range of the items."""
     results: list[Any] = [None] * items
     for process, part in enumerate(on_each(lambda: work(range(index(), items, count())))):
         results[process :: count()] = part
@@ -98,10 +98,10 @@ def shared_out(work: Callable[[range], Sequence[_Result]], items: int) -> list[_
 
 
 def _gather(value: Any) -> list[Any]:
-    own = np.frombuffer(pickle.dumps(value), np.uint8)
-    longest = int(multihost_utils.process_allgather(np.int32(len(own))).max())
+    data = np.frombuffer(pickle.dumps(value), np.uint8)
+    longest = int(multihost_utils.process_allgather(np.int32(len(data))).max())
     # A power of two, since each size is compiled. Unpickling ignores what follows the end.
-    padded = np.pad(own, (0, (1 << longest.bit_length()) - len(own)))
+    padded = np.pad(data, (0, (1 << longest.bit_length()) - len(data)))
     return [pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import locant
 from locant.errors import InputError
-from locant.inference.translation import TrainedModel
+from locant.inference.trained import TrainedModel
 
 STRETCHED = "rotary(factor=4)"
 

@@ -6,11 +6,10 @@ import pytest
 from locant.config.schema import DataConfig
 from locant.data.corpus import Pair
 from locant.data.packing import evaluation_batches
-from locant.inference.one_stack import OneStack
+from locant.inference.trained import TrainedModel
 from locant.models.encoder_only import TextClassifier
 from locant.tasks.classification import data as labelled
-from locant.tasks.kind import bound
-from locant.tasks.translation.objective import positions_of
+from locant.tasks.objective import positions_of
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 TEXTS = [
@@ -23,17 +22,17 @@ def test_masked_token_logits_and_pooled_output_of_a_packed_row(imported):
     folder, run = imported("google-bert/bert-base-cased")
     theirs = transformers.BertForPreTraining.from_pretrained(folder).eval().requires_grad_(False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    ours = OneStack(run, ["masked_lm"], None, {})
+    ours = TrainedModel(run)
     exchanged, width = ours.vocabulary.exchanged, ours.config.model.d_model
     assert exchanged[ours.vocabulary.mask] == tokenizer.mask_token_id
 
     pairs = [Pair("\t".join(texts), "0") for texts in TEXTS]
     encoded, _ = labelled.encode(pairs, ours.vocabulary, DataConfig())
     [(row, _)] = evaluation_batches(encoded, encoded, rows=1, length=64)
-    logits = bound(ours.kind.model, ours.params)(row.tokens, positions_of(row))[..., exchanged]
+    logits = ours.task.objective.bound(ours.params)(row.tokens, positions_of(row))[..., exchanged]
     identity = {"label_head": {"kernel": np.eye(width), "bias": np.zeros(width)}}
     classifier = TextClassifier(ours.config.model, len(exchanged), width)
-    pooled = bound(classifier, ours.params | identity)(row.tokens, positions_of(row))
+    pooled = classifier.bind({"params": ours.params | identity})(row.tokens, positions_of(row))
 
     for segment, texts in enumerate(TEXTS, start=1):
         own, inputs = row.segment == segment, tokenizer(*texts, return_tensors="pt")

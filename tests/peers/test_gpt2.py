@@ -10,8 +10,7 @@ import pytest
 import locant
 from locant.config.schema import DataConfig
 from locant.data import documents
-from locant.inference.one_stack import OneStack
-from locant.tasks.kind import bound
+from locant.inference.trained import TrainedModel
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 PROMPTS = ["The house is", "Zürich's café, 1,5 km from <here> 🙂 was", "a"]
@@ -22,7 +21,7 @@ def models(imported):
     folder, run = imported("distilbert/distilgpt2")
     theirs = transformers.AutoModelForCausalLM.from_pretrained(folder).eval().requires_grad_(False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    return OneStack(run, ["language_model"], None, {}), theirs, tokenizer
+    return TrainedModel(run), theirs, tokenizer
 
 
 def test_logits(models):
@@ -32,7 +31,7 @@ def test_logits(models):
     tokens = jnp.array([[vocabulary.start, *vocabulary.encode(text)[:-1]]])
     assert vocabulary.exchanged[tokens[0]].tolist() == ids
     positions = locant.Positions.unpacked(jnp.ones_like(tokens, bool))
-    logits = bound(ours.kind.model, ours.params)(tokens, positions)[..., vocabulary.exchanged]
+    logits = ours.task.objective.bound(ours.params)(tokens, positions)[..., vocabulary.exchanged]
     expected = theirs(torch.tensor([ids])).logits.numpy()
     print("largest difference", np.abs(logits - expected).max())
     np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-3)
@@ -60,7 +59,7 @@ def test_perplexity_on_the_first_articles_of_wikitext(models, real_data):
             logits = theirs(fed[None]).logits[0]
             nats += torch.nn.functional.cross_entropy(logits, wanted, reduction="sum").item()
             count += len(wanted)
-    scores, _ = ours.kind.held_out("test", pairs).evaluate(ours.params)
+    scores, _ = ours.task.held_out_set("test", pairs).evaluate(ours.params)
     print(count, "tokens; perplexity", scores["perplexity"], "against", math.exp(nats / count))
     assert scores["tokens"] == count
     assert scores["perplexity"] == pytest.approx(math.exp(nats / count), rel=1e-3)

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from locant.data.formats.text import lines
-from locant.inference.translation import TrainedModel
+from locant.inference.trained import TrainedModel
+from locant.inference.translation import translations
 from locant.published.t5 import their_ids
 from tests.support.models import lay_out, logits_of
 
@@ -29,20 +30,20 @@ def news(real_data):
 
 def test_ids_equal_the_tokenizers(models, news):
     ours, _, tokenizer = models
-    order, encode = their_ids(32128), ours.translator.vocabulary.encode
+    order, encode = their_ids(32128), ours.vocabulary.encode
     for text in news[0] + news[1]:
         assert order[encode(text)].tolist() == tokenizer.encode(text), text
 
 
 def test_logits_equal_the_librarys(models, news):
     ours, peer, _ = models
-    encode, order = ours.translator.vocabulary.encode, their_ids(32128)
+    encode, order = ours.vocabulary.encode, their_ids(32128)
     # The last is longer than 128 tokens, where the buckets end.
     texts = [*list(zip(*news, strict=True))[:2], [" ".join(s[:7]) for s in news]]
     pairs = [(encode(source, PREFIX), encode(target)) for source, target in texts]
     length = max(len(ids) for pair in pairs for ids in pair)
     batch = lay_out([pairs[:2], pairs[2:]], length)
-    found = jax.device_get(logits_of(ours.translator.model, ours.params, batch))
+    found = jax.device_get(logits_of(ours.task.model, ours.params, batch))
     with torch.no_grad():
         tensors = [[torch.tensor(order[ids])[None] for ids in pair] for pair in pairs]
         expected = np.concatenate([peer(x, labels=y).logits[0] for x, y in tensors])
@@ -59,7 +60,7 @@ def test_greedy_output_equals_the_librarys(models, news):
         inputs = tokenizer(batch, padding=True, return_tensors="pt")
         ids = peer.generate(**inputs, max_new_tokens=256, num_beams=1, do_sample=False)
         expected += tokenizer.batch_decode(ids, skip_special_tokens=True)
-    [found] = ours.translate(texts, "newstest2014")
+    [found] = translations(ours, texts, "newstest2014")
     same = sum(a.text == b.strip() for a, b in zip(found, expected, strict=True))
     print(f"{same} of 200 are the same")
     assert same >= 198

@@ -8,7 +8,7 @@ import sentencepiece
 from safetensors.numpy import load_file, save_file
 
 import locant
-from locant.inference.translation import TrainedModel
+from locant.inference.trained import TrainedModel
 from locant.published import checkpoint as published
 from locant.published.run import import_model
 from locant.published.t5 import their_ids
@@ -36,7 +36,7 @@ def test_ids_and_logits_are_t5s(imported):
     model, order = TrainedModel(imported), their_ids(ROWS)
     pieces = sentencepiece.SentencePieceProcessor(str(imported.with_name("t5") / "spiece.model"))
     text = "the dog sees a cat \N{SNOWMAN}"
-    [source], vocabulary = model.sources([text], ""), model.translator.vocabulary
+    [source], vocabulary = model.task.sources([text], "", 1), model.vocabulary
     assert order[source.ids].tolist() == [*pieces.encode(PREFIX + text), 1]
     assert sorted(order) == list(range(ROWS)) == list(range(len(vocabulary)))
     assert vocabulary.decode([*source.ids, ROWS - 1]).strip() == PREFIX + text[:-2]
@@ -45,7 +45,7 @@ def test_ids_and_logits_are_t5s(imported):
     batch = lay_out([[(source.ids, target)]], 48)
     tensors = load_file(imported.with_name("t5") / "model.safetensors")
     expected = t5_logits(tensors, order[source.ids], order[target])[:, order]
-    found = logits_of(model.translator.model, model.params, batch)[0, :14]
+    found = logits_of(model.task.model, model.params, batch)[0, :14]
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
@@ -80,7 +80,7 @@ def test_further_training_starts_from_its_weights_and_leaves_it_alone(
         jax.tree.map(lambda a, b: np.abs(a - b).max(), old.params, new.params)
     )
     assert min(changes) > 0 and max(changes) < 1e-5
-    assert new.translator.prefix == PREFIX and contents(imported) == before
+    assert new.task.translator.prefix == PREFIX and contents(imported) == before
 
 
 def test_further_training_names_what_no_longer_fits_the_weights(imported, command, tmp_path):

@@ -10,23 +10,22 @@ from safetensors.numpy import save_file
 import locant
 from locant.config.schema import DataConfig
 from locant.data.corpus import Pair
-from locant.inference.one_stack import OneStack
+from locant.inference.trained import TrainedModel
 from locant.published.run import import_model
 from locant.tasks.classification import data as labelled
-from locant.tasks.kind import bound
 from tests.support.small_published import bert_logits, gpt2_logits, write_small
 
 
 def imported(family, folder):
     tokenizer, tensors = write_small(family, folder / family)
     import_model(str(folder / family), folder / "run", {})
-    return OneStack(folder / "run", ["language_model", "masked_lm"], None, {}), tokenizer, tensors
+    return TrainedModel(folder / "run"), tokenizer, tensors
 
 
 def logits(model, ids, **extras):
     tokens, extras = jnp.array([ids]), {name: x[None] for name, x in extras.items()}
     positions = locant.Positions(jnp.arange(len(ids))[None], jnp.ones_like(tokens), extras)
-    [found] = bound(model.kind.model, model.params)(tokens, positions)
+    [found] = model.task.objective.bound(model.params)(tokens, positions)
     return found[:, model.vocabulary.exchanged]
 
 
@@ -63,7 +62,7 @@ def test_fine_tuning_keeps_berts_encoder_and_pooler(tmp_path, command):
         "train", "--config", tmp_path / "run", *flags, "--workdir", tmp_path / "t"
     )
     assert status == 0, err
-    after = OneStack(tmp_path / "t", ["classification"], None, {}).params
+    after = TrainedModel(tmp_path / "t").params
     for kept in (lambda p: p["pooler"]["kernel"], lambda p: p["embedding"], lambda p: p["types"]):
         np.testing.assert_allclose(kept(after), kept(before.params), atol=1e-5)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from locant.config.keys import freeze
-from locant.tasks.kinds import build_task
+from locant.tasks.build import build_task
 from tests.release.cases import BASE, CASES, measure
 
 RECORDED = json.loads((Path(__file__).parents[1] / "fixtures/release_1/models.json").read_text())

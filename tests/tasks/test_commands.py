@@ -7,25 +7,9 @@ import shutil
 import pytest
 
 import locant
-from locant.config.keys import freeze
 from locant.errors import InputError
 from tests.support.micro import assert_same_state
-
-MODEL = {"encoder_layers": 1, "decoder_layers": 2, "d_model": 16, "d_ff": 32, "heads": 2}
-TRAIN = {"steps": 6, "batch_tokens": 128, "learning_rate": 0.01, "warmup_steps": 2}
-TOY = {"train": "toy:dev", "dev": "toy:dev", "vocab_size": 500, "max_length": 32}
-TASKS = {
-    "language_model": {"model.attention_layers": "LM", "model.local_block": 4},
-    "summarisation": {"data.summary_length": 6, "decode.beam": 2},
-    "masked_lm": {},
-    "classification": {},
-    "images": {"data.train": "digits:dev", "data.dev": "digits:dev"},
-}
-
-
-def config_of(task, **changes):
-    base = {"task": task, "model": MODEL, "train": TRAIN, "data": TOY}
-    return freeze(base, TASKS[task], {key.replace("__", "."): x for key, x in changes.items()})
+from tests.tasks.support import TASKS, config_of
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from locant.data.packing import Batch, Rows
 from locant.errors import InputError
 from locant.layers.ops import fused
 from locant.models.architectures import Transformer
-from locant.tasks.kinds import abstract_weights
+from locant.tasks.build import abstract_weights
 from locant.tasks.model_checks import check_model
 from locant.tasks.translation.objective import TranslationObjective
 from locant.training.devices import DataParallel

@@ -15,19 +15,19 @@ from locant.training.step import State
 from tests.support.micro import assert_same_state, logged
 
 
-def save(folder, steps, train, merits=None):
+def save(folder, steps, train, criteria=None):
     """Each checkpoint's weights equal its step."""
     checkpoints = Checkpoints(folder)
     for step in steps:
-        known = {s: [merit] for s, merit in (merits or {}).items() if s <= step}
-        progress = Progress(step=step, merits=known)
+        known = {s: [value] for s, value in (criteria or {}).items() if s <= step}
+        progress = Progress(step=step, criteria=known)
         checkpoints.save(State.initial({"w": np.full(3, step, np.float32)}), progress, train)
     return checkpoints, progress
 
 
 def test_averaging_takes_the_last_steps_by_number(tmp_path, capsys):
     train = TrainConfig(checkpoint_every=10, eval_every=10, average_last=2)
-    checkpoints, progress = save(tmp_path, [10, 70, 80, 90, 100], train, merits={10: 1})
+    checkpoints, progress = save(tmp_path, [10, 70, 80, 90, 100], train, criteria={10: 1})
     params = checkpoints.mean(steps := checkpoints.chosen("average", train, progress))
     assert steps == [90, 100] and params["w"].tolist() == [95, 95, 95]
 
@@ -39,10 +39,10 @@ def test_averaging_takes_the_last_steps_by_number(tmp_path, capsys):
 
 def test_a_stop_on_the_way_joins_neither_the_average_nor_the_best(tmp_path):
     train = TrainConfig(checkpoint_every=10, eval_every=10, average_last=2)
-    merits = {10: 3, 20: 1, 30: 1, 40: 1, 47: 9, 50: 2}
-    checkpoints, progress = save(tmp_path, [10, 20, 30, 40, 47], train, merits)
+    criteria = {10: 3, 20: 1, 30: 1, 40: 1, 47: 9, 50: 2}
+    checkpoints, progress = save(tmp_path, [10, 20, 30, 40, 47], train, criteria)
     assert checkpoints.chosen("best", train, progress) == [47]
-    checkpoints, progress = save(tmp_path, [50], train, merits)
+    checkpoints, progress = save(tmp_path, [50], train, criteria)
     assert checkpoints.chosen("best", train, progress) == [10]
     assert checkpoints.chosen("average", train, progress) == [40, 50]
     assert checkpoints.steps() == [10, 30, 40, 47, 50]

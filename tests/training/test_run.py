@@ -12,7 +12,7 @@ from locant.config.load import resolve
 from locant.errors import DivergedError, InputError
 from locant.runs.folder import sole_writer
 from locant.tasks.base import Validation
-from locant.tasks.translation.task import TranslationTask
+from locant.tasks.translation.evaluation import EvaluationSet
 from locant.training.checkpoints import Checkpoints
 from tests.support.micro import assert_same_state, contents, logged
 
@@ -137,13 +137,13 @@ def test_a_sentence_longer_than_a_learned_table_is_refused_before_training(micro
 
 
 def test_early_stopping_keeps_the_best_and_the_latest(micro, tmp_path, monkeypatch):
-    merits, seen = iter([1, 5, 2, 5, 3, 4]), []
+    criteria, seen = iter([1, 5, 2, 5, 3, 4]), []
 
-    def validate(task, params):
+    def validate(dev, params):
         seen.append(jax.device_get(params))
-        return Validation({}, [next(merits)])
+        return Validation({}, [next(criteria)])
 
-    monkeypatch.setattr(TranslationTask, "validate", validate)
+    monkeypatch.setattr(EvaluationSet, "validate", validate)
     changes = {"train__eval_every": 2, "train__patience": 3, "decode__weights": "best"}
     results = train(micro, tmp_path, **changes)
     assert (results["steps"], results["stopped_early"]) == (10, True)

@@ -6,18 +6,19 @@ from locant.errors import InputError
 
 
 def require_translations(path: Path) -> None:
-    """BLEU would give labels or summaries a score too, and it would look like a result."""
+    """Refuses another task's outputs: BLEU would score them too, and look like a result."""
     folder = path.resolve().parent
     if not (run := folder.parent if folder.name == "predictions" else path).is_dir():
         return
     from locant.report.compare import USE_A_SWEEP
     from locant.runs.folder import RunFolder
+    from locant.tasks.registry import describe
 
     try:
         task = RunFolder.open(run).config().task
     except InputError:  # any toolkit may have a folder of that name
         return
-    if task != "translation":
+    if "translate" not in describe(task).commands:
         raise InputError(
             f"{path} is from a run of task={task}, which this command does not fit. "
             f"locant evaluate scores it. {USE_A_SWEEP}"

@@ -4,45 +4,26 @@ from typing import Any
 
 from locant.config.schema import PAPER_METRICS, Config
 from locant.config.wording import search_in_words
-
-_EXAMPLES = {
-    "language_model": "documents",
-    "masked_lm": "documents",
-    "summarisation": "examples",
-    "classification": "examples",
-    "images": "images",
-}
+from locant.tasks.registry import describe
 
 
 def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
-    if config.task == "translation":
-        return _translation_lines(name, scores)
-    from locant.tasks.metrics import metrics_for
+    description = describe(config)
+    size = f"{scores['sentences']:,} {'synthetic ' * scores['synthetic']}{description.examples}"
+    titles = {metric.name: metric.title for metric in description.metrics(config)}
+    if description.translates:
+        titles = {"bleu": "BLEU", "chrf": "chrF", "perplexity": "perplexity"}
 
-    def figures(own: dict[str, Any]) -> str:
-        return "  ".join(f"{metric.title} {own[metric.name]:.2f}" for metric in metrics_for(config))
+    def figures(found: dict[str, Any]) -> str:
+        return "  ".join(f"{title} {found[key]:.2f}" for key, title in titles.items())
 
-    size = f"{scores['sentences']:,} {'synthetic ' * scores['synthetic']}{_EXAMPLES[config.task]}"
-    lines = [f"{figures(scores)}  ({size})"]
-    lines += [
-        f"{baseline}: {figures(own)}" for baseline, own in scores.get("baselines", {}).items()
-    ]
-    if len(lengths := scores.get("by_length", {})) > 1:
-        lines.append(
-            "perplexity by window: " + ", ".join(f"{n}: {x:.2f}" for n, x in lengths.items())
-        )
-    return "\n".join(f"{name}: {line}" for line in lines)
-
-
-def _translation_lines(name: str, scores: dict[str, Any]) -> str:
-    # Runs from before exact match was scored lack it.
     exact = f"exact match {scores['exact_match']:.2f}%  " if "exact_match" in scores else ""
-    return (
-        f"{name}: BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}  "
-        f"perplexity {scores['perplexity']:.2f}  {exact}"
-        f"({scores['sentences']:,} {'synthetic ' * scores['synthetic']}sentences)"
-        + "".join(f"\n{name}: {line}" for line in paper_lines(scores))
-    )
+    lines = [f"{figures(scores)}  {exact}({size})", *paper_lines(scores)]
+    lines += [f"{label}: {figures(found)}" for label, found in scores.get("baselines", {}).items()]
+    if len(lengths := scores.get("by_length", {})) > 1:
+        windows = ", ".join(f"{n}: {x:.2f}" for n, x in lengths.items())
+        lines.append(f"perplexity by window: {windows}")
+    return "\n".join(f"{name}: {line}" for line in lines)
 
 
 def paper_lines(scores: dict[str, Any]) -> list[str]:
@@ -55,7 +36,7 @@ def paper_lines(scores: dict[str, Any]) -> list[str]:
 
 def method_lines(config: Config, scores: dict[str, Any], weights: dict[str, Any]) -> str:
     chosen = f"{weights['kind']} weights (step {', '.join(map(str, weights['steps']))})"
-    if config.task == "translation":
+    if describe(config).translates:
         search = search_in_words(config.model, config.decode)
         return f"{search}, {chosen}\nsacreBLEU {scores['signature']}"
     how = [scores["search"]] if "search" in scores else []

@@ -2,7 +2,7 @@
 
 import sys
 from argparse import ArgumentParser
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -23,9 +23,20 @@ def refuse_overwriting(output: Path, *inputs: Path | None) -> None:
             raise InputError(f"--output would overwrite the input, {read}.")
 
 
+def at_once(source: Path) -> dict[str, int]:
+    """The option that answers each line at once, if someone is typing them."""
+    return {"at_once": 1} if source == STDIN and sys.stdin.isatty() else {}
+
+
+def write_lines(path: Path, stretches: Iterable[Iterable[str]]) -> None:
+    with _writing(path) as file:
+        for lines in stretches:
+            print("".join(f"{line}\n" for line in lines), end="", file=file, flush=True)
+
+
 @contextmanager
-def writing(path: Path) -> Iterator[TextIO]:
-    """A file appears only when it is complete. A pipe or a device cannot wait for that."""
+def _writing(path: Path) -> Iterator[TextIO]:
+    """Opens a file that appears only when it is complete. A pipe or a device cannot wait."""
     if path == STDIN:
         yield sys.stdout
     elif path.exists() and not path.is_file():

@@ -8,7 +8,7 @@ from locant.cli.flags import add_plugin
 from locant.config.schema import DecodeConfig
 
 if TYPE_CHECKING:
-    from locant.inference.translation import TrainedModel
+    from locant.inference.trained import TrainedModel
 
 
 def add_model_flags(parser: ArgumentParser, translates: bool = True) -> None:
@@ -47,11 +47,11 @@ def add_model_flags(parser: ArgumentParser, translates: bool = True) -> None:
     sampling.add_argument("--seed", type=int, metavar="N")
 
 
-def trained_model(arguments: Namespace) -> "TrainedModel":
-    from locant.inference.translation import TrainedModel
+def trained_model(arguments: Namespace, **data: Any) -> "TrainedModel":
+    from locant.inference.trained import TrainedModel
 
-    n_best = getattr(arguments, "n_best", None) or 1
-    return TrainedModel(arguments.run, arguments.positions, n_best, **decode_options(arguments))
+    decode = decode_options(arguments)
+    return TrainedModel(arguments.run, arguments.positions, arguments.command, data, **decode)
 
 
 def decode_options(arguments: Namespace) -> dict[str, Any]:

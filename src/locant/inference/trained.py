@@ -1,49 +1,54 @@
 """A run's config, vocabulary and weights, ready for use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
 from locant.config.combinations import idle_keys
 from locant.config.keys import freeze
-from locant.config.schema import DECODER_ONLY, ModelConfig
+from locant.config.schema import ModelConfig
 from locant.config.wording import search_in_words
-from locant.data.corpus import Pair
+from locant.data.corpus import is_synthetic
+from locant.data.dataset import Dataset
 from locant.data.hashes import TextHash
 from locant.errors import InputError
 from locant.positions.registry import parse, require_same_weights
 from locant.runs.folder import RunFolder
-from locant.tasks.translation.task import user_schemes
+from locant.tasks.build import task_class
+from locant.tasks.model_checks import user_schemes
+from locant.tasks.registry import describe
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
-from locant.training.runtime import keep_compiled_programs
+from locant.training.runtime import DECODING_ADVICE, keep_compiled_programs, memory_advice
 
 LINES_AT_ONCE = 4096
-_COMMANDS = {"translation": "translate, evaluate or inspect"} | dict.fromkeys(
-    DECODER_ONLY, "generate or evaluate"
-)
+_Item = TypeVar("_Item")
 
 
-class Trained:
-    """Refuses a run of none of the `tasks`. `decode` overrides that section, where not None."""
+class TrainedModel:
+    """A run opened for one command. `decode` and `data` override those sections, where not None."""
 
     def __init__(
         self,
         path: str | Path,
-        tasks: Sequence[str],
-        positions: str | None,
-        decode: Mapping[str, Any],
+        positions: str | None = None,
+        command: str = "evaluate",
         data: Mapping[str, Any] | None = None,
+        /,
+        **decode: Any,
     ) -> None:
         keep_compiled_programs()
         self.run = RunFolder.open(path)
         trained = self.run.config()
-        if trained.task not in tasks:
+        description = describe(trained)
+        if command not in description.commands:
+            *others, last = description.commands
             raise InputError(
                 f"{path} is a run of task={trained.task}, which this command does not fit. "
-                f"Use locant {_COMMANDS.get(trained.task, 'evaluate')}."
+                f"Use locant {' or '.join(filter(None, [', '.join(others), last]))}."
             )
         overrides = {key: value for key, value in decode.items() if value is not None}
         if overrides.get("sample") is False:  # how the run draws its samples then plays no part
@@ -53,43 +58,69 @@ class Trained:
         self.config = config = freeze(trained, changes)
         for key in sorted(idle_keys(config) & {f"decode.{name}" for name in overrides}):
             search = search_in_words(config.model, config.decode)
-            on = f"this search: {search}" if config.task in _COMMANDS else f"task={config.task}"
+            on = f"this search: {search}" if description.searches else f"task={config.task}"
             warn(f"{key} has no effect on {on}.")
         for name in self.run.edited_schemes(user_schemes(config.model)):
             warn(f"the code of the scheme {name!r} has changed since {path} was trained.")
-        self.vocabulary = self.run.vocabulary()
         params, self.steps = Checkpoints(self.run.checkpoints).model(config)
         self.params = jax.device_put(params)
+        self.vocabulary, summary = self.run.vocabulary(), self.run.manifest()["data"]
+        stored = Dataset(description.examples, self.vocabulary, None, {}, summary)
+        self.task: Any = task_class(config)(config, stored)
 
-    def own_split(self) -> str:
-        """The run's copy of its test set, or of dev if it has none."""
-        if not self.run.splits():
-            raise InputError(f"{self.run.path} has no test set of its own. Pass --data CORPUS.")
-        return "test" if "test" in self.run.splits() else "dev"
+    @property
+    def translator(self) -> Any:
+        return self.task.translator
 
-    def conditions(self, name: str, pairs: Sequence[Pair], synthetic: bool) -> dict[str, Any]:
-        """What an evaluation records beside its scores."""
-        model, task = self.config.model, self.config.task
-        schemes = {stack: getattr(model, key) for stack, key in _scheme_keys(model).items()}
-        if task != "translation":
-            del schemes["encoder" if task in DECODER_ONLY else "decoder"]
-        return {
+    def evaluate(self, corpus: str | None) -> dict[str, Any]:
+        """Scores a corpus: by default the run's copy of its test set, or of dev if it has none."""
+        if corpus is None:
+            name = self._read_stored_split()
+            examples, synthetic = (
+                self.task.examples(name),
+                self.task.data.summary[name]["synthetic"],
+            )
+        else:
+            name, examples, synthetic = corpus, self.task.read(corpus), is_synthetic(corpus)
+        held_out, model = self.task.held_out_set(name, examples), self.config.model
+        description, keys = describe(self.config), _scheme_keys(model)
+        with memory_advice("Lower --lengths." if description.windows else DECODING_ADVICE):
+            scores, _ = held_out.evaluate(self.params)
+        return scores | {
             "data": name,
-            "sha256": TextHash(pairs).hex(),
+            "sha256": TextHash(held_out.pairs).hex(),
             "synthetic": synthetic,
             "weights": {"kind": self.config.decode.weights, "steps": self.steps},
-            "positions": schemes,
+            "positions": {stack: getattr(model, keys[stack]) for stack in description.stacks},
         }
+
+    def _read_stored_split(self) -> str:
+        run, data = self.run, self.task.data
+        if not run.splits():
+            raise InputError(f"{run.path} has no test set of its own. Pass --data CORPUS.")
+        split = "test" if "test" in run.splits() else "dev"
+        data.texts[split] = run.pairs(split)
+        if "trees" in data.summary[split]:
+            data.trees[split] = run.trees(split)
+        return split
+
+
+def stretches(items: Iterable[_Item], at_once: int) -> Iterator[tuple[list[_Item], range]]:
+    """So many items at a time, with their numbers from 0. Memory does not grow with the input."""
+    items, done = iter(items), 0
+    while stretch := list(islice(items, at_once)):
+        yield stretch, range(done, done + len(stretch))
+        done += len(stretch)
 
 
 def _scheme_keys(model: ModelConfig) -> dict[str, str]:
     """For each stack, the config key that holds its scheme."""
-    own = {stack: f"{stack}_positions" for stack in ("encoder", "decoder")}
-    return {stack: key if getattr(model, key) else "positions" for stack, key in own.items()}
+    keys = {stack: f"{stack}_positions" for stack in ("encoder", "decoder")}
+    return {stack: key if getattr(model, key) else "positions" for stack, key in keys.items()}
 
 
 def _changed_schemes(model: ModelConfig, asked: str) -> dict[str, str]:
-    """`asked` goes to each stack that was trained with the schemes that it names."""
+    """The keys that become `asked`: those of the stacks trained with the schemes that it names."""
 
     def names(text: str) -> list[str]:
         return [term.name for term in parse(text)]

@@ -9,15 +9,16 @@ import numpy as np
 from flax.traverse_util import unflatten_dict
 
 from locant.config.keys import freeze, refuse_unknown
+from locant.config.schema import BOUND_TO_WEIGHTS
 from locant.errors import InputError
 from locant.published import bert, gpt2, t5
 from locant.published.checkpoint import Published
 from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.origin import origin
-from locant.tasks.kinds import abstract_weights
+from locant.tasks.build import abstract_weights
 from locant.training.checkpoints import Checkpoints
 from locant.training.progress import Progress
-from locant.training.start import is_bound_to_weights, odd_weights
+from locant.training.start import odd_weights
 
 _FAMILIES = {"t5": t5.read, "gpt2": gpt2.read, "bert": bert.read}
 _FIXED = ("positions", "task")
@@ -32,7 +33,7 @@ _FINE_TUNING = {
 
 
 def import_model(name: str, workdir: str | Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns what it writes to results.json."""
+    """Imports a checkpoint. Returns what it writes to results.json, with the task and prefix."""
     run = RunFolder(workdir)
     refuse_unknown(overrides)
     _require_free(run)
@@ -41,7 +42,7 @@ def import_model(name: str, workdir: str | Path, overrides: Mapping[str, Any]) -
         raise InputError(
             f"{name} is a model of type {family}, and locant imports {', '.join(_FAMILIES)}."
         )
-    if fixed := [key for key in overrides if is_bound_to_weights(key) or key.endswith(_FIXED)]:
+    if fixed := [key for key in overrides if key in BOUND_TO_WEIGHTS or key.endswith(_FIXED)]:
         raise InputError(f"--config.{fixed[0]} is fixed by the weights of {name}.")
     settings, vocabulary, weights, longest = _FAMILIES[family](model, overrides)
     config = freeze(_FINE_TUNING, settings, overrides)
@@ -53,7 +54,7 @@ def import_model(name: str, workdir: str | Path, overrides: Mapping[str, Any]) -
     imported = {"name": name, "sha256": model.hashes(), "longest_tokens": longest}
     with sole_writer(run.path):
         _require_free(run)
-        run.begin(vocabulary, task=config.task, imported=imported, produced_by=[origin(0, [])])
+        run.begin(config.task, vocabulary, imported=imported, produced_by=[origin(0, [])])
         run.write_config(config)
         Checkpoints(run.checkpoints).write({"weights": params}, Progress())
         run.write_results(results)

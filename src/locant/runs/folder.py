@@ -9,7 +9,8 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from locant.config.keys import differences, freeze
-from locant.config.schema import Config
+from locant.config.schema import MAY_CHANGE, Config
+from locant.config.schema import SAME_RESULTS as SAME_RESULTS
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.published_vocabulary import open_vocabulary
@@ -18,22 +19,9 @@ from locant.data.trees.tree import Tree
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.files import file_hash, read_json, remove, write_bytes, write_json
+from locant.tasks.registry import describe
 
 FORMAT = 1
-
-# These change how long a run goes on, what it records and where it runs, but not its recipe.
-_MAY_CHANGE = (
-    "train.steps",
-    "train.log_every",
-    "train.checkpoint_every",
-    "train.average_last",
-    "train.parallel",
-    "train.accumulation",
-    "model.rematerialise",
-    "model.attention_kernel",
-    "decode.batch_size",
-)
-SAME_RESULTS = set(_MAY_CHANGE) - {"train.steps", "train.checkpoint_every", "train.average_last"}
 
 
 def read_manifest(path: Path, kind: str) -> dict[str, Any]:
@@ -50,7 +38,7 @@ def read_manifest(path: Path, kind: str) -> dict[str, Any]:
 
 
 def carried_over(config: Config, stored: Config) -> Config:
-    """A config that leaves the dtype open goes on with the one that its folder holds."""
+    """The config with the dtype that its folder holds, if it leaves the dtype open."""
     is_open = config.model.dtype == "auto"
     return freeze(config, {"model.dtype": stored.model.dtype}) if is_open else config
 
@@ -59,7 +47,7 @@ def require_same_recipe(folder: Path, stored: Config, config: Config) -> None:
     changes = [
         f"{key} was {old!r} and is now {new!r}"
         for key, (old, new) in differences(stored, carried_over(config, stored)).items()
-        if key not in _MAY_CHANGE
+        if key not in MAY_CHANGE
     ]
     if changes:
         raise InputError(
@@ -76,7 +64,7 @@ def require_unused(folder: Path, kind: str) -> None:
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """The system frees the lock when its process dies, so none is ever left stale."""
+    """Locks the folder. The system frees the lock when its process dies, so none goes stale."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock")
     try:
@@ -115,8 +103,7 @@ class RunFolder:
 
     @property
     def _outputs(self) -> Path:
-        translates = self.manifest()["task"] == "translation"
-        return self.path / ("translations" if translates else "predictions")
+        return self.path / describe(self.manifest()["task"]).outputs_folder
 
     def config(self) -> Config:
         try:
@@ -125,7 +112,7 @@ class RunFolder:
             raise InputError(f"{self._config}: {error}") from None
 
     def vocabulary(self) -> Any:
-        """A Vocabulary for translation, None for images, and otherwise any Tokeniser."""
+        """The run's Tokeniser, or None if its task reads no text."""
         if self.manifest()["vocabulary_sha256"] is None:
             return None
         if file_hash(self._vocabulary) != self.manifest()["vocabulary_sha256"]:
@@ -157,7 +144,7 @@ class RunFolder:
         return [Pair(*pair) for pair in zip(*sides, strict=True)]
 
     def text(self, split: str, side: str) -> list[str]:
-        """Exactly as written: the readers of outside files would tidy it."""
+        """A stored side of a split, exactly as written: the readers of outside files tidy text."""
         path = self._outputs / f"{split}.{side}.txt"
         lines = path.read_bytes().decode().split("\n")[:-1]
         if len(lines) != (expected := self.manifest()["data"][split]["pairs"]):
@@ -165,14 +152,14 @@ class RunFolder:
         return lines
 
     def trees(self, split: str) -> list[Tree]:
-        """Of the split's sources. Only a run whose scheme needs trees has them."""
+        """The trees of a split's sources. Only a run whose scheme needs trees has them."""
         path = self._outputs / f"{split}.trees.jsonl"
         if file_hash(path) != self.manifest()["data"][split]["trees"]["sha256"]:
             raise InputError(f"{path} has changed since it was written.")
         return list(load_trees(path))
 
     def has_trained(self) -> bool:
-        """A run that failed before its first step holds nothing to lose, and may start afresh."""
+        """Whether there is anything to lose. A run that failed before step 1 may start afresh."""
         if not self._manifest.exists():
             require_unused(self.path, "run")
             return False
@@ -184,7 +171,7 @@ class RunFolder:
         require_same_recipe(self.path, self.config(), config)
 
     def edited_schemes(self, now: dict[str, str]) -> list[str]:
-        """Refuses a built-in scheme in place of the user's of the same name, and the reverse."""
+        """The user's schemes whose code has changed. Refuses a swap with a built-in namesake."""
         recorded = self.manifest()["user_schemes"]
         for name in recorded.keys() - now.keys():
             raise InputError(
@@ -198,9 +185,9 @@ class RunFolder:
             )
         return [name for name in recorded if now[name] != recorded[name]]
 
-    def check_data(self, prepared: Dataset) -> None:
+    def check_data(self, data: Dataset) -> None:
         for split, recorded in self.manifest()["data"].items():
-            now = prepared.summary[split]
+            now = data.summary[split]
             if recorded["sha256"] != now["sha256"]:
                 raise InputError(
                     f"the text of data.{split} has changed since {self.path} started. "
@@ -212,29 +199,28 @@ class RunFolder:
                     "Restore the treebank or the parser, or choose another --workdir."
                 )
 
-    def create(self, config: Config, prepared: Dataset, user_schemes: dict[str, str]) -> None:
+    def create(self, config: Config, data: Dataset, user_schemes: dict[str, str]) -> None:
         if self._manifest.exists():  # of a run that never trained, and perhaps of another task
             remove(self._outputs)
-        facts = {"task": config.task, "data": prepared.summary, "user_schemes": user_schemes}
-        self.begin(prepared.vocabulary, **facts)
-        for split, pairs in prepared.texts.items():
+        self.begin(config.task, data.vocabulary, data=data.summary, user_schemes=user_schemes)
+        for split, pairs in data.texts.items():
             self.write_text(split, "source", (pair.source for pair in pairs))
             self.write_text(split, "reference", (pair.target for pair in pairs))
-        for split, trees in prepared.trees.items():
+        for split, trees in data.trees.items():
             write_bytes(self._outputs / f"{split}.trees.jsonl", b"".join(tree_lines(trees)))
         self.write_config(config)
 
-    def begin(self, vocabulary: Tokeniser | None, **facts: Any) -> None:
+    def begin(self, task: str, vocabulary: Tokeniser | None, **entries: Any) -> None:
         # run.json goes first: it marks the folder as ours if we are killed before the rest.
         manifest = {
             "format_version": FORMAT,
-            "task": "translation",
+            "task": task,
             "vocabulary_sha256": vocabulary.sha256 if vocabulary else None,
             "data": {},
             "user_schemes": {},
             "produced_by": [],
         }
-        write_json(self._manifest, manifest | facts)
+        write_json(self._manifest, manifest | entries)
         if vocabulary:
             write_bytes(self._vocabulary, vocabulary.model)
 
@@ -245,7 +231,7 @@ class RunFolder:
         write_json(self._config, asdict(config))
 
     def reopen(self, config: Config, origin: dict[str, Any]) -> None:
-        """Before more training: old results go first, so they never stand by a newer config."""
+        """Readies the run for more training. Old results go first, before the config changes."""
         remove(self._results)
         for split in self.splits():
             remove(self._outputs / f"{split}.hypothesis.txt")

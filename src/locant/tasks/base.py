@@ -1,81 +1,149 @@
-"""All that the trainer knows about a job."""
+"""The interface of a task: all that training, sweeps and the commands know about one."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import PRNGKeyArray
 
-from locant.config.schema import Config
-from locant.data.packing import Cursor
+from locant.config.schema import Config, ModelConfig
+from locant.data.corpus import Pair
+from locant.data.dataset import Dataset
+from locant.data.packing import Cursor, training_batches
+from locant.errors import InputError
 from locant.models.base import Params
+from locant.positions.combined import Combined
+from locant.positions.registry import tree_terms
+from locant.tasks.objective import Objective, initial_weights
 
-
-class Objective(Protocol):
-    """Pure and hashable, so that runs with equal objectives share one compiled step."""
-
-    def init(self, key: PRNGKeyArray) -> Params: ...
-
-    def loss(
-        self, params: Params, batch: Any, key: PRNGKeyArray | None, step: Int[Array, ""]
-    ) -> tuple[Float[Array, ""], Int[Array, ""]]:
-        """The loss summed over the batch's real tokens, and their number.
-
-        With no key nothing is random, and the loss is the plain one that evaluation reports.
-        """
-
-    def __hash__(self) -> int: ...
+Summary = dict[str, Any]  # of the training set, which gives the labels and an image's shape
 
 
 class Validation(NamedTuple):
     metrics: dict[str, float]
-    merit: list[float]  # higher is better; later entries break ties
+    criteria: list[float]  # choose the best checkpoint: higher is better, later ones break ties
 
 
-class Task(Protocol):
+class HeldOut(ABC):
+    """A dev or test set, ready to score."""
+
+    pairs: Sequence[Pair]  # each example's input and answer, as a run stores them
+
+    @abstractmethod
+    def validate(self, params: Params) -> Validation:
+        """The quick scores that training logs."""
+
+    @abstractmethod
+    def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
+        """The final scores, and for each example the line that earned them."""
+
+
+class Task(ABC):
+    """One config's model, loss, batches and held-out sets.
+
+    The defaults suit one stack that reads packed text. A finished run builds its task from its own
+    folder, so only `training_set` may read `data.train`.
+    """
+
+    def __init__(self, config: Config, data: Dataset) -> None:
+        self.config, self.data, self.vocabulary = config, data, data.vocabulary
+        self.summary: Summary = data.summary.get("train", {})
+        self.model = self.build_model(config.model, len(self.vocabulary or ()), self.summary)
+        self.objective = self.build_objective()
+
+    @staticmethod
+    @abstractmethod
+    def prepare(config: Config, vocabulary: Any) -> Dataset:
+        """Reads and encodes the config's corpora. With no vocabulary, it builds one."""
+
+    @staticmethod
+    @abstractmethod
+    def build_model(config: ModelConfig, vocab_size: int, summary: Summary) -> Any: ...
+
+    @abstractmethod
+    def build_objective(self) -> Objective: ...
+
+    @abstractmethod
+    def training_set(self) -> Any:
+        """`data.train` as `batches` takes it: by default, the source and the target sentences."""
+
+    @abstractmethod
+    def read(self, corpus: str) -> Any:
+        """A corpus's examples, as `held_out_set` takes them: by default, pairs of texts."""
+
+    @abstractmethod
+    def held_out_set(self, name: str, examples: Any) -> HeldOut:
+        """The examples ready to score. Messages call them `name`."""
+
     @property
-    def objective(self) -> Objective: ...
+    @abstractmethod
+    def step_flops(self) -> int:
+        """The operations of one update's matrix products."""
 
     @property
     def rows(self) -> int:
-        """Of a whole batch, over all processes."""
-
-    @property
-    def dtype(self) -> str:
-        """Of the matrix products."""
-
-    @property
-    def step_flops(self) -> int: ...
-
-    @property
-    def unit(self) -> str:
-        """What the loss counts, in the plural."""
+        """The rows of a whole batch, over all processes."""
+        return self.config.batch_rows
 
     def batches(self, start: Cursor, share: range | None = None) -> Iterator[tuple[Any, Cursor]]:
-        """Trees of arrays whose first axis is rows. A row of zeros is empty.
+        """Endless batches: trees of arrays whose first axis is rows. A row of zeros is empty.
 
         `share` picks some rows of each batch. Those past its end are empty.
         """
+        (source, target), length = self.train, self.config.data.max_length
+        return training_batches(source, target, self.rows, length, self.config.seed, start, share)
 
-    def validate(self, params: Params) -> Validation: ...
-
-
-class HeldOut(Protocol):
-    def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
-        """The scores, and for each example the line that earned them."""
-
-
-class RunTask(Task, Protocol):
-    """A task with all that a run folder records of it."""
-
-    @property
-    def config(self) -> Config: ...
-
-    @property
-    def data(self) -> Any:
-        """Translation's Prepared, or a Dataset."""
-
-    @property
-    def held_out(self) -> Mapping[str, HeldOut]: ...
+    def examples(self, split: str) -> Any:
+        """The examples of a held-out split in `data`, as `read` would give them."""
+        return self.data.texts[split]
 
     def counted(self, batch: Any) -> int:
-        """How many of its unit a batch holds."""
+        """How many of the description's `unit` a batch holds."""
+        return int(np.count_nonzero(batch.target.segment))
+
+    def generate(
+        self, params: Params, texts: Sequence[str], lines: range, name: str, max_tokens: int
+    ) -> list[str]:
+        """The answers to these lines of the input `name`, if the description lists the command."""
+        raise NotImplementedError
+
+    def load(self) -> None:
+        """Readies the data for training, and refuses an example that the scheme cannot place."""
+        data = self.config.data
+        names = {"dev": data.dev or "dev", "test": data.test}
+        self.train = self.training_set()
+        self.held_out = {
+            split: self.held_out_set(
+                names.get(split, f"{data.test}, {split}"), self.examples(split)
+            )
+            for split in self.data.texts
+        }
+
+    @cached_property
+    def length_limit(self) -> int | None:
+        """The most tokens that the one stack's scheme covers."""
+        return self.model.stack().length_limit()
+
+    @staticmethod
+    def initial_weights(model: Any, summary: Summary, key: PRNGKeyArray) -> Params:
+        """What `objective.init` gives, for callers that have no data to build a task from."""
+        return initial_weights(model, key)
+
+    @classmethod
+    def checked_schemes(cls, config: Config) -> list[Combined]:
+        """Each stack's position scheme, unbound. Refuses one that does not fit the model."""
+        if names := tree_terms(config.model.positions):
+            raise InputError(f"{names[0]} needs dependency trees, which only task=translation has.")
+        stack = cls.build_model(config.model, 1, {}).stack()
+        stack.length_limit()
+        return [stack.unbound_scheme()]
+
+    @staticmethod
+    def why_not_fused(config: Config) -> str:
+        """What keeps the task's rows from cuDNN's attention, if anything does."""
+        return "needs an even data.max_length" if config.data.max_length % 2 else ""
+
+
+RunTask = Task

@@ -13,7 +13,7 @@ from locant.config.schema import Config
 from locant.data.corpus import Pair
 from locant.errors import DivergedError
 from locant.models.base import Params
-from locant.tasks.base import Validation
+from locant.tasks.base import HeldOut, Validation
 from locant.tasks.metrics import metrics_for, task_scores
 
 Outputs = Float[np.ndarray, "examples outputs"]
@@ -29,8 +29,8 @@ def label_losses(
     return optax.softmax_cross_entropy(outputs, wanted)
 
 
-class LabelledSet:
-    """With no `labels`, the answers are numbers."""
+class LabelledSet(HeldOut):
+    """Held-out examples with a label each, or with no `labels` a number."""
 
     def __init__(
         self,
@@ -41,12 +41,12 @@ class LabelledSet:
         outputs: Callable[[Params], Outputs],
     ) -> None:
         self.config, self.labels, self.targets, self.outputs = config, labels, targets, outputs
-        self.references = [pair.target for pair in pairs]
+        self.pairs, self.references = pairs, [pair.target for pair in pairs]
 
     def validate(self, params: Params) -> Validation:
         (scores, _), main = self.evaluate(params), metrics_for(self.config)[0].name
         metrics = {"dev_loss": scores["loss"], f"dev_{main}": scores[main]}
-        return Validation(metrics, merit=[scores[main], -scores["loss"]])
+        return Validation(metrics, criteria=[scores[main], -scores["loss"]])
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         outputs = self.outputs(params)

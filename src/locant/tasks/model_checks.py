@@ -1,18 +1,18 @@
-"""Refuses a position scheme or a kernel that does not fit the model. It needs no data."""
+"""Checks of a config's position schemes and attention kernel. They need no data."""
 
 from locant.config.schema import Config, ModelConfig
 from locant.errors import InputError
-from locant.models.architectures import build_model
-from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.combined import Combined
-from locant.positions.registry import parse, tree_terms
-from locant.tasks.kinds import KINDS
+from locant.positions.registry import USER_SOURCE_HASHES, Term, parse
+from locant.tasks.build import task_class
 
 
 def check_model(config: Config) -> None:
+    """Refuses a scheme or a kernel that does not fit the model."""
     parse(config.model.positions)
-    schemes = _one_scheme(config) if config.task in KINDS else _two_schemes(config)
-    if config.model.attention_weights == "relu" and _has_no_positive_logit(config.model):
+    schemes = task_class(config).checked_schemes(config)
+    never_positive = ("quadratic", {"content": False}) in _terms(config.model)
+    if config.model.attention_weights == "relu" and never_positive:
         raise InputError(
             "quadratic(content=False) gives no logit above 0, so with "
             "model.attention_weights=relu every weight would be 0."
@@ -21,45 +21,15 @@ def check_model(config: Config) -> None:
         raise InputError(f"model.attention_kernel=cudnn {why}. Use xla.")
 
 
-def _one_scheme(config: Config) -> list[Combined]:
-    if names := tree_terms(config.model.positions):
-        raise InputError(f"{names[0]} needs dependency trees, which only task=translation has.")
-    scheme = KINDS[config.task].network(config.model, 1, {}).stack().unbound_scheme()
-    scheme.length_limit()
-    return [scheme]
+def user_schemes(model: ModelConfig) -> dict[str, str]:
+    """A hash of the code of each scheme in use that is not locant's own."""
+    names = {term.name for term in _terms(model)}
+    return {name: USER_SOURCE_HASHES[name] for name in sorted(names & USER_SOURCE_HASHES.keys())}
 
 
-def _two_schemes(config: Config) -> list[Combined]:
-    model = build_model(config.model, vocab_size=1)
-    model.length_limits()
-    if config.data.source_prefix and model.needs_trees():
-        raise InputError("data.source_prefix has no place in a sentence's dependency tree.")
-    if why := _why_not_this_scheme(config.model, model):
-        raise InputError(f"model.architecture={config.model.architecture} {why}.")
-    return model.schemes()
-
-
-def _why_not_this_scheme(config: ModelConfig, model: EncoderDecoder) -> str:
-    inner = [name for scheme in model.schemes() for name in scheme.beyond_the_input()]
-    if inner and config.architecture in ("lstm", "conv"):
-        return (
-            f"takes positions only with its embeddings, and the scheme {inner[0]} acts inside a "
-            "Transformer's layers. Use none, sinusoidal or learned"
-        )
-    if model.left_to_right:
-        return ""
-    scheme = config.decoder_positions or config.positions
-    if names := tree_terms(scheme):
-        return f"has no tree for its target. Put {names[0]} in model.encoder_positions"
-    if all(term.name == "none" for term in parse(scheme)):
-        return "needs positions in its decoder: without them, all masked tokens look alike"
-    return ""
-
-
-def _has_no_positive_logit(config: ModelConfig) -> bool:
-    stacks = (config.encoder_positions, config.decoder_positions)
-    terms = [term for text in stacks for term in parse(text or config.positions)]
-    return ("quadratic", {"content": False}) in terms
+def _terms(model: ModelConfig) -> list[Term]:
+    stacks = model.encoder_positions, model.decoder_positions
+    return [term for text in stacks for term in parse(text or model.positions)]
 
 
 def _why_not_fused(config: Config, schemes: list[Combined]) -> str:
@@ -68,12 +38,12 @@ def _why_not_fused(config: Config, schemes: list[Combined]) -> str:
         return f"shows no logits or weights, and the scheme {names[0]} needs them"
     if c.attention_layers.strip("F"):
         return "has only full attention"
-    if config.task == "images":
-        return "needs an even length, which a class token and a grid seldom have"
+    if why := task_class(config).why_not_fused(config):
+        return why
     if c.attention_dropout:
         return "has no model.attention_dropout"
     if c.dtype == "float32":
         return "needs model.dtype=bfloat16"
     if c.key_width != c.value_width or c.key_width % 8 or c.key_width > 128:
         return "needs keys and values of one width, a multiple of 8 up to 128"
-    return "needs an even data.max_length" if config.data.max_length % 2 else ""
+    return ""

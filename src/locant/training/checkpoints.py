@@ -28,7 +28,7 @@ class DamagedCheckpointError(LocantError):
 
 
 class Checkpoints:
-    """Arrays are saved from the host, so they carry no device layout and open anywhere."""
+    """A run's checkpoints. Saved from the host, they have no device layout and open anywhere."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
@@ -37,7 +37,7 @@ class Checkpoints:
         return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdecimal())
 
     def save(self, state: State, progress: Progress, train: TrainConfig) -> None:
-        """Returns once the checkpoint is whole, and only then removes those no longer needed."""
+        """Writes a whole checkpoint, and only then removes those no longer needed."""
         moments = {"first_moment": state.first_moment, "second_moment": state.second_moment}
         self.write({"weights": state.params, "optimizer": moments}, progress)
         self._prune(progress.steps_to_keep(train, self.steps()))
@@ -142,9 +142,9 @@ class Checkpoints:
 
 
 def _checkpointer() -> Any:
-    """For this process alone. By default Orbax would wait for all the others to join in."""
-    own = hosts.index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    """A checkpointer for this process alone. By default Orbax waits for all the others."""
+    rank = hosts.index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=rank, active_processes={rank})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
@@ -157,7 +157,7 @@ def checksum(tree: Any) -> int:
 
 
 def _cause(error: Exception) -> str:
-    """TensorStore's messages are long, and end with what the system said."""
+    """What the system said, which TensorStore puts at the end of a long message."""
     if code := re.search(r"os_error_code='(\d+)'", str(error)):
         return os.strerror(int(code[1]))
     return str(error).partition("\n")[0][:200].rstrip(".")

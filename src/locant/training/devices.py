@@ -18,31 +18,31 @@ _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 
 
 class DataParallel:
-    """Every device holds the whole state and takes an equal share of the rows."""
+    """Data parallelism: every device holds the whole state, and takes an equal share of rows."""
 
     def __init__(self, update: Update, train: TrainConfig, devices: Sequence[Any] = ()) -> None:
         self.devices = tuple(devices or hosts.devices())
         self._accumulation, self._pmap = train.accumulation, train.parallel == "pmap"
-        self._own = [d for d in self.devices if d.process_index == jax.process_index()]
+        self._local = [d for d in self.devices if d.process_index == jax.process_index()]
         mesh = Mesh(np.array(self.devices), (AXIS,))
         self._step = _compiled(update, mesh, self._pmap)
         # pmap takes and gives each process's own part of an array, and jit the whole.
-        self._mesh = Mesh(np.array(self._own), (AXIS,)) if self._pmap else mesh
+        self._mesh = Mesh(np.array(self._local), (AXIS,)) if self._pmap else mesh
 
-    def own_rows(self, rows: int) -> range:
+    def local_rows(self, rows: int) -> range:
         """This process's part of a batch.
 
         Empty rows fill what does not divide, so the devices never change an update's tokens.
         """
         each = -(-rows // (len(self.devices) * self._accumulation)) * self._accumulation
-        first = self.devices.index(self._own[0])
-        return range(first * each, (first + len(self._own)) * each)
+        first = self.devices.index(self._local[0])
+        return range(first * each, (first + len(self._local)) * each)
 
     def place(self, state: State) -> State:
         def place(x: Any) -> jax.Array:
             # Through the host, so that donating the result cannot free the caller's arrays.
             if self._pmap:
-                return self._put(np.stack([np.asarray(x)] * len(self._own)), _SPLIT)
+                return self._put(np.stack([np.asarray(x)] * len(self._local)), _SPLIT)
             return self._put(np.array(x), _WHOLE)
 
         return jax.tree.map(place, state)
@@ -51,9 +51,9 @@ class DataParallel:
         """This process's rows, on its devices."""
 
         def feed(rows: np.ndarray) -> jax.Array:
-            shares = len(self._own) * self._accumulation
+            shares = len(self._local) * self._accumulation
             rows = np.pad(rows, [(0, -len(rows) % shares)] + [(0, 0)] * (rows.ndim - 1))
-            leading = (len(self._own), self._accumulation) if self._pmap else (shares,)
+            leading = (len(self._local), self._accumulation) if self._pmap else (shares,)
             return self._put(rows.reshape(*leading, -1, *rows.shape[1:]), _SPLIT)
 
         return jax.tree.map(feed, batch)
@@ -73,15 +73,15 @@ class DataParallel:
 
     def peak_flops(self, dtype: str) -> float:
         """What all the devices reach on one large matrix product, measured."""
-        on_cpu = self._own[0].platform == "cpu"  # where a process's devices share its cores
+        on_cpu = self._local[0].platform == "cpu"  # where a process's devices share its cores
         rate = product_rate(1024 if on_cpu else 8192, dtype)
         return rate * (hosts.count() if on_cpu else len(self.devices))
 
-    def _put(self, own: np.ndarray, spec: PartitionSpec) -> jax.Array:
+    def _put(self, local: np.ndarray, spec: PartitionSpec) -> jax.Array:
         sharding = NamedSharding(self._mesh, spec)
         if sharding.is_fully_addressable:
-            return jax.device_put(own, sharding)
-        return jax.make_array_from_process_local_data(sharding, own)
+            return jax.device_put(local, sharding)
+        return jax.make_array_from_process_local_data(sharding, local)
 
 
 @functools.cache

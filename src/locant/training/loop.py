@@ -19,45 +19,45 @@ from locant.training.devices import DataParallel
 from locant.training.schedule import learning_rate
 from locant.training.signals import deferred_signals
 from locant.training.step import Outcome, State, Update
-from locant.training.trainee import Trainee
+from locant.training.trainer import Trainer
 
 _BATCHES_AHEAD = 2
 # An accelerator is given so many steps before the host asks for any of their results.
 _STEPS_AHEAD = 10
 
 
-def train_all(trainees: Sequence[Trainee]) -> None:
-    """Several runs share one vmapped step, so they differ only in seed and learning rate."""
+def train_all(trainers: Sequence[Trainer]) -> None:
+    """Trains runs that differ only in seed and learning rate, in one vmapped step."""
     with deferred_signals() as signals:
-        while waiting := [trainee for trainee in trainees if trainee.has_work]:
+        while waiting := [trainer for trainer in trainers if trainer.has_work]:
             # A run that was stopped at its last step has only its validation left.
-            ended = [trainee for trainee in waiting if not trainee.has_steps]
+            ended = [trainer for trainer in waiting if not trainer.has_steps]
             alike = [t for t in waiting if t.task.objective == waiting[0].task.objective]
             Loop(ended[:1] or alike).run(signals)
 
 
 class Loop:
-    def __init__(self, trainees: Sequence[Trainee]) -> None:
-        self.trainees, task, train = trainees, trainees[0].task, trainees[0].train
-        self.stacked = len(trainees) > 1
+    def __init__(self, trainers: Sequence[Trainer]) -> None:
+        self.trainers, task, train = trainers, trainers[0].task, trainers[0].train
+        self.stacked, target = len(trainers) > 1, task.model.target
         self.devices = DataParallel(Update.of(task.objective, train, self.stacked), train)
-        self.state = self.devices.place(self._joined([t.hand_over() for t in trainees]))
-        for trainee in trainees:
-            trainee.peak_flops = self.devices.peak_flops(task.dtype) / len(trainees)
-        self._ahead = 1 if jax.default_backend() == "cpu" else _STEPS_AHEAD
+        self.state = self.devices.place(self._joined([t.hand_over() for t in trainers]))
+        for trainer in trainers:
+            trainer.peak_flops = self.devices.peak_flops(target.dtype) / len(trainers)
+        self._ahead = 1 if target.platform == "cpu" else _STEPS_AHEAD
         self._running: deque[tuple[list[int], Outcome]] = deque()
         self._clock = time.perf_counter()
 
     def run(self, signals: list[int]) -> None:
-        """Until any of the runs ends."""
-        lead = self.trainees[0]
+        """Steps until any of the runs ends."""
+        lead = self.trainers[0]
         with (
             closing(self._batches()) as batches,
             progress_bar("Training", lead.train.steps, lead.progress.step) as show,
         ):
             if not lead.has_steps:
                 self._record()
-            while all(trainee.has_steps for trainee in self.trainees):
+            while all(trainer.has_steps for trainer in self.trainers):
                 self._step(*next(batches))
                 stop = 0
                 if lead.progress.step % self._ahead == 0:
@@ -69,16 +69,16 @@ class Loop:
                 if stop:
                     raise Interrupted(stop, f"Saved step {lead.progress.step:,}.")
         self._collect()
-        for i, trainee in enumerate(self.trainees):
-            if trainee.has_work:
-                trainee.take_back(self._state_of(i))
+        for i, trainer in enumerate(self.trainers):
+            if trainer.has_work:
+                trainer.take_back(self._state_of(i))
 
     def _step(self, fed: Any, cursors: Sequence[Cursor]) -> None:
         scalars = []
-        for trainee, cursor in zip(self.trainees, cursors, strict=True):
-            trainee.progress.step, trainee.progress.cursor = trainee.progress.step + 1, cursor
-            step = trainee.progress.step
-            scalars.append((trainee.seed, step, learning_rate(trainee.train, step)))
+        for trainer, cursor in zip(self.trainers, cursors, strict=True):
+            trainer.progress.step, trainer.progress.cursor = trainer.progress.step + 1, cursor
+            step = trainer.progress.step
+            scalars.append((trainer.seed, step, learning_rate(trainer.train, step)))
         self.state, outcome = self.devices.step(self.state, fed, *self._joined(scalars))
         self._running.append(([step for _, step, _ in scalars], outcome))
 
@@ -87,20 +87,20 @@ class Loop:
         outcomes = self.devices.fetch([outcome for _, outcome in ended])
         seconds = self._lap() / len(ended) if ended else 0
         for (steps, _), outcome in zip(ended, outcomes, strict=True):
-            for i, trainee in enumerate(self.trainees):
-                trainee.count(steps[i], self._part(outcome, i), seconds)
+            for i, trainer in enumerate(self.trainers):
+                trainer.count(steps[i], self._part(outcome, i), seconds)
 
     def _record(self, stopping: bool = False) -> None:
-        if stopping or any(trainee.is_due for trainee in self.trainees):
+        if stopping or any(trainer.is_due for trainer in self.trainers):
             self._collect()
-            for i, trainee in enumerate(self.trainees):
-                trainee.record(partial(self._state_of, i), stopping)
+            for i, trainer in enumerate(self.trainers):
+                trainer.record(partial(self._state_of, i), stopping)
             self._lap()  # validating and saving are no part of the training speed
 
     def _batches(self) -> Generator[tuple[Any, Sequence[Cursor]], None, None]:
-        """A thread packs them and puts them on the devices, while earlier steps run."""
-        rows = self.devices.own_rows(self.trainees[0].task.rows)
-        streams = [t.task.batches(t.progress.cursor, rows) for t in self.trainees]
+        """Yields batches that a thread has put on the devices while earlier steps ran."""
+        rows = self.devices.local_rows(self.trainers[0].task.rows)
+        streams = [t.task.batches(t.progress.cursor, rows) for t in self.trainers]
 
         def feed_next() -> tuple[Any, Sequence[Cursor]]:
             batches, cursors = zip(*map(next, streams), strict=True)

@@ -1,6 +1,6 @@
 """How far a run has come: all that a checkpoint holds beside its arrays."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from itertools import takewhile
 from typing import Any, Self
 
@@ -20,18 +20,22 @@ class Progress:
     window_tokens: int = 0
     window_seconds: float = 0.0
     gradient_norm: float = 0.0
-    merits: dict[int, list[float]] = field(default_factory=dict)  # of each validation, by step
+    criteria: dict[int, list[float]] = field(default_factory=dict)  # of each validation, by step
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        merits = {int(step): merit for step, merit in stored["merits"].items()}
-        return replace(cls(**stored), cursor=Cursor(*stored["cursor"]), merits=merits)
+        fields = stored | {"cursor": Cursor(*stored["cursor"])}
+        criteria = {int(step): each for step, each in fields.pop("merits").items()}
+        return cls(**fields, criteria=criteria)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"merits": {str(step): merit for step, merit in self.merits.items()}}
+        """Format 1 stores the criteria as "merits"."""
+        fields = asdict(self)
+        merits = {str(step): each for step, each in fields.pop("criteria").items()}
+        return fields | {"merits": merits}
 
     def out_of_patience(self, train: TrainConfig) -> bool:
-        regular = [step for step in self.merits if step % train.eval_every == 0]
+        regular = [step for step in self.criteria if step % train.eval_every == 0]
         best = self._best(regular)
         return 0 < train.patience <= sum(step > best[0] for step in regular if best)
 
@@ -44,7 +48,7 @@ class Progress:
         if weights == "average":
             wanted = self.steps_to_average(train)
             return sorted(takewhile(lambda step: step in saved, reversed(wanted)))
-        counted = [s for s in self.merits if s % train.eval_every == 0 or s == self.step]
+        counted = [s for s in self.criteria if s % train.eval_every == 0 or s == self.step]
         return (self._best(counted) if weights == "best" else []) or [self.step]
 
     def steps_to_average(self, train: TrainConfig) -> list[int]:
@@ -56,10 +60,10 @@ class Progress:
         keep = set()
         for latest in [s for s in saved if s <= self.step][-2:]:
             regular = [s for s in saved if s <= latest and s % train.checkpoint_every == 0]
-            validated = [s for s in self.merits if s <= latest and s % train.eval_every == 0]
+            validated = [s for s in self.criteria if s <= latest and s % train.eval_every == 0]
             keep |= {latest, *regular[-train.average_last :], *self._best(validated)}
         return keep
 
     def _best(self, steps: list[int]) -> list[int]:
         """The earliest of the best steps, or nothing."""
-        return [max(sorted(steps), key=lambda step: self.merits[step])] if steps else []
+        return [max(sorted(steps), key=lambda step: self.criteria[step])] if steps else []

@@ -17,7 +17,7 @@ from locant.errors import DivergedError, InputError
 from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.metrics import MetricsLog
 from locant.runs.origin import origin
-from locant.tasks.translation.task import user_schemes
+from locant.tasks.model_checks import user_schemes
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
 from locant.training.loop import train_all
@@ -25,7 +25,7 @@ from locant.training.progress import Progress
 from locant.training.runtime import TRAINING_ADVICE, keep_compiled_programs, memory_advice
 from locant.training.start import checked_task, first_weights
 from locant.training.step import State
-from locant.training.trainee import Trainee
+from locant.training.trainer import Trainer
 
 Results = dict[str, Any]
 
@@ -38,10 +38,10 @@ def train(config: str | Path | ConfigDict | Config, workdir: str | Path) -> Resu
     return results
 
 
-def train_seeds(orders: Sequence[tuple[Config, str | Path]]) -> list[Results]:
-    """Configs that differ only in seed or learning rate, in one step. Each is an ordinary run."""
+def train_seeds(planned: Sequence[tuple[Config, str | Path]]) -> list[Results]:
+    """Trains configs that differ only in seed or learning rate in one step, as ordinary runs."""
     keep_compiled_programs()
-    runs = [_Run(config, RunFolder(workdir)) for config, workdir in orders]
+    runs = [_Run(config, RunFolder(workdir)) for config, workdir in planned]
     with ExitStack() as stack, memory_advice(TRAINING_ADVICE):
         ended = [run.claim(stack) for run in runs]
         due = [run for run, done in zip(runs, ended, strict=True) if not done]
@@ -51,7 +51,7 @@ def train_seeds(orders: Sequence[tuple[Config, str | Path]]) -> list[Results]:
 
 
 class _Run:
-    """Building one checks the input, before the folder is made: a refusal leaves nothing behind."""
+    """A run and its folder. The input is checked first, so a refusal leaves nothing behind."""
 
     def __init__(self, config: Config, folder: RunFolder) -> None:
         first, *others = hosts.on_each(lambda: config)
@@ -79,10 +79,11 @@ class _Run:
 
         return hosts.on_leader(claim)
 
-    def resume(self, stack: ExitStack, runs_at_once: int) -> Trainee:
+    def resume(self, stack: ExitStack, runs_at_once: int) -> Trainer:
         config, folder, progress = self.config, self.folder, Progress()
+        target = self.task.model.target
         kinds = [device.device_kind for device in hosts.devices()]
-        if config.model.attention_kernel == "cudnn" and jax.default_backend() != "gpu":
+        if config.model.attention_kernel == "cudnn" and target.platform != "gpu":
             raise InputError(f"model.attention_kernel=cudnn needs a GPU, and this is {kinds[0]}.")
 
         def load() -> State:
@@ -100,7 +101,7 @@ class _Run:
             how = {
                 "processes": hosts.count(),
                 "runs_at_once": runs_at_once,
-                "dtype": self.task.dtype,
+                "dtype": target.dtype,
                 "attention_kernel": config.model.attention_kernel,
             }
             folder.reopen(config, origin(progress.step, kinds) | how)
@@ -110,17 +111,17 @@ class _Run:
         self.parameters = sum(x.size for x in jax.tree.leaves(state.params))
         note("; ".join(self.task.data.describe()))
         note(
-            f"{self.parameters:,} parameters on {len(kinds)} x {kinds[0]}, in {self.task.dtype}"
+            f"{self.parameters:,} parameters on {len(kinds)} x {kinds[0]}, in {target.dtype}"
             + (f", resuming after step {progress.step:,}" if progress.step else "")
         )
         hosts.on_leader(reopen)
-        return Trainee(config, self.task, state, progress, self.checkpoints, self._write_row)
+        return Trainer(config, self.task, state, progress, self.checkpoints, self._write_row)
 
-    def finish(self, trainee: Trainee) -> Results:
+    def finish(self, trainer: Trainer) -> Results:
         try:
-            if trainee.divergence:
-                raise DivergedError(trainee.divergence)
-            results = self._results(trainee.progress) | {"parameters": self.parameters}
+            if trainer.divergence:
+                raise DivergedError(trainer.divergence)
+            results = self._results(trainer.progress) | {"parameters": self.parameters}
         except DivergedError as error:
             results = {"status": "diverged", "cause": self._advice(error)}
         hosts.on_leader(lambda: self.folder.write_results(results))
@@ -145,8 +146,8 @@ class _Run:
         }
         params = jax.device_put(hosts.arrays_from_leader(lambda: self.checkpoints.mean(steps)))
         for split, held_out in self.task.held_out.items():
-            scores, translations = held_out.evaluate(params)
-            hosts.on_leader(partial(self.folder.write_text, split, "hypothesis", translations))
+            scores, outputs = held_out.evaluate(params)
+            hosts.on_leader(partial(self.folder.write_text, split, "hypothesis", outputs))
             summary = self.task.data.summary[split]
             results[split] = scores | {key: summary[key] for key in ("sha256", "synthetic")}
         return results

@@ -9,52 +9,46 @@ from flax.traverse_util import flatten_dict
 from locant import hosts
 from locant.config.combinations import foreign_keys
 from locant.config.keys import differences, freeze
-from locant.config.schema import SHARE_A_MODEL, Config
+from locant.config.schema import BOUND_TO_WEIGHTS, Config
+from locant.data.dataset import Dataset
 from locant.data.published_vocabulary import open_vocabulary
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.models.base import Params
 from locant.models.encoder_only import HEADS
 from locant.runs.folder import RunFolder, carried_over
-from locant.tasks.base import RunTask
-from locant.tasks.kind import DatasetTask
-from locant.tasks.kinds import KINDS, abstract_weights, build_task, prepare_data
-from locant.tasks.model_checks import check_model
-from locant.tasks.translation.task import user_schemes
+from locant.tasks.base import Summary, Task
+from locant.tasks.build import abstract_weights, build_task
+from locant.tasks.model_checks import check_model, user_schemes
+from locant.tasks.registry import describe
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints, checksum
 
-# A scheme is judged by the weights that it needs.
-_FREE_TO_DIFFER = ("dropout", "positions", "dtype", "rematerialise", "attention_kernel")
 
-
-def checked_task(config: Config, run: RunFolder) -> RunTask:
-    """Writes no run. Its config is the one to go on with."""
+def checked_task(config: Config, run: RunFolder) -> Task:
+    """The run's task, whose config is the one to go on with. Nothing is written to the run."""
     check_model(config)
     config, pieces = hosts.on_leader(lambda: _checked_folder(config, run))
     task = hosts.locally(lambda: build_task(config, open_vocabulary(pieces) if pieces else None))
-    hosts.on_leader(lambda: run.check_data(task.data) if run.has_trained() else None)
     hosts.on_leader(
-        lambda: None if run.has_trained() else _require_fitting_weights(config, task.data)
+        lambda: run.check_data(task.data) if run.has_trained() else _require_fitting_weights(task)
     )
-    vocabulary = task.data.vocabulary
+    vocabulary = task.vocabulary
     first, *others = hosts.on_each(lambda: (task.data.summary, vocabulary and vocabulary.sha256))
     if any(other != first for other in others):
         raise InputError("the processes have read different data. Give each the same files.")
     return task
 
 
-def checked_data(config: Config) -> Any:
-    """Refuses what `train` would refuse of the model."""
+def checked_data(config: Config) -> Dataset:
+    """The config's data, after the checks that `train` would make of a new run."""
     check_model(config)
-    data = prepare_data(config, _inherited_vocabulary(config))
-    if kind := KINDS.get(config.task):
-        DatasetTask(kind, config, data)
-    _require_fitting_weights(config, data)
-    return data
+    task = build_task(config, _inherited_vocabulary(config))
+    _require_fitting_weights(task)
+    return task.data
 
 
-def first_weights(task: RunTask, run: RunFolder) -> Params:
+def first_weights(task: Task, run: RunFolder) -> Params:
     config, key = task.config, jax.random.key(task.config.seed)
     if not config.train.start_from:
         return jax.device_get(task.objective.init(key))
@@ -62,8 +56,8 @@ def first_weights(task: RunTask, run: RunFolder) -> Params:
     params, steps = Checkpoints(source.checkpoints).model(source.config())
     imported = source.manifest().get("imported", {}).get("name")
     run.annotate("started_from", {"steps": steps, "crc32": checksum(params), "imported": imported})
-    wanted, labels = _wanted_weights(config, task.data), task.data.summary["train"].get("labels")
-    if (source.config().data.glue, _facts(source).get("labels")) != (config.data.glue, labels):
+    wanted, labels = _wanted_weights(task), task.summary.get("labels")
+    if (source.config().data.glue, _summary(source).get("labels")) != (config.data.glue, labels):
         params.pop("label_head", None)
     if fresh := [name for name in wanted if name not in params]:
         note(f"Not taken from {source.path}, and so starting at random: {', '.join(fresh)}.")
@@ -71,33 +65,27 @@ def first_weights(task: RunTask, run: RunFolder) -> Params:
     return {name: params[name] for name in wanted}
 
 
-def is_bound_to_weights(key: str) -> bool:
-    """Whether the same weights would mean something else, if this key changed."""
-    of_model = key.startswith("model.") and not key.endswith(_FREE_TO_DIFFER)
-    return of_model or key in ("data.vocab_size", "data.split_punctuation")
-
-
 def odd_weights(wanted: Params, given: Params) -> list[str]:
-    """Those that are missing, left over or of the wrong shape. Either may have its own head."""
-    own = {name for name in HEADS if (name in wanted) != (name in given)} | {"label_head"}
+    """The weights that are missing, left over or of the wrong shape. The heads may differ."""
+    heads = {name for name in HEADS if (name in wanted) != (name in given)} | {"label_head"}
     odd = _shapes(wanted).items() ^ _shapes(given).items()
-    return sorted(name for name, _ in odd if name.partition("/")[0] not in own)
+    return sorted(name for name, _ in odd if name.partition("/")[0] not in heads)
 
 
-def _wanted_weights(config: Config, data: Any) -> Params:
-    return abstract_weights(config, len(data.vocabulary or ()), data.summary["train"])
+def _wanted_weights(task: Task) -> Params:
+    return abstract_weights(task.config, len(task.vocabulary or ()), task.summary)
 
 
-def _facts(run: RunFolder) -> dict[str, Any]:
+def _summary(run: RunFolder) -> Summary:
     return run.manifest()["data"].get("train", {})
 
 
-def _require_fitting_weights(config: Config, data: Any) -> None:
-    if not config.train.start_from:
+def _require_fitting_weights(task: Task) -> None:
+    if not task.config.train.start_from:
         return
-    source = RunFolder.open(config.train.start_from)
-    theirs = abstract_weights(source.config(), len(data.vocabulary or ()), _facts(source))
-    if odd := odd_weights(_wanted_weights(config, data), theirs):
+    source = RunFolder.open(task.config.train.start_from)
+    theirs = abstract_weights(source.config(), len(task.vocabulary or ()), _summary(source))
+    if odd := odd_weights(_wanted_weights(task), theirs):
         raise InputError(
             f"this model and {source.path} differ in the weights {odd[0]}, so it cannot start "
             f"from them. That run's scheme is {source.config().model.positions!r}."
@@ -105,7 +93,7 @@ def _require_fitting_weights(config: Config, data: Any) -> None:
 
 
 def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | None]:
-    """Also gives the vocabulary, if it is not to be built."""
+    """The config to go on with, and the vocabulary if it is not to be built."""
     if not run.has_trained():
         vocabulary = _inherited_vocabulary(config)
         _warn_of_start(config)
@@ -142,8 +130,7 @@ def _inherited_vocabulary(config: Config) -> Tokeniser | None:
     if not config.train.start_from:
         return None
     source = RunFolder.open(config.train.start_from)
-    tasks = {source.config().task, config.task}
-    if len(tasks) > 1 and tasks not in SHARE_A_MODEL:
+    if describe(source.config()).family != describe(config).family:
         raise InputError(
             f"task={config.task} cannot start from {source.path}, whose model is for "
             f"task={source.config().task}."
@@ -152,7 +139,7 @@ def _inherited_vocabulary(config: Config) -> Tokeniser | None:
     for key, (old, new) in differences(source.config(), config).items():
         if key in foreign:
             raise InputError(foreign[key])
-        if is_bound_to_weights(key):
+        if key in BOUND_TO_WEIGHTS:
             raise InputError(
                 f"{key} is {new!r}, but {old!r} in {source.path}, which this run starts from. "
                 f"--config {source.path} gives all of its settings."

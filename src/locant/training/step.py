@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from locant.config.schema import TrainConfig
 from locant.models.base import Params
-from locant.tasks.base import Objective
+from locant.tasks.objective import Objective
 
 AXIS = "data"
 
@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Update:
-    """Holds only what the compiled program depends on."""
+    """The update of an objective. It holds only what the compiled program depends on."""
 
     objective: Objective
     beta1: float
@@ -68,12 +68,16 @@ class Update:
         loss_of = partial(self.objective.loss, step=step)
         loss, tokens, gradient = mean_gradient(loss_of, state.params, microbatches, key)
         norm = optax.tree.norm(gradient)
-        if self.clip_norm:
-            gradient = optax.tree.scale(jnp.minimum(1, self.clip_norm / norm), gradient)
+        optimizer = optax.chain(
+            # optax.clip_by_global_norm rounds otherwise, which would change a seed's run.
+            optax.scale(jnp.minimum(1, self.clip_norm / norm) if self.clip_norm else 1.0),
+            optax.scale_by_adam(self.beta1, self.beta2, self.epsilon),
+            optax.scale_by_learning_rate(learning_rate),
+        )
         moments = optax.ScaleByAdamState(step - 1, state.first_moment, state.second_moment)
-        adam = optax.scale_by_adam(self.beta1, self.beta2, self.epsilon)
-        direction, moments = adam.update(gradient, moments)
-        params = jax.tree.map(lambda p, d: p - learning_rate * d, state.params, direction)
+        stateless = optax.EmptyState()
+        updates, (_, moments, _) = optimizer.update(gradient, (stateless, moments, stateless))
+        params = optax.apply_updates(state.params, updates)
         return State(params, moments.mu, moments.nu), Outcome(loss, tokens, norm)
 
 

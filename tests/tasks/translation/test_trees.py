@@ -13,7 +13,7 @@ from locant.config.load import resolve
 from locant.data.synthetic import toy
 from locant.data.trees.tree import Tree
 from locant.errors import InputError
-from locant.inference.translation import TrainedModel
+from locant.inference.trained import TrainedModel
 from locant.runs.folder import RunFolder
 from locant.tasks.translation.data import prepare
 
@@ -57,16 +57,18 @@ def test_trees_change_no_token_and_follow_their_pairs_through_the_filters(config
     plain, found = prepare(data), prepare(data, trees=True)
     assert plain.summary["train"]["dropped"].keys() == {"held_out", "too_many_words"}
     assert plain.vocabulary.model == found.vocabulary.model
-    np.testing.assert_array_equal(plain.source.tokens, found.source.tokens)
+    np.testing.assert_array_equal(plain.train[0].tokens, found.train[0].tokens)
     for split, counts in found.summary.items():
         assert {key: counts[key] for key in counts if key != "trees"} == plain.summary[split]
         if split != "train":
             assert [t.text for t in found.trees[split]] == [p.source for p in found.texts[split]]
 
     gold = {s.source: Tree.of(s.source, s.source.split(), s.heads) for s in SHORT}
-    texts = map(found.vocabulary.decode, np.split(found.source.tokens, found.source.offsets[1:-1]))
+    texts = map(
+        found.vocabulary.decode, np.split(found.train[0].tokens, found.train[0].offsets[1:-1])
+    )
     expected = [gold[text].extras(found.vocabulary) for text in texts]
-    for name, values in found.source.extras.items():
+    for name, values in found.train[0].extras.items():
         assert values.tolist() == [value for extras in expected for value in extras[name]]
 
 
@@ -100,8 +102,8 @@ def test_scores_and_searches_depend_on_the_trees(run, tmp_path):
     model, found = TrainedModel(run.path), []
     for flat in (False, True):
         path = write_treebank(tmp_path / "a", SPLITS["test"], flat)
-        sources = zip(*model.sources(path, "a"), strict=True)
-        searched = model.translator.translate(model.params, *sources)
+        sources = zip(*model.task.sources(path, "a", 8), strict=True)
+        searched = model.task.translator.translate(model.params, *sources)
         perplexity = model.evaluate(str(tmp_path / "a"))["perplexity"]
         found.append([perplexity, *(translation.log_probability for translation in searched)])
     assert all(gold != flat for gold, flat in zip(*found, strict=True))
@@ -109,11 +111,11 @@ def test_scores_and_searches_depend_on_the_trees(run, tmp_path):
 
 def test_a_tree_goes_with_its_sentence_whatever_the_order(run, tmp_path):
     model = TrainedModel(run.path, max_source_length=6)
-    sources = list(model.sources(write_treebank(tmp_path / "a", SPLITS["test"]), "a"))
-    together = model.translator.translate(model.params, *zip(*sources, strict=True))
+    sources = list(model.task.sources(write_treebank(tmp_path / "a", SPLITS["test"]), "a", 8))
+    together = model.task.translator.translate(model.params, *zip(*sources, strict=True))
     assert any(translation.shortened for translation in together)
     for source, expected in zip(sources, together, strict=True):
-        alone = model.translator.translate(model.params, [source.ids] * 4, [source.extras] * 4)
+        alone = model.task.translator.translate(model.params, [source.ids] * 4, [source.extras] * 4)
         assert alone[0].log_probability == pytest.approx(expected.log_probability, abs=1e-5)
 
 

@@ -8,7 +8,8 @@ import pytest
 import locant
 from locant.config.keys import freeze
 from locant.errors import InputError
-from locant.inference.translation import TrainedModel
+from locant.inference.trained import TrainedModel
+from locant.inference.translation import translations
 from locant.tasks.model_checks import check_model
 from tests.support.micro import assert_same_state
 
@@ -75,7 +76,7 @@ def test_a_key_that_nothing_reads_gets_a_warning(study, micro, command, tmp_path
 def test_a_length_limit_that_binds_the_parallel_model_is_counted(study):
     run, sources = study[0] / study[1]["parallel"]["folder"], ["the dog sees a cat", "a " * 140]
     model = TrainedModel(run, max_output_ratio=0.01, max_output_extra=2)
-    [found] = model.translate(sources, "sources")
+    [found] = translations(model, sources, "sources")
     assert all(each.cut and len(each.text.split()) <= 2 for each in found)
 
 
@@ -123,7 +124,7 @@ def test_a_sample_depends_on_its_seed_and_line_and_on_no_batch(study, rows_of):
     assert [text for [text] in rows_of("conv", *flags, "--seed", 1, lines=lines)] != texts
     run, options = study[0] / study[1]["conv"]["folder"], {"sample": True, "temperature": 2}
     assert locant.translate(run, lines, **options) == texts
-    stretches = TrainedModel(run, **options).translate(lines, "lines", at_once=2)
+    stretches = translations(TrainedModel(run, **options), lines, "lines", at_once=2)
     assert [each.text for stretch in stretches for each in stretch] == texts
 
 

@@ -7,6 +7,7 @@ from locant.cli.flags import add_json, add_paper_metric
 from locant.cli.printing import evaluation_lines, method_lines
 from locant.cli.trained import add_model_flags, decode_options, trained_model
 from locant.errors import InputError
+from locant.tasks.registry import describe
 from locant.terminal import warn
 
 _CORPUS = "a prefix (data/dev finds dev.en and dev.de), SOURCE,TARGET, a table, or multi30k:test"
@@ -21,22 +22,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.inference.one_stack import OneStack
     from locant.runs.folder import RunFolder
 
-    task = RunFolder.open(arguments.run).config().task
-    if arguments.lengths is not None and task != "language_model":
-        raise InputError(f"--lengths needs a run of task=language_model, and this is {task}.")
-    if task == "language_model":
+    config = RunFolder.open(arguments.run).config()
+    if describe(config).windows:
         for key, value in decode_options(arguments).items():
             if value is not None and key != "weights":
                 warn(f"decode.{key} has no effect on a language model's perplexity.")
+    elif arguments.lengths is not None:
+        raise InputError(
+            f"--lengths needs a run of task=language_model, and this is {config.task}."
+        )
     data = {} if arguments.lengths is None else {"eval_lengths": arguments.lengths}
-    model = (
-        trained_model(arguments)
-        if task == "translation"
-        else OneStack(arguments.run, [task], arguments.positions, decode_options(arguments), data)
-    )
+    model = trained_model(arguments, **data)
     scores = model.evaluate(arguments.data)
     if arguments.json:
         print(json.dumps(scores))

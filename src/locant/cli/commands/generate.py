@@ -1,11 +1,10 @@
 """locant generate"""
 
-import sys
 from argparse import ArgumentParser, Namespace
 
-from locant.cli.streams import add_files, refuse_overwriting, writing
+from locant.cli.streams import add_files, at_once, refuse_overwriting, write_lines
 from locant.cli.trained import add_model_flags, decode_options
-from locant.data.formats.text import STDIN, name_of
+from locant.data.formats.text import name_of
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,15 +16,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from locant.files import as_one_line
-    from locant.inference.generation import NEW_TOKENS, Generator
+    from locant.inference.generation import NEW_TOKENS, generations, generator
 
-    source, tokens = arguments.input, arguments.max_tokens
+    source = arguments.input
+    tokens = NEW_TOKENS if arguments.max_tokens is None else arguments.max_tokens
     refuse_overwriting(arguments.output, source)
-    options = NEW_TOKENS if tokens is None else tokens, decode_options(arguments)
-    model = Generator(arguments.run, arguments.positions, *options)
-    typing = {"at_once": 1} if source == STDIN and sys.stdin.isatty() else {}
-    with writing(arguments.output) as file:
-        for texts in model.generate(source, name_of(source), **typing):
-            print(
-                "".join(f"{as_one_line(text)}\n" for text in texts), end="", file=file, flush=True
-            )
+    model = generator(arguments.run, arguments.positions, decode_options(arguments))
+    written = generations(model, source, name_of(source), tokens, **at_once(source))
+    write_lines(arguments.output, (map(as_one_line, texts) for texts in written))

@@ -3,11 +3,13 @@
 from argparse import ArgumentParser, Namespace
 
 from locant.cli.flags import add_workdir
+from locant.tasks.registry import describe
 
+# The first of these that the imported run's task allows is suggested.
 _TO_TRY = {
-    "translation": "echo 'The house is small.' | locant translate {run}",
-    "language_model": "echo 'The house is' | locant generate {run}",
-    "masked_lm": "locant train --config {run} --config.task=classification "
+    "translate": "echo 'The house is small.' | locant translate {run}",
+    "generate": "echo 'The house is' | locant generate {run}",
+    "evaluate": "locant train --config {run} --config.task=classification "
     "--config.data.train=FILE --workdir NEW",
 }
 
@@ -25,7 +27,7 @@ def run(arguments: Namespace) -> None:
     from locant.published.run import import_model
 
     results = import_model(arguments.model, arguments.workdir, arguments.overrides)
-    run, task = arguments.workdir, results["task"]
-    prefix = f" Each source gets the prefix {results['prefix']!r}." * (task == "translation")
+    command = next(name for name in _TO_TRY if name in describe(results["task"]).commands)
+    prefix = f" Each source gets the prefix {results['prefix']!r}." * (command == "translate")
     print(f"{results['parameters']:,} parameters.{prefix}")
-    print(f"Try: {_TO_TRY[task].format(run=run)}")
+    print(f"Try: {_TO_TRY[command].format(run=arguments.workdir)}")

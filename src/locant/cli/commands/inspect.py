@@ -22,10 +22,8 @@ def run(arguments: Namespace) -> None:
     from locant.inspection.page import write_inspection
 
     model = trained_model(arguments)
-    sources = model.sources(
-        arguments.input or [arguments.text], str(arguments.input or "--text"), 1
-    )
-    if (source := next(sources, None)) is None:
+    sentences, name = arguments.input or [arguments.text], str(arguments.input or "--text")
+    if (source := next(model.task.sources(sentences, name, at_once=1), None)) is None:
         raise InputError("the input holds no sentence.")
     folder = arguments.output or model.run.path / "inspection"
     print(write_inspection(model, source, arguments.target, folder))

@@ -44,13 +44,13 @@ def run(arguments: Namespace) -> None:
 
 
 def _cluster(arguments: Namespace) -> tuple[str | None, int | None, int | None]:
-    given = address, count, own = arguments.coordinator, arguments.processes, arguments.process_id
+    given = address, count, rank = arguments.coordinator, arguments.processes, arguments.process_id
     if given == (None, None, None):
         return given
     if None in given:
         raise InputError("--coordinator, --processes and --process-id go together.")
     if not re.fullmatch(r".+:\d+", address):
         raise InputError(f"--coordinator takes HOST:PORT, not {address!r}.")
-    if not 0 <= own < count:
-        raise InputError(f"--process-id must be from 0 to {count - 1}, not {own}.")
+    if not 0 <= rank < count:
+        raise InputError(f"--process-id must be from 0 to {count - 1}, not {rank}.")
     return given

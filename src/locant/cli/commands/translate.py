@@ -1,21 +1,20 @@
 """locant translate"""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from locant.cli.streams import add_files, refuse_overwriting, writing
+from locant.cli.streams import add_files, at_once, refuse_overwriting, write_lines
 from locant.cli.trained import add_model_flags, trained_model
 from locant.config.schema import Count
 from locant.config.values import checked
-from locant.data.formats.text import STDIN, name_of
+from locant.data.formats.text import name_of
 from locant.errors import InputError
 
 if TYPE_CHECKING:
-    from locant.inference.translation import TrainedModel
+    from locant.inference.trained import TrainedModel
 
 _SEARCH_KEYS = ("beam", "alpha", "length_penalty", "monotonic_window", "passes", "sample")
 
@@ -48,28 +47,27 @@ def run(arguments: Namespace) -> None:
             raise InputError(f"--force does not search, so it takes no --{key.replace('_', '-')}.")
     if arguments.n_best is not None:
         checked("--n-best", arguments.n_best, Count)
-    model = trained_model(arguments)
-    with writing(output) as file:
-        for lines in (
-            _forced(model, arguments) if arguments.force else _translated(model, arguments)
-        ):
-            print("".join(f"{line}\n" for line in lines), end="", file=file, flush=True)
+    answers = _forced if arguments.force else _translated
+    write_lines(output, answers(trained_model(arguments), arguments))
 
 
 def _translated(model: "TrainedModel", arguments: Namespace) -> Iterator[list[str]]:
-    source, numbers = arguments.input, count(1)
-    typing = {"at_once": 1} if source == STDIN and sys.stdin.isatty() else {}
-    for translations in model.translate(source, name_of(source), **typing):
+    from locant.inference.translation import translations
+
+    source, numbers, n_best = arguments.input, count(1), arguments.n_best or 1
+    for found in translations(model, source, name_of(source), n_best=n_best, **at_once(source)):
         if arguments.n_best is None:
-            yield [translation.text for translation in translations]
+            yield [translation.text for translation in found]
         else:
             yield [
                 f"{line}\t{each.score:.4f}\t{each.log_probability:.4f}\t{each.text}"
-                for translation, line in zip(translations, numbers, strict=False)
+                for translation, line in zip(found, numbers, strict=False)
                 for each in translation.candidates
             ]
 
 
 def _forced(model: "TrainedModel", arguments: Namespace) -> Iterator[list[str]]:
-    scores = model.force(arguments.input, name_of(arguments.input), arguments.force)
+    from locant.inference.translation import forced_scores
+
+    scores = forced_scores(model, arguments.input, name_of(arguments.input), arguments.force)
     yield [f"{line}\t{total:.4f}\t{tokens}" for line, (total, tokens) in enumerate(scores, 1)]

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
+from jaxtyping import Int, PRNGKeyArray, UInt8
 
 from locant.config.schema import Config, ModelConfig
-from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.lengths import require_within
 from locant.data.packing import Cursor, permutation
@@ -19,9 +18,10 @@ from locant.errors import InputError
 from locant.models.base import Params
 from locant.models.flops import one_stack_flops
 from locant.models.vision import VisionTransformer
+from locant.tasks.base import Summary, Task
 from locant.tasks.images import data as images
-from locant.tasks.kind import Facts, Kind, bound
 from locant.tasks.labels import LabelledSet, Outputs, label_losses
+from locant.tasks.objective import Loss, Objective, Step, initial_weights
 
 _EVALUATION_SLOTS = 4096
 
@@ -31,73 +31,76 @@ class ImageBatch(NamedTuple):
     labels: Int[np.ndarray, " rows"]  # from 1; 0 is an empty row
 
 
-@dataclass(frozen=True)
-class ImageObjective:
-    model: VisionTransformer
-    shape: tuple[int, ...]
-    smoothing: float = 0.0
+@dataclass(frozen=True, kw_only=True)
+class ImageObjective(Objective):
+    shape: tuple[int, ...]  # of an image
 
     def init(self, key: PRNGKeyArray) -> Params:
         pixels = jax.ShapeDtypeStruct((1, *self.shape), jnp.uint8)
-        return dict(self.model.lazy_init(key, pixels)["params"])
+        return initial_weights(self.model, key, (pixels,))
 
     def loss(
-        self, params: Params, batch: ImageBatch, key: PRNGKeyArray | None = None, step: Any = 0
-    ) -> tuple[Float[Array, ""], Int[Array, ""]]:
-        outputs, real = bound(self.model, params, key)(batch.pixels), jnp.asarray(batch.labels) > 0
+        self, params: Params, batch: ImageBatch, key: PRNGKeyArray | None = None, step: Step = 0
+    ) -> Loss:
+        outputs, real = self.bound(params, key)(batch.pixels), jnp.asarray(batch.labels) > 0
         losses = label_losses(outputs, batch.labels - 1, self.smoothing)
         return jnp.where(real, losses, 0).sum(), real.sum()
 
 
-class ImageClassification(Kind):
-    unit = "images"
-
-    def __init__(self, config: Config, vocabulary: None, facts: Facts) -> None:
-        super().__init__(config, vocabulary, facts)
-        (height, width, _), size = facts["image_shape"], config.model.patch_size
-        if height % size or width % size:
-            raise InputError(
-                f"model.patch_size ({size}) does not divide images of {height} by {width}."
-            )
-        self.length = 1 + (height // size) * (width // size)
-        require_within(self.length_limit, self.length, "an image's patches")
-        if config.train.batch_tokens < self.length:
-            raise InputError(f"train.batch_tokens cannot hold one image of {self.length} tokens.")
-        shape = tuple(facts["image_shape"])
-        self.objective = ImageObjective(self.model, shape, config.train.label_smoothing)
-
-    @staticmethod
-    def network(config: ModelConfig, vocab_size: int, facts: Facts) -> VisionTransformer:
-        return VisionTransformer(config, len(facts.get("labels", ())))
-
-    @staticmethod
-    def initial_weights(model: VisionTransformer, facts: Facts, key: PRNGKeyArray) -> Params:
-        return ImageObjective(model, tuple(facts["image_shape"])).init(key)
-
+class ImageClassification(Task):
     @staticmethod
     def prepare(config: Config, vocabulary: None) -> Dataset[dict[str, images.Images]]:
         return images.prepare(config.data)
 
-    def read(self, corpus: str) -> tuple[list[Pair], images.Images]:
-        found = images.read(corpus)
-        own = list(found.pixels.shape[1:]), list(found.names)
-        if own != (self.facts["image_shape"], self.facts["labels"]):
-            raise InputError(f"{corpus} and the run's training set differ in size or in labels.")
-        return images.stored(found), found
+    @staticmethod
+    def build_model(config: ModelConfig, vocab_size: int, summary: Summary) -> VisionTransformer:
+        return VisionTransformer(config, len(summary.get("labels", ())))
 
-    def examples(self, pairs: list[Pair], split: str) -> images.Images:
-        """A run stores a hash of each image, and not its pixels."""
-        found = images.prepare(self.config.data)
-        if found.texts[split] != pairs:
+    @staticmethod
+    def initial_weights(model: VisionTransformer, summary: Summary, key: PRNGKeyArray) -> Params:
+        return ImageObjective(model, shape=tuple(summary["image_shape"])).init(key)
+
+    @staticmethod
+    def why_not_fused(config: Config) -> str:
+        return "needs an even length, which a class token and a grid seldom have"
+
+    def build_objective(self) -> ImageObjective:
+        config, shape = self.config, tuple(self.summary["image_shape"])
+        (height, width, _), size = shape, config.model.patch_size
+        if height % size or width % size:
+            raise InputError(
+                f"model.patch_size ({size}) does not divide images of {height} by {width}."
+            )
+        require_within(self.length_limit, self.length, "an image's patches")
+        if config.train.batch_tokens < self.length:
+            raise InputError(f"train.batch_tokens cannot hold one image of {self.length} tokens.")
+        return ImageObjective(self.model, config.train.label_smoothing, shape=shape)
+
+    @property
+    def length(self) -> int:
+        """An image's tokens: the class token, and its patches."""
+        height, width, _ = self.summary["image_shape"]
+        return 1 + height * width // self.config.model.patch_size**2
+
+    def training_set(self) -> images.Images:
+        return self.data.train["train"]
+
+    def read(self, corpus: str) -> images.Images:
+        found = images.read(corpus)
+        layout = list(found.pixels.shape[1:]), list(found.names)
+        if layout != (self.summary["image_shape"], self.summary["labels"]):
+            raise InputError(f"{corpus} and the run's training set differ in size or in labels.")
+        return found
+
+    def examples(self, split: str) -> images.Images:
+        # A run folder has a hash of each image, and not its pixels.
+        found = self.data if self.data.train else images.prepare(self.config.data)
+        if found.texts[split] != self.data.texts[split]:
             raise InputError(f"the images of data.{split} have changed since the run was trained.")
         return found.train[split]
 
-    def arranged(self, train: dict[str, images.Images]) -> images.Images:
-        return train["train"]
-
-    def held_out(self, name: str, examples: images.Images) -> LabelledSet:
-        model = self.model.unfused()
-        total = len(examples.labels)
+    def held_out_set(self, name: str, examples: images.Images) -> LabelledSet:
+        model, total = self.model.unfused(), len(examples.labels)
         rows = max(1, min(total, _EVALUATION_SLOTS // self.length))
 
         def outputs(params: Params) -> Outputs:
@@ -110,18 +113,17 @@ class ImageClassification(Kind):
         return LabelledSet(self.config, examples.names, pairs, examples.labels, outputs)
 
     def batches(
-        self, train: images.Images, start: Cursor, share: range | None
+        self, start: Cursor, share: range | None = None
     ) -> Iterator[tuple[ImageBatch, Cursor]]:
-        stream, share = (
-            _shuffled(len(train.labels), self.config.seed, start),
-            share or range(self.rows),
-        )
+        train, share = self.train, share or range(self.rows)
+        stream = _shuffled(len(train.labels), self.config.seed, start)
         while True:
             members, cursors = zip(*islice(stream, self.rows), strict=True)
-            own = list(members[share.start : share.stop])
+            ours = list(members[share.start : share.stop])
             pixels = np.zeros((len(share), *train.pixels.shape[1:]), np.uint8)
             labels = np.zeros(len(share), np.int32)
-            pixels[: len(own)], labels[: len(own)] = train.pixels[own], train.labels[own] + 1
+            pixels[: len(ours)] = train.pixels[ours]
+            labels[: len(ours)] = train.labels[ours] + 1
             yield ImageBatch(pixels, labels), cursors[-1]
 
     def counted(self, batch: ImageBatch) -> int:
@@ -134,7 +136,7 @@ class ImageClassification(Kind):
     @property
     def step_flops(self) -> int:
         model = self.config.model
-        patch = model.d_model * model.patch_size**2 * self.facts["image_shape"][2]
+        patch = model.d_model * model.patch_size**2 * self.summary["image_shape"][2]
         return one_stack_flops(model, model.encoder_layers, self.rows, self.length, patch)
 
 
@@ -145,4 +147,4 @@ def _shuffled(size: int, seed: int, start: Cursor) -> Iterator[tuple[int, Cursor
             yield order[row], Cursor(epoch, 0, row + 1)
 
 
-_outputs = jax.jit(lambda model, params, pixels: bound(model, params)(pixels), static_argnums=0)
+_outputs = jax.jit(lambda model, params, x: model.apply({"params": params}, x), static_argnums=0)

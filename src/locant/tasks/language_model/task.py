@@ -1,6 +1,5 @@
 """Language modelling, scored by window length and by position in the window."""
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -14,51 +13,69 @@ from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.lengths import require_within
 from locant.data.packing import Sentences
+from locant.decoding.continuation import Continuer
 from locant.models.base import Params
-from locant.tasks.base import Validation
-from locant.tasks.kind import Kind
+from locant.tasks.base import HeldOut, Validation
 from locant.tasks.metrics import task_scores
-from locant.tasks.next_token import DecoderKind, preceding, windows
-from locant.tasks.token_values import summed, token_values
+from locant.tasks.next_token import NextTokenTask, preceding, windows
+from locant.tasks.scoring import perplexity, summed, token_values
 from locant.terminal import warn
 
 
-class DocumentKind(Kind):
-    """What the tasks that read running text share."""
-
+class LanguageModel(NextTokenTask):
     @staticmethod
     def prepare(config: Config, vocabulary: Any) -> Dataset[Sentences]:
         return documents.prepare(config.data, vocabulary)
 
-    def read(self, corpus: str) -> tuple[list[Pair], list[Pair]]:
-        pairs = documents.read(corpus, self.config.data)
-        return pairs, pairs
+    def training_set(self) -> tuple[Sentences, Sentences]:
+        cut = windows(self.data.train, self.config.data.max_length)
+        return preceding(cut), cut
+
+    def read(self, corpus: str) -> list[Pair]:
+        return documents.read(corpus, self.config.data)
+
+    def held_out_set(self, name: str, pairs: Sequence[Pair]) -> "DocumentSet":
+        return DocumentSet(self, name, pairs)
+
+    def generate(
+        self, params: Params, texts: Sequence[str], lines: range, name: str, max_tokens: int
+    ) -> list[str]:
+        """Each prompt with its continuation."""
+        vocabulary = self.vocabulary
+        prompts = [[vocabulary.start, *ids[:-1]] for ids in vocabulary.encode_all(texts)]
+        for line, prompt in zip(lines, prompts, strict=True):
+            require_within(self.length_limit, len(prompt), f"{name}, line {line + 1}")
+        continuer = Continuer(self.model, vocabulary, self.config.decode, max_tokens, True)
+        found = continuer(params, prompts, lines)
+        if short := sum(cut and len(ids) < max_tokens for ids, cut in found):
+            limit = self.length_limit
+            warn(f"{name}: {short:,} texts ended early, at the position scheme's {limit:,} tokens.")
+
+        def joined(text: str, prompt: list[int], new: list[int]) -> str:
+            # Decoded after its prompt, a continuation keeps the space that it opens with.
+            before, after = vocabulary.decode(prompt[1:]), vocabulary.decode(prompt[1:] + new)
+            return text + after[len(before) :]
+
+        return list(map(joined, texts, prompts, (ids for ids, _ in found)))
 
 
-class LanguageModel(DocumentKind, DecoderKind):
-    def arranged(self, train: Sentences) -> Sentences:
-        return windows(train, self.config.data.max_length)
+class DocumentSet(HeldOut):
+    """Held-out documents. Windows do not overlap, so each length predicts every token once."""
 
-    def held_out(self, name: str, examples: Sequence[Pair]) -> "DocumentSet":
-        return DocumentSet(self, name, examples)
-
-
-class DocumentSet:
-    """Windows do not overlap, so every token is predicted once at each length, EOS included."""
-
-    def __init__(self, kind: LanguageModel, name: str, pairs: Sequence[Pair]) -> None:
-        self.kind, self.name, self.lengths = kind, name, kind.config.data.window_lengths
-        require_within(kind.length_limit, max(self.lengths), "data.eval_lengths")
-        self.documents = documents.encode(pairs, kind.vocabulary)
+    def __init__(self, task: LanguageModel, name: str, pairs: Sequence[Pair]) -> None:
+        self.task, self.name, self.pairs = task, name, pairs
+        self.lengths = task.config.data.window_lengths
+        require_within(task.length_limit, max(self.lengths), "data.eval_lengths")
+        self.documents = documents.encode(pairs, task.vocabulary)
 
     def validate(self, params: Params) -> Validation:
         loss = float(self._nats(params, self.lengths[0]).mean())
-        return Validation({"dev_loss": loss, "dev_perplexity": perplexity(loss)}, merit=[-loss])
+        return Validation({"dev_loss": loss, "dev_perplexity": perplexity(loss)}, [-loss])
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
-        longest, kind = max(self.lengths), self.kind
+        longest, task = max(self.lengths), self.task
         nats = {length: self._nats(params, length) for length in self.lengths}
-        sums = [summed(own, self.documents).tolist() for own in nats.values()]
+        sums = [summed(each, self.documents).tolist() for each in nats.values()]
         counts = zip(np.diff(self.documents.offsets).tolist(), *sums, strict=True)
         lines = ["\t".join(map(repr, document)) for document in counts]
         cut = windows(self.documents, longest)
@@ -70,7 +87,7 @@ class DocumentSet:
                 f"{beyond:.0%} of the tokens lie past the training length, where full windows "
                 f"have {full:.0%}, so the score says little about length."
             )
-        scores = task_scores(kind.config, lines, [""] * len(lines), kind.vocabulary.sha256) | {
+        scores = task_scores(task.config, lines, [""] * len(lines), task.vocabulary.sha256) | {
             "loss": float(nats[self.lengths[0]].mean()),
             "tokens": len(cut.tokens),
             "by_length": {str(n): perplexity(nats[n].mean()) for n in sorted(nats)},
@@ -80,7 +97,7 @@ class DocumentSet:
 
     def _nats(self, params: Params, length: int) -> Float[np.ndarray, " tokens"]:
         cut = windows(self.documents, length)
-        return token_values(self.kind.objective, params, preceding(cut), cut, length)
+        return token_values(self.task.objective, params, preceding(cut), cut, length)
 
 
 def by_position(
@@ -99,7 +116,3 @@ def by_position(
         }
         for first, stop in pairwise([*sorted(s for s in starts if s < end), end])
     ]
-
-
-def perplexity(loss: float) -> float:
-    return math.exp(min(loss, 700))  # exp overflows above 709

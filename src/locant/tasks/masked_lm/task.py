@@ -1,6 +1,6 @@
 """Pretraining an encoder to fill in hidden tokens (Devlin et al. 2019)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,56 +12,43 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from locant.config.schema import Config, ModelConfig
 from locant.data import documents
 from locant.data.corpus import Pair
+from locant.data.dataset import Dataset
 from locant.data.lengths import require_within
-from locant.data.packing import Batch, Cursor, Sentences, training_batches
-from locant.data.vocabulary import EOS, Tokeniser
+from locant.data.packing import Batch, Sentences
+from locant.data.vocabulary import EOS
 from locant.errors import InputError
-from locant.layers.ops.cross_entropy import summed_cross_entropy, token_cross_entropy
+from locant.layers.ops.cross_entropy import token_cross_entropy
 from locant.models.base import Params, Tokens
 from locant.models.encoder_only import MaskedLanguageModel
 from locant.models.flops import one_stack_flops
-from locant.tasks.base import Validation
-from locant.tasks.kind import Facts, bound, text_weights
-from locant.tasks.language_model.task import DocumentKind, perplexity
+from locant.tasks.base import HeldOut, Summary, Task, Validation
 from locant.tasks.metrics import task_scores
 from locant.tasks.next_token import windows
-from locant.tasks.token_values import summed, token_values
-from locant.tasks.translation.objective import positions_of
+from locant.tasks.objective import Loss, Objective, Step, positions_of
+from locant.tasks.scoring import perplexity, summed, token_values
 
 
-@dataclass(frozen=True)
-class MaskedTokenObjective:
-    model: MaskedLanguageModel
+@dataclass(frozen=True, kw_only=True)
+class MaskedTokenObjective(Objective):
     mask: int
-    marks: tuple[int, ...]
+    marks: tuple[int, ...]  # tokens that are no text, and never hidden
     rate: float
-    smoothing: float = 0.0
-
-    def init(self, key: PRNGKeyArray) -> Params:
-        return text_weights(self.model, key)
 
     def loss(
-        self, params: Params, batch: Batch, key: PRNGKeyArray | None = None, step: Any = 0
-    ) -> tuple[Float[Array, ""], Int[Array, ""]]:
-        model, tokens = bound(self.model, params, key), jnp.asarray(batch.source.tokens)
+        self, params: Params, batch: Batch, key: PRNGKeyArray | None = None, step: Step = 0
+    ) -> Loss:
+        model, tokens = self.bound(params, key), jnp.asarray(batch.source.tokens)
         draws = jax.random.key(0) if key is None else jax.random.fold_in(key, 1)
         fed, slots, chosen = self.corrupted(tokens, batch.source.segment > 0, draws)
         encoded = model.encode(fed, positions_of(batch.source))
         hidden, table = _with_bias(model, jnp.take_along_axis(encoded, slots[..., None], axis=1))
-        total = summed_cross_entropy(
-            hidden.reshape(slots.size, -1),
-            table,
-            jnp.take_along_axis(tokens, slots, axis=1).ravel(),
-            chosen.ravel().astype(jnp.float32),
-            self.smoothing,
-            model.target.dtype,
-        )
-        return total, chosen.sum()
+        targets = jnp.take_along_axis(tokens, slots, axis=1)
+        return self.cross_entropy(hidden, table, targets, chosen), chosen.sum()
 
     def corrupted(
         self, tokens: Tokens, real: Any, key: PRNGKeyArray
     ) -> tuple[Tokens, Int[Array, "rows most"], Bool[Array, "rows most"]]:
-        """Also gives some slots of each row, and which of those are to be predicted.
+        """The tokens that the model reads, some slots of each row, and which of those it predicts.
 
         Of these, 80% show the mask, 10% a random token, and 10% stay as they are.
         """
@@ -84,7 +71,7 @@ class MaskedTokenObjective:
 
     def token_values(self, params: Params, batch: Batch) -> Float[Array, "rows length"]:
         """-log P of each target token, when the model reads the source."""
-        model = bound(self.model, params)
+        model = self.bound(params)
         encoded = model.encode(batch.source.tokens, positions_of(batch.source))
         dtype = model.target.dtype
         return token_cross_entropy(*_with_bias(model, encoded), batch.target.tokens, dtype)
@@ -96,41 +83,42 @@ def _with_bias(model: Any, encoded: Float[Array, "rows slots d_model"]) -> tuple
     return hidden, jnp.column_stack([model.output_table, model.output_bias])
 
 
-class MaskedLanguageModelling(DocumentKind):
-    unit = "masked tokens"
+class MaskedLanguageModelling(Task):
     objective: MaskedTokenObjective
 
-    def __init__(self, config: Config, vocabulary: Tokeniser, facts: Facts) -> None:
-        super().__init__(config, vocabulary, facts)
-        require_within(self.length_limit, config.data.max_length, "data.max_length")
-        how = config.train.mask_rate, config.train.label_smoothing
-        self.objective = MaskedTokenObjective(self.model, vocabulary.mask, vocabulary.marks, *how)
+    @staticmethod
+    def prepare(config: Config, vocabulary: Any) -> Dataset[Sentences]:
+        return documents.prepare(config.data, vocabulary)
 
     @staticmethod
-    def network(config: ModelConfig, vocab_size: int, facts: Facts) -> MaskedLanguageModel:
+    def build_model(config: ModelConfig, vocab_size: int, summary: Summary) -> MaskedLanguageModel:
         return MaskedLanguageModel(config, vocab_size)
 
-    def arranged(self, train: Sentences) -> Sentences:
-        """Windows of text, each between a start and an end mark as in fine-tuning."""
-        text = Sentences(
-            np.delete(train.tokens, train.offsets[1:] - 1),
-            train.offsets - np.arange(train.size + 1),
+    def build_objective(self) -> MaskedTokenObjective:
+        require_within(self.length_limit, self.config.data.max_length, "data.max_length")
+        train, mask, marks = self.config.train, self.vocabulary.mask, self.vocabulary.marks
+        return MaskedTokenObjective(
+            self.model, train.label_smoothing, mask=mask, marks=marks, rate=train.mask_rate
         )
+
+    def training_set(self) -> tuple[Sentences, Sentences]:
+        marked = self.marked_windows(self.data.train)
+        return marked, marked
+
+    def marked_windows(self, texts: Sentences) -> Sentences:
+        """Windows of text, each between a start and an end mark as in fine-tuning."""
+        tokens = np.delete(texts.tokens, texts.offsets[1:] - 1)
+        text = Sentences(tokens, texts.offsets - np.arange(texts.size + 1))
         offsets = windows(text, self.config.data.max_length - 2).offsets
         edges = np.column_stack([offsets[:-1], offsets[1:]]).ravel()
         marks = np.tile([self.vocabulary.start, EOS], len(offsets) - 1)
-        return Sentences(
-            np.insert(text.tokens, edges, marks), offsets + 2 * np.arange(len(offsets))
-        )
+        return Sentences(np.insert(tokens, edges, marks), offsets + 2 * np.arange(len(offsets)))
 
-    def held_out(self, name: str, examples: Sequence[Pair]) -> "MaskedSet":
-        return MaskedSet(self, name, examples)
+    def read(self, corpus: str) -> list[Pair]:
+        return documents.read(corpus, self.config.data)
 
-    def batches(
-        self, train: Sentences, start: Cursor, share: range | None
-    ) -> Iterator[tuple[Batch, Cursor]]:
-        length, seed = self.config.data.max_length, self.config.seed
-        return training_batches(train, train, self.rows, length, seed, start, share)
+    def held_out_set(self, name: str, pairs: Sequence[Pair]) -> "MaskedSet":
+        return MaskedSet(self, name, pairs)
 
     def counted(self, batch: Batch) -> int:
         maskable = (batch.source.segment > 0) & ~np.isin(batch.source.tokens, self.vocabulary.marks)
@@ -143,36 +131,36 @@ class MaskedLanguageModelling(DocumentKind):
         return one_stack_flops(model, model.encoder_layers, self.rows, data.max_length, int(head))
 
 
-class MaskedSet:
-    """The same tokens are hidden for every seed and length, and each of them shows the mask."""
+class MaskedSet(HeldOut):
+    """Held-out documents. The same tokens show the mask for every seed and length."""
 
-    def __init__(self, kind: MaskedLanguageModelling, name: str, pairs: Sequence[Pair]) -> None:
-        self.kind, self.documents = kind, documents.encode(pairs, kind.vocabulary)
-        is_text = ~np.isin(self.documents.tokens, kind.vocabulary.marks)
+    def __init__(self, task: MaskedLanguageModelling, name: str, pairs: Sequence[Pair]) -> None:
+        self.task, self.pairs = task, pairs
+        self.documents = documents.encode(pairs, task.vocabulary)
+        is_text = ~np.isin(self.documents.tokens, task.vocabulary.marks)
         if not is_text.any():
             raise InputError(f"{name} has no token to hide.")
         order = np.random.RandomState(0).permutation(np.flatnonzero(is_text))
-        self.hidden = np.sort(order[: kind.objective.wanted(np.array(len(order)))])
+        self.hidden = np.sort(order[: task.objective.wanted(np.array(len(order)))])
         masked = self.documents.tokens.copy()
-        masked[self.hidden] = kind.vocabulary.mask
-        self.source = kind.arranged(self.documents._replace(tokens=masked))
-        self.target = kind.arranged(self.documents)
+        masked[self.hidden] = task.vocabulary.mask
+        self.source = task.marked_windows(self.documents._replace(tokens=masked))
+        self.target = task.marked_windows(self.documents)
 
     def validate(self, params: Params) -> Validation:
         loss = float(self._nats(params).mean())
-        return Validation({"dev_loss": loss, "dev_perplexity": perplexity(loss)}, merit=[-loss])
+        return Validation({"dev_loss": loss, "dev_perplexity": perplexity(loss)}, [-loss])
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         nats, (counts, totals) = self._nats(params), np.zeros((2, len(self.documents.tokens)))
         counts[self.hidden], totals[self.hidden] = 1, nats
         sums = (summed(x, self.documents).tolist() for x in (counts, totals))
         lines = [f"{count:.0f}\t{total!r}" for count, total in zip(*sums, strict=True)]
-        scores = task_scores(
-            self.kind.config, lines, [""] * len(lines), self.kind.vocabulary.sha256
-        )
+        task = self.task
+        scores = task_scores(task.config, lines, [""] * len(lines), task.vocabulary.sha256)
         return scores | {"loss": float(nats.mean()), "tokens": len(nats)}, lines
 
     def _nats(self, params: Params) -> Float[np.ndarray, " hidden"]:
-        length = self.kind.config.data.max_length
-        nats = token_values(self.kind.objective, params, self.source, self.target, length)
+        length = self.task.config.data.max_length
+        nats = token_values(self.task.objective, params, self.source, self.target, length)
         return nats[self.source.tokens != self.target.tokens]

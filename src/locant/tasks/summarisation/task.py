@@ -14,55 +14,79 @@ from locant.data.dataset import Dataset
 from locant.data.lengths import shorten
 from locant.data.packing import Sentences
 from locant.decoding.continuation import Continuer
+from locant.errors import InputError
 from locant.files import as_one_line
 from locant.models.base import Params
-from locant.tasks.base import Validation
+from locant.tasks.base import HeldOut, Validation
 from locant.tasks.metrics import metrics_for, task_scores
-from locant.tasks.next_token import GIVEN, DecoderKind, preceding
+from locant.tasks.next_token import GIVEN, NextTokenTask, preceding
+from locant.tasks.scoring import token_values
 from locant.tasks.summarisation import data as summaries
-from locant.tasks.token_values import token_values
 from locant.terminal import warn
 
 _FEW_LETTERS = 0.005
 Encoded = tuple[Sentences, Sentences]  # the extracts and the summaries, each ending in EOS
 
 
-class Summarisation(DecoderKind):
+class Summarisation(NextTokenTask):
     @staticmethod
     def prepare(config: Config, vocabulary: Any) -> Dataset[Encoded]:
         return summaries.prepare(config.data, vocabulary)
 
-    def read(self, corpus: str) -> tuple[list[Pair], list[Pair]]:
-        pairs = summaries.read(corpus, self.config.data)
-        return pairs, pairs
+    def read(self, corpus: str) -> list[Pair]:
+        return summaries.read(corpus, self.config.data)
 
-    def arranged(self, train: Encoded) -> Sentences:
-        """The extract's EOS is the separator. Only a held-out summary can be too long."""
-        longest = self.config.data.summary_length
-        pairs = [
-            (given, shorten(ids, longest)) for given, ids in zip(*map(_lists, train), strict=True)
-        ]
+    def training_set(self) -> tuple[Sentences, Sentences]:
+        joined = self.joined(self.data.train)
+        return preceding(joined), joined
+
+    def joined(self, encoded: Encoded) -> Sentences:
+        """Each extract and then its summary, with the extract's EOS as the separator."""
+        longest = self.config.data.summary_length  # only a held-out summary can be longer
+        texts = zip(*map(_lists, encoded), strict=True)
+        pairs = [(given, shorten(ids, longest)) for given, ids in texts]
         extras = [{GIVEN: np.repeat([1, 0], list(map(len, pair)))} for pair in pairs]
         return Sentences.of([given + ids for given, ids in pairs], extras)
 
-    def held_out(self, name: str, examples: Sequence[Pair]) -> "SummarySet":
-        return SummarySet(self, name, examples)
+    def held_out_set(self, name: str, pairs: Sequence[Pair]) -> "SummarySet":
+        return SummarySet(self, name, pairs)
+
+    def generate(
+        self, params: Params, texts: Sequence[str], lines: range, name: str, max_tokens: int
+    ) -> list[str]:
+        """Each document's summary. A blank line gets a blank one."""
+        pairs, written = {}, dict.fromkeys(lines, "")
+        for line, text in zip(lines, texts, strict=True):
+            try:
+                if text.strip():
+                    pairs[line] = summaries.from_text(text)
+            except (InputError, ValueError) as error:
+                raise InputError(f"{name}, line {line + 1}: {str(error).rstrip('.')}.") from None
+        if pairs:
+            extracts, _ = summaries.encode(list(pairs.values()), self.vocabulary, self.config.data)
+            found = self.summarise(params, _lists(extracts), list(pairs), max_tokens)
+            written.update(zip(pairs, (text for text, _ in found), strict=True))
+            if cut := sum(cut for _, cut in found):
+                warn(f"{name}: {cut:,} summaries were cut at the length limit.")
+        return list(written.values())
 
     def summarise(
-        self, params: Params, extracts: Sentences, lines: Sequence[int], tokens: int
+        self, params: Params, extracts: list[list[int]], lines: Sequence[int], tokens: int
     ) -> list[tuple[str, bool]]:
         """Each summary, and whether it was cut at so many tokens."""
         start, write = self.vocabulary.start, self.vocabulary.decode
-        prompts = [[start, *extract[:-1], start] for extract in _lists(extracts)]
+        prompts = [[start, *extract[:-1], start] for extract in extracts]
         continuer = Continuer(self.model, self.vocabulary, self.config.decode, tokens, False)
         found = continuer(params, prompts, lines)
         return [(as_one_line(write(ids)).replace("\t", " ").strip(), cut) for ids, cut in found]
 
 
-class SummarySet:
-    def __init__(self, kind: Summarisation, name: str, pairs: Sequence[Pair]) -> None:
-        self.kind, self.name, self.pairs = kind, name, pairs
-        self.encoded = summaries.encode(pairs, kind.vocabulary, kind.config.data)
+class SummarySet(HeldOut):
+    """Held-out documents and their summaries."""
+
+    def __init__(self, task: Summarisation, name: str, pairs: Sequence[Pair]) -> None:
+        self.task, self.name, self.pairs = task, name, pairs
+        self.encoded = summaries.encode(pairs, task.vocabulary, task.config.data)
         letters = [letter for pair in pairs for letter in pair.target if letter.isalpha()]
         if (lost := sum(not letter.isascii() for letter in letters)) > _FEW_LETTERS * len(letters):
             warn(
@@ -72,17 +96,17 @@ class SummarySet:
 
     def validate(self, params: Params) -> Validation:
         loss = self._loss(params)
-        return Validation({"dev_loss": loss}, merit=[-loss])
+        return Validation({"dev_loss": loss}, criteria=[-loss])
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
-        config, references = self.kind.config, [pair.target for pair in self.pairs]
+        config, references = self.task.config, [pair.target for pair in self.pairs]
         extracts = _lists(self.encoded[0])
 
-        def own(share: range) -> list[tuple[str, bool]]:
-            some = Sentences.of([extracts[i] for i in share])
-            return self.kind.summarise(params, some, share, config.data.summary_length)
+        def summarise(share: range) -> list[tuple[str, bool]]:
+            some = [extracts[i] for i in share]
+            return self.task.summarise(params, some, share, config.data.summary_length)
 
-        texts, cut = zip(*hosts.shared_out(own, len(extracts)), strict=True)
+        texts, cut = zip(*hosts.shared_out(summarise, len(extracts)), strict=True)
         if any(cut):
             warn(f"{self.name}: {sum(cut):,} summaries were cut at data.summary_length.")
         baselines = {}
@@ -99,8 +123,8 @@ class SummarySet:
 
     def _loss(self, params: Params) -> float:
         """Nats for each token of the first reference."""
-        joined, length = self.kind.arranged(self.encoded), self.kind.config.data.max_length
-        nats = token_values(self.kind.objective, params, preceding(joined), joined, length)
+        joined, length = self.task.joined(self.encoded), self.task.config.data.max_length
+        nats = token_values(self.task.objective, params, preceding(joined), joined, length)
         return float(nats[joined.extras[GIVEN] == 0].mean())
 
 

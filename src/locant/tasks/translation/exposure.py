@@ -4,19 +4,20 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from locant.data.vocabulary import EOS
 from locant.layers.stack import Memory
 from locant.models.base import Tokens
 from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.base import Positions
+from locant.tasks.objective import Step
 from locant.tasks.translation.objective import shifted
 
 
 @dataclass(frozen=True)
 class ScheduledSampling:
-    """A first pass's own predictions, with no gradient (Mihaylova and Martins 2019)."""
+    """Feeds some of a first pass's predictions, with no gradient (Mihaylova and Martins 2019)."""
 
     share: float
     steps: int  # over which the share rises from 0
@@ -28,7 +29,7 @@ class ScheduledSampling:
         positions: Positions,
         memory: Memory,
         key: PRNGKeyArray,
-        step: Int[Array, ""] | int,
+        step: Step,
     ) -> Tokens:
         first_pass = model.log_probs(model.decode(tokens, positions, memory), memory)
         share = self.share * (jnp.minimum(1, step / self.steps) if self.steps else 1)
@@ -38,7 +39,7 @@ class ScheduledSampling:
 
 @dataclass(frozen=True)
 class InputNoise:
-    """Pieces drawn evenly from the vocabulary. BOS stays."""
+    """Feeds some pieces drawn evenly from the vocabulary. BOS stays."""
 
     share: float
 
@@ -49,7 +50,7 @@ class InputNoise:
         positions: Positions,
         memory: Memory,
         key: PRNGKeyArray,
-        step: Int[Array, ""] | int,
+        step: Step,
     ) -> Tokens:
         where, what = jax.random.split(key)
         replaced = jax.random.bernoulli(where, self.share, tokens.shape) & (positions.index > 0)

@@ -20,9 +20,8 @@ class GuidedAttention:
     def __call__(
         self, decoded: StackOutput, positions: Positions, memory: Memory
     ) -> Float[Array, ""]:
-        target, source = (
-            own.index / sentence_lengths(own) for own in (positions, memory.positions)
-        )
+        target = positions.index / sentence_lengths(positions)
+        source = memory.positions.index / sentence_lengths(memory.positions)
         cost = 1 - jnp.exp(-((source[:, None] - target[:, :, None]) ** 2) / (2 * self.width**2))
         paid = (decoded.mean_alignment * cost).sum(axis=-1)
         return self.weight * jnp.where(positions.segment > 0, paid, 0).sum()

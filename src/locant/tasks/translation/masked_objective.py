@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from locant.data.packing import Batch
 from locant.layers.stack import Memory, StackOutput
@@ -12,43 +12,45 @@ from locant.models.base import Params
 from locant.models.non_autoregressive import MASK, REACH
 from locant.positions.base import Positions
 from locant.positions.distances import attention_mask, sentence_lengths
-from locant.tasks.translation.objective import Scalar, TranslationObjective, model_inputs, picked
+from locant.tasks.objective import Loss, Step
+from locant.tasks.translation.objective import (
+    TranslationObjective,
+    log_probs_of,
+    model_inputs,
+    picked,
+)
 
 Slots = Bool[Array, "rows length"]
 
 
 class MaskedObjective(TranslationObjective):
-    """EOS is always shown, and the length's loss stands in its slot.
+    """The loss of the masked words. EOS is always shown, and the length's loss takes its slot.
 
     With no key every word is masked, so the loss is -log P(target | source) of a single pass.
     """
 
     def loss(
-        self,
-        params: Params,
-        batch: Batch,
-        key: PRNGKeyArray | None = None,
-        step: Int[Array, ""] | int = 0,
-    ) -> tuple[Scalar, Int[Array, ""]]:
+        self, params: Params, batch: Batch, key: PRNGKeyArray | None = None, step: Step = 0
+    ) -> Loss:
         model = self.bound(params, key)
         decoded, memory, masked, of_length = _fill(model, batch, key)
-        of_words = self.cross_entropy(model, decoded, memory, batch.target.tokens, masked)
+        of_words = self.word_loss(model, decoded, memory, batch.target.tokens, masked)
         return of_words - of_length.sum(), jnp.count_nonzero(batch.target.segment)
 
     def token_log_probs(self, params: Params, batch: Batch) -> Float[Array, "rows length"]:
-        model = self.bound(params, None)
+        model = self.bound(params)
         decoded, memory, masked, of_length = _fill(model, batch, None)
-        of_words = picked(model.log_probs(decoded, memory), batch.target.tokens)
+        of_words = log_probs_of(model, decoded, memory, batch.target.tokens)
         return jnp.where(masked, of_words, of_length)
 
 
 def some_words(words: Slots, positions: Positions, key: PRNGKeyArray) -> Slots:
-    """Of each sentence's N words, a number drawn evenly from 1 to N."""
+    """A random choice among each sentence's N words, whose size is drawn evenly from 1 to N."""
     order, amount = jax.random.uniform(key, (2, *words.shape))
-    own = attention_mask(positions, positions) & words[:, None]
-    rank = (own & (order[:, None] < order[:, :, None])).sum(axis=-1)
+    peers = attention_mask(positions, positions) & words[:, None]
+    rank = (peers & (order[:, None] < order[:, :, None])).sum(axis=-1)
     share = jnp.take_along_axis(amount, positions.segment - 1, axis=1, mode="clip")
-    return words & (rank <= share * own.sum(axis=-1))
+    return words & (rank <= share * peers.sum(axis=-1))
 
 
 def _fill(

@@ -9,10 +9,10 @@ from locant.tasks.translation.objective import Feeding, Penalty, TranslationObje
 
 
 def objective_for(model: EncoderDecoder, train: TrainConfig | None = None) -> TranslationObjective:
-    """Without `train`, the plain negative log-likelihood."""
-    kind = TranslationObjective if model.left_to_right else MaskedObjective
+    """The model's training loss, or without `train` its plain negative log-likelihood."""
+    objective = TranslationObjective if model.left_to_right else MaskedObjective
     if train is None:
-        return kind(model)
+        return objective(model)
     feedings: list[Feeding] = []
     penalties: list[Penalty] = []
     if train.scheduled_sampling:
@@ -21,4 +21,4 @@ def objective_for(model: EncoderDecoder, train: TrainConfig | None = None) -> Tr
         feedings.append(InputNoise(train.input_noise))
     if train.guided_attention:
         penalties.append(GuidedAttention(train.guided_attention, train.guided_width))
-    return kind(model, train.label_smoothing, tuple(feedings), tuple(penalties))
+    return objective(model, train.label_smoothing, tuple(feedings), tuple(penalties))

@@ -1,89 +1,140 @@
-"""Translation as a task for the trainer."""
+"""Translation with an encoder and a decoder."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
+from jaxtyping import PRNGKeyArray
 
 from locant.config.schema import Config, ModelConfig
-from locant.data.concatenation import CONCATENATED
+from locant.data.corpus import Pair, is_treebank, open_corpus
+from locant.data.dataset import Dataset
+from locant.data.formats.files import read_sentences
+from locant.data.formats.sides import Side
+from locant.data.formats.treebank_trees import read_trees
 from locant.data.lengths import require_within
-from locant.data.packing import Batch, Cursor, training_batches
-from locant.data.vocabulary import Vocabulary
+from locant.data.packing import Sentences
+from locant.data.trees.source_trees import TREEBANK, SourceTrees, parser_for, warn_of_other_origin
+from locant.data.trees.tree import Extras, Tree
 from locant.decoding.translator import Translator
-from locant.layers.target import target_of
-from locant.metrics.translation import bleu
+from locant.errors import InputError
 from locant.models.architectures import build_model
 from locant.models.base import Params
+from locant.models.encoder_decoder import EncoderDecoder
 from locant.models.flops import step_flops
-from locant.positions.registry import USER_SOURCE_HASHES, parse
-from locant.tasks.base import Validation
-from locant.tasks.translation.data import Prepared, prepare
+from locant.positions.combined import Combined
+from locant.positions.registry import parse, tree_terms
+from locant.tasks.base import Summary, Task
+from locant.tasks.model_checks import user_schemes as user_schemes
+from locant.tasks.translation.data import prepare
 from locant.tasks.translation.evaluation import EvaluationSet
+from locant.tasks.translation.objective import TranslationObjective
 from locant.tasks.translation.objectives import objective_for
 
-
-def prepare_for(config: Config, vocabulary: Vocabulary | None = None) -> Prepared:
-    """The config's data, with trees if its scheme needs them."""
-    trees = build_model(config.model, vocab_size=1).needs_trees()
-    return prepare(config.data, vocabulary, trees=trees)
+Examples = tuple[Sequence[Pair], Sequence[Tree]]  # with no trees, unless the scheme needs them
 
 
-def user_schemes(model: ModelConfig) -> dict[str, str]:
-    """A hash of the code of each scheme in use that is not locant's own."""
-    texts = model.encoder_positions, model.decoder_positions
-    names = {term.name for text in texts for term in parse(text or model.positions)}
-    return {name: USER_SOURCE_HASHES[name] for name in sorted(names & USER_SOURCE_HASHES.keys())}
+class Source(NamedTuple):
+    """A sentence as the encoder reads it."""
+
+    ids: list[int]
+    extras: Extras  # each token's place in the tree, if the scheme needs it
 
 
-class TranslationTask:
-    """Building one checks every sentence against the position scheme's limits."""
+class Translation(Task):
+    @staticmethod
+    def prepare(config: Config, vocabulary: Any) -> Dataset[tuple[Sentences, Sentences]]:
+        trees = build_model(config.model, vocab_size=1).needs_trees()
+        return prepare(config.data, vocabulary, trees=trees)
 
-    unit = "tokens"
+    @staticmethod
+    def build_model(config: ModelConfig, vocab_size: int, summary: Summary) -> EncoderDecoder:
+        return build_model(config, vocab_size)
 
-    def __init__(self, config: Config, data: Prepared) -> None:
-        self.config, self.data = config, data
-        model = build_model(config.model, len(data.vocabulary))
-        self.objective = objective_for(model, config.train)
-        self.rows = config.batch_rows
+    @staticmethod
+    def initial_weights(model: EncoderDecoder, summary: Summary, key: PRNGKeyArray) -> Params:
+        return objective_for(model).init(key)
 
-        translator = Translator(model, data.vocabulary, config.decode, config.data.source_prefix)
-        for side, sentences, limit in [
-            ("source", data.train[0], translator.source_limit),
-            ("target", data.train[1], translator.target_limit),
-        ]:
-            require_within(limit, sentences.longest, f"the longest {side} of {config.data.train}")
-        names = {
-            "dev": config.data.dev or "dev",
-            "test": config.data.test,
-            CONCATENATED: f"{config.data.test}, {CONCATENATED}",
-        }
-        self.held_out = {
-            split: EvaluationSet(
-                names[split], pairs, config.data.target_lang, translator, data.trees.get(split, ())
-            )
-            for split, pairs in data.texts.items()
-        }
-        greedy = replace(config.decode, beam=1, sample=False)
-        self._greedy = Translator(model, data.vocabulary, greedy)
+    @classmethod
+    def checked_schemes(cls, config: Config) -> list[Combined]:
+        model = build_model(config.model, vocab_size=1)
+        model.length_limits()
+        if config.data.source_prefix and model.needs_trees():
+            raise InputError("data.source_prefix has no place in a sentence's dependency tree.")
+        if why := _why_not_this_scheme(config.model, model):
+            raise InputError(f"model.architecture={config.model.architecture} {why}.")
+        return model.schemes()
 
-    @property
-    def dtype(self) -> str:
-        return target_of(self.config.model).dtype
+    def build_objective(self) -> TranslationObjective:
+        return objective_for(self.model, self.config.train)
 
     @property
     def step_flops(self) -> int:
-        return step_flops(self.config, len(self.data.vocabulary))
+        return step_flops(self.config, len(self.vocabulary))
 
-    def batches(self, start: Cursor, share: range | None = None) -> Iterator[tuple[Batch, Cursor]]:
-        data, length, seed = self.data, self.config.data.max_length, self.config.seed
-        return training_batches(*data.train, self.rows, length, seed, start, share)
+    @cached_property
+    def translator(self) -> Translator:
+        config = self.config
+        return Translator(self.model, self.vocabulary, config.decode, config.data.source_prefix)
 
-    def counted(self, batch: Batch) -> int:
-        return int(np.count_nonzero(batch.target.segment))
+    def training_set(self) -> tuple[Sentences, Sentences]:
+        sides = zip(Pair._fields, self.data.train, self.model.length_limits(), strict=True)
+        for side, texts, limit in sides:
+            require_within(limit, texts.longest, f"the longest {side} of {self.config.data.train}")
+        return self.data.train
 
-    def validate(self, params: Params) -> Validation:
-        dev = self.held_out["dev"]
-        texts = [translation.text for translation in dev.translate(self._greedy, params)]
-        dev_bleu, dev_loss = bleu(texts, dev.references, dev.language), dev.loss(params)
-        return Validation({"dev_loss": dev_loss, "dev_bleu": dev_bleu}, merit=[dev_bleu, -dev_loss])
+    def examples(self, split: str) -> Examples:
+        return self.data.texts[split], self.data.trees.get(split, ())
+
+    def read(self, corpus: str) -> Examples:
+        data = self.config.data
+        opened = open_corpus(corpus, data.source_lang, data.target_lang)
+        pairs = list(opened)
+        if not self.model.needs_trees():
+            return pairs, ()
+        trees = SourceTrees(opened, corpus, data)
+        warn_of_other_origin(corpus, trees.origin, self.summary["trees"]["origin"])
+        return pairs, list(trees)
+
+    def held_out_set(self, name: str, examples: Examples) -> EvaluationSet:
+        pairs, trees = examples
+        return EvaluationSet(name, pairs, self.config.data.target_lang, self.translator, trees)
+
+    def sources(self, sentences: Iterable[str] | Path, name: str, at_once: int) -> Iterator[Source]:
+        """Encodes raw sentences, or a file in any format. Messages call them `name`."""
+        data, vocabulary = self.config.data, self.vocabulary
+        if isinstance(sentences, Path):
+            texts = read_sentences(sentences, Side("source", data.source_lang))
+        else:
+            texts = map(str.strip, sentences)
+        if self.model.needs_trees():
+            if isinstance(sentences, Path) and is_treebank(sentences):
+                origin, trees = TREEBANK, read_trees(sentences)
+            else:
+                parser = parser_for(name, data)
+                origin, trees = parser.label, parser.parse(texts, name, at_once)
+            warn_of_other_origin(name, origin, self.summary["trees"]["origin"])
+            sources = (Source(vocabulary.encode(t.text), t.extras(vocabulary)) for t in trees)
+        else:
+            sources = (Source(vocabulary.encode(text, data.source_prefix), {}) for text in texts)
+        for line, source in enumerate(sources, start=1):
+            require_within(self.translator.source_limit, len(source.ids), f"{name}, line {line}")
+            yield source
+
+
+def _why_not_this_scheme(config: ModelConfig, model: EncoderDecoder) -> str:
+    inner = [name for scheme in model.schemes() for name in scheme.beyond_the_input()]
+    if inner and config.architecture in ("lstm", "conv"):
+        return (
+            f"takes positions only with its embeddings, and the scheme {inner[0]} acts inside a "
+            "Transformer's layers. Use none, sinusoidal or learned"
+        )
+    if model.left_to_right:
+        return ""
+    scheme = config.decoder_positions or config.positions
+    if names := tree_terms(scheme):
+        return f"has no tree for its target. Put {names[0]} in model.encoder_positions"
+    if all(term.name == "none" for term in parse(scheme)):
+        return "needs positions in its decoder: without them, all masked tokens look alike"
+    return ""

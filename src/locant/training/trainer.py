@@ -10,6 +10,7 @@ from locant import hosts
 from locant.config.schema import Config
 from locant.errors import DivergedError
 from locant.tasks.base import Task
+from locant.tasks.registry import describe
 from locant.terminal import note
 from locant.training.checkpoints import Checkpoints
 from locant.training.progress import Progress
@@ -20,8 +21,8 @@ from locant.training.step import Outcome, State
 _DIVERGED_LOSS_RATIO = 100
 
 
-class Trainee:
-    """Advances `progress` in place. Divergence ends this run alone, and is kept as its cause."""
+class Trainer:
+    """One run in the loop. It advances `progress` in place, and diverges without the others."""
 
     def __init__(
         self,
@@ -32,7 +33,7 @@ class Trainee:
         checkpoints: Checkpoints,
         log: Callable[[dict[str, float]], None],
     ) -> None:
-        self.seed, self.train = config.seed, config.train
+        self.seed, self.train, self.unit = config.seed, config.train, describe(config).unit
         self.task, self.progress, self.checkpoints, self.log = task, progress, checkpoints, log
         self.divergence = ""
         self.peak_flops = math.inf  # its share of the devices'
@@ -46,14 +47,15 @@ class Trainee:
 
     @property
     def has_work(self) -> bool:
-        return self.has_steps or not (self.divergence or self.progress.step in self.progress.merits)
+        validated = self.progress.step in self.progress.criteria
+        return self.has_steps or not (self.divergence or validated)
 
     @property
     def is_due(self) -> bool:
         return self._must_log or self._must_save
 
     def hand_over(self) -> State:
-        """Keeps no copy, which for a large model would fill the host's memory."""
+        """Gives up the state. A copy of a large model's would fill the host's memory."""
         return self._waiting.pop()
 
     def take_back(self, state: State) -> None:
@@ -97,7 +99,7 @@ class Trainee:
             return status
         row = self._training_row()
         rate = row["tokens_per_second"]
-        speed = f"{rate:,.{int(rate < 10)}f} {self.task.unit}/s ({row['peak_share']:.0%} of peak)"
+        speed = f"{rate:,.{int(rate < 10)}f} {self.unit}/s ({row['peak_share']:.0%} of peak)"
         return f"{status}  loss {row['loss']:.3f}  {speed}"
 
     @property
@@ -130,7 +132,8 @@ class Trainee:
 
     def _validate(self, state: State) -> dict[str, float]:
         step = self.progress.step
-        metrics, self.progress.merits[step] = self.task.validate(jax.device_put(state.params))
+        dev = self.task.held_out["dev"]
+        metrics, self.progress.criteria[step] = dev.validate(jax.device_put(state.params))
         scores = "  ".join(f"{name} {value:.3f}" for name, value in metrics.items())
         if not math.isfinite(sum(metrics.values())):
             raise DivergedError(f"step {step:,} has {scores}")

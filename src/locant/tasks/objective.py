@@ -1,0 +1,69 @@
+"""What training minimises, and the parts that every task's loss shares."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from locant.data.packing import Rows
+from locant.layers.ops.cross_entropy import summed_cross_entropy
+from locant.models.base import Params
+from locant.positions.base import Positions
+
+Scalar = Float[Array, ""]
+Loss = tuple[Scalar, Int[Array, ""]]  # summed over a batch's real tokens, and their number
+Step = Int[Array, ""] | int
+
+ROW: Any = jax.ShapeDtypeStruct((1, 1), jnp.int32)
+TEXT = ROW, Positions(ROW, ROW)
+
+
+@dataclass(frozen=True)
+class Objective(ABC):
+    """A model's loss. It is hashable, so runs with equal objectives share one compiled step."""
+
+    model: Any
+    smoothing: float = 0.0
+
+    def init(self, key: PRNGKeyArray) -> Params:
+        return initial_weights(self.model, key)
+
+    @abstractmethod
+    def loss(
+        self, params: Params, batch: Any, key: PRNGKeyArray | None = None, step: Step = 0
+    ) -> Loss:
+        """The batch's loss. With no key there is no dropout and no other noise."""
+
+    def bound(self, params: Params, key: PRNGKeyArray | None = None) -> Any:
+        """The model with these weights, and with dropout if there is a key."""
+        return self.model.bind({"params": params}, rngs=None if key is None else {"dropout": key})
+
+    def cross_entropy(
+        self,
+        hidden: Float[Array, "*slots width"],
+        table: Float[Array, "vocab width"],
+        targets: Any,
+        weights: Array,
+    ) -> Scalar:
+        """The smoothed cross-entropy of softmax(hidden @ table.T), in a weighted sum over slots."""
+        return summed_cross_entropy(
+            hidden.reshape(weights.size, -1),
+            table,
+            jnp.ravel(targets),
+            weights.ravel().astype(jnp.float32),
+            self.smoothing,
+            self.model.target.dtype,
+        )
+
+
+def initial_weights(model: Any, key: PRNGKeyArray, shapes: tuple[Any, ...] = TEXT) -> Params:
+    """Random weights for a model that takes arguments of these shapes. No forward pass is run."""
+    return dict(model.lazy_init(key, *shapes)["params"])
+
+
+def positions_of(rows: Rows) -> Positions:
+    extras = {name: jnp.asarray(values) for name, values in rows.extras.items()}
+    return Positions(jnp.asarray(rows.position), jnp.asarray(rows.segment), extras)
