@@ -91,6 +91,7 @@ def test_a_failed_translation_leaves_the_old_output(finished_run, tmp_path, comm
     assert command("translate", finished_run, "--input", output, "--output", output)[0] == 2
 
 
+@pytest.mark.slow
 def test_a_moved_run_translates_on_one_device_in_a_c_locale(run_copy, tmp_path):
     sentences = ["the dog sees the cat", "größe"] * 4
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1", "LC_ALL": "C", "PYTHONUTF8": "0"}

@@ -91,6 +91,7 @@ import locant.__main__
 """
 
 
+@pytest.mark.slow
 def test_a_failed_save_fails_the_run_and_spares_the_last(micro, run_copy):
     words = "train", "--config", micro, "--config.train.steps=21", "--workdir", run_copy
     result = subprocess.run(

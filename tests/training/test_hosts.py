@@ -74,6 +74,7 @@ def assert_same_run(run, other):
     assert (run / name).read_text() == (other / name).read_text()
 
 
+@pytest.mark.slow
 def test_two_processes_stop_together_and_one_goes_on(micro, alone, tmp_path, command):
     run, unused = tmp_path / "run", tmp_path / "second host"
     for _, err, status in on_two(micro, [run, unused], program=("-c", STOP_ONE)):
@@ -83,6 +84,7 @@ def test_two_processes_stop_together_and_one_goes_on(micro, alone, tmp_path, com
     assert_same_run(run, alone)
 
 
+@pytest.mark.slow
 def test_two_processes_go_on_from_one_under_pmap(micro, alone, tmp_path, command):
     run = tmp_path / "run"
     flags = "--config", micro, *FLAGS, "--config.train.steps=10", "--workdir", run
@@ -96,6 +98,7 @@ def test_two_processes_go_on_from_one_under_pmap(micro, alone, tmp_path, command
     assert [(start["processes"], len(start["devices"])) for start in starts] == [(1, 4), (2, 4)]
 
 
+@pytest.mark.slow
 def test_the_leaders_refusal_ends_both(micro, run_copy, tmp_path):
     for _, err, status in on_two(micro, [run_copy, tmp_path / "second host"]):
         assert status == 2 and "model.dropout was 0.1" in err and "Traceback" not in err, err

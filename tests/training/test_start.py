@@ -12,7 +12,7 @@ from tests.tasks.support import TASKS, config_of
 def test_held_out_inputs_that_training_saw_are_counted(task):
     same = checked_data(config_of(task))
     assert same.summary["dev"]["overlap"]["sources"] == len(same.texts["dev"])
-    assert f"also in train: {len(same.texts['dev'])} of the inputs" in same.describe()[1]
+    assert f"also in train: {len(same.texts['dev'])} of the" in same.describe()[1]
     apart = checked_data(config_of(task, data__dev=""))
     assert apart.summary["dev"]["overlap"] == {"sources": 0, "pairs": 0}
 

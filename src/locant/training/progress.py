@@ -24,7 +24,7 @@ class Progress:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        fields = stored | {"cursor": Cursor(*stored["cursor"])}
+        fields: dict[str, Any] = stored | {"cursor": Cursor(*stored["cursor"])}
         criteria = {int(step): each for step, each in fields.pop("merits").items()}
         return cls(**fields, criteria=criteria)
 

@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 import locant
 from locant.config.load import resolve
 
 
+@pytest.mark.slow
 def test_pretraining_then_fine_tuning(command, tmp_path):
     pretrained = locant.train("toy_masked_lm", tmp_path / "pretrained")
     assert pretrained["dev"]["perplexity"] < 20

@@ -1,5 +1,6 @@
 """ROUGE rewards a summary's style too, so a summariser must beat itself on the wrong documents."""
 
+import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
 import locant
@@ -18,6 +19,7 @@ def rouge_l(summaries, references):
     return 100 * sum(scorer.score(*pair)["rougeL"].fmeasure for pair in pairs) / len(references)
 
 
+@pytest.mark.slow
 def test_a_summariser_learns_to_read_its_document(tmp_path):
     base = {"task": "summarisation", "data": DATA, "model": MODEL, "train": TRAIN}
     locant.train(freeze(base, SHORT, SPARSE), tmp_path)

@@ -16,6 +16,8 @@ from locant.tasks.translation.objective import model_inputs
 from locant.tasks.translation.objectives import objective_for
 from tests.support.models import lay_out, search
 
+pytestmark = pytest.mark.slow
+
 # Names are many and rare, as in real text. A few frequent ones would be learned by heart.
 WORDS, KNOWN_NAMES, NEW_NAMES = range(4, 12), range(20, 1000), range(1000, 1100)
 VOCAB, LENGTH, STEPS = 1100, 8, 500

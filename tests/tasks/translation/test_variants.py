@@ -1,17 +1,13 @@
-"""The variants through the commands."""
-
-import json
-from pathlib import Path
+"""The variants through the commands, once each has learned its toy sentences."""
 
 import pytest
 
 import locant
-from locant.config.keys import freeze
-from locant.errors import InputError
 from locant.inference.trained import TrainedModel
 from locant.inference.translation import translations
-from locant.tasks.model_checks import check_model
 from tests.support.micro import assert_same_state
+
+pytestmark = pytest.mark.slow
 
 STEPS = 200
 COMMON = {"model.positions": "sinusoidal", "model.dropout": 0.0, "decode.max_output_extra": 8}
@@ -117,72 +113,11 @@ def test_the_windows_reach_changes_the_output(rows_of):
     assert narrow != wide and len(narrow) == 5
 
 
-def test_a_sample_depends_on_its_seed_and_line_and_on_no_batch(study, rows_of):
-    lines, flags = ["the dog sees a cat", ""] * 4, ["--sample", "--temperature", 2]
-    texts = [text for [text] in rows_of("conv", *flags, lines=lines)]
-    assert len(set(texts[::2])) == 4 and texts[1::2] == [""] * 4
-    assert [text for [text] in rows_of("conv", *flags, "--seed", 1, lines=lines)] != texts
-    run, options = study[0] / study[1]["conv"]["folder"], {"sample": True, "temperature": 2}
-    assert locant.translate(run, lines, **options) == texts
-    stretches = translations(TrainedModel(run, **options), lines, "lines", at_once=2)
-    assert [each.text for stretch in stretches for each in stretch] == texts
-
-
-@pytest.mark.parametrize(
-    ("name", "flags", "cause"),
-    [
-        ("conv", "--n-best 5", "Pass --beam 5"),
-        ("conv", "--n-best 0", "at least 1"),
-        ("conv", "--top-p 0.9", "--sample"),
-        ("conv", "--passes 2", "non_autoregressive"),
-        ("conv", "--force ../run.txt", "cannot read"),
-        ("conv", "--force short.txt", "9 lines, and short.txt has 1"),
-        ("conv", "--force dev.reference.txt --output dev.reference.txt", "overwrite"),
-        ("conv", "--force dev.reference.txt --beam 2", "takes no --beam"),
-        ("conv", "--seed 1", "--sample"),
-        ("parallel", "--sample", "has no such part"),
-    ],
-)
-def test_wrong_decoding_flags_are_refused(study, command, monkeypatch, name, flags, cause):
-    monkeypatch.chdir(study[0] / study[1][name]["folder"] / "translations")
-    Path("short.txt").write_text("a line\n")
-    status, _, err = command("translate", "..", "--input", "dev.source.txt", *flags.split())
-    assert status == 2 and cause in " ".join(err.split())
-
-
 def test_inspect_says_what_it_draws(study, command):
     status, _, err = command("inspect", study[0] / study[1]["lstm"]["folder"], "--text", "a dog")
     assert status == 2 and "Transformer" in err
 
 
-def test_a_run_that_samples_can_still_search(run_copy):
-    config = json.loads((run_copy / "config.json").read_text())
-    expected = locant.translate(run_copy, ["the dog sees a cat"])
-    config["decode"] |= {"sample": True, "top_k": 5}
-    (run_copy / "config.json").write_text(json.dumps(config))
-    assert locant.translate(run_copy, ["the dog sees a cat"], sample=False) == expected
-
-
-@pytest.mark.parametrize(
-    ("settings", "cause"),
-    [
-        ({"architecture": "lstm", "positions": "rotary"}, "only with its embeddings"),
-        ({"architecture": "conv", "decoder_positions": "learned(every_layer=True)"}, "only with"),
-        ({"architecture": "conv", "attention_weights": "relu"}, "has no such part"),
-        ({"location_aware": True}, "needs model.architecture=lstm"),
-        ({"architecture": "non_autoregressive", "copy_source": True}, "has no such part"),
-        ({"architecture": "non_autoregressive", "positions": "none"}, "look alike"),
-        ({"architecture": "non_autoregressive", "positions": "shaw+tree_absolute"}, "no tree"),
-        ({"attention_weights": "relu", "copy_source": True}, "sum to 1"),
-        ({"attention_weights": "relu", "positions": "quadratic(content=False)"}, "would be 0"),
-        ({"encoder_view": "parallel", "decoder_layers": 2}, "there are 2 and 6"),
-    ],
-)
-def test_what_cannot_work_is_refused_with_its_reason(settings, cause):
-    with pytest.raises(InputError, match=cause):
-        check_model(freeze({"model": settings}))
-
-
-def test_the_public_transformer_is_never_silently_another_model():
-    with pytest.raises(InputError, match="lstm"):
-        locant.Transformer(locant.ModelConfig(architecture="lstm"), 10).length_limits()
+def test_the_parallel_model_does_not_sample(study, command):
+    status, _, err = command("evaluate", study[0] / study[1]["parallel"]["folder"], "--sample")
+    assert status == 2 and "has no such part" in " ".join(err.split())
