@@ -13,7 +13,7 @@ SETTINGS = {
 
 
 def keep_freed_memory() -> None:
-    """This changes the whole process, so the command does it and the library never does."""
+    """Tunes the allocator of the whole process, so the command does it and never the library."""
     if platform.libc_ver()[0] == "glibc":
         for variable, setting in SETTINGS.items():
             if variable not in os.environ:

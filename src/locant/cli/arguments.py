@@ -20,7 +20,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _split_overrides(argv: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
-    """The spellings of ml_collections: KEY=VALUE, KEY VALUE, and a bare or `no` boolean."""
+    """Takes out the --config.KEY flags: KEY=VALUE, KEY VALUE, and a bare or `no` boolean."""
     overrides: dict[str, Any] = {}
     rest, waiting = [], list(argv)
     while waiting:
@@ -38,7 +38,7 @@ def _split_overrides(argv: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
 
 
 def _parser(chosen: list[str]) -> argparse.ArgumentParser:
-    """Only the chosen command's module is loaded."""
+    """The parser, with the flags of only the chosen command, so that no other is loaded."""
     parser = argparse.ArgumentParser(
         prog="locant", description="Transformers with swappable position schemes."
     )

@@ -67,7 +67,7 @@ def _fail(message: str, status: int) -> int:
 
 
 def _quieten_orbax() -> None:
-    """Beside the error that it raises, a failed read or write prints a traceback for each array."""
+    """Silences the traceback that Orbax prints for each array, beside the error it raises."""
 
     def report(unraisable: "sys.UnraisableHookArgs") -> None:
         if str(unraisable.exc_value) != "Event loop is closed":

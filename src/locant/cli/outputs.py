@@ -1,8 +1,18 @@
-"""Keeps the other tasks' outputs from the commands that score translations."""
+"""What the commands that score translations share."""
 
 from pathlib import Path
+from typing import Any
 
+from locant.config.schema import PAPER_METRICS
 from locant.errors import InputError
+
+
+def paper_lines(scores: dict[str, Any]) -> list[str]:
+    return [
+        f"{title} {scores[name]:.2f}, which is no sacreBLEU figure"
+        for name, title in PAPER_METRICS.items()
+        if name in scores
+    ]
 
 
 def require_translations(path: Path) -> None:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from locant.config.schema import PAPER_METRICS, Config
+from locant.cli.outputs import paper_lines
+from locant.config.schema import Config
 from locant.config.wording import search_in_words
 from locant.tasks.registry import describe
 
@@ -24,14 +25,6 @@ def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
         windows = ", ".join(f"{n}: {x:.2f}" for n, x in lengths.items())
         lines.append(f"perplexity by window: {windows}")
     return "\n".join(f"{name}: {line}" for line in lines)
-
-
-def paper_lines(scores: dict[str, Any]) -> list[str]:
-    return [
-        f"{title} {scores[name]:.2f}, which is no sacreBLEU figure"
-        for name, title in PAPER_METRICS.items()
-        if name in scores
-    ]
 
 
 def method_lines(config: Config, scores: dict[str, Any], weights: dict[str, Any]) -> str:

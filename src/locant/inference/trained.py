@@ -29,7 +29,7 @@ _Item = TypeVar("_Item")
 
 
 class TrainedModel:
-    """A run opened for one command. `decode` and `data` override those sections, where not None."""
+    """A run opened for one command. `data` and `decode` override those sections of its config."""
 
     def __init__(
         self,
@@ -62,11 +62,11 @@ class TrainedModel:
             warn(f"{key} has no effect on {on}.")
         for name in self.run.edited_schemes(user_schemes(config.model)):
             warn(f"the code of the scheme {name!r} has changed since {path} was trained.")
-        params, self.steps = Checkpoints(self.run.checkpoints).model(config)
-        self.params = jax.device_put(params)
         self.vocabulary, summary = self.run.vocabulary(), self.run.manifest()["data"]
         stored = Dataset(description.examples, self.vocabulary, None, {}, summary)
         self.task: Any = task_class(config)(config, stored)
+        params, self.steps = Checkpoints(self.run.checkpoints).model(config)
+        self.params = jax.device_put(params)
 
     @property
     def translator(self) -> Any:
@@ -74,15 +74,13 @@ class TrainedModel:
 
     def evaluate(self, corpus: str | None) -> dict[str, Any]:
         """Scores a corpus: by default the run's copy of its test set, or of dev if it has none."""
+        task, model = self.task, self.config.model
         if corpus is None:
             name = self._read_stored_split()
-            examples, synthetic = (
-                self.task.examples(name),
-                self.task.data.summary[name]["synthetic"],
-            )
+            examples, synthetic = task.examples(name), task.data.summary[name]["synthetic"]
         else:
-            name, examples, synthetic = corpus, self.task.read(corpus), is_synthetic(corpus)
-        held_out, model = self.task.held_out_set(name, examples), self.config.model
+            name, examples, synthetic = corpus, task.read(corpus), is_synthetic(corpus)
+        held_out = task.held_out_set(name, examples)
         description, keys = describe(self.config), _scheme_keys(model)
         with memory_advice("Lower --lengths." if description.windows else DECODING_ADVICE):
             scores, _ = held_out.evaluate(self.params)

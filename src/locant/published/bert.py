@@ -33,8 +33,8 @@ def read(model: Published, overrides: Mapping[str, Any]) -> Imported:
     tensors = Tensors(model, {k: x for k, x in named.items() if not k.startswith(_UNUSED)}, True)
     given, limit = model.settings, model.setting("max_position_embeddings")
 
-    table, own = tensors.take("embeddings.word_embeddings.weight"), f"{_HEAD}.decoder.weight"
-    output = tensors.take(own) if own in named else table
+    table = tensors.take("embeddings.word_embeddings.weight")
+    output = tensors.take(f"{_HEAD}.decoder.weight", table)
     vocabulary = model.vocabulary(len(table), "[CLS]", "[SEP]", "[MASK]", "[PAD]")
     order, tied = vocabulary.exchanged, np.array_equal(table, output)
     weights = {

@@ -64,7 +64,7 @@ class Published:
         return _ACTIVATIONS[name]
 
     def vocabulary(self, size: int, *marks: str) -> PublishedVocabulary:
-        """`marks` spells the start, the end, the mask, and any others that are no text."""
+        """The tokeniser. `marks` spells the start, the end, the mask, and any other non-text."""
         path = self.file("tokenizer.json")
         tokenizer = read_json(path)
         try:
@@ -79,7 +79,7 @@ class Published:
         return vocabulary
 
     def _require_one_casing(self, tokenizer: dict[str, Any]) -> None:
-        """Where the two files differ, transformers follows the one that we do not use."""
+        """Refuses two files that differ: transformers follows the one that we do not use."""
         path = self.folder / "tokenizer_config.json"
         options = _read_settings(path, "tokenizer") if path.is_file() else {}
         used = (tokenizer.get("normalizer") or {}).get("lowercase")
@@ -99,12 +99,12 @@ class Published:
         for path in self._weight_files:
             try:
                 with safetensors.safe_open(path, "numpy") as file:
-                    own = {k: file.get_tensor(k).astype(np.float32) for k in file.keys()}  # noqa: SIM118
+                    shard = {k: file.get_tensor(k).astype(np.float32) for k in file.keys()}  # noqa: SIM118
             except safetensors.SafetensorError as error:
                 raise InputError(f"{path} is cut or damaged: {error}.") from None
-            if twice := own.keys() & tensors.keys():
+            if twice := shard.keys() & tensors.keys():
                 raise InputError(f"{path} and another shard both hold {min(twice)}.")
-            tensors |= own
+            tensors |= shard
         return tensors
 
     def hashes(self) -> dict[str, str]:
@@ -112,17 +112,17 @@ class Published:
 
 
 class Tensors:
-    """Each is taken once, so that none is missed."""
+    """A checkpoint's tensors. Each is taken once, so that none is missed."""
 
     def __init__(
         self, model: Published, tensors: dict[str, np.ndarray], transposed: bool = False
     ) -> None:
         self._model, self._left, self._transposed = model, tensors, transposed
 
-    def take(self, name: str) -> np.ndarray:
-        if name not in self._left:
+    def take(self, name: str, default: np.ndarray | None = None) -> np.ndarray:
+        if (tensor := self._left.pop(name, default)) is None:
             raise InputError(f"{self._model.name} lacks the tensor {name}.")
-        return self._left.pop(name)
+        return tensor
 
     def module(self, ours: str, *theirs: str) -> dict[str, np.ndarray]:
         """A layer norm, or linear maps side by side."""

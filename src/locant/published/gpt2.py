@@ -26,7 +26,7 @@ def read(model: Published, overrides: Mapping[str, Any]) -> Imported:
     given, width, limit = model.settings, model.setting("n_embd"), model.setting("n_positions")
 
     table, end = tensors.take("wte.weight"), "<|endoftext|>"
-    output = tensors.take("lm_head.weight") if "lm_head.weight" in named else table
+    output = tensors.take("lm_head.weight", table)
     vocabulary, tied = model.vocabulary(len(table), end, end, end), np.array_equal(table, output)
     weights = {
         "embedding": table[vocabulary.exchanged],

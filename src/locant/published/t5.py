@@ -46,12 +46,12 @@ _UNUSED = {
 
 def read(model: Published, overrides: Mapping[str, Any]) -> Imported:
     tensors = model.tensors()
-    own = settings(model, tensors)
+    config = settings(model, tensors)
     if "data.source_prefix" not in overrides:
-        own["data.source_prefix"] = task_prefix(freeze(overrides).data)
-    pieces = vocabulary(model, own["data.vocab_size"])
+        config["data.source_prefix"] = task_prefix(freeze(overrides).data)
+    pieces = vocabulary(model, config["data.vocab_size"])
     longest = model.settings.get("n_positions", 512)
-    return Imported(own, pieces, weights(model, tensors, own), longest)
+    return Imported(config, pieces, weights(model, tensors, config), longest)
 
 
 def settings(model: Published, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -131,7 +131,7 @@ def vocabulary(model: Published, size: int) -> Vocabulary:
 def weights(
     model: Published, tensors: dict[str, np.ndarray], config: dict[str, Any]
 ) -> dict[str, np.ndarray]:
-    """By our names. Refuses a checkpoint with a tensor that finds no place."""
+    """The weights by our names. Refuses a checkpoint with a tensor that finds no place."""
     tied = config["model.tie_embeddings"]
     unused = _UNUSED | {"lm_head.weight"} if tied else _UNUSED
     left = Tensors(model, {name: x for name, x in tensors.items() if name not in unused})
@@ -154,10 +154,10 @@ def weights(
         ours[f"{stack}/norm/scale"] = take(f"{stack}.final_layer_norm")
         sublayers = ["self", *["cross"] * (stack == "decoder"), "feed_forward"]
         for i in range(config[f"model.{stack}_layers"]):
-            for j, kind in enumerate(sublayers):
+            for j, sublayer in enumerate(sublayers):
                 block, theirs = f"{stack}/block_{i}", f"{stack}.block.{i}.layer.{j}"
-                ours[f"{block}/{kind}_residual/norm/scale"] = take(f"{theirs}.layer_norm")
-                module, maps = _SUBLAYERS[kind]
+                ours[f"{block}/{sublayer}_residual/norm/scale"] = take(f"{theirs}.layer_norm")
+                module, maps = _SUBLAYERS[sublayer]
                 for name, parts in maps.items():
                     ours[f"{block}/{name}/kernel"] = kernel(f"{theirs}.{module}", *parts)
     left.require_all_taken("T5")

@@ -120,7 +120,7 @@ class RunFolder:
         return open_vocabulary(self._vocabulary.read_bytes())
 
     def training_tokens(self) -> int:
-        """The most on either side of a training pair. Older runs recorded only the bound."""
+        """The most tokens on either side of a training pair, or in older runs their bound."""
         manifest = self.manifest()
         summary = manifest.get("imported") or manifest["data"]["train"]
         return summary.get("longest_tokens") or self.config().data.max_length

@@ -26,7 +26,7 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
 
 
 class MetricsLog:
-    """One row a step at most. Opening it forgets the rows after `step`, which will come again."""
+    """A run's log, with one row a step at most. Opening it forgets the rows after `step`."""
 
     def __init__(self, run: RunFolder, step: int) -> None:
         self._path = run.metrics

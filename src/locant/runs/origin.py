@@ -37,7 +37,7 @@ def origin(step: int, devices: list[str]) -> dict[str, Any]:
 
 
 def _commit() -> str | None:
-    """Only for locant's own checkout: an installed copy may lie inside someone else's."""
+    """The commit of locant's checkout. An installed copy, perhaps inside another, has none."""
     checkout = _SOURCE.parents[1]
     if _SOURCE.parent.name != "src" or not (checkout / ".git").exists():
         return None

@@ -44,7 +44,7 @@ class Task(ABC):
     """One config's model, loss, batches and held-out sets.
 
     The defaults suit one stack that reads packed text. A finished run builds its task from its own
-    folder, so only `training_set` may read `data.train`.
+    folder, where `data.train` is None.
     """
 
     def __init__(self, config: Config, data: Dataset) -> None:
@@ -52,6 +52,7 @@ class Task(ABC):
         self.summary: Summary = data.summary.get("train", {})
         self.model = self.build_model(config.model, len(self.vocabulary or ()), self.summary)
         self.objective = self.build_objective()
+        self.held_out: dict[str, HeldOut] = {}  # by split, after `load`
 
     @staticmethod
     @abstractmethod
@@ -114,12 +115,9 @@ class Task(ABC):
         data = self.config.data
         names = {"dev": data.dev or "dev", "test": data.test}
         self.train = self.training_set()
-        self.held_out = {
-            split: self.held_out_set(
-                names.get(split, f"{data.test}, {split}"), self.examples(split)
-            )
-            for split in self.data.texts
-        }
+        for split in self.data.texts:
+            name = names.get(split, f"{data.test}, {split}")
+            self.held_out[split] = self.held_out_set(name, self.examples(split))
 
     @cached_property
     def length_limit(self) -> int | None:

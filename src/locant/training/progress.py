@@ -29,7 +29,7 @@ class Progress:
         return cls(**fields, criteria=criteria)
 
     def to_json(self) -> dict[str, Any]:
-        """Format 1 stores the criteria as "merits"."""
+        """The stored form. Format 1 calls the criteria "merits"."""
         fields = asdict(self)
         merits = {str(step): each for step, each in fields.pop("criteria").items()}
         return fields | {"merits": merits}
@@ -56,7 +56,7 @@ class Progress:
         return [*earlier[-train.average_last :], self.step][-train.average_last :]
 
     def steps_to_keep(self, train: TrainConfig, saved: list[int]) -> set[int]:
-        """What this checkpoint needs, and what the one before does in case this is damaged."""
+        """The steps that this checkpoint needs, and the one before in case this is damaged."""
         keep = set()
         for latest in [s for s in saved if s <= self.step][-2:]:
             regular = [s for s in saved if s <= latest and s % train.checkpoint_every == 0]

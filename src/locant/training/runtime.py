@@ -10,7 +10,7 @@ from locant.files import cache_root
 
 
 def keep_compiled_programs() -> None:
-    """Leaves alone a cache that the user has set up."""
+    """Turns on JAX's compilation cache, unless the user has set one up."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_root() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -6,7 +6,7 @@ from locant.config.schema import TrainConfig
 
 
 def learning_rate(train: TrainConfig, step: int) -> float:
-    """Steps count from 1. A linear rise to `train.learning_rate`, then the decay.
+    """The rate at a step, from 1: a linear rise to `train.learning_rate`, then the decay.
 
     With a peak of (d_model * warmup)^-0.5, inverse_sqrt is equation 3 of Vaswani et al. 2017.
     """

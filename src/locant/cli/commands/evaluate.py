@@ -4,10 +4,8 @@ import json
 from argparse import ArgumentParser, Namespace
 
 from locant.cli.flags import add_json, add_paper_metric
-from locant.cli.printing import evaluation_lines, method_lines
 from locant.cli.trained import add_model_flags, decode_options, trained_model
 from locant.errors import InputError
-from locant.tasks.registry import describe
 from locant.terminal import warn
 
 _CORPUS = "a prefix (data/dev finds dev.en and dev.de), SOURCE,TARGET, a table, or multi30k:test"
@@ -22,7 +20,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from locant.cli.printing import evaluation_lines, method_lines
     from locant.runs.folder import RunFolder
+    from locant.tasks.registry import describe
 
     config = RunFolder.open(arguments.run).config()
     if describe(config).windows:

@@ -3,7 +3,6 @@
 from argparse import ArgumentParser, Namespace
 
 from locant.cli.flags import add_workdir
-from locant.tasks.registry import describe
 
 # The first of these that the imported run's task allows is suggested.
 _TO_TRY = {
@@ -25,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from locant.published.run import import_model
+    from locant.tasks.registry import describe
 
     results = import_model(arguments.model, arguments.workdir, arguments.overrides)
     command = next(name for name in _TO_TRY if name in describe(results["task"]).commands)

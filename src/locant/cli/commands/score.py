@@ -5,8 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from locant.cli.flags import add_json, add_paper_metric, add_references
-from locant.cli.outputs import require_translations
-from locant.cli.printing import paper_lines
+from locant.cli.outputs import paper_lines, require_translations
 from locant.data.formats.files import read_parallel
 from locant.data.formats.sides import Side
 from locant.data.formats.text import STDIN

@@ -120,7 +120,7 @@ def _forecast(launch: "Launch") -> str:
 
     from locant.sweeps.backlog import outstanding
     from locant.sweeps.cost import cost_of
-    from locant.tasks.description import describe
+    from locant.tasks.registry import describe
 
     costs = {label: cost_of(task) for label, task in launch.tasks.items()}
     runs = launch.trials + launch.finals

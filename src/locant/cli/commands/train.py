@@ -4,7 +4,6 @@ import re
 from argparse import ArgumentParser, Namespace
 
 from locant.cli.flags import add_config, add_workdir
-from locant.cli.printing import evaluation_lines, method_lines
 from locant.errors import InputError
 from locant.terminal import silence
 
@@ -27,6 +26,7 @@ def run(arguments: Namespace) -> None:
     config = resolve(arguments.config, arguments.overrides)
 
     from locant import hosts
+    from locant.cli.printing import evaluation_lines, method_lines
     from locant.training.run import train
 
     cluster = _cluster(arguments)

@@ -103,7 +103,7 @@ class DocumentSet(HeldOut):
 def by_position(
     nats: Float[np.ndarray, " tokens"], position: Int[np.ndarray, " tokens"]
 ) -> list[dict[str, Any]]:
-    """In bands that start at 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on."""
+    """The perplexity in bands of positions, from 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on."""
     end = int(position.max()) + 1
     starts = {0, 1, *(factor << power for power in range(end.bit_length()) for factor in (2, 3))}
     totals, counts = np.bincount(position, nats), np.bincount(position)

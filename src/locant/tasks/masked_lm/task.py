@@ -66,7 +66,7 @@ class MaskedTokenObjective(Objective):
         return tokens.at[jnp.arange(len(tokens))[:, None], slots].set(shown), slots, chosen
 
     def wanted(self, maskable: Any) -> Any:
-        """The rate's share of a row's tokens, rounded, and at least one of any."""
+        """How many to hide: the rate's share of a row's tokens, and at least one of any."""
         return (self.rate * maskable + 0.5).astype(int).clip(maskable > 0)
 
     def token_values(self, params: Params, batch: Batch) -> Float[Array, "rows length"]:
