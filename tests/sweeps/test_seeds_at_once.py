@@ -23,7 +23,7 @@ def groups(monkeypatch):
     seen, run = [], loop.Loop.run
 
     def spy(self, signals):
-        seen.append([(trainee.seed, trainee.progress.step) for trainee in self.trainees])
+        seen.append([(trainer.seed, trainer.progress.step) for trainer in self.trainers])
         run(self, signals)
 
     monkeypatch.setattr(loop.Loop, "run", spy)

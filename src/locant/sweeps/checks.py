@@ -11,17 +11,17 @@ from locant.report.systems import by_subtask, groups
 from locant.runs.folder import RunFolder
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import PlannedRun
-from locant.tasks.base import RunTask
+from locant.tasks.base import Task
 from locant.tasks.metrics import metric_for
+from locant.tasks.model_checks import user_schemes
 from locant.tasks.registry import describe
-from locant.tasks.translation.task import user_schemes
 from locant.terminal import warn
 from locant.training.start import checked_task
 
 
 def check_variants(
     sweep: SweepFolder, finals: Sequence[PlannedRun], trials: Sequence[PlannedRun], metric: str = ""
-) -> dict[str, RunTask]:
+) -> dict[str, Task]:
     tasks, test_sets, signatures = {}, {}, {}
     configs = {
         run.variant: run.config for run in finals if run.config.seed == finals[0].config.seed
@@ -67,7 +67,7 @@ def require_loadable_schemes(runs: Sequence[PlannedRun]) -> None:
                 )
 
 
-def _checked_variant(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> RunTask:
+def _checked_variant(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> Task:
     """Checks a variant. Its data is read once, since seeds differ in nothing that is checked."""
     task = checked_task(runs[0].config, RunFolder(sweep.path / runs[0].folder))
     schemes = user_schemes(runs[0].config.model)

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from locant.data.packing import Cursor
-from locant.tasks.base import RunTask
-from locant.tasks.kinds import abstract_weights
+from locant.tasks.base import Task
+from locant.tasks.build import abstract_weights
 
 _SAMPLED_SLOTS = 100_000
 
@@ -19,12 +19,10 @@ class Cost(NamedTuple):
     flops: int
 
 
-def cost_of(task: RunTask) -> Cost:
-    """The tokens leave out padding, and are an estimate from the first batches."""
+def cost_of(task: Task) -> Cost:
+    """The run's cost. Its tokens leave out padding, and are estimated from the first batches."""
     steps = task.config.train.steps
-    shapes = abstract_weights(
-        task.config, len(task.data.vocabulary or ()), task.data.summary["train"]
-    )
+    shapes = abstract_weights(task.config, len(task.vocabulary or ()), task.summary)
     sampled = min(steps, -(-_SAMPLED_SLOTS // task.config.train.batch_tokens))
     batches = islice(task.batches(Cursor()), sampled)
     tokens = np.mean([task.counted(batch) for batch, _ in batches])

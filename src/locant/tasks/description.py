@@ -119,10 +119,3 @@ class Description(ABC):
         """The dev curve that the report draws."""
         metric = self.metrics(config)[0]
         return Curve(f"dev_{metric.name}", metric.title)
-
-
-def describe(config: Config) -> Description:
-    """The former home of `locant.tasks.registry.describe`."""
-    from locant.tasks import registry
-
-    return registry.describe(config)

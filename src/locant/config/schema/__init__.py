@@ -18,8 +18,6 @@ from locant.config.schema.model import ModelConfig
 from locant.config.schema.train import TrainConfig
 
 MetricName = Literal["bleu", "chrf", "exact_match", PaperMetric]
-DECODER_ONLY = ("language_model", "summarisation")
-SHARE_A_MODEL = (set(DECODER_ONLY), {"masked_lm", "classification"})
 
 
 @dataclass(frozen=True)
