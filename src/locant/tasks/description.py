@@ -49,7 +49,6 @@ class Description(ABC):
     stacks: tuple[Literal["encoder", "decoder"], ...]
     family: str  # tasks of one family can start from each other's runs
     traits: tuple[Trait, ...]  # which keys it reads, besides those that follow from its stacks
-    named_sets: tuple[str, ...] = ()  # as in multi30k:test
     suite: Suite | None = None
     outputs_folder = "predictions"
 

@@ -26,8 +26,3 @@ def describe(task: Config | str) -> Description:
 
 def tasks_with(trait: Trait | None) -> list[str]:
     return [name for name, task in TASKS.items() if task.has(trait)]
-
-
-def tasks_of_set(family: str) -> list[str]:
-    """The tasks that read a named set, such as the "multi30k" of multi30k:test."""
-    return [name for name, task in TASKS.items() if family in task.named_sets]

@@ -19,7 +19,6 @@ class ClassificationDescription(Description):
     stacks = ("encoder",)
     family = "text_encoder"
     traits = ("text", "labelled_text")
-    named_sets = ("glue",)
     suite = Suite("GLUE", "data.glue", get_args(GlueName), {"MNLI": ("mnli", "mnli_mismatched")})
     purpose = "labelling or rating text"
     example = "example"

@@ -11,7 +11,6 @@ class ImageDescription(Description):
     implementation = "locant.tasks.images.task:ImageClassification"
     stacks = ("encoder",)
     traits = ("patches",)
-    named_sets = ("digits",)
     purpose = "image classification"
     example = "image"
     unit = "training images"

@@ -15,7 +15,6 @@ class LanguageModelDescription(Description):
     stacks = ("decoder",)
     family = "text_decoder"
     traits = ("text", "token_outputs", "windows")
-    named_sets = ("wikitext2",)
     purpose = "language modelling"
     example = "document"
     unit = "tokens"

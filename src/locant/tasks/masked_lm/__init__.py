@@ -15,7 +15,6 @@ class MaskedLanguageModelDescription(Description):
     stacks = ("encoder",)
     family = "text_encoder"
     traits = ("text", "token_outputs", "masking")
-    named_sets = ("wikitext2",)
     purpose = "masked language modelling"
     example = "document"
     unit = "masked tokens"

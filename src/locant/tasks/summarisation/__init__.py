@@ -19,7 +19,6 @@ class SummarisationDescription(Description):
     stacks = ("decoder",)
     family = "text_decoder"
     traits = ("text", "token_outputs", "extracts")
-    named_sets = ("scitldr",)
     example = "example"
     unit = "tokens"
     output = "summary"

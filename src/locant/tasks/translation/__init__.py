@@ -15,7 +15,6 @@ class TranslationDescription(Description):
     commands = ("translate", "evaluate", "inspect")
     stacks = ("encoder", "decoder")
     traits = ("text", "token_outputs", "sentence_pairs")
-    named_sets = ("multi30k", "scan")
     outputs_folder = "translations"
     example = "sentence"
     unit = "target tokens"
