@@ -58,6 +58,13 @@ def test_every_config_passes_a_dry_run(name, own_data, command, tmp_path):
 
 
 @pytest.mark.parametrize("name", shipped("experiment"))
+def test_every_variant_of_an_experiment_has_a_model_that_can_work(name):
+    for config in {run.variant: run.config for run in plan(load_experiment(name), {})}.values():
+        check_model(config)
+
+
+@pytest.mark.slow  # it traces every variant's model at full size
+@pytest.mark.parametrize("name", shipped("experiment"))
 def test_every_experiment_passes_a_dry_run(name, own_data, command, tmp_path):
     flags = own_data(resolve(load_experiment(name).base))
     status, out, err = command("sweep", name, *flags, "--dry-run", "--workdir", tmp_path / "s")

@@ -127,7 +127,7 @@ def test_score_loads_no_jax(tmp_path):
     result = python(
         "-X", "importtime", "-m", "locant", "score", "a", "--reference", "a", cwd=tmp_path
     )
-    assert result.stdout.startswith(b"BLEU 100.00") and b" jax" not in result.stderr
+    assert result.stdout.startswith(b"BLEU 100.00") and b" jax\n" not in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -78,12 +78,9 @@ CASES = {scheme: DROPOUT | {"model.positions": scheme} for scheme in SCHEMES} | 
 def measure(objective, batches):
     """The weights' names and shapes, and the first batch's loss with dropout on."""
     batch, _ = next(batches(Cursor()))
-
-    def run():
-        params = objective.init(jax.random.key(0))
-        return params, objective.loss(params, batch, jax.random.key(1), 3)
-
-    params, (loss, counted) = jax.jit(run)()
+    # Without jit, the cases share the compiled operations that they have in common.
+    params = objective.init(jax.random.key(0))
+    loss, counted = objective.loss(params, batch, jax.random.key(1), 3)
     weights = flatten_dict(params, sep="/")
     shapes = {name: "x".join(map(str, x.shape)) for name, x in sorted(weights.items())}
     return {"loss": float(loss), "counted": int(counted), "weights": shapes}

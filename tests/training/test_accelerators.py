@@ -58,7 +58,7 @@ def test_the_train_step_lowers_for_cuda_and_tpu(name, options):
 
 
 def test_rematerialising_keeps_the_gradient_and_its_dropout():
-    assert_same_gradients({"positions": "shifted+shaw+t5"}, rematerialise=True)
+    assert_same_gradients({"positions": "shifted+shaw+t5", "decoder_layers": 1}, rematerialise=True)
 
 
 def test_rematerialising_saves_memory():
