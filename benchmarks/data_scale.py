@@ -21,8 +21,8 @@ def write_corpus(corpus: str, folder: Path, pairs: int) -> None:
         ("en", "de"), zip(*open_corpus(corpus, "en", "de"), strict=True), strict=True
     ):
         words, draw = [text.split() for text in side], random.Random(0)
-        heads = [" ".join(own[: len(own) // 2]) for own in words]
-        tails = [" ".join(own[len(own) // 2 :]) for own in words]
+        heads = [" ".join(part[: len(part) // 2]) for part in words]
+        tails = [" ".join(part[len(part) // 2 :]) for part in words]
         with (folder / f"text.{language}").open("w", encoding="utf-8") as file:
             file.writelines(f"{draw.choice(heads)} {draw.choice(tails)}\n" for _ in range(pairs))
 

@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.data_scale import CONFIG, PAIRS, SETTINGS
 from locant.config.load import resolve
 from locant.data.packing import Cursor, Sentences, training_batches
-from locant.data.training_text import load_sentences
+from locant.data.token_files import load_sentences
 from locant.tasks.translation.data import prepare
 
 

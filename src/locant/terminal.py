@@ -2,14 +2,17 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _SECONDS_BETWEEN_LINES = 30
+
+_Item = TypeVar("_Item")
 
 
 def note(message: str) -> None:
@@ -18,12 +21,12 @@ def note(message: str) -> None:
 
 @functools.cache
 def note_once(message: str) -> None:
-    """For a remark about a file that is read several times."""
+    """Prints a note only the first time, for a file that is read several times."""
     note(message)
 
 
 def silence() -> None:
-    """For all but one of the processes that train a run, which would only repeat it."""
+    """Turns all of this off, in the processes of a run that would only repeat the first."""
     _console.quiet = True
 
 
@@ -63,3 +66,14 @@ def progress_bar(
 
     with bar:
         yield show
+
+
+def counted(items: Iterable[_Item], title: str, total: int | None = None) -> Iterator[_Item]:
+    """Yields the items under a progress bar."""
+    with progress_bar(title, total) as show:
+        due = 0.0
+        for done, item in enumerate(items, start=1):
+            yield item
+            if (now := time.monotonic()) > due:
+                due = now + 0.1
+                show(done, f"{done:,} examples")

@@ -76,7 +76,7 @@ def test_the_processes_shares_make_up_each_batch(data):
     for (whole, cursor), *parts in zip(batches(None), *shares, strict=True):
         joined = np.concatenate([tokens for tokens, _ in parts])
         assert joined[:5].tolist() == whole.tolist() and not joined[5:].any()
-        assert {own for _, own in parts} == {cursor}
+        assert {part for _, part in parts} == {cursor}
 
 
 def test_corpora_are_joined_with_a_plus_and_tables_matched_with_a_star(tmp_path):

@@ -27,9 +27,9 @@ def pairs_in(batch, lengths):
         for segment in range(1, batch.source.segment[row].max() + 1):
             found.append(batch.source.tokens[row][batch.source.segment[row] == segment][0] - 1)
             for side, length in zip(batch, lengths[found[-1]], strict=True):
-                own = side.segment[row] == segment
-                assert side.tokens[row][own].tolist() == [found[-1] + 1] * length
-                assert side.position[row][own].tolist() == list(range(length))
+                part = side.segment[row] == segment
+                assert side.tokens[row][part].tolist() == [found[-1] + 1] * length
+                assert side.position[row][part].tolist() == list(range(length))
     assert not any(side.tokens[side.segment == 0].any() for side in batch)
     return found
 

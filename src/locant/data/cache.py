@@ -5,12 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock
 
 from locant.files import cache_root, json_hash, remove, replacing
 
 # Raise this when reading or encoding changes, so that older entries are not used.
-_RECIPE = 2
+_RECIPE = 3
 _INDEX = "sizes.json"
 
 
@@ -27,6 +28,11 @@ def cached(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
                     build(scratch)
                     (scratch / _INDEX).write_text(_sizes(scratch))
     return folder
+
+
+def mapped(path: Path, dtype: type[np.integer]) -> np.ndarray:
+    """A plain view of the memory-mapped file: slicing a np.memmap is several times slower."""
+    return np.asarray(np.memmap(path, dtype, "r"))
 
 
 def _sizes(folder: Path) -> str:

@@ -12,6 +12,8 @@ _Train = TypeVar("_Train")
 
 @dataclass(frozen=True)
 class Dataset(Generic[_Train]):
+    """What a task's `prepare` gives."""
+
     unit: str  # what an example is called, in the plural
     vocabulary: Any  # a Tokeniser, or None for images
     train: _Train

@@ -3,7 +3,6 @@
 import hashlib
 import unicodedata
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 from jaxtyping import UInt64
@@ -15,6 +14,8 @@ Known = dict[str, UInt64[np.ndarray, " hashes"]]  # of each kind, sorted
 
 
 class TextHash:
+    """The SHA-256 of a sequence of pairs."""
+
     def __init__(self, pairs: Iterable[Pair] = ()) -> None:
         self._digest = hashlib.sha256()
         for pair in pairs:
@@ -40,19 +41,10 @@ class TrainedOn:
         self.hashes["pairs"] += short_hash(*pair)
 
     def sorted(self) -> Known:
-        known = {kind: np.frombuffer(own, np.uint64) for kind, own in self.hashes.items()}
+        known = {kind: np.frombuffer(raw, np.uint64) for kind, raw in self.hashes.items()}
         for hashes in known.values():
             hashes.sort()
         return known
-
-    def write(self, folder: Path) -> None:
-        for kind, hashes in self.sorted().items():
-            (folder / f"{kind}.hashes").write_bytes(hashes.data)
-
-
-def read_known(folder: Path) -> Known:
-    """What a `TrainedOn` wrote there."""
-    return {kind: np.memmap(folder / f"{kind}.hashes", np.uint64, "r") for kind in _KINDS}
 
 
 def overlap(pairs: Sequence[Pair], known: Known) -> dict[str, int]:
@@ -64,8 +56,13 @@ def overlap(pairs: Sequence[Pair], known: Known) -> dict[str, int]:
 
 
 def short_hash(*texts: str) -> bytes:
-    """64 bits. Among 40 million texts, the chance that any two share one is 1 in 20,000."""
+    """A hash of 64 bits. The chance that two of 40 million texts share one is 1 in 20,000."""
     return hashlib.blake2b(canonical("\n".join(texts)), digest_size=8).digest()
+
+
+def hash_number(text: str) -> int | None:
+    """The short hash as a number, or None for a blank text."""
+    return int.from_bytes(short_hash(text)) if text.strip() else None
 
 
 def canonical(text: str) -> bytes:

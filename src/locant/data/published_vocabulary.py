@@ -12,7 +12,7 @@ from locant.data.vocabulary import EOS, Tokeniser, Vocabulary
 
 
 class PublishedVocabulary:
-    """Their ids, except that their end mark and the token with our id for it change places."""
+    """A published tokeniser, whose end mark changes ids with the token that has the id EOS."""
 
     def __init__(self, model: bytes) -> None:
         import tokenizers
@@ -31,7 +31,7 @@ class PublishedVocabulary:
 
     @classmethod
     def of(cls, tokenizer: dict, start: int, end: int, mask: int, marks: Sequence[int]) -> Self:
-        """From a tokenizer.json, and ids of its own."""
+        """Wraps a tokenizer.json. The marks are given by their ids in it."""
         stored = {"start": start, "end": end, "mask": mask, "marks": sorted(set(marks))}
         return cls(json.dumps(stored | {"tokenizer": tokenizer}).encode())
 
@@ -50,5 +50,5 @@ class PublishedVocabulary:
 
 
 def open_vocabulary(model: bytes) -> Tokeniser:
-    """A SentencePiece model is a protocol buffer, which never begins with a brace."""
+    """Opens a stored vocabulary. A SentencePiece model never begins with a brace."""
     return PublishedVocabulary(model) if model.startswith(b"{") else Vocabulary(model)

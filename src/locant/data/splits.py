@@ -1,70 +1,149 @@
-"""What every task but translation does with its splits: holding out, counting and hashing."""
+"""The splits of any task's data: holding out dev, and counting and hashing the examples."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import compress
-from typing import Any, TypeVar
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, UInt
 
 from locant.config.schema import DataConfig
-from locant.data.corpus import Pair
-from locant.data.hashes import Known, TextHash, overlap, short_hash
+from locant.data.corpus import Corpus, Pair, is_synthetic
+from locant.data.hashes import Known, TextHash, TrainedOn, hash_number, overlap, short_hash
 from locant.errors import InputError
+from locant.files import read_json, write_json
+from locant.terminal import counted
 
 _HELD_OUT_INPUTS, _HELD_OUT_SHARE = 1000, 0.05
+# What becomes of a training example: None if it is trained on, or else the reason why not.
+FATES = (None, "empty", "too_many_words", "too_long", "held_out", "bad_ratio", "duplicate")
 
 _Split = TypeVar("_Split")
 
 
-def require_training_data(data: DataConfig) -> None:
+def open_splits(
+    data: DataConfig, read: Callable[[str], _Split]
+) -> tuple[_Split, dict[str, _Split]]:
+    """Applies `read` to the name of the training corpus, and to those of dev and test if set."""
     if not data.train:
         raise InputError("no training data. Pass --config.data.train=CORPUS.")
+    others = {"dev": data.dev, "test": data.test}
+    return read(data.train), {split: read(name) for split, name in others.items() if name}
 
 
-def read_dev_and_test(data: DataConfig, read: Callable[[str], _Split]) -> dict[str, _Split]:
-    return {split: read(name) for split, name in (("dev", data.dev), ("test", data.test)) if name}
+class TrainingSplit:
+    """The training corpus, streamed anew for each use, with the fate of each example.
+
+    Without `data.dev`, the examples whose input has a low hash are held out, so repeats go
+    together. `input_hash` gives None for an empty example. `hash_type` is its array typecode.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        data: DataConfig,
+        unit: str,
+        input_hash: Callable[[Pair], int | None] = lambda pair: hash_number(pair.source),
+        hash_type: str = "Q",
+        drop_duplicates: bool = False,
+    ) -> None:
+        self.corpus, self.data, self.unit = corpus, data, unit
+        self._input_hash, self._hash_type = input_hash, hash_type
+        self._drop_duplicates = drop_duplicates
+
+    def __iter__(self) -> Iterator[tuple[Pair, str | None]]:
+        return zip(self.corpus, map(FATES.__getitem__, self.fates), strict=True)
+
+    def kept(self) -> Iterator[Pair]:
+        return (pair for pair, fate in self if fate is None)
+
+    @cached_property
+    def key(self) -> list[Any]:
+        """A cache key that changes whenever the examples or the held-out ones may have."""
+        return [self.unit, self.corpus.fingerprint(), bool(self.data.dev)]
+
+    @cached_property
+    def fates(self) -> bytes:
+        """Each example's place in FATES, as far as a first pass over the corpus shows it."""
+        is_filled, inputs, pairs = bytearray(), array(self._hash_type), bytearray()
+        for pair in counted(self.corpus, "Reading"):
+            number = self._input_hash(pair)
+            is_filled.append(number is not None)
+            if number is not None:
+                inputs.append(number)
+                if self._drop_duplicates:
+                    pairs += short_hash(*pair)
+        filled = np.zeros(len(inputs), np.uint8)
+        if self._drop_duplicates:
+            filled[:] = FATES.index("duplicate")
+            filled[np.unique(np.frombuffer(pairs, np.uint64), return_index=True)[1]] = 0
+        filled[self._held_out(np.asarray(inputs))] = FATES.index("held_out")
+        fates = np.full(len(is_filled), FATES.index("empty"), np.uint8)
+        fates[np.frombuffer(is_filled, bool)] = filled
+        return fates.tobytes()
+
+    def _held_out(self, hashes: UInt[np.ndarray, " examples"]) -> Bool[np.ndarray, " examples"]:
+        if not len(hashes):
+            raise InputError(f"{self.data.train} has only empty {self.unit}.")
+        if self.data.dev:
+            return np.zeros(len(hashes), bool)
+        different = np.unique(hashes)
+        if len(different) < 2:
+            raise InputError(
+                f"{self.data.train} needs at least two different {self.unit}, so that one can be "
+                "held out. Or pass --config.data.dev=CORPUS."
+            )
+        wanted = max(1, min(_HELD_OUT_INPUTS, int(len(different) * _HELD_OUT_SHARE)))
+        return hashes <= different[wanted - 1]
 
 
-def held_out(inputs: Iterable[str], data: DataConfig, unit: str) -> Bool[np.ndarray, " examples"]:
-    """Without `data.dev`, the examples whose input has a low hash, so repeats go together."""
-    hashes = np.fromiter((int.from_bytes(short_hash(text)) for text in inputs), np.uint64)
-    if not len(hashes):
-        raise InputError(f"{data.train} has only empty {unit}.")
-    if data.dev:
-        return np.zeros(len(hashes), bool)
-    different = np.unique(hashes)
-    if len(different) < 2:
-        raise InputError(
-            f"{data.train} needs at least two different {unit}, so that one can be held out. "
-            "Or pass --config.data.dev=CORPUS."
-        )
-    wanted = max(1, min(_HELD_OUT_INPUTS, int(len(different) * _HELD_OUT_SHARE)))
-    return hashes <= different[wanted - 1]
+class Tally(NamedTuple):
+    """What became of the examples of a training corpus."""
 
+    counts: dict[str, Any]  # the training split's part of a run's summary
+    held_out: list[Pair]
+    known: Known
+    fates: bytes
 
-def with_dev(
-    pairs: Sequence[Pair], texts: dict[str, list[Pair]], data: DataConfig, unit: str
-) -> tuple[list[Pair], dict[str, list[Pair]]]:
-    """The pairs to train on, and `texts` with the others as "dev" if it had none."""
-    held = held_out((pair.source for pair in pairs), data, unit)
-    return list(compress(pairs, ~held)), {"dev": list(compress(pairs, held))} | texts
+    @classmethod
+    def of(cls, examples: Iterable[tuple[Pair, str | None]]) -> Self:
+        text_hash, trained_on, held_out, fates = TextHash(), TrainedOn(), [], bytearray()
+        for pair, fate in examples:
+            text_hash.add(pair)
+            fates.append(FATES.index(fate))
+            if fate is None:
+                trained_on.add(pair)
+            elif fate == "held_out":
+                held_out.append(pair)
+        dropped = {fate: n for code, fate in enumerate(FATES) if (n := fates.count(code))}
+        counts = {"pairs": dropped.pop(None, 0), "dropped": dropped, "sha256": text_hash.hex()}
+        return cls(counts, held_out, trained_on.sorted(), bytes(fates))
 
+    def write(self, folder: Path) -> None:
+        write_json(folder / "tally.json", [self.counts, self.held_out])
+        (folder / "fates").write_bytes(self.fates)
+        for kind, hashes in self.known.items():
+            hashes.tofile(folder / f"{kind}.hashes")
 
-def counts(examples: int, sha256: str, **dropped: int) -> dict[str, Any]:
-    reasons = {reason: number for reason, number in dropped.items() if number}
-    return {"pairs": examples, "dropped": reasons, "sha256": sha256}
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        counts, held_out = read_json(folder / "tally.json")
+        paths = sorted(folder.glob("*.hashes"))
+        known: Known = {path.stem: np.memmap(path, np.uint64, "r") for path in paths}
+        return cls(counts, list(map(Pair._make, held_out)), known, (folder / "fates").read_bytes())
 
-
-def summarise(
-    train: dict[str, Any], texts: Mapping[str, Sequence[Pair]], data: DataConfig, known: Known
-) -> dict[str, dict[str, Any]]:
-    """`train` has the training split's `counts`, and whatever else its task records."""
-    summary = {"train": train}
-    for split, pairs in texts.items():
-        summary[split] = counts(len(pairs), TextHash(pairs).hex())
-        summary[split]["overlap"] = overlap(pairs, known)
-    return {
-        split: own | {"synthetic": (getattr(data, split) or data.train).startswith("toy:")}
-        for split, own in summary.items()
-    }
+    def summarise(
+        self, texts: dict[str, list[Pair]], data: DataConfig, **details: Any
+    ) -> tuple[dict[str, list[Pair]], dict[str, dict[str, Any]]]:
+        """Gives a Dataset's `texts`, which now have dev, and its summary with train's `details`."""
+        texts = {"dev": self.held_out} | texts
+        summary = {"train": self.counts | details}
+        for split, pairs in texts.items():
+            summary[split] = {"pairs": len(pairs), "dropped": {}, "sha256": TextHash(pairs).hex()}
+            summary[split]["overlap"] = overlap(pairs, self.known)
+        names = {"train": data.train, "dev": data.dev or data.train}
+        for split, counts in summary.items():
+            counts["synthetic"] = is_synthetic(names.get(split, data.test))
+        return texts, summary

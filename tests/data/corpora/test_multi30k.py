@@ -43,16 +43,18 @@ def server(monkeypatch, tmp_path):
         server.shutdown()
 
 
-def test_it_is_downloaded_once_with_a_progress_bar(server, monkeypatch, capsys):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
-    monkeypatch.setattr("locant.terminal._console.is_interactive", True)
-    monkeypatch.setattr("locant.terminal._console._environ", {"TTY_COMPATIBLE": "1"})
+@pytest.mark.slow
+def test_it_is_downloaded_once_and_is_as_readable_as_its_folder(server, tmp_path, capsys):
+    (tmp_path / "multi30k").mkdir()
+    (tmp_path / "multi30k").chmod(0o750)
     assert list(open_corpus("multi30k:val", "en", "de")) == [("a dog", "ein Hund")]
-    assert "100%" in capsys.readouterr().err
+    assert "Downloading http://127.0.0.1" in capsys.readouterr().err
+    assert (tmp_path / "multi30k/val.en.gz").stat().st_mode & 0o777 == 0o640
     assert list(open_corpus("multi30k:val", "de", "en")) == [("ein Hund", "a dog")]
     assert server.requests == ["/raw/val.en.gz", "/raw/val.de.gz"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["busy", "cut", "altered"])
 def test_a_failed_download_leaves_nothing_and_can_be_tried_again(server, tmp_path, fault):
     server.fault = fault
@@ -63,6 +65,7 @@ def test_a_failed_download_leaves_nothing_and_can_be_tried_again(server, tmp_pat
     assert len(list(open_corpus("multi30k:val", "en", "de"))) == 1
 
 
+@pytest.mark.slow
 def test_scan_is_downloaded_and_checked_the_same_way(server):
     server.fault = "altered"
     with pytest.raises(InputError, match="wrong checksum"):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from locant.data.corpora.tfds import builder as building
-from locant.data.corpora.tfds.export import _by_language
+from locant.data.corpora.tfds.translations import _by_language
 from locant.data.corpus import Pair, open_corpus
 from locant.errors import InputError
 
@@ -106,7 +106,7 @@ def test_a_split_that_spills_to_disk_comes_out_whole(publish, monkeypatch):
 def test_the_shipped_config_prepares_from_tfds(publish, command):
     publish("wmt14_translate/de-en")
     status, out, _ = command("prepare", "--config", "wmt14_en_de_base", "--json")
-    counts = {split: own["pairs"] for split, own in json.loads(out).items()}
+    counts = {split: part["pairs"] for split, part in json.loads(out).items()}
     assert status == 0 and counts == {"train": 60, "dev": 20, "test": 20}
 
 

@@ -90,10 +90,10 @@ def test_cifar_keeps_its_colours_and_names_its_classes(publish):
     files["test_batch.bin"] = bytes([2]) + planes.tobytes()
     files["batches.meta.txt"] = "\n".join("abcdefghij").encode()
     with tarfile.open(fileobj=(content := io.BytesIO()), mode="w:gz") as archive:
-        for name, own in files.items():
+        for name, part in files.items():
             info = tarfile.TarInfo(f"cifar-10-batches-bin/{name}")
-            info.size = len(own)
-            archive.addfile(info, io.BytesIO(own))
+            info.size = len(part)
+            archive.addfile(info, io.BytesIO(part))
     publish("cifar10", {"cifar-10": content.getvalue()})
     for _ in "built", "found":
         read = images.read("tfds:cifar10:test")

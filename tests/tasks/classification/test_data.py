@@ -177,7 +177,7 @@ def test_splits_that_do_not_fit_are_refused(train, dev, cause, tmp_path):
     ],
 )
 def test_doubtful_classes_get_a_warning(labels, classes, warning, tmp_path, capsys):
-    name = written(tmp_path / "a.csv", "text,label\n" + "".join(f"abc,{own}\n" for own in labels))
+    name = written(tmp_path / "a.csv", "text,label\n" + "".join(f"abc,{c}\n" for c in labels))
     dataset = labelled.prepare(DataConfig(train=name, dev=name, max_length=4), Letters())
     said = capsys.readouterr().err
     assert len(dataset.summary["train"]["labels"]) == classes

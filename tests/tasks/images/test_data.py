@@ -19,12 +19,12 @@ def test_the_digits_splits_share_out_every_image():
         "dev": rest[::10],
         "train": sorted({*rest} - {*rest[::10]}),
     }
-    for split, own in places.items():
+    for split, part in places.items():
         pixels, labels, _ = dataset.train[split]
         assert (pixels.dtype, labels.dtype, pixels.max()) == (np.uint8, np.int32, 255)
-        assert np.array_equal(np.rint(pixels[..., 0] / 255 * 16), digits.images[own])
-        assert np.array_equal(labels, digits.target[own])
-        assert dataset.summary[split]["pairs"] == len(own)
+        assert np.array_equal(np.rint(pixels[..., 0] / 255 * 16), digits.images[part])
+        assert np.array_equal(labels, digits.target[part])
+        assert dataset.summary[split]["pairs"] == len(part)
     assert dataset.summary["train"]["image_shape"] == [8, 8, 1] and dataset.vocabulary is None
     assert [pair.target for pair in dataset.texts["test"][:3]] == ["0", "5", "0"]
 
@@ -40,7 +40,7 @@ def test_without_dev_images_are_held_out_with_their_labels(monkeypatch):
     train, dev = (dataset.train[split] for split in ("train", "dev"))
     assert dataset.summary["train"]["dropped"] == {"held_out": 2}
     assert sorted([*train.pixels[:, 0, 0, 0], *dev.pixels[:, 0, 0, 0]]) == list(range(40))
-    assert all(np.array_equal(own.pixels[:, 0, 0, 0] % 2, own.labels) for own in (train, dev))
+    assert all(np.array_equal(part.pixels[:, 0, 0, 0] % 2, part.labels) for part in (train, dev))
     assert dataset.texts == {"dev": images.stored(dev)}
 
 

@@ -5,9 +5,9 @@ from math import log
 import pytest
 
 from locant.config.schema import DataConfig
-from locant.data.extraction import by_tfidf, split_passages, tfidf_scores
 from locant.errors import InputError
 from locant.tasks.summarisation import data as summaries
+from locant.tasks.summarisation.extraction import by_tfidf, split_passages, tfidf_scores
 from tests.support.letters import Letters, spelt
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from locant.config.schema import DataConfig
 from locant.data.cache import cached
+from locant.data.splits import TrainingSplit
 from locant.data.synthetic import toy
-from locant.data.training_text import TrainingText
 from locant.errors import InputError
 from locant.tasks.translation.data import prepare
 
@@ -67,7 +67,7 @@ def test_without_a_dev_set_sources_are_held_out_with_their_repeats(tmp_path):
 def test_the_cache_goes_by_content(tmp_path, monkeypatch):
     first = prepare(write(tmp_path / "a", PAIRS))
     with monkeypatch.context() as patch:
-        patch.setattr(TrainingText, "_sorted_out", None)
+        patch.setattr(TrainingSplit, "__iter__", None)
         assert prepare(write(tmp_path / "elsewhere", PAIRS)).summary == first.summary
     assert stored_pairs(prepare(write(tmp_path / "a", PAIRS[::-1]))) == PAIRS[::-1]
     swapped = replace(write(tmp_path / "a", PAIRS), source_lang="de", target_lang="en")

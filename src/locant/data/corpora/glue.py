@@ -3,24 +3,25 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from locant.data.corpora.sources import family_and_split, given_file, placed_file
+from locant.data.corpora.sources import LABELLED_TEXTS, family_and_split, given_file, placed_file
 from locant.data.corpora.tfds.split import Split, class_of
 from locant.data.corpus import Pair
-from locant.data.formats.fields import (
+from locant.data.formats.delimited import tab_rows, under_header
+from locant.data.formats.labels import class_name, number
+from locant.data.formats.records import (
     Numbered,
     Record,
     converted,
     header_names,
     one_line,
-    tab_rows,
-    under_header,
 )
-from locant.data.formats.labels import class_name, number
 from locant.data.formats.text import fault, lines
 from locant.errors import InputError, unknown
 
 
 class Task(NamedTuple):
+    """Where a task's files and TFDS keep its texts and labels."""
+
     folder: str
     texts: tuple[str, ...]  # the columns, in lower case
     label: str
@@ -59,7 +60,7 @@ def is_named(name: str) -> bool:
 
 
 def read(name: str, glue: str) -> list[Pair]:
-    """`glue` is a key of TASKS."""
+    """Reads a split or a file of the task `glue`, which is a key of TASKS."""
     task, (family, split) = TASKS[glue], family_and_split(name)
     if is_named(name) and name.rpartition(":")[2].startswith("test"):
         raise InputError(f"{name}: {_UNLABELLED}. Report the dev set's score.")
@@ -72,7 +73,7 @@ def read(name: str, glue: str) -> list[Pair]:
         folders = f"glue/{task.folder}", _config(glue)
         path = placed_file(f"GLUE's {task.folder}", (f"{folder}/{file}" for folder in folders))
     else:
-        path = given_file(name, f"GLUE's {task.folder} (data.glue)", ("glue", "tfds:glue"))
+        path = given_file(name, LABELLED_TEXTS)
         if task.part and path.name.startswith("dev_m") and task.part not in path.name:
             raise InputError(f"data.glue={glue} is scored on dev{task.part}.tsv, not on {name}.")
 

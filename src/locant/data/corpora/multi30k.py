@@ -6,9 +6,9 @@ so it is fetched from its publisher and not shipped.
 
 from pathlib import Path
 
-from locant.data.corpora.download import download
+from locant.data.corpora.sources import downloaded
+from locant.data.corpus import Corpus
 from locant.errors import unknown
-from locant.files import data_root
 
 _COMMIT = "a3d2e0d26b56f3846f66a952536ffed4e401d05a"
 URL = f"https://raw.githubusercontent.com/multi30k/dataset/{_COMMIT}/data/task1"
@@ -41,8 +41,12 @@ TOKENISED_SHA256 = {
 }
 
 
-def find(split: str, language: str) -> Path:
-    """The file under $LOCANT_DATA, which is downloaded first if it is not there."""
+def find(split: str, source_lang: str, target_lang: str) -> Corpus:
+    paths = [_file(split, source_lang), _file(split, target_lang)]
+    return Corpus.of_files(paths, source_lang, target_lang)
+
+
+def _file(split: str, language: str) -> Path:
     splits = [*_STEMS, *(f"{name}.tok" for name in _STEMS)]
     if split not in splits:
         raise unknown("split of multi30k", split, splits)
@@ -55,7 +59,4 @@ def find(split: str, language: str) -> Path:
         remote, sha256, languages = f"raw/{name}", SHA256.get(name), ["de", "en", "fr"]
     if sha256 is None:
         raise unknown(f"language of multi30k:{split}", language, languages)
-    path = data_root() / "multi30k" / name
-    if not path.exists():
-        download(f"{URL}/{remote}", sha256, path)
-    return path
+    return downloaded(f"multi30k/{name}", f"{URL}/{remote}", sha256)

@@ -7,10 +7,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from locant.data.corpora.download import download
+from locant.data.corpora.sources import downloaded
+from locant.data.corpus import Corpus
 from locant.data.formats.text import fault, lines
 from locant.errors import InputError, unknown
-from locant.files import data_root
+from locant.files import file_hash
 
 URL = "https://raw.githubusercontent.com/brendenlake/SCAN/master/length_split"
 _FILES = {"length_train": "tasks_train_length.txt", "length_test": "tasks_test_length.txt"}
@@ -20,18 +21,16 @@ SHA256 = {
 }
 
 
-def find(split: str) -> Path:
-    """The file under $LOCANT_DATA, which is downloaded first if it is not there."""
+def find(split: str, *_languages: str) -> Corpus:
     if split not in _FILES:
         raise unknown("split of scan", split, _FILES)
-    path = data_root() / "scan" / _FILES[split]
-    if not path.exists():
-        download(f"{URL}/{path.name}", SHA256[path.name], path)
-    return path
+    name = _FILES[split]
+    path = downloaded(f"scan/{name}", f"{URL}/{name}", SHA256[name])
+    return Corpus(lambda: _read(path), lambda: ["scan", file_hash(path)])
 
 
-def read(path: Path) -> Iterator[tuple[str, str]]:
-    """Blank lines are skipped: a line holds both sides, so none can slip."""
+def _read(path: Path) -> Iterator[tuple[str, str]]:
+    """Yields the pairs. Blank lines are skipped: a line holds both sides, so none can slip."""
     empty = True
     for number, line in enumerate(lines(path), start=1):
         if words := line.split():

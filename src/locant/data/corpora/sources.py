@@ -1,35 +1,67 @@
-"""What the name of a corpus stands for, in the tasks other than translation."""
+"""Where a corpus comes from: a file, or a named set, which may have to be downloaded."""
 
-from collections.abc import Iterable, Sequence
+import importlib
+from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 
-from locant.data.corpus import is_readable, refuse_other_tasks_set, rereadable
-from locant.data.synthetic import toy
-from locant.errors import InputError, unknown
+from locant.data.formats.text import is_readable, rereadable
+from locant.errors import InputError
 from locant.files import data_root
+from locant.terminal import note
 
+SENTENCE_PAIRS = "sentence pairs"
+DOCUMENTS = "documents"
+SUMMARIES = "documents with summaries"
+LABELLED_TEXTS = "labelled texts"
+IMAGES = "images"
 
-def toy_sentences(split: str) -> list[toy.Sentence]:
-    if split not in toy.SPLITS:
-        raise unknown("split of toy", split, toy.SPLITS)
-    return toy.sentences(split)
+# What each set holds. Its reader is the module of its name in this folder, with the same
+# functions as the others of its kind. The sets of `tfds` and `toy` are of several kinds.
+_NAMED_SETS = {
+    "digits": IMAGES,
+    "glue": LABELLED_TEXTS,
+    "multi30k": SENTENCE_PAIRS,
+    "scan": SENTENCE_PAIRS,
+    "scitldr": SUMMARIES,
+    "wikitext2": DOCUMENTS,
+}
 
 
 def family_and_split(name: str) -> tuple[str, str]:
-    """Both are empty if the name has no colon."""
+    """The parts of FAMILY:SPLIT. Both are empty if the name has no colon."""
     family, colon, split = name.partition(":")
     return (family, split) if colon else ("", "")
 
 
-def given_file(name: str, unit: str, named_sets: Sequence[str]) -> Path:
+def named_set(name: str, kind: str) -> ModuleType | None:
+    """The reader of the named set, if the name is of one that holds this kind of example."""
+    family, _ = family_and_split(name)
+    if _NAMED_SETS.get(family) != kind:
+        return None
+    return importlib.import_module(f"locant.data.corpora.{family}")
+
+
+def not_found(name: str, kind: str, cause: str) -> InputError:
+    """The error for a name that gives no examples of this kind."""
+    if (held := _NAMED_SETS.get(family_and_split(name)[0], kind)) != kind:
+        return InputError(f"{name} is a set of {held}, not of {kind}. Set --config.task.")
+    sets = [family for family, holds in _NAMED_SETS.items() if holds == kind]
+    known = ", ".join([*sets, "tfds"] if kind == IMAGES else [*sets, "tfds", "toy"])
+    return InputError(f"cannot find the corpus {name!r}. {cause}. The named sets are {known}.")
+
+
+def given_file(name: str, kind: str) -> Path:
     path = Path(name).expanduser()
     if not is_readable(path):
-        refuse_other_tasks_set(name)
-        raise InputError(
-            f"cannot find {unit} at {name!r}, which is not a file. "
-            f"This task's named sets are {', '.join(named_sets)}."
-        )
+        raise not_found(name, kind, "There is no such file")
     return rereadable(path)
+
+
+def find_file(name: str, kind: str) -> Path:
+    """The one file that holds a named set's split, or else the file of that name."""
+    reader = named_set(name, kind)
+    return reader.find(family_and_split(name)[1]) if reader else given_file(name, kind)
 
 
 def placed_file(name: str, places: Iterable[str]) -> Path:
@@ -42,3 +74,23 @@ def placed_file(name: str, places: Iterable[str]) -> Path:
         f"locant does not download {name}. Get it from its publisher, and put it at "
         f"{' or '.join(map(str, paths))}, or set LOCANT_DATA."
     )
+
+
+def downloaded(place: str, url: str, sha256: str) -> Path:
+    """The file at `place` under $LOCANT_DATA, which is fetched first if it is not there."""
+    path = data_root() / place
+    if path.exists():
+        return path
+    import pooch
+
+    note(f"Downloading {url}")
+    pooch.get_logger().setLevel("WARNING")
+    try:
+        pooch.retrieve(url, sha256, path.name, path.parent)
+        path.chmod(path.parent.stat().st_mode & 0o666)  # pooch lets only its owner read it
+    except (OSError, ValueError) as error:
+        cause = "it has the wrong checksum" if "does not match" in str(error) else error
+        raise InputError(
+            f"could not download {url}: {cause}. Try again, or put the file at {path}."
+        ) from None
+    return path

@@ -1,4 +1,4 @@
-"""TSV and CSV."""
+"""TSV and CSV, as the sides of sentence pairs or as records under a header."""
 
 import csv
 import re
@@ -6,29 +6,75 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
+from locant.data.formats.records import Numbered, header_names
 from locant.data.formats.sides import Side, columns, is_header
-from locant.data.formats.text import fault, lines, name_of
+from locant.data.formats.text import extension, fault, lines, name_of
 from locant.terminal import note_once
 
 _NumberedRows = Iterator[tuple[int, list[str]]]
-TITLE_ROWS = 5
+_TITLE_ROWS = 5
 _SAMPLE_LINES = 200
 
 
 def read_tsv(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
-    """A quote is text."""
-    rows = ((number, line.split("\t")) for number, line in enumerate(lines(path), start=1))
-    return _select(path, rows, sides, "tab")
+    return _select(path, tab_rows(lines(path)), sides, "tab")
 
 
 def read_csv(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
     text = lines(path)
     sample = list(islice(text, _SAMPLE_LINES))
     delimiter = _delimiter(path, sample, sides)
-    return _select(path, csv_rows(path, chain(sample, text), delimiter), sides, repr(delimiter))
+    return _select(path, _csv_rows(path, chain(sample, text), delimiter), sides, repr(delimiter))
 
 
-def csv_rows(path: Path, text: Iterable[str], delimiter: str, strict: bool = True) -> _NumberedRows:
+def table_records(path: Path, needed: Sequence[str]) -> Numbered:
+    """Yields the rows under a header with the fields `needed`. Any file but a .csv is TSV."""
+    text = lines(path)
+    top = list(islice(text, _TITLE_ROWS + 1))
+    if extension(path) == ".csv":
+        delimiter = max(",;\t", key=lambda mark: _names_found(path, top, mark, needed))
+        rows = _csv_rows(path, chain(top, text), delimiter)
+    else:
+        rows = tab_rows(chain(top, text))
+    # Above the header may stand blank rows and rows with one filled cell.
+    filled = (item for item in rows if "".join(item[1]).strip())
+    if (first := next(filled, None)) is None:
+        return
+    near = islice(chain([first], filled), _TITLE_ROWS + 1)
+    number, row = next(
+        (item for item in near if sum(map(bool, map(str.strip, item[1]))) > 1), first
+    )
+    try:
+        names = header_names(row, needed)
+    except ValueError as error:
+        raise fault(path, number, f"as the header, it {error}") from None
+    if number > first[0]:
+        note_once(f"{name_of(path)}: read line {number} as a header, and what is above as a title.")
+    yield from under_header(path, rows, names)
+
+
+def tab_rows(text: Iterable[str]) -> _NumberedRows:
+    """Parts each line at its tabs. A quote is text."""
+    return ((number, line.split("\t")) for number, line in enumerate(text, start=1))
+
+
+def under_header(
+    path: Path, rows: Iterable[tuple[int, list[str]]], names: Sequence[str]
+) -> Numbered:
+    """Yields the rows as records. Blank ones are skipped: a row is a whole example."""
+    for number, row in rows:
+        if "".join(row).strip():
+            if len(row) != len(names):
+                expected = f"{len(names)} ({', '.join(names)})"
+                raise fault(path, number, f"{len(row)} fields, but expected {expected}")
+            if [cell.strip().lower() for cell in row] == list(names):
+                raise fault(path, number, "the header stands here again")
+            yield number, dict(zip(names, row, strict=True))
+
+
+def _csv_rows(
+    path: Path, text: Iterable[str], delimiter: str, strict: bool = True
+) -> _NumberedRows:
     # The csv module would end a row at a stray CR. NUL can stand in, as no line holds one.
     hidden = (line.replace("\r", "\0").strip(" ") + "\n" for line in text)
     # It skips the spaces before a quoted field, and refuses those after one.
@@ -45,11 +91,11 @@ def csv_rows(path: Path, text: Iterable[str], delimiter: str, strict: bool = Tru
 
 
 def _delimiter(path: Path, sample: list[str], sides: Sequence[Side]) -> str:
-    """The one that gives a header, or else two fields in the most rows."""
+    """The delimiter that gives a header, or else two fields in the most rows."""
     two_fields = {}
     for delimiter in ",;\t":
-        rows = [row for _, row in csv_rows(path, sample, delimiter, strict=False)]
-        if any(len(row) > 1 and is_header(row, sides) for row in rows[: TITLE_ROWS + 1]):
+        rows = [row for _, row in _csv_rows(path, sample, delimiter, strict=False)]
+        if any(len(row) > 1 and is_header(row, sides) for row in rows[: _TITLE_ROWS + 1]):
             return delimiter
         two_fields[delimiter] = sum(len(row) == 2 for row in rows)
     best, second, _ = sorted(two_fields, key=lambda delimiter: -two_fields[delimiter])
@@ -58,10 +104,15 @@ def _delimiter(path: Path, sample: list[str], sides: Sequence[Side]) -> str:
     return best
 
 
+def _names_found(path: Path, top: list[str], delimiter: str, needed: Sequence[str]) -> int:
+    rows = _csv_rows(path, top, delimiter, strict=False)
+    return max((sum(c.strip().lower() in needed for c in row) for _, row in rows), default=0)
+
+
 def _select(
     path: Path, rows: _NumberedRows, sides: Sequence[Side], separator: str
 ) -> Iterator[list[str]]:
-    top = list(islice(rows, TITLE_ROWS + 1))
+    top = list(islice(rows, _TITLE_ROWS + 1))
     if (found := _find_header(top, sides)) is not None:
         number, header = top[found]
         try:
@@ -89,7 +140,7 @@ def _select(
 
 
 def _find_header(top: list[tuple[int, list[str]]], sides: Sequence[Side]) -> int | None:
-    """Above a header of several columns may stand blank rows and rows with one filled cell."""
+    """The header's place. Above one of several columns may stand rows with at most one cell."""
     for i, (_, row) in enumerate(top):
         filled = sum(bool(cell.strip()) for cell in row)
         if is_header(row, sides) and (filled > 1 or (i == 0 and len(sides) == 1)):

@@ -5,7 +5,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from locant.data.formats.delimited import read_csv, read_tsv
-from locant.data.formats.records import read_json_lines, read_parquet
+from locant.data.formats.records import JSON_LINES, read_json_lines, read_parquet
 from locant.data.formats.sides import Side
 from locant.data.formats.text import STDIN, extension, lines, name_of
 from locant.data.formats.treebank import read_conllu
@@ -18,9 +18,7 @@ ONE_SIDED = {".sgm": read_sgml, ".sgml": read_sgml, ".conllu": read_conllu, ".tx
 _TABLES = {
     ".tsv": read_tsv,
     ".csv": read_csv,
-    ".jsonl": read_json_lines,
-    ".ndjson": read_json_lines,
-    ".json": read_json_lines,
+    **dict.fromkeys(JSON_LINES, read_json_lines),
     ".parquet": read_parquet,
     ".xml": read_xml,
 }
@@ -54,7 +52,7 @@ def read_parallel(paths: Sequence[Path], sides: Sequence[Side]) -> Iterator[Row]
 
 
 def _tidy(text: str) -> str:
-    """A table's cell may hold line breaks, but a sentence is always written as one line."""
+    """The sentence on one line, though a table's cell may hold line breaks."""
     return text.strip().replace("\n", " ")
 
 

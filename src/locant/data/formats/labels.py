@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from locant.data.formats.fields import one_line
+from locant.data.formats.records import one_line
 from locant.terminal import warn
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
 def class_name(label: Any) -> str:
-    """Raises ValueError, with the cause."""
+    """The label as a class's name. Raises ValueError, with the cause."""
     if isinstance(label, float) and not np.isfinite(label):
         label = None
     if isinstance(label, float) and label.is_integer():
@@ -30,7 +30,7 @@ def class_name(label: Any) -> str:
 
 
 def number(label: Any) -> str:
-    """As float32, in which TFDS stores it and a model is trained."""
+    """The label spelt as a float32, in which TFDS stores it and a model is trained."""
     text = class_name(label)
     if not _NUMBER.fullmatch(text) or abs(float(text)) > float(np.finfo(np.float32).max):
         raise ValueError(f"regression needs a number such as 3.5, but the label is {text[:50]!r}")

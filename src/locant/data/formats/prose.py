@@ -43,7 +43,7 @@ def _paragraphs(numbered: Iterable[tuple[int, str]]) -> _Marked:
 
 
 def _articles(numbered: Iterable[tuple[int, str]]) -> _Marked:
-    """A formula can look like a title, but has no blank lines around it."""
+    """Marks the titles. A formula can look like one, but has no blank lines around it."""
     before = ""
     for (number, line), (_, after) in pairwise(chain(numbered, [(0, "")])):
         if line := line.strip():

@@ -1,12 +1,12 @@
-"""JSON Lines and Parquet, whose fields may be nested under "translation"."""
+"""Records with named fields, and the formats that hold them as such: JSON Lines and Parquet."""
 
 import functools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from locant.data.formats.sides import Side, columns
 from locant.data.formats.text import (
@@ -15,20 +15,48 @@ from locant.data.formats.text import (
     NOT_TEXT,
     fault,
     lines,
+    name_of,
     open_bytes,
 )
 from locant.errors import InputError
 
+JSON_LINES = (".jsonl", ".ndjson", ".json")
+
+Record = dict[str, Any]
+Numbered = Iterator[tuple[int, Record]]
+_Row = TypeVar("_Row")
+_Example = TypeVar("_Example")
+
 _columns = functools.lru_cache(columns)  # record after record has the same fields
 
 
+def converted(
+    path: Path, rows: Iterator[tuple[int, _Row]], convert: Callable[[_Row], _Example]
+) -> Iterator[_Example]:
+    """Yields each numbered row converted. A ValueError from `convert` gets its file and line."""
+    number = 0
+    for number, row in rows:
+        try:
+            yield convert(row)
+        except ValueError as error:
+            raise fault(path, number, str(error)) from None
+    if not number:
+        raise InputError(f"no examples in {name_of(path)}.")
+
+
+def json_examples(
+    path: Path, needed: Sequence[str], convert: Callable[[Record], _Example]
+) -> Iterator[_Example]:
+    """Yields an example for each line of JSON, whose object must have the fields `needed`."""
+    filled = ((number, line) for number, line in enumerate(lines(path), start=1) if line.strip())
+    return converted(path, filled, lambda line: convert(parse_record(line, needed)))
+
+
 def read_json_lines(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
+    """Yields the sides' texts for each line, blank ones too."""
     for number, line in enumerate(lines(path), start=1):
         try:
-            yield _fields(parse_json(line), sides) if line.strip() else [""] * len(sides)
-        except json.JSONDecodeError as error:
-            cause = f"not one JSON object ({error.msg}, character {error.pos + 1})"
-            raise fault(path, number, cause) from None
+            yield _sides(_parse_json(line), sides) if line.strip() else [""] * len(sides)
         except ValueError as error:
             raise fault(path, number, str(error)) from None
 
@@ -43,7 +71,7 @@ def read_parquet(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
         try:
             for batch in pyarrow.parquet.ParquetFile(stream).iter_batches(batch_size=1024):
                 for record in batch.to_pylist():
-                    yield _fields(record, sides)
+                    yield _sides(record, sides)
                     done += 1
         except (pyarrow.ArrowException, OSError) as error:
             raise InputError(f"{path} is not a whole Parquet file: {error}") from None
@@ -51,13 +79,50 @@ def read_parquet(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
             raise InputError(f"{path}, row {done + 1}: {error}.") from None
 
 
-def parse_json(line: str) -> Any:
+def parse_record(line: str, needed: Sequence[str]) -> Record:
+    """A line's JSON object, with its names in lower case. Raises ValueError, with the cause."""
+    record = _parse_json(line, f". Each line must be one, with {_fields(needed)}")
+    if not isinstance(record, dict):
+        raise ValueError(f"expected an object with {_fields(needed)}")
+    return dict(zip(header_names(list(record), needed), record.values(), strict=True))
+
+
+def header_names(header: Sequence[str], needed: Sequence[str]) -> list[str]:
+    names = [name.strip().lower() for name in header]
+    if not set(needed) <= set(names):
+        raise ValueError(f"needs {_fields(needed)}, but has {str(list(header))[1:-1][:200]}")
+    if twice := [name for name in names if name and names.count(name) > 1]:
+        raise ValueError(f"has two fields named {twice[0]!r}")
+    return names
+
+
+def text_of(value: Any, name: str) -> str:
+    """The value as text. Raises ValueError unless a UTF-8 file can hold it."""
+    text = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+    if not isinstance(text, str) or NOT_TEXT.search(text):
+        raise ValueError(f"the field {name!r} is not text")
+    return text
+
+
+def one_line(value: Any, name: str) -> str:
+    return re.sub(r"\r\n|[\t\r\n]", " ", text_of(value, name)).strip()
+
+
+def _fields(names: Sequence[str]) -> str:
+    return f"the field{'s' * (len(names) > 1)} {', '.join(names)}"
+
+
+def _parse_json(line: str, advice: str = "") -> Any:
     if line.count("[") + line.count("{") > MAX_NESTING:
         tokens = re.findall(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', line)
         steps = ({"[": 1, "{": 1, "]": -1, "}": -1}.get(token, 0) for token in tokens)
         if max(accumulate(steps)) > MAX_NESTING:
             raise ValueError(f"nested deeper than the limit of {MAX_NESTING} levels")
-    return json.loads(line, object_pairs_hook=_without_repeats)
+    try:
+        return json.loads(line, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        cause = f"not one JSON object ({error.msg}, character {error.pos + 1})"
+        raise ValueError(cause + advice) from None
 
 
 def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -66,22 +131,19 @@ def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
     return record
 
 
-def _fields(record: Any, sides: Sequence[Side]) -> list[str]:
+def _sides(record: Any, sides: Sequence[Side]) -> list[str]:
+    """The text of each side, whose fields may be nested under "translation"."""
     if not isinstance(record, dict):
         raise ValueError("expected an object with a field for each language")
     for name, value in record.items():
         if name.lower() == "translation" and isinstance(value, dict):
-            return _fields(value, sides)
+            return _sides(value, sides)
     items = list(record.items())
-    return [_text(*items[column]) for column in _columns(tuple(record), tuple(sides))]
+    return [_sentence(*items[column]) for column in _columns(tuple(record), tuple(sides))]
 
 
-def _text(name: str, value: Any) -> str:
-    if value is None:
-        return ""
-    text = value.decode() if isinstance(value, bytes) else value
-    if not isinstance(text, str) or NOT_TEXT.search(text):
-        raise ValueError(f"the field {name!r} is not text")
+def _sentence(name: str, value: Any) -> str:
+    text = "" if value is None else text_of(value, name)
     if len(text) > MAX_LINE_CHARACTERS:
         raise ValueError(f"{name!r} is longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
     return text

@@ -28,14 +28,14 @@ class Side(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """In order of preference: beside `en` and `de`, a `source` column means the origin."""
+        """Its column names, best first: beside `en` and `de`, `source` means the origin."""
         code = self.language.lower()
         language = [name for name in (code, _LANGUAGE_NAMES.get(code)) if name]
         roles = _ROLE_NAMES[self.role]
         return [*roles, *language] if self.role == "hypothesis" else [*language, *roles]
 
     def column(self, header: Sequence[str]) -> int | None:
-        """Raises ValueError where two columns have the name."""
+        """Its place in the header. Raises ValueError where two columns have the name."""
         for name, spelling in product(self.names, (_plain, _without_region)):
             cells = [spelling(cell) for cell in header]
             if cells.count(name) > 1:

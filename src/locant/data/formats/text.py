@@ -1,11 +1,15 @@
 """From a file's bytes to its lines."""
 
+import atexit
 import codecs
+import functools
 import gzip
 import io
 import lzma
 import re
+import shutil
 import sys
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -32,8 +36,27 @@ def fault(path: Path, line: int, cause: str) -> InputError:
 
 
 def extension(path: Path) -> str:
-    """In lower case, and under any compression: "a.TSV.gz" gives ".tsv"."""
+    """The ending in lower case, under any compression: "a.TSV.gz" gives ".tsv"."""
     return (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower()
+
+
+def is_readable(path: Path) -> bool:
+    return path == STDIN or (path.exists() and not path.is_dir())
+
+
+def rereadable(path: Path) -> Path:
+    """The file itself, or a copy of what a pipe holds."""
+    return path if path != STDIN and path.is_file() else _copy_of_pipe(path)
+
+
+@functools.cache
+def _copy_of_pipe(pipe: Path) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="locant-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    copy = folder / ("standard input" if pipe == STDIN else pipe.name)
+    with open_bytes(pipe) as stream, copy.open("wb") as file:
+        shutil.copyfileobj(stream, file)
+    return copy
 
 
 @contextmanager

@@ -19,7 +19,7 @@ class Row(NamedTuple):
 
 
 def read_conllu(path: Path) -> Iterator[str]:
-    """Looks at no head, so a file without trees will do."""
+    """Yields each sentence's text. A file without trees will do."""
     return (text for text, _ in sentences(path))
 
 
@@ -49,7 +49,7 @@ def _rows(path: Path, block: list[tuple[int, str]]) -> list[Row]:
 
 
 def _surface(tokens: conllu.TokenList) -> str:
-    """A multiword token (3-4) stands for its words, and an empty node (3.1) for nothing."""
+    """The text, in which a multiword token (3-4) stands for its words and 3.1 for nothing."""
     parts, covered = [], 0
     for token in tokens:
         match token["id"]:

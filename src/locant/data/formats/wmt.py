@@ -31,7 +31,7 @@ def require_same_segments(paths: Sequence[Path]) -> None:
 
 
 def _sgml_segments(path: Path) -> Iterator[tuple[int, str, str]]:
-    """Line, place and text. By pattern, because an XML parser refuses the bare ampersands."""
+    """Yields line, place and text by pattern, as an XML parser refuses the bare ampersands."""
     document = ""
     for number, line in enumerate(lines(path), start=1):
         before, *parts = _SEGMENT_START.split(line)
@@ -75,9 +75,9 @@ class _Version:
 
 
 def _choose(path: Path, line: int, versions: list[_Version], side: Side) -> _Version:
-    own = {"source": "src", "target": "ref", "hypothesis": "hyp"}[side.role]
+    usual = {"source": "src", "target": "ref", "hypothesis": "hyp"}[side.role]
     # The languages decide, so that a de-fr file also serves fr-de.
-    tags = [own, "src", "ref"] if side.language and own != "hyp" else [own]
+    tags = [usual, "src", "ref"] if side.language and usual != "hyp" else [usual]
     for tag in tags:
         found = [
             version

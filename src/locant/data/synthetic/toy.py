@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from locant.errors import unknown
+
 
 def _lexicon(entries: str) -> list[tuple[str, str]]:
     return [(entry.split(":")[0], entry.split(":")[1]) for entry in entries.split()]
@@ -70,12 +72,14 @@ _TARGET_ORDER = ["cc", "nsubj", "obj", "nmod", "det"], ["amod", "case", "acl", "
 
 
 def sentences(split: str) -> list[Sentence]:
+    if split not in SPLITS:
+        raise unknown("split of toy", split, SPLITS)
     return _corpus()[split]
 
 
 @functools.cache
 def word_classes() -> dict[str, str]:
-    """Of each source word, in all its forms."""
+    """The word class of each source word, in all its forms."""
     lexicons = {
         "noun": _NOUNS,
         "verb": _VERBS,

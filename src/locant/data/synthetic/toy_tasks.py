@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from locant.data.corpora.sources import toy_sentences
-from locant.data.extraction import by_tfidf
 from locant.data.synthetic import toy
 
 _PASSAGES, _LONGEST_WORDS, _MOST_SUMMARIES = 3, 16, 5000
@@ -12,7 +10,7 @@ _PASSAGES, _LONGEST_WORDS, _MOST_SUMMARIES = 3, 16, 5000
 def subject_numbers(split: str) -> Iterator[tuple[str, str]]:
     """Each sentence, and whether the subject of its main clause is singular or plural."""
     singulars = 0
-    for sentence in toy_sentences(split):
+    for sentence in toy.sentences(split):
         _, verb, _ = _main_clause(sentence)
         if not verb.endswith("s"):
             yield sentence.source, "plural"
@@ -21,9 +19,9 @@ def subject_numbers(split: str) -> Iterator[tuple[str, str]]:
             yield sentence.source, "singular"
 
 
-def summaries(split: str) -> Iterator[tuple[str, list[str], str]]:
-    """A title, three sentences, and the subject, verb and object of the one that it picks."""
-    short = [own for own in toy_sentences(split) if len(own.heads) <= _LONGEST_WORDS]
+def summaries(split: str) -> Iterator[tuple[str, list[str], str, str]]:
+    """A title, three sentences, the one that it is about, and that one's subject, verb, object."""
+    short = [s for s in toy.sentences(split) if len(s.heads) <= _LONGEST_WORDS]
     short, classes = short[:_MOST_SUMMARIES], toy.word_classes()
     for i, sentence in enumerate(short):
         passages = [f"{short[(i + step) % len(short)].source} ." for step in range(_PASSAGES)]
@@ -31,8 +29,7 @@ def summaries(split: str) -> Iterator[tuple[str, list[str], str]]:
         passages.insert(i % _PASSAGES, picked)
         words = sentence.source.split()
         title = " ".join(word for word in words if classes[word] in ("noun", "verb", "adjective"))
-        if by_tfidf(title, passages)[0] == picked:
-            yield title, passages, " ".join(_main_clause(sentence))
+        yield title, passages, picked, " ".join(_main_clause(sentence))
 
 
 def _main_clause(sentence: toy.Sentence) -> tuple[str, str, str]:

@@ -40,8 +40,10 @@ class _Toy:
 
 
 class _Spacy:
-    """The name may come from a stranger's run folder. `spacy.load` would take a path, or import
-    any package, so the name must be one that an installed package declares to be a pipeline.
+    """A spaCy pipeline that an installed package declares.
+
+    The name may come from a stranger's run folder, and `spacy.load` would take a path, or import
+    any package.
     """
 
     def __init__(self, name: str) -> None:

@@ -12,14 +12,14 @@ from locant.data.formats.treebank_trees import read_trees
 from locant.data.trees.parsers import TOY, Parser, open_parser
 from locant.data.trees.tree import Tree
 from locant.errors import InputError
-from locant.terminal import progress_bar, warn
+from locant.terminal import counted, warn
 
 TREEBANK = "a treebank"
 _PARSED_AT_ONCE = 256
 
 
 class SourceTrees:
-    """One for each pair, in order. A corpus's own trees come before a parser's."""
+    """A tree for each pair, in order. A corpus's own trees come before a parser's."""
 
     def __init__(self, corpus: Corpus, name: str, data: DataConfig) -> None:
         if treebank := corpus.treebank():
@@ -30,13 +30,8 @@ class SourceTrees:
             self.origin, trees = parser.label, parser.parse(sources, name, _PARSED_AT_ONCE)
 
         def build(folder: Path) -> None:
-            with (
-                (folder / "trees.jsonl").open("wb") as file,
-                progress_bar(f"Trees of {name}", None) as show,
-            ):
-                for done, line in enumerate(tree_lines(trees), start=1):
-                    file.write(line)
-                    show(done, f"{done:,} sentences")
+            with (folder / "trees.jsonl").open("wb") as file:
+                file.writelines(tree_lines(counted(trees, f"Trees of {name}")))
 
         self.path = cached("trees", [corpus.fingerprint(), self.origin], build) / "trees.jsonl"
 
@@ -45,7 +40,7 @@ class SourceTrees:
 
 
 def parser_for(name: str, data: DataConfig) -> Parser:
-    """For the raw text called `name`."""
+    """The parser for the raw text called `name`."""
     if not data.parser and not is_synthetic(data.train):
         raise InputError(
             f"the position scheme needs dependency trees, and {name} has none. Give the source as "
@@ -63,12 +58,12 @@ def warn_of_other_origin(name: str, origin: str, in_training: str) -> None:
 
 
 def tree_lines(trees: Iterable[Tree]) -> Iterator[bytes]:
-    """Part of the run folder's format."""
+    """The trees as JSON Lines, which is part of the run folder's format."""
     return (json.dumps(tree._asdict(), ensure_ascii=False).encode() + b"\n" for tree in trees)
 
 
 def trees_hash(trees: Iterable[Tree]) -> str:
-    """Equals the hash of the file that holds them."""
+    """The hash of the file that would hold these trees."""
     return hashlib.sha256(b"".join(tree_lines(trees))).hexdigest()
 
 

@@ -5,33 +5,27 @@ As a Pair, the source is the text, or two texts with a tab between them.
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from jaxtyping import Shaped
 
 from locant.config.schema import DataConfig
-from locant.data import splits
 from locant.data.corpora import glue
-from locant.data.corpora.sources import family_and_split, given_file
+from locant.data.corpora.sources import LABELLED_TEXTS, family_and_split, find_file
 from locant.data.corpora.tfds.split import Split, class_of
-from locant.data.corpus import Pair
+from locant.data.corpus import Corpus, Pair
 from locant.data.dataset import Dataset
-from locant.data.formats.fields import (
-    JSON_LINES,
-    Record,
-    converted,
-    json_records,
-    one_line,
-    table_records,
-)
+from locant.data.formats.delimited import table_records
 from locant.data.formats.labels import class_name, number, warn_of_doubtful_classes
+from locant.data.formats.records import JSON_LINES, Record, converted, json_examples, one_line
 from locant.data.formats.text import extension
-from locant.data.hashes import TextHash, TrainedOn
 from locant.data.packing import Sentences
+from locant.data.splits import Tally, TrainingSplit, open_splits
 from locant.data.synthetic import toy_tasks
-from locant.data.text_vocabulary import build_vocabulary
 from locant.data.vocabulary import EOS, Tokeniser
+from locant.data.vocabulary_building import vocabulary_of_texts
 from locant.errors import InputError
 from locant.terminal import note_once
 
@@ -55,10 +49,11 @@ def read(name: str, data: DataConfig) -> list[Pair]:
         return list(map(Pair._make, toy_tasks.subject_numbers(split)))
     if family == "tfds":
         return _from_tfds(Split(split))
-    path = given_file(name, "labelled texts", ("glue", "tfds", "toy"))
-    records = (json_records if extension(path) in JSON_LINES else table_records)(path, _FIELDS)
-    spell = number if data.regression else class_name
-    return list(converted(path, records, lambda record: _pair(record, spell)))
+    path = find_file(name, LABELLED_TEXTS)
+    convert = partial(_pair, spell=number if data.regression else class_name)
+    if extension(path) in JSON_LINES:
+        return list(json_examples(path, _FIELDS, convert))
+    return list(converted(path, table_records(path, _FIELDS), convert))
 
 
 def encode(pairs: Sequence[Pair], vocabulary: Tokeniser, data: DataConfig) -> tuple[Sentences, int]:
@@ -100,35 +95,25 @@ def targets(pairs: Sequence[Pair], labels: list[str]) -> Shaped[np.ndarray, " ex
 def prepare(
     data: DataConfig, vocabulary: Tokeniser | None = None
 ) -> Dataset[tuple[Sentences, np.ndarray]]:
-    """Builds a vocabulary from the training text, unless one is given."""
-    splits.require_training_data(data)
-    whole = read(data.train, data)
-    filled = [pair for pair in whole if pair.source.strip()]
-    texts = splits.read_dev_and_test(data, lambda name: read(name, data))
-    kept, texts = splits.with_dev(filled, texts, data, _UNIT)
+    """Encodes the training examples, with a vocabulary built from them unless one is given."""
+    whole, texts = open_splits(data, lambda name: read(name, data))
+    training = TrainingSplit(Corpus.of(whole), data, _UNIT)
+    filled, kept = [pair for pair, fate in training if fate != "empty"], list(training.kept())
     labels = _labels(filled, kept, data)
     for split, pairs in texts.items():
-        if getattr(data, split):
-            _require_like_training(getattr(data, split), pairs, filled, labels)
+        _require_like_training(getattr(data, split), pairs, filled, labels)
 
-    sha256 = TextHash(whole).hex()
-    if vocabulary is None:
-        vocabulary = build_vocabulary(
-            ["labelled", sha256, bool(data.dev)],
-            lambda: (text for pair in kept for text in pair.source.split("\t")),
-            data,
-        )
+    vocabulary = vocabulary or vocabulary_of_texts(training, lambda pair: pair.source.split("\t"))
     sentences, shortened = encode(kept, vocabulary, data)
-    dropped = {"empty": len(whole) - len(filled), "held_out": len(filled) - len(kept)}
-    train = splits.counts(len(kept), sha256, **dropped)
-    train |= {"labels": labels, "longest_tokens": sentences.longest, "shortened": shortened}
-    summary = splits.summarise(train, texts, data, TrainedOn(kept).sorted())
+    texts, summary = Tally.of(training).summarise(
+        texts, data, labels=labels, longest_tokens=sentences.longest, shortened=shortened
+    )
     return Dataset(_UNIT, vocabulary, (sentences, targets(kept, labels)), texts, summary)
 
 
 def _pair(record: Record, spell: Callable[[Any], str]) -> Pair:
     first = one_line(record["text"], "text")
-    given = next((own for name, own in record.items() if _SECOND_TEXT.fullmatch(name)), None)
+    given = next((text for name, text in record.items() if _SECOND_TEXT.fullmatch(name)), None)
     if given is None and (unread := _unread_texts(record)):
         note_once(f"Not read: {', '.join(unread)}. A pair's second text must be named text_pair.")
     second = "" if given is None else one_line(given, "text_pair")
@@ -149,7 +134,7 @@ def _from_tfds(source: Split) -> list[Pair]:
 
 
 def _cut(parts: list[list[int]], max_length: int) -> bool:
-    """In place, and as BERT's own code: the longer part loses its end, and the second on a tie."""
+    """Shortens the parts in place, as BERT does: the longer loses its end, the second on a tie."""
     room = max_length - 1 - len(parts)
     if room < len(parts):
         raise InputError(
@@ -162,7 +147,7 @@ def _cut(parts: list[list[int]], max_length: int) -> bool:
 
 
 def _labels(pairs: Sequence[Pair], kept: Sequence[Pair], data: DataConfig) -> list[str]:
-    """Of `pairs`, so that a rare class is known even if all of it is held out."""
+    """The classes of `pairs`, so that a rare one is known even if all of it is held out."""
     if data.is_regression:
         return []
     if len({pair.target for pair in kept}) < 2:
@@ -180,10 +165,10 @@ def _labels(pairs: Sequence[Pair], kept: Sequence[Pair], data: DataConfig) -> li
 def _require_like_training(
     name: str, pairs: Sequence[Pair], training: Sequence[Pair], labels: list[str]
 ) -> None:
-    own, trained = (any("\t" in pair.source for pair in split) for split in (pairs, training))
-    if own != trained:
+    paired, trained = (any("\t" in pair.source for pair in split) for split in (pairs, training))
+    if paired != trained:
         kinds = "single texts", "pairs of texts"
-        raise InputError(f"{name} has {kinds[own]}, but the training data has {kinds[trained]}.")
+        raise InputError(f"{name} has {kinds[paired]}, but the training data has {kinds[trained]}.")
     try:
         targets(pairs, labels)
     except InputError as error:

@@ -9,29 +9,20 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from locant.config.schema import DataConfig
-from locant.data import splits
-from locant.data.corpora.sources import family_and_split, given_file, placed_file
+from locant.data.corpora.sources import SUMMARIES, family_and_split, find_file
 from locant.data.corpora.tfds.split import Split
-from locant.data.corpus import Pair
+from locant.data.corpus import Corpus, Pair
 from locant.data.dataset import Dataset
-from locant.data.extraction import by_tfidf, split_passages, split_sentences
-from locant.data.formats.fields import (
-    Record,
-    converted,
-    json_records,
-    one_line,
-    parse_record,
-    text_of,
-)
-from locant.data.hashes import TextHash, TrainedOn
+from locant.data.formats.records import Record, json_examples, one_line, parse_record, text_of
+from locant.data.hashes import hash_number
 from locant.data.packing import Sentences
+from locant.data.splits import Tally, TrainingSplit, open_splits
 from locant.data.synthetic import toy_tasks
-from locant.data.text_vocabulary import build_vocabulary
 from locant.data.vocabulary import EOS, Tokeniser
-from locant.errors import InputError, unknown
+from locant.data.vocabulary_building import vocabulary_of_texts
+from locant.errors import InputError
+from locant.tasks.summarisation.extraction import by_tfidf, split_passages, split_sentences
 
-_UNIT = "summaries"
-_SCITLDR_SPLITS = "train", "dev", "test"
 _AT_ONCE = 256
 
 
@@ -40,21 +31,16 @@ def read(name: str, data: DataConfig) -> list[Pair]:
     if family == "toy":
         return [
             _pair({"title": title, "source": passages, "target": summary})
-            for title, passages, summary in toy_tasks.summaries(split)
+            for title, passages, picked, summary in toy_tasks.summaries(split)
+            if by_tfidf(title, passages)[0] == picked
         ]
     if family == "tfds":
         return _from_tfds(Split(split))
-    if family == "scitldr":
-        if split not in _SCITLDR_SPLITS:
-            raise unknown("split of scitldr", split, _SCITLDR_SPLITS)
-        path = placed_file(name, [f"scitldr/{split}.jsonl"])
-    else:
-        path = given_file(name, "documents with summaries", ("scitldr", "tfds", "toy"))
-    return list(converted(path, json_records(path, ("source", "target")), _pair))
+    return list(json_examples(find_file(name, SUMMARIES), ("source", "target"), _pair))
 
 
 def from_text(line: str) -> Pair:
-    """A plain document, or a JSON object as in a corpus or as stored. It needs no summary."""
+    """Reads a plain document, or a JSON object as in a corpus or as stored, with no summary."""
     try:
         record = {"source": line}
         if line.lstrip().startswith("{") and line.lstrip()[1:].lstrip().startswith(('"', "}")):
@@ -79,24 +65,19 @@ def encode(
 def baselines(pairs: Sequence[Pair]) -> dict[str, list[str]]:
     inputs = [_title_and_passages(pair) for pair in pairs]
     return {
-        "first sentence": [split_sentences(own[0])[0] if own else "" for _, own in inputs],
-        "tf-idf": [by_tfidf(title, own)[0] if own else "" for title, own in inputs],
+        "first sentence": [split_sentences(texts[0])[0] if texts else "" for _, texts in inputs],
+        "tf-idf": [by_tfidf(title, texts)[0] if texts else "" for title, texts in inputs],
     }
 
 
 def prepare(
     data: DataConfig, vocabulary: Tokeniser | None = None
 ) -> Dataset[tuple[Sentences, Sentences]]:
-    """One training example for each reference. "empty" and "held_out" count whole inputs."""
-    splits.require_training_data(data)
-    whole = read(data.train, data)
-    filled = [pair for pair in whole if _title_and_passages(pair)[1]]
-    texts = splits.read_dev_and_test(data, lambda name: read(name, data))
-    kept, texts = splits.with_dev(filled, texts, data, "documents")
-    sha256 = TextHash(whole).hex()
-    if vocabulary is None:
-        key = ["summaries", sha256, bool(data.dev)]
-        vocabulary = build_vocabulary(key, lambda: _texts(kept), data)
+    """Makes a training example of each reference. "empty" and "held_out" count whole inputs."""
+    whole, texts = open_splits(data, lambda name: read(name, data))
+    training = TrainingSplit(Corpus.of(whole), data, "documents", _input_hash)
+    kept, tally = list(training.kept()), Tally.of(training)
+    vocabulary = vocabulary or vocabulary_of_texts(training, _texts)
 
     extracts, summaries, too_long = [], [], 0
     for pair, extract in zip(kept, _extracts(kept, vocabulary, data), strict=True):
@@ -111,17 +92,22 @@ def prepare(
             f"no summary of {data.train} is within data.summary_length={data.summary_length} "
             "tokens."
         )
-    dropped = {"empty": len(whole) - len(filled), "held_out": len(filled) - len(kept)}
-    train = splits.counts(len(summaries), sha256, too_long=too_long, **dropped)
-    train["longest_tokens"] = max(len(e) + len(s) for e, s in zip(extracts, summaries, strict=True))
+    dropped = ({"too_long": too_long} if too_long else {}) | tally.counts["dropped"]
+    longest = max(len(e) + len(s) for e, s in zip(extracts, summaries, strict=True))
+    texts, counts = tally.summarise(
+        texts, data, pairs=len(summaries), dropped=dropped, longest_tokens=longest
+    )
     sentences = Sentences.of(extracts), Sentences.of(summaries)
-    facts = splits.summarise(train, texts, data, TrainedOn(kept).sorted())
-    return Dataset(_UNIT, vocabulary, sentences, texts, facts)
+    return Dataset("summaries", vocabulary, sentences, texts, counts)
+
+
+def _input_hash(pair: Pair) -> int | None:
+    return hash_number(pair.source) if _title_and_passages(pair)[1] else None
 
 
 def _pair(record: Record) -> Pair:
     given = record["target"] if isinstance(record["target"], list) else [record["target"]]
-    if not (references := [text for own in given if (text := one_line(own, "target"))]):
+    if not (references := [text for value in given if (text := one_line(value, "target"))]):
         raise ValueError("the field 'target' has no summary")
     return Pair(_source(record), "\t".join(references))
 
@@ -132,9 +118,9 @@ def _source(record: Record) -> str:
     if not isinstance(source, list):
         documents = [split_passages(text_of(source, "source"))]
     else:
-        documents = source if all(isinstance(own, list) for own in source) else [source]
+        documents = source if all(isinstance(part, list) for part in source) else [source]
     tidy = [
-        [text for own in document if (text := one_line(own, "source"))] for document in documents
+        [text for part in document if (text := one_line(part, "source"))] for document in documents
     ]
     return json.dumps({"title": title, "documents": list(filter(None, tidy))}, ensure_ascii=False)
 
@@ -160,10 +146,8 @@ def _title_and_passages(pair: Pair) -> tuple[str, list[str]]:
     return stored["title"], [passage for document in stored["documents"] for passage in document]
 
 
-def _texts(pairs: Sequence[Pair]) -> Iterator[str]:
-    for pair in pairs:
-        yield from _title_and_passages(pair)[1]
-        yield from pair.target.split("\t")
+def _texts(pair: Pair) -> list[str]:
+    return [*_title_and_passages(pair)[1], *pair.target.split("\t")]
 
 
 def _extracts(

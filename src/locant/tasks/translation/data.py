@@ -1,87 +1,121 @@
 """Turns corpora into a vocabulary and token ids, once: the results are cached by content."""
 
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
-from importlib.metadata import version
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from locant.config.schema import DataConfig
-from locant.data.cache import cached
+from locant.data.cache import cached, mapped
 from locant.data.concatenation import CONCATENATED, groups, join_pairs
-from locant.data.corpus import Pair, is_synthetic, open_corpus
+from locant.data.corpus import Corpus, Pair, open_corpus
 from locant.data.dataset import Dataset
-from locant.data.hashes import TextHash, overlap, read_known
+from locant.data.hashes import canonical
 from locant.data.packing import Sentences
-from locant.data.training_text import (
-    TrainingText,
-    load_extras,
-    load_sentences,
-    with_fate,
-    write_extras,
-)
+from locant.data.splits import FATES, Tally, TrainingSplit, open_splits
+from locant.data.token_files import load_sentences, write_tokens
 from locant.data.trees.parsers import open_parser
 from locant.data.trees.source_trees import SourceTrees, trees_hash, warn_of_other_origin
-from locant.data.trees.tree import Tree
-from locant.data.vocabulary import TRAINER_OPTIONS, UNKNOWN, Vocabulary
+from locant.data.trees.tree import EXTRAS, Tree
+from locant.data.vocabulary import UNKNOWN, Vocabulary
+from locant.data.vocabulary_building import build_vocabulary
 from locant.errors import InputError
-from locant.files import file_hash, read_json
+from locant.files import file_hash
+from locant.terminal import counted
 
 Prepared = Dataset[tuple[Sentences, Sentences]]
+
+_VOCABULARY_PAIRS = 500_000
 
 
 def prepare(
     data: DataConfig, vocabulary: Vocabulary | None = None, *, trees: bool = False
 ) -> Prepared:
-    """Builds a vocabulary from the training text, unless one is given.
+    """Encodes the training pairs, with a vocabulary built from them unless one is given.
 
     `trees` adds the sources' dependency trees, and changes nothing else.
     """
-    if not data.train:
-        raise InputError("no training data. Pass --config.data.train=CORPUS.")
-    names = {"train": data.train, "dev": data.dev, "test": data.test}
-    corpora = {
-        split: open_corpus(name, data.source_lang, data.target_lang)
-        for split, name in names.items()
-        if name
-    }
-    training = TrainingText(corpora["train"], data)
-    texts = {split: list(corpus) for split, corpus in corpora.items() if split != "train"}
+    languages = data.source_lang, data.target_lang
+    corpus, others = open_splits(data, lambda name: open_corpus(name, *languages))
+    texts = {split: list(other) for split, other in others.items()}
     if data.concatenate:
         if len(texts.get("test", [])) < 2:
             raise InputError("data.concatenate joins test pairs, so data.test needs at least two.")
-        names[CONCATENATED] = data.test
         texts[CONCATENATED] = list(map(join_pairs, groups(texts["test"], data.concatenate)))
 
-    if vocabulary is None:
-        library = [TRAINER_OPTIONS, version("sentencepiece")]
-        key = [training.key, data.vocab_size, data.split_punctuation, library]
-        folder = cached("vocabulary", key, training.write_vocabulary)
-        vocabulary = Vocabulary((folder / "vocabulary.model").read_bytes())
+    unit = "pairs (each needs text on both sides)"
+    training = TrainingSplit(corpus, data, unit, _source_hash, "I", data.drop_duplicates)
+    tokeniser = vocabulary or build_vocabulary(training, lambda: _sample(training))
     cleaning = data.max_length, data.max_words, data.max_ratio, data.drop_duplicates
-    key = [training.key, vocabulary.sha256, data.source_prefix, cleaning]
-    folder = cached("tokens", key, lambda scratch: training.write_tokens(scratch, vocabulary))
+    key = [training.key, tokeniser.sha256, data.source_prefix, cleaning]
+    folder = cached("tokens", key, lambda scratch: _write_tokens(scratch, training, tokeniser))
 
-    if not data.dev:
-        texts = {"dev": [Pair(*pair) for pair in read_json(folder / "held_out.json")], **texts}
-    summary = {"train": read_json(folder / "summary.json")}
-    for split, pairs in texts.items():
-        summary[split] = {"pairs": len(pairs), "dropped": {}, "sha256": TextHash(pairs).hex()}
-        summary[split]["overlap"] = overlap(pairs, read_known(folder))
-    for split in summary:
-        summary[split]["synthetic"] = is_synthetic(names[split] or data.train)
     source, target = (load_sentences(folder, side) for side in Pair._fields)
-    summary["train"]["longest_tokens"] = max(source.longest, target.longest)
-    prepared = Dataset("pairs", vocabulary, (source, target), texts, summary)
-    if not vocabulary.spells_all and (lacking := _pairs_with_unknown(source, target)):
+    longest = max(source.longest, target.longest)
+    texts, summary = Tally.read(folder).summarise(texts, data, longest_tokens=longest)
+    prepared = Dataset("pairs", tokeniser, (source, target), texts, summary)
+    if not tokeniser.spells_all and (lacking := _pairs_with_unknown(source, target)):
         remark = f" (lacks characters of {lacking:,} training pairs)"
         prepared = replace(prepared, vocabulary_remark=remark)
-    if not trees:
-        return prepared
-    if data.parser:
-        open_parser(data.parser)  # beside a treebank, a misspelt one would show only in `translate`
-    found = {split: SourceTrees(corpus, names[split], data) for split, corpus in corpora.items()}
-    return _with_trees(prepared, found, folder, data)
+    return _with_trees(prepared, {"train": corpus} | others, folder, data) if trees else prepared
+
+
+def _source_hash(pair: Pair) -> int | None:
+    """The hash by which pairs are held out. Stored runs depend on its being CRC-32."""
+    return zlib.crc32(canonical(pair.source)) if all(pair) else None
+
+
+def _sample(training: TrainingSplit) -> list[str]:
+    """Sentences from before cleaning, so that runs which differ in that share a vocabulary."""
+    examples = counted(training, "Sampling", len(training.fates))
+    usable = (pair for pair, fate in examples if fate not in ("empty", "held_out"))
+    filled = len(training.fates) - training.fates.count(FATES.index("empty"))
+    return list(chain.from_iterable(islice(usable, 0, None, filled // _VOCABULARY_PAIRS + 1)))
+
+
+def _flaw(pair: Pair, data: DataConfig) -> str | None:
+    """A reason not to train on the pair, by its words between spaces."""
+    if data.max_words or data.max_ratio:
+        fewer, more = sorted(len(text.split()) for text in pair)
+        if 0 < data.max_words < more:
+            return "too_many_words"
+        if 0 < data.max_ratio < more / fewer:
+            return "bad_ratio"
+    return None
+
+
+def _write_tokens(folder: Path, training: TrainingSplit, vocabulary: Vocabulary) -> None:
+    data, longest_words = training.data, 0
+
+    def encode(pairs: list[Pair]) -> Iterator[tuple[list[int], list[int]] | str]:
+        nonlocal longest_words
+        flaws = [_flaw(pair, data) for pair in pairs]
+        sound = [pair for pair, flaw in zip(pairs, flaws, strict=True) if not flaw]
+        sources = vocabulary.encode_all([pair.source for pair in sound], data.source_prefix)
+        encoded = zip(sources, vocabulary.encode_all([pair.target for pair in sound]), strict=True)
+        for pair, flaw in zip(pairs, flaws, strict=True):
+            if flaw:
+                yield flaw
+            elif max(map(len, ids := next(encoded))) > data.max_length:
+                yield "too_long"
+            else:
+                longest_words = max(longest_words, len(pair.source.split()))
+                yield ids
+
+    tally = write_tokens(folder, training, Pair._fields, encode)
+    if not tally.counts["pairs"]:
+        words = f" and data.max_words={data.max_words}" if data.max_words else ""
+        ratio = f", and data.max_ratio={data.max_ratio}" if data.max_ratio else ""
+        raise InputError(
+            f"no pair of {data.train} is within data.max_length={data.max_length} "
+            f"tokens{words} on both sides{ratio}."
+        )
+    tally.counts["longest_source_words"] = longest_words
+    tally.write(folder)
 
 
 def _pairs_with_unknown(*sides: Sentences) -> int:
@@ -93,30 +127,47 @@ def _pairs_with_unknown(*sides: Sentences) -> int:
 
 
 def _with_trees(
-    prepared: Prepared, found: dict[str, SourceTrees], tokens: Path, data: DataConfig
+    prepared: Prepared, corpora: dict[str, Corpus], tokens: Path, data: DataConfig
 ) -> Prepared:
-    """`found` has the trees of each corpus, and `tokens` is the training text's cache entry."""
-    training, hashes = found["train"], {"train": file_hash(found["train"].path)}
+    """Adds the trees of each corpus. `tokens` is the training text's cache entry."""
+    if data.parser:
+        open_parser(data.parser)  # beside a treebank, a misspelt one would show only in `translate`
+    found = {
+        split: SourceTrees(corpus, getattr(data, split), data) for split, corpus in corpora.items()
+    }
+    origins = {split: source_trees.origin for split, source_trees in found.items()}
+    training, fates = found.pop("train"), Tally.read(tokens).fates
+
+    def with_fate(fate: str | None) -> Iterator[Tree]:
+        return (tree for tree, code in zip(training, fates, strict=True) if FATES[code] == fate)
+
+    hashes = {"train": file_hash(training.path)}
+    key = [tokens.name, hashes["train"]]
     folder = cached(
-        "extras",
-        [tokens.name, hashes["train"]],
-        lambda new: write_extras(new, with_fate(None, training, tokens), prepared.vocabulary),
+        "extras", key, lambda scratch: _write_extras(scratch, with_fate(None), prepared.vocabulary)
     )
-    trees = {split: list(own) for split, own in found.items() if split != "train"}
-    origins = {split: own.origin for split, own in found.items()}
+    trees = {split: list(source_trees) for split, source_trees in found.items()}
     for split in trees:
         warn_of_other_origin(f"data.{split}", origins[split], training.origin)
     if not data.dev:
-        trees["dev"] = list(with_fate("held_out", training, tokens))
-        origins["dev"] = training.origin
+        trees["dev"], origins["dev"] = list(with_fate("held_out")), training.origin
     if data.concatenate:
         trees[CONCATENATED] = list(map(Tree.join, groups(trees["test"], data.concatenate)))
         origins[CONCATENATED] = origins["test"]
 
-    hashes |= {split: trees_hash(own) for split, own in trees.items()}
+    hashes |= {split: trees_hash(trees[split]) for split in trees}
     summary = {
         split: counts | {"trees": {"origin": origins[split], "sha256": hashes[split]}}
         for split, counts in prepared.summary.items()
     }
-    source = prepared.train[0]._replace(extras=load_extras(folder))
+    extras = {name: mapped(folder / name, np.int32) for name in EXTRAS}
+    source = prepared.train[0]._replace(extras=extras)
     return replace(prepared, train=(source, prepared.train[1]), summary=summary, trees=trees)
+
+
+def _write_extras(folder: Path, trees: Iterable[Tree], vocabulary: Vocabulary) -> None:
+    with ExitStack() as stack:
+        files = {name: stack.enter_context((folder / name).open("wb")) for name in EXTRAS}
+        for tree in trees:
+            for name, values in tree.extras(vocabulary).items():
+                files[name].write(values.tobytes())

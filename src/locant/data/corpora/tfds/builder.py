@@ -11,7 +11,6 @@ from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 from filelock import FileLock
 
@@ -32,7 +31,7 @@ def open_builder(name: str) -> Any:
 
 
 def prepare(builder: Any, name: str) -> None:
-    """Does nothing if the dataset is there, in whichever file format."""
+    """Downloads and builds the dataset, unless it is there in whichever file format."""
     if builder.is_prepared():
         return
     tfds, manual = load_tfds(), Path(builder.data_dir_root) / "downloads" / "manual"
@@ -77,8 +76,19 @@ def load_tfds() -> Any:
 
 
 @contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Sets an attribute of one of TFDS's modules or classes, until the block ends."""
+    original = vars(owner)[name]
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextmanager
 def _without_tensorflow(builder: Any) -> Iterator[None]:
-    """Unpacking, shuffling on disk and some datasets' scripts use it only to open files."""
+    """Stands in for TensorFlow where TFDS uses it only to open files."""
     from tensorflow_datasets.core import shuffle
     from tensorflow_datasets.core.download import extractor
 
@@ -91,7 +101,8 @@ def _without_tensorflow(builder: Any) -> Iterator[None]:
     )
     with ExitStack() as stack:
         for module in (shuffle, extractor, sys.modules[type(builder).__module__]):
-            stack.enter_context(patch.dict(vars(module), tf=stand_in))
+            if "tf" in vars(module):
+                stack.enter_context(replaced(module, "tf", stand_in))
         yield
 
 
@@ -115,7 +126,7 @@ def _noting_downloads(builder: Any, manual: Path) -> Iterator[set[str]]:
 
         return fetch(manager, source).then(received)
 
-    with patch.object(DownloadManager, "_download", download):
+    with replaced(DownloadManager, "_download", download):
         yield wanted
 
 
@@ -125,7 +136,7 @@ def _manual_path(builder: Any, url: str, manual: Path) -> Path:
 
 
 def _wmt_urls(builder: Any) -> set[str]:
-    """WMT fetches its archives one by one, so a failure shows only the first."""
+    """The addresses of all of WMT's archives, of which a failure shows only the first."""
     from tensorflow_datasets.translate import wmt
 
     if not isinstance(builder, wmt.WmtTranslate):

@@ -13,7 +13,7 @@ _ABBREVIATION = re.compile(
 
 
 def by_tfidf(title: str, passages: Sequence[str]) -> list[str]:
-    """Best first, and in the given order where they tie."""
+    """The passages, best first, and in the given order where they tie."""
     scores = tfidf_scores(title, passages)
     return [passages[i] for i in sorted(range(len(passages)), key=lambda i: -scores[i])]
 
@@ -25,26 +25,26 @@ def tfidf_scores(title: str, passages: Sequence[str]) -> list[float]:
     favour long passages, so the score is then per word.
     """
     counts = [Counter(_words(passage)) for passage in passages]
-    holding = Counter(word for own in counts for word in own)
+    holding = Counter(word for count in counts for word in count)
     titled = Counter(set(_words(title)))
-    query = titled or Counter(word for own in counts for word in own.elements())
+    query = titled or Counter(word for count in counts for word in count.elements())
     weights = {w: n * math.log(len(passages) / holding[w]) for w, n in query.items() if holding[w]}
     return [
         # fsum does not depend on the order of the words, so equal scores stay equal.
-        math.fsum(n * weights.get(word, 0) for word, n in own.items())
-        / (1 if titled else max(1, own.total()))
-        for own in counts
+        math.fsum(n * weights.get(word, 0) for word, n in count.items())
+        / (1 if titled else max(1, count.total()))
+        for count in counts
     ]
 
 
 def split_passages(document: str) -> list[str]:
-    """At line breaks, or if it has none at the ends of sentences."""
+    """Splits at line breaks, or if it has none at the ends of sentences."""
     lines = [line.strip() for line in re.split(r"[\r\n]", document) if line.strip()]
     return split_sentences(lines[0]) if len(lines) == 1 else lines
 
 
 def split_sentences(text: str) -> list[str]:
-    """By rule: not after an initial or a common abbreviation, nor before a small letter."""
+    """Splits by rule: not after an initial or a common abbreviation, nor before a small letter."""
     sentences, start, cased = [], 0, text != text.lower()
     for end in _SENTENCE_END.finditer(text):
         at = end.start()
