@@ -37,7 +37,7 @@ def data(tmp_path):
 
 
 def texts(prepared, side):
-    tokens, offsets, _ = getattr(prepared, side)
+    tokens, offsets, _ = prepared.train[Pair._fields.index(side)]
     return [prepared.vocabulary.decode(ids) for ids in np.split(tokens, offsets[1:-1])]
 
 
