@@ -84,7 +84,7 @@ def test_wrong_files_are_refused(task, name, text, cause, tmp_path):
         ({"train": "tfds:glue/rte:train", "glue": "mrpc"}, "another task"),
         ({"train": "tfds:glue:validation_mismatched", "glue": "mnli"}, "unknown split"),
         ({"train": "glue:train", "glue": "rte", "regression": True}, "has classes"),
-        ({"train": "multi30k:train"}, "a set for task=translation"),
+        ({"train": "multi30k:train"}, "a set of sentence pairs"),
         ({"train": "reviews:train"}, "named sets are glue"),
         ({"train": "toy:valid"}, "unknown split"),
     ],

@@ -81,7 +81,7 @@ def downloaded(place: str, url: str, sha256: str) -> Path:
     path = data_root() / place
     if path.exists():
         return path
-    import pooch
+    import pooch  # type: ignore[import-untyped, unused-ignore]
 
     note(f"Downloading {url}")
     pooch.get_logger().setLevel("WARNING")
