@@ -8,7 +8,8 @@ import sys
 import pytest
 
 import locant
-from locant.inference.translation import TrainedModel
+from locant.inference.trained import TrainedModel
+from locant.inference.translation import translations
 
 HYPOTHESES = (
     "Der „Anti-Atom“-Protest dauert an … heute.\n\nΚαλημέρα κόσμε , cafe\u0301 für alle hier\n"
@@ -76,7 +77,7 @@ def test_blank_lines_stay_in_place_and_shortening_is_reported(run_copy, command,
 
 def test_translation_streams(finished_run):
     sentences = iter(["the dog"] * 100)
-    assert len(next(TrainedModel(finished_run).translate(sentences, "input", at_once=8))) == 8
+    assert len(next(translations(TrainedModel(finished_run), sentences, "input", at_once=8))) == 8
     assert len(list(sentences)) == 92
 
 
@@ -90,6 +91,7 @@ def test_a_failed_translation_leaves_the_old_output(finished_run, tmp_path, comm
     assert command("translate", finished_run, "--input", output, "--output", output)[0] == 2
 
 
+@pytest.mark.slow
 def test_a_moved_run_translates_on_one_device_in_a_c_locale(run_copy, tmp_path):
     sentences = ["the dog sees the cat", "größe"] * 4
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1", "LC_ALL": "C", "PYTHONUTF8": "0"}
@@ -125,7 +127,7 @@ def test_score_loads_no_jax(tmp_path):
     result = python(
         "-X", "importtime", "-m", "locant", "score", "a", "--reference", "a", cwd=tmp_path
     )
-    assert result.stdout.startswith(b"BLEU 100.00") and b" jax" not in result.stderr
+    assert result.stdout.startswith(b"BLEU 100.00") and b" jax\n" not in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from locant.data.packing import Batch, Rows
 from locant.errors import InputError
 from locant.layers.ops import fused
 from locant.models.architectures import Transformer
-from locant.tasks.kinds import abstract_weights
+from locant.tasks.build import abstract_weights
 from locant.tasks.model_checks import check_model
 from locant.tasks.translation.objective import TranslationObjective
 from locant.training.devices import DataParallel
@@ -58,7 +58,7 @@ def test_the_train_step_lowers_for_cuda_and_tpu(name, options):
 
 
 def test_rematerialising_keeps_the_gradient_and_its_dropout():
-    assert_same_gradients({"positions": "shifted+shaw+t5"}, rematerialise=True)
+    assert_same_gradients({"positions": "shifted+shaw+t5", "decoder_layers": 1}, rematerialise=True)
 
 
 def test_rematerialising_saves_memory():

@@ -49,7 +49,6 @@ class Description(ABC):
     stacks: tuple[Literal["encoder", "decoder"], ...]
     family: str  # tasks of one family can start from each other's runs
     traits: tuple[Trait, ...]  # which keys it reads, besides those that follow from its stacks
-    named_sets: tuple[str, ...] = ()  # as in multi30k:test
     suite: Suite | None = None
     outputs_folder = "predictions"
 
@@ -119,10 +118,3 @@ class Description(ABC):
         """The dev curve that the report draws."""
         metric = self.metrics(config)[0]
         return Curve(f"dev_{metric.name}", metric.title)
-
-
-def describe(config: Config) -> Description:
-    """The former home of `locant.tasks.registry.describe`."""
-    from locant.tasks import registry
-
-    return registry.describe(config)

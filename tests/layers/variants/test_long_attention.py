@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
+from locant.tasks.kind import text_weights
 from numpy.testing import assert_allclose
 
 from locant.config.schema import DecodeConfig, ModelConfig
 from locant.data.vocabulary import EOS
 from locant.decoding.continuation import Continuer
 from locant.models.decoder_only import DecoderOnly
-from locant.tasks.kind import text_weights
 from locant.tasks.translation.objective import positions_of
 from tests.support import naive
 from tests.support.models import SMALL, VOCAB, lay_out, randomised

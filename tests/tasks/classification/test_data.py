@@ -84,7 +84,7 @@ def test_wrong_files_are_refused(task, name, text, cause, tmp_path):
         ({"train": "tfds:glue/rte:train", "glue": "mrpc"}, "another task"),
         ({"train": "tfds:glue:validation_mismatched", "glue": "mnli"}, "unknown split"),
         ({"train": "glue:train", "glue": "rte", "regression": True}, "has classes"),
-        ({"train": "multi30k:train"}, "a set for task=translation"),
+        ({"train": "multi30k:train"}, "a set of sentence pairs"),
         ({"train": "reviews:train"}, "named sets are glue"),
         ({"train": "toy:valid"}, "unknown split"),
     ],
@@ -177,7 +177,7 @@ def test_splits_that_do_not_fit_are_refused(train, dev, cause, tmp_path):
     ],
 )
 def test_doubtful_classes_get_a_warning(labels, classes, warning, tmp_path, capsys):
-    name = written(tmp_path / "a.csv", "text,label\n" + "".join(f"abc,{own}\n" for own in labels))
+    name = written(tmp_path / "a.csv", "text,label\n" + "".join(f"abc,{c}\n" for c in labels))
     dataset = labelled.prepare(DataConfig(train=name, dev=name, max_length=4), Letters())
     said = capsys.readouterr().err
     assert len(dataset.summary["train"]["labels"]) == classes
