@@ -92,7 +92,7 @@ def attend(c, q, k, v, causal=False, scheme=NO_SCHEME):
     return z.reshape(len(q), -1)
 
 
-def block(c, p, x, memory, scheme):
+def block(c, p, x, memory, scheme, cross=NO_SCHEME):
     width = c.heads * (c.d_k or c.d_model // c.heads)
 
     def self_attention(x):
@@ -102,7 +102,7 @@ def block(c, p, x, memory, scheme):
     def cross_attention(x):
         a = p["cross_attention"]
         keys, values = np.split(linear(a["key_value"], memory), [width], 1)
-        return linear(a["output"], attend(c, linear(a["query"], x), keys, values))
+        return linear(a["output"], attend(c, linear(a["query"], x), keys, values, False, cross))
 
     def feed_forward(x):
         f = p["feed_forward"]
@@ -117,22 +117,27 @@ def block(c, p, x, memory, scheme):
     return x
 
 
-def stack(c, p, terms, table, tokens, layers, memory=None):
+def stack(c, p, terms, table, tokens, layers, memory=None, cross_terms=None):
     assert terms.keys() <= {*ABSOLUTE, *RELATIVE, *LOGITS, "rotary"}, "a scheme has no formula"
     x = table[tokens] * (math.sqrt(c.d_model) if c.scale_embeddings else 1)
     for layer in range(layers):
         place = Place(c.heads, c.d_model, memory is not None, len(tokens), layer)
         scheme = Scheme(terms, p.get("positions", {}), place)
-        x = block(c, p[f"block_{layer}"], scheme.enter(x), memory, scheme)
+        cross = Scheme(
+            cross_terms or {}, p.get("cross_positions", {}), place._replace(causal=False)
+        )
+        x = block(c, p[f"block_{layer}"], scheme.enter(x), memory, scheme, cross)
     return norm(c, p["norm"], x) if c.norm_placement == "pre" else x
 
 
-def logits(c, params, source, target, encoder_terms, decoder_terms):
+def logits(c, params, source, target, encoder_terms, decoder_terms, cross_terms=None):
     """Terms map a scheme's name to its options."""
     p = jax.tree.map(np.float64, params)
     names = ("source_embedding", "target_embedding", "output_embedding")
     tables = [p["embedding" if c.tie_embeddings else name] for name in names]
     memory = stack(c, p["encoder"], encoder_terms, tables[0], source, c.encoder_layers)
     shifted = [BOS, *target[:-1]]
-    hidden = stack(c, p["decoder"], decoder_terms, tables[1], shifted, c.decoder_layers, memory)
+    hidden = stack(
+        c, p["decoder"], decoder_terms, tables[1], shifted, c.decoder_layers, memory, cross_terms
+    )
     return hidden @ tables[2].T

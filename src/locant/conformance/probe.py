@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
@@ -48,9 +49,8 @@ class Probe:
         self.role, parsed = role, parse(scheme)
         layers = max(LAYERS, *(len(term.pattern) for term in parsed))
         in_self, in_cross = ("none", scheme) if role == "cross-attention" else (scheme, "none")
-        self.stack = Stack(
-            CONFIG, in_self, layers, role != "encoder", cross_scheme=in_cross, pieces=Pieces(PIECES)
-        )
+        config = replace(CONFIG, cross_positions=in_cross)
+        self.stack = Stack(config, in_self, layers, role != "encoder", pieces=Pieces(PIECES))
         self.module = "cross_positions" if role == "cross-attention" else "positions"
         self.scheme = Combined(self.stack.shape(cross=role == "cross-attention"), scheme)
         terms = [SCHEMES[term.name] for term in parsed]

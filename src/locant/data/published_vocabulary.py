@@ -48,6 +48,9 @@ class PublishedVocabulary:
     def decode(self, ids: Sequence[int]) -> str:
         return self._theirs.decode(self.exchanged[list(ids)].tolist())
 
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return [self.decode([token]) for token in ids]
+
 
 def open_vocabulary(model: bytes) -> Tokeniser:
     """Opens a stored vocabulary. A SentencePiece model never begins with a brace."""

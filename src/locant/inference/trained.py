@@ -9,14 +9,13 @@ import jax
 
 from locant.config.combinations import idle_keys
 from locant.config.keys import freeze
-from locant.config.schema import ModelConfig
+from locant.config.schema import Config
 from locant.config.wording import search_in_words
 from locant.data.corpus import is_synthetic
 from locant.data.dataset import Dataset
 from locant.data.hashes import TextHash
 from locant.errors import InputError
-from locant.positions.evaluation import require_same_weights
-from locant.positions.parser import parse
+from locant.positions.evaluation import has_same_terms, require_same_weights
 from locant.runs.folder import RunFolder
 from locant.tasks.build import task_class
 from locant.tasks.model_checks import user_schemes
@@ -26,6 +25,7 @@ from locant.training.checkpoints import Checkpoints
 from locant.training.runtime import DECODING_ADVICE, keep_compiled_programs, memory_advice
 
 LINES_AT_ONCE = 4096
+_ROLES = {"encoder": "encoder", "decoder": "decoder", "cross": "cross-attention"}
 _Item = TypeVar("_Item")
 
 
@@ -54,7 +54,7 @@ class TrainedModel:
         overrides = {key: value for key, value in decode.items() if value is not None}
         if overrides.get("sample") is False:  # how the run draws its samples then plays no part
             overrides = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "seed": 0} | overrides
-        schemes = {} if positions is None else _changed_schemes(trained.model, positions)
+        schemes = {} if positions is None else _changed_schemes(trained, positions)
         changes = {"decode": overrides, "model": schemes, "data": data or {}}
         self.config = config = freeze(trained, changes)
         for key in sorted(idle_keys(config) & {f"decode.{name}" for name in overrides}):
@@ -82,7 +82,7 @@ class TrainedModel:
         else:
             name, examples, synthetic = corpus, task.read(corpus), is_synthetic(corpus)
         held_out = task.held_out_set(name, examples)
-        description, keys = describe(self.config), _scheme_keys(model)
+        description = describe(self.config)
         with memory_advice("Lower --lengths." if description.windows else DECODING_ADVICE):
             scores, _ = held_out.evaluate(self.params)
         return scores | {
@@ -90,7 +90,7 @@ class TrainedModel:
             "sha256": TextHash(held_out.pairs).hex(),
             "synthetic": synthetic,
             "weights": {"kind": self.config.decode.weights, "steps": self.steps},
-            "positions": {stack: getattr(model, keys[stack]) for stack in description.stacks},
+            "positions": {role: model.schemes[role] for role in _roles(self.config)},
         }
 
     def _read_stored_split(self) -> str:
@@ -112,23 +112,18 @@ def stretches(items: Iterable[_Item], at_once: int) -> Iterator[tuple[list[_Item
         done += len(stretch)
 
 
-def _scheme_keys(model: ModelConfig) -> dict[str, str]:
-    """For each stack, the config key that holds its scheme."""
-    keys = {stack: f"{stack}_positions" for stack in ("encoder", "decoder")}
-    return {stack: key if getattr(model, key) else "positions" for stack, key in keys.items()}
+def _changed_schemes(config: Config, asked: str) -> dict[str, str]:
+    """The keys that become `asked`: those trained with the schemes that it names."""
+    model, roles = config.model, _roles(config)
+    changed = [role for role in roles if has_same_terms(model.schemes[role], asked)]
+    for role in changed or roles:
+        require_same_weights(model.schemes[role], asked)
+    for role in roles:
+        if role not in changed:
+            note(f"The {_ROLES[role]} keeps its own scheme, {model.schemes[role]}.")
+    return {model.scheme_keys[role]: asked for role in changed}
 
 
-def _changed_schemes(model: ModelConfig, asked: str) -> dict[str, str]:
-    """The keys that become `asked`: those of the stacks trained with the schemes that it names."""
-
-    def names(text: str) -> list[str]:
-        return [term.name for term in parse(text)]
-
-    keys = _scheme_keys(model)
-    changed = [key for key in keys.values() if names(getattr(model, key)) == names(asked)]
-    for key in changed or keys.values():
-        require_same_weights(getattr(model, key), asked)
-    for stack, key in keys.items():
-        if key not in changed:
-            note(f"The {stack} keeps its own scheme, {getattr(model, key)}.")
-    return dict.fromkeys(changed, asked)
+def _roles(config: Config) -> list[str]:
+    """The kinds of attention that have a scheme."""
+    return [*describe(config).stacks, *["cross"] * (config.model.cross_positions != "none")]

@@ -73,8 +73,7 @@ def write_inspection(
         facts={
             "source": vocabulary.decode(source.ids),
             "translation" if target is None else "given target": text,
-            "encoder": model.encoder_positions or model.positions,
-            "decoder": model.decoder_positions or model.positions,
+            **model.schemes,
             "weights": f"{trained.config.decode.weights}, step {steps}",
         },
         sections={heading: [picture.name for picture in own] for heading, own in sections.items()},

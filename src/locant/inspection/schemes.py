@@ -32,19 +32,27 @@ def probe(
     length: int,
     sentence: Positions,
 ) -> list[Learned]:
-    """A tree scheme is tried on `sentence`, and any other on `length` positions in a row."""
+    """A tree scheme is tried on `sentence`, and any other on `length` positions in a row.
 
-    def terms(params: Params) -> list[PositionScheme]:
-        return list(getattr(model.bind({"params": params}), stack).positions.terms)
+    A scheme that reads content is left out, since no picture by position would be true of it.
+    """
+
+    def terms(params: Params) -> list[tuple[PositionScheme, list[int]]]:
+        scheme = getattr(model.bind({"params": params}), stack).positions
+        return [
+            (term, layers)
+            for term, layers in zip(scheme.terms, scheme.layers, strict=True)
+            if not any(map(term.uses_hook, ("read_tokens", "relate_layer")))
+        ]
 
     def effects(params: Params) -> list[tuple[Array, Array]]:
         return [
-            _effects(term, sentence if term.needs_trees else one_sentence(length), typical)
-            for term in terms(params)
+            _effects(term, sentence if term.needs_trees else one_sentence(length), typical, layers)
+            for term, layers in terms(params)
         ]
 
     found = []
-    for term, (vectors, bias) in zip(
+    for (term, _), (vectors, bias) in zip(
         terms(params), jax.device_get(jax.jit(effects)(params)), strict=True
     ):
         norms = np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -61,17 +69,22 @@ def probe(
 
 
 def _effects(
-    term: PositionScheme, positions: Positions, typical: Float[np.ndarray, "layers 2 heads d_k"]
+    term: PositionScheme,
+    positions: Positions,
+    typical: Float[np.ndarray, "layers 2 heads d_k"],
+    layers: list[int],
 ) -> tuple[Float[Array, "length d_model"], Float[Array, "layers heads length length"]]:
     """Every token is made the same, so whatever differs between them is the scheme's doing."""
     length = positions.index.shape[1]
     vectors = term.embed(jnp.zeros((1, length, term.stack.d_model)), positions)[0]
-    relation, biases = term.relate(positions, positions), []
-    for layer, (query, key) in enumerate(typical):
+    relation = term.relate(positions, positions)
+    biases = [jnp.zeros((term.stack.heads, length, length))] * len(typical)
+    for nth, layer in enumerate(layers):
+        query, key = typical[layer]
         queries, keys = (
-            term.rotate(jnp.repeat(x[None, :, None], length, axis=2), positions, layer)
+            term.rotate(jnp.repeat(x[None, :, None], length, axis=2), positions, nth)
             for x in (query, key)
         )
-        logits = term.score(queries @ keys.mT, queries, keys, relation, layer)[0]
-        biases.append(logits - (query * key).sum(axis=-1)[:, None, None])
+        logits = term.score(queries @ keys.mT, queries, keys, relation, nth)[0]
+        biases[layer] = logits - (query * key).sum(axis=-1)[:, None, None]
     return vectors, jnp.stack(biases)

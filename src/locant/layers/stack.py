@@ -107,12 +107,11 @@ class Stack(nn.Module):
     scheme: str
     layers: int
     causal: bool
-    cross_scheme: str = field(default="none", kw_only=True)
     pieces: Pieces = field(default=Pieces(), kw_only=True)
 
     def setup(self) -> None:
         self.positions = Combined(self.shape(), self.scheme)
-        self.cross_positions = Combined(self.shape(cross=True), self.cross_scheme)
+        self.cross_positions = Combined(self.shape(cross=True), self.config.cross_positions)
         self.embedding_norm = Norm(self.config)
         self.dropout = Dropout(self.config.dropout)
         self.block = [self.make_block(i) for i in range(self.layers)]

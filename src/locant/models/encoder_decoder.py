@@ -46,6 +46,6 @@ class EncoderDecoder(TokenModel):
     def stacks(self, c: ModelConfig) -> tuple[Stack, Stack]:
         encoder, decoder = (partial(kind, c, pieces=self.pieces) for kind in self.stack_classes)
         return (
-            encoder(c.encoder_positions or c.positions, c.encoder_layers, causal=False),
-            decoder(c.decoder_positions or c.positions, c.decoder_layers, self.left_to_right),
+            encoder(c.schemes["encoder"], c.encoder_layers, causal=False),
+            decoder(c.schemes["decoder"], c.decoder_layers, self.left_to_right),
         )

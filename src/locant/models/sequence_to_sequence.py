@@ -61,16 +61,19 @@ class SequenceToSequence(EncoderDecoder):
 
     @nn.nowrap
     def schemes(self) -> list[Combined]:
-        """The encoder's and the decoder's, unbound. Refuses one that is misspelt."""
-        return [stack.unbound_scheme() for stack in self.stacks(self.config)]
+        """The encoder's, the decoder's and cross-attention's, unbound."""
+        encoder, decoder = self.stacks(self.config)
+        cross = Combined(decoder.shape(cross=True), self.config.cross_positions, parent=None)
+        return [encoder.unbound_scheme(), decoder.unbound_scheme(), cross]
 
     @nn.nowrap
     def length_limits(self) -> tuple[int | None, int | None]:
         """The longest source and target that the schemes allow."""
-        encoder, decoder = self.schemes()
-        return encoder.length_limit(), decoder.length_limit()
+        *sides, cross = (scheme.length_limit() for scheme in self.schemes())
+        source, target = (min(filter(None, (side, cross)), default=None) for side in sides)
+        return source, target
 
     @nn.nowrap
     def needs_trees(self) -> bool:
         """Whether the source's positions must carry dependency trees."""
-        return bool(tree_terms(self.config.encoder_positions or self.config.positions))
+        return bool(tree_terms(self.config.schemes["encoder"]))

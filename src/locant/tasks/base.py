@@ -14,6 +14,7 @@ from locant.data.dataset import Dataset
 from locant.data.packing import Cursor, training_batches
 from locant.errors import InputError
 from locant.models.base import Params
+from locant.positions.base import Pieces
 from locant.positions.combined import Combined
 from locant.positions.parser import tree_terms
 from locant.tasks.objective import Objective, initial_weights
@@ -51,6 +52,10 @@ class Task(ABC):
         self.config, self.data, self.vocabulary = config, data, data.vocabulary
         self.summary: Summary = data.summary.get("train", {})
         self.model = self.build_model(config.model, len(self.vocabulary or ()), self.summary)
+        schemes = self.checked_schemes(config) if self.vocabulary else []
+        if any(scheme.using("read_tokens") for scheme in schemes):
+            texts = self.vocabulary.pieces(range(len(self.vocabulary)))
+            self.model = self.model.clone(pieces=Pieces(tuple(texts)))
         self.objective = self.build_objective()
         self.held_out: dict[str, HeldOut] = {}  # by split, after `load`
 

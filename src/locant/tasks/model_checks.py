@@ -2,21 +2,30 @@
 
 from locant.config.schema import Config, ModelConfig
 from locant.errors import InputError
+from locant.positions.base import PositionScheme
 from locant.positions.combined import Combined
 from locant.positions.parser import Term, parse
-from locant.positions.registry import USER_SOURCE_HASHES
+from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
 from locant.tasks.build import task_class
+
+_NEED_EVERY_KEY = ("mix_tokens", "relate_layer")
+_PENALTIES = ("alibi", "kerple", "forgetting")  # biases that are never above 0
 
 
 def check_model(config: Config) -> None:
     """Refuses a scheme or a kernel that does not fit the model."""
     parse(config.model.positions)
     schemes = task_class(config).checked_schemes(config)
-    never_positive = Term("quadratic", {"content": False}) in _terms(config.model)
+    never_positive = any(map(_has_no_positive_logit, config.model.schemes.values()))
     if config.model.attention_weights == "relu" and never_positive:
         raise InputError(
             "quadratic(content=False) gives no logit above 0, so with "
             "model.attention_weights=relu every weight would be 0."
+        )
+    if config.model.attention_layers.strip("F") and (names := schemes[0].using(*_NEED_EVERY_KEY)):
+        raise InputError(
+            f"the scheme {names[0]} follows a text token by token, and the L and M layers of "
+            "model.attention_layers regroup their keys. For local attention, add sliding_window."
         )
     if config.model.attention_kernel == "cudnn" and (why := _why_not_fused(config, schemes)):
         raise InputError(f"model.attention_kernel=cudnn {why}. Use xla.")
@@ -29,8 +38,18 @@ def user_schemes(model: ModelConfig) -> dict[str, str]:
 
 
 def _terms(model: ModelConfig) -> list[Term]:
-    stacks = model.encoder_positions, model.decoder_positions
-    return [term for text in stacks for term in parse(text or model.positions)]
+    return [term for text in model.schemes.values() for term in parse(text)]
+
+
+def _has_no_positive_logit(scheme: str) -> bool:
+    """Whether a layer's last word on the logits is a quadratic penalty, or others like it."""
+    for term in reversed(parse(scheme)):
+        if term.name == "quadratic" and not term.settings.get("content", True):
+            return True
+        scores = SCHEMES[term.name].score is not PositionScheme.score
+        if scores and all(term.pattern) and term.name not in _PENALTIES:
+            return False
+    return False
 
 
 def _why_not_fused(config: Config, schemes: list[Combined]) -> str:

@@ -146,18 +146,32 @@ class ModelConfig:
         False, "A norm on a stack's input, as in BERT", architectures=WITH_BLOCKS
     )
     patch_size: Count = bound(4, "The side of an image's patches, in pixels", needs="patches")
+    cross_positions: str = key(
+        "none", "The scheme in cross-attention", needs="encoder_decoder", architectures=WITH_BLOCKS
+    )
 
     def __post_init__(self) -> None:
         for field in fields(ModelConfig):
             if (value := getattr(self, field.name)) is not field.default:
                 value = checked(f"model.{field.name}", value, field.type)
                 object.__setattr__(self, field.name, value)
+        object.__setattr__(self, "cross_positions", self.cross_positions or "none")
         has_heads = self.architecture in WITH_BLOCKS
         if has_heads and self.d_model % self.heads and not (self.d_k and self.d_v):
             raise InputError(
                 f"model.heads ({self.heads}) does not divide model.d_model ({self.d_model}). "
                 "Change one of them, or set model.d_k and model.d_v."
             )
+
+    @property
+    def scheme_keys(self) -> dict[str, str]:
+        """For each kind of attention, the key that holds its scheme."""
+        keys = {role: f"{role}_positions" for role in ("encoder", "decoder", "cross")}
+        return {role: key if getattr(self, key) else "positions" for role, key in keys.items()}
+
+    @property
+    def schemes(self) -> dict[str, str]:
+        return {role: getattr(self, key) for role, key in self.scheme_keys.items()}
 
     @property
     def key_width(self) -> int:
