@@ -20,7 +20,7 @@ def test_held_out_inputs_that_training_saw_are_counted(task):
 @pytest.mark.parametrize(
     "task, changes, cause",
     [
-        ("language_model", {"data__train": "digits:train"}, "a set for task=images"),
+        ("language_model", {"data__train": "digits:train"}, "a set of images, not of documents"),
         ("summarisation", {"decode__max_output_ratio": 3.0}, "needs task=translation"),
         ("images", {"model__patch_size": 3}, "does not divide"),
     ],
@@ -30,8 +30,8 @@ def test_prepare_refuses_what_train_would(task, changes, cause):
         checked_data(config_of(task, **changes))
 
 
-def test_translation_names_the_task_of_a_set():
-    with pytest.raises(InputError, match="a set for task=classification"):
+def test_translation_says_what_another_tasks_set_holds():
+    with pytest.raises(InputError, match="a set of labelled texts, not of sentence pairs"):
         checked_data(freeze({"data.train": "glue:train"}))
 
 

@@ -9,8 +9,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from locant.config.keys import differences, freeze
-from locant.config.schema import MAY_CHANGE, Config
-from locant.config.schema import SAME_RESULTS as SAME_RESULTS
+from locant.config.schema import MAY_CHANGE, SAME_RESULTS, Config
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.published_vocabulary import open_vocabulary

@@ -142,6 +142,3 @@ class Task(ABC):
     def why_not_fused(config: Config) -> str:
         """What keeps the task's rows from cuDNN's attention, if anything does."""
         return "needs an even data.max_length" if config.data.max_length % 2 else ""
-
-
-RunTask = Task

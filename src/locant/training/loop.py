@@ -39,7 +39,6 @@ def train_all(trainers: Sequence[Trainer]) -> None:
 class Loop:
     def __init__(self, trainers: Sequence[Trainer]) -> None:
         self.trainers, task, train = trainers, trainers[0].task, trainers[0].train
-        self.trainees = trainers
         self.stacked, target = len(trainers) > 1, task.model.target
         self.devices = DataParallel(Update.of(task.objective, train, self.stacked), train)
         self.state = self.devices.place(self._joined([t.hand_over() for t in trainers]))

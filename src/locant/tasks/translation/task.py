@@ -26,7 +26,6 @@ from locant.models.flops import step_flops
 from locant.positions.combined import Combined
 from locant.positions.registry import parse, tree_terms
 from locant.tasks.base import Summary, Task
-from locant.tasks.model_checks import user_schemes as user_schemes
 from locant.tasks.translation.data import prepare
 from locant.tasks.translation.evaluation import EvaluationSet
 from locant.tasks.translation.objective import TranslationObjective

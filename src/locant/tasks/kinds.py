@@ -1,1 +1,0 @@
-from locant.tasks.build import abstract_weights as abstract_weights
