@@ -24,17 +24,17 @@ Translate = Callable[[Batches], int]  # gives the number of output tokens, with 
 
 
 def opened(arguments: argparse.Namespace) -> tuple[Any, list[list[int]]]:
-    from locant.inference.translation import TrainedModel
+    from locant.inference.trained import TrainedModel
 
     search = {"beam": arguments.beam}
     search |= {"alpha": ALPHA, "length_penalty": "plain"} if arguments.beam > 1 else {}
     model = TrainedModel(arguments.folder / "run", batch_size=arguments.batch_size, **search)
-    return model, [source.ids for source in model.sources(arguments.input, "the input")]
+    return model, [source.ids for source in model.task.sources(arguments.input, "the input", 4096)]
 
 
 def locant_side(arguments: argparse.Namespace) -> Translate:
     model, sources = opened(arguments)
-    translator, stepper = model.translator, model.translator.stepper(model.params)
+    translator, stepper = model.task.translator, model.task.translator.stepper(model.params)
     plan = {tuple(batch.members): batch for batch in translator.batches(sources)}
 
     def translate(batches: Batches) -> int:
@@ -115,7 +115,7 @@ def compare(arguments: argparse.Namespace) -> None:
 
     import_model(MODEL, arguments.folder / "run", {})
     model, sources = opened(arguments)
-    plan, count = model.translator.batches(sources), arguments.pairs * arguments.batches
+    plan, count = model.task.translator.batches(sources), arguments.pairs * arguments.batches
     spread = [plan[int((i + 0.5) * len(plan) / count)].members for i in range(count)]
     chosen = [spread[i : i + arguments.batches] for i in range(0, count, arguments.batches)]
     (arguments.folder / "turns.json").write_text(json.dumps(chosen))

@@ -14,7 +14,7 @@ import optax
 from locant.config.load import resolve
 from locant.data.packing import Cursor
 from locant.tasks.translation.data import prepare
-from locant.tasks.translation.task import TranslationTask
+from locant.tasks.translation.task import Translation
 
 CONFIG = "wmt14_en_de_base"
 FUSED = "model.attention_kernel=cudnn"
@@ -30,7 +30,8 @@ def check_fused(settings: dict[str, object], scheme: str) -> bool:
 
     def loss_and_gradient(dtype: str, kernel: str) -> tuple[float, object]:
         path = {"model.dtype": dtype, "model.attention_kernel": kernel}
-        task = TranslationTask(resolve(CONFIG, settings, small, path), data)
+        task = Translation(resolve(CONFIG, settings, small, path), data)
+        task.load()
         params, (batch, _) = task.objective.init(jax.random.key(0)), next(task.batches(Cursor()))
         derive = jax.jit(jax.value_and_grad(task.objective.loss, has_aux=True))
         (loss, _), gradient = derive(params, batch)

@@ -95,7 +95,7 @@ def plot(rows: list[dict[str, Any]], path: Path) -> None:
 def long_step(length: int) -> None:
     """Liu et al.'s LMLML, at the width of Transformer-base."""
     config, train = ModelConfig(decoder_layers=5, attention_layers="LMLML"), TrainConfig()
-    objective = NextTokenObjective(DecoderOnly(config, 32_000), BOS)
+    objective = NextTokenObjective(DecoderOnly(config, 32_000), start=BOS)
     devices = DataParallel(Update.of(objective, train), train)
     state = devices.place(State.initial(objective.init(jax.random.key(0))))
     tokens = np.random.default_rng(0).integers(4, 32_000, (1, length + 1), np.int32)

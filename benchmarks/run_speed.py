@@ -11,7 +11,7 @@ from statistics import median
 
 from benchmarks.train_speed import locant_steps, settings
 from benchmarks.turns import Turn, rate, ratio_line, serve, take_turns
-from locant.inference.translation import TrainedModel
+from locant.inference.trained import TrainedModel
 from locant.tasks.translation.data import prepare
 
 STEPS, SENTENCES = 4, 20
@@ -21,9 +21,9 @@ def turns(side: str) -> Iterator[Turn]:
     run, *changes = side.split(",")
     model = TrainedModel(run, **{key: int(value) for key, value in settings(changes).items()})
     _, steps = locant_steps(model.config, prepare(model.config.data))
-    translator, stepper = model.translator, model.translator.stepper(model.params)
+    translator, stepper = model.task.translator, model.task.translator.stepper(model.params)
     texts = [source for source, _ in model.run.pairs("dev")[:SENTENCES]]
-    sources = [source.ids for source in model.sources(texts, "dev")]
+    sources = [source.ids for source in model.task.sources(texts, "dev", 4096)]
     while True:
         began = time.perf_counter()
         tokens, trained = steps(STEPS), time.perf_counter()

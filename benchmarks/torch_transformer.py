@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from locant.config.schema import Config
+from locant.data.dataset import Dataset
 from locant.data.packing import Sentences
 from locant.data.vocabulary import BOS, PAD
-from locant.tasks.translation.data import Prepared
 
 
 class Translation(nn.Module):
@@ -62,7 +62,7 @@ class Translation(nn.Module):
         )
 
 
-def sorted_batches(data: Prepared, slots: int) -> list[list[int]]:
+def sorted_batches(data: Dataset, slots: int) -> list[list[int]]:
     """Sorted over the whole corpus, which leaves the least padding, and then shuffled."""
     source, target = np.diff(data.train[0].offsets), np.diff(data.train[1].offsets)
     batches: list[list[int]] = [[]]
@@ -80,7 +80,7 @@ def padded(side: Sentences, pairs: list[int]) -> torch.Tensor:
     return torch.tensor(np.where(places < lengths[:, None], tokens, PAD)).long()
 
 
-def torch_steps(config: Config, data: Prepared, compiled: bool) -> tuple[int, Callable[[int], int]]:
+def torch_steps(config: Config, data: Dataset, compiled: bool) -> tuple[int, Callable[[int], int]]:
     """On a GPU, if there is one, and then in bfloat16."""
     torch.manual_seed(config.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"

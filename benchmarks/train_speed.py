@@ -12,25 +12,27 @@ from statistics import median
 from benchmarks.turns import Round, Turn, rate, ratio_line, serve, take_turns
 from locant.config.load import resolve
 from locant.config.schema import Config
+from locant.data.dataset import Dataset
 from locant.data.packing import Cursor
 from locant.models.flops import step_flops
-from locant.tasks.translation.data import Prepared, prepare
+from locant.tasks.translation.data import prepare
 
 # Takes so many steps, waits for the last, and gives their real target tokens.
 Steps = Callable[[int], int]
 
 
-def locant_steps(config: Config, data: Prepared) -> tuple[int, Steps]:
+def locant_steps(config: Config, data: Dataset) -> tuple[int, Steps]:
     """Also gives the number of parameters."""
     import jax
 
     from locant.tasks.model_checks import check_model
-    from locant.tasks.translation.task import TranslationTask
+    from locant.tasks.translation.task import Translation
     from locant.training.devices import DataParallel
     from locant.training.step import State, Update
 
     check_model(config)
-    task = TranslationTask(config, data)
+    task = Translation(config, data)
+    task.load()
     devices = DataParallel(Update.of(task.objective, config.train), config.train, jax.devices()[:1])
     state = devices.place(State.initial(task.objective.init(jax.random.key(config.seed))))
     batches = enumerate(task.batches(Cursor()), start=1)

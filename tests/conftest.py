@@ -15,7 +15,9 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that its version lacks
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+    os.environ["XLA_FLAGS"] += (
+        " --xla_cpu_use_fusion_emitters=false --xla_cpu_opt_preset=FAST_COMPILE"
+    )
 # One cache for all of pytest's workers, which inherit the variable.
 OWNS_CACHE = "PYTEST_XDIST_WORKER" not in os.environ
 if OWNS_CACHE:
@@ -47,6 +49,20 @@ def only_loopback_downloads(monkeypatch):
         return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, **options)
 
     monkeypatch.setattr(urllib.request, "urlopen", urlopen)
+
+
+@pytest.fixture(autouse=True)
+def only_loopback_requests(monkeypatch):
+    """pooch downloads through `requests`."""
+    import requests
+
+    send = requests.Session.send
+
+    def guarded(session, request, **options):
+        assert request.url.startswith("http://127.0.0.1:"), f"a test asked for {request.url}"
+        return send(session, request, **options | {"proxies": {}})
+
+    monkeypatch.setattr(requests.Session, "send", guarded)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Transformers with swappable position schemes.
 
-The names below are the whole public API (docs/api.md). They load on first use, so that commands
+The names below are the whole public API (docs/reference/api.md). They load on first use, so that commands
 which need no JAX start quickly.
 """
 

@@ -4,9 +4,9 @@ import pytest
 
 from locant.data.trees.tree import token_extras
 from locant.data.vocabulary import BOS
-from locant.inference.translation import Source
 from locant.inspection.attention import by_offset, one_sentence, record
 from locant.inspection.schemes import probe
+from locant.tasks.translation.task import Source
 from tests.support.models import random_model
 
 SOURCE, TARGET = Source([5, 6, 7, 8, 2], {}), [9, 10, 2]

@@ -68,10 +68,6 @@ class TrainedModel:
         params, self.steps = Checkpoints(self.run.checkpoints).model(config)
         self.params = jax.device_put(params)
 
-    @property
-    def translator(self) -> Any:
-        return self.task.translator
-
     def evaluate(self, corpus: str | None) -> dict[str, Any]:
         """Scores a corpus: by default the run's copy of its test set, or of dev if it has none."""
         task, model = self.task, self.config.model

@@ -10,11 +10,9 @@ from locant.data.formats.files import read_sentences
 from locant.data.formats.sides import Side
 from locant.decoding.translator import Translation, Translator
 from locant.errors import InputError
-from locant.inference.trained import LINES_AT_ONCE, stretches
-from locant.inference.trained import TrainedModel as TrainedModel
+from locant.inference.trained import LINES_AT_ONCE, TrainedModel, stretches
 from locant.tasks.scoring import pair_losses
 from locant.tasks.translation.evaluation import count_flags, warn_of_flags
-from locant.tasks.translation.task import Source as Source
 from locant.training.runtime import DECODING_ADVICE, memory_advice
 
 

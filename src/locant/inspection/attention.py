@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float
 
 from locant.data.vocabulary import BOS
-from locant.inference.translation import Source
 from locant.models.base import Params
 from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.base import Positions
+from locant.tasks.translation.task import Source
 
 Maps = Float[np.ndarray, "layers heads query key"]
 

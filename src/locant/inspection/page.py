@@ -9,13 +9,14 @@ import numpy as np
 from locant.data.vocabulary import BOS
 from locant.errors import InputError
 from locant.files import write_bytes
-from locant.inference.translation import Source, TrainedModel
+from locant.inference.trained import TrainedModel
 from locant.inspection import figures
 from locant.inspection.attention import Recording, by_offset, one_sentence, record
 from locant.inspection.schemes import probe
 from locant.report.drawing import Picture, house_style
 from locant.report.formats import one_line
 from locant.report.page import write_page
+from locant.tasks.translation.task import Source
 from locant.terminal import warn
 
 _MOST_TOKENS = 256
@@ -31,7 +32,7 @@ def write_inspection(
     trained: TrainedModel, source: Source, target: str | None, folder: Path
 ) -> Path:
     """With no `target`, the decoder is given the model's own translation."""
-    translator, vocabulary = trained.translator, trained.translator.vocabulary
+    translator, vocabulary = trained.task.translator, trained.task.translator.vocabulary
     if (architecture := trained.config.model.architecture) != "transformer":
         raise InputError(
             f"inspect draws a left-to-right Transformer, and this is architecture={architecture}."
@@ -49,7 +50,7 @@ def write_inspection(
         warn("the maps show attention as in training, without decode.monotonic_window.")
     recording = record(translator.model, trained.params, source, ids)
     sides = {"source": source.ids, "target": ids, "input": [BOS, *ids[:-1]]}
-    pieces = {side: list(map(one_line, vocabulary.pieces(own))) for side, own in sides.items()}
+    pieces = {side: list(map(one_line, vocabulary.pieces(row))) for side, row in sides.items()}
 
     with house_style():
         sections = {
@@ -57,7 +58,7 @@ def write_inspection(
             "Mean attention by offset": list(_offset_pictures(recording)),
             "Attention maps": list(_map_pictures(recording, pieces)),
         }
-    pictures = {picture.name: picture for own in sections.values() for picture in own}
+    pictures = {picture.name: picture for group in sections.values() for picture in group}
     (folder / "figures").mkdir(parents=True, exist_ok=True)
     for picture in pictures.values():
         for name, content in picture.files().items():
@@ -77,7 +78,9 @@ def write_inspection(
             "decoder": model.decoder_positions or model.positions,
             "weights": f"{trained.config.decode.weights}, step {steps}",
         },
-        sections={heading: [picture.name for picture in own] for heading, own in sections.items()},
+        sections={
+            heading: [picture.name for picture in group] for heading, group in sections.items()
+        },
         pictures=pictures,
     )
     return folder / "inspection.html"
@@ -104,7 +107,7 @@ def _offset_pictures(recording: Recording) -> Iterator[Picture]:
 def _scheme_pictures(
     trained: TrainedModel, recording: Recording, source: Source, pieces: Pieces
 ) -> Iterator[Picture]:
-    model, longest = trained.translator.model, trained.run.training_tokens()
+    model, longest = trained.task.translator.model, trained.run.training_tokens()
     sentence, tokens = one_sentence(len(source.ids), source.extras), pieces["source"]
     limit_note = f" The straight lines mark the training limit, {longest} tokens."
     for stack, limit in zip(("encoder", "decoder"), model.length_limits(), strict=True):

@@ -1,4 +1,4 @@
-"""A run folder: what is in it, and who may write it. docs/runs.md gives the format."""
+"""A run folder: what is in it, and who may write it. docs/reference/runs.md has the format."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -57,7 +57,8 @@ def first_weights(task: Task, run: RunFolder) -> Params:
     imported = source.manifest().get("imported", {}).get("name")
     run.annotate("started_from", {"steps": steps, "crc32": checksum(params), "imported": imported})
     wanted, labels = _wanted_weights(task), task.summary.get("labels")
-    if (source.config().data.glue, _summary(source).get("labels")) != (config.data.glue, labels):
+    same_subtask = describe(config).subtask(config) == describe(config).subtask(source.config())
+    if not same_subtask or _summary(source).get("labels") != labels:
         params.pop("label_head", None)
     if fresh := [name for name in wanted if name not in params]:
         note(f"Not taken from {source.path}, and so starting at random: {', '.join(fresh)}.")

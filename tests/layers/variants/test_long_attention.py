@@ -13,8 +13,7 @@ from locant.data.vocabulary import EOS
 from locant.decoding.continuation import Continuer
 from locant.models.decoder_only import DecoderOnly
 from locant.positions.registry import SCHEMES
-from locant.tasks.kind import text_weights
-from locant.tasks.translation.objective import positions_of
+from locant.tasks.objective import initial_weights, positions_of
 from tests.support import naive
 from tests.support.models import SMALL, VOCAB, lay_out, randomised
 from tests.support.naive_schemes import alibi_slopes, rotary
@@ -27,7 +26,7 @@ EVERY_SCHEME = "+".join(name for name, scheme in SCHEMES.items() if not scheme.n
 def decoder(positions, letters="LMF"):
     options = {"decoder_layers": len(letters), "attention_layers": letters, "local_block": BLOCK}
     model = DecoderOnly(ModelConfig(**SMALL | options, positions=positions), VOCAB)
-    return model, randomised(jax.eval_shape(lambda: text_weights(model, jax.random.key(0))))
+    return model, randomised(jax.eval_shape(lambda: initial_weights(model, jax.random.key(0))))
 
 
 @functools.partial(jax.jit, static_argnums=0)
