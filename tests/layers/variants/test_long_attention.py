@@ -6,14 +6,13 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from locant.tasks.kind import text_weights
 from numpy.testing import assert_allclose
 
 from locant.config.schema import DecodeConfig, ModelConfig
 from locant.data.vocabulary import EOS
 from locant.decoding.continuation import Continuer
 from locant.models.decoder_only import DecoderOnly
-from locant.tasks.translation.objective import positions_of
+from locant.tasks.objective import initial_weights, positions_of
 from tests.support import naive
 from tests.support.models import SMALL, VOCAB, lay_out, randomised
 from tests.support.naive_schemes import alibi_slopes, rotary
@@ -27,7 +26,7 @@ EVERY_SCHEME = "+".join(SUMMABLE)
 def decoder(positions, letters="LMF"):
     options = {"decoder_layers": len(letters), "attention_layers": letters, "local_block": BLOCK}
     model = DecoderOnly(ModelConfig(**SMALL | options, positions=positions), VOCAB)
-    return model, randomised(jax.eval_shape(lambda: text_weights(model, jax.random.key(0))))
+    return model, randomised(jax.eval_shape(lambda: initial_weights(model, jax.random.key(0))))
 
 
 @functools.partial(jax.jit, static_argnums=0)
