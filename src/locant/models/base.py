@@ -12,7 +12,7 @@ from locant.config.schema import ModelConfig
 from locant.layers.ops.linear import TRANSPOSED, table_logits
 from locant.layers.stack import Memory, StackOutput
 from locant.layers.target import Target, target_of
-from locant.positions.base import TOKEN, Pieces, Positions, Slot, Stream, Tokens
+from locant.positions.base import Pieces, Positions, Slot, Stream, Tokens
 
 Params = dict[str, Any]
 Table = Float[Array, "vocab d_model"]
@@ -44,9 +44,9 @@ class TokenModel(Model):
     vocab_size: int
     pieces: Pieces = field(default=Pieces(), kw_only=True)  # for a scheme that reads tokens
 
-    def embed(self, table: Table, tokens: Tokens, positions: Positions) -> tuple[Stream, Positions]:
+    def embed(self, table: Table, tokens: Tokens) -> Stream:
         scale = self.config.d_model**0.5 if self.config.scale_embeddings else 1.0
-        return jnp.take(table, tokens, axis=0) * scale, positions.with_extras({TOKEN: tokens})
+        return jnp.take(table, tokens, axis=0) * scale
 
     def decode(
         self,
@@ -57,9 +57,9 @@ class TokenModel(Model):
         slot: Slot = 0,
     ) -> StackOutput:
         """Runs `self.decoder` on the embeddings in `self.target_table`."""
-        decoded = self.decoder(
-            *self.embed(self.target_table, tokens, positions), memory, cache, slot
-        )
+        positions = self.decoder.positions.with_tokens(positions, tokens)
+        x = self.embed(self.target_table, tokens)
+        decoded = self.decoder(x, positions, memory, cache, slot)
         return decoded._replace(output=self._scaled(decoded.output))
 
     def logits(self, hidden: Float[Array, "*tokens d_model"]) -> Float[Array, "*tokens vocab"]:

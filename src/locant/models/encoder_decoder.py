@@ -7,7 +7,7 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from locant.config.schema import ModelConfig
-from locant.layers.stack import Memory, Stack
+from locant.layers.stack import Memory, Stack, StackOutput
 from locant.models.base import TokenModel
 from locant.positions.base import Positions, Tokens
 
@@ -39,8 +39,12 @@ class EncoderDecoder(TokenModel):
         return self.logits(self.decode(shifted_target, target_positions, memory).output)
 
     def encode(self, tokens: Tokens, positions: Positions) -> Memory:
-        encoded = self.encoder(*self.embed(self.source_table, tokens, positions))
+        encoded = self.read(tokens, positions)
         return Memory(tokens, positions, self.decoder.source_keys_and_values(encoded))
+
+    def read(self, tokens: Tokens, positions: Positions) -> StackOutput:
+        positions = self.encoder.positions.with_tokens(positions, tokens)
+        return self.encoder(self.embed(self.source_table, tokens), positions)
 
     @nn.nowrap
     def stacks(self, c: ModelConfig) -> tuple[Stack, Stack]:

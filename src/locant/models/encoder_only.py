@@ -23,8 +23,8 @@ class EncoderOnly(TokenModel):
 
     def encode(self, tokens: Tokens, positions: Positions) -> Stream:
         types = self.type_table[positions.extras.get(TYPE, 0)]
-        x, positions = self.embed(self.input_table, tokens, positions)
-        return self.encoder(x + types, positions).output
+        positions = self.encoder.positions.with_tokens(positions, tokens)
+        return self.encoder(self.embed(self.input_table, tokens) + types, positions).output
 
     @nn.nowrap
     def stack(self, config: ModelConfig | None = None) -> VariantStack:

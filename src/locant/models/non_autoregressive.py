@@ -39,7 +39,7 @@ class NonAutoregressive(SequenceToSequence):
         self, tokens: Tokens, positions: Positions, asking: Positions
     ) -> tuple[Memory, Float[Array, "batch asking differences"]]:
         """The memory, and log P(target length - source length + REACH) from the mean state."""
-        encoded = self.encoder(*self.embed(self.source_table, tokens, positions))
+        encoded = self.read(tokens, positions)
         mask = attention_mask(asking, positions)
         mean = mask / jnp.maximum(mask.sum(axis=-1, keepdims=True), 1) @ encoded.output
         memory = Memory(tokens, positions, self.decoder.source_keys_and_values(encoded))

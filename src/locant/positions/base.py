@@ -18,7 +18,7 @@ Tokens = Int[Array, "batch length"]
 Slot = Int[Array, ""] | int  # where a pass's first token goes in the cache
 Site = Literal["attention", "projections", "feed_forward", "hidden"]
 
-TOKEN = "token"  # in the extras of a text's positions: each token's id
+TOKEN = "token"  # in the extras, for a scheme that reads tokens: each token's id
 
 
 class Positions(struct.PyTreeNode):

@@ -22,6 +22,7 @@ from locant.positions.base import (
     Slot,
     StackShape,
     Stream,
+    Tokens,
 )
 from locant.positions.parser import Term, parse
 from locant.positions.registry import SCHEMES
@@ -93,6 +94,11 @@ class Combined(nn.Module):
     def beyond_the_input(self) -> list[str]:
         """The terms that need more of a model than its embeddings and their indices."""
         return self.using("read_tokens", "embed_layer", "mix_tokens", *_IN_ATTENTION)
+
+    @nn.nowrap
+    def with_tokens(self, positions: Positions, tokens: Tokens) -> Positions:
+        """The tokens travel with their positions, into the cache too, if a term reads them."""
+        return positions.with_extras({TOKEN: tokens}) if self.using("read_tokens") else positions
 
     def read_tokens(
         self, query: Positions, key: Positions, slot: Slot
