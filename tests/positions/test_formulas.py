@@ -24,6 +24,7 @@ WITH_OPTIONS = [
             "base": 10,
             "factor": 4,
             "scaling": "yarn",
+            "ramp": "turns",
             "trained_length": 24,
             "fast_turns": 3,
         },

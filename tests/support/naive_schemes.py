@@ -106,21 +106,49 @@ def quadratic(options, weights, at, i, j, q, k, logit):
     return position + (logit if options.get("content", True) else 0)
 
 
-def rotary(options, x, position):
-    s, width, turned = options.get("factor", 1), len(x), x.copy()
-    for m in range(width // 2):
-        theta = options.get("base", 10000) ** (-2 * m / width)
-        if options.get("scaling") == "yarn":
-            alpha, beta = options.get("slow_turns", 1), options.get("fast_turns", 32)
-            r = options["trained_length"] / (2 * math.pi / theta)
-            gamma = 0 if r < alpha else 1 if r > beta else (r - alpha) / (beta - alpha)
-            angle, gain = position * ((1 - gamma) * theta / s + gamma * theta), 1 + math.log(s) / 10
-        else:
-            angle, gain = position / s * theta, 1
+def rotary(options, x, position, length=0):
+    """Dynamic NTK and LongRoPE also read the sentence's `length`."""
+    s, scaling = options.get("factor", 1), options.get("scaling", "interpolation")
+    trained, turned = options.get("trained_length"), x.copy()
+    turning = int(options.get("fraction", 1) * len(x))
+    width = len(x) if options.get("proportional") else turning
+    base, gain = options.get("base", 10000), 1
+    if scaling in ("ntk", "dynamic"):
+        stretch = s if scaling == "ntk" else s * max(length, trained) / trained - s + 1
+        base *= stretch ** (width / (width - 2))
+    for m in range(turning // 2):
+        theta = base ** (-2 * m / width)
+        if scaling == "interpolation":
+            theta /= s
+        if scaling in ("yarn", "llama3"):
+            kept = _kept_share(options, m, base, width)
+            theta = (1 - kept) * theta / s + kept * theta
+            gain = 1 + math.log(s) / 10 if scaling == "yarn" else 1
+        if scaling == "longrope":
+            factors = options.get("long_factors" if length > trained else "short_factors")
+            theta /= factors[m] if factors else 1
+            gain = math.sqrt(1 + math.log(s) / math.log(trained))
         a, b = (m, m + width // 2) if options.get("layout") == "split" else (2 * m, 2 * m + 1)
-        z = complex(x[a], x[b]) * gain * np.exp(1j * angle)
+        z = complex(x[a], x[b]) * np.exp(1j * position * theta)
         turned[a], turned[b] = z.real, z.imag
+    turned[:width] *= options.get("attention_factor", gain)
     return turned
+
+
+def _kept_share(options, m, base, width):
+    """How much of pair m's frequency YaRN or Llama 3 leaves unstretched."""
+    trained, ramp = options["trained_length"], options.get("ramp", "pairs")
+    slow, fast = options.get("slow_turns", 1), options.get("fast_turns", 32)
+    if options["scaling"] == "llama3":
+        slow, fast = options.get("low_freq_factor", 1), options.get("high_freq_factor", 4)
+    if options["scaling"] == "llama3" or ramp == "turns":
+        turns = trained / (2 * math.pi * base ** (2 * m / width))
+        return min(1, max(0, (turns - slow) / (fast - slow)))
+    low, high = (width / 2 * math.log(trained / (2 * math.pi * t), base) for t in (fast, slow))
+    if ramp == "pairs":
+        low, high = math.floor(low), math.ceil(high)
+    low, high = max(low, 0), min(high, width - 1)
+    return 1 - min(1, max(0, (m - low) / (high - low)))
 
 
 ABSOLUTE = {

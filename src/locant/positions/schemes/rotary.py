@@ -1,71 +1,241 @@
-"""Rotary positions (Su et al. 2021), and two ways to stretch them over longer sentences."""
+"""Rotary positions (Su et al. 2021), and the ways to stretch them over longer sentences."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float, Int
 
 from locant.config.schema import Natural, NonNegative, Positive
-from locant.config.values import Bound
+from locant.config.values import Bound, checked
 from locant.errors import InputError
-from locant.positions.base import Heads, Positions, PositionScheme
+from locant.positions.base import Heads, History, Pairs, Positions, PositionScheme, Stream
+from locant.positions.distances import attention_mask
 from locant.positions.registry import register
 from locant.positions.schemes.absolute import Layout
+
+# Always float32: bfloat16 cannot tell neighbouring positions apart past 256.
+Angles = Float[Array, "batch #heads length pairs"]
+PerPair = Float[np.ndarray, " pairs"]
+Scaling = Literal["interpolation", "ntk", "dynamic", "yarn", "llama3", "longrope"]
+
+_READ_ONLY_BY = {
+    "trained_length": ("dynamic", "yarn", "llama3", "longrope"),
+    "slow_turns": ("yarn",),
+    "fast_turns": ("yarn",),
+    "ramp": ("yarn",),
+    "low_freq_factor": ("llama3",),
+    "high_freq_factor": ("llama3",),
+    "short_factors": ("longrope",),
+    "long_factors": ("longrope",),
+}
+
+
+def plain_frequencies(base: float, pairs: int) -> PerPair:
+    """theta_m = base^(-m / pairs), in radians for each position."""
+    return base ** (-np.arange(pairs) / pairs)
+
+
+def turn(x: Heads, angles: Angles, layout: Layout, gain: Angles | float = 1.0) -> Heads:
+    """Turns a pair of features by each angle and scales it by `gain`. Later features stay."""
+    if (width := 2 * angles.shape[-1]) < x.shape[-1]:
+        return jnp.concatenate([turn(x[..., :width], angles, layout, gain), x[..., width:]], -1)
+    sin, cos = gain * jnp.sin(angles), gain * jnp.cos(angles)
+    shape, axis = ((-1, 2), -1) if layout == "interleaved" else ((2, -1), -2)
+    a, b = jnp.unstack(x.reshape(*x.shape[:-1], *shape), axis=axis)
+    turned = jnp.stack([a * cos - b * sin, a * sin + b * cos], axis)
+    return turned.reshape(x.shape).astype(x.dtype)
+
+
+def dot_products(queries: Heads, keys: Heads) -> Pairs:
+    return jnp.einsum("bhid,bhjd->bhij", queries, keys, preferred_element_type=jnp.float32)
 
 
 @register("rotary")
 class Rotary(PositionScheme):
     """Turns pairs of query and key features by angles that grow with position (Su et al. 2021).
 
-    A `factor` above 1 slows every pair (Chen et al. 2023), or with YaRN the slow ones (Peng et
-    al. 2024).
+    `scaling` says how `factor` slows the pairs: all alike (Chen et al. 2023), through the base
+    (NTK, dynamic NTK), only the slow ones (YaRN, Llama 3), or each by its own number (LongRoPE).
     """
 
     base: Positive = 10000.0
     layout: Layout = "interleaved"
     factor: Annotated[float, Bound("at least 1", lambda x: x >= 1)] = 1.0
-    scaling: Literal["interpolation", "yarn"] = "interpolation"
+    scaling: Scaling = "interpolation"
     trained_length: Natural = 0
     slow_turns: NonNegative = 1.0
     fast_turns: Positive = 32.0
+    ramp: Literal["pairs", "unrounded", "turns"] = "pairs"
+    low_freq_factor: NonNegative = 1.0
+    high_freq_factor: Positive = 4.0
+    short_factors: tuple[float, ...] = ()
+    long_factors: tuple[float, ...] = ()
+    attention_factor: NonNegative = 0.0  # 0 leaves it to the scaling
+    fraction: Annotated[float, Bound("above 0 and at most 1", lambda x: 0 < x <= 1)] = 1.0
+    proportional: bool = False  # p-RoPE (Barbero et al. 2024)
 
     shift_invariant = serves_cross_attention = True
-    evaluation_options = ("factor", "scaling", "trained_length", "slow_turns", "fast_turns")
+    evaluation_options = ("factor", "scaling", *_READ_ONLY_BY, "attention_factor", "base")
 
     def __post_init__(self) -> None:
-        if self.stack.d_k % 2:
-            raise InputError(f"rotary needs keys of even width, not {self.stack.d_k}.")
-        if self.scaling == "yarn":
-            if not self.trained_length or self.slow_turns >= self.fast_turns:
-                raise InputError(
-                    "rotary(scaling=yarn) needs trained_length, the most tokens in a training "
-                    "sentence, and slow_turns below fast_turns."
-                )
-        else:
-            for option in ("trained_length", "slow_turns", "fast_turns"):
-                if getattr(self, option) != getattr(Rotary, option):
-                    raise InputError(f"rotary's {option} has no effect without scaling=yarn.")
+        self.short_factors = _numbers("short_factors", self.short_factors)
+        self.long_factors = _numbers("long_factors", self.long_factors)
+        if fault := self._width_fault() or self._idle_option() or self._scaling_fault():
+            raise InputError(fault)
+        self.replaces_logits |= self.follows_length
         super().__post_init__()
 
+    @property
+    def follows_length(self) -> bool:
+        """Whether the frequencies change once a sentence is longer than `trained_length`."""
+        return self.scaling in ("dynamic", "longrope")
+
+    @property
+    def width(self) -> int:
+        """The number of features that are paired. p-RoPE pairs all, and stops the slow pairs."""
+        return self.stack.d_k if self.proportional else int(self.fraction * self.stack.d_k)
+
+    @property
+    def turning_pairs(self) -> int:
+        return int(self.fraction * self.stack.d_k) // 2
+
+    @property
+    def gain(self) -> float:
+        """The factor on each paired feature. Their share of a logit gains its square."""
+        if self.attention_factor:
+            return self.attention_factor
+        if self.scaling == "longrope":
+            return math.sqrt(1 + math.log(self.factor, self.trained_length))
+        return 0.1 * math.log(self.factor) + 1 if self.scaling == "yarn" else 1.0
+
     @nn.nowrap
-    def frequencies(self) -> Float[np.ndarray, " pairs"]:
-        """theta_m = base^(-2m/d_k), of which the share that is not kept is divided by `factor`."""
-        theta = self.base ** (-np.arange(0, self.stack.d_k, 2) / self.stack.d_k)
-        kept = np.zeros_like(theta)
-        if self.scaling == "yarn":
-            turns = self.trained_length * theta / (2 * np.pi)
-            kept = np.interp(turns, [self.slow_turns, self.fast_turns], [0, 1])
-        return (theta * (kept + (1 - kept) / self.factor)).astype(np.float32)
+    def frequencies(self) -> PerPair:
+        """Each pair's radians for each position, in a sentence of up to `trained_length` tokens."""
+        theta = plain_frequencies(self.base, self.width // 2)
+        match self.scaling:
+            case "ntk":
+                theta = theta / self.factor ** self._ntk_powers()
+            case "longrope":
+                theta = theta / np.array(self.short_factors or 1)
+            case "interpolation" | "yarn" | "llama3":
+                kept = self._kept_share(theta)
+                theta = theta * (kept + (1 - kept) / self.factor)
+        theta[self.turning_pairs :] = 0
+        return theta.astype(np.float32)
+
+    @nn.nowrap
+    def frequency_change(self, length: Int[Array, "*tokens"]) -> Float[Array, "*tokens pairs"]:
+        """What dynamic NTK or LongRoPE adds to `frequencies` in a sentence of this length."""
+        excess = jnp.maximum(length[..., None] - self.trained_length, 0) / self.trained_length
+        if self.scaling == "dynamic":
+            log_slowing = self._ntk_powers() * jnp.log1p(self.factor * excess)
+        else:
+            log_slowing = (excess > 0) * np.log(
+                np.divide(self.long_factors, self.short_factors or 1)
+            )
+        return self.frequencies() * jnp.expm1(-log_slowing)
+
+    @nn.nowrap
+    def uses_hook(self, name: str) -> bool:
+        if name in ("relate_layer", "score") and getattr(type(self), name) is getattr(Rotary, name):
+            return self.follows_length
+        return super().uses_hook(name)
+
+    def relate_layer(self, relation: Any, x: Stream, history: History, layer: int) -> Any:
+        """The further angles of the queries and of the keys, given their sentences' lengths."""
+        if not self.follows_length:
+            return relation
+        together = attention_mask(history.query, history.key)
+        for_queries = together.sum(axis=2)
+        for_keys = (together * for_queries[:, :, None]).max(axis=1)
+        return [
+            (positions.index[..., None] * self.frequency_change(length))[:, None]
+            for positions, length in ((history.query, for_queries), (history.key, for_keys))
+        ]
 
     def rotate(self, x: Heads, positions: Positions, layer: int) -> Heads:
-        # In float32: bfloat16 cannot tell neighbouring positions apart past 256.
         angles = positions.index[:, None, :, None] * self.frequencies()
-        gain = 0.1 * math.log(self.factor) + 1 if self.scaling == "yarn" else 1.0
-        sin, cos = gain * jnp.sin(angles), gain * jnp.cos(angles)
-        shape, axis = ((-1, 2), -1) if self.layout == "interleaved" else ((2, -1), -2)
-        a, b = jnp.unstack(x.reshape(*x.shape[:-1], *shape), axis=axis)
-        turned = jnp.stack([a * cos - b * sin, a * sin + b * cos], axis)
-        return turned.reshape(x.shape).astype(x.dtype)
+        return turn(x, angles, self.layout, self.gain)
+
+    def score(self, logits: Pairs, queries: Heads, keys: Heads, relation: Any, layer: int) -> Pairs:
+        """Turns add up, so what depends on the length is turned here and never enters the cache."""
+        if not self.follows_length:
+            return logits
+        for_queries, for_keys = relation
+        return dot_products(
+            turn(queries, for_queries, self.layout), turn(keys, for_keys, self.layout)
+        )
+
+    @nn.nowrap
+    def _ntk_powers(self) -> PerPair:
+        """A base of b s^(d / (d - 2)) slows pair m by s^(2m / (d - 2)), so the last by s."""
+        return np.linspace(0, 1, self.width // 2)
+
+    @nn.nowrap
+    def _kept_share(self, theta: PerPair) -> PerPair:
+        """The share of each frequency that `factor` does not divide."""
+        turns = self.trained_length * theta / (2 * np.pi)
+        if self.scaling == "interpolation":
+            return np.zeros_like(theta)
+        if self.scaling == "llama3":
+            return np.interp(turns, [self.low_freq_factor, self.high_freq_factor], [0, 1])
+        if self.ramp == "turns":
+            return np.interp(turns, [self.slow_turns, self.fast_turns], [0, 1])
+        # The pairs, as real numbers, that turn just so often. The bounds are those of YaRN's code.
+        with np.errstate(divide="ignore"):
+            ratios = turns[0] / np.array([self.fast_turns, self.slow_turns])
+        first, last = len(theta) * np.log(ratios) / math.log(self.base)
+        if self.ramp == "pairs":
+            first, last = np.floor(first), np.ceil(last)
+        first, last = max(first, 0), min(last, self.width - 1)
+        return 1 - np.clip((np.arange(len(theta)) - first) / (last - first or 0.001), 0, 1)
+
+    @nn.nowrap
+    def _width_fault(self) -> str:
+        share = f"rotary's fraction={self.fraction} of {self.stack.d_k} features"
+        if self.width % 2 and self.width == self.stack.d_k:
+            return f"rotary needs keys of even width, not {self.stack.d_k}."
+        if self.width % 2:
+            return f"{share} is {self.width}, and pairs need an even number."
+        return "" if self.turning_pairs else f"{share} turns no pair."
+
+    @nn.nowrap
+    def _idle_option(self) -> str:
+        for option, scalings in _READ_ONLY_BY.items():
+            if self.scaling not in scalings and getattr(self, option) != getattr(Rotary, option):
+                return f"rotary's {option} has no effect without scaling={' or '.join(scalings)}."
+        if self.proportional and self.fraction == 1:
+            return "rotary's proportional has no effect without a fraction below 1."
+        if self.scaling == "longrope" and self.attention_factor and self.factor != 1:
+            return "rotary's factor has no effect with scaling=longrope and an attention_factor."
+        return ""
+
+    @nn.nowrap
+    def _scaling_fault(self) -> str:
+        needs, pairs = f"rotary(scaling={self.scaling}) needs", self.width // 2
+        if self.scaling in _READ_ONLY_BY["trained_length"] and not self.trained_length:
+            return f"{needs} trained_length, the most tokens in a training sentence."
+        if self.slow_turns >= self.fast_turns:
+            return f"{needs} slow_turns below fast_turns."
+        if self.low_freq_factor >= self.high_freq_factor:
+            return f"{needs} low_freq_factor below high_freq_factor."
+        if self.scaling == "yarn" and self.ramp != "turns" and self.base <= 1:
+            return f"{needs} a base above 1."
+        if self.scaling == "longrope" and len(self.long_factors) != pairs:
+            return f"{needs} {pairs} long_factors, one for each pair."
+        if len(self.short_factors) not in (0, pairs):
+            return f"{needs} {pairs} short_factors, or none."
+        if self.scaling == "longrope" and self.trained_length == 1:
+            return f"{needs} a trained_length above 1."
+        if self.follows_length and self.stack.cross:
+            return f"{needs} one sentence's length, and model.cross_positions relates two."
+        return ""
+
+
+def _numbers(option: str, given: Any) -> tuple[float, ...]:
+    if not isinstance(given, list | tuple):
+        raise InputError(f"rotary's {option} must be a list such as [1, 2.5], not {given!r}.")
+    return tuple(checked(f"each of rotary's {option}", x, Positive) for x in given)
