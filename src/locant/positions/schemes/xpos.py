@@ -1,0 +1,64 @@
+"""Rotary positions that fade with distance."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+
+from locant.config.schema import Count, Positive
+from locant.errors import InputError
+from locant.positions.base import Heads, Pairs, Positions, PositionScheme
+from locant.positions.registry import register
+from locant.positions.schemes.absolute import Layout
+from locant.positions.schemes.rotary import dot_products, plain_frequencies, turn
+
+# In units of scale_base. Over twice this distance a pair fades by e^80, and float32 ends at e^88.
+_CENTRE = 32
+
+
+@register("xpos")
+class XPos(PositionScheme):
+    """Rotary, where each pair's share of a logit decays with the distance (Sun et al. 2022)."""
+
+    base: Positive = 10000.0
+    layout: Layout = "interleaved"
+    scale_base: Count = 512
+
+    shift_invariant = replaces_logits = True
+    evaluation_options = ("base",)
+
+    def __post_init__(self) -> None:
+        if not self.stack.causal:
+            raise InputError(
+                "xpos amplifies the keys after a query, so it needs causal attention. Put it in "
+                "model.decoder_positions, and give an encoder another scheme."
+            )
+        if self.stack.d_k % 2:
+            raise InputError(f"xpos needs keys of even width, not {self.stack.d_k}.")
+        super().__post_init__()
+
+    @nn.nowrap
+    def length_limit(self) -> int:
+        return 2 * _CENTRE * self.scale_base
+
+    def relate(self, query: Positions, key: Positions) -> tuple[Positions, Positions]:
+        return query, key
+
+    def score(
+        self,
+        logits: Pairs,
+        queries: Heads,
+        keys: Heads,
+        relation: tuple[Positions, Positions],
+        layer: int,
+    ) -> Pairs:
+        """Scales q by zeta^(i / scale_base) and k by zeta^(-j / scale_base), about one centre."""
+        (query, key), pairs = relation, self.stack.d_k // 2
+        theta = plain_frequencies(self.base, pairs)
+        log_zeta = np.log((np.arange(pairs) / pairs + 0.4) / 1.4)
+
+        def placed(x: Heads, positions: Positions, sign: int) -> Heads:
+            index = positions.index[:, None, :, None]
+            gain = jnp.exp(sign * (index / self.scale_base - _CENTRE) * log_zeta)
+            return turn(x, index * theta, self.layout, gain)
+
+        return dot_products(placed(queries, query, 1), placed(keys, key, -1))
