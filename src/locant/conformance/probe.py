@@ -58,9 +58,9 @@ class Probe:
         self.limit = self.scheme.length_limit()
         if self.limit is not None and self.limit < _SHORTEST_LIMIT:
             raise InputError(f"the checks need a scheme that covers {_SHORTEST_LIMIT} tokens.")
-        self._full, self._cached, self._trained = map(
-            compiled, (self._full_pass, self._cached_steps, self._training_pass)
-        )
+        self._full = compiled(self._full_pass)
+        self._cached = compiled(self._cached_steps)
+        self._trained = compiled(self._training_pass)
 
     def evaluate(self, inputs: Inputs) -> Stages:
         return self._full(self.weights, inputs)

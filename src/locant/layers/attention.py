@@ -73,8 +73,7 @@ class MultiHeadAttention(nn.Module):
         return x.reshape(*x.shape[:2], self.config.heads, -1).swapaxes(1, 2)
 
     def all_heads(self, queries: Array, source: KVCache, context: Context) -> tuple[Stream, Pairs]:
-        scale = self.config.key_width**-0.5 if self.config.scale_attention else 1.0
-        queries = self.split_heads(queries) * scale
+        queries = self.split_heads(queries) * self.config.query_scale  # 1 / sqrt(d_k)
         self.sow("intermediates", "queries", queries)
         queries = context.scheme.rotate(queries, context.history.query, context.layer)
         heads, weights = self.attend(queries, source, context, self.dropout)

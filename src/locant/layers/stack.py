@@ -1,7 +1,7 @@
 """The encoder and the decoder: stacks of identical blocks (Vaswani et al. 2017, section 3.1)."""
 
 from collections.abc import Callable
-from dataclasses import field
+from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from locant.config.schema import ModelConfig
 from locant.layers.attention import Context, CrossAttention, SelfAttention
 from locant.layers.basic import Dropout, Linear, Norm
 from locant.layers.ops.cache import Cache, KVCache, Memory, write_positions
-from locant.positions.base import Pieces, Positions, Slot, StackShape, Stream
+from locant.positions.base import NO_PIECES, Pieces, Positions, Slot, StackShape, Stream
 from locant.positions.combined import Combined
 
 Alignment = Float[Array, "batch query source"]  # attention over the source, as the heads' mean
@@ -107,7 +107,8 @@ class Stack(nn.Module):
     scheme: str
     layers: int
     causal: bool
-    pieces: Pieces = field(default=Pieces(), kw_only=True)
+    _: KW_ONLY
+    pieces: Pieces = NO_PIECES
 
     def setup(self) -> None:
         self.positions = Combined(self.shape(), self.scheme)
@@ -170,8 +171,8 @@ class Stack(nn.Module):
     @nn.nowrap
     def shape(self, cross: bool = False) -> StackShape:
         c, causal = self.config, self.causal and not cross
-        widths = c.heads, c.d_model, c.key_width, c.value_width
-        return StackShape(self.layers, *widths, causal, c.d_ff, cross, self.pieces.texts)
+        sizes = self.layers, c.heads, c.d_model, c.key_width, c.value_width
+        return StackShape(*sizes, causal, c.d_ff, cross, c.scale_attention, self.pieces.texts)
 
     @nn.nowrap
     def unbound_scheme(self) -> Combined:

@@ -1,6 +1,6 @@
 """What all models share, and the embeddings and softmax of those that read text (section 3.4)."""
 
-from dataclasses import field, replace
+from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
 import flax.linen as nn
@@ -12,7 +12,7 @@ from locant.config.schema import ModelConfig
 from locant.layers.ops.linear import TRANSPOSED, table_logits
 from locant.layers.stack import Memory, StackOutput
 from locant.layers.target import Target, target_of
-from locant.positions.base import Pieces, Positions, Slot, Stream, Tokens
+from locant.positions.base import NO_PIECES, Pieces, Positions, Slot, Stream, Tokens
 
 Params = dict[str, Any]
 Table = Float[Array, "vocab d_model"]
@@ -42,7 +42,8 @@ class TokenModel(Model):
     """A model of text. To predict tokens, a subclass sets `output_table`."""
 
     vocab_size: int
-    pieces: Pieces = field(default=Pieces(), kw_only=True)  # for a scheme that reads tokens
+    _: KW_ONLY
+    pieces: Pieces = NO_PIECES  # for a scheme that reads tokens
 
     def embed(self, table: Table, tokens: Tokens) -> Stream:
         scale = self.config.d_model**0.5 if self.config.scale_embeddings else 1.0

@@ -51,6 +51,7 @@ class StackShape:
     causal: bool
     d_ff: int = 0
     cross: bool = False  # the queries are the target's, and the keys the source's
+    scaled: bool = True  # the queries carry 1/sqrt(d_k)
     pieces: tuple[str, ...] = field(default=(), repr=False)  # each token's text, for `read_tokens`
 
 
@@ -59,6 +60,9 @@ class Pieces:
     """Each token's text. As a module's field, a bare tuple would be searched for submodules."""
 
     texts: tuple[str, ...] = ()
+
+
+NO_PIECES = Pieces()
 
 
 @dataclass

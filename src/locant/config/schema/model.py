@@ -178,6 +178,10 @@ class ModelConfig:
         return self.d_k or self.d_model // self.heads
 
     @property
+    def query_scale(self) -> float:
+        return self.key_width**-0.5 if self.scale_attention else 1.0
+
+    @property
     def value_width(self) -> int:
         return self.d_v or self.d_model // self.heads
 

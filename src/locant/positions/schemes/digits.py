@@ -51,7 +51,7 @@ class DigitPlaces(Absolute):
 
     def setup(self) -> None:
         rows = 1 + self.max_digits + self.spare_places + self.max_shift
-        initial = nn.initializers.normal(self.stack.d_model**-0.5)
+        initial = nn.initializers.normal(1.0)  # as large as the scaled tokens, as in both papers
         self.table = self.param("table", initial, (rows, self.width))
         # Taken once, so that every layer sees the same draw.
         self.key = self.make_rng("dropout") if self.has_rng("dropout") else None

@@ -29,7 +29,7 @@ class PoPE(PositionScheme):
     def score(
         self, logits: Pairs, queries: Heads, keys: Heads, relation: list[Angles], layer: int
     ) -> Pairs:
-        (i_theta, j_theta), root = relation, self.stack.d_k**0.5
+        (i_theta, j_theta), root = relation, self.stack.d_k**0.5 if self.stack.scaled else 1.0
         # Unlike jnp.clip, this passes the whole gradient at the bound 0, where delta starts.
         delta = self.phase[layer, :, None]
         delta = jnp.where(delta > 0, 0, jnp.where(delta < -2 * jnp.pi, -2 * jnp.pi, delta))
