@@ -1,0 +1,33 @@
+"""The Forgetting Transformer's attention (Lin et al. 2025)."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from locant.positions.base import Heads, History, Pairs, Stream
+from locant.positions.causal import CausalScheme, sums_after, uniform_by_fan_in
+from locant.positions.distances import attention_mask
+from locant.positions.registry import register
+
+
+@register("forgetting")
+class Forgetting(CausalScheme):
+    """Each token's gate fades the keys before it: FoX (Lin et al. 2025)."""
+
+    shift_invariant = True
+
+    def setup(self) -> None:
+        s = self.stack
+        self.kernel = self.param("kernel", uniform_by_fan_in, (s.layers, s.d_model, s.heads))
+        self.bias = self.param("bias", nn.initializers.zeros, (s.layers, s.heads))
+
+    def relate_layer(self, relation: None, x: Stream, history: History, layer: int) -> Pairs:
+        """d_ij = the sum of ln sigmoid(w . x_t + b) over j < t <= i."""
+        log_gates = history.keep(nn.log_sigmoid(x @ self.kernel[layer] + self.bias[layer]))
+        # Not the layer's mask: a token that a window hides still has its gate.
+        so_far = attention_mask(history.query, history.key, causal=True)
+        return sums_after(jnp.where(so_far[:, None], log_gates.mT[:, :, None], 0))
+
+    def score(
+        self, logits: Pairs, queries: Heads, keys: Heads, relation: Pairs, layer: int
+    ) -> Pairs:
+        return logits + relation

@@ -1,0 +1,148 @@
+"""PaTH attention (Yang et al. 2025): e_ij = k_j^T H_(j+1) ... H_i q_i, H_t = I - beta_t w_t w_t^T.
+
+On its way back from i, a query loses a multiple a_t of each w_t, where
+a_t = beta_t (q . w_t - the sum of a_u w_u . w_t over t < u <= i).
+Within a chunk of tokens that is one triangular system, the paper's UT transform.
+"""
+
+from typing import NamedTuple, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from locant.config.schema import Count
+from locant.positions.base import Heads, History, Mask, Pairs, Stream
+from locant.positions.causal import CausalScheme, convolve, exact_matmul, uniform_by_fan_in
+from locant.positions.distances import attention_mask
+from locant.positions.registry import register
+
+Vectors = Float[Array, "*chunks token width"]
+Square = Float[Array, "*chunks token token"]
+
+# A longer chunk has a dearer system, which pays only where many queries share it.
+_FULL_PASS_CHUNK, _STEP_CHUNK = 64, 8
+
+
+class Reflections(NamedTuple):
+    """Each key's H, and which of them lie on each query's way."""
+
+    w: Heads
+    beta: Float[Array, "batch heads key 1"]
+    so_far: Mask
+
+
+@register("path")
+class Path(CausalScheme):
+    """Each token reflects the keys before it, along a direction of its own (Yang et al. 2025)."""
+
+    rank: Count = 32
+    taps: Count = 3
+
+    shift_invariant = replaces_logits = True
+
+    def setup(self) -> None:
+        s, features = self.stack, self.stack.heads * self.stack.d_k
+        self.down = self.param("down", uniform_by_fan_in, (s.layers, s.d_model, self.rank))
+        self.up = self.param("up", uniform_by_fan_in, (s.layers, self.rank, features))
+        self.filter = self.param("filter", uniform_by_fan_in, (s.layers, self.taps, features))
+        self.kernel = self.param("kernel", uniform_by_fan_in, (s.layers, s.d_model, s.heads))
+        self.bias = self.param("bias", nn.initializers.zeros, (s.layers, s.heads))
+
+    def relate_layer(self, relation: None, x: Stream, history: History, layer: int) -> Reflections:
+        w = nn.silu(convolve(x @ self.down[layer] @ self.up[layer], self.filter[layer], history))
+        w = w.reshape(*x.shape[:2], self.stack.heads, self.stack.d_k)
+        w *= jax.lax.rsqrt((w**2).sum(axis=-1, keepdims=True) + 1e-12)
+        beta = 2 * nn.sigmoid(x @ self.kernel[layer] + self.bias[layer])[..., None]
+        w, beta = (history.keep(y).swapaxes(1, 2) for y in (w, beta))
+        return Reflections(w, beta, attention_mask(history.query, history.key, causal=True))
+
+    def score(
+        self, logits: Pairs, queries: Heads, keys: Heads, relation: Reflections, layer: int
+    ) -> Pairs:
+        """The products stay in full float32: each rounding would last for the rest of the way."""
+        score = _full_pass if queries.shape == keys.shape else _step
+        with jax.default_matmul_precision("highest"):
+            return score(queries.astype(jnp.float32), keys.astype(jnp.float32), relation)
+
+
+class _Chunks(NamedTuple):
+    """Runs of tokens, along the axes [batch, heads, chunk], each with its system solved."""
+
+    keys: Vectors
+    w: Vectors
+    solution: Square  # a = (q . w) @ solution
+    overlap: Square  # w_t . k_j for t > j
+
+    @classmethod
+    def of(cls, keys: Heads, reflections: Reflections, size: int) -> Self:
+        keys, w, beta = (_split(x, size) for x in (keys, reflections.w, reflections.beta))
+        solution = _unit_lower_inverse(jnp.tril(beta * w @ w.mT, -1)) * beta.mT
+        return cls(keys, w, solution, jnp.tril(w @ keys.mT, -1))
+
+    def cross(self, queries: Vectors, on_the_way: Array) -> tuple[Vectors, Array]:
+        """The queries once they are back at the chunk's start, and their logits for its keys."""
+        a = jnp.where(on_the_way, queries @ self.w.mT, 0) @ self.solution
+        return queries - a @ self.w, queries @ self.keys.mT - a @ self.overlap
+
+
+def _step(queries: Heads, keys: Heads, reflections: Reflections) -> Pairs:
+    """A few queries go back through the cache, at a cost that is linear in its length."""
+    chunks = _Chunks.of(keys, reflections, _STEP_CHUNK)
+    on_the_way = _split(reflections.so_far[:, None].mT, _STEP_CHUNK).mT
+    by_chunk = jax.tree.map(lambda x: jnp.moveaxis(x, 2, 0), (chunks, on_the_way))
+    _, logits = jax.lax.scan(lambda q, x: x[0].cross(q, x[1]), queries, by_chunk, reverse=True)
+    return jax.lax.collapse(jnp.moveaxis(logits, 0, -2), -2)[..., : keys.shape[2]]
+
+
+def _full_pass(queries: Heads, keys: Heads, reflections: Reflections) -> Pairs:
+    """Each chunk's queries go back to its start, where the earlier keys come to meet them.
+
+    Only the tokens between j and i enter e_ij, so packed sentences need no mask.
+    """
+    length, width = keys.shape[2:]
+    size = min(_FULL_PASS_CHUNK, length)
+    chunks = _Chunks.of(keys, reflections, size)
+    queries, within = chunks.cross(_split(queries, size), jnp.tri(size, dtype=bool))
+    shed = chunks.solution.mT @ chunks.w
+    keys_at_end = chunks.keys - chunks.overlap.mT @ shed
+    across_chunk = jnp.eye(width) - chunks.w.mT @ shed  # H_first ... H_last
+
+    def advance(moved: Heads, chunk: tuple[Array, Array, Array]) -> tuple[Heads, Heads]:
+        product, new_keys, number = chunk
+        return jax.lax.dynamic_update_slice_in_dim(
+            moved @ product, new_keys, number * size, 2
+        ), moved
+
+    count = queries.shape[2]
+    by_chunk = jnp.moveaxis(across_chunk, 2, 0), jnp.moveaxis(keys_at_end, 2, 0), jnp.arange(count)
+    _, at_starts = jax.lax.scan(advance, jnp.zeros_like(jax.lax.collapse(queries, 2, 4)), by_chunk)
+    logits = (queries @ jnp.moveaxis(at_starts, 0, 2).mT).reshape(*within.shape[:-1], count, size)
+    logits += jnp.where(jnp.eye(count, dtype=bool)[:, None, :, None], within[..., None, :], 0)
+    return logits.reshape(*keys.shape[:2], count * size, count * size)[..., :length, :length]
+
+
+@jax.custom_jvp
+def _unit_lower_inverse(lower: Square) -> Square:
+    """(I + lower)^-1, for diagonal blocks that double in size.
+
+    `solve_triangular` would call LAPACK on a CPU, where its batches can hang a training step.
+    """
+    size = lower.shape[-1]
+    # Two tokens first share a block at the level of the highest bit in which they differ.
+    _, level = np.frexp(np.arange(size)[:, None] ^ np.arange(size))
+    inverse = jnp.eye(size) - jnp.where(level == 1, lower, 0)
+    for n in range(2, level.max() + 1):
+        inverse -= exact_matmul(exact_matmul(inverse, jnp.where(level == n, lower, 0)), inverse)
+    return inverse
+
+
+_unit_lower_inverse.defjvps(lambda change, x, _: -exact_matmul(exact_matmul(x, change), x))
+
+
+def _split(x: Heads, size: int) -> Vectors:
+    """The last chunk is filled with zeros, for which H = I."""
+    x = jnp.pad(x, [(0, 0), (0, 0), (0, -x.shape[2] % size), (0, 0)])
+    return x.reshape(*x.shape[:2], x.shape[2] // size, size, x.shape[3])
