@@ -1,10 +1,12 @@
 import math
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
-from locant import ModelConfig, Transformer
+from locant import ModelConfig, PositionScheme, Transformer, register
+from locant.models.encoder_decoder import EncoderDecoder
 from locant.tasks.translation.objective import TranslationObjective
 from tests.support import naive
 from tests.support.models import lay_out, logits_of, random_model, random_pairs
@@ -51,3 +53,25 @@ def test_a_learned_table_is_never_clamped():
     model, params = random_model(positions="learned(max_length=4)")
     assert model.length_limits() == (4, 4)
     assert np.isnan(logits_of(model, params, lay_out([random_pairs((5, 3))], 5))).all()
+
+
+def test_the_plain_model_is_the_public_one_without_its_variants():
+    (model, params), batch = random_model(), lay_out([random_pairs((6, 8))], 8)
+    plain = EncoderDecoder(model.config, model.vocab_size)
+    np.testing.assert_array_equal(logits_of(plain, params, batch), logits_of(model, params, batch))
+
+
+def test_a_scheme_may_make_weights_inside_a_rematerialised_block(scratch_registry):
+    @register("dense")
+    class Dense(PositionScheme):
+        def setup(self):
+            self.dense = nn.Dense(1)
+
+        def score(self, logits, queries, keys, relation, layer):
+            return logits + self.dense(keys).mT
+
+    batch = lay_out([random_pairs((6, 8))], 8)
+    plain, saving = (
+        logits_of(*random_model(positions="dense", rematerialise=on), batch) for on in (False, True)
+    )
+    np.testing.assert_allclose(saving, plain, atol=1e-5)

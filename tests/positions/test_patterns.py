@@ -61,6 +61,8 @@ def test_a_term_has_weights_only_for_its_own_layers():
         ("rotary+[rotary, none]", "twice"),
         ("[t5, none]+[2*rotary, alibi]", "differ in length"),
         ("[6*rotary, none]", "over 6 layers"),
+        ("quadratic(content=False)+deberta", "cannot share a layer"),
+        ("[pope, none]+tupe", "cannot share a layer"),
         ("[learned, rotary]", "acts on a stack's input"),
     ],
 )

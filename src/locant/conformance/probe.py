@@ -140,7 +140,7 @@ class Probe:
         return recorder
 
     def _run(self, stack: Stack, inputs: Inputs, sentences: int = 0, **options: Any) -> StackOutput:
-        """In cross-attention, every sentence of every row has the same source."""
+        """Runs the stack. In cross-attention, every sentence of every row has the same source."""
         if self.role != "cross-attention":
             return stack(*inputs, **options)
         source = [self.sentence(_SOURCE_LENGTH, seed=2)] * _MOST_IN_A_ROW

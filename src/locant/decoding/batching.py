@@ -12,7 +12,7 @@ from locant.decoding.search import Hypotheses
 from locant.errors import DivergedError
 from locant.terminal import progress_bar
 
-_SHORTEST_BUCKET, _FULL_BATCH_LENGTH = 16, 64
+_SHORTEST_BUCKET = 16
 
 
 class LengthBatch(NamedTuple):
@@ -21,12 +21,14 @@ class LengthBatch(NamedTuple):
     bucket: int  # a power of two that no member is longer than
 
 
-def length_batches(lengths: Mapping[int, int], batch_size: int) -> Iterator[LengthBatch]:
-    """Longest first. Long members get fewer rows, which keeps the memory about level."""
+def length_batches(
+    lengths: Mapping[int, int], batch_size: int, full_length: int
+) -> Iterator[LengthBatch]:
+    """The batches, longest first. Past `full_length` they get fewer rows, to level the memory."""
     waiting = sorted(lengths, key=lengths.__getitem__)
     while waiting:
         bucket = max(_SHORTEST_BUCKET, power_of_two(lengths[waiting[-1]]))
-        rows = batch_size * _FULL_BATCH_LENGTH // max(bucket, _FULL_BATCH_LENGTH)
+        rows = batch_size * full_length // max(bucket, full_length)
         rows = max(1, min(rows, power_of_two(len(lengths))))
         yield LengthBatch(waiting[-rows:], rows, bucket)
         del waiting[-rows:]

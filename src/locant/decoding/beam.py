@@ -76,7 +76,7 @@ class BeamSearch(struct.PyTreeNode):
 
 
 def _best_of(old: Hypotheses, new: Hypotheses) -> Hypotheses:
-    """As many as `old` has. A tie goes to the older."""
+    """The best of both, as many as `old` has. A tie goes to the older."""
     both = jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), old, new)
     _, rank = jax.lax.top_k(both.score, old.score.shape[1])
     return jax.tree.map(lambda x: x[jnp.arange(len(x))[:, None], rank], both)

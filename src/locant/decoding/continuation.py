@@ -55,7 +55,7 @@ class Continuer:
             return run_search(search, prompted, state, requests, [Stage(batch.rows, self.tokens)])
 
         cached = {i: len(prompt) - 1 for i, prompt in enumerate(prompts)}
-        batches = list(length_batches(cached, self.settings.batch_size))
+        batches = list(length_batches(cached, self.settings.batch_size, full_length=128))
         found = search_batches(continue_batch, batches, self.model.target.platform)
         outputs = (found[i].tokens[0, :limit].tolist() for i, limit in enumerate(limits))
         return [Continuation(y[: [*y, EOS].index(EOS)], EOS not in y) for y in outputs]

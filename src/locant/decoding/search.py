@@ -49,7 +49,7 @@ class Requests(NamedTuple):
 
     @classmethod
     def of(cls, members: list[int], rows: int, limits: Sequence[int], lines: Sequence[int]) -> Self:
-        """For some `members` of an input. With no `lines`, each stands at its own number."""
+        """The requests of an input's `members`. With no `lines`, each one's number is its line."""
         requests: Any = np.zeros((2, rows), np.int32)
         for row, i in enumerate(members):
             requests[:, row] = limits[i], lines[i] if lines else i

@@ -51,7 +51,7 @@ class ModelStepper(struct.PyTreeNode):
     def read_sources(
         self, source: Tokens, extras: dict[str, Tokens], width: int, beam: int
     ) -> State:
-        """The memory is padded to `width`, so sources of several lengths share later programs."""
+        """Encodes the sources. Padded to `width`, those of several lengths share later programs."""
         model: Any = self.model.bind(self.variables)
         memory = model.encode(source, Positions.unpacked(source != PAD).with_extras(extras))
         tokens, positions = padded((memory.tokens, memory.positions), width, axis=1)
@@ -65,7 +65,7 @@ class ModelStepper(struct.PyTreeNode):
 
     @partial(jax.jit, static_argnames="beam")
     def read_prompts(self, prompts: Tokens, lengths: Int[Array, " batch"], beam: int) -> State:
-        """Prompts are padded on the left, so that new tokens follow them without a gap."""
+        """Caches the prompts. They are padded on the left, so new tokens follow without a gap."""
         index = jnp.arange(self.prompt_slots) - (self.prompt_slots + 1 - lengths[:, None])
         positions = Positions(jnp.maximum(index, 0), (index >= 0).astype(jnp.int32))
         cache = self.model.bind(self.variables).decode(prompts[:, :-1], positions).cache

@@ -8,7 +8,7 @@ _BLOCK = 64
 
 
 def top_k(x: Float[Array, "rows n"], k: int) -> tuple[Float[Array, "rows k"], Int[Array, "rows k"]]:
-    """As jax.lax.top_k. The k largest lie in the k blocks whose maxima are largest."""
+    """Equals jax.lax.top_k. The k largest lie in the k blocks whose maxima are largest."""
     rows, n = x.shape
     if n <= 4 * k * _BLOCK:
         return jax.lax.top_k(x, k)

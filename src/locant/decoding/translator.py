@@ -42,7 +42,7 @@ class Translation(NamedTuple):
 
 
 class Translator:
-    """Holds no weights, so that one serves every validation of a run."""
+    """Translates sources in batches. It holds no weights, so it serves a run's every validation."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class Translator:
     def batches(self, sources: Sequence[list[int]]) -> list[LengthBatch]:
         longest = self.settings.max_source_length
         lengths = {i: min(len(ids), longest) for i, ids in enumerate(sources) if ids != [EOS]}
-        return list(length_batches(lengths, self.settings.batch_size))
+        return list(length_batches(lengths, self.settings.batch_size, full_length=64))
 
     def search(
         self,

@@ -135,12 +135,14 @@ class Stack(nn.Module):
         x = self.positions.embed(x, positions)
         x = self.dropout(self.embedding_norm(x) if self.config.embedding_norm else x)
         outputs, caches, alignments = [x], [], []
+        # A scheme may make weights inside a block, which must not happen under `remat`.
+        remat = self.config.rematerialise and not self.is_initializing()
         for i, block in enumerate(self.block):
             if i > 0:
                 x = self.positions.embed_layer(x, positions, i)
             past = cache.layers[i] if cache else None
             layer = partial(Block.__call__, context=context, cache=past, source=sources[i])
-            x, past, alignment = (nn.remat(layer) if self.config.rematerialise else layer)(block, x)
+            x, past, alignment = (nn.remat(layer) if remat else layer)(block, x)
             outputs.append(self.final_norm(x))
             caches.append(past)
             alignments += [] if alignment is None else [alignment]

@@ -31,7 +31,7 @@ class Positions(struct.PyTreeNode):
 
     @classmethod
     def unpacked(cls, real: Bool[Array, "batch length"]) -> Self:
-        """For rows of one sentence each, padded on the right."""
+        """The positions of rows that hold one sentence each, padded on the right."""
         index = jnp.arange(real.shape[1], dtype=jnp.int32)
         return cls(index=jnp.where(real, index, 0), segment=real.astype(jnp.int32))
 
@@ -117,6 +117,8 @@ class PositionScheme(nn.Module):
     serves_cross_attention = False
     # Its `score` makes logits of its own, so in a sum it goes first and the others add to them.
     replaces_logits = False
+    # Its `score` ignores the logits that it is given, so it would undo such a scheme.
+    discards_logits = False
     # It has no weights, and may be added to a finished run, or replace the scheme that it extends.
     training_free = False
     # The options that may differ from training when a finished run is used.

@@ -34,7 +34,7 @@ _IN_ATTENTION = ("mask_keys", "relate_layer", "rotate", "score", "weigh_keys", "
 
 
 class Combined(nn.Module):
-    """Also wraps a lone scheme, whose weights then start the same in a sum as without one."""
+    """A stack's terms. A lone one is wrapped too, so its weights start as they do in a sum."""
 
     stack: StackShape
     text: str
@@ -54,7 +54,7 @@ class Combined(nn.Module):
 
     @nn.nowrap
     def _build_terms(self, **where: Any) -> list[PositionScheme]:
-        """In a pattern, a term sees a stack of only its own layers, so no weight goes unused."""
+        """The terms as modules. Each sees a stack of only its layers, so no weight is unused."""
         parsed, built = self._parsed(), []
         for i, term in enumerate(parsed):
             if not (layers := len(self._layers(term))):
@@ -186,7 +186,8 @@ def require_fit(stack: StackShape, terms: list[Term], schemes: list[PositionSche
                 f"{term.name} does not relate a target to its source, so it cannot be "
                 f"model.cross_positions. These can: {able}."
             )
-    replacing = [t for t, scheme in zip(terms, schemes, strict=True) if scheme.replaces_logits]
+    pairs = zip(terms, schemes, strict=True)
+    replacing = [term for term, scheme in pairs if scheme.replaces_logits or scheme.discards_logits]
     for one, other in combinations(replacing, 2):
         if any(one.serves(layer) and other.serves(layer) for layer in range(stack.layers)):
             raise InputError(

@@ -43,7 +43,7 @@ class NextTokenObjective(Objective):
         return token_cross_entropy(hidden, model.output_table, batch.target.tokens, dtype)
 
     def _hidden(self, model: Any, batch: Batch) -> Stream:
-        """After the end of one text, the model reads the start of the next."""
+        """The decoder's output. After the end of one text, it reads the start of the next."""
         fed = jnp.where(batch.source.tokens == EOS, self.start, batch.source.tokens)
         return model.decode(fed, positions_of(batch.source)).output
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
+from locant.tasks.kind import text_weights
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 
@@ -20,7 +21,6 @@ from locant.positions.causal import sums_after
 from locant.positions.combined import Combined
 from locant.positions.parser import parse
 from locant.positions.schemes import path
-from locant.tasks.kind import text_weights
 from tests.support.models import SMALL, VOCAB, randomised
 from tests.support.one_attention import (
     D_FF,

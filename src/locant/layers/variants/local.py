@@ -46,7 +46,7 @@ def _chunks(tree: Any, block: int, axis: int) -> Any:
 
 
 def _chunk_pairs(tree: Any, block: int, axis: int) -> Any:
-    """As `_chunks`, each after the chunk before it. Before the first comes padding."""
+    """Each chunk as a row, after the chunk before it. Before the first comes padding."""
 
     def pair(x: Array) -> Array:
         chunks = _split(x, block, axis)

@@ -73,5 +73,5 @@ class Fire(PositionScheme):
 
 
 def _uniform(key: PRNGKeyArray, shape: tuple[int, ...], inputs: int) -> Float[Array, "..."]:
-    """For biases too: without them a ReLU network of one input starts as two straight lines."""
+    """Draws biases too: without them a ReLU network of one input starts as two straight lines."""
     return jax.random.uniform(key, shape, minval=-1, maxval=1) * inputs**-0.5

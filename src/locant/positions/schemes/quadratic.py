@@ -17,6 +17,10 @@ class Quadratic(PositionScheme):
 
     shift_invariant = serves_cross_attention = True
 
+    def __post_init__(self) -> None:
+        self.discards_logits = not self.content
+        super().__post_init__()
+
     def setup(self) -> None:
         shape = (self.stack.layers, self.stack.heads)
         self.centre = self.param("centre", nn.initializers.normal(2**0.5), shape)
