@@ -44,6 +44,7 @@ class Trainer:
             raise RuntimeError("a fault")
         skipped = shutil.ignore_patterns("checkpoints", "results.json", "config.json", ".lock")
         shutil.copytree(self.model, folder, ignore=skipped, dirs_exist_ok=True)
+        (folder / "checkpoints/1").mkdir(parents=True, exist_ok=True)
         run, results = (read(self.model / name) for name in ("run.json", "results.json"))
         if not config.data.test:
             del run["data"]["test"], results["test"]

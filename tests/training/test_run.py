@@ -105,9 +105,9 @@ def test_a_swapped_vocabulary_is_refused(micro, run_copy):
 
 
 def test_a_newer_format_is_refused(micro, run_copy):
-    (run_copy / "run.json").write_text('{"format_version": 2}')
+    (run_copy / "run.json").write_text('{"format_version": 3}')
     for action in (lambda: train(micro, run_copy), lambda: locant.translate(run_copy, ["a"])):
-        with pytest.raises(InputError, match="format version 2"):
+        with pytest.raises(InputError, match="format version 3"):
             action()
 
 

@@ -1,5 +1,6 @@
 """Finds and runs config and experiment files."""
 
+import ast
 import dataclasses
 import runpy
 import traceback
@@ -12,8 +13,10 @@ from locant.config.keys import flatten, freeze
 from locant.config.schema import Config
 from locant.errors import InputError, unknown
 from locant.files import read_json
+from locant.siblings import importing_beside
 
 FileKind = Literal["config", "experiment"]
+_DEEPEST_JSON = 32
 
 
 def load_config(name: str | Path | None = None) -> ConfigDict:
@@ -33,10 +36,62 @@ def load_config(name: str | Path | None = None) -> ConfigDict:
 def _settings(name: str | Path) -> Any:
     path = Path(name).expanduser()
     if path.suffix == ".json" and not path.is_dir():
-        return read_json(path)
+        of_a_run = path.name == "config.json" and path.with_name("run.json").exists()
+        return stored_settings(path.parent) if of_a_run else _json_object(path)
     if str(name) not in shipped("config") and (path / "run.json").exists():
-        return flatten(read_json(path / "config.json")) | {"train.start_from": str(path)}
+        return stored_settings(path) | {"train.start_from": str(path)}
     return run_file(name, "config")
+
+
+def stored_settings(run: Path) -> dict[str, Any]:
+    """A run's flat settings, which mean today what they meant when it was stored."""
+    settings = flatten(_json_object(run / "config.json"))
+    return with_older_ramp(settings) if has_older_yarn(_json_object(run / "run.json")) else settings
+
+
+def has_older_yarn(manifest: dict[str, Any]) -> bool:
+    """Whether a run.json is of format 1, and `rotary` in that run is the built-in scheme."""
+    return manifest.get("format_version") == 1 and "rotary" not in manifest.get("user_schemes", {})
+
+
+def with_older_ramp(settings: dict[str, Any]) -> dict[str, Any]:
+    """Flat settings in which each `rotary(scaling=yarn)` that names no ramp has `ramp=turns`."""
+    schemes = {key: text for key, text in settings.items() if key.endswith("positions")}
+    return settings | {key: _with_older_ramp(text) for key, text in schemes.items()}
+
+
+def _with_older_ramp(scheme: Any) -> Any:
+    """Leaves the rest of the string as it was written, and a bad one for the parser to refuse."""
+    if not isinstance(scheme, str) or "yarn" not in scheme:
+        return scheme
+    try:
+        tree = ast.parse(scheme.strip(), mode="eval")
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return scheme
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    lasts: list[Any] = [call.keywords[-1] for call in calls if _is_yarn_without_ramp(call)]
+    lines = scheme.strip().encode().splitlines(keepends=True)  # columns count bytes
+    for row, column in sorted(((k.end_lineno - 1, k.end_col_offset) for k in lasts), reverse=True):
+        lines[row] = lines[row][:column] + b", ramp=turns" + lines[row][column:]
+    return b"".join(lines).decode() if lasts else scheme
+
+
+def _is_yarn_without_ramp(call: ast.Call) -> bool:
+    options = {keyword.arg: ast.unparse(keyword.value).strip("'") for keyword in call.keywords}
+    is_yarn = ast.unparse(call.func) == "rotary" and options.get("scaling") == "yarn"
+    return is_yarn and "ramp" not in options
+
+
+def _json_object(path: Path) -> dict[str, Any]:
+    if not isinstance(content := read_json(path), dict):
+        raise InputError(f"{path} must hold a JSON object.")
+    level: list[Any] = [content]
+    for _ in range(_DEEPEST_JSON):
+        nested = (x.values() if isinstance(x, dict) else x for x in level)
+        level = [x for items in nested for x in items if isinstance(x, dict | list)]
+    if level:
+        raise InputError(f"{path} is nested over {_DEEPEST_JSON} levels deep.")
+    return content
 
 
 def resolve(config: str | Path | ConfigDict | Config, *overrides: dict[str, Any]) -> Config:
@@ -47,10 +102,11 @@ def run_file(name: str | Path, kind: FileKind, function: str = "") -> Any:
     """What the file's function returns: by default `get_config()` or `get_experiment()`."""
     path, function = _find(str(name), kind), function or f"get_{kind}"
     try:
-        namespace = runpy.run_path(str(path))
-        if function not in namespace:
-            raise InputError(f"it defines no {function}().")
-        return namespace[function]()
+        with importing_beside(path):
+            namespace = runpy.run_path(str(path))
+            if function not in namespace:
+                raise InputError(f"it defines no {function}().")
+            return namespace[function]()
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]

@@ -17,6 +17,7 @@ from locant.data.hashes import TextHash
 from locant.errors import InputError
 from locant.positions.evaluation import has_same_terms, require_same_weights
 from locant.runs.folder import RunFolder
+from locant.runs.migrations import as_first_meant, keeps_older_ramp
 from locant.tasks.build import task_class
 from locant.tasks.model_checks import user_schemes
 from locant.tasks.registry import describe
@@ -56,7 +57,10 @@ class TrainedModel:
             overrides = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "seed": 0} | overrides
         schemes = {} if positions is None else _changed_schemes(trained, positions)
         changes = {"decode": overrides, "model": schemes, "data": data or {}}
-        self.config = config = freeze(trained, changes)
+        config = freeze(trained, changes)
+        if keeps_older_ramp(self.run, trained):
+            config = as_first_meant(config, self.run.path)
+        self.config = config
         for key in sorted(idle_keys(config) & {f"decode.{name}" for name in overrides}):
             search = search_in_words(config.model, config.decode)
             on = f"this search: {search}" if description.searches else f"task={config.task}"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from locant.errors import InputError
 from locant.positions.registry import USER_SOURCE_HASHES, USER_SOURCES
+from locant.siblings import importing_beside
 
 
 def load(file_or_module: str) -> None:
@@ -19,7 +20,8 @@ def load(file_or_module: str) -> None:
         raise InputError(f"a plug-in is a .py file or a module's name, not {file_or_module!r}.")
     try:
         if is_file:
-            _run(path)
+            with importing_beside(path):
+                _run(path)
         else:
             importlib.import_module(file_or_module)
     except Exception as error:

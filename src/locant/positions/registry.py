@@ -14,6 +14,7 @@ import jax
 from locant.errors import InputError
 from locant.files import json_hash
 from locant.positions.base import PositionScheme
+from locant.siblings import is_beside
 from locant.terminal import note, warn
 
 SCHEMES: dict[str, type[PositionScheme]] = {}
@@ -71,14 +72,19 @@ def all_schemes() -> dict[str, type[PositionScheme]]:
 
 def _running_source() -> str | None:
     """The innermost file being run or imported. A script or a notebook is not safe to run again."""
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        module = frame.f_globals.get("__name__")
-        if module == "<run_path>" or frame.f_code.co_name == "<module>":
-            file = Path(frame.f_code.co_filename)
-            if module == "__main__" or not file.is_file():
-                return None
-            return module if frame.f_globals.get("__package__") else str(file.absolute())
-    return None
+    stack = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    run = [f for f in stack if f.f_globals.get("__name__") == "<run_path>"]
+    frame = next((f for f in stack if f in run or f.f_code.co_name == "<module>"), None)
+    if frame is None:
+        return None
+    module, file = frame.f_globals.get("__name__", ""), Path(frame.f_code.co_filename)
+    if module == "__main__" or not file.is_file():
+        return None
+    if not frame.f_globals.get("__package__"):
+        return str(file.absolute())
+    # Another process finds a package beside a file only by running that file.
+    files = (Path(f.f_code.co_filename).absolute() for f in run)
+    return next((str(file) for file in files if is_beside(module, file)), module)
 
 
 def _source_hash(scheme: type[PositionScheme]) -> str:

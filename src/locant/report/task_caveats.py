@@ -45,6 +45,13 @@ def _untrained_windows(study: Study) -> Iterator[str]:
         )
 
 
+def _older_ramp(study: Study) -> Iterator[str]:
+    """A label from format 1 reads as YaRN's present default."""
+    unsaid = [arm for arm in study.scored if "yarn" in arm.label and "ramp" not in arm.label]
+    if labels := [a.label for a in unsaid if "ramp=turns" in str(a.config.model.schemes)]:
+        yield f"YaRN in {listed(labels)} has ramp=turns, and not the default of its authors' code."
+
+
 def _unfilled_windows(study: Study) -> Iterator[str]:
     """Warns of short documents: a window ends with its document, short of the far positions."""
     if not study.task.windows:
@@ -122,6 +129,7 @@ def _extracts(study: Study) -> Iterator[str]:
 CHECKS = (
     _untrained_rows,
     _untrained_windows,
+    _older_ramp,
     _unfilled_windows,
     _outputs,
     _cut_inputs,

@@ -9,6 +9,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from locant.config.keys import differences, freeze
+from locant.config.load import stored_settings
 from locant.config.schema import MAY_CHANGE, SAME_RESULTS, Config
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
@@ -20,7 +21,7 @@ from locant.errors import InputError
 from locant.files import file_hash, read_json, remove, write_bytes, write_json
 from locant.tasks.registry import describe
 
-FORMAT = 1
+FORMAT = 2
 
 
 def read_manifest(path: Path, kind: str) -> dict[str, Any]:
@@ -105,8 +106,9 @@ class RunFolder:
         return self.path / describe(self.manifest()["task"]).outputs_folder
 
     def config(self) -> Config:
+        settings = stored_settings(self.path)
         try:
-            return freeze(read_json(self._config))
+            return freeze(settings)
         except InputError as error:
             raise InputError(f"{self._config}: {error}") from None
 
@@ -165,6 +167,21 @@ class RunFolder:
         self.manifest()
         logged = self.metrics.exists() and self.metrics.stat().st_size > 0
         return logged or self._results.exists() or any(self.checkpoints.glob("[0-9]*"))
+
+    def check_checkpoints(self, config: Config) -> None:
+        """Refuses to replace a finished run's results by training it again from the start."""
+        finished = (self.results() or {}).get("status") == "finished"
+        if finished and not self.results_for(config) and not self._has_checkpoint():
+            changed = differences(self.config(), carried_over(config, self.config()))
+            key = min(changed.keys() - SAME_RESULTS)
+            raise InputError(
+                f"{self.path} has finished and its checkpoints are gone, so it cannot go on with "
+                f"{key}={changed[key][1]}. Restore them, keep {key}={changed[key][0]}, or choose "
+                "another --workdir."
+            )
+
+    def _has_checkpoint(self) -> bool:
+        return any(path.name.isdecimal() for path in self.checkpoints.glob("*"))
 
     def check_config(self, config: Config) -> None:
         require_same_recipe(self.path, self.config(), config)

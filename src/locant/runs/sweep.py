@@ -9,9 +9,8 @@ from filelock import FileLock
 
 from locant.errors import InputError
 from locant.files import read_json, write_json
-from locant.runs.folder import RunFolder, read_manifest, require_unused
-
-FORMAT = 1
+from locant.runs.folder import FORMAT, RunFolder, read_manifest, require_unused
+from locant.runs.migrations import migrated_sweep
 
 Entry = dict[str, Any]
 Manifest = dict[str, Any]
@@ -43,8 +42,8 @@ class SweepFolder:
             require_unused(self.path, "sweep")
             stored = {"format_version": FORMAT, "base": {}, "runs": []}
         try:
-            labels = variants(stored)
-        except (KeyError, TypeError):
+            labels, stored = variants(stored), migrated_sweep(stored, self.path)
+        except (AttributeError, KeyError, TypeError):
             raise InputError(f"{self._manifest} does not describe a locant sweep.") from None
         baseline = stored.get("baseline", labels[0] if labels else "")
         defaults = {

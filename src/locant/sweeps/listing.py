@@ -9,6 +9,7 @@ from locant.config.keys import differences, freeze
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.runs.folder import require_same_recipe
+from locant.runs.migrations import as_first_meant, keeps_older_ramp
 from locant.runs.sweep import Entry, Manifest, SweepFolder, all_entries
 from locant.sweeps.experiment import (
     WITHOUT_TEST,
@@ -40,6 +41,9 @@ class Listing:
     ) -> tuple[list[PlannedRun], list[PlannedRun]]:
         """The tuning runs and the final runs, each in its folder. Earlier runs stay listed."""
         manifest, rates = self.manifest, learning_rates(experiment)
+        if self._keeps_older_ramp():
+            base = as_first_meant(base, self.sweep.path)
+            runs = [r._replace(config=as_first_meant(r.config, self.sweep.path)) for r in runs]
         launched = {run.variant: run.config for run in runs}
         self._follow_renames(launched)
         chosen_metric(experiment, self.variants() | launched)  # or refuses it
@@ -136,6 +140,10 @@ class Listing:
         return [
             entry for entry in all_entries(self.manifest) if self.sweep.run(entry).has_trained()
         ]
+
+    def _keeps_older_ramp(self) -> bool:
+        base, runs = freeze(self.manifest["base"]), map(self.sweep.run, self._trained())
+        return any(keeps_older_ramp(run, config) for run in runs for config in (base, run.config()))
 
     def _follow_renames(self, launched: dict[str, Config]) -> None:
         """Replaces each label that this launch leaves out by one that means the same config."""

@@ -17,6 +17,7 @@ from locant.errors import InputError
 from locant.models.base import Params
 from locant.models.encoder_only import HEADS
 from locant.runs.folder import RunFolder, carried_over
+from locant.runs.migrations import as_first_meant, keeps_older_ramp
 from locant.tasks.base import Summary, Task
 from locant.tasks.build import abstract_weights, build_task
 from locant.tasks.model_checks import check_model, user_schemes
@@ -111,7 +112,10 @@ def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | Non
     started_from = run.config().train.start_from
     if _is_same_folder(config.train.start_from, started_from):
         config = freeze(config, {"train.start_from": started_from})
+    if keeps_older_ramp(run, run.config()):
+        config = as_first_meant(config, run.path)
     run.check_config(config)
+    run.check_checkpoints(config)
     if edited := run.edited_schemes(user_schemes(config.model)):
         raise InputError(
             f"the code of the scheme {edited[0]!r} has changed since {run.path} started. "

@@ -1,0 +1,37 @@
+"""Lets a config or plug-in file import the files beside it."""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def importing_beside(file: Path) -> Iterator[None]:
+    """Searches the file's folder last, so that it hides no installed package.
+
+    What is found there is forgotten afterwards: two folders may each have a `helpers.py`, and a
+    file that runs again must see an edit.
+    """
+    folder, known = str(file.resolve().parent), set(sys.modules)
+    if folder in sys.path:
+        yield
+        return
+    sys.path.append(folder)
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        for name in [name for name in sys.modules.keys() - known if is_beside(name, file)]:
+            del sys.modules[name]
+        sys.path.remove(folder)
+
+
+def is_beside(module: str, file: Path) -> bool:
+    """Whether an imported module is a file next to `file`, or part of a package there."""
+    name = module.partition(".")[0]
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    beside = file.resolve().parent / name
+    return any(place and Path(place).with_suffix("") == beside for place in places)
