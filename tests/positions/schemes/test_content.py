@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from locant.tasks.kind import text_weights
+from locant.tasks.objective import initial_weights
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 
@@ -223,7 +223,7 @@ def test_a_neighbour_does_not_even_change_the_rounding():
 def test_beams_from_padded_prompts_score_as_the_full_pass_does(monkeypatch):
     scheme = "canon+[path+forgetting+dape, cope+stick_breaking]"
     model = DecoderOnly(ModelConfig(**SMALL, positions=scheme), VOCAB)
-    params = randomised(jax.eval_shape(lambda: text_weights(model, jax.random.key(0))))
+    params = randomised(jax.eval_shape(lambda: initial_weights(model, jax.random.key(0))))
     found, search_batches = {}, continuation.search_batches
 
     def recorded(*arguments):
