@@ -1,9 +1,11 @@
 """Where locant keeps things, and writes that happen whole or not at all."""
 
+import glob
 import hashlib
 import json
 import os
 import re
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +17,9 @@ import platformdirs
 from locant.errors import InputError
 
 PARTIAL = ".partial"
+MOST_JSON_LEVELS = 100
+# Of up to 4 bytes each, so that a scratch name stays within a file system's 255.
+_NAME_CHARACTERS = 56
 
 # Byte pieces can spell these, and some program would take each for the end of a line.
 _LINE_BREAKS = re.compile("[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -36,18 +41,35 @@ def _root(variable: str, default: Path) -> Path:
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path, for a file or a folder, that becomes `path` if the block succeeds.
 
-    The scratch name is fixed, so a retry clears what a killed process left. Where two processes
-    could write one path, the caller holds a lock.
+    Each writer has a scratch path of its own, so of several to one file the last wins, whole.
+    A folder cannot replace another, so its writer holds a lock, and clears what a killed one left.
     """
-    scratch = path.with_name(f".{path.name}{PARTIAL}")
-    remove(scratch)
+    stem = f".{path.name[:_NAME_CHARACTERS]}"
+    for stale in path.parent.glob(f"{glob.escape(stem)}.*{PARTIAL[1:]}"):
+        if stale.is_dir():
+            remove(stale)
+    scratch = path.with_name(f"{stem}.{secrets.token_hex(4)}{PARTIAL}")
     try:
-        yield scratch
-        for written in [scratch, *scratch.rglob("*")]:
-            _flush_to_disk(written)
-        scratch.replace(path)
+        with naming(path, scratch):
+            yield scratch
+            for written in [scratch, *scratch.rglob("*")]:
+                _flush_to_disk(written)
+            scratch.replace(path)
     finally:
-        remove(scratch)
+        if os.path.lexists(scratch):
+            remove(scratch)
+
+
+@contextmanager
+def naming(target: Path | str, scratch: Path | None = None) -> Iterator[None]:
+    """Puts the target's name in a failed write's error, which has none or the scratch path's."""
+    try:
+        yield
+    except OSError as error:
+        in_scratch = scratch and str(error.filename).startswith(str(scratch))
+        if error.errno and (error.filename is None or in_scratch):
+            raise OSError(error.errno, error.strerror, str(target)) from error
+        raise
 
 
 def _flush_to_disk(path: Path) -> None:
@@ -74,9 +96,21 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes())
+        value = json.loads(path.read_bytes())
+        if _is_within(value, MOST_JSON_LEVELS):
+            return value
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
+    except RecursionError:
+        pass
+    raise InputError(f"{path} is nested deeper than the limit of {MOST_JSON_LEVELS} levels.")
+
+
+def _is_within(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(_is_within(item, levels - 1) for item in items)
 
 
 def file_hash(path: Path) -> str:

@@ -50,18 +50,18 @@ def devices() -> list[Any]:
 
 
 def on_each(work: Callable[[], _Result]) -> list[_Result]:
-    """Every process's result. An error in one is raised in all, so that none waits for ever."""
+    """Every process's result. An error or a signal in one is raised in all, or they would wait."""
     if count() == 1:
         return [work()]
     try:
         outcome: Any = work()
-    except Exception as error:
-        known = isinstance(error, LocantError | OSError)
+    except (Exception, KeyboardInterrupt) as error:
+        known = isinstance(error, LocantError | OSError | KeyboardInterrupt)
         _gather(error if known else LocantError(f"process {index()} failed: {error!r}"))
         raise
     outcomes = _gather(outcome)
     for outcome in outcomes:
-        if isinstance(outcome, Exception):
+        if isinstance(outcome, BaseException):
             raise outcome
     return outcomes
 

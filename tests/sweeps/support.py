@@ -5,7 +5,8 @@ import shutil
 import time
 from dataclasses import asdict
 
-# In a worker, holds each final run at step 6 until a signal comes, once. It then saves step 7.
+# In a worker, holds each final run at step 6 until a signal comes, once. It then saves step 7, or
+# step 6 if that is its last.
 PAUSE = """
 import os, signal, sys
 import locant

@@ -55,7 +55,8 @@ def test_workers_match_a_plain_run_and_outlive_a_killed_one(
 
 
 @pytest.mark.slow
-def test_ctrl_c_saves_and_stops_the_workers(micro, tmp_path, pause, command):
+@pytest.mark.parametrize(("steps", "saved"), [(20, 7), (6, 6)], ids=["midway", "at the last step"])
+def test_ctrl_c_saves_and_stops_the_workers(micro, tmp_path, pause, command, steps, saved):
     folder, children = tmp_path / "sweep", set(psutil.Process().children())
 
     def press_ctrl_c():
@@ -64,11 +65,11 @@ def test_ctrl_c_saves_and_stops_the_workers(micro, tmp_path, pause, command):
 
     threading.Thread(target=press_ctrl_c, daemon=True).start()
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's & ignores it
-    flags = "--seeds", 2, "--jobs", 1, "--plugin", pause
+    flags = "--seeds", 2, "--jobs", 1, "--plugin", pause, f"--config.train.steps={steps}"
     status, _, _ = command("sweep", "--config", micro, "--workdir", folder, *flags)
     signal.signal(signal.SIGINT, before)
     assert status == 130 and set(psutil.Process().children()) <= children
-    assert Checkpoints(folder / "runs/base/seed-0/checkpoints").steps() == [5, 7]
+    assert Checkpoints(folder / "runs/base/seed-0/checkpoints").steps() == [5, saved]
     assert "2 unfinished." in command("status", folder)[1]
 
 

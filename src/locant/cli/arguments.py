@@ -7,6 +7,8 @@ from importlib.metadata import version
 from typing import Any
 
 from locant.cli.commands import SUMMARIES
+from locant.config.schema import FIELDS
+from locant.config.values import TRUTH_VALUES
 from locant.errors import InputError
 
 
@@ -29,12 +31,19 @@ def _split_overrides(argv: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
         if word.startswith("--noconfig.") and not equals:
             overrides[word.removeprefix("--noconfig.")] = False
         elif word.startswith("--config."):
-            follows = not equals and bool(waiting) and not waiting[0].startswith("--")
             key = flag.removeprefix("--config.")
+            follows = not equals and bool(waiting) and _is_value_of(key, waiting[0])
             overrides[key] = value if equals else waiting.pop(0) if follows else True
         else:
             rest.append(word)
     return overrides, rest
+
+
+def _is_value_of(key: str, word: str) -> bool:
+    """Whether the word after a flag is its value. A boolean needs none, so it takes no other."""
+    if key in FIELDS and FIELDS[key].type is bool:
+        return word.lower() in TRUTH_VALUES
+    return not word.startswith("--")
 
 
 def _parser(chosen: list[str]) -> argparse.ArgumentParser:

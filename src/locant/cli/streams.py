@@ -9,7 +9,7 @@ from typing import TextIO
 
 from locant.data.formats.text import STDIN
 from locant.errors import InputError
-from locant.files import replacing
+from locant.files import naming, replacing
 
 
 def add_files(parser: ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def _writing(path: Path) -> Iterator[TextIO]:
     if path == STDIN:
         yield sys.stdout
     elif path.exists() and not path.is_file():
-        with path.open("w", encoding="utf-8") as file:
+        with naming(path), path.open("w", encoding="utf-8") as file:
             yield file
     else:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -6,8 +6,9 @@ import os
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
-from locant.errors import InputError
+from locant.errors import InputError, shown
 
+TRUTH_VALUES = {"true": True, "1": True, "false": False, "0": False}
 _KINDS = {int: "a whole number", float: "a finite number", bool: "True or False", str: "text"}
 
 
@@ -29,14 +30,14 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     if get_origin(annotation) is Literal:
         if value not in get_args(annotation):
             choices = ", ".join(map(str, get_args(annotation)))
-            raise InputError(f"{name} must be one of {choices}, not {value!r}.")
+            raise InputError(f"{name} must be one of {choices}, not {shown(value)}.")
         return value
     if annotation not in _KINDS:
         return value
     try:
         return _converted(value, annotation)
-    except (KeyError, ValueError):
-        raise InputError(f"{name} must be {_KINDS[annotation]}, not {value!r}.") from None
+    except (KeyError, ValueError, OverflowError):
+        raise InputError(f"{name} must be {_KINDS[annotation]}, not {shown(value)}.") from None
 
 
 def _converted(value: Any, kind: type) -> Any:
@@ -45,7 +46,7 @@ def _converted(value: Any, kind: type) -> Any:
             raise ValueError
         return os.fspath(value)
     if kind is bool:
-        return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
+        return TRUTH_VALUES[str(value).lower()]
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         raise ValueError
     number = float(value)

@@ -8,7 +8,7 @@ from typing import Any
 from tensorboardX import SummaryWriter
 
 from locant.errors import InputError
-from locant.files import remove, write_bytes
+from locant.files import naming, remove, write_bytes
 from locant.runs.folder import RunFolder
 
 
@@ -20,7 +20,7 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
         try:
             row = json.loads(line)
             rows.append(row | {"step": int(row["step"])})
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError, RecursionError):
             raise InputError(f"{path}, line {number}: not a row. Remove it.") from None
     return rows
 
@@ -29,7 +29,7 @@ class MetricsLog:
     """A run's log, with one row a step at most. Opening it forgets the rows after `step`."""
 
     def __init__(self, run: RunFolder, step: int) -> None:
-        self._path = run.metrics
+        self._path, self._events_path = run.metrics, run.events
         self._rows = [row for row in read_rows(self._path) if row["step"] <= step]
         self._rewrite()
         # The events are a view of the rows, so they are rebuilt and cannot disagree with them.
@@ -44,14 +44,15 @@ class MetricsLog:
             self._rewrite()
         else:
             self._rows.append(row)
-            with self._path.open("ab") as file:
+            with naming(self._path), self._path.open("ab") as file:
                 file.write(_line(row))
                 file.flush()
                 os.fsync(file.fileno())
         self._show(row)
 
     def close(self) -> None:
-        self._events.close()
+        with naming(self._events_path):
+            self._events.close()
 
     def _rewrite(self) -> None:
         write_bytes(self._path, b"".join(map(_line, self._rows)))
@@ -60,7 +61,8 @@ class MetricsLog:
         for name, value in row.items():
             if name != "step":
                 self._events.add_scalar(name, value, row["step"])
-        self._events.flush()
+        with naming(self._events_path):
+            self._events.flush()
 
 
 def _line(row: dict[str, Any]) -> bytes:

@@ -97,5 +97,5 @@ def _last_row(run: RunFolder) -> dict[str, float]:
             file.seek(max(0, run.metrics.stat().st_size - _TAIL_BYTES))
             # What follows the last newline is a row that is being written.
             return json.loads(file.read().split(b"\n")[-2])
-    except (FileNotFoundError, IndexError, ValueError):
+    except (FileNotFoundError, IndexError, ValueError, RecursionError):
         return {}

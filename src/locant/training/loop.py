@@ -11,13 +11,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from locant import hosts
 from locant.data.packing import Cursor
 from locant.errors import Interrupted
 from locant.terminal import progress_bar
 from locant.training.devices import DataParallel
 from locant.training.schedule import learning_rate
-from locant.training.signals import deferred_signals
+from locant.training.signals import agreed_signal, deferred_signals
 from locant.training.step import Outcome, State, Update
 from locant.training.trainer import Trainer
 
@@ -34,6 +33,14 @@ def train_all(trainers: Sequence[Trainer]) -> None:
             ended = [trainer for trainer in waiting if not trainer.has_steps]
             alike = [t for t in waiting if t.task.objective == waiting[0].task.objective]
             Loop(ended[:1] or alike).run(signals)
+        # It came during the last steps, validation or save.
+        if stop := agreed_signal(signals):
+            raise _stopped(stop, trainers)
+
+
+def _stopped(signal_number: int, trainers: Sequence[Trainer]) -> Interrupted:
+    saved = [trainer.progress.step for trainer in trainers if not trainer.divergence]
+    return Interrupted(signal_number, f"Saved step {saved[0]:,}." if saved else "")
 
 
 class Loop:
@@ -62,12 +69,11 @@ class Loop:
                 stop = 0
                 if lead.progress.step % self._ahead == 0:
                     self._collect(leave=1)  # reading a step behind keeps the devices busy
-                    # All processes must stop at the same step, whichever got the signal.
-                    stop = max(hosts.on_each(lambda: max(signals, default=0)))
+                    stop = agreed_signal(signals)
                 self._record(stopping=stop > 0)
                 show(lead.progress.step, lead.status())
                 if stop:
-                    raise Interrupted(stop, f"Saved step {lead.progress.step:,}.")
+                    raise _stopped(stop, self.trainers)
         self._collect()
         for i, trainer in enumerate(self.trainers):
             if trainer.has_work:

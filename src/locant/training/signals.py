@@ -5,12 +5,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from locant import hosts
 from locant.errors import Interrupted
 
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Yields the list that a first signal is added to. A second one interrupts at once."""
+    """Yields the list that a first signal is added to. A second one interrupts at once.
+
+    A signal that the block has not acted on takes effect at its end.
+    """
     received: list[int] = []
 
     def defer(number: int, _: object) -> None:
@@ -27,3 +31,10 @@ def deferred_signals() -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+    if received:
+        raise Interrupted(received[0])
+
+
+def agreed_signal(received: list[int]) -> int:
+    """The signal that any process has received, or 0. All must stop at the same step."""
+    return max(hosts.on_each(lambda: max(received, default=0)))

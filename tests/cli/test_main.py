@@ -1,0 +1,70 @@
+"""The command's flags, streams and platform."""
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from locant.cli.arguments import parse
+from locant.cli.main import main
+
+needs_a_full_device = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+
+
+@pytest.mark.parametrize(
+    ("flags", "overrides"),
+    [
+        ("--config.model.bias quickstart", {"model.bias": True}),
+        ("--noconfig.model.bias quickstart", {"model.bias": False}),
+        ("--config.model.bias true quickstart", {"model.bias": "true"}),
+        ("--config.model.bias False quickstart", {"model.bias": "False"}),
+        ("--config.model.bias 0 quickstart", {"model.bias": "0"}),
+        ("quickstart --config.model.bias", {"model.bias": True}),
+        ("--config.model.positions none quickstart", {"model.positions": "none"}),
+    ],
+)
+def test_a_boolean_flag_takes_only_a_boolean(flags, overrides):
+    arguments = parse(["sweep", "--workdir", "w", *flags.split()])
+    assert (arguments.experiment, arguments.overrides) == ("quickstart", overrides)
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("status RUN >&-", 1, "standard output: Bad file descriptor"),
+        pytest.param(
+            "status RUN >/dev/full", 1, "standard output: No space", marks=needs_a_full_device
+        ),
+        ("score - --reference RUN/config.json <&-", 2, "standard input is closed"),
+        ("status missing 2>&-", 2, ""),
+    ],
+)
+def test_a_closed_or_full_stream_gets_no_traceback(finished_run, words, status, message):
+    line = f"{shlex.quote(sys.executable)} -m locant {words}"
+    line = line.replace("RUN", shlex.quote(str(finished_run)))
+    done = subprocess.run(line, shell=True, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (status, "")
+    assert message in done.stderr and done.stderr.count("\n") == bool(message)
+
+
+@needs_a_full_device
+def test_a_full_output_is_named(finished_run, micro, command):
+    files = "--input", micro.with_name("dev.en"), "--output", "/dev/full"
+    status, _, errors = command("translate", finished_run, *files)
+    assert status == 1 and "/dev/full: No space left" in errors
+
+
+@pytest.mark.parametrize("name", ["run.json", "config.json", "results.json"])
+def test_deep_json_in_a_run_is_named(run_copy, command, name):
+    (run_copy / name).write_text("[" * 100_000)
+    status, _, errors = command("status", run_copy)
+    assert status == 2 and f"{name} is nested deeper" in errors
+
+
+def test_windows_gets_a_message(monkeypatch, capsys):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="2"):
+        patch.setattr(sys, "platform", "win32")
+        main()
+    assert "use WSL 2" in capsys.readouterr().err
