@@ -11,9 +11,11 @@ import locant
 from locant.config.load import resolve
 from locant.errors import DivergedError, InputError
 from locant.runs.folder import sole_writer
+from locant.runs.metrics import read_rows
 from locant.tasks.base import Validation
 from locant.tasks.translation.evaluation import EvaluationSet
 from locant.training.checkpoints import Checkpoints
+from locant.training.trainer import Trainer
 from tests.support.micro import assert_same_state, contents, logged
 
 
@@ -226,3 +228,28 @@ def test_running_out_of_memory_names_the_settings_and_allows_a_change(micro, tmp
         with pytest.raises(locant.LocantError, match=r"out of memory.*train\.accumulation"):
             train(micro, tmp_path, train__batch_tokens=960)
     assert train(micro, tmp_path, train__steps=1)["steps"] == 1
+
+
+def test_a_run_from_converged_weights_is_judged_by_an_untrained_loss(
+    micro, finished_run, tmp_path, monkeypatch
+):
+    def train_through(losses, folder, **changes):
+        def scripted(trainer, step, outcome, seconds):
+            count(trainer, step, outcome._replace(loss=np.float32(losses[step - 1])), seconds)
+
+        monkeypatch.setattr(Trainer, "count", scripted)
+        return train(micro, tmp_path / folder, train__steps=2, data__test="", **changes)["status"]
+
+    count, untrained = Trainer.count, logged(finished_run)[0]["loss"]
+    start = {"train__start_from": str(finished_run)}
+    assert train_through([1e-4, 99 * untrained], "further", **start) == "finished"
+    with pytest.raises(DivergedError, match="step 2"):
+        train_through([1e-4, 101 * untrained], "ruined", **start)
+    # Imported weights bring no first loss with them.
+    assert train_through([1e-4, 99], "imported") == "finished"
+
+
+def test_a_peak_measured_too_low_gives_no_share_above_1(micro, tmp_path, monkeypatch):
+    monkeypatch.setattr("locant.training.devices.product_rate", lambda size, dtype: 1.0)
+    train(micro, tmp_path, train__steps=3, data__test="")
+    assert [row["peak_share"] for row in read_rows(tmp_path / "metrics.jsonl")] == [1, 1]

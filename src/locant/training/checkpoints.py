@@ -76,6 +76,10 @@ class Checkpoints:
         steps = self.chosen(config.decode.weights, config.train, progress)
         return params if steps == [progress.step] else self.mean(steps), steps
 
+    def first_loss(self) -> float:
+        latest = self._latest(lambda step: None)
+        return latest[1].first_loss if latest else 0.0
+
     def _latest(self, load: Callable[[int], _Loaded]) -> tuple[_Loaded, Progress] | None:
         for step in reversed(self.steps()):
             try:

@@ -14,7 +14,7 @@ class Progress:
     cursor: Cursor = field(default_factory=Cursor)
     target_tokens: int = 0
     train_seconds: float = 0.0
-    first_loss: float = 0.0
+    first_loss: float = 0.0  # or that of the run it started from, if higher
     # Sums since the last regular row of the log.
     window_loss: float = 0.0
     window_tokens: int = 0

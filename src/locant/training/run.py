@@ -90,6 +90,10 @@ class _Run:
             nonlocal progress
             saved = self.checkpoints.latest()
             state, progress = saved or (State.initial(first_weights(self.task, folder)), progress)
+            if config.train.start_from and not saved:
+                # Converged weights begin with a loss too low to judge divergence by.
+                source = RunFolder(config.train.start_from)
+                progress.first_loss = Checkpoints(source.checkpoints).first_loss()
             self.checkpoints.set_aside_after(progress.step)
             return state
 

@@ -19,6 +19,8 @@ from locant.training.step import Outcome, State
 
 # Adam and the norms can keep a ruined model's loss finite.
 _DIVERGED_LOSS_RATIO = 100
+# Imported weights can start near a loss of 0, where a hundred times that is an ordinary batch.
+_LEAST_FIRST_LOSS = 1.0
 
 
 class Trainer:
@@ -63,8 +65,10 @@ class Trainer:
 
     def count(self, step: int, outcome: Outcome, seconds: float) -> None:
         progress, (loss, tokens, norm) = self.progress, (x.item() for x in outcome)
-        progress.first_loss = progress.first_loss or loss
-        if not math.isfinite(loss + norm) or loss > _DIVERGED_LOSS_RATIO * progress.first_loss:
+        if step == 1:
+            progress.first_loss = max(progress.first_loss, loss)
+        limit = _DIVERGED_LOSS_RATIO * max(progress.first_loss, _LEAST_FIRST_LOSS)
+        if not math.isfinite(loss + norm) or loss > limit:
             cause = f"step {step:,} has loss {loss:.4g} and gradient norm {norm:.4g}"
             self.divergence = self.divergence or cause
         if self.divergence:
@@ -127,7 +131,8 @@ class Trainer:
             "learning_rate": learning_rate(self.train, progress.step),
             "gradient_norm": progress.gradient_norm,
             "tokens_per_second": speed,
-            "peak_share": speed * flops_a_token / self.peak_flops,
+            # A peak measured while the machine was busy is too low: training shows a higher one.
+            "peak_share": min(1.0, speed * flops_a_token / self.peak_flops),
         }
 
     def _validate(self, state: State) -> dict[str, float]:
