@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from locant.tasks.objective import initial_weights
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 
 from locant.config.schema import DecodeConfig, ModelConfig
+from locant.conformance.compiling import compiled
 from locant.data.vocabulary import EOS
 from locant.decoding import continuation
 from locant.errors import InputError
@@ -21,6 +21,7 @@ from locant.positions.causal import sums_after
 from locant.positions.combined import Combined
 from locant.positions.parser import parse
 from locant.positions.schemes import path
+from locant.tasks.objective import initial_weights
 from tests.support.models import SMALL, VOCAB, randomised
 from tests.support.one_attention import (
     D_FF,
@@ -36,6 +37,7 @@ from tests.support.one_attention import (
 )
 
 LENGTHS = (3, 37)  # the second crosses a block of the sums
+EVERY_SCHEME = "canon+[path+forgetting+dape, cope+stick_breaking]"
 CLOSE = {"atol": 1e-5, "rtol": 0}
 
 
@@ -220,10 +222,25 @@ def test_a_neighbour_does_not_even_change_the_rounding():
     assert_array_equal(output[0][middle], output[1][middle])
 
 
+def random_decoder(**options):
+    model = DecoderOnly(ModelConfig(**SMALL | options), VOCAB)
+    return model, randomised(jax.eval_shape(lambda: initial_weights(model, jax.random.key(0))))
+
+
+def test_gradients_in_bfloat16_are_finite_and_reach_every_weight():
+    options = {"positions": EVERY_SCHEME, "dtype": "bfloat16", "rematerialise": True}
+    model, params = random_decoder(**options)
+    tokens = np.random.default_rng(0).integers(4, VOCAB, (2, 70)) * (np.arange(70) < [[67], [0]])
+
+    def loss(params):
+        return model.apply({"params": params}, tokens, Positions.unpacked(tokens > 0)).var()
+
+    for name, gradient in jax.tree.leaves_with_path(compiled(jax.grad(loss))(params)):
+        assert np.isfinite(gradient).all() and gradient.any(), name
+
+
 def test_beams_from_padded_prompts_score_as_the_full_pass_does(monkeypatch):
-    scheme = "canon+[path+forgetting+dape, cope+stick_breaking]"
-    model = DecoderOnly(ModelConfig(**SMALL, positions=scheme), VOCAB)
-    params = randomised(jax.eval_shape(lambda: initial_weights(model, jax.random.key(0))))
+    model, params = random_decoder(positions=EVERY_SCHEME)
     found, search_batches = {}, continuation.search_batches
 
     def recorded(*arguments):

@@ -16,7 +16,7 @@ _PAIRS_AT_ONCE = 2**14
 
 @register("dape")
 class Dape(Kerple):
-    """KERPLE's bias, and a small network of all heads' logits and biases (Zheng et al. 2024)."""
+    """KERPLE's bias plus a network of all heads' logits and biases: DAPE (Zheng et al. 2024)."""
 
     width: Count = 32
 

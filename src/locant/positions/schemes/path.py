@@ -36,7 +36,7 @@ class Reflections(NamedTuple):
 
 @register("path")
 class Path(CausalScheme):
-    """Each token reflects the keys before it, along a direction of its own (Yang et al. 2025)."""
+    """Each token reflects the keys before it in its own direction: PaTH (Yang et al. 2025)."""
 
     rank: Count = 32
     taps: Count = 3
@@ -62,8 +62,8 @@ class Path(CausalScheme):
     def score(
         self, logits: Pairs, queries: Heads, keys: Heads, relation: Reflections, layer: int
     ) -> Pairs:
-        """The products stay in full float32: each rounding would last for the rest of the way."""
         score = _full_pass if queries.shape == keys.shape else _step
+        # Each rounding lasts for the rest of the way, so the products keep all of float32.
         with jax.default_matmul_precision("highest"):
             return score(queries.astype(jnp.float32), keys.astype(jnp.float32), relation)
 
@@ -106,7 +106,7 @@ def _full_pass(queries: Heads, keys: Heads, reflections: Reflections) -> Pairs:
     size = min(_FULL_PASS_CHUNK, length)
     chunks = _Chunks.of(keys, reflections, size)
     queries, within = chunks.cross(_split(queries, size), jnp.tri(size, dtype=bool))
-    shed = chunks.solution.mT @ chunks.w
+    shed = chunks.solution.mT @ chunks.w  # on its way forward, k loses (k . w) @ shed
     keys_at_end = chunks.keys - chunks.overlap.mT @ shed
     across_chunk = jnp.eye(width) - chunks.w.mT @ shed  # H_first ... H_last
 
