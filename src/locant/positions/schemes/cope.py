@@ -34,7 +34,8 @@ class Cope(CausalScheme):
         """e_ij += q_i . table[p_ij], with p_ij the sum of sigmoid(e_it) over j <= t <= i."""
         gates = jnp.where(relation[:, None], nn.sigmoid(logits), 0)
         # The paper's q carries no 1/sqrt(d_k) here.
-        by_position = queries @ self.table[layer].T * self.stack.d_k**0.5
+        unscale = self.stack.d_k**0.5 if self.stack.scaled else 1.0
+        by_position = queries @ self.table[layer].T * unscale
         return logits + _interpolate(by_position, gates + sums_after(gates))
 
 
