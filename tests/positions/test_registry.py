@@ -2,13 +2,16 @@ import contextlib
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import locant
+from locant.config.keys import freeze
 from locant.errors import InputError
 from locant.positions.evaluation import require_same_weights
 from locant.positions.parser import Term, parse
+from locant.positions.registry import SCHEMES, option_defaults
+from locant.tasks.model_checks import check_model
 from tests.support.models import lay_out, logits_of, random_model, random_pairs
 
 
@@ -47,6 +50,64 @@ def test_options_survive_any_spacing_and_case(clip, values, gap, lower):
 def test_any_string_parses_or_gets_a_message(parts):
     with contextlib.suppress(InputError):
         assert all(term.name in ("shaw", "none") for term in parse("".join(parts)))
+
+
+NUMBERS = ["0", "1", "2", "3", "8", "-1", "0.5", "1e-300", "1e9", "2147483648", "1e300", "9" * 400]
+OTHER_VALUES = ["True", "false", "None", "split", "yarn", "''", "[1, 2]", "(1,)", "{}", "1j", "b''"]
+NOISE = [*"()[]=+,*'\\\n\0#é", "\ud800", "(" * 300, "-" * 5000, "lambda:", "**", "none", "0*"]
+
+
+@st.composite
+def terms(draw):
+    name = draw(st.sampled_from(sorted(SCHEMES)))
+    options = st.sampled_from([*option_defaults(SCHEMES[name])] or ["clip"])
+    values = st.sampled_from(NUMBERS) | st.sampled_from(NUMBERS + OTHER_VALUES)
+    given = draw(st.dictionaries(options, values, max_size=2))
+    return f"{name}({', '.join(f'{key}={value}' for key, value in given.items())})"
+
+
+def sums(summands):
+    return st.lists(summands, min_size=1, max_size=2).map("+".join)
+
+
+REPEATS = st.sampled_from(["{}", "{}", "2*({})", "({})*1", "0*{}", "True*{}", "10000000000*{}"])
+ENTRIES = st.builds(str.format, REPEATS, sums(terms()))
+PATTERNS = st.lists(ENTRIES, max_size=3).map(lambda entries: f"[{', '.join(entries)}]")
+
+
+@st.composite
+def scheme_strings(draw):
+    """Mostly well formed, so that the checks behind the parser are reached too."""
+    text = draw(sums(terms() | terms() | PATTERNS))
+    if draw(st.integers(0, 3)) == 3:
+        place = draw(st.integers(0, len(text)))
+        text = text[:place] + draw(st.sampled_from(NOISE) | st.text()) + text[place + 1 :]
+    return text
+
+
+@pytest.mark.parametrize(
+    ("task", "key"),
+    [
+        ("translation", "positions"),
+        ("translation", "cross_positions"),
+        ("language_model", "positions"),
+    ],
+)
+def test_any_scheme_passes_the_checks_or_gets_a_short_message(task, key):
+    outcomes = set()
+
+    @settings(max_examples=150)
+    @given(scheme_strings())
+    def check(text):
+        try:
+            check_model(freeze({"task": task, f"model.{key}": text}))
+            outcomes.add("passed")
+        except locant.LocantError as error:
+            assert len(str(error)) < 1000
+            outcomes.add("refused")
+
+    check()
+    assert outcomes == {"passed", "refused"}
 
 
 def test_a_users_scheme_works_and_may_be_redefined(scratch_registry):

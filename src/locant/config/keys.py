@@ -5,18 +5,21 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from locant.config.combinations import refuse_clashes
+from locant.config.limits import require_within_limit
 from locant.config.schema import KEYS, Config
 from locant.config.values import checked
-from locant.errors import unknown
+from locant.errors import InputError, shown, unknown
 from locant.tasks.registry import TASKS
 
 
 def flatten(nested: Mapping[str, Any] | Config, prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     items = dataclasses.asdict(nested) if isinstance(nested, Config) else nested
+    # A ConfigDict is no Mapping, though it acts as one.
+    if not hasattr(items, "items"):
+        raise InputError(f"a config maps keys to values, which {shown(items)} does not.")
     for name, value in items.items():
-        # A ConfigDict is no Mapping, though it acts as one.
-        if hasattr(value, "items"):
+        if hasattr(value, "items") and not prefix:  # sections hold no sections
             flat |= flatten(value, f"{prefix}{name}.")
         else:
             flat[f"{prefix}{name}"] = value
@@ -29,6 +32,7 @@ def freeze(*layers: Mapping[str, Any] | Config) -> Config:
     refuse_unknown(flat)
     config = _build(Config, flat, prefix="")
     checked("task", config.task, Literal[tuple(TASKS)])
+    require_within_limit("data.eval_lengths", max(config.data.window_lengths))
     refuse_clashes(config)
     return config
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
+from locant.config.limits import require_within_limit
 from locant.errors import InputError, shown
 
 TRUTH_VALUES = {"true": True, "1": True, "false": False, "0": False}
@@ -35,9 +36,12 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     if annotation not in _KINDS:
         return value
     try:
-        return _converted(value, annotation)
+        value = _converted(value, annotation)
     except (KeyError, ValueError, OverflowError):
         raise InputError(f"{name} must be {_KINDS[annotation]}, not {shown(value)}.") from None
+    if annotation in (int, float):
+        require_within_limit(name, value)
+    return value
 
 
 def _converted(value: Any, kind: type) -> Any:

@@ -9,9 +9,10 @@ from locant.config.values import checked
 from locant.data.formats.text import lines as lines_of
 from locant.errors import InputError
 from locant.inference.trained import LINES_AT_ONCE, TrainedModel, stretches
-from locant.training.runtime import DECODING_ADVICE, memory_advice
+from locant.training.runtime import memory_advice
 
 NEW_TOKENS = 50
+_ADVICE = "Lower --max-tokens, --batch-size or --beam."
 
 
 def generate(
@@ -30,6 +31,7 @@ def generate(
     if isinstance(prompts, str):
         raise InputError("generate takes a list of prompts, not one string.")
     name = str(prompts) if isinstance(prompts, Path) else "the input"
+    max_tokens = checked("max_tokens", max_tokens, Count)
     model = generator(run, positions, decode)
     return [text for stretch in generations(model, prompts, name, max_tokens) for text in stretch]
 
@@ -49,9 +51,8 @@ def generations(
     at_once: int = LINES_AT_ONCE,
 ) -> Iterator[list[str]]:
     """Yields what `generate` returns, a stretch at a time. Messages call the prompts `name`."""
-    max_tokens = checked("max_tokens", max_tokens, Count)
     texts = lines_of(prompts) if isinstance(prompts, Path) else prompts
     for stretch, lines in stretches(texts, at_once):
-        with memory_advice(DECODING_ADVICE):
+        with memory_advice(_ADVICE):
             written = model.task.generate(model.params, stretch, lines, name, max_tokens)
         yield written

@@ -55,7 +55,7 @@ def translations(
     flags: Counter[str] = Counter()
     for sources, lines in stretches(model.task.sources(sentences, name, at_once), at_once):
         ids, extras = zip(*sources, strict=True)
-        with memory_advice(DECODING_ADVICE):
+        with memory_advice(DECODING_ADVICE + " Or lower --n-best." * (n_best > 1)):
             found = translator.translate(model.params, ids, extras, lines)
         flags += count_flags(found)
         yield found
@@ -76,6 +76,6 @@ def forced_scores(
     for line, pair in enumerate(zip(ids, targets, strict=True), start=1):
         if max(map(len, pair)) > longest:
             raise InputError(f"line {line} is over decode.max_source_length, {longest} tokens.")
-    with memory_advice(DECODING_ADVICE):
+    with memory_advice("Split the longest lines."):
         losses = pair_losses(task.objective, model.params, ids, extras, targets)
     return [(-loss, len(target)) for loss, target in zip(losses, targets, strict=True)]

@@ -1,21 +1,24 @@
 """An experiment, and the runs that it expands to."""
 
 import ast
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
 from locant.config.keys import flatten, freeze
+from locant.config.limits import MOST_RUNS
 from locant.config.load import resolve, run_file, shipped
 from locant.config.schema import SAME_RESULTS, Config, Count, Positive
 from locant.config.values import checked
 from locant.errors import InputError, unknown
 from locant.files import json_hash
+from locant.nouns import count_of
 from locant.report.systems import against_baseline_system, by_subtask, groups, label_for
 from locant.runs.sweep import against_baseline
 from locant.tasks.metrics import metric_for, metrics_for
@@ -78,12 +81,14 @@ def load_experiment(name: str | Path, scaled_down: bool = False) -> Experiment:
 def grid(axes: Sequence[tuple[str, Sequence[Any]]]) -> dict[str, dict[str, Any]]:
     """A variant for each combination of values. A scheme's string is its own label."""
     keys = [key for key, _ in axes]
-    for key, values in axes:
-        texts = [str(value) for value in _listed(f"the values of {key}", values)]
+    lists = [_listed(f"the values of {key}", values) for key, values in axes]
+    _require_few_runs(math.prod(map(len, lists)), f"the grid over {', '.join(map(str, keys))}")
+    for key, values in zip(keys, lists, strict=True):
+        texts = [str(value) for value in values]
         if not texts or len(set(texts)) < len(texts) or keys.count(key) > 1:
             raise InputError(f"{key} must be varied once, with values that all differ.")
     variants = {}
-    for values in product(*(values for _, values in axes)):
+    for values in product(*lists):
         changes = dict(zip(keys, values, strict=True))
         variants[label_for(changes)] = changes
     return variants
@@ -92,9 +97,14 @@ def grid(axes: Sequence[tuple[str, Sequence[Any]]]) -> dict[str, dict[str, Any]]
 def plan(experiment: Experiment, overrides: Mapping[str, Any]) -> list[PlannedRun]:
     """The final runs, seed by seed, so that a sweep stopped early has compared every variant."""
     base = resolve(experiment.base, dict(overrides))
-    tuned = ["train.learning_rate"] if learning_rates(experiment) else []
+    variants, rates = _variants(experiment), learning_rates(experiment)
+    seeds = range(base.seed, base.seed + checked("seeds", experiment.seeds, Count))
+    each = count_of(len(seeds), "seeds") + f" and {len(rates):,} learning rates" * bool(rates)
+    design = f"the experiment, with {each} for {count_of(len(variants), 'variants')},"
+    _require_few_runs(len(variants) * (len(seeds) + len(rates)), design)
+    tuned = ["train.learning_rate"] if rates else []
     configs = {}
-    for label, changes in _variants(experiment).items():
+    for label, changes in variants.items():
         if not isinstance(label, str) or not hasattr(changes, "items"):
             raise InputError(f"variant {label!r} must map a name to a dict of config keys.")
         if "seed" in changes:
@@ -110,7 +120,6 @@ def plan(experiment: Experiment, overrides: Mapping[str, Any]) -> list[PlannedRu
                 f"model.positions would have no effect in {label!r}: model.encoder_positions "
                 "and model.decoder_positions replace it."
             )
-    seeds = range(base.seed, base.seed + checked("seeds", experiment.seeds, Count))
     if tuned and TUNING_SEED in seeds:
         raise InputError(f"seed {TUNING_SEED} is kept for tuning. Start from another seed.")
     return [
@@ -225,7 +234,15 @@ def _variants(experiment: Experiment) -> Mapping[str, Mapping[str, Any]]:
 def _listed(name: str, values: Any) -> list[Any]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise InputError(f"{name} must be a list, not {values!r}.")
-    return list(values)
+    listed = list(islice(values, MOST_RUNS + 1))
+    if len(listed) > MOST_RUNS:
+        raise InputError(f"{name} are over the limit of {MOST_RUNS:,}.")
+    return listed
+
+
+def _require_few_runs(runs: int, design: str) -> None:
+    if runs > MOST_RUNS:
+        raise InputError(f"{design} needs {runs:,} runs, which is over the limit of {MOST_RUNS:,}.")
 
 
 def _slug(label: str) -> str:

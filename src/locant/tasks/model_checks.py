@@ -7,6 +7,7 @@ from locant.positions.combined import Combined
 from locant.positions.parser import Term, parse
 from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
 from locant.tasks.build import task_class
+from locant.tasks.sizes import check_scheme_sizes
 
 _NEED_EVERY_KEY = ("mix_tokens", "relate_layer")
 _PENALTIES = ("alibi", "kerple", "forgetting")  # biases that are never above 0
@@ -16,6 +17,7 @@ def check_model(config: Config) -> None:
     """Refuses a scheme or a kernel that does not fit the model."""
     parse(config.model.positions)
     schemes = task_class(config).checked_schemes(config)
+    check_scheme_sizes(schemes)
     never_positive = any(map(_has_no_positive_logit, config.model.schemes.values()))
     if config.model.attention_weights == "relu" and never_positive:
         raise InputError(

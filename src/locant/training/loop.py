@@ -15,6 +15,7 @@ from locant.data.packing import Cursor
 from locant.errors import Interrupted
 from locant.terminal import progress_bar
 from locant.training.devices import DataParallel
+from locant.training.runtime import WEIGHTS_ADVICE, memory_advice
 from locant.training.schedule import learning_rate
 from locant.training.signals import agreed_signal, deferred_signals
 from locant.training.step import Outcome, State, Update
@@ -48,7 +49,8 @@ class Loop:
         self.trainers, task, train = trainers, trainers[0].task, trainers[0].train
         self.stacked, target = len(trainers) > 1, task.model.target
         self.devices = DataParallel(Update.of(task.objective, train, self.stacked), train)
-        self.state = self.devices.place(self._joined([t.hand_over() for t in trainers]))
+        with memory_advice(WEIGHTS_ADVICE):
+            self.state = self.devices.place(self._joined([t.hand_over() for t in trainers]))
         for trainer in trainers:
             trainer.peak_flops = self.devices.peak_flops(target.dtype) / len(trainers)
         self._ahead = 1 if target.platform == "cpu" else _STEPS_AHEAD

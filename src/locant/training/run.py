@@ -18,11 +18,17 @@ from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.metrics import MetricsLog
 from locant.runs.origin import origin
 from locant.tasks.model_checks import user_schemes
+from locant.tasks.sizes import check_layers, check_weights
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
 from locant.training.loop import train_all
 from locant.training.progress import Progress
-from locant.training.runtime import TRAINING_ADVICE, keep_compiled_programs, memory_advice
+from locant.training.runtime import (
+    TRAINING_ADVICE,
+    WEIGHTS_ADVICE,
+    keep_compiled_programs,
+    memory_advice,
+)
 from locant.training.start import checked_task, first_weights
 from locant.training.step import State
 from locant.training.trainer import Trainer
@@ -45,7 +51,8 @@ def train_seeds(planned: Sequence[tuple[Config, str | Path]]) -> list[Results]:
     with ExitStack() as stack, memory_advice(TRAINING_ADVICE):
         ended = [run.claim(stack) for run in runs]
         due = [run for run, done in zip(runs, ended, strict=True) if not done]
-        going = {run: run.resume(stack, len(due)) for run in due}
+        with memory_advice(WEIGHTS_ADVICE):
+            going = {run: run.resume(stack, len(due)) for run in due}
         train_all(list(going.values()))
         return [done or run.finish(going[run]) for run, done in zip(runs, ended, strict=True)]
 
@@ -59,9 +66,13 @@ class _Run:
             raise InputError(f"the processes were given different values of {odd[0]}.")
         self.folder, self.checkpoints = folder, Checkpoints(folder.checkpoints)
         self._resuming = hosts.on_leader(folder.has_trained)
+        if not self._resuming:
+            hosts.locally(lambda: check_layers(config))
         self.task = checked_task(config, folder)
         self.config = self.task.config
         self._log: MetricsLog | None = None
+        if not self._resuming:
+            hosts.locally(lambda: check_weights(self.task.objective, config.model))
 
     def claim(self, stack: ExitStack) -> Results | None:
         """Locks the folder, and returns the run's results if it has already ended."""

@@ -27,6 +27,10 @@ def memory_advice(advice: str) -> Iterator[None]:
         raise
 
 
+WEIGHTS_ADVICE = (
+    "The weights alone do not fit. Lower model.d_model, model.d_ff, the layers, data.vocab_size or "
+    "the options of model.positions."
+)
 TRAINING_ADVICE = (
     "Raise train.accumulation or set model.rematerialise, which both keep the recipe. Or lower "
     "train.batch_tokens, data.max_length or decode.batch_size, or set model.dtype=bfloat16."

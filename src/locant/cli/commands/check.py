@@ -13,7 +13,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from locant.conformance.check import check
+    from locant.positions.base import StackShape
+    from locant.positions.combined import Combined
+    from locant.tasks.sizes import check_scheme_sizes
 
+    small = StackShape(layers=1, heads=2, d_model=16, d_k=8, d_v=8, causal=True)
+    check_scheme_sizes([Combined(small, arguments.scheme)])
     broken = []
     for name, faults, skipped in check(arguments.scheme):
         outcome = "FAILED" if faults else f"skipped: {skipped}" if skipped else "ok"
