@@ -13,6 +13,7 @@ from locant.inference.trained import TrainedModel
 from locant.inspection import figures
 from locant.inspection.attention import Recording, by_offset, one_sentence, record
 from locant.inspection.schemes import probe
+from locant.nouns import count_of
 from locant.report.drawing import Picture, house_style
 from locant.report.formats import one_line
 from locant.report.page import write_page
@@ -52,7 +53,7 @@ def write_inspection(
     sides = {"source": source.ids, "target": ids, "input": [BOS, *ids[:-1]]}
     pieces = {side: list(map(one_line, vocabulary.pieces(row))) for side, row in sides.items()}
 
-    with house_style():
+    with house_style(piece for row in pieces.values() for piece in row):
         sections = {
             "What the scheme learned": list(_scheme_pictures(trained, recording, source, pieces)),
             "Mean attention by offset": list(_offset_pictures(recording)),
@@ -108,7 +109,7 @@ def _scheme_pictures(
 ) -> Iterator[Picture]:
     model, longest = trained.task.translator.model, trained.run.training_tokens()
     sentence, tokens = one_sentence(len(source.ids), source.extras), pieces["source"]
-    limit_note = f" The straight lines mark the training limit, {longest} tokens."
+    limit_note = f" The straight lines mark the training limit, {count_of(longest, 'tokens')}."
     for stack, limit in zip(("encoder", "decoder"), model.length_limits(), strict=True):
         length = min(2 * longest, limit or _MOST_TOKENS, _MOST_TOKENS)
         for term in probe(model, trained.params, stack, recording.typical[stack], length, sentence):

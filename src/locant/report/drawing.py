@@ -3,12 +3,14 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import matplotlib.style
 from matplotlib.figure import Figure
+
+from locant.report.fonts import font_settings
 
 WIDTH = 7.0  # inches: two columns of a paper
 _SETTINGS = {
@@ -21,7 +23,6 @@ _SETTINGS = {
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
     "savefig.dpi": 180,
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "text.parse_math": False,  # a label's dollar signs are text
 }
 # Okabe and Ito's colours. The marker and the dashes alone tell the lines apart.
@@ -53,10 +54,11 @@ class Picture(NamedTuple):
 
 
 @contextmanager
-def house_style() -> Iterator[None]:
-    """Applies the style, and leaves the caller's settings and backend as they were."""
-    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+def house_style(labels: Iterable[str] = ()) -> Iterator[None]:
+    """Applies the style, with fonts for the labels, and then restores the caller's settings."""
+    style = _SETTINGS | font_settings(labels)
+    with matplotlib.style.context(["default", style]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # said once, with the remedy
         yield
 
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from tabulate import tabulate
 
+_SMALL_CHARACTERS, _WIDEST_CHARACTERS = 90, 150  # of a LaTeX table
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -81,27 +82,51 @@ class Table:
         return spreadsheet(records)
 
     def latex(self, more: str = "") -> str:
-        def line(cells: Iterable[Cell]) -> str:
-            return "    " + " & ".join(map(_latex_cell, cells)) + r" \\"
+        """A float that shrinks to the page's width. Past what stays legible, it is continued."""
+        first, *others = self._column_groups()
+        caption = rf"\caption{{{_latex(self._caption_with(more))}}}"
+        floats = [self._float(first, caption, rf"\label{{tab:{self.name}}}")]
+        for columns in others:
+            floats.append(self._float(columns, r"\addtocounter{table}{-1}\caption{Continued.}"))
+        return "\n".join([r"% Needs \usepackage{booktabs}, and graphicx to fit the page.", *floats])
 
-        size = "small" if len(self.text().partition("\n")[0]) <= 90 else "scriptsize"
+    def _float(self, columns: list[int], *captions: str) -> str:
+        def line(cells: Sequence[Cell]) -> str:
+            return "    " + " & ".join(_latex_cell(cells[i]) for i in columns) + r" \\"
+
+        size = "small" if self._width(columns) <= _SMALL_CHARACTERS else "scriptsize"
         return "\n".join(
             [
-                r"% Needs \usepackage{booktabs}.",
                 r"\begin{table}",
                 rf"  \centering\{size}\setlength{{\tabcolsep}}{{4pt}}",
-                rf"  \begin{{tabular}}{{{''.join('lr'[numeric] for numeric in self.numeric)}}}",
+                r"  \providecommand{\resizebox}[3]{#3}",
+                r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+                rf"  \begin{{tabular}}{{{''.join('lr'[self.numeric[i]] for i in columns)}}}",
                 r"    \toprule",
-                line(map(Cell, self.titles)),
+                line([Cell(title) for title in self.titles]),
                 r"    \midrule",
                 *map(line, self.rows),
                 r"    \bottomrule",
-                r"  \end{tabular}",
-                rf"  \caption{{{_latex(self._caption_with(more))}}}",
-                rf"  \label{{tab:{self.name}}}",
+                r"  \end{tabular}}",
+                *(f"  {caption}" for caption in captions),
                 "\\end{table}\n",
             ]
         )
+
+    def _column_groups(self) -> list[list[int]]:
+        """The columns of each float. All repeat those before `seeds`, which name a row."""
+        names = list(range(self.titles.index("seeds") if "seeds" in self.titles else 1))
+        groups = [[*names]]
+        for column in range(len(names), len(self.titles)):
+            if groups[-1] != names and self._width([*groups[-1], column]) > _WIDEST_CHARACTERS:
+                groups.append([*names])
+            groups[-1].append(column)
+        return groups
+
+    def _width(self, columns: list[int]) -> int:
+        """In characters, with three between columns."""
+        rows = [self.titles, *([cell.text for cell in row] for row in self.rows)]
+        return sum(3 + max(len(row[i]) for row in rows) for i in columns)
 
     def _caption_with(self, more: str) -> str:
         return f"{self.caption} {more}".strip()

@@ -45,7 +45,7 @@ def write_report(folder: str | Path, effects: tuple[float, ...] = EFFECTS) -> st
             SuiteScores(study, study.task.suite) if study.task.suite and study.spans_suite else None
         )
         all_tables = {table.name: table for table in _tables(study, suite, lengths, effects)}
-        with house_style():
+        with house_style(study.arms):
             pictures = {picture.name: picture for picture in _pictures(study, lengths)}
         # A table's file travels without the page, and so carries its own conditions.
         conditions = " ".join([budget(study), *seed_caveats(study.samples)]) if study.runs else ""
