@@ -9,6 +9,8 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from locant.nouns import count_of
+
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _SECONDS_BETWEEN_LINES = 30
 
@@ -76,4 +78,4 @@ def counted(items: Iterable[_Item], title: str, total: int | None = None) -> Ite
             yield item
             if (now := time.monotonic()) > due:
                 due = now + 0.1
-                show(done, f"{done:,} examples")
+                show(done, count_of(done, "examples"))

@@ -14,6 +14,12 @@ from tests.support.made_up_sweep import sentences, write_sweep
 
 HOSTILE = r'=1+1 <script>alert("x")</script> 50% & $x^{$ \input{a} |#_~'
 MARKUP = "<img src=x onerror=alert(1)> {{ 7 * 7 }}"
+WIDE = Table(
+    "wide",
+    "Settings.",
+    ["variant", "seeds", *(f"model.a_long_key_{n}" for n in range(15))],
+    [["a label", "3", *(f"value {n}" for n in range(15))]],
+)
 
 
 class Page(HTMLParser):
@@ -112,13 +118,24 @@ def test_figures_that_no_longer_apply_go_and_the_users_own_stay(reported):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_latex_compiles(reported, tmp_path):
-    inputs = "".join(rf"\input{{{p}}}\clearpage" for p in (reported[0] / "tables").glob("*.tex"))
-    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
+def test_the_latex_compiles_and_with_graphicx_fits_the_page(reported, tmp_path, packages):
+    (tmp_path / "wide.tex").write_text(WIDE.latex())
+    files = [*(reported[0] / "tables").glob("*.tex"), tmp_path / "wide.tex"]
+    inputs = "".join(rf"\input{{{p}}}\clearpage" for p in files)
+    start = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
     (tmp_path / "paper.tex").write_text(start + inputs + r"\end{document}")
     words = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     done = subprocess.run(words, cwd=tmp_path, capture_output=True, errors="replace")
     assert done.returncode == 0, done.stdout[-1000:]
+    assert ("Overfull" in done.stdout) == ("graphicx" not in packages)
+
+
+def test_a_wide_table_is_continued_with_its_labels_and_loses_no_column():
+    floats = WIDE.latex().split(r"\begin{table}")[1:]
+    assert len(floats) == 3 and all("a label & " in each for each in floats)
+    assert re.findall(r"value (\d+)", "".join(floats)) == [str(n) for n in range(15)]
+    assert [r"\label" in each for each in floats] == [True, False, False]
 
 
 def test_each_format_escapes_its_own_markup():
@@ -139,3 +156,12 @@ def test_a_sweep_with_nothing_finished(tmp_path, command):
 def test_a_folder_that_is_no_sweep(tmp_path, command):
     status, _, errors = command("report", tmp_path)
     assert status == 2 and "not a sweep folder" in errors and not list(tmp_path.iterdir())
+
+
+def test_one_of_each_is_counted_in_the_singular(tmp_path, command, monkeypatch):
+    monkeypatch.setattr("locant.report.writing._pictures", lambda study, lengths: [])
+    write_sweep(tmp_path, {"base": 0.3}, seeds=1, references=sentences(1))
+    status, output, _ = command("report", tmp_path)
+    text = output + Page(tmp_path / "report.html").text
+    assert status == 0 and "1 seed a variant, 1 test sentence." in text
+    assert re.findall(r"(?<![\d.,-])1 (?:test |dev )?[a-z]{3,}s\b", text) == []

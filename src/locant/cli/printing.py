@@ -5,12 +5,13 @@ from typing import Any
 from locant.cli.outputs import paper_lines
 from locant.config.schema import Config
 from locant.config.wording import search_in_words
+from locant.nouns import count_of
 from locant.tasks.registry import describe
 
 
 def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
     description = describe(config)
-    size = f"{scores['sentences']:,} {'synthetic ' * scores['synthetic']}{description.examples}"
+    size = count_of(scores["sentences"], "synthetic " * scores["synthetic"] + description.examples)
     titles = {metric.name: metric.title for metric in description.metrics(config)}
     if description.translates:
         titles = {"bleu": "BLEU", "chrf": "chrF", "perplexity": "perplexity"}
@@ -33,5 +34,5 @@ def method_lines(config: Config, scores: dict[str, Any], weights: dict[str, Any]
         search = search_in_words(config.model, config.decode)
         return f"{search}, {chosen}\nsacreBLEU {scores['signature']}"
     how = [scores["search"]] if "search" in scores else []
-    how += [f"windows of {config.data.max_length:,} tokens"] * ("tokens" in scores)
+    how += [f"windows of {count_of(config.data.max_length, 'tokens')}"] * ("tokens" in scores)
     return f"{', '.join([*how, chosen])}\n{scores['signature']}"

@@ -10,6 +10,7 @@ from locant.cores import usable_cores
 from locant.data.lengths import power_of_two
 from locant.decoding.search import Hypotheses
 from locant.errors import DivergedError
+from locant.nouns import count_of
 from locant.terminal import progress_bar
 
 _SHORTEST_BUCKET = 16
@@ -48,5 +49,5 @@ def search_batches(
                 if not np.isfinite(hypotheses.score[row, 0]):
                     raise DivergedError("the model's probabilities are not finite")
                 found[member] = Hypotheses(*(x[row] for x in hypotheses))
-            show(len(found), f"{len(found):,} texts")
+            show(len(found), count_of(len(found), "texts"))
     return found

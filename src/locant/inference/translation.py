@@ -11,6 +11,7 @@ from locant.data.formats.sides import Side
 from locant.decoding.translator import Translation, Translator
 from locant.errors import InputError
 from locant.inference.trained import LINES_AT_ONCE, TrainedModel, stretches
+from locant.nouns import count_of
 from locant.tasks.scoring import pair_losses
 from locant.tasks.translation.evaluation import count_flags, warn_of_flags
 from locant.training.runtime import DECODING_ADVICE, memory_advice
@@ -71,7 +72,8 @@ def forced_scores(
     targets = list(task.translator.encode(texts, str(given), task.translator.target_limit))
     sources = list(task.sources(sentences, name, LINES_AT_ONCE))
     if len(sources) != len(targets):
-        raise InputError(f"{name} has {len(sources):,} lines, and {given} has {len(targets):,}.")
+        lines = count_of(len(sources), "lines")
+        raise InputError(f"{name} has {lines}, and {given} has {len(targets):,}.")
     ids, extras = [source.ids for source in sources], [source.extras for source in sources]
     for line, pair in enumerate(zip(ids, targets, strict=True), start=1):
         if max(map(len, pair)) > longest:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogFormatter
 
+from locant.nouns import count_of
 from locant.report.drawing import LINES, WIDTH
 from locant.report.extracts import extracts_of
 from locant.report.formats import one_line
@@ -205,7 +206,7 @@ def _mark_training_limit(axes: Axes, lengths: ByLength) -> None:
     for edge in edges:
         axes.axvspan(edge, len(lengths.bands), **UNTRAINED)
     side = "right" if edge > len(lengths.bands) - 2 else "left" if edge < 1 else "center"
-    mark_limits(axes, edges, f"training limit: {span(lengths.limits)} words", side)
+    mark_limits(axes, edges, f"training limit: {count_of(span(lengths.limits), 'words')}", side)
 
 
 def _name_rows(axes: Axes, names: list[str]) -> None:

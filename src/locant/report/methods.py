@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from locant.nouns import count_of
 from locant.report import published
 from locant.report.extracts import extracts_of
 from locant.report.run import Run
@@ -31,8 +32,8 @@ def budget(study: Study) -> str:
     further = " after earlier training" * any(run.config.train.start_from for run in study.runs)
     return (
         f"{'Scaled down. ' * study.manifest['scaled_down']}"
-        f"Budget: {tokens} a run{further}, {seeds} seed{'s' * (seeds != '1')} a variant, "
-        f"{sentences} {study.split} {study.task.examples}."
+        f"Budget: {tokens} a run{further}, {count_of(seeds, 'seeds')} a variant, "
+        f"{count_of(sentences, f'{study.split} {study.task.examples}')}."
     )
 
 
@@ -44,7 +45,7 @@ def methods(study: Study) -> str:
     sentences = [
         _training(study),
         f"They had {span(run.results['parameters'] for run in study.runs)} parameters, and took "
-        f"{span(run.results['steps'] for run in study.runs)} steps ({tokens}) with "
+        f"{count_of(span(run.results['steps'] for run in study.runs), 'steps')} ({tokens}) with "
         f"seed{'s' * (len(seeds) > 1)} {listed(map(str, seeds))}.",
         *_starts(study),
         _tuning(study),
@@ -126,7 +127,7 @@ def _corpus(run: Run, split: str) -> str:
     else:
         name, noun = getattr(data, split) or f"taken from {data.train}", task.examples
     subtask = f"{task.subtask(run.config)}, " * bool(task.subtask(run.config))
-    return f"{name} ({subtask}{summary['pairs']:,} {noun}, SHA-256 {summary['sha256'][:12]})"
+    return f"{name} ({subtask}{count_of(summary['pairs'], noun)}, SHA-256 {summary['sha256'][:12]})"
 
 
 def _languages(run: Run) -> str:
@@ -156,7 +157,8 @@ def _weights(run: Run) -> str:
     if weights["kind"] == "best" and not run.task.translates:
         # Training chooses by its own measure, whichever metric the sweep compares.
         return f"checkpoint with the best dev {run.task.curve(run.config).title}"
-    return _WEIGHTS.get(weights["kind"], f"mean of the last {len(weights['steps'])} checkpoints")
+    averaged = count_of(len(weights["steps"]), "checkpoints")
+    return _WEIGHTS.get(weights["kind"], f"mean of the last {averaged}")
 
 
 def _devices(origin: dict[str, Any]) -> str:

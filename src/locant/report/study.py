@@ -12,6 +12,7 @@ from jaxtyping import Bool
 from locant.config.keys import freeze
 from locant.config.schema import Config
 from locant.metrics.metric import Metric
+from locant.nouns import count_of
 from locant.report.run import Run, outcomes
 from locant.report.systems import by_subtask
 from locant.report.wording import listed, span
@@ -108,7 +109,7 @@ class Study:
     def token_budget(self, runs: list[Run]) -> str:
         tokens = [run.results["target_tokens"] for run in runs]
         if min(tokens) < 100_000:
-            return f"{span(tokens)} {self.task.unit}"
+            return count_of(span(tokens), self.task.unit)
         return f"{span([count / 1e6 for count in tokens], ',.2f')} million {self.task.unit}"
 
     @property

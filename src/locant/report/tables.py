@@ -6,6 +6,7 @@ from statistics import mean, median
 from locant.config.keys import flatten
 from locant.data.concatenation import CONCATENATED
 from locant.metrics.metric import Metric
+from locant.nouns import count_of
 from locant.report.difference_tables import PAIR_TITLES, pair_cells
 from locant.report.extracts import extracts_of, not_above
 from locant.report.formats import Cell, Table
@@ -234,8 +235,8 @@ def _with_margin(difference: Difference) -> Cell:
 
 
 def _counts(lengths: ByLength) -> str:
-    return f"{listed(str(band.sentences) for band in lengths.bands)} sentences"
+    return count_of(listed(str(band.sentences) for band in lengths.bands), "sentences")
 
 
 def _limit(lengths: ByLength) -> str:
-    return f"Training saw sources of up to {span(lengths.limits)} words."
+    return f"Training saw sources of up to {count_of(span(lengths.limits), 'words')}."

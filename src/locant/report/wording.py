@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from locant.metrics.metric import Metric
+from locant.nouns import count_of
 from locant.statistics.comparison import Comparison
 from locant.statistics.difference import LEVEL, Sample
 
@@ -64,7 +65,7 @@ def seed_caveats(samples: Mapping[str, Sample]) -> list[str]:
 
 
 def few_sentences(sentences: int, noun: str = "sentences") -> list[str]:
-    wording = f"With only {sentences} {noun}, the intervals are rough."
+    wording = f"With only {count_of(sentences, noun)}, the intervals are rough."
     return [wording] if sentences < _FEW_SENTENCES else []
 
 
@@ -83,7 +84,7 @@ def listed(names: Iterable[str]) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun if number == 1 else plural(noun)}"
+    return count_of(number, plural(noun), noun)
 
 
 def plural(noun: str) -> str:

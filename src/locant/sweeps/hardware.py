@@ -10,6 +10,7 @@ from locant.config.schema import Count
 from locant.config.values import checked
 from locant.cores import usable_cores
 from locant.errors import InputError
+from locant.nouns import count_of
 from locant.terminal import warn
 
 # Each worker holds its own copy of JAX and of a model, so memory runs out before cores do.
@@ -31,12 +32,13 @@ def shares(jobs: int | str, runs: int) -> list[Share]:
     number = checked("jobs", jobs, Count)
     if gpus and number > len(gpus):
         raise InputError(
-            f"--jobs {number} needs a GPU for each job, and there are {len(gpus)}. "
+            f"--jobs {number} needs a GPU for each job, and there "
+            f"{'is' if len(gpus) == 1 else 'are'} {len(gpus)}. "
             "Lower it, or set JAX_PLATFORMS=cpu."
         )
     number = min(number, max(runs, 1))
     if number > len(cores):
-        warn(f"{number} jobs must share {len(cores)} core{'s' * (len(cores) > 1)}.")
+        warn(f"{number} jobs must share {count_of(len(cores), 'cores')}.")
     starts = [len(cores) * job // number for job in range(number + 1)]
     return [
         Share(gpus[job] if gpus else None, tuple(cores[start : max(starts[job + 1], start + 1)]))

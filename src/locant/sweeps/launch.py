@@ -14,6 +14,7 @@ from locant.config.load import resolve
 from locant.config.schema import Count
 from locant.config.values import checked
 from locant.errors import InputError
+from locant.nouns import count_of
 from locant.positions import plugins
 from locant.report.run_rows import run_rows
 from locant.report.writing import write_report
@@ -108,7 +109,8 @@ class Launch:
         self._register()
         runs = self.trials + self.finals
         if ended := sum(has_ended(self.sweep, run) for run in runs):
-            note(f"{ended} of the {len(runs)} runs have already ended.")
+            have = "has" if ended == 1 else "have"
+            note(f"{ended:,} of the {count_of(len(runs), 'runs')} {have} already ended.")
         if self.trials:
             train(self.trials)
             self.finals = choose_rates(self.sweep, self.finals)

@@ -14,6 +14,7 @@ from locant.config.keys import differences
 from locant.config.load import resolve
 from locant.config.schema import Config
 from locant.errors import DivergedError, InputError
+from locant.nouns import count_of
 from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.metrics import MetricsLog
 from locant.runs.origin import origin
@@ -149,7 +150,8 @@ class _Run:
     def _results(self, progress: Progress) -> Results:
         config, which = self.config, self.config.decode.weights
         if stopped_early := progress.step < config.train.steps:
-            note(f"Stopped early: no better dev score in {config.train.patience} validations.")
+            patience = count_of(config.train.patience, "validations")
+            note(f"Stopped early: no better dev score in {patience}.")
         steps = hosts.on_leader(lambda: self.checkpoints.chosen(which, config.train, progress))
         results = {
             "status": "finished",

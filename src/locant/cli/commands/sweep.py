@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from locant.cli.allocator import SETTINGS
 from locant.cli.flags import add_config, add_workdir
 from locant.errors import InputError, LocantError
+from locant.nouns import count_of
 
 if TYPE_CHECKING:
     from locant.sweeps.experiment import Experiment
@@ -143,6 +144,6 @@ def _forecast(launch: "Launch") -> str:
     tokens = sum(costs[run.variant].target_tokens for run in to_train)
     flops = sum(costs[run.variant].flops for run in to_train)
     return (
-        f"{table}\n\nTo train: {len(to_train)} of {len(runs)} runs, "
+        f"{table}\n\nTo train: {len(to_train):,} of {count_of(len(runs), 'runs')}, "
         f"about {tokens:,} {unit} and {flops:.2e} FLOPs."
     )
