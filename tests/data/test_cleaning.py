@@ -6,6 +6,7 @@ import pytest
 
 from locant.config.schema import DataConfig
 from locant.data.corpus import Pair, open_corpus
+from locant.data.hashes import TextHash
 from locant.data.packing import Cursor, training_batches
 from locant.errors import InputError
 from locant.tasks.translation.data import prepare
@@ -26,7 +27,9 @@ PAIRS = [
 
 def write(prefix, pairs):
     for language, side in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
-        prefix.with_suffix(f".{language}").write_text("".join(f"{text}\n" for text in side))
+        prefix.with_suffix(f".{language}").write_text(
+            "".join(f"{text}\n" for text in side), "utf-8"
+        )
     return str(prefix)
 
 
@@ -49,6 +52,26 @@ def test_cleaning_is_counted_and_spares_dev_and_test(data):
     assert texts(clean, "target") == ["c d", "x", "c e", "c d e f", "b"]
     assert clean.texts == plain.texts and clean.summary["test"]["pairs"] == 7
     assert clean.vocabulary.sha256 == plain.vocabulary.sha256
+
+
+def test_words_are_counted_in_a_script_without_spaces(tmp_path):
+    pairs = [
+        ("我们明天早上去海边看日出。", "We will go to the beach tomorrow to see the sunrise."),
+        ("这本书我已经读过两遍了，可是每次读都会有新的发现和感受。", "I have read it twice now."),
+        ("好。", "This line has nothing to do with that one."),
+    ]
+    name = write(tmp_path / "train", pairs)
+
+    def counts(**keys):
+        return prepare(DataConfig(train=name, dev=name, **keys)).summary["train"]
+
+    assert counts(max_ratio=3)["dropped"] == {"bad_ratio": 1}
+    assert counts(max_words=11)["dropped"] == {"too_many_words": 1}
+    assert counts(max_words=11)["longest_source_words"] == 6
+    # A run that counted at spaces has the text's hash, and may resume only on the same pairs.
+    stored = TextHash(map(Pair._make, pairs)).hex()
+    assert counts(max_words=20)["sha256"] == counts(max_ratio=20)["sha256"] == stored
+    assert stored not in (counts(max_words=11)["sha256"], counts(max_ratio=3)["sha256"])
 
 
 def test_overlap_is_with_the_pairs_that_are_trained_on(data):

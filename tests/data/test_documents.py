@@ -27,6 +27,7 @@ def read(name):
     [
         ("a.txt", "\na\n  b\n \n\nc\x85d\re", ["a\n  b", "c\x85d\re"]),
         ("a.txt.gz", "a\r\nb\r\n\r\n = c = \r\n\r\n", ["a\nb", " = c = "]),
+        ("a.txt", "a\nb\n<|endoftext|>\nc<|endoftext|>d\n<|endoftext|>\n", ["a\nb", "c", "d"]),
         ("a.jsonl", '{"text": "a\\n\\nb", "id": 1}\n\n{"text": ""}\n', ["a\n\nb", ""]),
         (
             "a.raw",

@@ -11,7 +11,7 @@ from filelock import FileLock
 from locant.files import cache_root, json_hash, remove, replacing
 
 # Raise this when reading or encoding changes, so that older entries are not used.
-_RECIPE = 3
+_RECIPE = 4
 _INDEX = "sizes.json"
 
 

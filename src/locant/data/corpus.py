@@ -93,12 +93,12 @@ def _open_one(name: str, source_lang: str, target_lang: str) -> Corpus:
 def _paths(name: str, source_lang: str, target_lang: str) -> list[Path]:
     path = Path(name).expanduser()
     if is_readable(path):
-        if path.suffix[1:] in (source_lang, target_lang):
+        if path.suffix[1:].lower() in (source_lang.lower(), target_lang.lower()):
             raise InputError(f"{name} is one side of a corpus. Give {path.with_suffix('')}.")
         return [path]
     two = [Path(part).expanduser() for part in name.split(",")]
     if len(two) == 2 and all(map(is_readable, two)):
-        swapped = f".{target_lang}" in two[0].suffixes and f".{source_lang}" in two[1].suffixes
+        swapped = _is_in(two[0], target_lang) and _is_in(two[1], source_lang)
         if swapped and source_lang != target_lang:
             raise InputError(
                 f"{name} is in the order {target_lang},{source_lang}, but data.source_lang is "
@@ -118,10 +118,14 @@ def _paths(name: str, source_lang: str, target_lang: str) -> list[Path]:
     raise sources.not_found(name, sources.SENTENCE_PAIRS, cause)
 
 
+def _is_in(path: Path, language: str) -> bool:
+    return f".{language}".lower() in map(str.lower, path.suffixes)
+
+
 def _with_language(prefix: Path, language: str) -> Path | None:
     endings = [
         f".{language}{kind}{packing}".lower()
-        for kind in ("", *ONE_SIDED)
+        for kind in ("", *ONE_SIDED, ".txt", ".xml")
         for packing in ("", *COMPRESSED)
     ]
     siblings = sorted(prefix.parent.iterdir()) if prefix.parent.is_dir() else []

@@ -22,7 +22,7 @@ from locant.data.vocabulary import Tokeniser
 from locant.data.vocabulary_building import vocabulary_of_texts
 from locant.files import file_hash
 
-_NOT_PROSE = ".tsv", ".csv", ".parquet", ".xml", ".sgm", ".sgml", ".conllu"
+_NOT_PROSE = ".tsv", ".csv", ".parquet", ".xml", ".tmx", ".sgm", ".sgml", ".conllu"
 
 
 def read(name: str, data: DataConfig) -> list[Pair]:

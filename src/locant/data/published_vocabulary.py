@@ -8,7 +8,9 @@ from typing import Self
 import numpy as np
 from jaxtyping import Int
 
+from locant.data.lost_text import LostCharacters
 from locant.data.vocabulary import EOS, Tokeniser, Vocabulary
+from locant.terminal import warn
 
 
 class PublishedVocabulary:
@@ -28,6 +30,9 @@ class PublishedVocabulary:
         self.exchanged[[EOS, stored["end"]]] = stored["end"], EOS
         self.start, self.mask = (int(self.exchanged[stored[mark]]) for mark in ("start", "mask"))
         self.marks = tuple(int(self.exchanged[token]) for token in stored["marks"])
+        self._lost = LostCharacters(lambda character: character if self._has(character) else "")
+        added = self._theirs.get_added_tokens_decoder().values()
+        self._unseen_marks = [token.content for token in added if token.special]
 
     @classmethod
     def of(cls, tokenizer: dict, start: int, end: int, mask: int, marks: Sequence[int]) -> Self:
@@ -39,6 +44,10 @@ class PublishedVocabulary:
         return len(self.exchanged)
 
     def encode(self, text: str) -> list[int]:
+        self._lost.check(text)
+        for mark in [mark for mark in self._unseen_marks if mark in text]:
+            self._unseen_marks.remove(mark)
+            warn(f"a text holds the vocabulary's mark {mark}, which is read as plain characters.")
         ids = self._theirs.encode(text, add_special_tokens=False).ids
         return [*self.exchanged[ids].tolist(), EOS]
 
@@ -50,6 +59,11 @@ class PublishedVocabulary:
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         return [self.decode([token]) for token in ids]
+
+    def _has(self, character: str) -> bool:
+        """Whether it comes back as any text. An uncased vocabulary is meant to change some."""
+        ids = self._theirs.encode(character, add_special_tokens=False).ids
+        return bool(self._theirs.decode(ids))
 
 
 def open_vocabulary(model: bytes) -> Tokeniser:

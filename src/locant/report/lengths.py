@@ -7,7 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from locant.data.languages import count_spaced_words, count_words
 from locant.metrics.translation import METRICS
+from locant.report.run import Run
 from locant.report.study import Arm, Study
 from locant.statistics.difference import Sample
 
@@ -42,8 +44,9 @@ class ByLength(NamedTuple):
         `fine` cuts them further.
         """
         arms = study.beside_lead(split)
-        lengths = source_lengths(arms[0].runs[0].text(split, "source"))
-        limits = sorted({run.training_words for arm in arms for run in arm.runs})
+        runs = [run for arm in arms for run in arm.runs]
+        lengths = source_lengths(runs[0].text(split, "source"), runs)
+        limits = sorted({run.training_words for run in runs})
         twice = 2 * limits[-1]
         bands = cut(lengths, limits + [twice] * bool((lengths > twice).sum() >= _FEWEST_SENTENCES))
         if fine:
@@ -58,8 +61,12 @@ class ByLength(NamedTuple):
         return cls(split, bands, limits, samples, ratios)
 
 
-def source_lengths(sources: Iterable[str]) -> Int[np.ndarray, " sentences"]:
-    return np.array([len(source.split()) for source in sources])
+def source_lengths(
+    sources: Iterable[str], runs: Iterable[Run] = ()
+) -> Int[np.ndarray, " sentences"]:
+    """Each source's words, counted as these runs counted their longest training source."""
+    by_spaces = any("words_by" not in run.training_set for run in runs)
+    return np.array(list(map(count_spaced_words if by_spaces else count_words, sources)))
 
 
 def cut(lengths: Int[np.ndarray, " sentences"], edges: Iterable[int]) -> list[Band]:

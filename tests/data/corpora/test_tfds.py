@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import shutil
 import struct
 import sys
 import tarfile
@@ -146,19 +147,51 @@ def test_wrong_names_are_refused(publish, name, language, cause):
         open_corpus(f"tfds:{name}", "en", language)
 
 
+def test_a_set_is_built_and_read_without_the_package_that_macos_lacks(publish, monkeypatch):
+    from tensorflow_datasets.core import file_adapters
+    from tensorflow_datasets.core.data_sources import array_record
+
+    monkeypatch.setattr(file_adapters, "array_record_module", None)
+    for module in (file_adapters, array_record):
+        monkeypatch.setattr(module, "array_record_data_source", None)
+    publish(name := "wmt14_translate/de-en")
+    assert len(list(open_corpus(f"tfds:{name}:train", "en", "de"))) == 3 * LINES
+
+    [shard] = Path(building.open_builder(name).data_dir).glob("*-train.parquet-*")
+    shard.write_bytes(shard.read_bytes()[:-9])
+    with pytest.raises(InputError, match="cut short"):
+        open_corpus(f"tfds:{name}:train", "en", "de")
+
+
+def test_a_set_that_was_built_as_array_records_gives_the_same_pairs(publish, monkeypatch):
+    pytest.importorskip("array_record", reason="TFDS installs it on Linux alone")
+    publish(name := "wmt14_translate/de-en")
+    expected = list(open_corpus(f"tfds:{name}:train", "en", "de"))
+    builder = building.open_builder(name)
+    shutil.rmtree(folder := Path(builder.data_dir))
+    build = type(builder).download_and_prepare
+
+    def as_array_records(self, **options):
+        build(self, **options | {"file_format": "array_record"})
+
+    monkeypatch.setattr(type(builder), "download_and_prepare", as_array_records)
+    assert list(open_corpus(f"tfds:{name}:train", "en", "de")) == expected
+    assert list(folder.glob("*-train.array_record-*"))
+
+
 def test_tfrecords_from_tensorflow_are_read_and_a_cut_one_is_refused(publish):
-    from array_record.python.array_record_module import ArrayRecordReader
+    from pyarrow.parquet import read_table
 
     publish(name := "wmt14_translate/de-en")
     expected = list(open_corpus(f"tfds:{name}:train", "en", "de"))
     folder = Path(building.open_builder(name).data_dir)
-    for path in folder.glob("*.array_record-*"):
-        records = ArrayRecordReader(str(path)).read_all()
+    for path in folder.glob("*.parquet-*"):
+        records = read_table(path)["data"].to_pylist()
         framed = b"".join(struct.pack("<QI", len(r), 0) + r + bytes(4) for r in records)
-        Path(str(path).replace(".array_record-", ".tfrecord-")).write_bytes(framed)
+        Path(str(path).replace(".parquet-", ".tfrecord-")).write_bytes(framed)
         path.unlink()
     info = folder / "dataset_info.json"
-    info.write_text(info.read_text().replace('"array_record"', '"tfrecord"'))
+    info.write_text(info.read_text().replace('"parquet"', '"tfrecord"'))
     assert list(open_corpus(f"tfds:{name}:train", "en", "de")) == expected
 
     [shard] = folder.glob("*-train.tfrecord-*")

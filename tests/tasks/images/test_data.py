@@ -45,12 +45,21 @@ def test_without_dev_images_are_held_out_with_their_labels(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("other", "cause"), [(numbered(side=3), r"are \(3, 3, 1\)"), (numbered(names="ba"), "classes")]
+    ("other", "cause"),
+    [(numbered(side=3), r"are \(3, 3, 1\)"), (numbered(names="ac"), "lacks, such as 'c'")],
 )
 def test_splits_that_differ_are_refused(other, cause, monkeypatch):
     monkeypatch.setattr(images, "read", {"a": numbered(), "b": other}.get)
     with pytest.raises(InputError, match=cause):
         images.prepare(DataConfig(train="a", test="b"))
+
+
+def test_classes_are_matched_by_name_and_grey_fits_colour(monkeypatch):
+    grey = numbered(names="ca")
+    train = images.Images(grey.pixels.repeat(3, axis=-1), grey.labels, list("abc"))
+    monkeypatch.setattr(images, "read", {"a": train, "b": grey}.get)
+    dev = images.prepare(DataConfig(train="a", dev="b")).train["dev"]
+    assert dev.labels[:2].tolist() == [2, 0] and np.array_equal(dev.pixels, train.pixels)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,14 @@
-"""Patches and their positions, against their definitions."""
+"""Patches and their positions against their definitions, and the images that a run is scored on."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
+from locant.errors import InputError
 from locant.models.vision import grid_positions
 from locant.positions.base import StackShape
 from locant.positions.schemes.grid import GridRelative
+from locant.tasks.images import data as images
 from tests.tasks.support import apply, random_task
 
 
@@ -27,3 +30,17 @@ def test_without_positions_only_moving_whole_patches_changes_nothing():
     same, by_patches, by_a_pixel = apply(task.model, params, np.stack(moved))
     assert_allclose(by_patches, same, atol=1e-5)
     assert np.abs(by_a_pixel - same).max() > 1e-3
+
+
+def test_a_finished_run_reads_only_the_images_that_it_scores(tmp_path):
+    image = pytest.importorskip("PIL.Image", reason="needs the extra `images`")
+    (tmp_path / "b").mkdir()
+    image.new("L", (2, 2), 7).save(tmp_path / "b/1.png")
+    summary = {"labels": list("ab"), "image_shape": [2, 2, 1]}
+    corpora = {"data__train": str(tmp_path / "gone"), "data__test": str(tmp_path)}
+    task, _ = random_task("images", summary, model__patch_size=2, **corpora)
+    task.data.texts["test"] = images.stored(images.read(str(tmp_path)))
+    assert task.examples("test").labels.tolist() == [1]
+    image.new("L", (2, 2), 8).save(tmp_path / "b/1.png")
+    with pytest.raises(InputError, match="have changed"):
+        task.examples("test")

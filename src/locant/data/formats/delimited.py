@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
@@ -14,10 +14,14 @@ from locant.terminal import note_once
 _NumberedRows = Iterator[tuple[int, list[str]]]
 _TITLE_ROWS = 5
 _SAMPLE_LINES = 200
+_ALL_QUOTED = re.compile(r'"(?:[^"]|"")*+"(?:\t"(?:[^"]|"")*+")+')
+# Tatoeba's pairs have no header. They come with a licence, or each sentence after its number.
+_TATOEBA = {r"[^\t]*\t[^\t]*\tCC[ -]?(BY|0)[^\t]*": (0, 1), r"\d+\t[^\t]*\t\d+\t[^\t]*": (1, 3)}
 
 
 def read_tsv(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
-    return _select(path, tab_rows(lines(path)), sides, "tab")
+    rows = _tsv_rows(path, lines(path), lambda row: is_header(row, sides))
+    return _select(path, rows, sides, "tab")
 
 
 def read_csv(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
@@ -35,7 +39,9 @@ def table_records(path: Path, needed: Sequence[str]) -> Numbered:
         delimiter = max(",;\t", key=lambda mark: _names_found(path, top, mark, needed))
         rows = _csv_rows(path, chain(top, text), delimiter)
     else:
-        rows = tab_rows(chain(top, text))
+        rows = _tsv_rows(
+            path, chain(top, text), lambda row: set(needed) <= set(map(str.lower, row))
+        )
     # Above the header may stand blank rows and rows with one filled cell.
     filled = (item for item in rows if "".join(item[1]).strip())
     if (first := next(filled, None)) is None:
@@ -70,6 +76,20 @@ def under_header(
             if [cell.strip().lower() for cell in row] == list(names):
                 raise fault(path, number, "the header stands here again")
             yield number, dict(zip(names, row, strict=True))
+
+
+def _tsv_rows(
+    path: Path, text: Iterator[str], names_columns: Callable[[list[str]], bool]
+) -> _NumberedRows:
+    """The rows. A quote is text, unless the header or all of the first rows are wholly quoted."""
+    sample = list(islice(text, _SAMPLE_LINES))
+    filled = [line.strip() for line in sample if line.strip()]
+    first = next((line for line in filled if "\t" in line), "")
+    quoted_header = _ALL_QUOTED.fullmatch(first) and names_columns(first[1:-1].split('"\t"'))
+    if quoted_header or (len(filled) > 1 and all(map(_ALL_QUOTED.fullmatch, filled))):
+        note_once(f"{name_of(path)}: its fields are quoted, so it is read as CSV with tabs.")
+        return _csv_rows(path, chain(sample, text), "\t")
+    return tab_rows(chain(sample, text))
 
 
 def _csv_rows(
@@ -125,10 +145,12 @@ def _select(
     elif len(sides) == 1 and all(len(row) <= 1 for _, row in top):
         chosen, width, rule = [0], 1, "as in the first rows"
     else:
-        chosen, width = [int(side.role != "source") for side in sides], 2
-        rule = "source and target, as no header was recognised"
-        if len(sides) == 1:
-            note_once(f"{name_of(path)}: no header, so only field {chosen[0] + 1} of 2 is read.")
+        places, width = _layout(top)
+        chosen = [places[side.role != "source"] for side in sides]
+        rule = "source and target, as no header was recognised" if width == 2 else "as at the top"
+        if len(sides) < width:
+            read = " and ".join(f"field {column + 1}" for column in chosen)
+            note_once(f"{name_of(path)}: no header, so only {read} of {width} will be read.")
 
     for number, row in chain(top, rows):
         if not "".join(row).strip():
@@ -137,6 +159,16 @@ def _select(
             cause = f"{len(row)} {separator}-separated fields, but expected {width} ({rule})"
             raise fault(path, number, cause)
         yield [row[column] for column in chosen]
+
+
+def _layout(top: list[tuple[int, list[str]]]) -> tuple[tuple[int, int], int]:
+    """The source's and the target's column in a table without a header, and its width."""
+    filled = [row for _, row in top if "".join(row).strip()]
+    for pattern, places in _TATOEBA.items():
+        fits = all(re.fullmatch(pattern, "\t".join(row)) for row in filled)
+        if filled and fits and len(filled[0]) > places[1]:
+            return places, len(filled[0])
+    return (0, 1), 2
 
 
 def _find_header(top: list[tuple[int, list[str]]], sides: Sequence[Side]) -> int | None:

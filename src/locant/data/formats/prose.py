@@ -11,6 +11,7 @@ from locant.terminal import note_once
 
 # Without a limit, a corpus with no blank line would be read into memory whole.
 MAX_DOCUMENT_CHARACTERS = 10_000_000
+_END_OF_TEXT = "<|endoftext|>"  # GPT-2's mark, which corpora put between documents
 _TITLE = re.compile(r"= [^=].* =")
 
 # A line's number, its text, and whether a document starts with it.
@@ -18,7 +19,7 @@ _Marked = Iterator[tuple[int, str, bool]]
 
 
 def read_prose(path: Path) -> Iterator[str]:
-    numbered = enumerate(lines(path), start=1)
+    numbered = _numbered_lines(path)
     if (first := next((item for item in numbered if item[1].strip()), None)) is None:
         raise InputError(f"no documents in {name_of(path)}.")
     if wikitext := _TITLE.fullmatch(first[1].strip()):
@@ -34,6 +35,16 @@ def read_prose(path: Path) -> Iterator[str]:
             cause = f"this document is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,}"
             raise fault(path, start, f"{cause} characters. Put blank lines between documents")
     yield "\n".join(document)
+
+
+def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yields the lines, with a blank one in place of each end mark."""
+    for number, line in enumerate(lines(path), start=1):
+        first, *rest = line.split(_END_OF_TEXT)
+        yield number, first
+        for part in rest:
+            note_once(f"{name_of(path)}: {_END_OF_TEXT} is read as the end of a document.")
+            yield from [(number, ""), (number, part)]
 
 
 def _paragraphs(numbered: Iterable[tuple[int, str]]) -> _Marked:

@@ -1,6 +1,7 @@
-"""Records with named fields, and the formats that hold them as such: JSON Lines and Parquet."""
+"""Records with named fields, and the formats that hold them as such: JSON and Parquet."""
 
 import functools
+import io
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -17,10 +18,15 @@ from locant.data.formats.text import (
     lines,
     name_of,
     open_bytes,
+    opening,
+    rereadable,
 )
 from locant.errors import InputError
 
 JSON_LINES = (".jsonl", ".ndjson", ".json")
+# An array is parsed whole, where JSON Lines stream.
+MAX_ARRAY_CHARACTERS = 200_000_000
+_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 
 Record = dict[str, Any]
 Numbered = Iterator[tuple[int, Record]]
@@ -31,7 +37,10 @@ _columns = functools.lru_cache(columns)  # record after record has the same fiel
 
 
 def converted(
-    path: Path, rows: Iterator[tuple[int, _Row]], convert: Callable[[_Row], _Example]
+    path: Path,
+    rows: Iterator[tuple[int, _Row]],
+    convert: Callable[[_Row], _Example],
+    unit: str = "line",
 ) -> Iterator[_Example]:
     """Yields each numbered row converted. A ValueError from `convert` gets its file and line."""
     number = 0
@@ -39,7 +48,7 @@ def converted(
         try:
             yield convert(row)
         except ValueError as error:
-            raise fault(path, number, str(error)) from None
+            raise fault(path, number, str(error), unit) from None
     if not number:
         raise InputError(f"no examples in {name_of(path)}.")
 
@@ -47,13 +56,18 @@ def converted(
 def json_examples(
     path: Path, needed: Sequence[str], convert: Callable[[Record], _Example]
 ) -> Iterator[_Example]:
-    """Yields an example for each line of JSON, whose object must have the fields `needed`."""
+    """Yields an example for each JSON object, which must have the fields `needed`."""
+    if _is_array(path := rereadable(path)):
+        return _from_array(path, lambda value: convert(_record(value, needed)))
     filled = ((number, line) for number, line in enumerate(lines(path), start=1) if line.strip())
     return converted(path, filled, lambda line: convert(parse_record(line, needed)))
 
 
-def read_json_lines(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
-    """Yields the sides' texts for each line, blank ones too."""
+def read_json(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
+    """Yields the sides' texts for each record of an array, or for each line, blank ones too."""
+    if _is_array(path := rereadable(path)):
+        yield from _from_array(path, lambda value: _sides(value, sides))
+        return
     for number, line in enumerate(lines(path), start=1):
         try:
             yield _sides(_parse_json(line), sides) if line.strip() else [""] * len(sides)
@@ -76,12 +90,15 @@ def read_parquet(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
         except (pyarrow.ArrowException, OSError) as error:
             raise InputError(f"{path} is not a whole Parquet file: {error}") from None
         except ValueError as error:
-            raise InputError(f"{path}, row {done + 1}: {error}.") from None
+            raise fault(path, done + 1, str(error), "row") from None
 
 
 def parse_record(line: str, needed: Sequence[str]) -> Record:
     """A line's JSON object, with its names in lower case. Raises ValueError, with the cause."""
-    record = _parse_json(line, f". Each line must be one, with {_fields(needed)}")
+    return _record(_parse_json(line, f". Each line must be one, with {_fields(needed)}"), needed)
+
+
+def _record(record: Any, needed: Sequence[str]) -> Record:
     if not isinstance(record, dict):
         raise ValueError(f"expected an object with {_fields(needed)}")
     return dict(zip(header_names(list(record), needed), record.values(), strict=True))
@@ -112,12 +129,35 @@ def _fields(names: Sequence[str]) -> str:
     return f"the field{'s' * (len(names) > 1)} {', '.join(names)}"
 
 
+def _is_array(path: Path) -> bool:
+    return opening(path).startswith("[")
+
+
+def _from_array(path: Path, convert: Callable[[Any], _Example]) -> Iterator[_Example]:
+    text = io.StringIO()
+    for number, line in enumerate(lines(path, MAX_ARRAY_CHARACTERS), start=1):
+        text.write(f"{line}\n")
+        if text.tell() > MAX_ARRAY_CHARACTERS:
+            cause = f"the array is longer than the limit of {MAX_ARRAY_CHARACTERS:,} characters"
+            raise fault(path, number, f"{cause}. Save it as JSON Lines")
+    try:
+        values = json.loads(text.getvalue(), object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        cause = f"not one JSON array ({error.msg}, character {error.colno})"
+        raise fault(path, error.lineno, cause) from None
+    except RecursionError:
+        raise InputError(f"{name_of(path)} is {_TOO_DEEP}.") from None
+    except ValueError as error:
+        raise InputError(f"{name_of(path)}: {error}.") from None
+    return converted(path, enumerate(values, start=1), convert, "record")
+
+
 def _parse_json(line: str, advice: str = "") -> Any:
     if line.count("[") + line.count("{") > MAX_NESTING:
         tokens = re.findall(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', line)
         steps = ({"[": 1, "{": 1, "]": -1, "}": -1}.get(token, 0) for token in tokens)
         if max(accumulate(steps)) > MAX_NESTING:
-            raise ValueError(f"nested deeper than the limit of {MAX_NESTING} levels")
+            raise ValueError(_TOO_DEEP)
     try:
         return json.loads(line, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:

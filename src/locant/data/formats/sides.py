@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Literal, NamedTuple
 
+from locant.data.languages import language_code
+
 _ROLE_NAMES = {
     "source": ("source", "src"),
     "target": ("target", "tgt", "trg", "reference", "ref"),
@@ -20,6 +22,8 @@ _LANGUAGE_NAMES = {
     "tr": "turkish",
     "zh": "chinese",
 }
+_SCRIPTS = "arab|cyrl|deva|grek|hang|hans|hant|jpan|khmr|laoo|latn|mymr|thai|tibt"
+_LANGUAGE_TAG = re.compile(rf"[a-z]{{2,3}}([-_]({_SCRIPTS}))?([-_][a-z]{{2}})?")
 
 
 class Side(NamedTuple):
@@ -78,4 +82,8 @@ def _plain(name: str) -> str:
 
 
 def _without_region(name: str) -> str:
-    return re.sub(r"^([a-z]{2})[-_][a-z]{2}$", r"\1", _plain(name))
+    """The "de" of "de-AT" or "deu_Latn". Any other name stays, as "src_id" does."""
+    plain = _plain(name)
+    return (
+        code if _LANGUAGE_TAG.fullmatch(plain) and len(code := language_code(plain)) == 2 else plain
+    )

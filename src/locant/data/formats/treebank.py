@@ -29,7 +29,7 @@ def sentences(path: Path) -> Iterator[tuple[str, list[Row]]]:
         if filled and (rows := _rows(path, block := list(group))):
             try:
                 tokens = conllu.parse_token_and_metadata("\n".join(line for _, line in block))
-            except ParseException as error:
+            except (ParseException, ValueError) as error:
                 raise fault(path, block[0][0], f"broken sentence ({error})") from None
             yield tokens.metadata.get("text") or _surface(tokens), rows
 
@@ -59,6 +59,6 @@ def _surface(tokens: conllu.TokenList) -> str:
                 pass
             case _:
                 continue
-        space = "" if (token["misc"] or {}).get("SpaceAfter") == "No" else " "
+        space = "" if (token.get("misc") or {}).get("SpaceAfter") == "No" else " "
         parts.append(token["form"] + space)
     return "".join(parts)

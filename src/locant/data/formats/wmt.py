@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from xml.parsers import expat
 
+from locant.data.formats.markup import XmlReader
 from locant.data.formats.sides import Side
-from locant.data.formats.text import MAX_NESTING, fault, lines
+from locant.data.formats.text import fault, lines
 from locant.terminal import note_once
 
 _SEGMENT_START = re.compile(r"(<seg\b[^<>]*>)", re.IGNORECASE)
@@ -95,65 +95,31 @@ def _choose(path: Path, line: int, versions: list[_Version], side: Side) -> _Ver
     raise fault(path, line, f"the document has no {side.language or side.role} text, only {held}")
 
 
-class _Documents:
+class _Documents(XmlReader[list[_Version]]):
     """Streams each <doc> as its first line and its versions."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.parser = expat.ParserCreate("utf-8")
-        self.parser.StartElementHandler = self._open
-        self.parser.EndElementHandler = self._close
-        self.parser.CharacterDataHandler = self._text
-        self.parser.EntityDeclHandler = self.parser.SkippedEntityHandler = self._entity
-        self.depth = self.line = 0
+        super().__init__(path)
+        self.line = 0
         self.versions: list[_Version] = []
-        self.segment: list[str] | None = None
-        self.complete: list[tuple[int, list[_Version]]] = []
 
-    def __iter__(self) -> Iterator[tuple[int, list[_Version]]]:
-        try:
-            for line in lines(self.path):
-                # XML would read a stray CR as a line end.
-                self.parser.Parse(line.replace("\r", " ") + "\n")
-                yield from self.complete
-                self.complete = []
-            self.parser.Parse("", True)
-            yield from self.complete
-        except expat.ExpatError as error:
-            cause = f"broken XML ({expat.ErrorString(error.code)})"
-            raise fault(self.path, error.lineno, cause) from None
-
-    def _open(self, tag: str, attributes: dict[str, str]) -> None:
-        self.depth += 1
-        if self.depth > MAX_NESTING:
-            self._refuse(f"nested deeper than the limit of {MAX_NESTING} levels")
+    def opened(self, tag: str, attributes: dict[str, str]) -> None:
         if tag == "doc":
             self.line, self.versions = self.parser.CurrentLineNumber, []
         elif tag in ("src", "ref", "hyp", "supplemental"):
             self.versions.append(_Version(tag, attributes))
         elif tag == "seg":
             if not self.versions:
-                self._refuse("a <seg> outside <src>, <ref> and <hyp>")
+                self.refuse("a <seg> outside <src>, <ref> and <hyp>")
             segments = self.versions[-1].segments
             key = attributes.get("id", str(len(segments) + 1))
             if key in segments:
-                self._refuse(f"a second <seg> with id {key}")
+                self.refuse(f"a second <seg> with id {key}")
             self.segment = segments[key] = []
 
-    def _close(self, tag: str) -> None:
-        self.depth -= 1
+    def closed(self, tag: str) -> None:
         if tag == "seg":
             self.segment = None
         elif tag == "doc":
             self.complete.append((self.line, self.versions))
             self.versions = []
-
-    def _text(self, text: str) -> None:
-        if self.segment is not None:
-            self.segment.append(text)
-
-    def _entity(self, name: str, *_: object) -> None:
-        self._refuse(f"the entity {name!r} is refused: only XML's own five are read")
-
-    def _refuse(self, cause: str) -> None:
-        raise fault(self.path, self.parser.CurrentLineNumber, cause)

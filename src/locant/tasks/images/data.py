@@ -1,6 +1,8 @@
 """Labelled images of one size."""
 
 import hashlib
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from locant.data.corpora.sources import IMAGES, family_and_split, named_set, not
 from locant.data.corpora.tfds import pictures
 from locant.data.corpus import Corpus, Pair
 from locant.data.dataset import Dataset
+from locant.data.formats.image_folder import read_image_folder
 from locant.data.splits import Tally, TrainingSplit, open_splits
 from locant.errors import InputError
 
@@ -30,7 +33,23 @@ def read(name: str) -> Images:
         return Images(*pictures.read(split))
     if reader := named_set(name, IMAGES):
         return Images(*reader.read(split))
-    raise not_found(name, IMAGES, "It names no images, as tfds:mnist:train or digits:train would")
+    if name and (folder := Path(name).expanduser()).is_dir():
+        return Images(*read_image_folder(folder))
+    raise not_found(name, IMAGES, "It names no images, as a folder or tfds:mnist:train would")
+
+
+def read_like_training(name: str, shape: Sequence[int], names: list[str]) -> Images:
+    """The images with the training set's channels, and its numbers for their classes."""
+    images = read(name)
+    if (found := images.pixels.shape[1:]) not in (tuple(shape), (*shape[:2], 1)):
+        raise InputError(f"the images of {name} are {found}, and those of training {tuple(shape)}.")
+    pixels = np.broadcast_to(images.pixels, (len(images.pixels), *shape))
+    if images.names == names:  # a published set may give two classes one name
+        return Images(pixels, images.labels, names)
+    if others := [label for label in images.names if label not in names]:
+        raise InputError(f"{name} has classes that the training set lacks, such as {others[0]!r}.")
+    places = np.array(list(map(names.index, images.names)), np.int32)
+    return Images(pixels, places[images.labels], names)
 
 
 def stored(images: Images) -> list[Pair]:
@@ -43,9 +62,12 @@ def stored(images: Images) -> list[Pair]:
 
 def prepare(data: DataConfig) -> Dataset[dict[str, Images]]:
     """Reads every split. The dataset's `train` has the images of each, by its name."""
-    whole, others = open_splits(data, read)
-    for split, images in others.items():
-        _require_alike(getattr(data, split), images, data.train, whole)
+    train, names = open_splits(data, str)
+    whole = read(train)
+    if len(whole.names) < 2:
+        raise InputError(f"classification needs at least two classes, but {train} has one.")
+    layout = whole.pixels.shape[1:], whole.names
+    others = {split: read_like_training(name, *layout) for split, name in names.items()}
     training = TrainingSplit(Corpus.of(stored(whole)), data, IMAGES)
     texts, summary = Tally.of(training).summarise(
         {split: stored(images) for split, images in others.items()},
@@ -58,11 +80,3 @@ def prepare(data: DataConfig) -> Dataset[dict[str, Images]]:
     held = np.array([fate == "held_out" for _, fate in training])
     parts = {"train": whole.where(~held), "dev": whole.where(held)}
     return Dataset(IMAGES, None, parts | others, texts, summary)
-
-
-def _require_alike(name: str, images: Images, train_name: str, train: Images) -> None:
-    shape, trained = images.pixels.shape[1:], train.pixels.shape[1:]
-    if shape != trained:
-        raise InputError(f"the images of {name} are {shape}, but those of {train_name} {trained}.")
-    if images.names != train.names:
-        raise InputError(f"{name} has other classes than {train_name}, or in another order.")

@@ -1,7 +1,7 @@
 """A label for an image."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -86,18 +86,19 @@ class ImageClassification(Task):
         return self.data.train["train"]
 
     def read(self, corpus: str) -> images.Images:
-        found = images.read(corpus)
-        layout = list(found.pixels.shape[1:]), list(found.names)
-        if layout != (self.summary["image_shape"], self.summary["labels"]):
-            raise InputError(f"{corpus} and the run's training set differ in size or in labels.")
-        return found
+        shape, labels = self.summary["image_shape"], self.summary["labels"]
+        return images.read_like_training(corpus, shape, labels)
 
     def examples(self, split: str) -> images.Images:
+        if self.data.train:
+            return self.data.train[split]
         # A run folder has a hash of each image, and not its pixels.
-        found = self.data if self.data.train else images.prepare(self.config.data)
-        if found.texts[split] != self.data.texts[split]:
+        data = self.config.data
+        corpus = getattr(data, split)
+        found = self.read(corpus) if corpus else images.prepare(replace(data, test="")).train[split]
+        if images.stored(found) != self.data.texts[split]:
             raise InputError(f"the images of data.{split} have changed since the run was trained.")
-        return found.train[split]
+        return found
 
     def held_out_set(self, name: str, examples: images.Images) -> LabelledSet:
         model, total = self.model.unfused(), len(examples.labels)

@@ -1,7 +1,8 @@
 """Turns corpora into a vocabulary and token ids, once: the results are cached by content."""
 
+import hashlib
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain, islice
@@ -15,6 +16,7 @@ from locant.data.concatenation import CONCATENATED, groups, join_pairs
 from locant.data.corpus import Corpus, Pair, open_corpus
 from locant.data.dataset import Dataset
 from locant.data.hashes import canonical
+from locant.data.languages import count_spaced_words, count_words
 from locant.data.packing import Sentences
 from locant.data.splits import FATES, Tally, TrainingSplit, open_splits
 from locant.data.token_files import load_sentences, write_tokens
@@ -77,10 +79,10 @@ def _sample(training: TrainingSplit) -> list[str]:
     return list(chain.from_iterable(islice(usable, 0, None, filled // _VOCABULARY_PAIRS + 1)))
 
 
-def _flaw(pair: Pair, data: DataConfig) -> str | None:
-    """A reason not to train on the pair, by its words between spaces."""
+def _flaw(pair: Pair, data: DataConfig, count: Callable[[str], int] = count_words) -> str | None:
+    """A reason not to train on the pair, by its words."""
     if data.max_words or data.max_ratio:
-        fewer, more = sorted(len(text.split()) for text in pair)
+        fewer, more = sorted(map(count, pair))
         if 0 < data.max_words < more:
             return "too_many_words"
         if 0 < data.max_ratio < more / fewer:
@@ -89,21 +91,22 @@ def _flaw(pair: Pair, data: DataConfig) -> str | None:
 
 
 def _write_tokens(folder: Path, training: TrainingSplit, vocabulary: Vocabulary) -> None:
-    data, longest_words = training.data, 0
+    data, longest_words, recounted = training.data, 0, False
 
     def encode(pairs: list[Pair]) -> Iterator[tuple[list[int], list[int]] | str]:
-        nonlocal longest_words
+        nonlocal longest_words, recounted
         flaws = [_flaw(pair, data) for pair in pairs]
         sound = [pair for pair, flaw in zip(pairs, flaws, strict=True) if not flaw]
         sources = vocabulary.encode_all([pair.source for pair in sound], data.source_prefix)
         encoded = zip(sources, vocabulary.encode_all([pair.target for pair in sound]), strict=True)
         for pair, flaw in zip(pairs, flaws, strict=True):
+            recounted |= bool(flaw) != bool(_flaw(pair, data, count_spaced_words))
             if flaw:
                 yield flaw
             elif max(map(len, ids := next(encoded))) > data.max_length:
                 yield "too_long"
             else:
-                longest_words = max(longest_words, len(pair.source.split()))
+                longest_words = max(longest_words, count_words(pair.source))
                 yield ids
 
     tally = write_tokens(folder, training, Pair._fields, encode)
@@ -114,7 +117,11 @@ def _write_tokens(folder: Path, training: TrainingSplit, vocabulary: Vocabulary)
             f"no pair of {data.train} is within data.max_length={data.max_length} "
             f"tokens{words} on both sides{ratio}."
         )
-    tally.counts["longest_source_words"] = longest_words
+    tally.counts.update(longest_source_words=longest_words, words_by="script")
+    if recounted:
+        # Runs without `words_by` counted at spaces alone. They kept other pairs of this same text,
+        # and another hash stops them from resuming on these.
+        tally.counts["sha256"] = hashlib.sha256(tally.counts["sha256"].encode()).hexdigest()
     tally.write(folder)
 
 

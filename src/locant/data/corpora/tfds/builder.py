@@ -48,7 +48,8 @@ def prepare(builder: Any, name: str) -> None:
             builder.info.read_from_directory(builder.data_dir)
             return
         try:
-            builder.download_and_prepare(download_config=config, file_format="array_record")
+            # TFRecord needs TensorFlow, and TFDS installs ArrayRecord on Linux alone.
+            builder.download_and_prepare(download_config=config, file_format="parquet")
         except Exception as error:  # each dataset's script fails in its own way
             cause = " ".join(str(error).split("To debug")[0].split())[:400].rstrip(".")
             paths = {url: _manual_path(builder, url, manual) for url in wanted | _wmt_urls(builder)}

@@ -3,7 +3,7 @@
 import importlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -93,10 +93,10 @@ class Split:
         return paths
 
     def _records(self) -> Iterator[dict[str, Any]]:
-        files = self._files()
-        if self.builder.info.file_format.value != "tfrecord":
+        files, file_format = self._files(), self.builder.info.file_format.value
+        if not (read := {"parquet": _parquet_records, "tfrecord": _tfrecords}.get(file_format)):
             return iter(self.builder.as_data_source(split=self.split))
-        serialised = (record for path in files for record in _tfrecords(path))
+        serialised = (record for path in files for record in read(path))
         return map(self.builder.info.features.deserialize_example_np, serialised)
 
 
@@ -104,6 +104,15 @@ def class_of(record: dict[str, Any]) -> int:
     if record["label"] < 0:
         raise ValueError("it has no label, so this split can be neither trained on nor scored")
     return int(record["label"])
+
+
+def _parquet_records(path: Any) -> Iterator[bytes]:
+    """Yields the records of a file that `prepare` wrote. A damaged one ends early."""
+    import pyarrow.parquet
+
+    with path.open("rb") as file, suppress(pyarrow.ArrowInvalid):
+        for batch in pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=1024):
+            yield from batch.column(0).to_pylist()
 
 
 def _tfrecords(path: Any) -> Iterator[bytes]:

@@ -1,0 +1,85 @@
+"""A folder of images, with a subfolder for each class."""
+
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int32, UInt8
+
+from locant.errors import InputError
+from locant.terminal import counted, note_once
+
+_ENDINGS = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"
+_FORMATS = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"
+MAX_PIXELS = 4096 * 4096
+
+
+def read_image_folder(
+    folder: Path,
+) -> tuple[UInt8[np.ndarray, "n height width channels"], Int32[np.ndarray, " n"], list[str]]:
+    """The pixels, the labels and the classes' names. Grey images beside others become RGB."""
+    classes = _classes(folder)
+    paths = [path for files in classes.values() for path in files]
+    images = [_pixels(paths[0])]
+    for path in counted(paths[1:], f"Reading {folder}", len(paths) - 1):
+        images.append(_pixels(path))
+        if (size := images[-1].shape[:2]) != (first := images[0].shape[:2]):
+            raise InputError(
+                f"{path} is {size[0]} by {size[1]} pixels, but {paths[0]} is {first[0]} by "
+                f"{first[1]}. Resize the images to one size."
+            )
+    shape = max(image.shape for image in images)
+    labels = np.repeat(np.arange(len(classes), dtype=np.int32), list(map(len, classes.values())))
+    return np.stack([np.broadcast_to(image, shape) for image in images]), labels, list(classes)
+
+
+def _classes(folder: Path) -> dict[str, list[Path]]:
+    """Each class's files. Both are in order of name."""
+    classes, unread = {}, []
+    for entry in _visible(folder):
+        if not entry.is_dir():
+            unread.append(entry)
+            continue
+        files = _visible(entry)
+        images = [path for path in files if path.suffix.lower() in _ENDINGS]
+        if not images:
+            raise InputError(
+                f"{entry} holds no images ({', '.join(_ENDINGS)}). Each subfolder of {folder} "
+                "must be a class."
+            )
+        if not entry.name.isprintable():
+            raise InputError(f"the name of {str(entry)!r} cannot be a label. Rename it.")
+        classes[unicodedata.normalize("NFC", entry.name)] = images
+        unread += sorted(set(files) - set(images))
+    if not classes:
+        raise InputError(f"{folder} needs a subfolder of images for each class, and has none.")
+    if unread:
+        note_once(f"{folder}: {len(unread):,} not read as a class's image, such as {unread[0]}.")
+    return dict(sorted(classes.items()))
+
+
+def _visible(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise InputError(f"cannot read {folder}: {error.strerror}.") from None
+
+
+def _pixels(path: Path) -> UInt8[np.ndarray, "height width channels"]:
+    """The image as a viewer shows it: upright, and on white where it is transparent."""
+    try:
+        from PIL import Image, ImageOps
+    except ImportError:
+        raise InputError("image files need Pillow: pip install 'locant[images]'") from None
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"it has more than the limit of {MAX_PIXELS:,} pixels")
+            if image.mode.startswith(("I", "F")):
+                raise ValueError("it has more than 8 bits a pixel")
+            mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+            upright = ImageOps.exif_transpose(image).convert("RGBA")
+    except Exception as error:  # each of Pillow's decoders fails in its own way
+        raise InputError(f"cannot read {path} as an image: {error}.") from None
+    shown = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
+    return np.atleast_3d(np.asarray(shown.convert(mode)))
