@@ -63,6 +63,12 @@ class DataConfig:
     summary_length: Count = key(48, "The most tokens in a summary", needs="extracts")
     glue: Literal["", GlueName] = key("", "A GLUE task", needs="labelled_text")
     regression: bool = key(False, "The labels are numbers", needs="labelled_text")
+    no_label: str = key(
+        "-1",
+        "The label that marks an example as having none. If empty, every label is a class",
+        needs="labelled_text",
+        resume="may_change",  # the examples' hashes still have to agree
+    )
 
     def __post_init__(self) -> None:
         if not all(word.isdecimal() and int(word) for word in self._length_words()):

@@ -27,6 +27,7 @@ from locant.data.synthetic import toy_tasks
 from locant.data.vocabulary import EOS, Tokeniser
 from locant.data.vocabulary_building import vocabulary_of_texts
 from locant.errors import InputError
+from locant.tasks.classification.unlabelled import without_unlabelled
 from locant.terminal import note_once
 
 _UNIT = "examples"
@@ -96,7 +97,9 @@ def prepare(
     data: DataConfig, vocabulary: Tokeniser | None = None
 ) -> Dataset[tuple[Sentences, np.ndarray]]:
     """Encodes the training examples, with a vocabulary built from them unless one is given."""
-    whole, texts = open_splits(data, lambda name: read(name, data))
+    given, others = open_splits(data, lambda name: read(name, data))
+    texts, unlabelled = without_unlabelled({"train": given} | others, data)
+    whole = texts.pop("train")
     training = TrainingSplit(Corpus.of(whole), data, _UNIT)
     filled, kept = [pair for pair, fate in training if fate != "empty"], list(training.kept())
     labels = _labels(filled, kept, data)
@@ -108,6 +111,8 @@ def prepare(
     texts, summary = Tally.of(training).summarise(
         texts, data, labels=labels, longest_tokens=sentences.longest, shortened=shortened
     )
+    for split, count in unlabelled.items():
+        summary[split]["dropped"]["no_label"] = count
     return Dataset(_UNIT, vocabulary, (sentences, targets(kept, labels)), texts, summary)
 
 

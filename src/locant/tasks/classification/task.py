@@ -18,6 +18,7 @@ from locant.models.encoder_only import TextClassifier
 from locant.models.flops import one_stack_flops
 from locant.tasks.base import Summary, Task
 from locant.tasks.classification import data as labelled
+from locant.tasks.classification.unlabelled import scorable
 from locant.tasks.labels import LabelledSet, Outputs, label_losses
 from locant.tasks.objective import Loss, Objective, Step, positions_of
 from locant.tasks.scoring import token_values
@@ -68,7 +69,8 @@ class Classification(Task):
         return texts, Sentences(repeated, texts.offsets)
 
     def read(self, corpus: str) -> list[Pair]:
-        return labelled.read(corpus, self.config.data)
+        data = self.config.data
+        return scorable(corpus, labelled.read(corpus, data), self.summary["labels"], data)
 
     def held_out_set(self, name: str, pairs: Sequence[Pair]) -> LabelledSet:
         data, labels = self.config.data, self.summary["labels"]

@@ -1,0 +1,68 @@
+import json
+
+import pytest
+
+from locant.config.schema import DataConfig
+from locant.data.corpus import Pair
+from locant.data.hashes import TextHash
+from locant.errors import InputError
+from locant.tasks.classification import data as labelled
+from locant.tasks.classification.unlabelled import scorable
+from tests.support.letters import Letters
+
+
+@pytest.fixture
+def prepared(tmp_path):
+    def prepare(train, dev, test=None, **keys):
+        for split, labels in {"train": train, "dev": dev, "test": test}.items():
+            if labels:
+                rows = (json.dumps({"text": f"t{i}", "label": x}) for i, x in enumerate(labels))
+                (path := tmp_path / f"{split}.jsonl").write_text("\n".join(rows))
+                keys[split] = str(path)
+        return labelled.prepare(DataConfig(**keys), Letters())
+
+    return prepare
+
+
+@pytest.mark.parametrize(("mark", "keys"), [(-1, {}), ("-1.0", {}), ("-", {"no_label": "-"})])
+def test_examples_without_a_label_are_left_out_and_counted(mark, keys, prepared, capsys):
+    dataset = prepared([0, mark, 1, mark, 1], [1, mark], [0, 1], **keys)
+    assert dataset.summary["train"]["labels"] == ["0", "1"]
+    assert dataset.train[1].tolist() == [0, 1, 1] and dataset.texts["dev"] == [("t0", "1")]
+    dropped = [counts["dropped"] for counts in dataset.summary.values()]
+    assert dropped == [{"no_label": 2}, {"no_label": 1}, {}]
+    assert "train.jsonl: 2 of 5 examples" in capsys.readouterr().err
+
+
+def test_a_set_with_no_labels_is_never_scored(prepared, capsys):
+    assert list(prepared([0, 1], [1], [-1, -1]).summary) == ["train", "dev"]
+    assert "No test set is scored" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"dev\.jsonl: 2 of 2 examples have -1 for no label"):
+        prepared([0, 1], [-1, -1])
+
+
+@pytest.mark.parametrize(
+    ("labels", "keys"),
+    [
+        ([-1, 1], {}),
+        (["-1", "+1"], {}),
+        ([-2, -1, 0, 1], {}),
+        ([-1, 0, 1], {"no_label": ""}),
+        ([-1, 0, 1], {"regression": True}),
+    ],
+)
+def test_where_minus_one_is_an_answer_it_stays(labels, keys, prepared):
+    summary = prepared(labels, [-1], **keys).summary
+    assert (summary["train"]["pairs"], summary["dev"]["pairs"]) == (len(labels), 1)
+
+
+def test_only_the_key_gives_back_the_hash_of_a_run_that_took_the_mark_as_a_class(prepared):
+    stored = TextHash([Pair("t0", "-1"), Pair("t1", "0"), Pair("t2", "1")]).hex()
+    assert prepared([-1, 0, 1], [0]).summary["train"]["sha256"] != stored
+    assert prepared([-1, 0, 1], [0], no_label="").summary["train"]["sha256"] == stored
+
+
+def test_a_trained_model_is_scored_on_the_mark_only_if_that_is_one_of_its_classes():
+    pairs = [Pair("a", "-1"), Pair("b", "0")]
+    assert scorable("new", pairs, ["0", "1"], DataConfig()) == pairs[1:]
+    assert scorable("new", pairs, ["-1", "0", "1"], DataConfig()) == pairs
