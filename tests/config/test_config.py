@@ -117,6 +117,8 @@ def test_the_public_model_config_takes_any_kind_of_number():
 
 def test_what_may_change_in_a_stored_run():
     assert {
+        "data.no_label",
+        "decode.bleu_tokeniser",
         "train.steps",
         "train.checkpoint_every",
         "train.average_last",

@@ -2,8 +2,10 @@
 
 from argparse import ArgumentParser
 from pathlib import Path
+from typing import get_args
 
 from locant.config.schema import PAPER_METRICS
+from locant.config.schema.decode import BleuTokeniser
 
 
 def add_config(parser: ArgumentParser, required: bool = True) -> None:
@@ -30,7 +32,17 @@ def add_workdir(parser: ArgumentParser) -> None:
     parser.add_argument("--workdir", required=True, metavar="DIR", help="the folder to write")
 
 
+def add_bleu_tokeniser(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--bleu-tokeniser",
+        choices=get_args(BleuTokeniser),
+        help="how sacreBLEU finds words; else by the target language",
+    )
+
+
 def add_paper_metric(parser: ArgumentParser) -> None:
+    """Adds the flags that say which BLEU is meant: a paper's, and sacreBLEU's tokeniser."""
+    add_bleu_tokeniser(parser)
     parser.add_argument(
         "--paper-metric", choices=PAPER_METRICS, help="also this BLEU, to compare with a paper"
     )
@@ -45,5 +57,5 @@ def add_references(parser: ArgumentParser) -> None:
         "--reference", type=Path, nargs="+", action="extend", required=True, metavar="REF"
     )
     parser.add_argument(
-        "--target-lang", default="", help="picks a table's column, and for zh or ja the tokeniser"
+        "--target-lang", default="", help="picks a table's column, and BLEU's tokeniser"
     )

@@ -17,6 +17,7 @@ Scores = Float[np.ndarray, "*sets"]
 class References(NamedTuple):
     texts: tuple[Lines, ...]  # each a whole translation
     language: str
+    tokeniser: str = ""  # BLEU's. If empty, the language's
 
 
 class Metric(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from sacrebleu.metrics import BLEU
 
+from locant.data.languages import language_code
 from locant.errors import InputError
 
 
@@ -15,11 +16,6 @@ def paper_bleu(name: str, language: str) -> BLEU:
         scorer.tokenizer = _compound_splitter(language)
         scorer.tokenizer_signature = "moses+compound-split"
     return scorer
-
-
-def language_code(language: str) -> str:
-    """The "zh" of "zh-TW"."""
-    return re.split("[-_]", language.lower())[0]
 
 
 def _compound_splitter(language: str) -> Callable[[str], str]:

@@ -13,18 +13,16 @@ from sacrebleu.metrics import BLEU, CHRF
 
 from locant.config.schema import PAPER_METRICS
 from locant.metrics.metric import Counts, Lines, Metric, References, Scores, percentage
-from locant.metrics.paper_bleu import language_code, paper_bleu
+from locant.metrics.paper_bleu import paper_bleu
+from locant.metrics.tokenisers import bleu_scorer
 
-# 13a splits at spaces, and would find no words in these languages.
-_TOKENISERS = {"zh": "zh", "ja": "char"}
-
-
-def bleu(hypotheses: Sequence[str], references: Sequence[str], language: str) -> float:
-    return bleu_metric_for(language, force=True).corpus_score(hypotheses, [references]).score
+_LINES_AT_ONCE = 500
 
 
-def bleu_metric_for(language: str, **options: Any) -> BLEU:
-    return BLEU(tokenize=_TOKENISERS.get(language_code(language), "13a"), **options)
+def bleu(
+    hypotheses: Sequence[str], references: Sequence[str], language: str, tokeniser: str = ""
+) -> float:
+    return _corpus_score(bleu_scorer(language, tokeniser), hypotheses, [references])
 
 
 def exact_matches(hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> list[bool]:
@@ -40,22 +38,34 @@ def score(
     references: Sequence[Sequence[str]],
     language: str,
     paper_metric: str = "",
+    tokeniser: str = "",
 ) -> dict[str, Any]:
     """Each of `references` is a whole translation of the test set into `language`."""
     if any(len(reference) != len(hypotheses) for reference in references):
         raise ValueError("hypotheses and references differ in number")
-    bleu_metric, chrf_metric = bleu_metric_for(language), CHRF()
+    bleu_metric, chrf_metric = bleu_scorer(language, tokeniser), CHRF()
     scores = {
-        "bleu": bleu_metric.corpus_score(hypotheses, references).score,
-        "chrf": chrf_metric.corpus_score(hypotheses, references).score,
+        "bleu": _corpus_score(bleu_metric, hypotheses, references),
+        "chrf": _corpus_score(chrf_metric, hypotheses, references),
         "exact_match": 100 * sum(exact_matches(hypotheses, references)) / len(hypotheses),
         "signature": str(bleu_metric.get_signature()),
         "chrf_signature": str(chrf_metric.get_signature()),
     }
     if paper_metric:
         scorer = paper_bleu(paper_metric, language)
-        scores[paper_metric] = scorer.corpus_score(hypotheses, references).score
+        scores[paper_metric] = _corpus_score(scorer, hypotheses, references)
     return scores
+
+
+def _corpus_score(
+    scorer: BLEU | CHRF, hypotheses: Sequence[str], references: Sequence[Sequence[str]]
+) -> float:
+    """What `scorer.corpus_score` gives, without holding every reference's n-grams at once."""
+    totals = []
+    for start in range(0, len(hypotheses), _LINES_AT_ONCE):
+        ours, *wanted = (text[start : start + _LINES_AT_ONCE] for text in (hypotheses, *references))
+        totals.append(np.sum(scorer._extract_corpus_statistics(ours, wanted), axis=0).tolist())
+    return scorer._aggregate_and_compute(totals).score
 
 
 def _bleu(counts: Counts, smooth: bool = True) -> Scores:
@@ -79,8 +89,8 @@ def _chrf(counts: Counts) -> Scores:
 
 
 @functools.lru_cache(maxsize=4)
-def _bleu_scorer(references: References) -> BLEU:
-    scorer = bleu_metric_for(references.language, force=True, references=references.texts)
+def _cached_bleu_scorer(references: References) -> BLEU:
+    scorer = bleu_scorer(references.language, references.tokeniser, references=references.texts)
     if scorer.tokenizer_signature == "13a":
         # No rule of 13a looks across a space, and words repeat far more often than lines do.
         split_word = functools.cache(scorer.tokenizer)
@@ -127,7 +137,7 @@ _EXACT_MATCH = Metric(
     signature=lambda references: f"nrefs:{len(references.texts)}|case:mixed|tok:spaces",
 )
 METRICS = {
-    "bleu": _from_sacrebleu("bleu", "BLEU", _bleu_scorer, _bleu),
+    "bleu": _from_sacrebleu("bleu", "BLEU", _cached_bleu_scorer, _bleu),
     "chrf": _from_sacrebleu("chrf", "chrF", _chrf_scorer, _chrf),
     "exact_match": _EXACT_MATCH,
 } | {

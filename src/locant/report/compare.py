@@ -1,16 +1,18 @@
 """Compares any toolkit's systems, from their translations alone."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from locant.config.schema import Positive
+from locant.config.schema.decode import BleuTokeniser
 from locant.config.values import checked
 from locant.errors import InputError, unknown
 from locant.metrics.labels import ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN
 from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.rouge import ROUGE
+from locant.metrics.tokenisers import check_tokeniser, warn_unless_plain
 from locant.metrics.translation import METRICS
 from locant.report.difference_tables import differences, power
 from locant.report.formats import Cell, Table
@@ -72,13 +74,15 @@ def compare(
     metric: str = "bleu",
     target_lang: str = "",
     effect: float = 1.0,
+    bleu_tokeniser: str = "",
 ) -> dict[str, Any]:
     """Tests each system against the first, and returns what `locant compare --json` prints.
 
     A system is a list of translations of the test set, one for each seed. So is `references`.
     """
     effect = checked("effect", effect, Positive)
-    return compare_outputs(systems, references, metric, target_lang).to_json(effect)
+    tokeniser = checked("bleu_tokeniser", bleu_tokeniser, Literal["", BleuTokeniser])
+    return compare_outputs(systems, references, metric, target_lang, tokeniser).to_json(effect)
 
 
 def compare_outputs(
@@ -86,6 +90,7 @@ def compare_outputs(
     references: Sequence[Sequence[str]],
     metric_name: str,
     language: str,
+    tokeniser: str = "",
 ) -> Compared:
     if metric_name in _OTHER_METRICS:
         raise InputError(f"compare is for translations, and has no {metric_name}. {USE_A_SWEEP}")
@@ -102,7 +107,13 @@ def compare_outputs(
                 f"{name} has {odd.pop()} sentences, but the first reference has {sentences}."
             )
 
-    against = References(wanted, language)
+    for name, texts in [("the references", wanted), *outputs.items()]:
+        for number, text in enumerate(texts, start=1):
+            warn_unless_plain(f"{name}, text {number}", text)
+    if metric_name == "bleu":
+        check_tokeniser(wanted[0], language, tokeniser)
+
+    against = References(wanted, language, tokeniser)
     samples = {
         name: Sample.of(np.stack([metric.counts(text, against) for text in texts]), metric)
         for name, texts in outputs.items()

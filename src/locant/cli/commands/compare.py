@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import get_args
 
-from locant.cli.flags import add_json, add_references
+from locant.cli.flags import add_bleu_tokeniser, add_json, add_references
 from locant.cli.outputs import require_translations
 from locant.config.schema import MetricName, Positive
 from locant.config.values import checked
@@ -35,6 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="POINTS",
         help="give the seeds needed to detect this difference; else 1",
     )
+    add_bleu_tokeniser(parser)
     add_json(parser)
 
 
@@ -52,7 +53,8 @@ def run(arguments: Namespace) -> None:
     sides += [Side("target", language)] * len(arguments.reference)
     texts = zip(*read_parallel([*outputs, *arguments.reference], sides), strict=True)
     systems = {name: list(islice(texts, len(paths))) for name, paths in files.items()}
-    compared = compare_outputs(systems, list(texts), arguments.metric, language)
+    tokeniser = arguments.bleu_tokeniser or ""
+    compared = compare_outputs(systems, list(texts), arguments.metric, language, tokeniser)
     print(json.dumps(compared.to_json(effect)) if arguments.json else compared.text(effect))
 
 

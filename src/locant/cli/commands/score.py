@@ -8,7 +8,7 @@ from locant.cli.flags import add_json, add_paper_metric, add_references
 from locant.cli.outputs import paper_lines, require_translations
 from locant.data.formats.files import read_parallel
 from locant.data.formats.sides import Side
-from locant.data.formats.text import STDIN
+from locant.data.formats.text import STDIN, name_of
 from locant.errors import InputError
 
 
@@ -20,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from locant.metrics.tokenisers import check_tokeniser, warn_unless_plain
     from locant.metrics.translation import score
 
     paths, language = [arguments.hypothesis, *arguments.reference], arguments.target_lang
@@ -28,7 +29,11 @@ def run(arguments: Namespace) -> None:
     require_translations(arguments.hypothesis)
     sides = [Side("hypothesis", language)] + [Side("target", language)] * len(paths[1:])
     hypotheses, *references = zip(*read_parallel(paths, sides), strict=True)
-    scores = score(hypotheses, references, language, arguments.paper_metric or "")
+    tokeniser = arguments.bleu_tokeniser or ""
+    check_tokeniser(references[0], language, tokeniser)
+    for path, lines in zip(paths, [hypotheses, *references], strict=True):
+        warn_unless_plain(name_of(path), lines)
+    scores = score(hypotheses, references, language, arguments.paper_metric or "", tokeniser)
     if arguments.json:
         print(json.dumps(scores | {"sentences": len(hypotheses)}))
     else:

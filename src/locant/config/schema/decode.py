@@ -10,6 +10,7 @@ from locant.config.values import Bound
 Weights = Literal["best", "latest", "average"]
 LengthPenalty = Literal["gnmt", "plain"]
 PaperMetric = Literal["compound_split_bleu", "tokenised_bleu"]
+BleuTokeniser = Literal["13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab"]
 PAPER_METRICS = {"compound_split_bleu": "compound-split BLEU", "tokenised_bleu": "tokenised BLEU"}
 
 _NO_SAMPLES = Clash(
@@ -56,6 +57,12 @@ class DecodeConfig:
         10, "That extra. Outputs cut at the limit are counted", needs="sentence_pairs"
     )
     paper_metric: Literal["", PaperMetric] = key("", "Adds a paper's BLEU", needs="sentence_pairs")
+    bleu_tokeniser: Literal["", BleuTokeniser] = key(
+        "",
+        "How sacreBLEU finds words, in validation too. If empty, by `data.target_lang`",
+        needs="sentence_pairs",
+        resume="may_change",
+    )
     sample: bool = key(
         False,
         "Samples in place of a search. Validation stays greedy",

@@ -26,10 +26,12 @@ class TranslationDescription(Description):
     def scores(
         self, config: Config, outputs: Sequence[str], references: Sequence[str], vocabulary: str
     ) -> dict[str, Any]:
-        return score(outputs, [references], config.data.target_lang, config.decode.paper_metric)
+        language, decode = config.data.target_lang, config.decode
+        return score(outputs, [references], language, decode.paper_metric, decode.bleu_tokeniser)
 
     def signature(self, config: Config, vocabulary: str = "") -> str:
-        return score(["a"], [["a"]], config.data.target_lang)["signature"]
+        language, tokeniser = config.data.target_lang, config.decode.bleu_tokeniser
+        return score(["a"], [["a"]], language, tokeniser=tokeniser)["signature"]
 
     def curve(self, config: Config) -> Curve:
         return Curve("dev_bleu", "BLEU", remark=", greedy")

@@ -13,6 +13,7 @@ from locant.data.lengths import shorten, shorten_extras
 from locant.data.trees.tree import Tree
 from locant.data.vocabulary import EOS, UNKNOWN
 from locant.decoding.translator import Translation, Translator
+from locant.metrics.tokenisers import check_tokeniser, warn_unless_plain
 from locant.metrics.translation import bleu, score
 from locant.models.base import Params
 from locant.tasks.base import HeldOut, Validation
@@ -41,6 +42,9 @@ class EvaluationSet(HeldOut):
     ) -> None:
         self.name, self.pairs, self.language, self.translator = name, pairs, language, translator
         sources, self.references = zip(*pairs, strict=True)
+        self.tokeniser = translator.settings.bleu_tokeniser
+        check_tokeniser(self.references, language, self.tokeniser)
+        warn_unless_plain(f"{name}, its references", self.references)
         self.sources = list(
             translator.encode(sources, f"{name} source", translator.source_limit, translator.prefix)
         )
@@ -74,7 +78,8 @@ class EvaluationSet(HeldOut):
         settings = replace(translator.settings, beam=1, sample=False)
         greedy = Translator(translator.model, translator.vocabulary, settings)
         texts = [translation.text for translation in self.translate(greedy, params)]
-        dev_bleu, dev_loss = bleu(texts, self.references, self.language), self.loss(params)
+        dev_bleu = bleu(texts, self.references, self.language, self.tokeniser)
+        dev_loss = self.loss(params)
         return Validation({"dev_loss": dev_loss, "dev_bleu": dev_bleu}, [dev_bleu, -dev_loss])
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
@@ -93,7 +98,7 @@ class EvaluationSet(HeldOut):
         if blank := sum([EOS] in pair for pair in self._encoded_pairs()):
             warn(f"{self.name}: {blank:,} pairs have a blank side. They are scored like the rest.")
         scores = {
-            **score(texts, [self.references], self.language, settings.paper_metric),
+            **score(texts, [self.references], self.language, settings.paper_metric, self.tokeniser),
             "perplexity": perplexity(self.loss(params)),
             "sentences": len(texts),
             "beam": settings.beam,
