@@ -50,6 +50,11 @@ class TrainConfig:
         "jit", "How the step runs on all devices. `jit` uses a mesh", resume="same_results"
     )
     start_from: str = key("", "A run whose weights and vocabulary this one starts from")
+    allow_edited_scheme: bool = key(
+        False,
+        "Goes on after an edit to what a scheme of your own computes. The report says so",
+        resume="same_results",
+    )
     guided_attention: NonNegative = key(
         0.0,
         "Weight of the loss that draws attention to the diagonal",
