@@ -70,6 +70,31 @@ def test_a_scheme_from_inside_a_config_can_be_loaded_again(folder):
     assert USER_SOURCE_HASHES["mine"] == code
 
 
+@pytest.mark.parametrize("run", [plugins.load, locant.load_config])
+def test_a_file_imports_the_helper_beside_it_and_no_other(folder, run):
+    code = "from helpers import SIZE\n" + SCHEME.replace("= 3", "= SIZE")
+    for name, size in [("one", 4), ("other", 5), ("one", 66)]:
+        (folder / name).mkdir(exist_ok=True)
+        (folder / name / "helpers.py").write_text(f"SIZE = {size}")
+        (folder / name / "main.py").write_text(f"{code}\ndef get_config():\n    return {{}}\n")
+        run(f"{name}/main.py")
+        assert SCHEMES["mine"].size == size
+
+
+@pytest.mark.parametrize(
+    ("module", "source"), [("schemes", "ideas/schemes.py"), ("lab.schemes", "ideas/main.py")]
+)
+def test_a_worker_can_load_a_scheme_that_was_imported_from_beside_a_file(folder, module, source):
+    (folder / "ideas/lab").mkdir()
+    (folder / "ideas/lab/schemes.py").write_text(SCHEME)
+    (folder / "ideas/main.py").write_text(f"import {module}")
+    plugins.load("ideas/main.py")
+    assert plugins.sources() == [str(folder / source)]
+    del SCHEMES["mine"]
+    plugins.load(*plugins.sources())
+    assert "mine" in SCHEMES
+
+
 def test_the_main_script_is_never_run_again(folder):
     exec(compile(SCHEME, folder / "ideas/schemes.py", "exec"), {"__name__": "__main__"})
     assert "mine" in SCHEMES and plugins.sources() == []

@@ -8,10 +8,14 @@ import sentencepiece
 from safetensors.numpy import load_file, save_file
 
 import locant
+from locant.config.load import resolve
 from locant.inference.trained import TrainedModel
 from locant.published import checkpoint as published
 from locant.published.run import import_model
 from locant.published.t5 import their_ids
+from locant.runs.folder import RunFolder
+from locant.training.checkpoints import Checkpoints
+from locant.training.start import checked_task, first_weights
 from tests.support.micro import contents
 from tests.support.models import lay_out, logits_of
 from tests.support.small_t5 import ROWS, SETTINGS, t5_logits, write_small_t5
@@ -67,7 +71,7 @@ def test_further_training_starts_from_its_weights_and_leaves_it_alone(
     flags = ["--config", imported, *(f"--config.{key}={value}" for key, value in flags.items())]
     status, _, err = command("train", *flags, "--workdir", imported)
     assert status == 2 and f"--config {imported}" in err
-    for flag in ("--config.model.norm_epsilon=0.1", "--config.model.positions=shaw"):
+    for flag in ("--config.model.norm_epsilon=0.1", "--config.model.encoder_layers=5"):
         assert command("train", *flags, flag, "--workdir", tmp_path / "no")[0] == 2
     assert not (tmp_path / "no").exists()
 
@@ -93,6 +97,22 @@ def test_further_training_names_what_no_longer_fits_the_weights(imported, comman
     err = " ".join(command("sweep", *flags, "--workdir", tmp_path / "s", "--dry-run")[2].split())
     assert f"is still {PREFIX!r}" in err and "were trained with" in err
     assert "lacks characters of 3 training pairs" in command("prepare", *flags)[1]
+
+
+def test_imported_weights_can_take_another_scheme(imported, tmp_path):
+    (tmp_path / "text.tsv").write_text("the dog\tthe cat\na cat\ta dog\n")
+    changes = dict.fromkeys(("data.train", "data.dev"), tmp_path / "text.tsv")
+    run = RunFolder(tmp_path / "run")
+    task = checked_task(resolve(imported, changes, {"model.positions": "rotary"}), run)
+    run.path.mkdir()
+    run.create(task.config, task.data, {})
+    first = first_weights(task, run)
+    published_weights, _ = Checkpoints(imported / "checkpoints").model(task.config)
+    for stack in ("encoder", "decoder"):
+        del published_weights[stack]["positions"]
+    jax.tree.map(np.testing.assert_array_equal, first, published_weights)
+    dropped = run.manifest()["started_from"]["dropped"]
+    assert dropped == ["encoder/positions/t5/table", "decoder/positions/t5/table"]
 
 
 def test_a_stray_file_is_ignored_and_shards_may_not_overlap(checkpoint):

@@ -1,10 +1,19 @@
-"""What is said or refused of the data before training."""
+"""What is said or refused before training, and the weights that a run starts from."""
 
+import jax
+import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 
+import locant
 from locant.config.keys import freeze
+from locant.config.load import resolve
 from locant.errors import InputError
-from locant.training.start import checked_data
+from locant.runs.folder import RunFolder
+from locant.tasks.build import abstract_weights
+from locant.training.checkpoints import Checkpoints
+from locant.training.progress import Progress
+from locant.training.start import checked_data, checked_task, first_weights
 from tests.tasks.support import TASKS, config_of
 
 
@@ -39,3 +48,99 @@ def test_prepare_refuses_a_sentence_that_the_scheme_cannot_place(micro, command)
     flag = "--config.model.positions=learned(max_length=4)"
     status, _, err = command("prepare", "--config", micro, flag)
     assert status == 2 and "the longest source" in err
+
+
+@pytest.fixture
+def stored_with(finished_run, run_copy):
+    """Gives a run other schemes, and weights that no initialiser would."""
+
+    def store(**model):
+        run, random = RunFolder(run_copy), np.random.default_rng(0)
+        config = freeze(run.config(), {"model": model, "decode.weights": "latest"})
+        shapes = abstract_weights(config, len(run.vocabulary()))
+        weights = jax.tree.map(lambda x: random.normal(size=x.shape).astype(x.dtype), shapes)
+        run.write_config(config)
+        Checkpoints(run.checkpoints).write({"weights": weights}, Progress(step=99))
+        return flatten_dict(weights, sep="/")
+
+    return store
+
+
+def started(source, folder, **model):
+    """The first weights of a run from `source`, those of a new run, and what run.json says."""
+    run = RunFolder(folder)
+    folder.mkdir()
+    task = checked_task(resolve(source, {"model": model}), run)
+    run.create(task.config, task.data, {})
+    weights = first_weights(task, run), task.objective.init(jax.random.key(task.config.seed))
+    return *(flatten_dict(each, sep="/") for each in weights), run.manifest()["started_from"]
+
+
+def in_both(*names):
+    return [f"{stack}/positions/{name}" for stack in ("encoder", "decoder") for name in names]
+
+
+SHAW = in_both("shaw/key_table", "shaw/value_table")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fates"),
+    [
+        pytest.param({"positions": "rotary"}, {"positions": "none"}, {}, id="DroPE"),
+        pytest.param(
+            {"positions": "learned"},
+            {"positions": "shaw"},
+            {"started": SHAW, "dropped": in_both("learned/table")},
+            id="another scheme",
+        ),
+        pytest.param(
+            {"positions": "shaw(clip=2)"},
+            {"positions": "shaw(clip=3)"},
+            {"started": SHAW, "dropped": SHAW},
+            id="other shapes",
+        ),
+        pytest.param(
+            {"positions": "shaw"},
+            {"positions": "rotary+shaw", "cross_positions": "t5"},
+            {"kept": SHAW, "started": ["decoder/cross_positions/t5/table"]},
+            id="more terms",
+        ),
+    ],
+)
+def test_another_scheme_keeps_the_shared_weights(
+    stored_with, run_copy, tmp_path, capsys, old, new, fates
+):
+    trained = stored_with(**old)
+    first, initial, record = started(run_copy, tmp_path / "new", **new)
+    errors = capsys.readouterr().err
+    assert {fate: record[fate] for fate in ("kept", "started", "dropped") if record[fate]} == fates
+    assert first.keys() == initial.keys() and "were trained with" in errors
+    assert all(name in errors for name in record["started"] + record["dropped"])
+    for name, weight in first.items():
+        np.testing.assert_array_equal(
+            weight, (initial if name in record["started"] else trained)[name]
+        )
+
+
+def test_a_weight_follows_its_layers_and_not_its_name(stored_with, run_copy, tmp_path):
+    trained = stored_with(positions="none", decoder_positions="[t5, t5]", decoder_layers=2)
+    first, _, record = started(run_copy, tmp_path / "new", decoder_positions="[none, t5]")
+    table = "decoder/positions/t5/table"
+    assert record["kept"] == record["dropped"] == [table]
+    np.testing.assert_array_equal(first[table], trained["decoder/positions/t5_2/table"])
+
+
+def test_weights_that_are_kept_under_other_options_are_warned_of(
+    stored_with, run_copy, tmp_path, capsys
+):
+    stored_with(positions="t5")
+    *_, record = started(run_copy, tmp_path / "new", positions="t5(max_distance=64)")
+    assert record["kept"] == in_both("t5/table")
+    assert "t5 keeps weights trained with other max_distance" in capsys.readouterr().err
+
+
+def test_a_run_trains_on_without_its_scheme(finished_run, tmp_path):
+    changes = {"model.positions": "none", "train.steps": 1, "data.test": ""}
+    assert locant.train(resolve(finished_run, changes), tmp_path)["status"] == "finished"
+    manifest = RunFolder(tmp_path).manifest()
+    assert manifest["started_from"]["dropped"] == SHAW and manifest["position_tables"] == []

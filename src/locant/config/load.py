@@ -16,7 +16,7 @@ from locant.files import read_json
 from locant.siblings import importing_beside
 
 FileKind = Literal["config", "experiment"]
-_DEEPEST_JSON = 32
+_NOT_INHERITED = {"train.allow_edited_scheme": False}  # it allows one edit, and not the next
 
 
 def load_config(name: str | Path | None = None) -> ConfigDict:
@@ -37,9 +37,9 @@ def _settings(name: str | Path) -> Any:
     path = Path(name).expanduser()
     if path.suffix == ".json" and not path.is_dir():
         of_a_run = path.name == "config.json" and path.with_name("run.json").exists()
-        return stored_settings(path.parent) if of_a_run else _json_object(path)
+        return stored_settings(path.parent) | _NOT_INHERITED if of_a_run else _json_object(path)
     if str(name) not in shipped("config") and (path / "run.json").exists():
-        return stored_settings(path) | {"train.start_from": str(path)}
+        return stored_settings(path) | _NOT_INHERITED | {"train.start_from": str(path)}
     return run_file(name, "config")
 
 
@@ -85,12 +85,6 @@ def _is_yarn_without_ramp(call: ast.Call) -> bool:
 def _json_object(path: Path) -> dict[str, Any]:
     if not isinstance(content := read_json(path), dict):
         raise InputError(f"{path} must hold a JSON object.")
-    level: list[Any] = [content]
-    for _ in range(_DEEPEST_JSON):
-        nested = (x.values() if isinstance(x, dict) else x for x in level)
-        level = [x for items in nested for x in items if isinstance(x, dict | list)]
-    if level:
-        raise InputError(f"{path} is nested over {_DEEPEST_JSON} levels deep.")
     return content
 
 

@@ -18,9 +18,11 @@ from locant.errors import InputError
 from locant.positions.evaluation import has_same_terms, require_same_weights
 from locant.runs.folder import RunFolder
 from locant.runs.migrations import as_first_meant, keeps_older_ramp
+from locant.runs.schemes import edited, require_fitting_schemes
 from locant.tasks.build import task_class
 from locant.tasks.model_checks import user_schemes
 from locant.tasks.registry import describe
+from locant.tasks.scheme_records import identify
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
 from locant.training.runtime import DECODING_ADVICE, keep_compiled_programs, memory_advice
@@ -65,8 +67,7 @@ class TrainedModel:
             search = search_in_words(config.model, config.decode)
             on = f"this search: {search}" if description.searches else f"task={config.task}"
             warn(f"{key} has no effect on {on}.")
-        for name in self.run.edited_schemes(user_schemes(config.model)):
-            warn(f"the code of the scheme {name!r} has changed since {path} was trained.")
+        _check_schemes(self.run, trained)
         self.vocabulary, summary = self.run.vocabulary(), self.run.manifest()["data"]
         stored = Dataset(description.examples, self.vocabulary, None, {}, summary)
         self.task: Any = task_class(config)(config, stored)
@@ -110,6 +111,14 @@ def stretches(items: Iterable[_Item], at_once: int) -> Iterator[tuple[list[_Item
     while stretch := list(islice(items, at_once)):
         yield stretch, range(done, done + len(stretch))
         done += len(stretch)
+
+
+def _check_schemes(run: RunFolder, trained: Config) -> None:
+    run.check_own_schemes(user_schemes(trained.model))
+    [now] = identify([(trained, run.vocabulary_file())])
+    require_fitting_schemes(run, now)
+    for name in edited(run.manifest(), now):
+        warn(f"the code of the scheme {name!r} has changed since {run.path} was trained.")
 
 
 def _changed_schemes(config: Config, asked: str) -> dict[str, str]:

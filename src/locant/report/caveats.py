@@ -1,7 +1,6 @@
 """What a reader must know before trusting a study's numbers."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from statistics import mean
 
@@ -149,10 +148,6 @@ def _unequal_arms(study: Study) -> Iterator[str]:
     for what, value_of in _SHOULD_AGREE.items():
         if any(len(set(map(value_of, runs))) > 1 for runs in groups):
             yield f"The runs differ in their {what}, which may explain a difference in score."
-    versions = {item for run in study.runs for item in run.manifest["user_schemes"].items()}
-    for name, count in sorted(Counter(name for name, _ in versions).items()):
-        if count > 1:
-            yield f"The code of the scheme {name} was edited between runs."
 
 
 def _no_headroom(study: Study) -> Iterator[str]:

@@ -1,15 +1,16 @@
-"""The caveats that come from a task's own lengths and outputs."""
+"""The caveats that come from a task's own lengths and outputs, and from its position schemes."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from locant.config.schema import Config, ModelConfig
 from locant.data.concatenation import CONCATENATED
 from locant.report.extracts import extracts_of, not_above
 from locant.report.run import Run
-from locant.report.study import Study
+from locant.report.study import Arm, Study
 from locant.report.wording import counted, listed
+from locant.runs.schemes import edited
 
 _LEARNED = re.compile(r"\blearned\b")
 _MANY_CUT = 0.01
@@ -17,12 +18,15 @@ _MANY_CUT = 0.01
 _FILLED = 0.5
 
 
-def _untrained_rows(study: Study) -> Iterator[str]:
-    def has_table(model: ModelConfig) -> bool:
-        stacks = (model.encoder_positions, model.decoder_positions)
-        return any(_LEARNED.search(text or model.positions) for text in stacks)
+def _has_table(arm: Arm) -> bool:
+    """Whether a scheme has a row for each position. Format 1 has only its string to go by."""
+    if (tables := arm.runs[0].manifest.get("position_tables")) is not None:
+        return bool(tables)
+    return any(map(_LEARNED.search, arm.config.model.schemes.values()))
 
-    if study.task.translates and (arms := [a for a in study.scored if has_table(a.config.model)]):
+
+def _untrained_rows(study: Study) -> Iterator[str]:
+    if study.task.translates and (arms := list(filter(_has_table, study.scored))):
         yield (
             f"The position table of {listed(arm.label for arm in arms)} keeps its random initial "
             "vectors past the longest training sentence, which had at most "
@@ -32,17 +36,36 @@ def _untrained_rows(study: Study) -> Iterator[str]:
 
 
 def _untrained_windows(study: Study) -> Iterator[str]:
-    def outgrows_table(config: Config) -> bool:
-        positions = config.model.decoder_positions or config.model.positions
-        longer = max(config.data.window_lengths) > config.data.max_length
-        return longer and bool(_LEARNED.search(positions))
+    def outgrows_table(arm: Arm) -> bool:
+        return max(arm.config.data.window_lengths) > arm.config.data.max_length and _has_table(arm)
 
-    labels = [arm.label for arm in study.scored if outgrows_table(arm.config)]
+    labels = [arm.label for arm in study.scored if outgrows_table(arm)]
     if study.task.windows and labels:
         yield (
             f"The position table of {listed(labels)} keeps its initial vectors past the training "
             "length. Longer windows use them as they are: no position is clamped or interpolated."
         )
+
+
+def _edited_schemes(study: Study) -> Iterator[str]:
+    manifests = [run.manifest for run in study.runs]
+    allowed = {edit["scheme"] for each in manifests for edit in each.get("allowed_edits", [])}
+    for name in sorted(allowed):
+        yield (
+            f"The scheme {name} was edited to compute something else, and "
+            "train.allow_edited_scheme let training go on. The scores mix its old and new code."
+        )
+    changed = {
+        name
+        for arm in study.scored
+        for run in arm.runs
+        for name in edited(arm.runs[0].manifest, run.manifest)
+    }
+    # Runs with no fingerprint are known by their source alone, and so compare across variants.
+    hashes = {x for m in manifests if not m.get("fingerprints") for x in m["user_schemes"].items()}
+    changed |= {name for name, count in Counter(name for name, _ in hashes).items() if count > 1}
+    for name in sorted(changed - allowed):
+        yield f"The code of the scheme {name} was edited between runs."
 
 
 def _older_ramp(study: Study) -> Iterator[str]:
@@ -127,6 +150,7 @@ def _extracts(study: Study) -> Iterator[str]:
 
 
 CHECKS = (
+    _edited_schemes,
     _untrained_rows,
     _untrained_windows,
     _older_ramp,

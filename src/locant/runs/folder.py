@@ -1,6 +1,6 @@
 """A run folder: what is in it, and who may write it. docs/reference/runs.md has the format."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -114,11 +114,15 @@ class RunFolder:
 
     def vocabulary(self) -> Any:
         """The run's Tokeniser, or None if its task reads no text."""
+        content = self.vocabulary_file()
+        return open_vocabulary(content) if content else None
+
+    def vocabulary_file(self) -> bytes | None:
         if self.manifest()["vocabulary_sha256"] is None:
             return None
         if file_hash(self._vocabulary) != self.manifest()["vocabulary_sha256"]:
             raise InputError(f"{self._vocabulary} is not the vocabulary that the run trained with.")
-        return open_vocabulary(self._vocabulary.read_bytes())
+        return self._vocabulary.read_bytes()
 
     def training_tokens(self) -> int:
         """The most tokens on either side of a training pair, or in older runs their bound."""
@@ -186,20 +190,19 @@ class RunFolder:
     def check_config(self, config: Config) -> None:
         require_same_recipe(self.path, self.config(), config)
 
-    def edited_schemes(self, now: dict[str, str]) -> list[str]:
-        """The user's schemes whose code has changed. Refuses a swap with a built-in namesake."""
-        recorded = self.manifest()["user_schemes"]
-        for name in recorded.keys() - now.keys():
+    def check_own_schemes(self, now: Collection[str]) -> None:
+        """Refuses a swap between a scheme of the user's and its built-in namesake."""
+        recorded = self.manifest()["user_schemes"].keys()
+        for name in recorded - now:
             raise InputError(
                 f"{self.path} was trained with a scheme of your own named {name!r}, and not with "
                 "the built-in one. Add --plugin FILE_OR_MODULE."
             )
-        for name in now.keys() - recorded.keys():
+        for name in now - recorded:
             raise InputError(
                 f"{self.path} was trained with the built-in {name!r}, which a scheme of your own "
                 "now replaces. Rename yours."
             )
-        return [name for name in recorded if now[name] != recorded[name]]
 
     def check_data(self, data: Dataset) -> None:
         for split, recorded in self.manifest()["data"].items():
@@ -240,8 +243,8 @@ class RunFolder:
         if vocabulary:
             write_bytes(self._vocabulary, vocabulary.model)
 
-    def annotate(self, key: str, value: Any) -> None:
-        write_json(self._manifest, self.manifest() | {key: value})
+    def annotate(self, **entries: Any) -> None:
+        write_json(self._manifest, self.manifest() | entries)
 
     def write_config(self, config: Config) -> None:
         write_json(self._config, asdict(config))

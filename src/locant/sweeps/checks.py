@@ -1,4 +1,4 @@
-"""Every check of a sweep's input that can be made before training. None opens a device."""
+"""Every check of a sweep's input that can be made before training. None opens an accelerator."""
 
 from collections.abc import Hashable, Sequence
 
@@ -9,12 +9,14 @@ from locant.errors import InputError
 from locant.positions.registry import USER_SOURCES
 from locant.report.systems import by_subtask, groups
 from locant.runs.folder import RunFolder
+from locant.runs.schemes import edits_since, refuse_edits, sweep_runs
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import PlannedRun
 from locant.tasks.base import Task
 from locant.tasks.metrics import metric_for
 from locant.tasks.model_checks import user_schemes
 from locant.tasks.registry import describe
+from locant.tasks.scheme_records import identify_on_cpu
 from locant.terminal import warn
 from locant.training.start import checked_task
 
@@ -37,6 +39,7 @@ def check_variants(
             config, "" if vocabulary is None else vocabulary.sha256
         )
         tasks[label] = task
+    _check_edits(sweep, list(configs.values()))
     for first, *same in groups(configs):
         for label in same:
             warn(f"{first!r} and {label!r} have the same config, so they share their runs.")
@@ -70,14 +73,21 @@ def require_loadable_schemes(runs: Sequence[PlannedRun]) -> None:
 def _checked_variant(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> Task:
     """Checks a variant. Its data is read once, since seeds differ in nothing that is checked."""
     task = checked_task(runs[0].config, RunFolder(sweep.path / runs[0].folder))
-    schemes = user_schemes(runs[0].config.model)
     for run in runs[1:]:
         folder = RunFolder(sweep.path / run.folder)
         if folder.has_trained():
             folder.check_data(task.data)
-            if folder.edited_schemes(schemes) or folder.config() != run.config:
+            folder.check_own_schemes(user_schemes(run.config.model))
+            if folder.config() != run.config:
                 checked_task(run.config, folder)
     return task
+
+
+def _check_edits(sweep: SweepFolder, configs: Sequence[Config]) -> None:
+    """Refuses new code for a scheme that any of the sweep's runs has trained with."""
+    strict = [config for config in configs if not config.train.allow_edited_scheme]
+    if names := {name for config in strict for name in user_schemes(config.model)}:
+        refuse_edits(edits_since(sweep_runs(sweep), names, identify_on_cpu))
 
 
 def _in_effect(config: Config) -> Hashable:

@@ -7,8 +7,15 @@ from locant.positions.combined import Combined
 from locant.positions.parser import Term, parse
 from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
 from locant.tasks.build import task_class
+from locant.tasks.registry import describe
 from locant.tasks.sizes import check_scheme_sizes
 
+# For each kind of attention, where its scheme's weights lie in the model's.
+WEIGHTS_AT = {
+    "encoder": ("encoder", "positions"),
+    "decoder": ("decoder", "positions"),
+    "cross": ("decoder", "cross_positions"),
+}
 _NEED_EVERY_KEY = ("mix_tokens", "relate_layer")
 _PENALTIES = ("alibi", "kerple", "forgetting")  # biases that are never above 0
 
@@ -33,8 +40,14 @@ def check_model(config: Config) -> None:
         raise InputError(f"model.attention_kernel=cudnn {why}. Use xla.")
 
 
+def stack_schemes(config: Config) -> dict[str, Combined]:
+    """The scheme of each kind of attention that the model has, unbound."""
+    schemes = task_class(config).checked_schemes(config)
+    return dict(zip([*describe(config).stacks, "cross"], schemes, strict=False))
+
+
 def user_schemes(model: ModelConfig) -> dict[str, str]:
-    """A hash of the code of each scheme in use that is not locant's own."""
+    """A hash of the class's source, for each scheme in use that is not locant's own."""
     names = {term.name for term in _terms(model)}
     return {name: USER_SOURCE_HASHES[name] for name in sorted(names & USER_SOURCE_HASHES.keys())}
 

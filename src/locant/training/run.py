@@ -18,6 +18,7 @@ from locant.nouns import count_of
 from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.metrics import MetricsLog
 from locant.runs.origin import origin
+from locant.runs.schemes import record_schemes
 from locant.tasks.model_checks import user_schemes
 from locant.tasks.sizes import check_layers, check_weights
 from locant.terminal import note, warn
@@ -30,7 +31,7 @@ from locant.training.runtime import (
     keep_compiled_programs,
     memory_advice,
 )
-from locant.training.start import checked_task, first_weights
+from locant.training.start import checked_schemes, checked_task, first_weights
 from locant.training.step import State
 from locant.training.trainer import Trainer
 
@@ -74,6 +75,7 @@ class _Run:
         self._log: MetricsLog | None = None
         if not self._resuming:
             hosts.locally(lambda: check_weights(self.task.objective, config.model))
+        self._schemes = hosts.on_leader(lambda: checked_schemes(self.task, folder))
 
     def claim(self, stack: ExitStack) -> Results | None:
         """Locks the folder, and returns the run's results if it has already ended."""
@@ -120,6 +122,7 @@ class _Run:
                 "dtype": target.dtype,
                 "attention_kernel": config.model.attention_kernel,
             }
+            record_schemes(folder, self._schemes, progress.step)
             folder.reopen(config, origin(progress.step, kinds) | how)
 
         state = hosts.arrays_from_leader(load)

@@ -1,5 +1,6 @@
 """What a run starts from: every check that can be made before training, and the first weights."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,23 @@ from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.models.base import Params
 from locant.models.encoder_only import HEADS
+from locant.positions.registry import SCHEMES
+from locant.positions.transfer import Transfer, transfer
 from locant.runs.folder import RunFolder, carried_over
 from locant.runs.migrations import as_first_meant, keeps_older_ramp
+from locant.runs.schemes import (
+    Record,
+    edited,
+    edits_since,
+    pooled_with,
+    refuse_edits,
+    require_fitting_schemes,
+)
 from locant.tasks.base import Summary, Task
 from locant.tasks.build import abstract_weights, build_task
-from locant.tasks.model_checks import check_model, user_schemes
+from locant.tasks.model_checks import WEIGHTS_AT, check_model, stack_schemes, user_schemes
 from locant.tasks.registry import describe
+from locant.tasks.scheme_records import identify, position_tables
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints, checksum
 
@@ -49,22 +61,78 @@ def checked_data(config: Config) -> Dataset:
     return task.data
 
 
+def checked_schemes(task: Task, run: RunFolder) -> Record:
+    """What the run is to record of its schemes. Refuses an edit that the config does not allow."""
+    config, vocabulary = task.config, task.vocabulary
+    [now] = identify([(config, vocabulary.model if vocabulary else None)])
+    names, edits = now["user_schemes"].keys(), {}
+    if names:
+        edits = edits_since(pooled_with(run), names, identify)
+        if run.has_trained():
+            require_fitting_schemes(run, now)
+            edits |= dict.fromkeys(edited(run.manifest(), now), run)
+        elif config.train.start_from:
+            source = RunFolder.open(config.train.start_from)
+            for name in edits_since([source], names, identify):
+                warn(f"the code of the scheme {name!r} has changed since {source.path} trained.")
+    if not config.train.allow_edited_scheme:
+        refuse_edits(edits)
+    for name, earlier in edits.items():
+        warn(f"going on with the scheme {name!r}, which has changed since {earlier.path} started.")
+    tables = position_tables(config, len(vocabulary or ()), task.summary)
+    return now | {"allowed_edits": sorted(edits), "position_tables": tables}
+
+
 def first_weights(task: Task, run: RunFolder) -> Params:
-    config, key = task.config, jax.random.key(task.config.seed)
+    config = task.config
+    initial = cache(lambda: jax.device_get(task.objective.init(jax.random.key(config.seed))))
     if not config.train.start_from:
-        return jax.device_get(task.objective.init(key))
+        return initial()
     source = RunFolder.open(config.train.start_from)
     params, steps = Checkpoints(source.checkpoints).model(source.config())
     imported = source.manifest().get("imported", {}).get("name")
-    run.annotate("started_from", {"steps": steps, "crc32": checksum(params), "imported": imported})
+    record = {"steps": steps, "crc32": checksum(params), "imported": imported}
     wanted, labels = _wanted_weights(task), task.summary.get("labels")
     same_subtask = describe(config).subtask(config) == describe(config).subtask(source.config())
     if not same_subtask or _summary(source).get("labels") != labels:
         params.pop("label_head", None)
-    if fresh := [name for name in wanted if name not in params]:
-        note(f"Not taken from {source.path}, and so starting at random: {', '.join(fresh)}.")
-        params = jax.device_get(task.objective.init(key)) | params
-    return {name: params[name] for name in wanted}
+    fates: dict[str, list[str]] = {
+        "kept": [],
+        "started": [name for name in wanted if name not in params],
+        "dropped": [name for name in params if name not in wanted],
+    }
+    params = {name: params[name] if name in params else initial()[name] for name in wanted}
+    for (stack, module), change in _transfers(source, config, params, wanted).items():
+        fresh = initial()[stack][module] if change.started else {}
+        weights = change.apply(params[stack].pop(module, {}), fresh)
+        params[stack] |= {module: weights} if weights else {}
+        paths = [*change.sources], change.started, change.dropped
+        for fate, names in zip(fates.values(), paths, strict=True):
+            fate.extend(f"{stack}/{module}/{name}" for name in names)
+        for term, options in change.other_options.items():
+            warn(f"the {stack}'s {term} keeps weights trained with other {', '.join(options)}.")
+    if fates["started"] or fates["dropped"]:
+        started, dropped = (", ".join(fates[fate]) or "none" for fate in ("started", "dropped"))
+        note(
+            f"Weights not taken from {source.path}, and so starting at random: {started}. "
+            f"Dropped: {dropped}. All others are kept."
+        )
+    run.annotate(started_from=record | fates)
+    return params
+
+
+def _transfers(
+    source: RunFolder, config: Config, trained: Params, wanted: Params
+) -> dict[tuple[str, str], Transfer]:
+    """What becomes of the position weights, at each place in the model that has a scheme."""
+    before, theirs = stack_schemes(source.config()), source.manifest()["user_schemes"]
+    unlike: set[type] = {SCHEMES[name] for name in user_schemes(config.model) if name not in theirs}
+    transfers = {}
+    for role, scheme in stack_schemes(config).items():
+        stack, module = WEIGHTS_AT[role]
+        weights = (each.get(stack, {}).get(module, {}) for each in (trained, wanted))
+        transfers[stack, module] = transfer(before[role], scheme, *weights, unlike=unlike)
+    return transfers
 
 
 def odd_weights(wanted: Params, given: Params) -> list[str]:
@@ -86,12 +154,16 @@ def _require_fitting_weights(task: Task) -> None:
     if not task.config.train.start_from:
         return
     source = RunFolder.open(task.config.train.start_from)
-    theirs = abstract_weights(source.config(), len(task.vocabulary or ()), _summary(source))
-    if odd := odd_weights(_wanted_weights(task), theirs):
-        raise InputError(
-            f"this model and {source.path} differ in the weights {odd[0]}, so it cannot start "
-            f"from them. That run's scheme is {source.config().model.positions!r}."
-        )
+    trained = source.config()
+    source.check_own_schemes(user_schemes(trained.model).keys() & source.manifest()["user_schemes"])
+    theirs = abstract_weights(trained, len(task.vocabulary or ()), _summary(source))
+    positions = tuple("/".join([*place, ""]) for place in WEIGHTS_AT.values())
+    for name in odd_weights(_wanted_weights(task), theirs):
+        if not name.startswith(positions):
+            raise InputError(
+                f"this model and {source.path} differ in the weights {name}, so it cannot start "
+                "from them."
+            )
 
 
 def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | None]:
@@ -116,19 +188,14 @@ def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | Non
         config = as_first_meant(config, run.path)
     run.check_config(config)
     run.check_checkpoints(config)
-    if edited := run.edited_schemes(user_schemes(config.model)):
-        raise InputError(
-            f"the code of the scheme {edited[0]!r} has changed since {run.path} started. "
-            "Restore it, or choose another --workdir."
-        )
+    run.check_own_schemes(user_schemes(config.model))
     trained = max(Checkpoints(run.checkpoints).steps(), default=0)
     if config.train.steps < trained:
         raise InputError(
             f"{run.path} has trained for {trained} steps, so train.steps cannot be "
             f"{config.train.steps}. Choose another --workdir."
         )
-    vocabulary = run.vocabulary()
-    return carried_over(config, run.config()), vocabulary.model if vocabulary else None
+    return carried_over(config, run.config()), run.vocabulary_file()
 
 
 def _inherited_vocabulary(config: Config) -> Tokeniser | None:

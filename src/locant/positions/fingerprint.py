@@ -1,0 +1,200 @@
+"""A few numbers that tell what a scheme computes: its hooks' effects on fixed inputs.
+
+Runs store them, so the inputs and the sketch are part of the run format. They come from NumPy's
+`RandomState`, whose stream never changes.
+"""
+
+import math
+import zlib
+from functools import partial
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from locant.data.trees.tree import token_extras
+from locant.positions.base import TOKEN, History, Positions, PositionScheme, Site, StackShape
+from locant.positions.combined import Combined
+from locant.positions.distances import attention_mask
+from locant.positions.parser import Term
+from locant.positions.registry import SCHEMES
+
+_MOST_TOKENS, _DRAWS, _NUMBERS = 128, 8, 4
+Arrays = dict[str, Any]
+# The programs run only a few times, so compiling them is most of their cost.
+_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
+
+class Usage(NamedTuple):
+    """What a run gives its schemes."""
+
+    row_length: int  # in training
+    reach: int  # the longest sentence that it may meet
+    extras: dict[str, int]  # besides tokens and trees, each with its number of values
+
+
+class _Probe(Combined):
+    """The terms of one name, and any that number tokens for them."""
+
+    only: str = ""
+
+    @nn.nowrap
+    def _parsed(self) -> list[Term]:
+        def needed(name: str) -> bool:
+            return name == self.only or SCHEMES[name].read_tokens is not PositionScheme.read_tokens
+
+        return [term for term in super()._parsed() if needed(term.name)]
+
+    def __call__(self, x: Arrays, given: Positions) -> tuple[Arrays, Any]:
+        """What each hook adds to its input, and a draw that shows the random generator.
+
+        A relation is the scheme's private matter, and shows in the hooks that read it.
+        """
+        positions, _ = self.read_tokens(given, given, 0)
+        relation = self.relate(positions, positions)
+        layers = [self._layer(x, positions, relation, i) for i in range(self.stack.layers)]
+        effects = jax.tree.map(lambda *each: jnp.stack(each), *layers)
+        effects["embed"] = self.embed(x["attention"], positions) - x["attention"]
+        effects["read_tokens"] = sum(positions.extras.values()) - sum(given.extras.values())
+        return {
+            name: effect for name, effect in effects.items() if self.using(name.partition("/")[0])
+        }, self.has_rng("dropout") and jax.random.normal(self.make_rng("dropout"), [_NUMBERS])
+
+    def _layer(self, x: Arrays, positions: Positions, relation: Any, layer: int) -> Arrays:
+        visible = attention_mask(positions, positions, self.stack.causal)
+        mask = self.mask_keys(visible, positions, positions, layer)
+        history, stream, logits = History(positions, positions, mask), x["attention"], x["logits"]
+        relation = self.relate_layer(relation, stream, history, layer)
+        weights = jax.nn.softmax(logits, where=mask[:, None])
+        scored = self.score(logits, x["queries"], x["keys"], relation, layer)
+        embedded = self.embed_layer(stream, positions, layer) if layer else stream
+        return {
+            "embed_layer": embedded - stream,
+            "mask_keys": mask ^ visible,
+            "rotate": self.rotate(x["keys"], positions, layer) - x["keys"],
+            "score": jnp.where(mask[:, None], scored - logits, 0),
+            "weigh_keys": self.weigh_keys(weights, logits, mask, relation, layer) - weights,
+            "mix": self.mix(x["output"], weights, relation, layer) - x["output"],
+        } | {
+            f"mix_tokens/{site}": self.mix_tokens(x[site], site, history, layer) - x[site]
+            for site in _site_widths(self.stack)
+        }
+
+
+def fingerprint(scheme: Combined, name: str, usage: Usage) -> dict[str, Any]:
+    """The fingerprint of a stack's terms of this name. `runs.schemes` compares two.
+
+    `fixed` rests on no draw of JAX's. `drawn` does, and so holds only under the same `generator`.
+    """
+    probe = _Probe(scheme.stack, scheme.text, only=name, parent=None)
+    reach = min(usage.reach, probe.length_limit() or usage.reach)
+    positions = _positions(scheme.stack, usage._replace(reach=reach), SCHEMES[name].needs_trees)
+    inputs = _features(scheme.stack, positions.index.shape[1]), positions
+
+    @_jit
+    def initial(key: PRNGKeyArray, inputs: Any) -> Arrays:
+        return flatten_dict(probe.init(key, *inputs).get("params", {}), sep="/")
+
+    @_jit
+    def effects(weights: Arrays, key: PRNGKeyArray, inputs: Any) -> tuple[Arrays, Arrays, Array]:
+        variables = {"params": unflatten_dict(weights, sep="/")}
+        fixed, _ = probe.apply(variables, *inputs)
+        training, draw = probe.apply(variables, *inputs, rngs={"dropout": key})
+        return fixed, jax.tree.map(lambda x, y: 1.0 * x - y, training, fixed), draw  # type: ignore[return-value]
+
+    has_cpu = "cpu" in (jax.config.values["jax_platforms"] or "cpu")
+    with jax.default_device("cpu" if has_cpu else None), jax.default_matmul_precision("highest"):
+        keys = [jax.random.key(seed) for seed in range(_DRAWS)]
+        first, second = jax.device_get([initial(key, inputs) for key in keys[:2]])
+        weights = {path: _moved(path, first[path], second[path]) for path in first}
+        fixed, noise, draw = jax.device_get(effects(weights, keys[0], inputs))
+        drawn = _sketches({f"initial/{path}": x for path, x in first.items()})
+        rest = [_sketches(effects(weights, key, inputs)[1], n) for n, key in enumerate(keys[1:], 1)]
+    noises = [_sketches(noise), *rest]
+    for hook in sorted({hook for each in noises for hook in each}):
+        drawn[f"training/{hook}"] = np.sum([each[hook] for each in noises if hook in each], axis=0)
+    return {
+        "weights": {path: list(x.shape) for path, x in first.items()},
+        # In float32 an angle's rounding error grows with its position.
+        "tolerance": round(1e-4 + 2e-7 * reach, 7),
+        "fixed": _rounded(_sketches(fixed)),
+        "generator": _rounded({"normal": draw}),
+        "drawn": _rounded(drawn),
+    }
+
+
+def _random(name: str) -> np.random.RandomState:
+    return np.random.RandomState(zlib.crc32(name.encode()))
+
+
+def _site_widths(stack: StackShape) -> dict[Site, int]:
+    return {
+        "attention": stack.d_model,
+        "projections": stack.heads * (2 * stack.d_k + stack.d_v),
+        "feed_forward": stack.d_model,
+        "hidden": stack.d_ff,
+    }
+
+
+def _features(stack: StackShape, length: int) -> Arrays:
+    widths = {"queries": stack.d_k, "keys": stack.d_k, "output": stack.d_v, "logits": length}
+    shapes: Arrays = {name: (2, stack.heads, length, width) for name, width in widths.items()}
+    shapes |= {site: (2, length, width) for site, width in _site_widths(stack).items()}
+    return {name: _random(name).randn(*shape).astype(np.float32) for name, shape in shapes.items()}
+
+
+def _positions(stack: StackShape, usage: Usage, trees: bool) -> Positions:
+    """A row of two sentences, and a row of a few tokens from a long one.
+
+    The indices 0, ..., k - 1 and k, 2k, ..., k^2 are every distance up to k^2 apart.
+    """
+    length = min(2 * math.isqrt(usage.reach) + 2, usage.row_length, usage.reach, _MOST_TOKENS)
+    near, slots = length // 2, np.arange(length)
+    stride = max(near, math.ceil(usage.reach / (length - near)))
+    far = np.minimum(stride * (slots[near:] - near + 1), usage.reach - length + slots[near:])
+    second = slots >= (start := length // 3)
+    index = np.stack([slots - start * second, np.r_[slots[:near], far]])
+    extras = {name: _random(name).randint(n, size=(2, length)) for name, n in usage.extras.items()}
+    extras[TOKEN] = _tokens(stack.pieces, length)
+    if trees:
+        heads = [0, *_random("tree").randint(1, np.arange(2, length))]
+        tree = token_extras(heads, [1] * len(heads))
+        extras |= {name: np.stack([x, x]) for name, x in tree.items()}
+    arrays: Any = index, np.stack([1 + second, np.ones(length)]), extras
+    return jax.tree.map(np.int32, Positions(*arrays))
+
+
+def _tokens(pieces: tuple[str, ...], length: int) -> np.ndarray:
+    """Half are digits and punctuation, which schemes look for and a vocabulary has few of."""
+    random, texts = _random(TOKEN), (piece.strip(" \u2581") for piece in pieces)
+    signs = [i for i, text in enumerate(texts) if len(text) < 2 and text.isascii()]
+    signs = [i for i in signs if not pieces[i][-1:].isalpha()] or [0]
+    anything = random.randint(len(pieces) or 1, size=(2, length))
+    return np.where(random.rand(2, length) < 0.5, random.choice(signs, (2, length)), anything)
+
+
+def _moved(path: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A weight as training might leave it, from two initial draws: off 0, and of the same sign."""
+    start = np.where(first == second, first, min(first.min(), second.min()) > 0)
+    noise = _random(path).uniform(-0.5, 0.5, first.shape)
+    return np.where(start == 0, noise, start * (1 + noise / 2)).astype(first.dtype)
+
+
+def _sketches(arrays: Arrays, draw: int = 0) -> dict[str, Float[np.ndarray, " numbers"]]:
+    """Random projections, which lie as far apart as the arrays do in root mean square."""
+    sketches = {}
+    for name, array in arrays.items():
+        if (x := np.ravel(array)).any():
+            # A logit of -1e30 must not drown the others.
+            x = np.arcsinh(np.nan_to_num(x.astype(np.float32), nan=-1).astype(np.float64))
+            x *= _random(f"{name} {draw}").uniform(-1, 1, x.size) * math.sqrt(3 / x.size)
+            sketches[name] = np.array([part.sum() for part in np.array_split(x, _NUMBERS)])
+    return sketches
+
+
+def _rounded(sketches: Arrays) -> dict[str, list[float]]:
+    return {name: [float(f"{x:.7g}") for x in sketch] for name, sketch in sketches.items()}
