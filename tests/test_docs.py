@@ -71,7 +71,7 @@ def test_the_manual_gives_every_hook_its_arguments():
 
 
 def test_the_table_of_schemes_has_every_option_with_its_default():
-    page = read("reference/positions.md")
+    page = "".join(read(f"reference/{name}.md") for name in ("positions", "rotary", "content"))
     for name, entry in catalogue().items():
         assert f"| `{name}` |" in page
         for option, default in entry.options.items():
