@@ -90,3 +90,16 @@ def test_a_long_bad_string_is_not_echoed_whole():
 def test_relu_attention_is_refused_only_where_no_logit_can_be_positive(scheme, refused):
     with pytest.raises(InputError, match="no logit") if refused else contextlib.nullcontext():
         check_model(freeze({"model.positions": scheme, "model.attention_weights": "relu"}))
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        ({"positions": "stick_breaking", "attention_weights": "relu"}, "weights itself"),
+        ({"positions": "forgetting", "attention_layers": "FFLFFF"}, "regroup their keys"),
+        ({"positions": "canon", "attention_layers": "MFFFFF"}, "regroup their keys"),
+    ],
+)
+def test_a_hook_that_a_layer_would_skip_or_undo_is_refused(model, cause):
+    with pytest.raises(InputError, match=cause):
+        check_model(freeze({"task": "language_model", "model": model}))

@@ -8,14 +8,19 @@ from locant.config.schema import ModelConfig
 
 
 class Target(NamedTuple):
-    platform: str  # "cpu", "gpu" or "tpu"
     dtype: str  # of the matrix products
+
+    @property
+    def platform(self) -> str:
+        """One of "cpu", "gpu" and "tpu". Asking opens the device, so a dry run never does."""
+        return jax.default_backend()
 
 
 def target_of(config: ModelConfig) -> Target:
-    """The platform at hand, and the config's dtype or for "auto" that platform's best."""
+    """The config's dtype, or for "auto" the best one of the device at hand."""
+    if config.dtype != "auto":
+        return Target(config.dtype)
     device = jax.local_devices()[0]
     # Cards before Ampere (capability 8) only emulate bfloat16.
     old_card = "cuda" in device.client.platform_version and float(device.compute_capability) < 8
-    best = "float32" if device.platform == "cpu" or old_card else "bfloat16"
-    return Target(device.platform, best if config.dtype == "auto" else config.dtype)
+    return Target("float32" if device.platform == "cpu" or old_card else "bfloat16")

@@ -31,6 +31,12 @@ def check_model(config: Config) -> None:
             "quadratic(content=False) gives no logit above 0, so with "
             "model.attention_weights=relu every weight would be 0."
         )
+    weighing = [name for scheme in schemes for name in scheme.using("weigh_keys")]
+    if config.model.attention_weights != "softmax" and weighing:
+        raise InputError(
+            f"the scheme {weighing[0]} makes attention's weights itself, so "
+            f"model.attention_weights={config.model.attention_weights} cannot go with it."
+        )
     if config.model.attention_layers.strip("F") and (names := schemes[0].using(*_NEED_EVERY_KEY)):
         raise InputError(
             f"the scheme {names[0]} follows a text token by token, and the L and M layers of "
