@@ -40,7 +40,7 @@ def add_bleu_tokeniser(parser: ArgumentParser) -> None:
     )
 
 
-def add_paper_metric(parser: ArgumentParser) -> None:
+def add_scoring(parser: ArgumentParser) -> None:
     """Adds the flags that say which BLEU is meant: a paper's, and sacreBLEU's tokeniser."""
     add_bleu_tokeniser(parser)
     parser.add_argument(

@@ -35,7 +35,7 @@ def load_config(name: str | Path | None = None) -> ConfigDict:
 
 def _settings(name: str | Path) -> Any:
     path = Path(name).expanduser()
-    if path.suffix == ".json" and not path.is_dir():
+    if path.suffix.lower() == ".json" and not path.is_dir():
         of_a_run = path.name == "config.json" and path.with_name("run.json").exists()
         return stored_settings(path.parent) | _NOT_INHERITED if of_a_run else _json_object(path)
     if str(name) not in shipped("config") and (path / "run.json").exists():

@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from locant.config.wording import search_in_words
 from locant.metrics.metric import Lines, Metric, References
+from locant.metrics.tokenisers import tokeniser_in
 from locant.runs.folder import RunFolder
 from locant.runs.metrics import read_rows
 from locant.runs.sweep import Entry, Manifest, Status, SweepFolder
@@ -48,7 +49,8 @@ class Run:
         return self._texts[split, side]
 
     def references(self, split: str) -> References:
-        return References((self.text(split, "reference"),), self.config.data.target_lang)
+        tokeniser = tokeniser_in(self.results[split].get("signature", ""))  # as the run was scored
+        return References((self.text(split, "reference"),), self.config.data.target_lang, tokeniser)
 
     def counts(self, split: str, metric: Metric) -> Float[np.ndarray, "sentences counts"]:
         return metric.counts(self.text(split, "hypothesis"), self.references(split))

@@ -58,7 +58,7 @@ def _of_translation(run: Run) -> Row:
         row |= {f"{split}_{key}": results[split][key] for key in _SPLIT_COLUMNS}
     row["training_words"] = run.training_words
     if "test" in results:
-        bleu, lengths = METRICS["bleu"], source_lengths(run.text("test", "source"))
+        bleu, lengths = METRICS["bleu"], source_lengths(run.text("test", "source"), [run])
         counts = run.counts("test", bleu)
         for band, (low, high) in _BANDS.items():
             inside = (low * run.training_words < lengths) & (lengths <= high * run.training_words)

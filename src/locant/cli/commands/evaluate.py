@@ -3,7 +3,7 @@
 import json
 from argparse import ArgumentParser, Namespace
 
-from locant.cli.flags import add_json, add_paper_metric
+from locant.cli.flags import add_json, add_scoring
 from locant.cli.trained import add_model_flags, decode_options, trained_model
 from locant.errors import InputError
 from locant.terminal import warn
@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--data", metavar="CORPUS", help=f"{_CORPUS}; else the run's test set")
     parser.add_argument("--lengths", metavar="N,N", help="of a language model's windows")
     add_model_flags(parser)
-    add_paper_metric(parser)
+    add_scoring(parser)
     add_json(parser)
 
 

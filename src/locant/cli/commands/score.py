@@ -4,7 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from locant.cli.flags import add_json, add_paper_metric, add_references
+from locant.cli.flags import add_json, add_references, add_scoring
 from locant.cli.outputs import paper_lines, require_translations
 from locant.data.formats.files import read_parallel
 from locant.data.formats.sides import Side
@@ -15,7 +15,7 @@ from locant.errors import InputError
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("hypothesis", type=Path, help="one translation a line; - is stdin")
     add_references(parser)
-    add_paper_metric(parser)
+    add_scoring(parser)
     add_json(parser)
 
 
