@@ -88,8 +88,8 @@ def grid(axes: Sequence[tuple[str, Sequence[Any]]]) -> dict[str, dict[str, Any]]
         if not texts or len(set(texts)) < len(texts) or keys.count(key) > 1:
             raise InputError(f"{key} must be varied once, with values that all differ.")
     variants = {}
-    for values in product(*lists):
-        changes = dict(zip(keys, values, strict=True))
+    for combination in product(*lists):
+        changes = dict(zip(keys, combination, strict=True))
         variants[label_for(changes)] = changes
     return variants
 

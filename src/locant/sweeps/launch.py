@@ -30,6 +30,8 @@ from locant.sweeps.tuning import choose_rates
 from locant.sweeps.worker import train_here
 from locant.terminal import note
 
+_RUNS_THAT_TAKE_SECONDS = 500
+
 
 def sweep(
     experiment: str | Path | Experiment,
@@ -78,6 +80,8 @@ class Launch:
         base = carried_over(base, freeze(stored)) if stored else base
         self.experiment = experiment = replace(experiment, base=ConfigDict(asdict(base)))
         self._runs = plan(experiment, overrides)
+        if len(self._runs) >= _RUNS_THAT_TAKE_SECONDS:
+            note(f"Checking {len(self._runs):,} runs.")
         self._base = freeze(base, overrides, {"seed": 0})
         self.trials, self.finals = self._enter(self.sweep.manifest())
         self.tasks = check_variants(self.sweep, self.finals, self.trials, experiment.metric or "")
