@@ -49,7 +49,7 @@ def attend(
     """softmax(Q K^T / sqrt(d_k)) V, and its weights. The queries already carry the scale."""
     scheme, relation, history, layer = context
     logits = ops.dot_products(queries, source.keys)
-    logits = scheme.score(logits, queries, dense(source.keys), relation, layer)
+    logits = scheme.score(logits, queries, dense(source.keys, queries.shape[1]), relation, layer)
     weights = softmax(logits, history.mask)
     weights = scheme.weigh_keys(weights, logits, history.mask, relation, layer)
     dropped = dropout(weights).astype(queries.dtype)

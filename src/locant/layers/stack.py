@@ -63,13 +63,14 @@ class Block(nn.Module):
     layer: int
     make_self_attention: Callable[[ModelConfig], SelfAttention] = SelfAttention
     make_cross_attention: Callable[[ModelConfig], CrossAttention] = CrossAttention
+    make_feed_forward: Callable[[ModelConfig], FeedForward] = FeedForward
 
     def setup(self) -> None:
         self.self_attention = self.make_self_attention(self.config)
         self.self_residual = Residual(self.config)
         self.cross_attention = self.make_cross_attention(self.config)
         self.cross_residual = Residual(self.config)
-        self.feed_forward = FeedForward(self.config)
+        self.feed_forward = self.make_feed_forward(self.config)
         self.feed_forward_residual = Residual(self.config)
 
     def __call__(
@@ -141,7 +142,7 @@ class Stack(nn.Module):
             if i > 0:
                 x = self.positions.embed_layer(x, positions, i)
             past = cache.layers[i] if cache else None
-            layer = partial(Block.__call__, context=context, cache=past, source=sources[i])
+            layer = partial(type(block).__call__, context=context, cache=past, source=sources[i])
             x, past, alignment = (nn.remat(layer) if remat else layer)(block, x)
             outputs.append(self.final_norm(x))
             caches.append(past)

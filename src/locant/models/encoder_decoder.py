@@ -1,6 +1,5 @@
 """The Transformer: embeddings, an encoder, a decoder and logits (Vaswani et al. 2017, figure 1)."""
 
-from functools import partial
 from typing import ClassVar
 
 import flax.linen as nn
@@ -48,8 +47,8 @@ class EncoderDecoder(TokenModel):
 
     @nn.nowrap
     def stacks(self, c: ModelConfig) -> tuple[Stack, Stack]:
-        encoder, decoder = (partial(kind, c, pieces=self.pieces) for kind in self.stack_classes)
+        (encoder, decoder), pieces = self.stack_classes, self.pieces
         return (
-            encoder(c.schemes["encoder"], c.encoder_layers, causal=False),
-            decoder(c.schemes["decoder"], c.decoder_layers, self.left_to_right),
+            encoder(c, c.schemes["encoder"], c.encoder_layers, causal=False, pieces=pieces),
+            decoder(c, c.schemes["decoder"], c.decoder_layers, self.left_to_right, pieces=pieces),
         )

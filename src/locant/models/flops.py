@@ -28,11 +28,13 @@ def one_stack_flops(model: ModelConfig, layers: int, rows: int, length: int, hea
 def _transformer(model: ModelConfig, length: int) -> tuple[int, int]:
     """Multiply-adds for one slot, in the encoder and in the decoder."""
     # Attention has four projections, then logits and their mixture.
-    attention = model.heads * (model.key_width + model.value_width) * (2 * model.d_model + length)
-    feed_forward = 2 * model.d_model * model.d_ff * model.feed_forward
+    widths = model.key_width + model.value_width
+    attention = model.heads * widths * (2 * model.d_model + length)
+    self_attention = attention - (model.heads - model.shared_heads) * widths * model.d_model
+    feed_forward = (2 + model.gated_feed_forward) * model.d_model * model.d_ff * model.feed_forward
     return (
-        model.encoder_layers * (attention + feed_forward),
-        model.decoder_layers * (2 * attention + feed_forward),
+        model.encoder_layers * (self_attention + feed_forward),
+        model.decoder_layers * (self_attention + attention + feed_forward),
     )
 
 

@@ -22,6 +22,12 @@ def needs_softmax(why: str) -> Clash:
     )
 
 
+_COMPRESSED = Clash(
+    lambda config: "M" in config.model.attention_layers,
+    "cannot go with an M layer of model.attention_layers, which makes its keys in its own way",
+)
+
+
 @dataclass(frozen=True)
 class ModelConfig:
     """The `model` keys. A value out of range is refused."""
@@ -149,6 +155,42 @@ class ModelConfig:
     cross_positions: str = key(
         "none", "The scheme in cross-attention", needs="encoder_decoder", architectures=WITH_BLOCKS
     )
+    key_value_heads: Natural = bound(
+        0,
+        "Heads of keys and values in self-attention, which groups of queries share. 0 is `heads`",
+        architectures=WITH_BLOCKS,
+        clash=_COMPRESSED,
+    )
+    qk_norm: bool = bound(
+        False,
+        "An RMS norm on each head's queries and keys in self-attention",
+        architectures=WITH_BLOCKS,
+        clash=_COMPRESSED,
+    )
+    query_key_value_bias: bool = bound(
+        False,
+        "Self-attention's queries, keys and values have biases even without `bias`",
+        architectures=WITH_BLOCKS,
+        clash=_COMPRESSED,
+        idle_if=lambda c: c.model.bias,
+    )
+    gated_feed_forward: bool = bound(
+        False,
+        "The activation multiplies a second linear map, as in SwiGLU",
+        architectures=WITH_BLOCKS,
+        idle_if=lambda c: not c.model.feed_forward,
+    )
+    parallel_residual: bool = bound(
+        False,
+        "Attention and the feed-forward network both read the block's input",
+        architectures=WITH_BLOCKS,
+        clash=Clash(
+            lambda c: (
+                c.model.norm_placement == "post" or not (c.model.residuals and c.model.feed_forward)
+            ),
+            "needs model.norm_placement=pre, model.residuals and model.feed_forward",
+        ),
+    )
 
     def __post_init__(self) -> None:
         for field in fields(ModelConfig):
@@ -162,6 +204,11 @@ class ModelConfig:
                 f"model.heads ({self.heads}) does not divide model.d_model ({self.d_model}). "
                 "Change one of them, or set model.d_k and model.d_v."
             )
+        if self.heads % self.shared_heads:
+            raise InputError(
+                f"model.key_value_heads ({self.key_value_heads}) does not divide model.heads "
+                f"({self.heads})."
+            )
 
     @property
     def scheme_keys(self) -> dict[str, str]:
@@ -172,6 +219,10 @@ class ModelConfig:
     @property
     def schemes(self) -> dict[str, str]:
         return {role: getattr(self, key) for role, key in self.scheme_keys.items()}
+
+    @property
+    def shared_heads(self) -> int:
+        return self.key_value_heads or self.heads
 
     @property
     def key_width(self) -> int:

@@ -3,10 +3,12 @@
 Each equals what autodiff derives, which the tests check. Only reverse mode is defined.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from locant.layers.ops.cache import BeamArray
 from locant.layers.ops.linear import transposed_product
@@ -18,15 +20,23 @@ _FEW_QUERIES = 8
 def dot_products(queries: Heads, keys: Heads | BeamArray) -> Pairs:
     """Q K^T, in float32."""
     if isinstance(keys, BeamArray):
-        return keys.of_ancestors(_dot_products(keys.by_sentence(queries), keys.stored))
-    return _dot_products(queries, keys)
+        return keys.of_ancestors(_by_group(_dot_products, keys.by_sentence(queries), keys.stored))
+    return _by_group(_dot_products, queries, keys)
 
 
 def weighted_sum(weights: Pairs, values: Heads | BeamArray) -> Heads:
     """weights @ V."""
     if isinstance(values, BeamArray):
-        return values.by_row(_weighted_sum(values.onto_ancestors(weights), values.stored))
-    return _weighted_sum(weights, values)
+        return values.by_row(
+            _by_group(_weighted_sum, values.onto_ancestors(weights), values.stored)
+        )
+    return _by_group(_weighted_sum, weights, values)
+
+
+def _by_group(product: Callable[[Array, Heads], Array], x: Array, shared: Heads) -> Array:
+    """The heads of `x` that share keys or values go as more queries, so nothing is copied."""
+    grouped = x.reshape(len(x), shared.shape[1], -1, x.shape[-1])
+    return product(grouped, shared).reshape(*x.shape[:-1], -1)
 
 
 @jax.custom_vjp

@@ -82,12 +82,12 @@ class BeamArray(struct.PyTreeNode):
         return self.replace(ancestors=_take(self.ancestors, parents[..., None], 1))
 
 
-def dense(x: Heads | BeamArray) -> Heads:
-    """A plain array. For beams it is a copy, which XLA makes only if a scheme looks at it."""
-    if not isinstance(x, BeamArray):
-        return x
-    by_beam = _take(x.stored[:, :, None], x.ancestors[:, None, ..., None], -2)
-    return jax.lax.collapse(by_beam.swapaxes(1, 2), 0, 2)
+def dense(x: Heads | BeamArray, heads: int) -> Heads:
+    """A plain array with so many heads. XLA makes such a copy only if a scheme looks at it."""
+    if isinstance(x, BeamArray):
+        by_beam = _take(x.stored[:, :, None], x.ancestors[:, None, ..., None], -2)
+        x = jax.lax.collapse(by_beam.swapaxes(1, 2), 0, 2)
+    return x if x.shape[1] == heads else jnp.repeat(x, heads // x.shape[1], axis=1)
 
 
 def write(cache: KVCache, new: KVCache, slot: Slot) -> KVCache:

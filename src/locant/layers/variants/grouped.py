@@ -1,0 +1,73 @@
+"""Self-attention as today's decoders have it.
+
+Several query heads may share a key and a value (Ainslie et al. 2023), each head's queries and keys
+may be normed (Dehghani et al. 2023), and the three may have the only biases (Yang et al. 2024).
+"""
+
+from dataclasses import replace
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from locant.layers.attention import Context, MultiHeadAttention, SelfAttention
+from locant.layers.basic import Linear, Norm
+from locant.layers.ops.cache import KVCache, dense, write
+from locant.positions.base import Heads, Stream
+from locant.positions.combined import Combined
+from locant.positions.schemes.rotary import Rotary
+
+Features = Float[Array, "batch length features"]
+
+
+class GroupedAttention(SelfAttention):
+    """Query head h reads key-value head floor(h H_kv / H). The cache holds only those H_kv."""
+
+    def setup(self) -> None:
+        MultiHeadAttention.setup(self)
+        c = self.config
+        features = self.key_features + c.shared_heads * (c.key_width + c.value_width)
+        self.query_key_value = Linear(replace(c, bias=c.bias or c.query_key_value_bias), features)
+        self.query_norm = Norm(replace(c, norm="rms" if c.qk_norm else "none"))
+        self.key_norm = Norm(self.query_norm.config)
+
+    def __call__(
+        self, x: Stream, context: Context, cache: KVCache | None
+    ) -> tuple[Stream, KVCache]:
+        scheme, relation, history, layer = context
+        x = context.mix_tokens(x, "attention")
+        context = context._replace(relation=scheme.relate_layer(relation, x, history, layer))
+        queries, keys, values = self._split(self.query_key_value(x), self.config.shared_heads)
+        if _may_tell_heads_apart(scheme):
+            parts = (_merged(dense(y, self.config.heads)) for y in (queries, keys, values))
+            projected = context.mix_tokens(jnp.concatenate(list(parts), -1), "projections")
+            queries, keys, values = self._split(projected, self.config.heads)
+        queries, keys = _normed(self.query_norm, queries), _normed(self.key_norm, keys)
+        self.sow("intermediates", "keys", dense(keys, self.config.heads))
+        source = KVCache(scheme.rotate(keys, history.query, layer), values)
+        if cache is not None:
+            source = write(cache, source, history.slot)
+        return self.all_heads(_merged(queries), source, context)[0], source
+
+    def _split(self, projected: Features, key_heads: int) -> list[Heads]:
+        """The queries, keys and values."""
+        ends = self.key_features, self.key_features + key_heads * self.config.key_width
+        counts = self.config.heads, key_heads, key_heads
+        parts = zip(jnp.split(projected, ends, -1), counts, strict=True)
+        return [x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x, heads in parts]
+
+
+def _may_tell_heads_apart(scheme: Combined) -> bool:
+    """Whether the scheme may change each head's keys in its own way, so that none can be shared."""
+    return any(
+        term.uses_hook("mix_tokens")
+        or (term.uses_hook("rotate") and type(term).rotate is not Rotary.rotate)
+        for term in scheme.terms
+    )
+
+
+def _normed(norm: Norm, x: Heads) -> Heads:
+    return norm(x.astype(jnp.float32)).astype(x.dtype)
+
+
+def _merged(x: Heads) -> Features:
+    return x.swapaxes(1, 2).reshape(len(x), x.shape[2], -1)
