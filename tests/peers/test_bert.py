@@ -42,3 +42,15 @@ def test_masked_token_logits_and_pooled_output_of_a_packed_row(imported):
         np.testing.assert_allclose(logits[own], expected, rtol=0, atol=1e-3)
         expected = theirs.bert(**inputs).pooler_output[0].numpy()
         np.testing.assert_allclose(pooled[own][0], expected, rtol=0, atol=1e-3)
+
+
+def test_a_fine_tuned_model_rates_a_pair_as_theirs_does(imported):
+    folder, run = imported("cross-encoder/ms-marco-MiniLM-L6-v2")
+    theirs = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    tokenizer, ours = transformers.AutoTokenizer.from_pretrained(folder), TrainedModel(run)
+    pairs = [Pair("\t".join(texts), str(i)) for i, texts in enumerate(TEXTS)]
+    found = ours.task.held_out_set("test", pairs).outputs(ours.params)
+    with torch.no_grad():
+        expected = [theirs(**tokenizer(*texts, return_tensors="pt")).logits[0] for texts in TEXTS]
+    print("largest difference", np.abs(found - np.stack(expected)).max())
+    np.testing.assert_allclose(found, np.stack(expected), rtol=0, atol=1e-3)

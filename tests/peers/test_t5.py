@@ -64,3 +64,21 @@ def test_greedy_output_equals_the_librarys(models, news):
     same = sum(a.text == b.strip() for a, b in zip(found, expected, strict=True))
     print(f"{same} of 200 are the same")
     assert same >= 198
+
+
+def test_flan_t5s_logits_and_greedy_output(imported):
+    folder, run = imported("google/flan-t5-small")
+    peer = transformers.T5ForConditionalGeneration.from_pretrained(folder).requires_grad_(False)
+    ours, tokenizer = TrainedModel(run, beam=1), transformers.AutoTokenizer.from_pretrained(folder)
+    texts, order = ["The house is small.", "We walked home in the rain."], their_ids(32128)
+    pair = ours.vocabulary.encode(texts[0], PREFIX), ours.vocabulary.encode("Das Haus ist klein.")
+    source, target = (torch.tensor(order[ids])[None] for ids in pair)
+    found = logits_of(ours.task.model, ours.params, lay_out([[pair]], 16))[0, : len(pair[1])]
+    error = np.abs(found - peer(source, labels=target).logits[0].numpy()[:, order]).max()
+    print(f"largest difference {error:.1e}")
+    assert error < 1e-3
+
+    inputs = tokenizer([PREFIX + text for text in texts], padding=True, return_tensors="pt")
+    ids = peer.generate(**inputs, max_new_tokens=40, num_beams=1, do_sample=False)
+    [found] = translations(ours, texts, "the input")
+    assert [x.text for x in found] == tokenizer.batch_decode(ids, skip_special_tokens=True)

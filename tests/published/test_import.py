@@ -150,8 +150,8 @@ def cut(path):
 
 
 FAULTS = {
-    "type llama": lambda f: change_settings(f, model_type="llama"),
-    "gated-gelu": lambda f: change_settings(f, feed_forward_proj="gated-gelu"),
+    "type bloom": lambda f: change_settings(f, model_type="bloom"),
+    "wi_1.weight": lambda f: change_settings(f, feed_forward_proj="gated-gelu"),
     "do not fit": lambda f: change_settings(f, d_ff=25),
     "does not give d_kv": lambda f: change_settings(f, d_kv=None),
     "lacks the tensor": lambda f: change_settings(f, num_layers=3),

@@ -73,9 +73,9 @@ def test_fine_tuning_keeps_berts_encoder_and_pooler(tmp_path, command):
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "", "imports only False"),
         ("gpt2", {"activation_function": "mish"}, "", "activation mish"),
         ("gpt2", {"n_inner": 13}, "", "do not fit"),
-        ("gpt2", {}, "ln_f.bias", "lacks the tensor ln_f.bias"),
+        ("gpt2", {}, "ln_f.bias", "lacks the tensor transformer.ln_f.bias"),
         ("bert", {"position_embedding_type": "relative_key"}, "", "imports only absolute"),
-        ("bert", {"num_hidden_layers": 0}, "", "no part of BERT"),
+        ("bert", {"architectures": ["BertForQuestionAnswering"]}, "", "ForMaskedLM or"),
         ("bert", {}, "cls.predictions.bias", "no head for masked tokens"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The vocabulary of an imported GPT-2 or BERT, which the tokenizers library runs."""
+"""The vocabulary of an imported model, which the tokenizers library runs."""
 
 import hashlib
 import json
@@ -26,7 +26,8 @@ class PublishedVocabulary:
         self._theirs.no_truncation()
         self._theirs.encode_special_tokens = True  # or a text could spell a mark
         # The exchange is its own inverse, so this maps either's ids to the other's.
-        self.exchanged: Int[np.ndarray, " vocab"] = np.arange(self._theirs.get_vocab_size())
+        rows = self._theirs.get_vocab_size() + stored.get("spare", 0)
+        self.exchanged: Int[np.ndarray, " vocab"] = np.arange(rows)
         self.exchanged[[EOS, stored["end"]]] = stored["end"], EOS
         self.start, self.mask = (int(self.exchanged[stored[mark]]) for mark in ("start", "mask"))
         self.marks = tuple(int(self.exchanged[token]) for token in stored["marks"])
@@ -35,9 +36,15 @@ class PublishedVocabulary:
         self._unseen_marks = [token.content for token in added if token.special]
 
     @classmethod
-    def of(cls, tokenizer: dict, start: int, end: int, mask: int, marks: Sequence[int]) -> Self:
-        """Wraps a tokenizer.json. The marks are given by their ids in it."""
+    def of(
+        cls, tokenizer: dict, start: int, end: int, mask: int, marks: Sequence[int], spare: int = 0
+    ) -> Self:
+        """Wraps a tokenizer.json. The marks are given by their ids in it.
+
+        A model's table may be padded with `spare` rows, which spell nothing.
+        """
         stored = {"start": start, "end": end, "mask": mask, "marks": sorted(set(marks))}
+        stored |= {"spare": spare} if spare else {}
         return cls(json.dumps(stored | {"tokenizer": tokenizer}).encode())
 
     def __len__(self) -> int:

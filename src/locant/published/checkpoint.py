@@ -1,87 +1,90 @@
 """A published model's files, from a local folder or the Hugging Face Hub."""
 
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import safetensors
+import tokenizers
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError
 
 from locant.data.published_vocabulary import PublishedVocabulary
-from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.files import file_hash, read_json
+from locant.published.settings import TheirSettings
 
-_WANTED = [
-    "config.json",
-    "spiece.model",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "model*.safetensors",
-]
-_ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "silu": "silu"} | dict.fromkeys(
-    ["gelu_new", "gelu_pytorch_tanh"], "gelu_tanh"
-)
+_INDEX = "model.safetensors.index.json"
+_DESCRIPTIONS = ["config.json", "spiece.model", "tokenizer.json", "tokenizer_config.json"]
+_WEIGHTS = [_INDEX, "model*.safetensors"]
 
 
-class Imported(NamedTuple):
-    settings: dict[str, Any]  # config keys
-    vocabulary: Tokeniser
-    weights: dict[str, np.ndarray]  # by our names
-    longest_tokens: int  # that it was trained on
+class Published(TheirSettings):
+    """A checkpoint. Its weights are fetched only when they are first asked for."""
 
-
-class Published:
     def __init__(self, name: str) -> None:
         self.name, path = name, Path(name).expanduser()
-        self.folder = path if path.is_dir() else _download(name)
+        self._is_local = path.is_dir()
+        self.folder = path if self._is_local else _download(name, _DESCRIPTIONS)
         self.settings = _read_settings(self.file("config.json"), "model")
-        shards = sorted(self.folder.glob("model-[0-9]*-of-*[0-9].safetensors"))
-        self._weight_files = list(self.folder.glob("model.safetensors")) or shards
 
     def file(self, name: str) -> Path:
         if not (self.folder / name).is_file():
             raise InputError(f"{self.name} has no {name}.")
         return self.folder / name
 
-    def setting(self, key: str) -> Any:
-        if self.settings.get(key) is None:
-            raise InputError(f"{self.file('config.json')} does not give {key}.")
-        return self.settings[key]
-
-    def require(self, **usual: Any) -> None:
-        """Refuses a variant of the family that our layers would compute differently."""
-        for key, value in usual.items():
-            if self.settings.get(key, value) != value:
-                raise InputError(
-                    f"{self.name} has {key}={self.settings[key]}, and locant imports only {value}."
-                )
-
-    def activation(self, key: str, default: str) -> str:
-        if (name := self.settings.get(key, default)) not in _ACTIVATIONS:
-            raise InputError(f"{self.name} has the activation {name}, which locant lacks.")
-        return _ACTIVATIONS[name]
-
-    def vocabulary(self, size: int, *marks: str) -> PublishedVocabulary:
+    def vocabulary(self, *marks: str) -> PublishedVocabulary:
         """The tokeniser. `marks` spells the start, the end, the mask, and any other non-text."""
+        if missing := [mark for mark in marks if not self.has_mark(mark)]:
+            path = self.file("tokenizer.json")
+            raise InputError(f"{path} is no tokenizer of this family: it lacks {missing[0]}.")
+        return self._vocabulary(*map(self._tokenizer.token_to_id, marks))
+
+    def decoder_vocabulary(self) -> PublishedVocabulary:
+        """The tokeniser, with the end that config.json names. Without a start, that is both."""
+        ends = np.ravel(self.settings.get("eos_token_id", [])).tolist()
+        if not ends or ends[0] not in range(self._tokenizer.get_vocab_size()):
+            raise InputError(f"{self.file('config.json')} names no token as its eos_token_id.")
+        # A chat model lists several. Its tokeniser's is the one that ends an answer.
+        own = self._tokenizer.token_to_id(str(self._tokenizer_options.get("eos_token")))
+        end, start = own if own in ends else ends[0], self.start_mark()
+        return self._vocabulary(end if start is None else start, end, end)
+
+    def has_mark(self, mark: str) -> bool:
+        return mark in (x.content for x in self._tokenizer.get_added_tokens_decoder().values())
+
+    def start_mark(self) -> int | None:
+        """The token that the model's own tokeniser puts before a text, if any."""
+        encoded = self._tokenizer.encode("a")
+        return encoded.ids[0] if encoded.ids and encoded.special_tokens_mask[0] else None
+
+    def _vocabulary(self, *marks: Any) -> PublishedVocabulary:
+        path, tokens = self.file("tokenizer.json"), self._tokenizer.get_vocab_size()
+        rows = self.setting("vocab_size") if "vocab_size" in self.settings else tokens
+        if tokens > rows:
+            raise InputError(f"{path} has {tokens:,} tokens, and the model {rows:,}.")
+        self._require_one_casing(tokenizer := read_json(path))
+        return PublishedVocabulary.of(tokenizer, marks[0], marks[1], marks[2], marks, rows - tokens)
+
+    @cached_property
+    def _tokenizer(self) -> tokenizers.Tokenizer:
         path = self.file("tokenizer.json")
-        tokenizer = read_json(path)
         try:
-            known = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
-            start, end, mask, *_ = ids = [known[mark] for mark in marks]
-            vocabulary = PublishedVocabulary.of(tokenizer, start, end, mask, ids)
+            tokenizer = tokenizers.Tokenizer.from_file(str(path))
         except Exception as error:  # the tokenizers library raises bare Exception
-            raise InputError(f"{path} is no tokenizer of this family ({error!r}).") from None
-        if len(vocabulary) != size:
-            raise InputError(f"{path} has {len(vocabulary):,} tokens, and the model {size:,}.")
-        self._require_one_casing(tokenizer)
-        return vocabulary
+            raise InputError(f"{path} is no tokenizer of this family ({error}).") from None
+        tokenizer.no_padding()
+        return tokenizer
+
+    @cached_property
+    def _tokenizer_options(self) -> dict[str, Any]:
+        path = self.folder / "tokenizer_config.json"
+        return _read_settings(path, "tokenizer") if path.is_file() else {}
 
     def _require_one_casing(self, tokenizer: dict[str, Any]) -> None:
         """Refuses two files that differ: transformers follows the one that we do not use."""
-        path = self.folder / "tokenizer_config.json"
-        options = _read_settings(path, "tokenizer") if path.is_file() else {}
+        path, options = self.folder / "tokenizer_config.json", self._tokenizer_options
         used = (tokenizer.get("normalizer") or {}).get("lowercase")
         if used is not None and options.get("do_lower_case", used) != used:
             raise InputError(
@@ -110,31 +113,16 @@ class Published:
     def hashes(self) -> dict[str, str]:
         return {path.name: file_hash(path) for path in self._weight_files}
 
-
-class Tensors:
-    """A checkpoint's tensors. Each is taken once, so that none is missed."""
-
-    def __init__(
-        self, model: Published, tensors: dict[str, np.ndarray], transposed: bool = False
-    ) -> None:
-        self._model, self._left, self._transposed = model, tensors, transposed
-
-    def take(self, name: str, default: np.ndarray | None = None) -> np.ndarray:
-        if (tensor := self._left.pop(name, default)) is None:
-            raise InputError(f"{self._model.name} lacks the tensor {name}.")
-        return tensor
-
-    def module(self, ours: str, *theirs: str) -> dict[str, np.ndarray]:
-        """A layer norm, or linear maps side by side."""
-        weights = [self.take(f"{part}.weight") for part in theirs]
-        weight = np.concatenate([x.T if self._transposed else x for x in weights], axis=-1)
-        bias = np.concatenate([self.take(f"{part}.bias") for part in theirs])
-        return {f"{ours}/{'scale' if weight.ndim == 1 else 'kernel'}": weight, f"{ours}/bias": bias}
-
-    def require_all_taken(self, family: str) -> None:
-        if self._left:
-            name, first = self._model.name, min(self._left)
-            raise InputError(f"{name} has the tensor {first}, which is no part of {family}.")
+    @cached_property
+    def _weight_files(self) -> list[Path]:
+        if not self._is_local:
+            self.folder = _download(self.name, _DESCRIPTIONS + _WEIGHTS)
+        if (whole := self.folder / "model.safetensors").exists():
+            return [whole]
+        if not (self.folder / _INDEX).exists():
+            return sorted(self.folder.glob("model-[0-9]*-of-*[0-9].safetensors"))
+        shards = _read_settings(self.folder / _INDEX, "set of shards").get("weight_map", {})
+        return [self.file(name) for name in sorted({Path(x).name for x in shards.values()})]
 
 
 def _read_settings(path: Path, subject: str) -> dict[str, Any]:
@@ -143,9 +131,9 @@ def _read_settings(path: Path, subject: str) -> dict[str, Any]:
     return settings
 
 
-def _download(name: str) -> Path:
+def _download(name: str, files: list[str]) -> Path:
     try:
-        return Path(snapshot_download(name, allow_patterns=_WANTED))
+        return Path(snapshot_download(name, allow_patterns=files))
     except HFValidationError:
         raise InputError(f"{name} is no folder, and no name such as google-t5/t5-small.") from None
     except Exception as error:  # the kinds are those of the Hub's HTTP library, which has changed

@@ -47,8 +47,8 @@ def test_the_block_equals_its_formulas_in_a_packed_row():
 
     projected = naive.linear(p["query_key_value"], naive.norm(c, block["self_residual"]["norm"], x))
     q, k, v = np.split(projected, [16, 24], axis=1)
-    q = naive.norm(c, p["query_norm"], q.reshape(11, 4, 4))
-    k, v = naive.norm(c, p["key_norm"], k.reshape(11, 2, 4)), v.reshape(11, 2, 6)
+    q = naive.norm(c, p["query_norm"], q.reshape(-1, 4)).reshape(11, 4, 4)
+    k, v = naive.norm(c, p["key_norm"], k.reshape(-1, 4)).reshape(11, 2, 4), v.reshape(11, 2, 6)
     heads = np.zeros((11, 4, 6))
     for i, h in np.ndindex(11, 4):
         query = rotary({}, q[i, h], i) / 2

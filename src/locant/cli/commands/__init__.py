@@ -16,6 +16,7 @@ SUMMARIES = {
     "positions": "list the position schemes",
     "check": "check that a position scheme is correct",
     "inspect": "draw a model's attention, and what its scheme learned",
-    "import": "load a published T5, GPT-2 or BERT checkpoint as a run",
+    "import": "load a published checkpoint, such as a Llama, T5 or BERT, as a run",
+    "export": "write a run as a folder for the transformers library, or as safetensors",
     "generate": "continue a prompt, or summarise a document, on each line",
 }

@@ -1,6 +1,6 @@
 """locant generate"""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 from locant.cli.streams import add_files, at_once, refuse_overwriting, write_lines
 from locant.cli.trained import add_model_flags, decode_options
@@ -12,6 +12,7 @@ from locant.data.formats.text import name_of
 def add_arguments(parser: ArgumentParser) -> None:
     add_files(parser)
     parser.add_argument("--max-tokens", type=int, metavar="N", help="to add; 50 by default")
+    parser.add_argument("--start-mark", action=BooleanOptionalAction, help="before each prompt")
     add_model_flags(parser, translates=False)
     parser.epilog = "The search is greedy, unless you give --beam or --sample."
 

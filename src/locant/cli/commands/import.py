@@ -30,4 +30,7 @@ def run(arguments: Namespace) -> None:
     command = next(name for name in _TO_TRY if name in describe(results["task"]).commands)
     prefix = f" Each source gets the prefix {results['prefix']!r}." * (command == "translate")
     print(f"{results['parameters']:,} parameters.{prefix}")
-    print(f"Try: {_TO_TRY[command].format(run=arguments.workdir)}")
+    to_try = _TO_TRY[command]
+    if results["task"] == "classification":
+        to_try = "locant evaluate {run} --data FILE"
+    print(f"Try: {to_try.format(run=arguments.workdir)}")

@@ -85,3 +85,8 @@ class DecodeConfig:
     passes: Count = key(
         10, "Of Mask-Predict", needs="encoder_decoder", architectures=("non_autoregressive",)
     )
+    start_mark: bool = key(
+        True,
+        "A language model reads its start mark before a prompt. An empty prompt always gets it",
+        idle_without="windows",
+    )

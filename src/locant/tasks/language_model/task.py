@@ -42,7 +42,8 @@ class LanguageModel(NextTokenTask):
     ) -> list[str]:
         """Each prompt with its continuation."""
         vocabulary = self.vocabulary
-        prompts = [[vocabulary.start, *ids[:-1]] for ids in vocabulary.encode_all(texts)]
+        start = [vocabulary.start] if self.config.decode.start_mark else []
+        prompts = [start + ids[:-1] or [vocabulary.start] for ids in vocabulary.encode_all(texts)]
         for line, prompt in zip(lines, prompts, strict=True):
             require_within(self.length_limit, len(prompt), f"{name}, line {line + 1}")
         continuer = Continuer(self.model, vocabulary, self.config.decode, max_tokens, True)
@@ -53,7 +54,7 @@ class LanguageModel(NextTokenTask):
 
         def joined(text: str, prompt: list[int], new: list[int]) -> str:
             # Decoded after its prompt, a continuation keeps the space that it opens with.
-            before, after = vocabulary.decode(prompt[1:]), vocabulary.decode(prompt[1:] + new)
+            before, after = (vocabulary.decode(ids[len(start) :]) for ids in (prompt, prompt + new))
             return text + after[len(before) :]
 
         return list(map(joined, texts, prompts, (ids for ids, _ in found)))
