@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from flax.traverse_util import flatten_dict
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from locant.config.combinations import idle_keys
 from locant.config.keys import freeze
 from locant.config.schema import BOUND_TO_WEIGHTS, Config
 from locant.data.vocabulary import EOS, PAD, Vocabulary
 from locant.errors import InputError
-from locant.files import replacing, write_json
+from locant.files import write_bytes, write_json
 from locant.positions.parser import parse
 from locant.published.equivalents import in_their_form
 from locant.published.families import FAMILIES
@@ -63,11 +63,10 @@ def export_run(path: str | Path, output: str | Path, weights: str | None = None)
         exported = Exported("", str(misfit))
 
     output.mkdir(parents=True, exist_ok=True)
-    with replacing(output / folder.weights_file) as temporary:
-        tensors = {name: np.ascontiguousarray(x) for name, x in folder.tensors.items()}
-        save_file(tensors, temporary, metadata={"format": "pt"} if exported.family else None)
-    for name, content in folder.other_files.items():
-        (output / name).write_bytes(content)
+    tensors = {name: np.ascontiguousarray(x) for name, x in folder.tensors.items()}
+    stored = save(tensors, metadata={"format": "pt"} if exported.family else None)
+    for name, content in (folder.other_files | {folder.weights_file: stored}).items():
+        write_bytes(output / name, content)
     write_json(output / "config.json", folder.settings)  # last, so that half a folder never loads
     return exported
 

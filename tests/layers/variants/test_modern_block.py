@@ -17,8 +17,9 @@ from locant.decoding.continuation import Continuer
 from locant.models.decoder_only import DecoderOnly
 from locant.models.flops import one_stack_flops
 from locant.tasks.objective import initial_weights, positions_of
+from locant.tasks.translation.objective import model_inputs
 from tests.support import naive
-from tests.support.models import VOCAB, lay_out, randomised
+from tests.support.models import VOCAB, lay_out, random_model, randomised
 from tests.support.naive_schemes import rotary
 
 SIZES = {"decoder_layers": 1, "d_model": 12, "d_ff": 20, "heads": 4, "d_k": 4, "d_v": 6}
@@ -136,3 +137,21 @@ def test_flops_count_every_kernel_once():
 def test_what_cannot_work_is_refused(settings, cause):
     with pytest.raises(locant.LocantError, match=cause):
         freeze({"task": "language_model", "model": settings})
+
+
+def _in_the_block(module, method):
+    return method in ("__call__", "read") and bool(module.path) and module.name != "decoder"
+
+
+def test_a_parallel_decoder_block_gives_cross_attention_its_own_input():
+    model, params = random_model(encoder_layers=1, decoder_layers=1, parallel_residual=True)
+    inputs = model_inputs(lay_out([[(IDS, IDS[:5])]], 12))
+    forward = functools.partial(model.apply, capture_intermediates=_in_the_block)
+    found = jax.jit(forward)({"params": params}, *inputs)[1]["intermediates"]["decoder"]
+    [x], block = found["dropout"]["__call__"], found["block_0"]
+    for sublayer in ("self_residual", "cross_residual", "feed_forward_residual"):
+        expected = naive.norm(model.config, params["decoder"]["block_0"][sublayer]["norm"], x[0])
+        assert_allclose(block[sublayer]["read"][0][0], expected, rtol=0, atol=1e-5)
+    updates = [block[f"{x}_attention"]["__call__"][0][0] for x in ("self", "cross")]
+    expected = x + sum(updates) + block["feed_forward"]["__call__"][0]
+    assert_allclose(block["__call__"][0][0], expected, rtol=0, atol=1e-5)
