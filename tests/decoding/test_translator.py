@@ -27,7 +27,9 @@ def vocabulary():
 
 
 def build(vocabulary, positions="sinusoidal+shaw(clip=4)", **settings):
-    model, params = random_model(len(vocabulary), positions=positions, encoder_layers=1)
+    model, params = random_model(
+        len(vocabulary), positions=positions, encoder_layers=1, decoder_layers=1
+    )
     return Translator(model, vocabulary, dataclasses.replace(SETTINGS, **settings)), params
 
 

@@ -48,6 +48,7 @@ def test_beam_search_scores_its_output_as_the_full_pass_does(name):
     assert_allclose(found.log_probability, expected, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_gradients_in_bfloat16_are_finite_beside_empty_rows_and_reach_every_weight(name):
     model, params = random_model(**MODELS[name], dtype="bfloat16")

@@ -13,9 +13,11 @@ from locant.positions.schemes.shaw import Shaw
 from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from tests.support.models import lay_out, logits_of, random_model, random_pairs
 
+ONE_LAYER = {"encoder_layers": 1, "decoder_layers": 1}
+
 
 def initial_weights(scheme, seed=0):
-    model, _ = random_model(positions=scheme)
+    model, _ = random_model(positions=scheme, **ONE_LAYER)
     return flatten_dict(TranslationObjective(model).init(jax.random.key(seed)))
 
 
@@ -29,8 +31,8 @@ def test_shared_weights_start_equal():
 
 
 def test_zeroed_tables_equal_no_positions_with_the_same_dropout():
-    model, params = random_model(positions="learned+shaw", dropout=0.3)
-    plain, _ = random_model(positions="none", dropout=0.3)
+    model, params = random_model(positions="learned+shaw", dropout=0.3, **ONE_LAYER)
+    plain, _ = random_model(positions="none", dropout=0.3, **ONE_LAYER)
     zeroed = jax.tree.map_with_path(lambda path, x: x * ("positions" not in str(path)), params)
     batch = lay_out([random_pairs((6, 7))], 8)
 

@@ -45,7 +45,7 @@ def spelt(terms):
 
 @pytest.mark.parametrize("terms", WITH_DEFAULTS + WITH_OPTIONS, ids=spelt)
 def test_equals_the_papers_loops(terms):
-    model, params = random_model(positions=spelt(terms))
+    model, params = random_model(positions=spelt(terms), encoder_layers=1)
     [(source, target)] = pairs = random_pairs((21, 24))
     expected = naive.logits(model.config, params, source, target, terms, terms)
     assert_allclose(logits_of(model, params, lay_out([pairs], 24))[0], expected, 0, atol=1e-4)

@@ -97,6 +97,7 @@ def test_relu_attention_is_refused_only_where_no_logit_can_be_positive(scheme, r
     [
         ({"positions": "stick_breaking", "attention_weights": "relu"}, "weights itself"),
         ({"positions": "forgetting", "attention_layers": "FFLFFF"}, "regroup their keys"),
+        ({"positions": "canon", "feed_forward": False}, "has none"),
         ({"positions": "canon", "attention_layers": "MFFFFF"}, "regroup their keys"),
     ],
 )

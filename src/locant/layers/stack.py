@@ -175,7 +175,9 @@ class Stack(nn.Module):
     def shape(self, cross: bool = False) -> StackShape:
         c, causal = self.config, self.causal and not cross
         sizes = self.layers, c.heads, c.d_model, c.key_width, c.value_width
-        return StackShape(*sizes, causal, c.d_ff, cross, c.scale_attention, self.pieces.texts)
+        return StackShape(
+            *sizes, causal, c.inner_width, cross, c.scale_attention, self.pieces.texts
+        )
 
     @nn.nowrap
     def unbound_scheme(self) -> Combined:

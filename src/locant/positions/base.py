@@ -49,7 +49,7 @@ class StackShape:
     d_k: int
     d_v: int
     causal: bool
-    d_ff: int = 0
+    d_ff: int = 0  # 0 without a feed-forward network
     cross: bool = False  # the queries are the target's, and the keys the source's
     scaled: bool = True  # the queries carry 1/sqrt(d_k)
     pieces: tuple[str, ...] = field(default=(), repr=False)  # each token's text, for `read_tokens`

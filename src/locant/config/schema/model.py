@@ -221,6 +221,10 @@ class ModelConfig:
         return {role: getattr(self, key) for role, key in self.scheme_keys.items()}
 
     @property
+    def inner_width(self) -> int:
+        return self.d_ff if self.feed_forward else 0
+
+    @property
     def shared_heads(self) -> int:
         return self.key_value_heads or self.heads
 

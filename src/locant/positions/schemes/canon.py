@@ -6,6 +6,7 @@ from jaxtyping import Array, Float
 
 from locant.config.schema import Count
 from locant.config.values import Bound
+from locant.errors import InputError
 from locant.positions.base import History, Site
 from locant.positions.causal import CausalScheme, convolve, uniform_by_fan_in
 from locant.positions.registry import register
@@ -25,6 +26,14 @@ class Canon(CausalScheme):
     taps: Count = 4
 
     shift_invariant = True
+
+    def __post_init__(self) -> None:
+        if not self.stack.d_ff and set(self.sites) & set("CD"):
+            raise InputError(
+                "canon's sites C and D lie in the feed-forward network, and this model has none. "
+                "Use canon(sites=AB)."
+            )
+        super().__post_init__()
 
     def setup(self) -> None:
         s = self.stack
