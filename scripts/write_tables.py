@@ -87,8 +87,22 @@ def long_sequence_rows() -> list[Row]:
     return list(rows.values())
 
 
+def scheme_cost_rows() -> list[Row]:
+    return [
+        {
+            "scheme": f"`{row['scheme']}`",
+            "step time": "{:.2f} ({:.2f} to {:.2f})".format(
+                *(float(row[column]) for column in ("time", "lowest", "highest"))
+            ),
+            "memory": f"{float(row['memory']):.2f}",
+        }
+        for row in read(RESULTS / "scheme_cost" / "results.csv")
+    ]
+
+
 def table(name: str) -> str:
-    rows = long_sequence_rows() if name == "long_sequences" else study_rows(name)
+    benchmarks = {"long_sequences": long_sequence_rows, "scheme_cost": scheme_cost_rows}
+    rows = benchmarks[name]() if name in benchmarks else study_rows(name)
     columns = list(max(rows, key=len))
     lines = [
         [column[0].upper() + column[1:] if column != "p" else column for column in columns],

@@ -72,7 +72,7 @@ def test_blank_lines_stay_in_place_and_shortening_is_reported(run_copy, command,
     feed(monkeypatch, ("\nthe dog\u2028sees\r\n \n" + "the cat " * 99 + "\n\n").encode())
     status, output, errors = command("translate", run_copy)
     assert status == 0 and [bool(line) for line in output.split("\n")] == [0, 1, 0, 1, 0, 0]
-    assert "1 sentences were over decode.max_source_length" in errors
+    assert "1 sentence was over decode.max_source_length" in errors
 
 
 def test_translation_streams(finished_run):

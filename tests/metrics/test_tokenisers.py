@@ -135,8 +135,8 @@ def test_a_reference_may_leave_its_last_sentences_to_another(scored):
     for references in ([first, second], [second, first]):
         scores, _ = scored(hypotheses, *references)
         assert scores["bleu"] == BLEU().corpus_score(hypotheses, references).score
-    assert "has 1 lines" in scored(hypotheses, first, second[:1])[1]
-    assert "has 1 lines" in scored(hypotheses, second, second)[1]
+    assert "has 1 line," in scored(hypotheses, first, second[:1])[1]
+    assert "has 1 line," in scored(hypotheses, second, second)[1]
 
 
 def test_many_lines_give_sacrebleus_scores_in_a_fraction_of_its_memory(monkeypatch):

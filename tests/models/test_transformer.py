@@ -75,3 +75,7 @@ def test_a_scheme_may_make_weights_inside_a_rematerialised_block(scratch_registr
         logits_of(*random_model(positions="dense", rematerialise=on), batch) for on in (False, True)
     )
     np.testing.assert_allclose(saving, plain, atol=1e-5)
+
+
+def test_the_dtype_may_be_given_as_a_type():
+    assert ModelConfig(dtype=jax.numpy.bfloat16) == ModelConfig(dtype="bfloat16")

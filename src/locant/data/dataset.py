@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from locant.data.corpus import Pair
 from locant.data.trees.tree import Tree
+from locant.nouns import count_of
 
 _OVERLAP = " (also in train: {sources:,} of the sources, {pairs:,} with their target)"
 _Train = TypeVar("_Train")
@@ -29,9 +30,10 @@ class Dataset(Generic[_Train]):
             dropped = ", ".join(f"{n:,} {why}" for why, n in counts["dropped"].items() if n)
             seen = counts.get("overlap", {"sources": 0})
             lines.append(
-                f"{split}: {counts['pairs']:,} {'synthetic ' * counts['synthetic']}{self.unit}"
+                f"{split}: "
+                + count_of(counts["pairs"], "synthetic " * counts["synthetic"] + self.unit)
                 + (f" with trees from {counts['trees']['origin']}" if "trees" in counts else "")
-                + (f", {counts['tokens']:,} tokens" if "tokens" in counts else "")
+                + (f", {count_of(counts['tokens'], 'tokens')}" if "tokens" in counts else "")
                 + (f", {cut:,} cut to data.max_length" if (cut := counts.get("shortened")) else "")
                 + (f" (dropped: {dropped})" if dropped else "")
                 + (_OVERLAP.format(**seen) if seen["sources"] else "")

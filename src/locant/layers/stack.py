@@ -173,11 +173,9 @@ class Stack(nn.Module):
 
     @nn.nowrap
     def shape(self, cross: bool = False) -> StackShape:
-        c, causal = self.config, self.causal and not cross
+        c, causal, pieces = self.config, self.causal and not cross, self.pieces.texts
         sizes = self.layers, c.heads, c.d_model, c.key_width, c.value_width
-        return StackShape(
-            *sizes, causal, c.inner_width, cross, c.scale_attention, self.pieces.texts
-        )
+        return StackShape(*sizes, causal, c.inner_width, cross, c.scale_attention, pieces)
 
     @nn.nowrap
     def unbound_scheme(self) -> Combined:

@@ -10,6 +10,7 @@ import jax
 from jaxtyping import Array
 
 from locant.errors import InputError
+from locant.nouns import count_of
 from locant.positions.base import (
     TOKEN,
     Heads,
@@ -58,7 +59,9 @@ class Combined(nn.Module):
         parsed, built = self._parsed(), []
         for i, term in enumerate(parsed):
             if not (layers := len(self._layers(term))):
-                raise InputError(f"{self.text!r} is a pattern of over {self.stack.layers} layers.")
+                raise InputError(
+                    f"{self.text!r} is a pattern of over {count_of(self.stack.layers, 'layers')}."
+                )
             earlier = [other.name for other in parsed[:i]].count(term.name)
             name = f"{term.name}_{earlier + 1}" if earlier else term.name
             shape = replace(self.stack, layers=layers)

@@ -14,6 +14,7 @@ from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.rouge import ROUGE
 from locant.metrics.tokenisers import check_tokeniser, warn_unless_plain
 from locant.metrics.translation import METRICS
+from locant.nouns import count_of
 from locant.report.difference_tables import differences, power
 from locant.report.formats import Cell, Table
 from locant.report.wording import few_sentences, finding, seed_caveats
@@ -104,7 +105,8 @@ def compare_outputs(
     for name, texts in [("a reference", wanted), *outputs.items()]:
         if odd := {len(text) for text in texts} - {sentences}:
             raise InputError(
-                f"{name} has {odd.pop()} sentences, but the first reference has {sentences}."
+                f"{name} has {count_of(odd.pop(), 'sentences')}, "
+                f"but the first reference has {sentences:,}."
             )
 
     for name, texts in [("the references", wanted), *outputs.items()]:

@@ -19,6 +19,7 @@ from locant.data.trees.tree import Tree
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.files import file_hash, read_json, remove, write_bytes, write_json
+from locant.nouns import count_of
 from locant.tasks.registry import describe
 
 FORMAT = 2
@@ -153,7 +154,9 @@ class RunFolder:
         path = self._outputs / f"{split}.{side}.txt"
         lines = path.read_bytes().decode().split("\n")[:-1]
         if len(lines) != (expected := self.manifest()["data"][split]["pairs"]):
-            raise InputError(f"{path} has {len(lines)} lines, but was written with {expected}.")
+            raise InputError(
+                f"{path} has {count_of(len(lines), 'lines')}, but was written with {expected}."
+            )
         return lines
 
     def trees(self, split: str) -> list[Tree]:

@@ -2,10 +2,9 @@
 
 from locant.config.schema import Config, ModelConfig
 from locant.errors import InputError
-from locant.positions.base import PositionScheme
 from locant.positions.combined import Combined
 from locant.positions.parser import Term, parse
-from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
+from locant.positions.registry import USER_SOURCE_HASHES
 from locant.tasks.build import task_class
 from locant.tasks.registry import describe
 from locant.tasks.sizes import check_scheme_sizes
@@ -25,7 +24,7 @@ def check_model(config: Config) -> None:
     parse(config.model.positions)
     schemes = task_class(config).checked_schemes(config)
     check_scheme_sizes(schemes)
-    never_positive = any(map(_has_no_positive_logit, config.model.schemes.values()))
+    never_positive = any(map(_has_no_positive_logit, schemes))
     if config.model.attention_weights == "relu" and never_positive:
         raise InputError(
             "quadratic(content=False) gives no logit above 0, so with "
@@ -62,12 +61,12 @@ def _terms(model: ModelConfig) -> list[Term]:
     return [term for text in model.schemes.values() for term in parse(text)]
 
 
-def _has_no_positive_logit(scheme: str) -> bool:
+def _has_no_positive_logit(scheme: Combined) -> bool:
     """Whether a layer's last word on the logits is a quadratic penalty, or others like it."""
-    for term in reversed(parse(scheme)):
+    for term in reversed(parse(scheme.text)):
         if term.name == "quadratic" and not term.settings.get("content", True):
             return True
-        scores = SCHEMES[term.name].score is not PositionScheme.score
+        scores = term.name in scheme.using("score")
         if scores and all(term.pattern) and term.name not in _PENALTIES:
             return False
     return False

@@ -15,6 +15,7 @@ from locant.data.lengths import power_of_two
 from locant.data.packing import Batch, Sentences, evaluation_batches
 from locant.data.trees.tree import Extras
 from locant.models.base import Params
+from locant.nouns import count_of
 from locant.terminal import progress_bar
 
 _BATCH_SLOTS, _SHORTEST_ROW = 2048, 64
@@ -35,7 +36,7 @@ def token_values(
             numbers.append(batch.target.extras[_NUMBER][real])
             values.append(np.asarray(_values(objective, params, batch))[real])
             done += len(numbers[-1])
-            show(done, f"{done:,} tokens")
+            show(done, count_of(done, "tokens"))
     return np.concatenate(values)[np.argsort(np.concatenate(numbers))].astype(np.float64)
 
 

@@ -17,6 +17,7 @@ from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.models.base import Params
 from locant.models.encoder_only import HEADS
+from locant.nouns import count_of
 from locant.positions.registry import SCHEMES
 from locant.positions.transfer import Transfer, transfer
 from locant.runs.folder import RunFolder, carried_over
@@ -192,7 +193,7 @@ def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | Non
     trained = max(Checkpoints(run.checkpoints).steps(), default=0)
     if config.train.steps < trained:
         raise InputError(
-            f"{run.path} has trained for {trained} steps, so train.steps cannot be "
+            f"{run.path} has trained for {count_of(trained, 'steps')}, so train.steps cannot be "
             f"{config.train.steps}. Choose another --workdir."
         )
     return carried_over(config, run.config()), run.vocabulary_file()

@@ -192,7 +192,7 @@ BROKEN = [
     ({"c.tsv.gz": gzip.compress(b"a\tb\n" * 99)[:-9]}, r"c\.tsv\.gz is a cut or damaged archive"),
     ({"c.tsv.xz": lzma.compress(b"a\tb\n" * 99)[:-9]}, "cut or damaged archive"),
     ({"c.tsv": "a\tb\nc\td\te\n"}, "line 2: 3 tab-separated fields, but expected 2"),
-    ({"c.tsv": "a title\nc\td\n"}, "line 1: 1 tab-separated fields"),
+    ({"c.tsv": "a title\nc\td\n"}, "line 1: 1 tab-separated field,"),
     ({"c.tsv": "en\tfr\na\tb\n"}, "line 1: the target needs a column named one of de"),
     ({"c.tsv": "en\tde\tDE\na\tb\tc\n"}, "two columns are named 'de'"),
     ({"c.tsv": "en\tde\n"}, "no sentences in"),
@@ -210,7 +210,7 @@ BROKEN = [
     ({"c.xml": as_xml(PAIRS).replace('"de"', '"fr"')}, "line 2: the document has no de text"),
     ({"c.en.sgm": "<seg>a\n</seg>\n", "c.de.sgm": "<seg>x</seg>\n"}, "line 1: a <seg> must open"),
     ({"c.en.conllu": WORD * 2, "c.de.conllu": WORD}, "line 2: the word's id is 1, but expected 2"),
-    ({"c.en.conllu": "1 x\n", "c.de.conllu": WORD}, "line 1: 1 tab-separated fields"),
+    ({"c.en.conllu": "1 x\n", "c.de.conllu": WORD}, "line 1: 1 tab-separated field,"),
 ]
 
 

@@ -193,6 +193,8 @@ class ModelConfig:
     )
 
     def __post_init__(self) -> None:
+        if isinstance(self.dtype, type):  # such as jnp.bfloat16
+            object.__setattr__(self, "dtype", self.dtype.__name__)
         for field in fields(ModelConfig):
             if (value := getattr(self, field.name)) is not field.default:
                 value = checked(f"model.{field.name}", value, field.type)

@@ -9,6 +9,7 @@ from pathlib import Path
 from locant.data.formats.records import Numbered, header_names
 from locant.data.formats.sides import Side, columns, is_header
 from locant.data.formats.text import extension, fault, lines, name_of
+from locant.nouns import count_of
 from locant.terminal import note_once
 
 _NumberedRows = Iterator[tuple[int, list[str]]]
@@ -72,7 +73,9 @@ def under_header(
         if "".join(row).strip():
             if len(row) != len(names):
                 expected = f"{len(names)} ({', '.join(names)})"
-                raise fault(path, number, f"{len(row)} fields, but expected {expected}")
+                raise fault(
+                    path, number, f"{count_of(len(row), 'fields')}, but expected {expected}"
+                )
             if [cell.strip().lower() for cell in row] == list(names):
                 raise fault(path, number, "the header stands here again")
             yield number, dict(zip(names, row, strict=True))
@@ -156,7 +159,8 @@ def _select(
         if not "".join(row).strip():
             row = [""] * width
         if len(row) != width:
-            cause = f"{len(row)} {separator}-separated fields, but expected {width} ({rule})"
+            fields = count_of(len(row), f"{separator}-separated fields")
+            cause = f"{fields}, but expected {width} ({rule})"
             raise fault(path, number, cause)
         yield [row[column] for column in chosen]
 

@@ -14,6 +14,7 @@ from locant.data.formats.tmx import read_tmx
 from locant.data.formats.treebank import read_conllu
 from locant.data.formats.wmt import read_sgml, read_xml, require_same_segments
 from locant.errors import InputError
+from locant.nouns import count_of
 
 Row = tuple[str, ...]
 
@@ -107,7 +108,8 @@ def _aligned(paths: Sequence[Path], sides: Sequence[Side]) -> Iterator[Row]:
     if min(lengths) < max(lengths):
         short, long = (lengths.index(pick(lengths)) for pick in (min, max))
         raise InputError(
-            f"{name_of(paths[short])} has {lengths[short]} lines, but {name_of(paths[long])} has "
+            f"{name_of(paths[short])} has {count_of(lengths[short], 'lines')}, "
+            f"but {name_of(paths[long])} has "
             f"{over}{lengths[long]}, not counting blank ones at the end. "
             "They must pair up line by line."
         )

@@ -16,6 +16,7 @@ from locant.data.packing import Batch, Sentences
 from locant.models.base import Params
 from locant.models.encoder_only import TextClassifier
 from locant.models.flops import one_stack_flops
+from locant.nouns import count_of
 from locant.tasks.base import Summary, Task
 from locant.tasks.classification import data as labelled
 from locant.tasks.classification.unlabelled import scorable
@@ -76,7 +77,9 @@ class Classification(Task):
         data, labels = self.config.data, self.summary["labels"]
         texts, shortened = labelled.encode(pairs, self.vocabulary, data)
         if shortened:
-            warn(f"{name}: {shortened:,} examples are over data.max_length, and lose their end.")
+            examples = count_of(shortened, "examples are", "example is")
+            lose = "loses its" if shortened == 1 else "lose their"
+            warn(f"{name}: {examples} over data.max_length, and {lose} end.")
 
         def outputs(params: Params) -> Outputs:
             values = token_values(self.objective, params, texts, texts, data.max_length)

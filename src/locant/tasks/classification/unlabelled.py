@@ -44,9 +44,10 @@ def _labelled(name: str, pairs: list[Pair], data: DataConfig) -> list[Pair]:
 
 
 def _left_out(name: str, count: int, total: int, data: DataConfig) -> str:
+    have, are = ("has", "is") if count == 1 else ("have", "are")
     return (
-        f"{name}: {count:,} of {total:,} examples have {data.no_label} for no label, and are left "
-        f"out. If {data.no_label} is a class, train with --config.data.no_label=''."
+        f"{name}: {count:,} of {total:,} examples {have} {data.no_label} for no label, and {are} "
+        f"left out. If {data.no_label} is a class, train with --config.data.no_label=''."
     )
 
 

@@ -15,6 +15,7 @@ from locant.data.lengths import require_within
 from locant.data.packing import Sentences
 from locant.decoding.continuation import Continuer
 from locant.models.base import Params
+from locant.nouns import count_of
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.metrics import task_scores
 from locant.tasks.next_token import NextTokenTask, preceding, windows
@@ -49,8 +50,8 @@ class LanguageModel(NextTokenTask):
         continuer = Continuer(self.model, vocabulary, self.config.decode, max_tokens, True)
         found = continuer(params, prompts, lines)
         if short := sum(cut and len(ids) < max_tokens for ids, cut in found):
-            limit = self.length_limit
-            warn(f"{name}: {short:,} texts ended early, at the position scheme's {limit:,} tokens.")
+            ended, limit = count_of(short, "texts"), self.length_limit
+            warn(f"{name}: {ended} ended early, at the position scheme's {limit:,} tokens.")
 
         def joined(text: str, prompt: list[int], new: list[int]) -> str:
             # Decoded after its prompt, a continuation keeps the space that it opens with.

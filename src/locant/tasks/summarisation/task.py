@@ -17,6 +17,7 @@ from locant.decoding.continuation import Continuer
 from locant.errors import InputError
 from locant.files import as_one_line
 from locant.models.base import Params
+from locant.nouns import count_of
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.metrics import metrics_for, task_scores
 from locant.tasks.next_token import GIVEN, NextTokenTask, preceding
@@ -67,7 +68,8 @@ class Summarisation(NextTokenTask):
             found = self.summarise(params, _lists(extracts), list(pairs), max_tokens)
             written.update(zip(pairs, (text for text, _ in found), strict=True))
             if cut := sum(cut for _, cut in found):
-                warn(f"{name}: {cut:,} summaries were cut at the length limit.")
+                were = count_of(cut, "summaries were", "summary was")
+                warn(f"{name}: {were} cut at the length limit.")
         return list(written.values())
 
     def summarise(
@@ -108,7 +110,8 @@ class SummarySet(HeldOut):
 
         texts, cut = zip(*hosts.shared_out(summarise, len(extracts)), strict=True)
         if any(cut):
-            warn(f"{self.name}: {sum(cut):,} summaries were cut at data.summary_length.")
+            were = count_of(sum(cut), "summaries were", "summary was")
+            warn(f"{self.name}: {were} cut at data.summary_length.")
         baselines = {}
         for name, lines in summaries.baselines(self.pairs).items():
             theirs = task_scores(config, lines, references)

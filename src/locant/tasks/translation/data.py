@@ -27,6 +27,7 @@ from locant.data.vocabulary import UNKNOWN, Vocabulary
 from locant.data.vocabulary_building import build_vocabulary
 from locant.errors import InputError
 from locant.files import file_hash
+from locant.nouns import count_of
 from locant.terminal import counted
 
 Prepared = Dataset[tuple[Sentences, Sentences]]
@@ -61,7 +62,7 @@ def prepare(
     texts, summary = Tally.read(folder).summarise(texts, data, longest_tokens=longest)
     prepared = Dataset("pairs", tokeniser, (source, target), texts, summary)
     if not tokeniser.spells_all and (lacking := _pairs_with_unknown(source, target)):
-        remark = f" (lacks characters of {lacking:,} training pairs)"
+        remark = f" (lacks characters of {count_of(lacking, 'training pairs')})"
         prepared = replace(prepared, vocabulary_remark=remark)
     return _with_trees(prepared, {"train": corpus} | others, folder, data) if trees else prepared
 

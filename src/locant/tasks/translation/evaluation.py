@@ -16,16 +16,23 @@ from locant.decoding.translator import Translation, Translator
 from locant.metrics.tokenisers import check_tokeniser, warn_unless_plain
 from locant.metrics.translation import bleu, score
 from locant.models.base import Params
+from locant.nouns import count_of
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.scoring import pair_losses, perplexity
 from locant.tasks.translation.objectives import objective_for
 from locant.terminal import warn
 
 _FLAGS = {
-    "shortened": "sentences were over decode.max_source_length, and only their start was read",
-    "cut": "translations were cut at the length limit",
-    "empty": "translations are empty",
-    "unknown": "sentences or their translations have characters that the vocabulary lacks",
+    "shortened": (
+        "sentences were over decode.max_source_length, and only their start was read",
+        "sentence was over decode.max_source_length, and only its start was read",
+    ),
+    "cut": ("translations were cut at the length limit", "translation was cut at the length limit"),
+    "empty": ("translations are empty", "translation is empty"),
+    "unknown": (
+        "sentences or their translations have characters that the vocabulary lacks",
+        "sentence or its translation has characters that the vocabulary lacks",
+    ),
 }
 
 
@@ -96,7 +103,8 @@ class EvaluationSet(HeldOut):
         )
         warn_of_flags(self.name, flags)
         if blank := sum([EOS] in pair for pair in self._encoded_pairs()):
-            warn(f"{self.name}: {blank:,} pairs have a blank side. They are scored like the rest.")
+            have = count_of(blank, "pairs have", "pair has")
+            warn(f"{self.name}: {have} a blank side. Such pairs are scored like the rest.")
         scores = {
             **score(texts, [self.references], self.language, settings.paper_metric, self.tokeniser),
             "perplexity": perplexity(self.loss(params)),
@@ -120,4 +128,4 @@ def count_flags(translations: Sequence[Translation]) -> Counter[str]:
 def warn_of_flags(name: str, counts: Counter[str]) -> None:
     for flag, wording in _FLAGS.items():
         if counts[flag]:
-            warn(f"{name}: {counts[flag]:,} {wording}.")
+            warn(f"{name}: {count_of(counts[flag], *wording)}.")

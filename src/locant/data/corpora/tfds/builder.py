@@ -4,7 +4,6 @@ It replaces private names in TFDS, whose version is therefore pinned.
 """
 
 import os
-import resource
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
@@ -148,6 +147,8 @@ def _wmt_urls(builder: Any) -> set[str]:
 
 
 def _allow_open_files() -> None:
+    import resource  # which Windows lacks
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _OPEN_FILES:
         with suppress(ValueError):
