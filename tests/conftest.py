@@ -13,12 +13,11 @@ from locant.cli.allocator import keep_freed_memory
 # Before JAX loads: four simulated devices, and programs that compile quickly rather than run so.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+FLAGS = ["backend_optimization_level=0"]
 if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that its version lacks
-    os.environ["XLA_FLAGS"] += (
-        " --xla_cpu_use_fusion_emitters=false --xla_cpu_opt_preset=FAST_COMPILE"
-    os.environ["XLA_FLAGS"] += " --xla_cpu_parallel_codegen_split_count=1"
-    )
+    FLAGS += ["llvm_disable_expensive_passes=true", "cpu_opt_preset=FAST_COMPILE"]
+    FLAGS += ["cpu_use_fusion_emitters=false", "cpu_parallel_codegen_split_count=1"]
+os.environ["XLA_FLAGS"] = " ".join(f"--xla_{flag}" for flag in FLAGS)
 # One cache for all of pytest's workers, which inherit the variable.
 OWNS_CACHE = "PYTEST_XDIST_WORKER" not in os.environ
 if OWNS_CACHE:
