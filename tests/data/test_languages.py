@@ -19,6 +19,7 @@ def test_a_language_has_one_code_however_it_is_written():
         ("Zwölf  Boxkämpfer, quer-feld-ein !", 4),
         ("我们明天早上去海边看日出。", 6),
         ("我们 明天 早上 去 图书馆 。", 6),
+        ("他是学生。", 2),
         ("我买了3台iPad。", 5),
         ("私は毎朝コーヒーを飲みます。", 7),
         ("พรุ่งนี้เช้าเราจะไปทะเล", 5),

@@ -92,7 +92,11 @@ def test_another_variant_of_the_family_is_refused(family, settings, without, cau
 def test_tokenizer_files_must_agree_on_lower_casing(tmp_path):
     write_small("bert", folder := tmp_path / "bert")
     options = folder / "tokenizer_config.json"
-    for text, cause in [('{"do_lower_case": false}', "lowercase=True"), ("[]", "not describe")]:
+    for text, cause in [
+        ('{"do_lower_case": false}', "lowercase=True"),
+        ('{"tokenize_chinese_chars": false}', "handle_chinese_chars=True"),
+        ("[]", "not describe"),
+    ]:
         options.write_text(text)
         with pytest.raises(locant.LocantError, match=cause):
             import_model(str(folder), tmp_path / "run", {})

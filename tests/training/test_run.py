@@ -253,3 +253,10 @@ def test_a_peak_measured_too_low_gives_no_share_above_1(micro, tmp_path, monkeyp
     monkeypatch.setattr("locant.training.devices.product_rate", lambda size, dtype: 1.0)
     train(micro, tmp_path, train__steps=3, data__test="")
     assert [row["peak_share"] for row in read_rows(tmp_path / "metrics.jsonl")] == [1, 1]
+
+
+def test_validating_on_with_another_tokeniser_is_warned_of(micro, run_copy, command):
+    resume = "train", "--config", micro, "--workdir", run_copy
+    assert "earlier validations" not in command(*resume, "--config.train.steps=21")[2]
+    _, _, err = command(*resume, "--config.train.steps=22", "--config.decode.bleu_tokeniser=char")
+    assert "earlier validations were scored as nrefs:1|case:mixed|eff:no|tok:13a" in err

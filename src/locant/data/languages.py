@@ -52,6 +52,8 @@ def count_words(text: str) -> int:
     """The words between spaces. Where a script has none, they are estimated from its characters."""
     if text.isascii() or not _UNSPACED.search(text):
         return count_spaced_words(text)
+    if count_spaced_words(text) == 1:  # no segmenter has split it
+        return max(1, len(_WORD.findall(text)))
     return sum(map(_words_in, text.split()))
 
 

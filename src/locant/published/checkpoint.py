@@ -18,6 +18,13 @@ from locant.published.settings import TheirSettings
 _INDEX = "model.safetensors.index.json"
 _DESCRIPTIONS = ["config.json", "spiece.model", "tokenizer.json", "tokenizer_config.json"]
 _WEIGHTS = [_INDEX, "model*.safetensors"]
+# The options of tokenizer_config.json, and where tokenizer.json has each again.
+_SAID_TWICE = {
+    "do_lower_case": ("normalizer", "lowercase"),
+    "strip_accents": ("normalizer", "strip_accents"),
+    "tokenize_chinese_chars": ("normalizer", "handle_chinese_chars"),
+    "add_prefix_space": ("pre_tokenizer", "add_prefix_space"),
+}
 
 
 class Published(TheirSettings):
@@ -64,7 +71,7 @@ class Published(TheirSettings):
         rows = self.setting("vocab_size") if "vocab_size" in self.settings else tokens
         if tokens > rows:
             raise InputError(f"{path} has {tokens:,} tokens, and the model {rows:,}.")
-        self._require_one_casing(tokenizer := read_json(path))
+        self._require_agreement(tokenizer := read_json(path))
         return PublishedVocabulary.of(tokenizer, marks[0], marks[1], marks[2], marks, rows - tokens)
 
     @cached_property
@@ -82,15 +89,16 @@ class Published(TheirSettings):
         path = self.folder / "tokenizer_config.json"
         return _read_settings(path, "tokenizer") if path.is_file() else {}
 
-    def _require_one_casing(self, tokenizer: dict[str, Any]) -> None:
+    def _require_agreement(self, tokenizer: dict[str, Any]) -> None:
         """Refuses two files that differ: transformers follows the one that we do not use."""
         path, options = self.folder / "tokenizer_config.json", self._tokenizer_options
-        used = (tokenizer.get("normalizer") or {}).get("lowercase")
-        if used is not None and options.get("do_lower_case", used) != used:
-            raise InputError(
-                f"{path} has do_lower_case={options['do_lower_case']}, and tokenizer.json has "
-                f"lowercase={used}. Correct the wrong one in a copy of the folder, and import that."
-            )
+        for option, (part, name) in _SAID_TWICE.items():
+            used = (tokenizer.get(part) or {}).get(name)
+            if None not in (used, options.get(option)) and options[option] != used:
+                raise InputError(
+                    f"{path} has {option}={options[option]}, and tokenizer.json has {name}={used}. "
+                    "Correct the wrong one in a copy of the folder, and import that."
+                )
 
     def tensors(self) -> dict[str, np.ndarray]:
         if not self._weight_files:

@@ -128,6 +128,18 @@ def _cut_inputs(study: Study) -> Iterator[str]:
         )
 
 
+def _unlabelled(study: Study) -> Iterator[str]:
+    def left_out(arm: Arm) -> int:
+        return arm.runs[0].training_set.get("dropped", {}).get("no_label", 0)
+
+    if arms := list(filter(left_out, study.scored)):
+        yield (
+            f"For {study.naming([arm.label for arm in arms])}, examples with the label "
+            f"{arms[0].config.data.no_label} were taken to have none, and left out of every split. "
+            "If that is a class, set data.no_label=''."
+        )
+
+
 def _constant_answers(study: Study) -> Iterator[str]:
     def is_constant(run: Run) -> bool:
         return len(set(run.text(study.split, "hypothesis"))) == 1
@@ -157,6 +169,7 @@ CHECKS = (
     _unfilled_windows,
     _outputs,
     _cut_inputs,
+    _unlabelled,
     _constant_answers,
     _extracts,
 )

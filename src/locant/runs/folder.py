@@ -210,13 +210,15 @@ class RunFolder:
     def check_data(self, data: Dataset) -> None:
         for split, recorded in self.manifest()["data"].items():
             now = data.summary.get(split, {"pairs": 0, "sha256": ""})
-            if recorded["sha256"] != now["sha256"] and recorded["pairs"] != now["pairs"]:
+            recounted = recorded["sha256"] != now["sha256"] and recorded["pairs"] != now["pairs"]
+            if recounted and self.manifest()["format_version"] == 1:
                 raise InputError(
                     f"the text of data.{split} has changed since {self.path} started, or is now "
                     f"read otherwise: it gave {recorded['pairs']:,} examples, and gives "
                     f"{now['pairs']:,}. Older runs counted words at spaces alone, and kept quoted "
-                    "headers, lines of tags, end marks and the label -1. Restore the text, or go "
-                    f"on from the weights: locant train --config {self.path} --workdir NEW"
+                    "headers, lines of tags, end marks and the label -1. If -1 is a class, pass "
+                    "--config.data.no_label=''. Else restore the text, or go on from the "
+                    f"weights: locant train --config {self.path} --workdir NEW"
                 )
             if recorded["sha256"] != now["sha256"]:
                 raise InputError(

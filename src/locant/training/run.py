@@ -20,6 +20,7 @@ from locant.runs.metrics import MetricsLog
 from locant.runs.origin import origin
 from locant.runs.schemes import record_schemes
 from locant.tasks.model_checks import user_schemes
+from locant.tasks.registry import describe
 from locant.tasks.sizes import check_layers, check_weights
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
@@ -121,7 +122,14 @@ class _Run:
                 "runs_at_once": runs_at_once,
                 "dtype": target.dtype,
                 "attention_kernel": config.model.attention_kernel,
+                "signature": describe(config).signature(config),
             }
+            earlier = [each.get("signature") for each in folder.manifest()["produced_by"]]
+            if progress.criteria and (others := set(earlier) - {None, how["signature"]}):
+                warn(
+                    f"earlier validations were scored as {others.pop()}, and later ones are as "
+                    f"{how['signature']}. The best checkpoint and patience compare the two."
+                )
             record_schemes(folder, self._schemes, progress.step)
             folder.reopen(config, origin(progress.step, kinds) | how)
 

@@ -86,8 +86,8 @@ def test_the_tags_of_talks_are_no_pairs(first, tmp_path, capsys):
     files = {"t.en": talks(TIDE, WHEN), "t.de": talks(EBBE, STOPP, '<translator href="">\n')}
     assert read(tmp_path, files, "t") == PAIRS
     assert "t.de: read as IWSLT's talks, without its 7 lines of tags" in capsys.readouterr().err
-    pages = dict.fromkeys(("p.en", "p.de"), "<title>Home</title>\n")
-    assert read(tmp_path, pages, "p") == [("<title>Home</title>",) * 2]
+    for text in ("<title>Home</title>", "<url> is where I read it"):
+        assert read(tmp_path, dict.fromkeys(("p.en", "p.de"), f"{text}\n"), "p") == [(text, text)]
 
 
 def test_iwslts_xml_has_a_file_for_each_language(tmp_path):

@@ -56,6 +56,18 @@ def test_where_minus_one_is_an_answer_it_stays(labels, keys, prepared):
     assert (summary["train"]["pairs"], summary["dev"]["pairs"]) == (len(labels), 1)
 
 
+@pytest.mark.parametrize(
+    ("labels", "keys", "warning"),
+    [
+        ([-1, 1], {}, "-1 is taken for a class"),
+        ([0.5, 2], {"regression": True}, "every answer in data.dev is -1"),
+    ],
+)
+def test_a_minus_one_that_may_mean_either_is_warned_of(labels, keys, warning, prepared, capsys):
+    prepared(labels, [-1], **keys)
+    assert warning in capsys.readouterr().err
+
+
 def test_only_the_key_gives_back_the_hash_of_a_run_that_took_the_mark_as_a_class(prepared):
     stored = TextHash([Pair("t0", "-1"), Pair("t1", "0"), Pair("t2", "1")]).hex()
     assert prepared([-1, 0, 1], [0]).summary["train"]["sha256"] != stored

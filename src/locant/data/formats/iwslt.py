@@ -8,7 +8,7 @@ from pathlib import Path
 from locant.data.formats.text import name_of
 from locant.terminal import note_once
 
-_FIRST_LINE = re.compile(r"\s*<(url>|doc docid=)")
+_FIRST_LINE = re.compile(r"\s*(<url>[^<]*</url>\s*$|<doc docid=)")  # a lone <url> is a placeholder
 _TAG_LINE = re.compile(
     r"\s*</?(url|doc|keywords|speaker|talkid|title|description|reviewer|translator)[ >]"
 )

@@ -15,7 +15,16 @@ def without_unlabelled(splits: Splits, data: DataConfig) -> tuple[Splits, dict[s
 
     A test set with no labels at all, as many benchmarks publish theirs, is left out whole.
     """
-    if data.is_regression or _is_a_class(data.no_label, splits["train"]):
+    if data.is_regression:
+        for split, pairs in splits.items():
+            if all(_is_mark(pair.target, data.no_label) for pair in pairs):
+                warn(f"every answer in data.{split} is {data.no_label}, which may mean no label.")
+        return splits, {}
+    if _is_a_class(data.no_label, splits["train"]):
+        warn(
+            f"{data.no_label} is taken for a class, since the labels are -1 and 1 or go on below "
+            "it. If it means no label, remove those examples. Else set data.no_label=''."
+        )
         return splits, {}
     kept = {}
     for split, pairs in splits.items():
