@@ -86,7 +86,8 @@ def arrays_from_leader(load: Callable[[], Any]) -> Any:
     shapes = on_leader(lambda: jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), tree))
     if index() > 0:
         tree = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
-    return multihost_utils.broadcast_one_to_all(tree)
+    # One at a time, since each passes through the devices.
+    return jax.tree.map(multihost_utils.broadcast_one_to_all, tree)
 
 
 def shared_out(work: Callable[[range], Sequence[_Result]], items: int) -> list[_Result]:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax.core.meta import unbox
 
 from locant.config.schema import TrainConfig
 from locant.layers.ops.dropout import keep_mask
@@ -41,7 +42,7 @@ def assert_trees_close(actual, expected, atol):
 
 @pytest.mark.parametrize(
     ("devices", "parallel", "accumulation"),
-    [(1, "jit", 1), (4, "jit", 1), (4, "pmap", 1), (1, "jit", 3), (2, "pmap", 2)],
+    [(1, "jit", 1), (4, "jit", 1), (4, "pmap", 1), (1, "jit", 3), (2, "pmap", 2), (4, "fsdp", 2)],
 )
 def test_every_layout_gives_the_gradient_of_the_token_mean(devices, parallel, accumulation):
     # With beta1 = 0, Adam's first moment is the gradient itself.
@@ -78,10 +79,10 @@ class MaskProbe:
     """Row r of its gradient is the dropout mask of whichever share got the number r."""
 
     def loss(self, params, batch, key, step):
-        return (params["w"][batch[0]] * keep_mask(key, (65536,), 0.5)).sum(), jnp.int32(1)
+        return (unbox(params["w"])[batch[0]] * keep_mask(key, (65536,), 0.5)).sum(), jnp.int32(1)
 
 
-@pytest.mark.parametrize("parallel", ["jit", "pmap"])
+@pytest.mark.parametrize("parallel", ["jit", "pmap", "fsdp"])
 def test_dropout_is_independent_across_devices_microbatches_steps_and_seeds(parallel):
     run = runner(MaskProbe(), 4, parallel=parallel, accumulation=2, adam_beta1=0.0)
 

@@ -1,7 +1,6 @@
 """Batches of like length, in so few shapes that little is compiled."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +8,10 @@ import numpy as np
 from locant.cores import usable_cores
 from locant.data.lengths import power_of_two
 from locant.decoding.search import Hypotheses
+from locant.decoding.stepper import ModelStepper
 from locant.errors import DivergedError
 from locant.nouns import count_of
+from locant.replicas import dealt_out
 from locant.terminal import progress_bar
 
 _SHORTEST_BUCKET = 16
@@ -36,15 +37,18 @@ def length_batches(
 
 
 def search_batches(
-    search: Callable[[LengthBatch], Hypotheses], batches: Sequence[LengthBatch], platform: str
+    search: Callable[[ModelStepper, LengthBatch], Hypotheses],
+    stepper: ModelStepper,
+    batches: Sequence[LengthBatch],
 ) -> dict[int, Hypotheses]:
     """Each member's hypotheses. A step leaves cores idle, so a CPU takes two batches at once."""
     found: dict[int, Hypotheses] = {}
+    threads = min(2, len(usable_cores())) if stepper.model.target.platform == "cpu" else 1
     with (
-        ThreadPoolExecutor(min(2, len(usable_cores())) if platform == "cpu" else 1) as threads,
+        dealt_out(search, stepper, batches, threads) as results,
         progress_bar("Decoding", sum(len(batch.members) for batch in batches)) as show,
     ):
-        for batch, hypotheses in zip(batches, threads.map(search, batches), strict=True):
+        for batch, hypotheses in zip(batches, results, strict=True):
             for row, member in enumerate(batch.members):
                 if not np.isfinite(hypotheses.score[row, 0]):
                     raise DivergedError("the model's probabilities are not finite")

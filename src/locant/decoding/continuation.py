@@ -44,7 +44,7 @@ class Continuer:
         search, longest = search_for(self.settings), self.model.stack().length_limit() or 2**31
         limits = [min(self.tokens, longest + 1 - len(prompt)) for prompt in prompts]
 
-        def continue_batch(batch: LengthBatch) -> Hypotheses:
+        def continue_batch(stepper: ModelStepper, batch: LengthBatch) -> Hypotheses:
             tokens = np.zeros((batch.rows, batch.bucket + 1), np.int32)
             lengths: Any = np.ones(batch.rows, np.int32)
             for row, i in enumerate(batch.members):
@@ -56,6 +56,6 @@ class Continuer:
 
         cached = {i: len(prompt) - 1 for i, prompt in enumerate(prompts)}
         batches = list(length_batches(cached, self.settings.batch_size, full_length=128))
-        found = search_batches(continue_batch, batches, self.model.target.platform)
+        found = search_batches(continue_batch, stepper, batches)
         outputs = (found[i].tokens[0, :limit].tolist() for i, limit in enumerate(limits))
         return [Continuation(y[: [*y, EOS].index(EOS)], EOS not in y) for y in outputs]

@@ -103,7 +103,7 @@ class Translator:
         limits = [self.output_limit(len(ids)) for ids in read]
         in_bucket = Counter(batch.bucket for batch in self.batches(sources) for _ in batch.members)
 
-        def translate_batch(batch: LengthBatch) -> Hypotheses:
+        def translate_batch(stepper: ModelStepper, batch: LengthBatch) -> Hypotheses:
             stages = self.stages(batch, in_bucket[batch.bucket])
             # Where more programs pay, the encoder too gets shapes closer to its input's.
             grain = batch.bucket // 4 if len(stages) > 1 else batch.bucket
@@ -124,7 +124,7 @@ class Translator:
             state = steps.read_sources(tokens, dict(trees), batch.bucket, search.beam)
             return run_search(search, steps, state, requests, stages)
 
-        return search_batches(translate_batch, batches, self.model.target.platform)
+        return search_batches(translate_batch, stepper, batches)
 
     def stages(self, batch: LengthBatch, sentences: int) -> list[Stage]:
         """One stage, unless so many sentences of this length make it pay to compile more."""

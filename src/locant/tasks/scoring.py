@@ -16,6 +16,7 @@ from locant.data.packing import Batch, Sentences, evaluation_batches
 from locant.data.trees.tree import Extras
 from locant.models.base import Params
 from locant.nouns import count_of
+from locant.replicas import dealt_out
 from locant.terminal import progress_bar
 
 _BATCH_SLOTS, _SHORTEST_ROW = 2048, 64
@@ -30,11 +31,15 @@ def token_values(
     numbered = target._replace(extras={_NUMBER: np.arange(total)})
     rows = max(1, min(_BATCH_SLOTS // length, power_of_two(target.size)))
     numbers, values, done = [], [], 0
-    with progress_bar("Scoring", total) as show:
-        for batch in evaluation_batches(source, numbered, rows, length):
-            real = batch.target.segment > 0
-            numbers.append(batch.target.extras[_NUMBER][real])
-            values.append(np.asarray(_values(objective, params, batch))[real])
+    batches = list(evaluation_batches(source, numbered, rows, length))
+
+    def score(params: Params, batch: Batch) -> np.ndarray:
+        return np.asarray(_values(objective, params, batch))[batch.target.segment > 0]
+
+    with dealt_out(score, params, batches) as results, progress_bar("Scoring", total) as show:
+        for batch, found in zip(batches, results, strict=True):
+            numbers.append(batch.target.extras[_NUMBER][batch.target.segment > 0])
+            values.append(found)
             done += len(numbers[-1])
             show(done, count_of(done, "tokens"))
     return np.concatenate(values)[np.argsort(np.concatenate(numbers))].astype(np.float64)

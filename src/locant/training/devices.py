@@ -1,4 +1,4 @@
-"""Runs an update on the devices of all processes, through jit and a mesh or through jax.pmap."""
+"""Runs an update on the devices of all processes: through jit and a mesh, sharded, or by pmap."""
 
 import functools
 import time
@@ -8,26 +8,30 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from locant import hosts
 from locant.config.schema import TrainConfig
-from locant.training.step import AXIS, Outcome, State, Update
+from locant.models.base import Params
+from locant.training.sharding import AXIS, as_slices, shardings
+from locant.training.step import Outcome, State, Update
 
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec(AXIS)
+_BY_ROWS = _SPLIT, _WHOLE, _WHOLE  # the microbatches, the seed and the step
 
 
 class DataParallel:
-    """Data parallelism: every device holds the whole state, and takes an equal share of rows."""
+    """Every device takes an equal share of rows. It holds the whole state, or with fsdp a slice."""
 
     def __init__(self, update: Update, train: TrainConfig, devices: Sequence[Any] = ()) -> None:
         self.devices = tuple(devices or hosts.devices())
-        self._accumulation, self._pmap = train.accumulation, train.parallel == "pmap"
+        self._accumulation, self._stacked = train.accumulation, update.stacked
+        self._pmap, self._fsdp = train.parallel == "pmap", train.parallel == "fsdp"
         self._local = [d for d in self.devices if d.process_index == jax.process_index()]
-        mesh = Mesh(np.array(self.devices), (AXIS,))
-        self._step = _compiled(update, mesh, self._pmap)
+        self._step = _compiled(update, _mesh(self.devices), train.parallel)
         # pmap takes and gives each process's own part of an array, and jit the whole.
-        self._mesh = Mesh(np.array(self._local), (AXIS,)) if self._pmap else mesh
+        self._mesh = _mesh(self._local if self._pmap else self.devices)
 
     def local_rows(self, rows: int) -> range:
         """This process's part of a batch.
@@ -39,6 +43,9 @@ class DataParallel:
         return range(first * each, (first + len(self._local)) * each)
 
     def place(self, state: State) -> State:
+        if self._fsdp:
+            return jax.tree.map(_put_slices, state, shardings(state, self._mesh, self._stacked))
+
         def place(x: Any) -> jax.Array:
             # Through the host, so that donating the result cannot free the caller's arrays.
             if self._pmap:
@@ -65,11 +72,18 @@ class DataParallel:
         return self._step(state, fed, np.int32(seed), np.int32(step), np.float32(learning_rate))
 
     def fetch(self, tree: Any) -> Any:
-        """One device's copy of a state or an outcome, on the host."""
-        copies = jax.device_get(jax.tree.map(lambda x: x.addressable_data(0), tree))
-        return jax.tree.map(
-            lambda x, copy: np.array(copy).reshape(x.shape[self._pmap :]), tree, copies
-        )
+        """A state or an outcome, on the host. Every process must ask."""
+
+        def readable(x: jax.Array) -> Any:
+            if self._pmap or x.is_fully_replicated:
+                return x.addressable_data(0)
+            # Slices on other hosts are gathered one array at a time.
+            return x if x.is_fully_addressable else multihost_utils.process_allgather(x, tiled=True)
+
+        # On a CPU the host's array is the device's own buffer, which the next step overwrites.
+        kept = np.array if self._local[0].platform == "cpu" else np.asarray
+        copies = jax.device_get(jax.tree.map(readable, tree))
+        return jax.tree.map(lambda x, copy: kept(copy).reshape(x.shape[self._pmap :]), tree, copies)
 
     def peak_flops(self, dtype: str) -> float:
         """What all the devices reach on one large matrix product, measured."""
@@ -82,6 +96,49 @@ class DataParallel:
         if sharding.is_fully_addressable:
             return jax.device_put(local, sharding)
         return jax.make_array_from_process_local_data(sharding, local)
+
+
+def lowered_update(
+    update: Update, train: TrainConfig, devices: Sequence[Any], state: State, batch: Any
+) -> jax.stages.Lowered:
+    """The update as it would run on the devices, from the shapes of a state and of a whole batch.
+
+    Nothing is put on the devices, so they need not be at hand. pmap's program is jit's.
+    """
+    mesh, fsdp = _mesh(devices), train.parallel == "fsdp"
+    whole, split = NamedSharding(mesh, _WHOLE), NamedSharding(mesh, _SPLIT)
+    shares = len(devices) * train.accumulation
+
+    def fed(x: Any) -> jax.ShapeDtypeStruct:
+        shape = shares, -(-x.shape[0] // shares), *x.shape[1:]
+        return jax.ShapeDtypeStruct(shape, x.dtype, sharding=split)
+
+    layout = shardings(state, mesh) if fsdp else jax.tree.map(lambda _: whole, state)
+    state = jax.tree.map(
+        lambda x, where: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=where), state, layout
+    )
+    scalars = (jax.ShapeDtypeStruct((), t, sharding=whole) for t in ("int32", "int32", "float32"))
+    step = _compiled(update, mesh, "fsdp" if fsdp else "jit")
+    return step.lower(state, jax.tree.map(fed, batch), *scalars)
+
+
+def drawn_weights(init: Callable[[jax.Array], Params], seed: int, train: TrainConfig) -> Params:
+    """Random weights, on the host. With fsdp, each of the process's devices draws its slices."""
+    key = jax.random.key(seed)
+    if train.parallel == "fsdp":
+        layout = shardings(jax.eval_shape(init, key), _mesh(jax.local_devices()))
+        init = jax.jit(init, out_shardings=layout)
+    return jax.device_get(init(key))
+
+
+def for_scoring(params: Params, train: TrainConfig) -> Params:
+    """The weights on all of the process's devices: a copy on each, or with fsdp a slice."""
+    mesh = _mesh(jax.local_devices())
+    if train.parallel == "fsdp":
+        return jax.tree.map(_put_slices, params, shardings(params, mesh))
+    # A CPU's devices share its cores, so more copies would only compile more.
+    on_cpu = jax.default_backend() == "cpu"
+    return jax.device_put(params, None if on_cpu else NamedSharding(mesh, _WHOLE))
 
 
 @functools.cache
@@ -97,18 +154,41 @@ def product_rate(size: int, dtype: str, tries: int = 5) -> float:
     return 2 * size**3 / min(seconds)
 
 
+def _mesh(devices: Sequence[Any]) -> Mesh:
+    return Mesh(np.array(devices), (AXIS,))
+
+
+def _put_slices(x: Any, sharding: NamedSharding) -> jax.Array:
+    whole = np.asarray(x)
+    return jax.make_array_from_callback(x.shape, sharding, lambda index: np.array(whole[index]))
+
+
 @functools.lru_cache(maxsize=8)
-def _compiled(update: Update, mesh: Mesh, pmap: bool) -> Callable[..., tuple[State, Outcome]]:
-    if pmap:
+def _compiled(update: Update, mesh: Mesh, parallel: str) -> Any:
+    if parallel == "pmap":
         axes = (0, 0, None, None, None)
         devices = list(mesh.devices)
         return jax.pmap(update, AXIS, in_axes=axes, devices=devices, donate_argnums=0)
+    if parallel == "fsdp":
+        return jax.jit(functools.partial(_fully_sharded, update, mesh), donate_argnums=0)
+    return jax.jit(_on_each(update, mesh, (_WHOLE, *_BY_ROWS, _WHOLE), _WHOLE), donate_argnums=0)
+
+
+def _fully_sharded(
+    update: Update, mesh: Mesh, state: State, fed: Any, seed: Any, step: Any, learning_rate: Any
+) -> tuple[State, Outcome]:
+    layout = shardings(state, mesh, update.stacked)
+    specs = jax.tree.map(lambda sharding: sharding.spec, layout.params)
+
+    def gradient(local: Params, *inputs: Any) -> Any:
+        return update.gradient(as_slices(local, state.params, mesh.size, update.stacked), *inputs)
+
+    sliced = _on_each(gradient, mesh, (specs, *_BY_ROWS), (_WHOLE, _WHOLE, specs))
+    # The optimiser sees whole arrays, and XLA divides its work. A norm then spans all the slices.
+    after, outcome = update.apply(state, sliced(state.params, fed, seed, step), step, learning_rate)
+    return jax.lax.with_sharding_constraint(after, layout), outcome
+
+
+def _on_each(work: Callable[..., Any], mesh: Mesh, inputs: Any, outputs: Any) -> Callable[..., Any]:
     # With check_vma on, JAX would sum the gradients itself and the step's psum would repeat it.
-    sharded = jax.shard_map(
-        update,
-        mesh=mesh,
-        in_specs=(_WHOLE, _SPLIT, _WHOLE, _WHOLE, _WHOLE),
-        out_specs=_WHOLE,
-        check_vma=False,
-    )
-    return jax.jit(sharded, donate_argnums=0)
+    return jax.shard_map(work, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)

@@ -2,15 +2,16 @@
 
 import time
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 
+from locant import hosts
 from locant.data.packing import Cursor
 from locant.errors import Interrupted
 from locant.terminal import progress_bar
@@ -77,9 +78,10 @@ class Loop:
                 if stop:
                     raise _stopped(stop, self.trainers)
         self._collect()
-        for i, trainer in enumerate(self.trainers):
+        for trainer, fetch in zip(self.trainers, self._fetchers(), strict=True):
+            hosts.on_leader(trainer.saver.wait)
             if trainer.has_work:
-                trainer.take_back(self._state_of(i))
+                trainer.take_back(fetch())
 
     def _step(self, fed: Any, cursors: Sequence[Cursor]) -> None:
         scalars = []
@@ -101,8 +103,8 @@ class Loop:
     def _record(self, stopping: bool = False) -> None:
         if stopping or any(trainer.is_due for trainer in self.trainers):
             self._collect()
-            for i, trainer in enumerate(self.trainers):
-                trainer.record(partial(self._state_of, i), stopping)
+            for trainer, fetch in zip(self.trainers, self._fetchers(), strict=True):
+                trainer.record(fetch, stopping)
             self._lap()  # validating and saving are no part of the training speed
 
     def _batches(self) -> Generator[tuple[Any, Sequence[Cursor]], None, None]:
@@ -120,8 +122,10 @@ class Loop:
                 coming.append(thread.submit(feed_next))
                 yield coming.popleft().result()
 
-    def _state_of(self, i: int) -> State:
-        return self._part(self.devices.fetch(self.state), i)
+    def _fetchers(self) -> list[Callable[[], State]]:
+        """For each run, what brings its state to the host. They share one transfer."""
+        whole = cache(lambda: self.devices.fetch(self.state))
+        return [partial(lambda i: self._part(whole(), i), i) for i in range(len(self.trainers))]
 
     def _joined(self, trees: Sequence[Any], axis: int = 0) -> Any:
         return jax.tree.map(lambda *x: np.stack(x, axis), *trees) if self.stacked else trees[0]

@@ -14,6 +14,7 @@ from locant.config.keys import differences
 from locant.config.load import resolve
 from locant.config.schema import Config
 from locant.errors import DivergedError, InputError
+from locant.models.base import Params
 from locant.nouns import count_of
 from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.metrics import MetricsLog
@@ -24,6 +25,7 @@ from locant.tasks.registry import describe
 from locant.tasks.sizes import check_layers, check_weights
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
+from locant.training.devices import for_scoring
 from locant.training.loop import train_all
 from locant.training.progress import Progress
 from locant.training.runtime import (
@@ -32,11 +34,15 @@ from locant.training.runtime import (
     keep_compiled_programs,
     memory_advice,
 )
+from locant.training.saving import Saver
+from locant.training.sharding import unsplit_share
 from locant.training.start import checked_schemes, checked_task, first_weights
 from locant.training.step import State
 from locant.training.trainer import Trainer
 
 Results = dict[str, Any]
+
+_MOST_UNSPLIT = 0.1
 
 
 def train(config: str | Path | ConfigDict | Config, workdir: str | Path) -> Results:
@@ -141,8 +147,11 @@ class _Run:
             f"{self.parameters:,} parameters on {len(kinds)} x {kinds[0]}, in {target.dtype}"
             + (f", resuming after step {progress.step:,}" if progress.step else "")
         )
+        if config.train.parallel == "fsdp":
+            _warn_if_unsplit(state.params, len(kinds))
         hosts.on_leader(reopen)
-        return Trainer(config, self.task, state, progress, self.checkpoints, self._write_row)
+        saver = stack.enter_context(closing(Saver(self.checkpoints, lambda: None)))
+        return Trainer(config, self.task, state, progress, saver, self._write_row)
 
     def finish(self, trainer: Trainer) -> Results:
         try:
@@ -172,7 +181,8 @@ class _Run:
             "train_seconds": progress.train_seconds,
             "weights": {"kind": which, "steps": steps},
         }
-        params = jax.device_put(hosts.arrays_from_leader(lambda: self.checkpoints.mean(steps)))
+        mean = hosts.arrays_from_leader(lambda: self.checkpoints.mean(steps))
+        params = for_scoring(mean, config.train)
         for split, held_out in self.task.held_out.items():
             scores, outputs = held_out.evaluate(params)
             hosts.on_leader(partial(self.folder.write_text, split, "hypothesis", outputs))
@@ -186,4 +196,12 @@ class _Run:
         return (
             f"training diverged: {error}. {kept}. Try a lower train.learning_rate, a longer "
             "train.warmup_steps or train.clip_norm=1."
+        )
+
+
+def _warn_if_unsplit(params: Params, devices: int) -> None:
+    if (share := unsplit_share(params, devices)) > _MOST_UNSPLIT:
+        warn(
+            f"{share:.0%} of the weights stay whole on every device, because {devices} divides no "
+            "side of their matrices. Use a number of devices that divides model.d_model."
         )

@@ -29,7 +29,7 @@ def memory_advice(advice: str) -> Iterator[None]:
 
 WEIGHTS_ADVICE = (
     "The weights alone do not fit. Lower model.d_model, model.d_ff, the layers, data.vocab_size or "
-    "the options of model.positions."
+    "the options of model.positions. On several devices, set train.parallel=fsdp."
 )
 TRAINING_ADVICE = (
     "Raise train.accumulation or set model.rematerialise, which both keep the recipe. Or lower "

@@ -4,7 +4,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import jax
 from flax.traverse_util import flatten_dict
 
 from locant import hosts
@@ -37,6 +36,7 @@ from locant.tasks.registry import describe
 from locant.tasks.scheme_records import identify, position_tables
 from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints, checksum
+from locant.training.devices import drawn_weights
 
 
 def checked_task(config: Config, run: RunFolder) -> Task:
@@ -86,7 +86,7 @@ def checked_schemes(task: Task, run: RunFolder) -> Record:
 
 def first_weights(task: Task, run: RunFolder) -> Params:
     config = task.config
-    initial = cache(lambda: jax.device_get(task.objective.init(jax.random.key(config.seed))))
+    initial = cache(lambda: drawn_weights(task.objective.init, config.seed, config.train))
     if not config.train.start_from:
         return initial()
     source = RunFolder.open(config.train.start_from)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,8 +13,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from locant.config.schema import TrainConfig
 from locant.models.base import Params
 from locant.tasks.objective import Objective
+from locant.training.sharding import AXIS, summed_over_devices, with_whole_schemes
 
-AXIS = "data"
+Gradient = tuple[Float[Array, ""], Int[Array, ""], Params]  # after the loss and the tokens
 
 
 class State(NamedTuple):
@@ -53,20 +53,33 @@ class Update:
         adam = train.adam_beta1, train.adam_beta2, train.adam_epsilon
         return cls(objective, *adam, train.clip_norm, stacked)
 
-    def __call__(self, *inputs: Any) -> tuple[State, Outcome]:
-        return (jax.vmap(self.one, (0, 2, 0, 0, 0)) if self.stacked else self.one)(*inputs)
-
-    def one(
-        self,
-        state: State,
-        microbatches: Any,
-        seed: Int[Array, ""],
-        step: Int[Array, ""],
-        learning_rate: Float[Array, ""],
+    def __call__(
+        self, state: State, microbatches: Any, seed: Array, step: Array, learning_rate: Array
     ) -> tuple[State, Outcome]:
+        gradient = self.gradient(state.params, microbatches, seed, step)
+        return self.apply(state, gradient, step, learning_rate)
+
+    def gradient(self, *inputs: Any) -> Gradient:
+        """The half that each device runs on its own rows."""
+        return (jax.vmap(self._gradient, (0, 2, 0, 0)) if self.stacked else self._gradient)(*inputs)
+
+    def apply(self, *inputs: Any) -> tuple[State, Outcome]:
+        """The half that needs no rows, and knows nothing of devices."""
+        return (jax.vmap(self._apply) if self.stacked else self._apply)(*inputs)
+
+    def _gradient(
+        self, params: Params, microbatches: Any, seed: Int[Array, ""], step: Int[Array, ""]
+    ) -> Gradient:
+        def loss_of(params: Params, batch: Any, key: PRNGKeyArray) -> Any:
+            return self.objective.loss(with_whole_schemes(params), batch, key, step=step)
+
         key = jax.random.fold_in(jax.random.key(seed), step)
-        loss_of = partial(self.objective.loss, step=step)
-        loss, tokens, gradient = mean_gradient(loss_of, state.params, microbatches, key)
+        return mean_gradient(loss_of, params, microbatches, key)
+
+    def _apply(
+        self, state: State, found: Gradient, step: Int[Array, ""], learning_rate: Float[Array, ""]
+    ) -> tuple[State, Outcome]:
+        loss, tokens, gradient = found
         norm = optax.tree.norm(gradient)
         optimizer = optax.chain(
             # optax.clip_by_global_norm rounds otherwise, which would change a seed's run.
@@ -83,7 +96,7 @@ class Update:
 
 def mean_gradient(
     loss_of: Callable[..., Any], params: Params, microbatches: Any, key: PRNGKeyArray
-) -> tuple[Float[Array, ""], Int[Array, ""], Params]:
+) -> Gradient:
     """Sums over microbatches and devices, and divides once by all their real tokens.
 
     A mean of means would weigh a token by how full its microbatch happened to be.
@@ -96,6 +109,6 @@ def mean_gradient(
         return optax.tree.add(sums, part), None
 
     zeros = (jnp.float32(0), jnp.int32(0)), optax.tree.zeros_like(params)
-    sums, _ = jax.lax.scan(add, zeros, (microbatches, keys))
-    (loss, tokens), gradient = jax.lax.psum(sums, AXIS)
-    return loss / tokens, tokens, optax.tree.scale(1 / tokens, gradient)
+    (sums, gradient), _ = jax.lax.scan(add, zeros, (microbatches, keys))
+    loss, tokens = jax.lax.psum(sums, AXIS)
+    return loss / tokens, tokens, optax.tree.scale(1 / tokens, summed_over_devices(gradient))

@@ -12,8 +12,9 @@ from locant.errors import DivergedError
 from locant.tasks.base import Task
 from locant.tasks.registry import describe
 from locant.terminal import note
-from locant.training.checkpoints import Checkpoints
+from locant.training.devices import for_scoring
 from locant.training.progress import Progress
+from locant.training.saving import Saver
 from locant.training.schedule import learning_rate
 from locant.training.step import Outcome, State
 
@@ -32,11 +33,11 @@ class Trainer:
         task: Task,
         state: State,
         progress: Progress,
-        checkpoints: Checkpoints,
+        saver: Saver,
         log: Callable[[dict[str, float]], None],
     ) -> None:
         self.seed, self.train, self.unit = config.seed, config.train, describe(config).unit
-        self.task, self.progress, self.checkpoints, self.log = task, progress, checkpoints, log
+        self.task, self.progress, self.saver, self.log = task, progress, saver, log
         self.divergence = ""
         self.peak_flops = math.inf  # its share of the devices'
         self._waiting = [state]
@@ -86,8 +87,11 @@ class Trainer:
         """Does what is due, once every step so far has been counted."""
         if self.divergence:
             return
+        saving = stopping or self._must_save
+        # Waiting before the fetch keeps a second copy of the state out of the host's memory.
+        hosts.on_leader(self.saver.wait if saving else self.saver.check)
         try:
-            state = self._finite(fetch()) if stopping or self._must_save else None
+            state = self._finite(fetch()) if saving else None
             if self._must_log:
                 scores = self._validate(state) if state and self._must_validate else {}
                 hosts.on_leader(lambda: self.log(self._training_row() | scores))
@@ -95,7 +99,8 @@ class Trainer:
             self.divergence = str(error)
             return
         if state:
-            hosts.on_leader(lambda: self.checkpoints.save(state, self.progress, self.train))
+            last = stopping or not self.has_steps
+            hosts.on_leader(lambda: self.saver.save(state, self.progress, self.train, last))
 
     def status(self) -> str:
         status = f"step {self.progress.step:,}/{self.train.steps:,}"
@@ -138,7 +143,7 @@ class Trainer:
     def _validate(self, state: State) -> dict[str, float]:
         step = self.progress.step
         dev = self.task.held_out["dev"]
-        metrics, self.progress.criteria[step] = dev.validate(jax.device_put(state.params))
+        metrics, self.progress.criteria[step] = dev.validate(for_scoring(state.params, self.train))
         scores = "  ".join(f"{name} {value:.3f}" for name, value in metrics.items())
         if not math.isfinite(sum(metrics.values())):
             raise DivergedError(f"step {step:,} has {scores}")

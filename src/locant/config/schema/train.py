@@ -46,8 +46,10 @@ class TrainConfig:
     average_last: Count = key(
         5, "Checkpoints that are kept, and that `average` takes the mean of", resume="may_change"
     )
-    parallel: Literal["jit", "pmap"] = key(
-        "jit", "How the step runs on all devices. `jit` uses a mesh", resume="same_results"
+    parallel: Literal["jit", "pmap", "fsdp"] = key(
+        "jit",
+        "How the step runs on all devices. `jit` uses a mesh, and `fsdp` also shards the state",
+        resume="same_results",
     )
     start_from: str = key("", "A run whose weights and vocabulary this one starts from")
     allow_edited_scheme: bool = key(

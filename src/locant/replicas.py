@@ -1,0 +1,52 @@
+"""Deals batches out to the devices that each hold a copy of the weights."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import jax
+
+_Batch = TypeVar("_Batch")
+_Result = TypeVar("_Result")
+
+
+@contextmanager
+def dealt_out(
+    work: Callable[[Any, _Batch], _Result],
+    weights: Any,
+    batches: Sequence[_Batch],
+    threads: int = 1,
+) -> Iterator[Iterator[_Result]]:
+    """Yields `work(weights, batch)` for each batch in turn, while the later ones run.
+
+    A batch runs on one device just as it would if there were no others. Weights on one device take
+    so many `threads`. Sliced weights take one batch at a time, or their collectives would mix.
+    """
+    arrays = [x for x in jax.tree.leaves(weights) if isinstance(x, jax.Array)]
+    devices = sorted({device for x in arrays for device in x.devices()}, key=lambda d: d.id)
+    copies = [(None, weights)]
+    if len(devices) > 1:
+        threads = 1
+        if all(x.is_fully_replicated for x in arrays):
+            copies = [(device, _copy_on(device, weights)) for device in devices]
+
+    def run(turn: int, batch: _Batch) -> _Result:
+        device, copy = copies[turn % len(copies)]
+        with jax.default_device(device):
+            return work(copy, batch)
+
+    with ExitStack() as stack:
+        queues = [ThreadPoolExecutor(threads) for _ in copies]
+        for queue in queues:
+            stack.callback(queue.shutdown)
+        coming = [queues[i % len(queues)].submit(run, i, batch) for i, batch in enumerate(batches)]
+        stack.callback(lambda: [future.cancel() for future in coming])
+        yield (future.result() for future in coming)
+
+
+def _copy_on(device: Any, weights: Any) -> Any:
+    return jax.tree.map(
+        lambda x: next(shard.data for shard in x.addressable_shards if shard.device == device),
+        weights,
+    )
