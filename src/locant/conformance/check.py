@@ -36,6 +36,11 @@ def _claims_shift_invariance(probe: Probe) -> bool:
     return claimed and _in_self_attention(probe)
 
 
+def _claims_blocks(probe: Probe) -> bool:
+    claimed = any(term.works_in_blocks for term in probe.terms)
+    return claimed and not probe.scheme.needs_whole_rows() and _in_self_attention(probe)
+
+
 PROPERTIES = {
     "causality": Property(properties.causality, _decodes, "encoder only"),
     "padding": Property(properties.padding),
@@ -47,6 +52,7 @@ PROPERTIES = {
     "shift invariance": Property(
         properties.shift_invariance, _claims_shift_invariance, "not claimed"
     ),
+    "blocks": Property(properties.blocks, _claims_blocks, "not claimed"),
 }
 
 

@@ -20,6 +20,7 @@ from locant.decoding.cache import following, for_beams, widened
 from locant.errors import InputError
 from locant.layers.ops.cache import Cache, Memory
 from locant.layers.stack import Stack, StackOutput
+from locant.layers.variants.stack import VariantStack
 from locant.models.base import Params
 from locant.positions.base import Mask, Pairs, Pieces
 from locant.positions.combined import Combined
@@ -64,6 +65,12 @@ class Probe:
 
     def evaluate(self, inputs: Inputs) -> Stages:
         return self._full(self.weights, inputs)
+
+    def in_blocks(self, inputs: Inputs, block: int) -> Float[Array, "batch length d_model"]:
+        """The stack's output, with attention taking so many queries at a time."""
+        s, config = self.stack, replace(self.stack.config, attention_block=block)
+        stack = VariantStack(config, s.scheme, s.layers, s.causal, pieces=s.pieces)
+        return compiled(stack.apply)({"params": self.weights}, *inputs).output
 
     def step_by_step(self, inputs: Inputs, swapping: bool) -> Stages:
         """The two rows are the beams of one sentence, which may change places after each step."""

@@ -90,6 +90,14 @@ def _require_steps_equal_full_pass(probe: Probe, swapping: bool, when: str) -> N
     _require_equal(_part(found, real), _part(expected, real), when)
 
 
+def blocks(probe: Probe) -> None:
+    """A few queries at a time, each against a run of the keys, must equal the full pass."""
+    sentences = [probe.sentence(length, seed) for seed, length in enumerate((27, 14))]
+    inputs, real = _batch(sentences), np.s_[0, : sum(len(s.embedded) for s in sentences)]
+    found, expected = probe.in_blocks(inputs, block=3), probe.evaluate(inputs)["output"]
+    require_close(found[real], expected[real], TOLERANCE, "output", "when queries go in blocks")
+
+
 def gradients(probe: Probe) -> None:
     """They must be finite, also beside an empty row, and reach each of the scheme's arrays."""
     inputs = _batch([probe.sentence(LONGEST), probe.sentence(3, seed=1)])

@@ -49,7 +49,7 @@ class StackShape:
     d_k: int
     d_v: int
     causal: bool
-    d_ff: int = 0  # 0 without a feed-forward network
+    d_ff: int = 0  # 0 without a feed-forward network, and doubled if that is gated
     cross: bool = False  # the queries are the target's, and the keys the source's
     scaled: bool = True  # the queries carry 1/sqrt(d_k)
     pieces: tuple[str, ...] = field(default=(), repr=False)  # each token's text, for `read_tokens`
@@ -78,6 +78,7 @@ class History:
     slot: Slot = 0
     cached: tuple[Array, ...] | None = None  # what the layer kept on earlier steps
     kept: list[Array] = field(default_factory=list)
+    read: tuple[Any, ...] = ()  # what `relate_layer` was given and kept, to repeat it on a block
 
     def keep(self, x: Float[Array, "batch query ..."]) -> Float[Array, "batch key ..."]:
         """Caches a value for each query, and returns the values of all the keys."""
@@ -119,6 +120,11 @@ class PositionScheme(nn.Module):
     replaces_logits = False
     # Its `score` ignores the logits that it is given, so it would undo such a scheme.
     discards_logits = False
+    # Claims that its hooks serve some of a row's queries at a time, with the keys up to theirs in
+    # a decoder. Long rows then need memory linear in their length. `locant check` tests it.
+    works_in_blocks = False
+    # It counts keys that the mask hides, so a block of queries gets those too.
+    needs_every_key = False
     # It has no weights, and may be added to a finished run, or replace the scheme that it extends.
     training_free = False
     # The options that may differ from training when a finished run is used.

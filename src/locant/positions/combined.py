@@ -26,12 +26,14 @@ from locant.positions.base import (
     Tokens,
 )
 from locant.positions.parser import Term, parse
-from locant.positions.registry import SCHEMES
+from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
 from locant.positions.schemes.bias import OffsetBias
+from locant.positions.schemes.sliding_window import SlidingWindow
 
 Relations = list[Any]  # one for each term
 _ON_THE_INPUT = ("read_tokens", "embed", "embed_layer")
 _IN_ATTENTION = ("mask_keys", "relate_layer", "rotate", "score", "weigh_keys", "mix")
+_ON_PAIRS = ("relate", "mask_keys", "relate_layer", "score", "weigh_keys", "mix")
 
 
 class Combined(nn.Module):
@@ -94,6 +96,25 @@ class Combined(nn.Module):
         return scoring + self.using("weigh_keys", "mix")
 
     @nn.nowrap
+    def needs_whole_rows(self) -> list[str]:
+        """The user's terms that may take it for granted that a pass has all of a row's tokens."""
+        return [name for name in self._users_on_pairs() if not SCHEMES[name].works_in_blocks]
+
+    @nn.nowrap
+    def _users_on_pairs(self) -> list[str]:
+        return [name for name in self.using(*_ON_PAIRS) if name in USER_SOURCE_HASHES]
+
+    @nn.nowrap
+    def needs_every_key(self, layer: int) -> bool:
+        return any(term.needs_every_key for _, term, _ in self._in_layer(layer))
+
+    @nn.nowrap
+    def window(self, layer: int) -> int | None:
+        """The distance from which no key matters. A user's term may look further back."""
+        sizes = [term.size for _, term, _ in self._in_layer(layer) if type(term) is SlidingWindow]
+        return sizes[0] if sizes and not self._users_on_pairs() else None
+
+    @nn.nowrap
     def beyond_the_input(self) -> list[str]:
         """The terms that need more of a model than its embeddings and their indices."""
         return self.using("read_tokens", "embed_layer", "mix_tokens", *_IN_ATTENTION)
@@ -144,9 +165,10 @@ class Combined(nn.Module):
     def relate_layer(
         self, relations: Relations, x: Stream, history: History, layer: int
     ) -> Relations:
-        relations = list(relations)
+        relations, earlier = list(relations), len(history.kept)
         for i, term, nth in self._in_layer(layer):
             relations[i] = term.relate_layer(relations[i], x, history, nth)
+        history.read = x, tuple(history.kept[earlier:])
         return relations
 
     def rotate(self, x: Heads, positions: Positions, layer: int) -> Heads:

@@ -1,13 +1,16 @@
 """Checks of a config's position schemes and attention kernel. They need no data."""
 
 from locant.config.schema import Config, ModelConfig
+from locant.config.schema.model import WITH_BLOCKS
 from locant.errors import InputError
+from locant.layers.ops.blockwise import is_long
 from locant.positions.combined import Combined
 from locant.positions.parser import Term, parse
 from locant.positions.registry import USER_SOURCE_HASHES
 from locant.tasks.build import task_class
 from locant.tasks.registry import describe
 from locant.tasks.sizes import check_scheme_sizes
+from locant.terminal import note_once
 
 # For each kind of attention, where its scheme's weights lie in the model's.
 WEIGHTS_AT = {
@@ -49,6 +52,24 @@ def stack_schemes(config: Config) -> dict[str, Combined]:
     """The scheme of each kind of attention that the model has, unbound."""
     schemes = task_class(config).checked_schemes(config)
     return dict(zip([*describe(config).stacks, "cross"], schemes, strict=False))
+
+
+def attention_blocks(config: Config, length: int) -> dict[str, int]:
+    """For each stack whose full attention splits rows of this length, the queries in a block."""
+    model = config.model
+    blocks: dict[str, int] = {}
+    if model.architecture in WITH_BLOCKS and is_long(length, model.query_block):
+        for stack, scheme in zip(
+            describe(config).stacks, stack_schemes(config).values(), strict=False
+        ):
+            if names := scheme.needs_whole_rows():
+                note_once(
+                    f"The scheme {names[0]} does not claim works_in_blocks, so its memory grows "
+                    "with the square of the length."
+                )
+            else:
+                blocks[stack] = model.query_block
+    return blocks
 
 
 def user_schemes(model: ModelConfig) -> dict[str, str]:

@@ -19,7 +19,7 @@ from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.metrics import MetricsLog
 from locant.runs.origin import origin
 from locant.runs.schemes import record_schemes
-from locant.tasks.model_checks import user_schemes
+from locant.tasks.model_checks import attention_blocks, user_schemes
 from locant.tasks.registry import describe
 from locant.tasks.sizes import check_layers, check_weights
 from locant.terminal import note, warn
@@ -122,6 +122,7 @@ class _Run:
                 "runs_at_once": runs_at_once,
                 "dtype": target.dtype,
                 "attention_kernel": config.model.attention_kernel,
+                "attention_blocks": attention_blocks(config, config.data.max_length),
                 "signature": describe(config).signature(config),
             }
             earlier = [each.get("signature") for each in folder.manifest()["produced_by"]]

@@ -115,7 +115,7 @@ def first_weights(task: Task, run: RunFolder) -> Params:
     if fates["started"] or fates["dropped"]:
         started, dropped = (", ".join(fates[fate]) or "none" for fate in ("started", "dropped"))
         note(
-            f"Weights not taken from {source.path}, and so starting at random: {started}. "
+            f"Weights not taken from {source.path}, and so starting afresh: {started}. "
             f"Dropped: {dropped}. All others are kept."
         )
     run.annotate(started_from=record | fates)

@@ -191,6 +191,12 @@ class ModelConfig:
             "needs model.norm_placement=pre, model.residuals and model.feed_forward",
         ),
     )
+    attention_block: Natural = key(
+        128,
+        "Queries at a time, in a row of over 8 times as many tokens. 0 never splits a row",
+        architectures=WITH_BLOCKS,
+        resume="same_results",
+    )
 
     def __post_init__(self) -> None:
         if isinstance(self.dtype, type):  # such as jnp.bfloat16
@@ -224,7 +230,13 @@ class ModelConfig:
 
     @property
     def inner_width(self) -> int:
-        return self.d_ff if self.feed_forward else 0
+        """The features that a feed-forward network has before its activation."""
+        return self.d_ff * (1 + self.gated_feed_forward) * self.feed_forward
+
+    @property
+    def query_block(self) -> int:
+        """A fused kernel has blocks of its own."""
+        return self.attention_block if self.attention_kernel == "xla" else 0
 
     @property
     def shared_heads(self) -> int:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from locant.config.schema import ModelConfig
 from locant.layers.attention import Context, CrossAttention, SelfAttention, attend
 from locant.layers.basic import Dropout
+from locant.layers.ops.blockwise import attend_in_blocks
 from locant.layers.ops.cache import KVCache, dense
 from locant.layers.ops.fused import fused_attention
 from locant.layers.stack import Block, FeedForward, Stack, StackOutput
@@ -40,10 +41,11 @@ class VariantStack(Stack):
     def make_block(self, layer: int) -> Block:
         c, kernel = self.config, _kernel(self.config)
         local = partial(attend_locally, kernel, c.local_block)
+        full = partial(attend_in_blocks, kernel, c.query_block)
         is_grouped = c.key_value_heads or c.qk_norm or c.query_key_value_bias
         attention = GroupedAttention if is_grouped else SelfAttention
         self_attention: Any = {
-            "F": partial(attention, attend=kernel),
+            "F": partial(attention, attend=full),
             "L": partial(attention, attend=local),
             "M": partial(CompressedAttention, attend=kernel),
         }[self.letters[layer] if self.letters else "F"]

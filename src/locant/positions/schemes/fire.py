@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from locant.config.schema import Count, Positive
 from locant.positions.base import Heads, Pairs, Positions, PositionScheme
-from locant.positions.distances import offsets, sentence_lengths
+from locant.positions.distances import attention_mask, offsets
 from locant.positions.registry import register
 
 _PAIRS_AT_ONCE = 2**14
@@ -30,6 +30,10 @@ class Fire(PositionScheme):
     c: Positive = 0.1
     threshold: Positive = 512.0
 
+    def __post_init__(self) -> None:
+        self.needs_every_key = not self.stack.causal
+        super().__post_init__()
+
     def setup(self) -> None:
         layers, sizes = self.stack.layers, [1] + [self.width] * self.hidden_layers
         self.hidden = [
@@ -48,7 +52,8 @@ class Fire(PositionScheme):
     def relate(self, query: Positions, key: Positions) -> Reach:
         farthest = query.index
         if not self.stack.causal:
-            farthest = jnp.maximum(farthest, sentence_lengths(query) - 1 - query.index)
+            lengths = attention_mask(query, key).sum(axis=-1)
+            farthest = jnp.maximum(farthest, lengths - 1 - query.index)
         return Reach(-offsets(query, key), farthest[..., None])
 
     def score(

@@ -89,9 +89,10 @@ class _Chunks(NamedTuple):
 
 
 def _step(queries: Heads, keys: Heads, reflections: Reflections) -> Pairs:
-    """A few queries go back through the cache, at a cost that is linear in its length."""
-    chunks = _Chunks.of(keys, reflections, _STEP_CHUNK)
-    on_the_way = _split(reflections.so_far[:, None].mT, _STEP_CHUNK).mT
+    """Some queries go back through the keys, at a cost that is linear in their number."""
+    size = min(max(_STEP_CHUNK, queries.shape[2]), _FULL_PASS_CHUNK)
+    chunks = _Chunks.of(keys, reflections, size)
+    on_the_way = _split(reflections.so_far[:, None].mT, size).mT
     by_chunk = jax.tree.map(lambda x: jnp.moveaxis(x, 2, 0), (chunks, on_the_way))
     _, logits = jax.lax.scan(lambda q, x: x[0].cross(q, x[1]), queries, by_chunk, reverse=True)
     return jax.lax.collapse(jnp.moveaxis(logits, 0, -2), -2)[..., : keys.shape[2]]

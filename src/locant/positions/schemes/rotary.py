@@ -86,6 +86,7 @@ class Rotary(PositionScheme):
         if fault := self._width_fault() or self._idle_option() or self._scaling_fault():
             raise InputError(fault)
         self.replaces_logits |= self.follows_length
+        self.needs_every_key |= self.follows_length
         super().__post_init__()
 
     @property
