@@ -54,7 +54,7 @@ def own_data(micro, tmp_path, monkeypatch):
 def test_every_config_passes_a_dry_run(name, own_data, command, tmp_path):
     flags = "--config", name, *own_data(resolve(name)), "--dry-run", "--workdir", tmp_path / "sweep"
     status, out, err = command("sweep", *flags)
-    assert status == 0 and "To train: 1 of 1 runs" in out, err
+    assert status == 0 and "To train: 1 of 1 run," in out, err
 
 
 @pytest.mark.parametrize("name", shipped("experiment"))

@@ -161,7 +161,15 @@ class CrossesByTheTargetsLength(Faulty):
         return logits + relation[:, None]
 
 
+class ClaimsBlocks(Faulty):
+    works_in_blocks = True
+
+    def score(self, logits, queries, keys, relation, layer):
+        return logits * (1 + jnp.tri(*logits.shape[2:], k=-2))
+
+
 FAULTS = [
+    ("blocks", ClaimsBlocks, "output, position 3: .* queries go in blocks"),
     ("packing", SumsAcrossDocuments, "layer 0, relate.* sentence 2 of a packed row"),
     ("packing", ConvolvesAcrossDocuments, "layer 0, mix_tokens at attention, position 0: "),
     ("packing", CountsTheWholeRow, "read_tokens, digits, position 0: .* sentence 2"),

@@ -51,6 +51,12 @@ def test_what_the_weights_were_not_trained_for_is_refused(finished_run, asked, m
         locant.translate(finished_run, ["the dog"], positions=asked)
 
 
+def test_an_added_term_must_fit_the_model(run_copy):
+    run = with_schemes(run_copy, positions="rotary", cross_positions="rotary")
+    with pytest.raises(InputError, match="log_n does not relate a target to its source"):
+        TrainedModel(run, "rotary+log_n")
+
+
 def test_the_optimizer_state_is_not_read(run_copy, capsys):
     for folder in run_copy.glob("checkpoints/*/optimizer"):
         shutil.rmtree(folder)

@@ -155,6 +155,8 @@ def test_options_that_do_not_fit_are_refused_before_any_weights_exist(options, m
         ("shaw(clip=16)+rotary(factor=2)", "shaw+rotary", None),
         ("rotary(layout=split)", "rotary(factor=4)", "layout is fixed .* may change: factor"),
         ("shaw", "shaw(clip=4)", "clip is fixed by training"),
+        ("rotary(base=500)", "rotary(factor=2)", "leaves out rotary's base=500.* Repeat it"),
+        ("rotary(base=500)", "rotary(base=10000)", None),
         ("rotary", "alibi", "must be the same"),
         ("rotary", "rotary+none", "must be the same"),
     ],
@@ -162,3 +164,8 @@ def test_options_that_do_not_fit_are_refused_before_any_weights_exist(options, m
 def test_only_options_meant_for_evaluation_may_change(trained, asked, message):
     with pytest.raises(InputError, match=message) if message else contextlib.nullcontext():
         require_same_weights(trained, asked)
+
+
+def test_an_option_that_falls_back_to_its_default_is_named(capsys):
+    require_same_weights("rotary(factor=3)", "rotary(base=10000)")
+    assert "leaves out rotary's factor=3" in capsys.readouterr().err

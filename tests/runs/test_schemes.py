@@ -59,9 +59,11 @@ RELEASED_HASH = "2bc02b4122bb721ec63249ee9b6ac26c49feababbe84fe60e43b224a8506a89
 # What format 2 holds for PLUGIN. If the probe changes, stored runs no longer resume.
 STORED = {
     "weights": {"mine/gate": [2], "mine/shift": [8]},
+    "goes_first": False,
     "tolerance": 0.0001128,
     "fixed": {
         "embed": [-0.009296123, 0.2003333, 0.0615336, 0.03094996],
+        "gradients": [-0.02723748, 0.0, 0.0, 0.0],
         "score": [0.02815183, 0.0364033, -0.033576, 0.0392383],
     },
     "generator": {"normal": [0.0761425, -1.615746, -1.685772, 0.7126891]},
@@ -103,6 +105,8 @@ def record(scheme="mine"):
         pytest.param(("gate[layer]", "gate[0]"), id="a later layer"),
         pytest.param(("= 1.0", "= 1.01"), id="a default"),
         pytest.param(('"gate"', '"gain"'), id="a weight's name in the checkpoint"),
+        pytest.param(("+ self.shift", "+ jax.lax.stop_gradient(self.shift)"), id="a gradient"),
+        pytest.param(("= 1.0", "= 1.0\n    replaces_logits = True"), id="its place in a sum"),
     ],
 )
 def test_an_edit_to_what_it_computes_is_noticed(load, edit):

@@ -116,7 +116,7 @@ def test_a_label_head_is_kept_only_for_the_same_labels(run_of, tmp_path, capsys)
         changes = {"train__start_from": run_of("classification"), "train__steps": 1}
         config = config_of("classification", data__train=corpus, data__dev=corpus, **changes)
         locant.train(config, tmp_path / str(is_fresh))
-        assert ("starting at random: label_head" in capsys.readouterr().err) == is_fresh
+        assert ("starting afresh: label_head" in capsys.readouterr().err) == is_fresh
 
 
 def test_a_sweep_reports_perplexity_by_length(command, tmp_path):

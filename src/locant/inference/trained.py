@@ -20,7 +20,7 @@ from locant.runs.folder import RunFolder
 from locant.runs.migrations import as_first_meant, keeps_older_ramp
 from locant.runs.schemes import edited, require_fitting_schemes
 from locant.tasks.build import task_class
-from locant.tasks.model_checks import user_schemes
+from locant.tasks.model_checks import check_model, user_schemes
 from locant.tasks.registry import describe
 from locant.tasks.scheme_records import identify
 from locant.terminal import note, warn
@@ -62,6 +62,8 @@ class TrainedModel:
         config = freeze(trained, changes)
         if keeps_older_ramp(self.run, trained):
             config = as_first_meant(config, self.run.path)
+        if schemes:
+            check_model(freeze(config, {"model.attention_kernel": "xla"}))
         self.config = config
         for key in sorted(idle_keys(config) & {f"decode.{name}" for name in overrides}):
             search = search_in_words(config.model, config.decode)

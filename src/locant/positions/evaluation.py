@@ -3,6 +3,7 @@
 from locant.errors import InputError
 from locant.positions.parser import Term, parse
 from locant.positions.registry import SCHEMES
+from locant.terminal import note_once
 
 
 def has_same_terms(trained: str, asked: str) -> bool:
@@ -22,9 +23,17 @@ def require_same_weights(trained: str, asked: str) -> None:
     for old, new in pairs:
         options = SCHEMES[old.name].evaluation_options
         for option, value in old.settings.items():
-            if option not in options and new.settings[option] != value:
+            if new.settings[option] == value:
+                continue
+            if option not in options:
                 hint = f" Only these may change: {', '.join(options)}." if options else ""
                 raise InputError(f"{refusal}: {old.name}'s {option} is fixed by training.{hint}")
+            if option in new.options:
+                continue
+            reset = f"{asked!r} leaves out {old.name}'s {option}={value}, with which it trained"
+            if option == "base":  # no stretch means to change it, and every score would suffer
+                raise InputError(f"{reset}. Repeat it, or give the new base.")
+            note_once(f"warning: {reset}, so that is {new.settings[option]}.")
 
 
 def _paired(trained: list[Term], asked: list[Term]) -> list[tuple[Term, Term]] | None:

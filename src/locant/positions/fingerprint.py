@@ -1,4 +1,4 @@
-"""A few numbers that tell what a scheme computes: its hooks' effects on fixed inputs.
+"""A few numbers that tell what a scheme computes: its hooks' effects and gradients.
 
 Runs store them, so the inputs and the sketch are part of the run format. They come from NumPy's
 `RandomState`, whose stream never changes.
@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from locant.data.trees.tree import token_extras
@@ -99,12 +100,19 @@ def fingerprint(scheme: Combined, name: str, usage: Usage) -> dict[str, Any]:
     def initial(key: PRNGKeyArray, inputs: Any) -> Arrays:
         return flatten_dict(probe.init(key, *inputs).get("params", {}), sep="/")
 
+    def total(variables: Arrays, x: Arrays, positions: Positions) -> tuple[Array, Any]:
+        fixed: Any = probe.apply(variables, x, positions)[0]
+        parts = (jnp.arcsinh(1.0 * y) * _random(n).randn(*y.shape) for n, y in fixed.items())
+        return sum((part.sum() for part in parts), jnp.zeros(())), fixed
+
     @_jit
     def effects(weights: Arrays, key: PRNGKeyArray, inputs: Any) -> tuple[Arrays, Arrays, Array]:
         variables = {"params": unflatten_dict(weights, sep="/")}
-        fixed, _ = probe.apply(variables, *inputs)
+        gradients, fixed = jax.grad(total, (0, 1), has_aux=True)(variables, *inputs)
         training, draw = probe.apply(variables, *inputs, rngs={"dropout": key})
-        return fixed, jax.tree.map(lambda x, y: 1.0 * x - y, training, fixed), draw  # type: ignore[return-value]
+        noise = jax.tree.map(lambda x, y: 1.0 * x - y, training, fixed)
+        # As one array, since a gradient that should be 0 holds only rounding errors.
+        return fixed | {"gradients": ravel_pytree(gradients)[0]}, noise, draw  # type: ignore[return-value]
 
     has_cpu = "cpu" in (jax.config.values["jax_platforms"] or "cpu")
     with jax.default_device("cpu" if has_cpu else None), jax.default_matmul_precision("highest"):
@@ -119,6 +127,7 @@ def fingerprint(scheme: Combined, name: str, usage: Usage) -> dict[str, Any]:
         drawn[f"training/{hook}"] = np.sum([each[hook] for each in noises if hook in each], axis=0)
     return {
         "weights": {path: list(x.shape) for path, x in first.items()},
+        "goes_first": any(term.replaces_logits for term in probe.bind({}).terms),
         # In float32 an angle's rounding error grows with its position.
         "tolerance": round(1e-4 + 2e-7 * reach, 7),
         "fixed": _rounded(_sketches(fixed)),

@@ -92,7 +92,8 @@ def _agree(old: dict[str, Any], new: dict[str, Any]) -> bool:
 
     # Another version of JAX or Flax may draw other numbers from the same key.
     same_draws = close("drawn") or not close("generator")
-    return old["weights"] == new["weights"] and close("fixed") and same_draws
+    same_form = all(old[part] == new[part] for part in ("weights", "goes_first"))
+    return same_form and close("fixed") and same_draws
 
 
 def _are_close(old: Sketches, new: Sketches, tolerance: float) -> bool:

@@ -61,7 +61,7 @@ class Objective(ABC):
 
 def initial_weights(model: Any, key: PRNGKeyArray, shapes: tuple[Any, ...] = TEXT) -> Params:
     """Random weights for a model that takes arguments of these shapes. No forward pass is run."""
-    return dict(model.lazy_init(key, *shapes)["params"])
+    return dict(model.unfused().lazy_init(key, *shapes)["params"])
 
 
 def positions_of(rows: Rows) -> Positions:

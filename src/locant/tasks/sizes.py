@@ -40,7 +40,7 @@ def check_layers(config: Config) -> None:
     """Refuses a Transformer whose layers alone are too large. It needs no data, and no time."""
     c, stacks = config.model, describe(config).stacks
     attention = 2 * c.d_model * c.heads * (c.key_width + c.value_width)
-    feed_forward = 2 * c.d_model * c.d_ff * c.feed_forward
+    feed_forward = c.d_model * (c.inner_width + c.d_ff * c.feed_forward)
     layers = sum(config.value(f"model.{stack}_layers") for stack in stacks)
     if c.architecture in WITH_BLOCKS:
         _require_room(layers * (attention + feed_forward), _raised_sizes(c))
@@ -86,7 +86,7 @@ def _excess(scheme: Combined, term: Term, largest_option: int) -> str:
     layers = sum(map(term.serves, range(scheme.stack.layers)))
     try:
         module = SCHEMES[term.name](replace(scheme.stack, layers=layers), **term.options)
-        weights = jax.eval_shape(lambda: module.init(jax.random.key(0), method=_set_up))
+        weights = _abstract_weights(module)
     except Exception:  # any other fault is reported where the model is built, by the run alone
         return "which is too large to build" if largest_option > LONGEST_AXIS else ""
     for weight in jax.tree.leaves(weights):
@@ -97,6 +97,11 @@ def _excess(scheme: Combined, term: Term, largest_option: int) -> str:
     if (total := _total(weights)) > MOST_SCHEME_WEIGHTS:
         return f"which gives {total:,} weights. A scheme's limit is {MOST_SCHEME_WEIGHTS:,}"
     return ""
+
+
+@functools.lru_cache(maxsize=64)
+def _abstract_weights(scheme: PositionScheme) -> Any:
+    return jax.eval_shape(lambda: scheme.init(jax.random.key(0), method=_set_up))
 
 
 def _set_up(scheme: PositionScheme) -> None:

@@ -64,6 +64,13 @@ def test_the_block_equals_its_formulas_in_a_packed_row():
     assert_allclose(logits(model, params, ROW)[0, 3:14], expected, rtol=0, atol=1e-4)
 
 
+def test_canon_convolves_both_branches_of_a_gated_network():
+    model, params = decoder(gated_feed_forward=True, positions="canon(sites=D)")
+    gradients = jax.jit(jax.grad(lambda p: logits(model, p, ROW).std()))(params)
+    kernel = gradients["decoder"]["positions"]["canon"]["kernel_D"]
+    assert kernel.shape == (1, 4, 2 * 20) and kernel.all()
+
+
 def with_own_heads(params):
     """The weights with a copy of its group's keys and values for each head."""
 

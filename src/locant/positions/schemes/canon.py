@@ -28,7 +28,7 @@ class Canon(CausalScheme):
     shift_invariant = True
 
     def __post_init__(self) -> None:
-        if not self.stack.d_ff and set(self.sites) & set("CD"):
+        if self.stack.causal and not self.stack.d_ff and set(self.sites) & set("CD"):
             raise InputError(
                 "canon's sites C and D lie in the feed-forward network, and this model has none. "
                 "Use canon(sites=AB)."
