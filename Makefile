@@ -14,7 +14,7 @@ demo: install
 test: lint
 	$(PYTEST) -m "not slow"
 
-test-slow: $(VENV)/.installed-dev
+test-slow: $(VENV)/.installed-dev $(BIN)/minio
 	$(PYTEST) -m slow
 
 lint: $(VENV)/.installed-dev
@@ -32,6 +32,11 @@ benchmark: $(VENV)/.installed-peers
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "locant needs Python 3.11 or later. Try: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
+
+# The S3 server for the tests of runs at a URL. Without micromamba, they skip.
+$(BIN)/minio: | $(BIN)/python
+	-micromamba create --yes --quiet --prefix $(abspath $(VENV))/minio --channel conda-forge \
+		minio-server && ln -sf ../minio/bin/minio $@
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .

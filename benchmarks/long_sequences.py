@@ -18,7 +18,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.turns import peak_megabytes
-from locant.cli.allocator import keep_freed_memory
+from locant.allocator import keep_freed_memory
 from locant.config.schema import ModelConfig, TrainConfig
 from locant.data.packing import Batch, Rows
 from locant.data.vocabulary import BOS

@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 
 from benchmarks.train_speed import locant_steps, settings
-from locant.cli.allocator import keep_freed_memory
+from locant.allocator import keep_freed_memory
 from locant.config.load import resolve
 from locant.tasks.translation.data import prepare
 

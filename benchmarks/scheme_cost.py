@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from locant.cli.allocator import keep_freed_memory
+from locant.allocator import keep_freed_memory
 from locant.config.schema import ModelConfig, TrainConfig
 from locant.conformance.sentences import PIECES, lay_out, random_sentence
 from locant.data.packing import Batch, Rows

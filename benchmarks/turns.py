@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 from subprocess import PIPE, Popen
 
-from locant.cli.allocator import SETTINGS
+from locant.allocator import SETTINGS
 
 Turn = dict[str, float]
 Round = dict[str, Turn]

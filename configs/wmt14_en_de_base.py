@@ -36,5 +36,6 @@ def get_config() -> ConfigDict:
     config.decode.alpha = 0.6
     config.decode.max_output_ratio = 1.0
     config.decode.max_output_extra = 50
+    config.decode.batch_size = 128  # a step of fewer rows leaves an accelerator idle
     config.decode.paper_metric = "compound_split_bleu"
     return config

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from locant.cli.allocator import keep_freed_memory
+from locant.allocator import keep_freed_memory
 
 # Before JAX loads: four simulated devices, and programs that compile quickly rather than run so.
 os.environ["JAX_PLATFORMS"] = "cpu"

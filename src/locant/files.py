@@ -21,6 +21,8 @@ MOST_JSON_LEVELS = 100
 # Of up to 4 bytes each, so that a scratch name stays within a file system's 255.
 _NAME_CHARACTERS = 56
 
+_URL = re.compile(r"([a-z][a-z0-9+.:-]+):(?:/+(.*))?", re.IGNORECASE | re.DOTALL)
+
 # Byte pieces can spell these, and some program would take each for the end of a line.
 _LINE_BREAKS = re.compile("[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
@@ -35,6 +37,28 @@ def data_root() -> Path:
 
 def _root(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).expanduser().absolute()
+
+
+def as_url(path: str | Path) -> str | None:
+    """The URL, if that is what `path` is. A Path has made one slash of its two."""
+    if not (found := _URL.fullmatch(str(path))):
+        return None
+    url = f"{found[1].lower()}://{(found[2] or '').rstrip('/')}"
+    if Path(path).is_dir():
+        raise InputError(
+            f"{url} is a URL, but there is also a folder {Path(path).absolute()}. Give that whole "
+            "path, or move the folder away."
+        )
+    return url
+
+
+def local_path(path: str | Path) -> Path:
+    """Refuses a URL, which would otherwise become a folder named like `gs:`."""
+    if url := as_url(path):
+        raise InputError(
+            f"{url} is a URL, and this needs a path. Only `train` can write to an object store."
+        )
+    return Path(path).expanduser()
 
 
 @contextmanager

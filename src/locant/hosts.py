@@ -4,8 +4,10 @@ Every process must make the same calls in the same order.
 """
 
 import ipaddress
+import os
 import pickle
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -16,6 +18,8 @@ from locant.errors import InputError, LocantError
 
 _Result = TypeVar("_Result")
 
+_leader = 0
+
 
 def join(coordinator: str | None, processes: int | None, process: int | None) -> None:
     """Joins the other processes. With no coordinator, JAX finds them from Slurm or a TPU pod."""
@@ -24,6 +28,8 @@ def join(coordinator: str | None, processes: int | None, process: int | None) ->
         options["cluster_detection_method"] = "deactivate"
         if _is_loopback(coordinator):  # by default it would listen on every interface
             options["coordinator_bind_address"] = coordinator
+    elif gpus := slurm_gpus(os.environ):
+        options["local_device_ids"] = gpus
     # JAX would take over SIGTERM, and only note it.
     jax.config.update("jax_enable_preemption_service", False)
     try:
@@ -33,6 +39,32 @@ def join(coordinator: str | None, processes: int | None, process: int | None) ->
             f"found no Slurm job or TPU pod to join ({str(error).rstrip('.')}). "
             "Give --coordinator, --processes and --process-id."
         ) from None
+
+
+def slurm_gpus(environment: Mapping[str, str]) -> list[int]:
+    """Which of the GPUs that it sees are a Slurm task's own. Empty where it is for JAX to say.
+
+    JAX takes the one with the task's number on its node. A task that sees only its own GPU has no
+    such one, and a task with several would leave the rest idle.
+    """
+    visible = environment.get("CUDA_VISIBLE_DEVICES")
+    layout = environment.get("SLURM_STEP_TASKS_PER_NODE")
+    if not (visible and layout) or environment.get("JAX_LOCAL_DEVICE_IDS"):
+        return []
+    seen, groups = visible.count(",") + 1, re.findall(r"(\d+)(?:\(x(\d+)\))?", layout)
+    tasks = [int(size) for size, nodes in groups for _ in range(int(nodes or 1))]
+    if asked := environment.get("SLURM_GPUS_PER_TASK"):
+        each = sum(int(kind.rpartition(":")[2]) for kind in asked.split(","))
+    else:
+        on_node = max(seen, int(environment.get("SLURM_GPUS_ON_NODE", 0)))
+        each = max(1, on_node // tasks[int(environment["SLURM_NODEID"])])
+    first = int(environment["SLURM_LOCALID"]) * each % seen
+    return list(range(seen) if seen <= each else range(first, min(first + each, seen)))
+
+
+def leave() -> None:
+    """Waits for the others, so that none takes this process's exit for a crash."""
+    jax.distributed.shutdown()
 
 
 def count() -> int:
@@ -73,21 +105,32 @@ def locally(work: Callable[[], _Result]) -> _Result:
     return kept[0]
 
 
+def elect_leader(claim: Callable[[], Any]) -> None:
+    """The process with the highest claim, or the first of several, leads from here on."""
+    global _leader
+    claims = on_each(claim)
+    _leader = claims.index(max(claims))
+
+
+def is_leader() -> bool:
+    return index() == _leader
+
+
 def on_leader(work: Callable[[], _Result]) -> _Result:
-    """Runs `work` on process 0, which alone touches the run folder. All get its result."""
-    return on_each(lambda: work() if index() == 0 else None)[0]  # type: ignore[return-value]
+    """Runs `work` on the leader, which alone touches the run folder. All get its result."""
+    return on_each(lambda: work() if is_leader() else None)[_leader]  # type: ignore[return-value]
 
 
 def arrays_from_leader(load: Callable[[], Any]) -> Any:
     """As `on_leader`, for a tree of NumPy arrays too large to pickle."""
-    tree = locally(lambda: load() if index() == 0 else None)
+    tree = locally(lambda: load() if is_leader() else None)
     if count() == 1:
         return tree
     shapes = on_leader(lambda: jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), tree))
-    if index() > 0:
+    if not is_leader():
         tree = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
     # One at a time, since each passes through the devices.
-    return jax.tree.map(multihost_utils.broadcast_one_to_all, tree)
+    return jax.tree.map(lambda x: multihost_utils.broadcast_one_to_all(x, is_leader()), tree)
 
 
 def shared_out(work: Callable[[range], Sequence[_Result]], items: int) -> list[_Result]:

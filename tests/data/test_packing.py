@@ -75,3 +75,26 @@ def test_every_cursor_continues_the_same_stream():
 def test_a_sentence_longer_than_a_row_is_an_error():
     with pytest.raises(ValueError, match="does not fit"):
         next(evaluation_batches(*corpus([(3, 13)]), 1, 12))
+
+
+def test_pools_packed_together_equal_first_fit_on_each():
+    """Over a block of 16 pools, with a last pool that is not full."""
+    lengths = np.random.default_rng(0).integers(1, 13, (17 * 1024 + 300, 2))
+    expected = []
+    for first in range(0, len(lengths), 1024):
+        pool, rows = range(first, min(first + 1024, len(lengths))), []
+        room = np.full((len(pool), 2), 24)
+        for pair in sorted(pool, key=lambda pair: -lengths[pair].sum()):
+            row = int(np.flatnonzero((room >= lengths[pair]).all(axis=1))[0])
+            room[row] -= lengths[pair]
+            rows += [[]] * (row == len(rows))
+            rows[row].append(pair)
+        expected += rows
+    batches = evaluation_batches(*corpus(lengths), 1024, 24)
+    sides = [batch.target for batch in batches]
+    found = [
+        (tokens[(segment > 0) & (position == 0)] - 1).tolist()
+        for side in sides
+        for tokens, position, segment in zip(*side[:3], strict=True)
+    ]
+    assert [row for row in found if row] == expected

@@ -6,7 +6,7 @@ import time
 from dataclasses import asdict
 
 # In a worker, holds each final run at step 6 until a signal comes, once. It then saves step 7, or
-# step 6 if that is its last.
+# step 6 if that is its last. A file .pause-at in the run names another step.
 PAUSE = """
 import os, signal, sys
 import locant
@@ -19,14 +19,16 @@ class Unused(locant.PositionScheme):
 def pausing(log, row, write=MetricsLog.write):
     write(log, row)
     marker = log._path.with_name(".paused")
-    if row["step"] == 6 and "tuning" not in marker.parts and not marker.exists():
+    other = marker.with_name(".pause-at")
+    step = int(other.read_text()) if other.exists() else 6
+    if row["step"] == step and "tuning" not in marker.parts and not marker.exists():
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake)
         marker.touch()
         os.read(woken, 1)
 
-if "locant.sweeps.worker" in sys.orig_argv:
+if {"locant.sweeps.worker", "train"} & {*sys.orig_argv}:
     MetricsLog.write = pausing
 """
 

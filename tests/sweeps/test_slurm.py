@@ -1,6 +1,4 @@
-import os
 import signal
-import subprocess
 from types import SimpleNamespace
 
 import psutil
@@ -11,7 +9,7 @@ import locant
 from locant.sweeps import slurm
 from locant.sweeps.worker import train_here
 from tests.support.micro import assert_same_state
-from tests.sweeps.support import manifest, starts, wait_for
+from tests.sweeps.support import starts, wait_for
 
 
 @pytest.fixture
@@ -93,33 +91,3 @@ def test_a_warned_task_saves_and_resumes(micro, finished_run, tmp_path, submitte
     job.result()
     assert starts(run) == [0, 7]
     assert_same_state(run, finished_run)
-
-
-@pytest.mark.skipif(
-    "LOCANT_ONE_NODE_SLURM" not in os.environ, reason="needs scripts/slurm_one_node.sh's Slurm"
-)
-@pytest.mark.slow
-def test_a_real_slurm(micro, finished_run, tmp_path, pause, command):
-    def call(*words):
-        return subprocess.run(words, check=True, capture_output=True, text=True).stdout
-
-    folder = tmp_path / "a sweep"
-    sweep = "sweep", "--config", micro, "--plugin", pause, "--workdir", folder, "--seeds", 2
-    sweep += "--learning-rates", 0.01, 1000, "--jobs", 1, "--slurm"
-    status, _, errors = command(*sweep, "partition=absent")
-    assert status == 2 and "Slurm refused" in errors
-    assert command(*sweep, "partition=spare", "time=30")[0] == 0
-
-    pre_empted, warned = (folder / f"runs/base/seed-{seed}" for seed in (0, 1))
-    wait_for((pre_empted / ".paused").exists)
-    call("sbatch", "--partition=urgent", "--ntasks=2", "--output=/dev/null", "--wrap=true")
-    wait_for((warned / ".paused").exists)
-    running = call("squeue", "--noheader", "--states=running", "--name=locant", "--format=%i")
-    call("scancel", "--signal=USR2", running.strip())
-    wait_for(lambda: not call("squeue", "--noheader"))
-
-    assert manifest(folder)["tuning"]["chosen"] == {"base": 0.01}
-    assert starts(pre_empted) == starts(warned) == [0, 7]
-    assert_same_state(pre_empted, finished_run)
-    assert (folder / "results.csv").read_text().count(",finished,") == 2
-    assert (folder / "report.html").exists()

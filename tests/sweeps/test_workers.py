@@ -129,9 +129,24 @@ def test_each_job_gets_its_own_gpu_and_cores(three_gpus, monkeypatch):
     assert len(shares("auto", runs=9)) == 3
     assert shares(3, runs=1) == [Share("GPU-a", (2, 3, 4, 5, 8, 9))]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "6, 1")
-    assert [share.gpu for share in shares("auto", runs=9)] == ["6", "1"]
+    assert [share.gpus for share in shares("auto", runs=9)] == ["6", "1"]
     with pytest.raises(InputError, match="a GPU for each job, and there are 2"):
         shares(3, runs=9)
+
+
+def test_fewer_jobs_get_more_gpus_however_many_runs_are_left(three_gpus, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3,4,5,6,7")
+    assert [share.gpus for share in shares(2, runs=9)] == ["0,1,2,3", "4,5,6,7"]
+    assert [share.gpus for share in shares(3, runs=9)] == ["0,1", "2,3", "4,5"]
+    assert [share.gpus for share in shares(2, runs=1)] == ["0,1,2,3"]
+
+
+def test_a_tpu_serves_one_job(monkeypatch):
+    monkeypatch.setattr(hardware, "usable_cores", lambda: [0, 1, 2, 3])
+    monkeypatch.setattr(hardware, "has_tpu", lambda: True)
+    assert shares("auto", runs=9) == [Share(None, (0, 1, 2, 3))]
+    with pytest.raises(InputError, match="several processes on a TPU"):
+        shares(2, runs=9)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 import locant
+from locant import hosts
 from locant.training.checkpoints import Checkpoints
+from locant.training.runtime import keep_compiled_programs
 from tests.support.micro import logged
 
 # Dropout masks follow the devices, and Adam would blow up rounding in gradients near 0.
@@ -75,9 +77,10 @@ def assert_same_run(run, other):
 
 
 @pytest.mark.slow
-def test_two_processes_stop_together_and_one_goes_on(micro, alone, tmp_path, command):
+def test_two_sharded_processes_stop_together_and_one_goes_on(micro, alone, tmp_path, command):
     run, unused = tmp_path / "run", tmp_path / "second host"
-    for _, err, status in on_two(micro, [run, unused], program=("-c", STOP_ONE)):
+    sharded = "--config.train.parallel=fsdp"
+    for _, err, status in on_two(micro, [run, unused], sharded, program=("-c", STOP_ONE)):
         assert status == 143 and "Saved step 7" in err, err
     assert not unused.exists()
     assert command("train", "--config", micro, *FLAGS, "--workdir", run)[0] == 0
@@ -85,14 +88,15 @@ def test_two_processes_stop_together_and_one_goes_on(micro, alone, tmp_path, com
 
 
 @pytest.mark.slow
-def test_two_processes_go_on_from_one_under_pmap(micro, alone, tmp_path, command):
+def test_two_go_on_under_pmap_from_the_second_hosts_disk(micro, alone, tmp_path, command):
     run = tmp_path / "run"
     flags = "--config", micro, *FLAGS, "--config.train.steps=10", "--workdir", run
     assert command("train", *flags)[0] == 0
     flags = "--config.train.parallel=pmap", "--config.train.accumulation=2"
-    first, second = on_two(micro, [run, tmp_path / "second host"], *flags)
+    first, second = on_two(micro, [tmp_path / "new first host", run], *flags)
     assert first[2] == second[2] == 0, (first[1], second[1])
-    assert "test: BLEU" in first[0] and "BLEU" not in second[0] and "step" not in second[1]
+    assert "test: BLEU" in second[0] and "BLEU" not in first[0] and "step" not in first[1]
+    assert "resuming after step 10" in second[1] and not (tmp_path / "new first host").exists()
     assert_same_run(run, alone)
     starts = json.loads((run / "run.json").read_text())["produced_by"]
     assert [(start["processes"], len(start["devices"])) for start in starts] == [(1, 4), (2, 4)]
@@ -127,3 +131,38 @@ def test_distributed_leaves_the_finding_to_jax(micro, command, tmp_path, monkeyp
     monkeypatch.setattr(jax.distributed, "initialize", initialize)
     status, _, err = command("train", "--config", micro, "--workdir", tmp_path, "--distributed")
     assert calls == [((None, None, None), {})] and status == 2 and "no Slurm job" in err
+
+
+@pytest.mark.parametrize(
+    ("visible", "tasks", "rank", "more", "expected"),
+    [
+        ("0", "4(x2)", 3, {"SLURM_GPUS_PER_TASK": "1", "SLURM_GPUS_ON_NODE": "4"}, [0]),
+        ("2,3", "2(x2)", 1, {"SLURM_GPUS_PER_TASK": "h100:2"}, [0, 1]),
+        ("0,1,2,3", "2(x2)", 1, {"SLURM_GPUS_PER_TASK": "2"}, [2, 3]),
+        ("0,1,2,3", "4(x2)", 3, {"SLURM_GPUS_ON_NODE": "4"}, [3]),
+        ("0,1,2,3", "1(x2)", 0, {"SLURM_GPUS_ON_NODE": "4"}, [0, 1, 2, 3]),
+        ("0,1,2,3", "4,2", 1, {}, [2, 3]),
+        ("0,1,2,3", "4(x2)", 1, {"JAX_LOCAL_DEVICE_IDS": "2"}, None),
+        ("", "4(x2)", 1, {}, None),
+    ],
+)
+def test_a_slurm_task_takes_its_own_gpus(monkeypatch, visible, tasks, rank, more, expected):
+    given, task = {}, {"SLURM_NODEID": "1", "SLURM_LOCALID": str(rank)}
+    step = {"CUDA_VISIBLE_DEVICES": visible, "SLURM_STEP_TASKS_PER_NODE": tasks}
+    monkeypatch.setattr(os, "environ", step | task | more)
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: given.update(options))
+    hosts.join(None, None, None)
+    assert given.get("local_device_ids") == expected
+
+
+@pytest.mark.parametrize(
+    ("backend", "count", "kept"), [("gpu", 2, False), ("gpu", 1, True), ("tpu", 2, True)]
+)
+def test_several_gpu_hosts_all_compile(monkeypatch, backend, count, kept):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(hosts, "count", lambda: count)
+    try:
+        keep_compiled_programs()
+        assert jax.config.jax_enable_compilation_cache == kept
+    finally:
+        jax.config.update("jax_enable_compilation_cache", True)

@@ -33,7 +33,7 @@ def test_a_save_that_fails_behind_the_loop_fails_the_run(micro, tmp_path, monkey
     def full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("locant.training.checkpoints._checkpointer", full)
+    monkeypatch.setattr("locant.training.checkpoints.checkpointer", full)
     with pytest.raises(LocantError, match=r"could not save .*5: No space"):
         locant.train(micro, tmp_path)
     assert not (tmp_path / "results.json").exists()

@@ -10,6 +10,7 @@ from locant.cli.commands import SUMMARIES
 from locant.config.schema import FIELDS
 from locant.config.values import TRUTH_VALUES
 from locant.errors import InputError
+from locant.files import local_path
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -17,6 +18,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     arguments = _parser(rest[:1]).parse_args(rest)
     if overrides and "config" not in arguments:
         raise InputError(f"{arguments.command} takes no --config.{next(iter(overrides))}.")
+    if output := getattr(arguments, "output", None):
+        local_path(output)
     arguments.overrides = overrides
     return arguments
 

@@ -2,10 +2,11 @@
 
 from argparse import ArgumentParser
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from locant.config.schema import PAPER_METRICS
 from locant.config.schema.decode import BleuTokeniser
+from locant.errors import InputError
 
 
 def add_config(parser: ArgumentParser, required: bool = True) -> None:
@@ -30,6 +31,27 @@ def add_plugin(parser: ArgumentParser) -> None:
 
 def add_workdir(parser: ArgumentParser) -> None:
     parser.add_argument("--workdir", required=True, metavar="DIR", help="the folder to write")
+
+
+def add_slurm(group: Any) -> None:
+    group.add_argument(
+        "--slurm",
+        nargs="*",
+        metavar="OPTION=VALUE",
+        help="submit to Slurm with these sbatch options, as in partition=gpu gpus=1 time=240",
+    )
+
+
+def slurm_options(words: list[str] | None) -> dict[str, str] | None:
+    if words is None:
+        return None
+    options = {}
+    for word in words:
+        name, _, value = word.partition("=")
+        if not (name and value):
+            raise InputError(f"--slurm takes options such as partition=gpu, not {word!r}.")
+        options[name] = value
+    return options
 
 
 def add_bleu_tokeniser(parser: ArgumentParser) -> None:

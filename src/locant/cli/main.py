@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from absl.logging import get_absl_logger
 
-from locant.cli.allocator import keep_freed_memory
+from locant.allocator import keep_freed_memory
 from locant.cli.arguments import parse
 from locant.cli.standard_streams import open_standard_streams
 from locant.errors import Interrupted, LocantError

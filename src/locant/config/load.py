@@ -12,7 +12,8 @@ from ml_collections import ConfigDict
 from locant.config.keys import flatten, freeze
 from locant.config.schema import Config
 from locant.errors import InputError, unknown
-from locant.files import read_json
+from locant.files import as_url, read_json
+from locant.remote import fetched
 from locant.siblings import importing_beside
 
 FileKind = Literal["config", "experiment"]
@@ -34,6 +35,10 @@ def load_config(name: str | Path | None = None) -> ConfigDict:
 
 
 def _settings(name: str | Path) -> Any:
+    if url := as_url(name):
+        run = url.removesuffix("/config.json")
+        settings = stored_settings(fetched(run)) | _NOT_INHERITED
+        return settings | {"train.start_from": url} if run == url else settings
     path = Path(name).expanduser()
     if path.suffix.lower() == ".json" and not path.is_dir():
         of_a_run = path.name == "config.json" and path.with_name("run.json").exists()

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from locant.files import cache_root, json_hash, remove, replacing
+from locant.locks import locked
 
 # Raise this when reading or encoding changes, so that older entries are not used.
 _RECIPE = 4
@@ -20,7 +20,7 @@ def cached(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
     folder = cache_root() / kind / json_hash([_RECIPE, key])[:32]
     if not _is_whole(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
+        with locked(folder.with_suffix(".lock")):
             if not _is_whole(folder):
                 remove(folder)
                 with replacing(folder) as scratch:

@@ -14,7 +14,7 @@ from locant.config.keys import freeze
 from locant.config.schema import BOUND_TO_WEIGHTS, Config
 from locant.data.vocabulary import EOS, PAD, Vocabulary
 from locant.errors import InputError
-from locant.files import write_bytes, write_json
+from locant.files import local_path, write_bytes, write_json
 from locant.positions.parser import parse
 from locant.published.equivalents import in_their_form
 from locant.published.families import FAMILIES
@@ -45,7 +45,7 @@ class _Folder(NamedTuple):
 
 def export_run(path: str | Path, output: str | Path, weights: str | None = None) -> Exported:
     """Exports the weights that the run decodes with, or those that `weights` names."""
-    run, output = RunFolder.open(path), Path(output).expanduser()
+    run, output = RunFolder.open(path), local_path(output)
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise InputError(f"{output} already exists. Choose a new or an empty folder as --output.")
     config = freeze(run.config(), {"decode.weights": weights} if weights else {})

@@ -6,8 +6,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
-
 from locant.config.keys import differences, freeze
 from locant.config.load import stored_settings
 from locant.config.schema import MAY_CHANGE, SAME_RESULTS, Config
@@ -18,8 +16,10 @@ from locant.data.trees.source_trees import load_trees, tree_lines
 from locant.data.trees.tree import Tree
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
-from locant.files import file_hash, read_json, remove, write_bytes, write_json
+from locant.files import file_hash, local_path, read_json, remove, write_bytes, write_json
+from locant.locks import locked
 from locant.nouns import count_of
+from locant.remote import fetched
 from locant.tasks.registry import describe
 
 FORMAT = 2
@@ -65,22 +65,16 @@ def require_unused(folder: Path, kind: str) -> None:
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """Locks the folder. The system frees the lock when its process dies, so none goes stale."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"another process is writing {folder}.") from None
-    try:
+    with locked(folder / ".lock", wait=False) as ours:
+        if not ours:
+            raise InputError(f"another process is writing {folder}.")
         yield
-    finally:
-        lock.release()
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = local_path(path)
         self.checkpoints = self.path / "checkpoints"
         self.metrics = self.path / "metrics.jsonl"
         self.events = self.path / "tensorboard"
@@ -91,7 +85,7 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
-        run = cls(path)
+        run = cls(fetched(path))
         if not (run._manifest.exists() and run._config.exists()):
             in_sweep = (run.path / "sweep.json").exists()
             hint = f" It is a sweep, whose runs are under {run.path / 'runs'}." if in_sweep else ""

@@ -1,14 +1,13 @@
 """A sweep folder: its list of runs, and what became of each. The manual gives the format."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from filelock import FileLock
-
 from locant.errors import InputError
-from locant.files import read_json, write_json
+from locant.files import local_path, read_json, write_json
+from locant.locks import locked
 from locant.runs.folder import FORMAT, RunFolder, read_manifest, require_unused
 from locant.runs.migrations import migrated_sweep
 
@@ -19,7 +18,7 @@ Status = Literal["finished", "diverged", "failed", "unfinished"]
 
 class SweepFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = local_path(path)
         self._manifest = self.path / "sweep.json"
 
     @classmethod
@@ -69,10 +68,10 @@ class SweepFolder:
         untuned = "tuning" in manifest and entry["variant"] not in manifest["tuning"]["chosen"]
         return "unfinished" if untuned else self.status(entry, planned_steps(manifest, entry))
 
-    def lock(self) -> FileLock:
+    def lock(self) -> AbstractContextManager[bool]:
         """The lock for whoever writes sweep.json or the report. Readers need none."""
         self.path.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.path / ".lock")
+        return locked(self.path / ".lock")
 
     @contextmanager
     def editing(self) -> Iterator[Manifest]:

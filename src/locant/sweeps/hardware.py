@@ -6,6 +6,7 @@ from importlib.metadata import entry_points
 from itertools import takewhile
 from typing import NamedTuple
 
+from locant.accelerators import has_tpu
 from locant.config.schema import Count
 from locant.config.values import checked
 from locant.cores import usable_cores
@@ -18,9 +19,9 @@ _MOST_AUTOMATIC_CPU_JOBS = 4
 
 
 class Share(NamedTuple):
-    """A worker's GPU and cores. The default is all that the launcher may use."""
+    """A worker's GPUs and cores. The default is all that the launcher may use."""
 
-    gpu: str | None = None
+    gpus: str | None = None  # as CUDA_VISIBLE_DEVICES lists them
     cores: tuple[int, ...] = ()
 
 
@@ -28,20 +29,29 @@ def shares(jobs: int | str, runs: int) -> list[Share]:
     """A share for each worker. `jobs` is their number or "auto", and at most `runs` have work."""
     gpus, cores = _gpus(), usable_cores()
     if jobs == "auto":
-        jobs = len(gpus) or min(len(cores), _MOST_AUTOMATIC_CPU_JOBS)
+        jobs = 1 if has_tpu() else len(gpus) or min(len(cores), _MOST_AUTOMATIC_CPU_JOBS)
     number = checked("jobs", jobs, Count)
+    if number > 1 and has_tpu():
+        raise InputError(
+            f"--jobs {number} would start several processes on a TPU, which serves one. "
+            "Use --seeds-at-once, or set JAX_PLATFORMS=cpu."
+        )
     if gpus and number > len(gpus):
         raise InputError(
             f"--jobs {number} needs a GPU for each job, and there "
             f"{'is' if len(gpus) == 1 else 'are'} {len(gpus)}. "
             "Lower it, or set JAX_PLATFORMS=cpu."
         )
-    number = min(number, max(runs, 1))
+    # Dropout's masks follow the devices, so a share must not depend on how many runs are left.
+    each, number = len(gpus) // number, min(number, max(runs, 1))
     if number > len(cores):
         warn(f"{number} jobs must share {count_of(len(cores), 'cores')}.")
     starts = [len(cores) * job // number for job in range(number + 1)]
     return [
-        Share(gpus[job] if gpus else None, tuple(cores[start : max(starts[job + 1], start + 1)]))
+        Share(
+            ",".join(gpus[job * each : (job + 1) * each]) or None,
+            tuple(cores[start : max(starts[job + 1], start + 1)]),
+        )
         for job, start in enumerate(starts[:-1])
     ]
 

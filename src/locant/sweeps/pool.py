@@ -81,8 +81,8 @@ class Worker:
 
     def _start(self, log: Path) -> subprocess.Popen[bytes]:
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(self._imports.path)}
-        if self._share.gpu:
-            environment["CUDA_VISIBLE_DEVICES"] = self._share.gpu
+        if self._share.gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = self._share.gpus
         with log.open("ab") as errors:
             return subprocess.Popen(
                 [sys.executable, "-P", "-m", "locant.sweeps.worker", *map(str, self._share.cores)],

@@ -15,6 +15,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO, NamedTuple
 
+from locant.allocator import keep_freed_memory
 from locant.config.schema import Config
 from locant.errors import LocantError
 
@@ -40,6 +41,7 @@ def train_here(runs: Sequence[tuple[Config, Path]]) -> str | None:
 
 
 def serve(cores: list[int]) -> None:
+    keep_freed_memory()
     if cores and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores)
     _stop_once_on({signal.SIGTERM, signal.SIGUSR2})  # Slurm sends these to all of a job's processes

@@ -9,14 +9,13 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
-from locant import hosts
 from locant.config.schema import Config, TrainConfig, Weights
 from locant.errors import InputError, LocantError
 from locant.files import PARTIAL, json_hash, read_json, remove, replacing, write_json
 from locant.models.base import Params
 from locant.terminal import warn
+from locant.training.array_files import checkpointer
 from locant.training.progress import Progress
 from locant.training.step import State
 
@@ -57,7 +56,7 @@ class Checkpoints:
                 with replacing(path) as scratch:
                     scratch.mkdir()
                     for name, tree in items.items():
-                        _checkpointer().save(scratch / name, tree)
+                        checkpointer().save(scratch / name, jax.tree.map(np.asarray, tree))
                     write_json(scratch / "progress.json", record)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             raise LocantError(
@@ -125,7 +124,7 @@ class Checkpoints:
     def _load(self, step: int, name: str) -> Any:
         expected = self._record(step)["crc32"][name]
         try:
-            tree = _checkpointer().restore(self._path(step) / name)
+            tree = checkpointer().restore(self._path(step) / name)
             if checksum(tree) != expected:
                 raise ValueError(f"its {name} do not match their checksum")
         except MemoryError:
@@ -143,14 +142,6 @@ class Checkpoints:
             self._path(step).rename(self.folder / f".old-{step}{PARTIAL}")
         for leftover in self.folder.glob(f".*{PARTIAL}"):
             remove(leftover)
-
-
-def _checkpointer() -> Any:
-    """A checkpointer for this process alone. By default Orbax waits for all the others."""
-    rank = hosts.index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=rank, active_processes={rank})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def checksum(tree: Any) -> int:

@@ -22,7 +22,7 @@ from locant.training.signals import agreed_signal, deferred_signals
 from locant.training.step import Outcome, State, Update
 from locant.training.trainer import Trainer
 
-_BATCHES_AHEAD = 2
+_BATCHES_AHEAD = 8  # enough to cover the pause while the next pools are packed
 # An accelerator is given so many steps before the host asks for any of their results.
 _STEPS_AHEAD = 10
 

@@ -27,6 +27,7 @@ from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
 from locant.training.devices import for_scoring
 from locant.training.loop import train_all
+from locant.training.places import Place
 from locant.training.progress import Progress
 from locant.training.runtime import (
     TRAINING_ADVICE,
@@ -56,7 +57,7 @@ def train(config: str | Path | ConfigDict | Config, workdir: str | Path) -> Resu
 def train_seeds(planned: Sequence[tuple[Config, str | Path]]) -> list[Results]:
     """Trains configs that differ only in seed or learning rate in one step, as ordinary runs."""
     keep_compiled_programs()
-    runs = [_Run(config, RunFolder(workdir)) for config, workdir in planned]
+    runs = [_Run(config, Place(workdir)) for config, workdir in planned]
     with ExitStack() as stack, memory_advice(TRAINING_ADVICE):
         ended = [run.claim(stack) for run in runs]
         due = [run for run, done in zip(runs, ended, strict=True) if not done]
@@ -69,7 +70,8 @@ def train_seeds(planned: Sequence[tuple[Config, str | Path]]) -> list[Results]:
 class _Run:
     """A run and its folder. The input is checked first, so a refusal leaves nothing behind."""
 
-    def __init__(self, config: Config, folder: RunFolder) -> None:
+    def __init__(self, config: Config, place: Place) -> None:
+        self._place, folder = place, place.folder
         first, *others = hosts.on_each(lambda: config)
         if odd := [key for other in others for key in differences(first, other)]:
             raise InputError(f"the processes were given different values of {odd[0]}.")
@@ -96,6 +98,8 @@ class _Run:
                 folder.create(config, self.task.data, user_schemes(config.model))
             if results := folder.results_for(config):
                 note(f"{folder.path} has already ended.")
+            else:
+                self._place.take_over()
             return results
 
         return hosts.on_leader(claim)
@@ -113,7 +117,7 @@ class _Run:
             state, progress = saved or (State.initial(first_weights(self.task, folder)), progress)
             if config.train.start_from and not saved:
                 # Converged weights begin with a loss too low to judge divergence by.
-                source = RunFolder(config.train.start_from)
+                source = RunFolder.open(config.train.start_from)
                 progress.first_loss = Checkpoints(source.checkpoints).first_loss()
             self.checkpoints.set_aside_after(progress.step)
             return state
@@ -139,6 +143,7 @@ class _Run:
                 )
             record_schemes(folder, self._schemes, progress.step)
             folder.reopen(config, origin(progress.step, kinds) | how)
+            self._place.publish()
 
         state = hosts.arrays_from_leader(load)
         progress = hosts.on_leader(lambda: progress)
@@ -151,7 +156,7 @@ class _Run:
         if config.train.parallel == "fsdp":
             _warn_if_unsplit(state.params, len(kinds))
         hosts.on_leader(reopen)
-        saver = stack.enter_context(closing(Saver(self.checkpoints, lambda: None)))
+        saver = stack.enter_context(closing(Saver(self.checkpoints, self._place.publish)))
         return Trainer(config, self.task, state, progress, saver, self._write_row)
 
     def finish(self, trainer: Trainer) -> Results:
@@ -162,6 +167,7 @@ class _Run:
         except DivergedError as error:
             results = {"status": "diverged", "cause": self._advice(error)}
         hosts.on_leader(lambda: self.folder.write_results(results))
+        hosts.on_leader(self._place.publish)
         return results
 
     def _write_row(self, row: dict[str, float]) -> None:

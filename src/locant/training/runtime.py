@@ -4,14 +4,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
+from locant import hosts
 from locant.errors import LocantError
 from locant.files import cache_root
 
 
 def keep_compiled_programs() -> None:
     """Turns on JAX's compilation cache, unless the user has set one up."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    if hosts.count() > 1 and jax.default_backend() == "gpu":
+        # Only process 0 fills the cache, and GPUs tune a program's kernels together. A host that
+        # must compile would wait for good on one that need not.
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()
+    elif jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_root() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -19,6 +19,7 @@ from locant.models.encoder_only import HEADS
 from locant.nouns import count_of
 from locant.positions.registry import SCHEMES
 from locant.positions.transfer import Transfer, transfer
+from locant.remote import copy_of
 from locant.runs.folder import RunFolder, carried_over
 from locant.runs.migrations import as_first_meant, keeps_older_ramp
 from locant.runs.schemes import (
@@ -235,7 +236,7 @@ def _warn_of_start(config: Config) -> None:
 
 
 def _is_same_folder(one: str | Path, other: str | Path) -> bool:
-    first, second = (Path(path).expanduser().resolve() for path in (one, other))
+    first, second = (copy_of(path).resolve() for path in (one, other))
     return bool(one and other) and first == second
 
 

@@ -1,11 +1,9 @@
 """locant sweep"""
 
-import os
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from locant.cli.allocator import SETTINGS
 from locant.cli.flags import add_config, add_workdir
 from locant.errors import InputError, LocantError
 from locant.nouns import count_of
@@ -51,7 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="check every config, and list the runs and their cost",
     )
     where.add_argument(
-        "--jobs", metavar="N", help="runs side by side, each on its own GPU or cores; or auto"
+        "--jobs", metavar="N", help="runs side by side, each on its own GPUs or cores; or auto"
     )
     where.add_argument(
         "--seeds-at-once",
@@ -73,10 +71,6 @@ def run(arguments: Namespace) -> None:
     slurm = None if arguments.slurm is None else _slurm_options(arguments.slurm)
     experiment, overrides = _experiment(arguments), arguments.overrides
     launch = Launch(experiment, arguments.workdir, overrides, arguments.seeds_at_once)
-    if arguments.jobs or slurm is not None:
-        for variable, (_, value) in SETTINGS.items():  # workers get this command's allocator
-            os.environ.setdefault(variable, str(value))
-
     if arguments.dry_run:
         print(_forecast(launch))
     elif slurm is not None:

@@ -1,16 +1,22 @@
 """locant train"""
 
 import re
+import sys
 from argparse import ArgumentParser, Namespace
 
-from locant.cli.flags import add_config, add_workdir
+from locant.cli.flags import add_config, add_slurm, add_workdir, slurm_options
+from locant.config.schema import Config
 from locant.errors import InputError
-from locant.terminal import silence
+from locant.terminal import note
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_config(parser)
     add_workdir(parser)
+    add_slurm(parser)
+    parser.add_argument(
+        "--dry-run", action="store_true", help="check everything, and print --slurm's script"
+    )
     hosts = parser.add_argument_group("many hosts (run the same command on each)")
     hosts.add_argument(
         "--distributed", action="store_true", help="find the others from Slurm or the TPU pod"
@@ -24,6 +30,9 @@ def run(arguments: Namespace) -> None:
     from locant.config.load import resolve
 
     config = resolve(arguments.config, arguments.overrides)
+    if arguments.dry_run or arguments.slurm is not None:
+        _without_training(config, arguments)
+        return
 
     from locant import hosts
     from locant.cli.printing import evaluation_lines, method_lines
@@ -32,15 +41,47 @@ def run(arguments: Namespace) -> None:
     cluster = _cluster(arguments)
     if arguments.distributed or arguments.coordinator:
         hosts.join(*cluster)
-    if hosts.index() > 0:
-        silence()
     results = train(config, arguments.workdir)
-    if hosts.index() > 0:
+    if not hosts.is_leader():
         return
     for split in ("dev", "test", "concatenated"):
         if split in results:
             print(evaluation_lines(config, split, results[split]))
     print(method_lines(config, results["dev"], results["weights"]))
+
+
+def _without_training(config: Config, arguments: Namespace) -> None:
+    """Checks the run and prepares its data, so that no GPU waits for that. Then submits it."""
+    from locant.sweeps import sbatch
+    from locant.training.places import Place
+    from locant.training.start import checked_task
+
+    options, script = slurm_options(arguments.slurm), ""
+    if options is not None:
+        if arguments.distributed or any(given is not None for given in _cluster(arguments)):
+            raise InputError("--slurm starts the processes itself. Give it nodes=N.")
+        resources = sbatch.Resources.of(options)
+        if arguments.dry_run:
+            resources.try_out()
+        else:
+            sbatch.require_slurm()
+        script = sbatch.run_script(_command(arguments, resources.nodes), resources)
+    checked_task(config, Place(arguments.workdir).folder)
+    if arguments.dry_run:
+        note("The run passed its checks, and its data is prepared.")
+        print(script, end="")
+    else:
+        print(f"Submitted the run as job {sbatch.submit(script)}.")
+
+
+def _command(arguments: Namespace, nodes: int) -> list[str]:
+    return [
+        *(sys.executable, "-P", "-m", "locant", "train", f"--config={arguments.config}"),
+        *(f"--config.{key}={value}" for key, value in arguments.overrides.items()),
+        *(f"--plugin={plugin}" for plugin in arguments.plugin),
+        f"--workdir={arguments.workdir}",
+        *["--distributed"] * (nodes > 1),
+    ]
 
 
 def _cluster(arguments: Namespace) -> tuple[str | None, int | None, int | None]:

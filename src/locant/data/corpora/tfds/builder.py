@@ -11,10 +11,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from filelock import FileLock
-
 from locant.errors import InputError
 from locant.files import cache_root, data_root
+from locant.locks import locked
 
 _OPEN_FILES = 4096  # a split over 1,000 MiB is shuffled through 1,000 files
 
@@ -38,7 +37,7 @@ def prepare(builder: Any, name: str) -> None:
     cache_root().mkdir(parents=True, exist_ok=True)
     _allow_open_files()
     with (
-        FileLock(cache_root() / "tfds.lock"),
+        locked(cache_root() / "tfds.lock"),
         redirect_stdout(sys.stderr),
         _without_tensorflow(builder),
         _noting_downloads(builder, manual) as wanted,

@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
-# Runs a command beside a throwaway one-node Slurm, and then stops that Slurm.
+# Runs a command beside a throwaway Slurm of two nodes on this machine, and then stops that Slurm.
 #
-#   scripts/slurm_one_node.sh .venv/bin/pytest tests/sweeps/test_slurm.py
+#   scripts/local_slurm.sh .venv/bin/pytest tests/sweeps/test_real_slurm.py
 #
 # Needs root, and Debian's slurm-wlm, munge and iproute2. Jobs in the partition "urgent" pre-empt
-# those in the default one, "spare".
+# those in the default one, "spare". Each node has two GPUs, which are empty files.
 set -euo pipefail
 
 # srun listens on every interface whatever the config says, so leave it none but loopback.
-if [[ -z ${LOCANT_ONE_NODE_SLURM:-} ]]; then
-    LOCANT_ONE_NODE_SLURM=1 exec unshare --net "$0" "$@"
+if [[ -z ${LOCANT_LOCAL_SLURM:-} ]]; then
+    LOCANT_LOCAL_SLURM=1 exec unshare --net "$0" "$@"
 fi
 ip link set lo up
 ip address add 127.0.0.2/8 dev lo # glibc resolves no name while 127.0.0.1 is the only address
@@ -20,7 +20,7 @@ export SLURM_CONF=$top/slurm.conf
 daemons=()
 
 stop() {
-    if ((${#daemons[@]} == 3)); then
+    if ((${#daemons[@]} == 4)); then
         scancel --user root || true
         for _ in {1..60}; do [[ -n $(squeue --noheader) ]] && sleep 1 || break; done
     fi
@@ -36,9 +36,9 @@ SlurmctldHost=$(hostname -s)(127.0.0.1)
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 AuthInfo=socket=$top/munge.socket,cred_expire=10
 StateSaveLocation=$top/state
-SlurmdSpoolDir=$top/spool
+SlurmdSpoolDir=$top/spool-%n
 SlurmctldPidFile=$top/slurmctld.pid
-SlurmdPidFile=$top/slurmd.pid
+SlurmdPidFile=$top/slurmd-%n.pid
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
@@ -47,11 +47,17 @@ SchedulerParameters=sched_interval=2
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 SlurmdParameters=config_overrides
-NodeName=$(hostname -s) NodeAddr=127.0.0.1 CPUs=2
+GresTypes=gpu
+NodeName=DEFAULT NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:2
+# JAX looks for its coordinator under the first node's name.
+NodeName=localhost Port=6820
+NodeName=second Port=6821
 PartitionName=spare Nodes=ALL Default=YES PriorityTier=1
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
 EOF
-mkdir "$top/state" "$top/spool"
+echo "Name=gpu File=$top/gpu[0-1]" >"$top/gres.conf"
+touch "$top"/gpu{0,1}
+mkdir "$top/state" "$top"/spool-{localhost,second}
 mungekey --create --keyfile "$top/munge.key"
 
 munged --foreground --socket "$top/munge.socket" --key-file "$top/munge.key" \
@@ -60,11 +66,13 @@ daemons+=($!)
 for _ in {1..30}; do [[ -S $top/munge.socket ]] && break || sleep 1; done
 slurmctld -D &>"$top/slurmctld.log" &
 daemons+=($!)
-slurmd -D &>"$top/slurmd.log" &
-daemons+=($!)
+for node in localhost second; do
+    slurmd -D -N $node &>"$top/slurmd-$node.log" &
+    daemons+=($!)
+done
 
 for _ in {1..30}; do
-    if [[ $(sinfo --noheader --partition spare --format %t) == idle ]]; then
+    if [[ $(sinfo --noheader --partition spare --format %D%t) == 2idle ]]; then
         "$@"
         exit
     fi

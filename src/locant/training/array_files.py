@@ -1,0 +1,40 @@
+"""Orbax, for one process of many that writes and reads trees of NumPy arrays by itself."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import orbax.checkpoint as ocp
+import tensorstore
+
+from locant import hosts
+
+
+def checkpointer() -> Any:
+    """By default Orbax would wait for all the other processes."""
+    rank = hosts.index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=rank, active_processes={rank})
+    arrays = ocp.type_handlers.create_type_handler_registry((np.ndarray, _NumpyHandler()))
+    handler = ocp.PyTreeCheckpointHandler(
+        multiprocessing_options=alone, type_handler_registry=arrays
+    )
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+class _NumpyHandler(ocp.type_handlers.NumpyHandler):
+    """Writes what Orbax's own does, which skips every array on any process but number 0."""
+
+    async def serialize(
+        self, values: Sequence[np.ndarray], infos: Sequence[Any], args: Any = None
+    ) -> list[Any]:
+        await asyncio.gather(*map(_write, values, infos))
+        return []
+
+
+async def _write(x: np.ndarray, info: Any) -> None:
+    spec = ocp.type_handlers.get_json_tspec_write(
+        info, info.is_ocdbt_checkpoint, x.shape, x.shape, x.dtype, process_index=0
+    )
+    stored = await tensorstore.open(spec, create=True, context=info.ts_context)
+    await stored.write(x, can_reference_source_data_indefinitely=True)
