@@ -109,3 +109,17 @@ def test_decay_runs_from_the_peak_to_zero(schedule, a_quarter_in):
     rates = [learning_rate(train, step) for step in (5, 10, 35, 60, 110)]
     assert rates == pytest.approx([0.5, 1, a_quarter_in, 0.5, 0], abs=1e-6)
     assert learning_rate(dataclasses.replace(train, steps=2), 2) == pytest.approx(0.2)
+
+
+def test_warm_up_stable_decay():
+    train = TrainConfig(
+        learning_rate=1.0,
+        schedule="warmup_stable_decay",
+        warmup_steps=10,
+        steps=95,
+        decay_share=0.2,
+    )
+    rates = [learning_rate(train, step) for step in (5, 10, 76, 77, 86, 95)]
+    assert rates == pytest.approx([0.5, 1, 1, 0.95, 0.5, 0.05])
+    assert learning_rate(dataclasses.replace(train, decay_share=0.0), 95) == 1
+    assert learning_rate(dataclasses.replace(train, decay_share=1.0), 53) == pytest.approx(0.5)

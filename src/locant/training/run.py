@@ -35,6 +35,7 @@ from locant.training.runtime import (
     memory_advice,
 )
 from locant.training.saving import Saver
+from locant.training.schedule import learning_rate
 from locant.training.sharding import unsplit_share
 from locant.training.start import checked_schemes, checked_task, first_weights
 from locant.training.step import State
@@ -120,7 +121,7 @@ class _Run:
 
         def reopen() -> None:
             schedule = config.train.schedule
-            if schedule != "inverse_sqrt" and folder.config().train.steps != config.train.steps:
+            if len({learning_rate(c.train, progress.step) for c in (folder.config(), config)}) > 1:
                 warn(f"the {schedule} decay spans train.steps, so the learning rate jumps.")
             self._log = stack.enter_context(closing(MetricsLog(folder, progress.step)))
             how = {

@@ -15,7 +15,10 @@ def learning_rate(train: TrainConfig, step: int) -> float:
         return train.learning_rate * step / warmup
     if train.schedule == "inverse_sqrt":
         return train.learning_rate * math.sqrt(warmup / step)
+    start = warmup
+    if train.schedule == "warmup_stable_decay":
+        start = max(warmup, train.steps - round(train.decay_share * train.steps))
     # Reaches 0 just after the last step, which would otherwise be wasted.
-    decayed = (step - warmup) / (train.steps + 1 - warmup)
-    left = 1 - decayed if train.schedule == "linear" else (1 + math.cos(math.pi * decayed)) / 2
+    decayed = max(0, step - start) / (train.steps + 1 - start)
+    left = (1 + math.cos(math.pi * decayed)) / 2 if train.schedule == "cosine" else 1 - decayed
     return train.learning_rate * left

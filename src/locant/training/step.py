@@ -6,29 +6,16 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from locant.config.schema import TrainConfig
 from locant.models.base import Params
 from locant.tasks.objective import Objective
+from locant.training.optimiser import Optimiser, State
 from locant.training.sharding import AXIS, summed_over_devices, with_whole_schemes
 
 Gradient = tuple[Float[Array, ""], Int[Array, ""], Params]  # after the loss and the tokens
-
-
-class State(NamedTuple):
-    params: Params
-    first_moment: Params
-    second_moment: Params
-
-    @classmethod
-    def initial(cls, params: Params) -> Self:
-        def zeros() -> Params:
-            return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), params)
-
-        return cls(params, zeros(), zeros())
 
 
 class Outcome(NamedTuple):
@@ -42,16 +29,12 @@ class Update:
     """The update of an objective. It holds only what the compiled program depends on."""
 
     objective: Objective
-    beta1: float
-    beta2: float
-    epsilon: float
-    clip_norm: float
+    optimiser: Optimiser
     stacked: bool = False  # every array has an axis of runs: a batch's after its rows
 
     @classmethod
     def of(cls, objective: Objective, train: TrainConfig, stacked: bool = False) -> Self:
-        adam = train.adam_beta1, train.adam_beta2, train.adam_epsilon
-        return cls(objective, *adam, train.clip_norm, stacked)
+        return cls(objective, Optimiser.of(train), stacked)
 
     def __call__(
         self, state: State, microbatches: Any, seed: Array, step: Array, learning_rate: Array
@@ -81,17 +64,8 @@ class Update:
     ) -> tuple[State, Outcome]:
         loss, tokens, gradient = found
         norm = optax.tree.norm(gradient)
-        optimizer = optax.chain(
-            # optax.clip_by_global_norm rounds otherwise, which would change a seed's run.
-            optax.scale(jnp.minimum(1, self.clip_norm / norm) if self.clip_norm else 1.0),
-            optax.scale_by_adam(self.beta1, self.beta2, self.epsilon),
-            optax.scale_by_learning_rate(learning_rate),
-        )
-        moments = optax.ScaleByAdamState(step - 1, state.first_moment, state.second_moment)
-        stateless = optax.EmptyState()
-        updates, (_, moments, _) = optimizer.update(gradient, (stateless, moments, stateless))
-        params = optax.apply_updates(state.params, updates)
-        return State(params, moments.mu, moments.nu), Outcome(loss, tokens, norm)
+        state = self.optimiser.apply(state, gradient, norm, step, learning_rate)
+        return state, Outcome(loss, tokens, norm)
 
 
 def mean_gradient(

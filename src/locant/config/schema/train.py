@@ -27,8 +27,9 @@ class TrainConfig:
     )
     learning_rate: Positive = key(7e-4, "The peak. Vaswani et al.'s is (d_model · warm-up)^-0.5")
     warmup_steps: Natural = key(4000, "Of linear rise to the peak")
-    schedule: Literal["inverse_sqrt", "cosine", "linear"] = key(
-        "inverse_sqrt", "`cosine` and `linear` fall to 0 over `train.steps`"
+    schedule: Literal["inverse_sqrt", "cosine", "linear", "warmup_stable_decay"] = key(
+        "inverse_sqrt",
+        "`cosine` and `linear` fall to 0 over `train.steps`, `warmup_stable_decay` at their end",
     )
     adam_beta1: Fraction = key(0.9, "Decay of the gradient's mean")
     adam_beta2: Fraction = key(0.98, "Decay of its mean square")
@@ -89,4 +90,15 @@ class TrainConfig:
     input_loss: Share = key(1.0, "Weight of the extract in the loss", needs="extracts")
     mask_rate: Annotated[float, Bound("above 0 and below 1", lambda x: 0 < x < 1)] = key(
         0.15, "Share of the tokens that are predicted", needs="masking"
+    )
+    optimizer: Literal["adam", "muon"] = key(
+        "adam", "`muon` takes the matrices inside the stacks, and leaves the rest to Adam"
+    )
+    weight_decay: NonNegative = key(
+        0.0, "Decoupled, as in AdamW. It spares biases, norms and the position schemes"
+    )
+    decay_share: Share = key(
+        0.2,
+        "Of `train.steps`, over which `warmup_stable_decay` falls linearly",
+        idle_if=lambda c: c.train.schedule != "warmup_stable_decay",
     )
