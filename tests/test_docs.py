@@ -12,6 +12,7 @@ import locant
 from locant.cli.arguments import parse as parse_arguments
 from locant.positions.catalogue import catalogue
 from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
+from tests.tasks.support import config_of
 
 TOP = Path(__file__).parents[1]
 PAGES = sorted(TOP.glob("docs/**/*.md"))
@@ -82,6 +83,20 @@ def test_the_model():
     namespace = {}
     exec(examples("reference/api.md")[1], namespace)
     assert namespace["logits"].shape == (1, 4, 100)
+
+
+@pytest.mark.slow
+def test_a_model_in_python(tmp_path, monkeypatch):
+    """Runs the page's cells as written, on a model with Pythia's scheme that trains in a moment."""
+    monkeypatch.chdir(tmp_path)
+    keys = {"model__positions": "rotary(layout=split, fraction=0.25)", "train__steps": 1}
+    locant.train(config_of("language_model", model__attention_layers="", **keys), "runs/pythia")
+    Path("books").mkdir()
+    Path("books/one.txt").write_text("the old dog sees a cat. " * 20)
+    exec("\n".join(examples("how-to/python.md")), found := {})
+    assert found["logits"].shape == (len(found["ids"]), len(found["model"].params["embedding"]))
+    assert found["model"].logits(found["ids"])[-1].max() < found["logits"][-1].max()
+    assert found["sentences"].shape == (2, 16) and "yarn" in str(found["scores"]["positions"])
 
 
 def links(page):

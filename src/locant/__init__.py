@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from locant.config.load import load_config as load_config
     from locant.config.schema import ModelConfig as ModelConfig
     from locant.errors import LocantError as LocantError
+    from locant.inference.evaluation import evaluate as evaluate
     from locant.inference.generation import generate as generate
+    from locant.inference.loaded import load as load
     from locant.inference.translation import translate as translate
     from locant.models.architectures import Transformer as Transformer
     from locant.positions.base import Positions as Positions
@@ -30,7 +32,9 @@ _HOMES = {
     "Positions": "positions.base",
     "Transformer": "models.architectures",
     "compare": "report.compare",
+    "evaluate": "inference.evaluation",
     "generate": "inference.generation",
+    "load": "inference.loaded",
     "load_config": "config.load",
     "register": "positions.registry",
     "sweep": "sweeps.launch",
@@ -38,6 +42,10 @@ _HOMES = {
     "translate": "inference.translation",
 }
 __all__ = list(_HOMES)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

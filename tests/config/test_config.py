@@ -156,6 +156,7 @@ def test_the_descriptions_are_whole_and_load_no_jax():
 
 
 def test_the_docs_list_the_public_api():
-    documented = re.findall(r"^\| `(\w+)", (DOCS / "reference/api.md").read_text(), re.M)
+    names = (DOCS / "reference/api.md").read_text().partition("## A loaded model")[0]
+    documented = re.findall(r"^\| `(\w+)", names, re.M)
     assert sorted(documented) == sorted(locant.__all__)
     assert all(getattr(locant, name).__name__ == name for name in documented)

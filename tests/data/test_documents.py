@@ -1,5 +1,6 @@
 import gzip
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -109,3 +110,50 @@ def test_wikitext_has_its_sixty_articles_and_loses_no_word(split, real_data):
     path, articles = real_data(f"wikitext2/wiki.{split}.raw"), read(f"wikitext2:{split}")
     assert len(articles) == 60
     assert " ".join(articles).split() == path.read_text(encoding="utf-8").split()
+
+
+def test_wikitext_can_be_read_as_it_stands(tmp_path):
+    (path := tmp_path / "a.raw").write_bytes(WIKITEXT.encode())
+    data = DataConfig(train=str(path), dev=str(path), keep_blank_lines=True)
+    first, second = map(documents.text, documents.read(str(path), data))
+    assert first + second == WIKITEXT.replace("\r", "") and second == " = Two = \n \n Last . \n"
+    assert prose.count_words(second) == 5 + 3 and prose.count_words("a b\n\nc\n") == 3
+    dropped = documents.prepare(replace(data, keep_blank_lines=False), Letters())
+    assert len(documents.prepare(data, Letters()).train.tokens) > len(dropped.train.tokens)
+
+
+def test_wikitext_has_the_published_number_of_words(real_data):
+    path = real_data("wikitext2/wiki.test.raw")
+    pairs = documents.read("wikitext2:test", DataConfig(keep_blank_lines=True))
+    articles = list(map(documents.text, pairs))
+    assert len(articles) == 60 and "".join(articles) == path.read_text("utf-8")
+    assert sum(map(prose.count_words, articles)) == 245_569
+
+
+def test_each_file_of_a_folder_is_a_document(tmp_path):
+    files = {"b.txt": b"\xef\xbb\xbfone\r\n\r\n two\r\n", "a/z.md": b"x", ".hidden": b"\0"}
+    for name, content in (files | {"c.txt.gz": gzip.compress(b"y\n")}).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    assert read(tmp_path) == ["x", "one\n\n two\n", "y\n"]
+    data = DataConfig(train=str(tmp_path), dev=str(tmp_path))
+    for text in ("x", "changed"):
+        (tmp_path / "a/z.md").write_text(text)
+        assert spelt(documents.prepare(data, Letters()).train)[0] == f"{text}$"
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda folder: (folder / "empty").mkdir(), "no documents"),
+        (lambda folder: (folder / "a.jsonl").write_text("{}"), "Give that file itself"),
+        (lambda folder: (folder / "a.png").write_bytes(b"\x89PNG\n"), "a.png, line 1.*not UTF-8"),
+        (lambda folder: (folder / "a.txt").write_text("a\n" * 51), "Split the file"),
+        (lambda folder: (folder / "again").symlink_to(folder), "in a circle"),
+    ],
+)
+def test_wrong_folders_are_refused(make, cause, tmp_path, monkeypatch):
+    monkeypatch.setattr(prose, "MAX_DOCUMENT_CHARACTERS", 100)
+    make(tmp_path)
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path)

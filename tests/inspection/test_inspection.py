@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
 
+import locant
 from locant.data.trees.tree import token_extras
 from locant.data.vocabulary import BOS
 from locant.inspection.attention import by_offset, one_sentence, record
@@ -10,18 +13,19 @@ from locant.tasks.translation.task import Source
 from tests.support.models import random_model
 
 SOURCE, TARGET = Source([5, 6, 7, 8, 2], {}), [9, 10, 2]
+FED = [BOS, *TARGET[:-1]], {}
 
 
 def learned(positions, stack="encoder", source=SOURCE):
     model, params = random_model(positions=positions)
-    typical = record(model, params, source, TARGET).typical[stack]
+    typical = record(model, params, [source, FED]).typical[stack]
     sentence = one_sentence(len(source.ids), source.extras)
     return probe(model, params, stack, typical, 6, sentence), typical, params[stack]
 
 
 def test_the_recorded_weights_are_the_models():
     model, params = random_model(positions="none", norm_placement="post")
-    weights = record(model, params, SOURCE, TARGET).weights
+    weights = record(model, params, [SOURCE, FED]).weights
     shapes = {kind: maps.shape for kind, maps in weights.items()}
     assert shapes == {"encoder": (2, 2, 5, 5), "decoder": (2, 2, 3, 3), "cross": (2, 2, 3, 5)}
     for stack, tokens in [("encoder", SOURCE.ids), ("decoder", [BOS, *TARGET[:-1]])]:
@@ -73,4 +77,21 @@ def test_the_command(run_copy, command):
     assert arrays["cross"].shape[2:] == (len(arrays["target"]), len(arrays["source"]))
 
     status, _, errors = command("inspect", run_copy, "--text", " ")
+    assert status == 2 and "must have 1 to" in errors
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "task, stack", [("language_model", "decoder"), ("classification", "encoder")]
+)
+def test_a_model_of_one_stack(task, stack, command, tmp_path):
+    run = Path(__file__).parents[1] / "fixtures/release_1/runs" / task
+    words = "inspect", run, "--output", tmp_path, "--text"
+    assert command(*words, "the old dog sees a cat")[0] == 0
+    arrays, model = np.load(tmp_path / "attention.npz"), locant.load(run)
+    ids = model.encode("the old dog sees a cat")
+    assert set(arrays) == {stack, "input"} and arrays["input"].tolist() == model.pieces(ids)
+    np.testing.assert_allclose(arrays[stack], model.attention(ids)[stack], atol=1e-5)
+    assert (tmp_path / f"figures/{stack}_attention.png").exists()
+    status, _, errors = command(*words, " ")
     assert status == 2 and "must have 1 to" in errors

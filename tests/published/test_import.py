@@ -9,10 +9,10 @@ from safetensors.numpy import load_file, save_file
 
 import locant
 from locant.config.load import resolve
+from locant.data.published_vocabulary import t5_ids
 from locant.inference.trained import TrainedModel
 from locant.published import checkpoint as published
 from locant.published.run import import_model
-from locant.published.t5 import their_ids
 from locant.runs.folder import RunFolder
 from locant.training.checkpoints import Checkpoints
 from locant.training.start import checked_task, first_weights
@@ -37,7 +37,7 @@ def checkpoint(imported, tmp_path):
 
 
 def test_ids_and_logits_are_t5s(imported):
-    model, order = TrainedModel(imported), their_ids(ROWS)
+    model, order = TrainedModel(imported), t5_ids(ROWS)
     pieces = sentencepiece.SentencePieceProcessor(str(imported.with_name("t5") / "spiece.model"))
     text = "the dog sees a cat \N{SNOWMAN}"
     [source], vocabulary = model.task.sources([text], "", 1), model.vocabulary

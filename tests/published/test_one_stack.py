@@ -34,7 +34,7 @@ def test_gpt2s_ids_and_logits(tmp_path):
     text, end = 'the "dog"! #1 \N{SNOWMAN}', tokenizer.token_to_id("<|endoftext|>")
     ids, theirs = model.vocabulary.encode(text), tokenizer.encode(text).ids
     assert model.vocabulary.exchanged[ids].tolist() == [*theirs, end]
-    assert model.vocabulary.decode(ids) == text
+    assert model.vocabulary.decode(ids) == text and model.config.data.keep_blank_lines
     assert model.vocabulary.encode("<|endoftext|>").count(ids[-1]) == 1
     found = logits(model, [model.vocabulary.start, *ids[:-1]])
     np.testing.assert_allclose(found, gpt2_logits(tensors, [end, *theirs]), atol=1e-4)

@@ -12,6 +12,7 @@ from locant.data.dataset import Dataset
 from locant.data.packing import Cursor
 from locant.data.vocabulary import BOS, EOS
 from locant.tasks.build import task_class
+from locant.tasks.images import data as images
 from tests.support.models import SMALL, VOCAB, randomised
 
 MODEL = {"encoder_layers": 1, "decoder_layers": 2, "d_model": 16, "d_ff": 32, "heads": 2}
@@ -32,6 +33,11 @@ def config_of(task, **changes):
     return freeze(base, TASKS[task], {key.replace("__", "."): x for key, x in changes.items()})
 
 
+def held_out_digits():
+    """The dev images of the release's stored run."""
+    return images.prepare(config_of("images", data__dev="").data).train["dev"].pixels
+
+
 class Numbers:
     """A vocabulary for texts that spell out their ids."""
 
@@ -45,6 +51,9 @@ class Numbers:
 
     def encode_all(self, texts):
         return list(map(self.encode, texts))
+
+    def decode(self, ids):
+        return " ".join(str(token) for token in ids if token not in self.marks)
 
 
 def random_task(name, summary=None, train=None, **settings):

@@ -29,6 +29,7 @@ def test_evaluate_repeats_the_results_of_a_moved_run(task, run_of, command, tmp_
     for data in ([], ["--data", config_of(task).data.dev]):
         status, out, err = command("evaluate", moved, *data, "--json")
         assert status == 0 and recorded.items() <= json.loads(out).items(), err
+    assert locant.evaluate(moved, config_of(task).data.dev) == json.loads(out)
     assert f"{recorded[recorded['metric']]:.2f}" in command("evaluate", moved)[1]
 
 
@@ -37,6 +38,14 @@ def test_resuming_is_exact(task, run_of, tmp_path):
     locant.train(config_of(task, train__steps=2), tmp_path)
     locant.train(config_of(task), tmp_path)
     assert_same_state(tmp_path, run_of(task))
+
+
+def test_the_flags_of_windows(run_of, command):
+    run, options = run_of("language_model"), {"lengths": [8], "stride": 4, "first_tokens": 10}
+    scores = locant.evaluate(run, **options)
+    out = command("evaluate", run, "--lengths", 8, "--stride", 4, "--first-tokens", 10)[1]
+    assert "stride:4|first_tokens:10" in out and f"byte {scores['bits_per_byte']:.4f}" in out
+    assert scores["tokens"] < locant.evaluate(run)["tokens"]
 
 
 def test_generate_answers_line_for_line(run_of, command, tmp_path):
@@ -63,9 +72,9 @@ def test_a_command_that_does_not_fit_names_one_that_does(run_of, finished_run, c
     labels = run_of("classification") / "predictions/dev.hypothesis.txt"
     for words, advice in [
         (["score", labels, "--reference", labels], "locant evaluate scores it."),
-        (["translate", run_of("language_model")], "Use locant generate or evaluate."),
-        (["inspect", run_of("images"), "--text", "a"], "Use locant evaluate."),
-        (["generate", run_of("classification")], "Use locant evaluate."),
+        (["translate", run_of("language_model")], "Use locant generate, evaluate, inspect or"),
+        (["inspect", run_of("images"), "--text", "a"], "Use locant predict or evaluate."),
+        (["generate", run_of("classification")], "Use locant predict, evaluate or inspect."),
         (["generate", finished_run], "Use locant translate"),
         (["evaluate", run_of("images"), "--lengths", "8"], "task=language_model"),
         (["evaluate", run_of("language_model"), "--lengths", "long"], "such as 256,512"),

@@ -25,6 +25,10 @@ def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
     if len(lengths := scores.get("by_length", {})) > 1:
         windows = ", ".join(f"{n}: {x:.2f}" for n, x in lengths.items())
         lines.append(f"perplexity by window: {windows}")
+    for prefix, length in [("", config.data.max_length), ("long_", config.data.window_lengths[-1])]:
+        if bits := scores.get(f"{prefix}bits_per_byte"):
+            by_word = f"perplexity per word {scores[f'{prefix}word_perplexity']:.5g}"
+            lines.append(f"bits per byte {bits:.4f}  {by_word}  (windows of {length:,})")
     return "\n".join(f"{name}: {line}" for line in lines)
 
 
@@ -35,4 +39,5 @@ def method_lines(config: Config, scores: dict[str, Any], weights: dict[str, Any]
         return f"{search}, {chosen}\nsacreBLEU {scores['signature']}"
     how = [scores["search"]] if "search" in scores else []
     how += [f"windows of {count_of(config.data.max_length, 'tokens')}"] * ("tokens" in scores)
+    how += [f"stride {config.data.eval_stride:,}"] * bool(config.data.eval_stride)
     return f"{', '.join([*how, chosen])}\n{scores['signature']}"

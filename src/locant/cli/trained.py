@@ -11,9 +11,20 @@ if TYPE_CHECKING:
     from locant.inference.trained import TrainedModel
 
 
-def add_model_flags(parser: ArgumentParser, translates: bool = True) -> None:
+def add_run(parser: ArgumentParser) -> None:
+    """Adds the run, and the flags that say which of its models is meant."""
     parser.add_argument("run", help="a run folder")
     add_plugin(parser)
+    parser.add_argument("--weights", choices=["best", "latest", "average"])
+    parser.add_argument(
+        "--positions",
+        metavar="SCHEME",
+        help="the run's scheme, with other values for the options that are meant for evaluation",
+    )
+
+
+def add_model_flags(parser: ArgumentParser, translates: bool = True) -> None:
+    add_run(parser)
     decoding = parser.add_argument_group("decoding (by default as in the run's config)")
     decoding.add_argument("--beam", type=int, metavar="N", help="beam size; 1 is greedy")
     decoding.add_argument("--alpha", type=float, metavar="A", help="the length penalty's power")
@@ -23,12 +34,6 @@ def add_model_flags(parser: ArgumentParser, translates: bool = True) -> None:
         help="((5 + length) / 6)^alpha, or length^alpha",
     )
     decoding.add_argument("--batch-size", type=int, metavar="N", help="sentences at a time")
-    decoding.add_argument("--weights", choices=["best", "latest", "average"])
-    decoding.add_argument(
-        "--positions",
-        metavar="SCHEME",
-        help="the run's scheme, with other values for the options that are meant for evaluation",
-    )
     if translates:
         decoding.add_argument(
             "--monotonic-window",
@@ -47,11 +52,11 @@ def add_model_flags(parser: ArgumentParser, translates: bool = True) -> None:
     sampling.add_argument("--seed", type=int, metavar="N")
 
 
-def trained_model(arguments: Namespace, **data: Any) -> "TrainedModel":
+def trained_model(arguments: Namespace) -> "TrainedModel":
     from locant.inference.trained import TrainedModel
 
     decode = decode_options(arguments)
-    return TrainedModel(arguments.run, arguments.positions, arguments.command, data, **decode)
+    return TrainedModel(arguments.run, arguments.positions, arguments.command, **decode)
 
 
 def decode_options(arguments: Namespace) -> dict[str, Any]:

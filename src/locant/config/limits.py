@@ -37,6 +37,9 @@ LIMITS = {
     "decode.passes": 2**16,
     "--n-best": 2**16,
     "max_tokens": _LENGTH,
+    "--lengths": _LENGTH,
+    "--depths": 2**7,
+    "--trials": 2**10,
     "seeds": MOST_RUNS,
     # These cost time or memory that the shapes of the weights do not show.
     "fire's option hidden_layers": _LAYERS,

@@ -10,7 +10,8 @@ from locant.data.corpora.sources import DOCUMENTS, family_and_split, find_file
 from locant.data.corpora.tfds.split import Split
 from locant.data.corpus import Corpus, Pair
 from locant.data.dataset import Dataset
-from locant.data.formats.prose import read_prose
+from locant.data.formats.folders import files_under
+from locant.data.formats.prose import read_prose, read_whole
 from locant.data.formats.records import JSON_LINES, Record, json_examples, text_of
 from locant.data.formats.text import extension, fault
 from locant.data.hashes import hash_number
@@ -20,29 +21,35 @@ from locant.data.synthetic import toy
 from locant.data.token_files import load_sentences, write_tokens
 from locant.data.vocabulary import Tokeniser
 from locant.data.vocabulary_building import vocabulary_of_texts
+from locant.errors import InputError
 from locant.files import file_hash
 
 _NOT_PROSE = ".tsv", ".csv", ".parquet", ".xml", ".tmx", ".sgm", ".sgml", ".conllu"
 
 
 def read(name: str, data: DataConfig) -> list[Pair]:
-    return list(_open(name))
+    return list(_open(name, data))
+
+
+def text(pair: Pair) -> str:
+    return json.loads(pair.source)
 
 
 def encode(pairs: Sequence[Pair], vocabulary: Tokeniser) -> Sentences:
-    return Sentences.of(vocabulary.encode_all(list(map(_document, pairs))))
+    return Sentences.of(vocabulary.encode_all(list(map(text, pairs))))
 
 
 def prepare(data: DataConfig, vocabulary: Tokeniser | None = None) -> Dataset[Sentences]:
     """Encodes the training documents, with a vocabulary built from them unless one is given."""
-    corpus, others = open_splits(data, _open)
+    corpus, others = open_splits(data, lambda name: _open(name, data))
     texts = {split: list(other) for split, other in others.items()}
-    unit = "documents (a blank line ends one)"
-    training = TrainingSplit(corpus, data, unit, lambda pair: hash_number(_document(pair)))
-    tokeniser = vocabulary or vocabulary_of_texts(training, lambda pair: [_document(pair)])
+    is_folder = Path(data.train).expanduser().is_dir()
+    unit = f"documents ({'a file is' if is_folder else 'a blank line ends'} one)"
+    training = TrainingSplit(corpus, data, unit, lambda pair: hash_number(text(pair)))
+    tokeniser = vocabulary or vocabulary_of_texts(training, lambda pair: [text(pair)])
 
     def encode_block(pairs: list[Pair]) -> list[list[list[int]]]:
-        return [[ids] for ids in tokeniser.encode_all(list(map(_document, pairs)))]
+        return [[ids] for ids in tokeniser.encode_all(list(map(text, pairs)))]
 
     def write(folder: Path) -> None:
         write_tokens(folder, training, ["source"], encode_block).write(folder)
@@ -55,7 +62,7 @@ def prepare(data: DataConfig, vocabulary: Tokeniser | None = None) -> Dataset[Se
     return Dataset(DOCUMENTS, tokeniser, sentences, texts, summary)
 
 
-def _open(name: str) -> Corpus:
+def _open(name: str, data: DataConfig) -> Corpus:
     family, split = family_and_split(name)
     if family == "toy":
         return Corpus.of([_stored(sentence.source) for sentence in toy.sentences(split)])
@@ -64,17 +71,38 @@ def _open(name: str) -> Corpus:
         source.feature("text", "Text")
         source.prepare()
         return Corpus(lambda: source.examples(_from_record), source.fingerprint)
-    path = find_file(name, DOCUMENTS)
-    return Corpus(lambda: _from_file(path), lambda: [file_hash(path), extension(path)])
+    if name and (folder := Path(name).expanduser()).is_dir():
+        paths = _text_files(folder)
+        return Corpus(
+            lambda: (_stored(read_whole(path)) for path in paths),
+            lambda: ["folder", *map(file_hash, paths)],
+        )
+    path, as_it_stands = find_file(name, DOCUMENTS), data.keep_blank_lines
+    return Corpus(
+        lambda: _from_file(path, as_it_stands),
+        lambda: [file_hash(path), extension(path), *["blank lines"] * as_it_stands],
+    )
 
 
-def _from_file(path: Path) -> Iterator[Pair]:
+def _text_files(folder: Path) -> list[Path]:
+    if not (paths := list(files_under(folder))):
+        raise InputError(f"no documents in {folder}.")
+    for path in paths:
+        if (kind := extension(path)) in (*_NOT_PROSE, *JSON_LINES):
+            raise InputError(
+                f"a folder's files are read as plain text, a document each, but {path} is {kind}. "
+                "Give that file itself, or move it out."
+            )
+    return paths
+
+
+def _from_file(path: Path, keep_blank_lines: bool) -> Iterator[Pair]:
     if (kind := extension(path)) in _NOT_PROSE:
         cause = "documents come as plain text, or as JSON Lines with the field text"
         raise fault(path, 1, f"{cause}, and not as {kind}")
     if kind in JSON_LINES:
         return json_examples(path, ["text"], _from_record)
-    return map(_stored, read_prose(path))
+    return map(_stored, read_prose(path, keep_blank_lines))
 
 
 def _from_record(record: Record) -> Pair:
@@ -83,7 +111,3 @@ def _from_record(record: Record) -> Pair:
 
 def _stored(document: str) -> Pair:
     return Pair(json.dumps(document, ensure_ascii=False), "")
-
-
-def _document(pair: Pair) -> str:
-    return json.loads(pair.source)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Int
 
 from locant.data.lost_text import LostCharacters
-from locant.data.vocabulary import EOS, Tokeniser, Vocabulary
+from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Tokeniser, Vocabulary
 from locant.terminal import warn
 
 
@@ -76,3 +76,17 @@ class PublishedVocabulary:
 def open_vocabulary(model: bytes) -> Tokeniser:
     """Opens a stored vocabulary. A SentencePiece model never begins with a brace."""
     return PublishedVocabulary(model) if model.startswith(b"{") else Vocabulary(model)
+
+
+def published_ids(vocabulary: Tokeniser) -> Int[np.ndarray, " vocab"]:
+    """For each of our ids, the one that the token was published with, or else the same."""
+    if isinstance(vocabulary, PublishedVocabulary):
+        return vocabulary.exchanged
+    is_t5s = isinstance(vocabulary, Vocabulary) and not vocabulary.spells_all
+    return t5_ids(len(vocabulary)) if is_t5s else np.arange(len(vocabulary))
+
+
+def t5_ids(size: int) -> Int[np.ndarray, " vocab"]:
+    """For each of our ids, T5's. Our padding takes their last row, which spells nothing."""
+    marks = {PAD: size - 1, UNKNOWN: 2, BOS: 0, EOS: 1}
+    return np.array([*(marks[mark] for mark in sorted(marks)), *range(3, size - 1)])

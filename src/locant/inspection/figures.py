@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from locant.inspection.attention import Maps
 from locant.report.drawing import LINES, WIDTH
 
-_MOST_LABELS = 48
+_MOST_LABELS, _MOST_LAYERS = 48, 6
 _INCHES_A_TOKEN = 0.095
 
 
@@ -19,7 +19,8 @@ def token_maps(
     maps: Maps, queries: Sequence[str], keys: Sequence[str], quantity: str, signed: bool = False
 ) -> Figure:
     """A row for each layer, and a column for each head."""
-    layers, heads = maps.shape[:2]
+    drawn, heads = _drawn_layers(len(maps)), maps.shape[1]
+    maps, layers = maps[drawn], len(drawn)
     width, height = (max(1.3, _INCHES_A_TOKEN * min(len(t), _MOST_LABELS)) for t in (keys, queries))
     figure = Figure((max(WIDTH, 1.5 + heads * width), 1 + layers * height))
     panels = figure.subplots(layers, heads, squeeze=False)
@@ -28,14 +29,14 @@ def token_maps(
     for (layer, head), axes in np.ndenumerate(panels):
         image = axes.imshow(maps[layer, head], colours, vmin=low, vmax=high, aspect="auto")
         _name_tokens(axes, queries if head == 0 else [], keys if layer == layers - 1 else [])
-        axes.set_title(f"layer {layer + 1}, head {head + 1}", fontsize=7, pad=2)
+        axes.set_title(f"layer {drawn[layer] + 1}, head {head + 1}", fontsize=7, pad=2)
     figure.colorbar(image, ax=panels, label=quantity, shrink=min(1, 2 / layers), fraction=0.02)
     return figure
 
 
 def shares_by_offset(offsets: range, shares: Float[np.ndarray, "layers heads offsets"]) -> Figure:
     layers, heads = shares.shape[:2]
-    figure = Figure((WIDTH, 0.9 + max(0.9, 0.13 * layers * heads)))
+    figure = Figure((WIDTH, 0.9 + np.clip(0.13 * layers * heads, 0.9, 9)))
     axes = figure.subplots()
     extent = (offsets[0] - 0.5, offsets[-1] + 0.5, layers, 0)
     image = axes.imshow(
@@ -68,7 +69,8 @@ def similarity(
 
 def bias_by_offset(bias: Maps, causal: bool, trained: int) -> Figure:
     """Seen from the last position in a decoder, and from the middle one in an encoder."""
-    layers, heads, length = bias.shape[:3]
+    drawn, (heads, length) = _drawn_layers(len(bias)), bias.shape[1:3]
+    bias, layers = bias[drawn], len(drawn)
     query = length - 1 if causal else length // 2
     offsets, columns = np.arange(length) - query, min(layers, 2)
     figure = Figure((WIDTH, 0.5 + 1.9 * -(-layers // columns)))
@@ -83,12 +85,17 @@ def bias_by_offset(bias: Maps, causal: bool, trained: int) -> Figure:
         for edge in (-trained, trained):
             if offsets[0] < edge < offsets[-1]:
                 axes.axvline(edge, color="0.6", linewidth=0.8)
-        axes.set_title(f"layer {layer + 1}")
+        axes.set_title(f"layer {drawn[layer] + 1}")
     names = [f"head {head + 1}" for head in range(heads)]
     figure.legend(axes.lines[:heads], names, loc="outside upper center", ncols=min(heads, 6))
     figure.supxlabel("key's position minus query's", fontsize=9)
     figure.supylabel("added to the logit", fontsize=9)
     return figure
+
+
+def _drawn_layers(layers: int) -> list[int]:
+    """All the layers, or of a deep model some that are evenly spaced from first to last."""
+    return np.linspace(0, layers - 1, min(layers, _MOST_LAYERS)).round().astype(int).tolist()
 
 
 def _name_tokens(axes: Axes, rows: Sequence[str], columns: Sequence[str]) -> None:

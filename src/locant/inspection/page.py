@@ -6,56 +6,29 @@ from pathlib import Path
 
 import numpy as np
 
-from locant.data.vocabulary import BOS
-from locant.errors import InputError
 from locant.files import write_bytes
 from locant.inference.trained import TrainedModel
 from locant.inspection import figures
 from locant.inspection.attention import Recording, by_offset, one_sentence, record
+from locant.inspection.example import MOST_TOKENS, Example
 from locant.inspection.schemes import probe
 from locant.nouns import count_of
 from locant.report.drawing import Picture, house_style
-from locant.report.formats import one_line
 from locant.report.page import write_page
-from locant.tasks.translation.task import Source
-from locant.terminal import warn
+from locant.tasks.registry import describe
 
-_MOST_TOKENS = 256
 _MAPS = {
     "encoder": ("source", "source", "The encoder's self-attention."),
     "decoder": ("target", "input", "The decoder's self-attention."),
     "cross": ("target", "source", "The decoder's attention over the source."),
 }
-Pieces = dict[str, list[str]]  # of the source, the target, and the decoder's shifted input
 
 
-def write_inspection(
-    trained: TrainedModel, source: Source, target: str | None, folder: Path
-) -> Path:
-    """With no `target`, the decoder is given the model's own translation."""
-    translator, vocabulary = trained.task.translator, trained.task.translator.vocabulary
-    if (architecture := trained.config.model.architecture) != "transformer":
-        raise InputError(
-            f"inspect draws a left-to-right Transformer, and this is architecture={architecture}."
-        )
-    if not 1 < len(source.ids) <= _MOST_TOKENS:
-        raise InputError(f"the text must have 1 to {_MOST_TOKENS - 1} tokens to be drawn.")
-    text = target
-    if text is None:
-        text = translator.translate(trained.params, [source.ids], [source.extras])[0].text
-    ids, limit = vocabulary.encode(text), min(translator.target_limit or _MOST_TOKENS, _MOST_TOKENS)
-    if len(ids) > limit:
-        warn(f"the target has {len(ids)} tokens, and only the first {limit} are drawn.")
-        del ids[limit:]
-    if trained.config.decode.monotonic_window:
-        warn("the maps show attention as in training, without decode.monotonic_window.")
-    recording = record(translator.model, trained.params, source, ids)
-    sides = {"source": source.ids, "target": ids, "input": [BOS, *ids[:-1]]}
-    pieces = {side: list(map(one_line, vocabulary.pieces(row))) for side, row in sides.items()}
-
+def write_inspection(trained: TrainedModel, example: Example, folder: Path) -> Path:
+    recording, pieces = record(trained.task.model, trained.params, example.texts), example.pieces
     with house_style(piece for row in pieces.values() for piece in row):
         sections = {
-            "What the scheme learned": list(_scheme_pictures(trained, recording, source, pieces)),
+            "What the scheme learned": list(_scheme_pictures(trained, recording, example)),
             "Mean attention by offset": list(_offset_pictures(recording)),
             "Attention maps": list(_map_pictures(recording, pieces)),
         }
@@ -73,9 +46,8 @@ def write_inspection(
         folder / "inspection.html",
         title=f"Inside {trained.run.path}",
         facts={
-            "source": vocabulary.decode(source.ids),
-            "translation" if target is None else "given target": text,
-            **model.schemes,
+            **example.facts,
+            **{role: model.schemes[role] for role in model.schemes if role in recording.weights},
             "weights": f"{trained.config.decode.weights}, step {steps}",
         },
         sections={
@@ -86,17 +58,17 @@ def write_inspection(
     return folder / "inspection.html"
 
 
-def _map_pictures(recording: Recording, pieces: Pieces) -> Iterator[Picture]:
-    for kind, (queries, keys, caption) in _MAPS.items():
-        row = "token that attends" if kind == "encoder" else "token being predicted"
-        figure = figures.token_maps(
-            recording.weights[kind], pieces[queries], pieces[keys], "weight"
-        )
-        yield Picture.of(f"{kind}_attention", f"{caption} A row is the {row}.", figure)
+def _map_pictures(recording: Recording, pieces: dict[str, list[str]]) -> Iterator[Picture]:
+    for kind in (kind for kind in _MAPS if kind in recording.weights):
+        *sides, caption = _MAPS[kind]
+        row = "being predicted" if sides[0] == "target" and "target" in pieces else "that attends"
+        queries, keys = (pieces.get(side, pieces["input"]) for side in sides)
+        figure = figures.token_maps(recording.weights[kind], queries, keys, "weight")
+        yield Picture.of(f"{kind}_attention", f"{caption} A row is the token {row}.", figure)
 
 
 def _offset_pictures(recording: Recording) -> Iterator[Picture]:
-    for stack in ("encoder", "decoder"):
+    for stack in sorted(recording.typical, reverse=True):
         offsets, shares = by_offset(recording.weights[stack])
         visible = np.s_[: offsets.index(0) + 1 if stack == "decoder" else None]
         figure = figures.shares_by_offset(offsets[visible], shares[..., visible])
@@ -105,13 +77,15 @@ def _offset_pictures(recording: Recording) -> Iterator[Picture]:
 
 
 def _scheme_pictures(
-    trained: TrainedModel, recording: Recording, source: Source, pieces: Pieces
+    trained: TrainedModel, recording: Recording, example: Example
 ) -> Iterator[Picture]:
-    model, longest = trained.task.translator.model, trained.run.training_tokens()
-    sentence, tokens = one_sentence(len(source.ids), source.extras), pieces["source"]
+    model, longest = trained.task.model, trained.run.training_tokens()
+    tokens = example.pieces.get("source", example.pieces["input"])
+    sentence = one_sentence(len(tokens), example.texts[0][1])
     limit_note = f" The straight lines mark the training limit, {count_of(longest, 'tokens')}."
-    for stack, limit in zip(("encoder", "decoder"), model.length_limits(), strict=True):
-        length = min(2 * longest, limit or _MOST_TOKENS, _MOST_TOKENS)
+    schemes = trained.task.checked_schemes(trained.config)
+    for stack, scheme in zip(describe(trained.config).stacks, schemes, strict=False):
+        length = min(2 * longest, scheme.length_limit() or MOST_TOKENS, MOST_TOKENS)
         for term in probe(model, trained.params, stack, recording.typical[stack], length, sentence):
             name, who = f"{stack}_{term.name}", f"The {stack}'s {term.name}"
             if term.similarity is not None:

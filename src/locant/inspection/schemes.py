@@ -8,8 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from locant.inspection.attention import Maps, one_sentence
-from locant.models.base import Params
-from locant.models.encoder_decoder import EncoderDecoder
+from locant.models.base import Model, Params
 from locant.positions.base import Positions, PositionScheme
 
 _NOTHING = 1e-5
@@ -25,7 +24,7 @@ class Learned(NamedTuple):
 
 
 def probe(
-    model: EncoderDecoder,
+    model: Model,
     params: Params,
     stack: str,
     typical: Float[np.ndarray, "layers 2 heads d_k"],

@@ -18,6 +18,7 @@ from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.origin import origin
 from locant.tasks.build import abstract_weights
 from locant.tasks.model_checks import check_model
+from locant.tasks.registry import describe
 from locant.training.checkpoints import Checkpoints
 from locant.training.progress import Progress
 from locant.training.start import odd_weights
@@ -52,6 +53,7 @@ def import_model(name: str, workdir: str | Path, overrides: Mapping[str, Any]) -
     settings |= family.text_settings(model, overrides)
     vocabulary, order = family.vocabulary(model)
     settings["data.vocab_size"] = len(vocabulary)
+    settings["data.keep_blank_lines"] = describe(freeze(settings, overrides)).windows
 
     tensors = family.tidied(model, model.tensors())
     # transformers 5 calls a T5 tied whatever it is, so a head that differs has the last word.

@@ -9,6 +9,7 @@ from sentencepiece import sentencepiece_model_pb2
 
 from locant.config.keys import freeze
 from locant.config.schema import Config, DataConfig
+from locant.data.published_vocabulary import t5_ids
 from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Vocabulary
 from locant.errors import InputError
 from locant.published.checkpoint import Published
@@ -122,7 +123,7 @@ class T5(Family):
 
     def vocabulary(self, model: Published) -> tuple[Any, Order]:
         size = model.settings.get("vocab_size") or len(model.tensors().get(self.table, ()))
-        return _vocabulary(model, size), their_ids(size)
+        return _vocabulary(model, size), t5_ids(size)
 
     def text_settings(self, model: Published, overrides: Mapping[str, Any]) -> dict[str, Any]:
         if "data.source_prefix" in overrides:
@@ -149,12 +150,6 @@ def task_prefix(data: DataConfig) -> str:
     return f"translate English to {_TARGETS[data.target_lang]}: "
 
 
-def their_ids(size: int) -> np.ndarray:
-    """For each of our ids, theirs. Our padding takes their last row, which spells nothing."""
-    marks = {PAD: size - 1, UNKNOWN: _UNKNOWN, BOS: _START, EOS: _EOS}
-    return np.array([*(marks[mark] for mark in sorted(marks)), *range(3, size - 1)])
-
-
 def _vocabulary(model: Published, size: int) -> Vocabulary:
     """Their pieces under our ids. The rows past them, such as sentinels, spell nothing."""
     path = model.file("spiece.model")
@@ -172,7 +167,7 @@ def _vocabulary(model: Published, size: int) -> Vocabulary:
     pieces += [piece(piece=f"<spare_{i}>", type=piece.CONTROL) for i in range(len(pieces), size)]
     pieces[-1].piece = "<pad>"
     del proto.pieces[:]
-    proto.pieces.extend(pieces[i] for i in their_ids(size))
+    proto.pieces.extend(pieces[i] for i in t5_ids(size))
     spec = proto.trainer_spec
     spec.pad_id, spec.unk_id, spec.bos_id, spec.eos_id = PAD, UNKNOWN, BOS, EOS
     spec.unk_surface = ""  # as the transformers library leaves it out. It is counted all the same
@@ -182,7 +177,7 @@ def _vocabulary(model: Published, size: int) -> Vocabulary:
 def their_pieces(vocabulary: Vocabulary) -> bytes:
     """The spiece.model that an imported vocabulary came from."""
     proto = sentencepiece_model_pb2.ModelProto.FromString(vocabulary.model)  # type: ignore[attr-defined]
-    piece, ours = proto.SentencePiece, np.argsort(their_ids(len(vocabulary)))[:-1]
+    piece, ours = proto.SentencePiece, np.argsort(t5_ids(len(vocabulary)))[:-1]
     kept = (proto.pieces[i] for i in ours if not proto.pieces[i].piece.startswith("<spare_"))
     pieces = [piece(piece=p.piece, score=p.score, type=p.type) for p in kept]
     pieces[_START].piece = "<pad>"

@@ -3,12 +3,11 @@
 import json
 from typing import Any, NamedTuple
 
-import numpy as np
 import tokenizers
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import decoders, models, normalizers, processors
 
-from locant.data.published_vocabulary import PublishedVocabulary
+from locant.data.published_vocabulary import PublishedVocabulary, published_ids
 from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Vocabulary
 from locant.published import t5
 from locant.published.weight_map import Order
@@ -23,16 +22,17 @@ class TokenizerFiles(NamedTuple):
 
 def tokenizer_files(vocabulary: Any, template: str) -> TokenizerFiles:
     """A published vocabulary goes back as it came. Ours gets the marks that `template` shows."""
+    order = published_ids(vocabulary)
     if isinstance(vocabulary, PublishedVocabulary):
-        text, order = json.dumps(json.loads(vocabulary.model)["tokenizer"]), vocabulary.exchanged
+        text = json.dumps(json.loads(vocabulary.model)["tokenizer"])
         tokenizer, marks = tokenizers.Tokenizer.from_str(text), {}
     elif vocabulary.spells_all:
-        tokenizer, order = _converted(vocabulary, template), np.arange(len(vocabulary))
+        tokenizer = _converted(vocabulary, template)
         marks = {"pad": PAD, "unk": UNKNOWN}
     else:
         options = json.dumps({"tokenizer_class": "T5Tokenizer"}).encode()
         files = {"spiece.model": t5.their_pieces(vocabulary), "tokenizer_config.json": options}
-        return TokenizerFiles(files, t5.their_ids(len(vocabulary)))
+        return TokenizerFiles(files, order)
 
     marks |= {"bos": vocabulary.start, "eos": EOS}
     inputs = ["input_ids", "attention_mask"]

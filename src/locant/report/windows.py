@@ -22,9 +22,12 @@ _MOST_DOUBLINGS = 5  # of position, in the table
 def length_table(study: Study) -> Table:
     arms = _arms(study)
     found = {arm: [_by_length(run, study.split) for run in arm.runs] for arm in arms}
+    data = arms[0].config.data  # these arms have one signature
+    advance = f"advance by {data.eval_stride:,} tokens" if data.eval_stride else "do not overlap"
+    opening = f" Only a document's first {data.eval_tokens:,} are read." * bool(data.eval_tokens)
     caption = (
         f"Perplexity on the {study.split} set by the length of the window, in tokens. Lower is "
-        f"better. {SPREAD} Windows do not overlap, and each ends with its document."
+        f"better. {SPREAD} Windows {advance}, and each ends with its document.{opening}"
     )
     return _table(study, "windows", caption, {n: str(n) for n in _lengths(arms)}, found)
 

@@ -1,7 +1,7 @@
 """The interface of a task: all that training, sweeps and the commands know about one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,7 +11,9 @@ from jaxtyping import PRNGKeyArray
 from locant.config.schema import Config, ModelConfig
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
+from locant.data.lengths import require_within
 from locant.data.packing import Cursor, training_batches
+from locant.data.trees.tree import Extras
 from locant.errors import InputError
 from locant.models.base import Params
 from locant.positions.base import Pieces
@@ -20,6 +22,7 @@ from locant.positions.parser import tree_terms
 from locant.tasks.objective import Objective, initial_weights
 
 Summary = dict[str, Any]  # of the training set, which gives the labels and an image's shape
+StackInput = tuple[Any, Extras]  # the ids that a stack reads of one example, and more about each
 
 
 class Validation(NamedTuple):
@@ -114,6 +117,19 @@ class Task(ABC):
     ) -> list[str]:
         """The answers to these lines of the input `name`, if the description lists the command."""
         raise NotImplementedError
+
+    def predict(self, params: Params, texts: Mapping[int, str], name: str) -> list[str]:
+        """The label or number of each line, by its number from 0, if the command is listed."""
+        raise NotImplementedError
+
+    def input_ids(self, text: str) -> list[int]:
+        """A text as the model reads it, with its marks."""
+        return [self.vocabulary.start, *self.vocabulary.encode(text)]
+
+    def stack_inputs(self, *ids: list[int]) -> list[StackInput]:
+        """What each stack reads of one example, from its input's ids and then any target's."""
+        require_within(self.length_limit, len(ids[0]), "the example")
+        return [(ids[0], {})]
 
     def load(self) -> None:
         """Readies the data for training, and refuses an example that the scheme cannot place."""

@@ -9,6 +9,7 @@ from locant.config.schema.declaration import Trait
 from locant.metrics.metric import Metric, References
 
 Rows = list[tuple[str, str]]  # of a sample: each a name and a text
+Command = Literal["translate", "generate", "predict", "evaluate", "inspect", "passkey"]
 
 # Gains that are worth a warning: in points of a score, and in nats.
 NOTABLE_POINTS, NOTABLE_NATS = 0.2, 0.01
@@ -45,7 +46,7 @@ class Description(ABC):
 
     name: str  # the value of the key `task`
     implementation: str  # "module:Class" of the part that needs JAX
-    commands: tuple[Literal["translate", "generate", "evaluate", "inspect"], ...] = ("evaluate",)
+    commands: tuple[Command, ...] = ("evaluate",)
     stacks: tuple[Literal["encoder", "decoder"], ...]
     family: str  # tasks of one family can start from each other's runs
     traits: tuple[Trait, ...]  # which keys it reads, besides those that follow from its stacks

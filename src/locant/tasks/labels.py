@@ -29,6 +29,15 @@ def label_losses(
     return optax.softmax_cross_entropy(outputs, wanted)
 
 
+def answers_of(outputs: Outputs, labels: Sequence[str]) -> list[str]:
+    """Each example's likeliest label, or with no `labels` its number."""
+    if not np.isfinite(outputs).all():
+        raise DivergedError("the model's outputs are not finite")
+    if labels:
+        return [labels[best] for best in outputs.argmax(axis=1)]
+    return list(map(repr, outputs[:, 0].tolist()))
+
+
 class LabelledSet(HeldOut):
     """Held-out examples with a label each, or with no `labels` a number."""
 
@@ -50,11 +59,6 @@ class LabelledSet(HeldOut):
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         outputs = self.outputs(params)
-        if not np.isfinite(outputs).all():
-            raise DivergedError("the model's outputs are not finite")
-        if self.labels:
-            answers = [self.labels[best] for best in outputs.argmax(axis=1)]
-        else:
-            answers = list(map(repr, outputs[:, 0].tolist()))
+        answers = answers_of(outputs, self.labels)
         loss = float(label_losses(jnp.asarray(outputs), self.targets).mean())
         return task_scores(self.config, answers, self.references) | {"loss": loss}, answers

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from locant.config.schema import ModelConfig
 from locant.data.lengths import require_within
-from locant.data.packing import Batch, Sentences
+from locant.data.packing import Batch, Sentences, counting
 from locant.data.vocabulary import EOS
 from locant.layers.ops.cross_entropy import token_cross_entropy
 from locant.layers.stack import Stream
@@ -57,7 +57,7 @@ def windows(documents: Sentences, length: int) -> Sentences:
     """Each document cut into stretches of `length` tokens, and what is left."""
     starts, ends = documents.offsets[:-1], documents.offsets[1:]
     counts = -(-(ends - starts) // length)
-    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    within = counting(counts)
     offsets = np.append(np.repeat(starts, counts) + within * length, ends[-1])
     return documents._replace(offsets=offsets)
 

@@ -1,11 +1,16 @@
 """Windows and perplexity, against their definitions."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 
+from locant.data.packing import Batch, Rows
 from locant.data.vocabulary import BOS, EOS
+from locant.errors import InputError
 from locant.tasks.build import build_task
+from locant.tasks.language_model import scoring
 from tests.tasks.support import (
     DOCUMENTS,
     alone,
@@ -46,3 +51,39 @@ def test_documents_too_short_for_the_long_window(short_documents, warned, tmp_pa
     task = build_task(config_of("language_model", data__test=path, data__eval_lengths="64"))
     task.held_out["test"].evaluate(task.objective.init(jax.random.key(0)))
     assert ("says little about length" in capsys.readouterr().err) == warned
+
+
+@pytest.mark.parametrize("stride, first_tokens", [(3, 0), (1, 11), (12, 0)])
+def test_a_sliding_window_scores_each_token_once(stride, first_tokens, monkeypatch):
+    monkeypatch.setattr(scoring, "_SLOTS_AT_ONCE", 64)
+    keys = {"data__eval_lengths": "16", "data__eval_stride": stride}
+    task, params = random_task("language_model", data__eval_tokens=first_tokens, **keys)
+    scores, _ = task.held_out_set("dev", stored(*DOCUMENTS)).evaluate(params)
+    kept = [[*ids, EOS][: first_tokens or None] for ids in DOCUMENTS]
+    texts = [" ".join(str(token) for token in ids if token != EOS) for ids in kept]
+    size, words = sum(map(len, texts)), sum(len(text.split()) for text in texts)
+    for length, prefix in [(8, ""), (16, "long_")]:
+        found = []
+        for ids in kept:
+            for i, token in enumerate(ids):
+                start = next(s for s in range(0, i + 1, min(stride, length)) if i < s + length)
+                found += [*nats(alone(task, params, [BOS, *ids][start : i + 1])[-1:], [token])]
+        names = "perplexity", "bits_per_byte", "word_perplexity"
+        expected = np.exp(np.mean(found)), sum(found) / np.log(2) / size, np.exp(sum(found) / words)
+        assert [scores[prefix + name] for name in names] == pytest.approx(expected, rel=1e-5)
+    assert scores["tokens"] == len(found) and f"stride:{stride}" in scores["signature"]
+
+
+def test_a_stride_may_skip_no_token():
+    with pytest.raises(InputError, match="would skip tokens"):
+        config_of("language_model", data__eval_stride=33)
+
+
+def test_a_long_window_never_holds_all_its_logits():
+    task, _ = random_task("language_model", model__attention_layers="LL", model__local_block=16)
+    length, vocabulary = 8192, 50_000
+    objective = replace(task.objective, model=task.model.clone(vocab_size=vocabulary))
+    params = jax.eval_shape(objective.init, jax.random.key(0))
+    rows = Rows(*[jax.ShapeDtypeStruct((1, length), np.int32)] * 3)
+    compiled = jax.jit(objective.token_values).lower(params, Batch(rows, rows)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 4 * length * vocabulary / 8

@@ -8,6 +8,7 @@ import pytest
 from locant.data.packing import Sentences
 from locant.data.vocabulary import BOS, EOS
 from locant.tasks.build import build_task
+from locant.tasks.summarisation import data as summaries
 from tests.tasks.support import (
     alone,
     config_of,
@@ -27,6 +28,22 @@ def test_a_summariser_reads_input_separator_and_summary(weight, counted):
     total, count = jax.jit(task.objective.loss)(params, batch)
     assert total == pytest.approx(weight * each[:4].sum() + each[4:].sum(), rel=1e-5)
     assert count == task.counted(batch) == counted
+
+
+def test_a_separator_of_text_takes_the_marks_place():
+    settings = {"data__summary_length": 3, "data__separator": "20 21", "data__extractor": "lead"}
+    task, _ = random_task("summarisation", **settings)
+    assert task.input_ids("5 6 7 8") == [BOS, 5, 6, 7, 20, 21]
+    pair = summaries.from_text("5 6 7 8")._replace(target="9 10")
+    joined = task.joined(task.held_out_set("dev", [pair]).encoded)
+    assert joined.tokens.tolist() == [5, 6, 7, 20, 21, 9, 10, EOS]
+    assert joined.extras["given"].tolist() == [1] * 5 + [0] * 3
+
+
+@pytest.mark.parametrize("with_title, read", [(False, [9, 5, 6]), (True, [9, 9, 5, 6])])
+def test_the_title_ranks_the_passages_and_may_go_first(with_title, read):
+    task, _ = random_task("summarisation", data__summary_length=3, data__with_title=with_title)
+    assert task.input_ids('{"title": "9", "source": ["5 6", "9"]}') == [BOS, *read, BOS]
 
 
 @pytest.mark.parametrize("summary, warned", [("кошка спит", True), ("a cat sleeps", False)])

@@ -19,4 +19,6 @@ SUMMARIES = {
     "import": "load a published checkpoint, such as a Llama, T5 or BERT, as a run",
     "export": "write a run as a folder for the transformers library, or as safetensors",
     "generate": "continue a prompt, or summarise a document, on each line",
+    "predict": "give a classifier's label or number for each line",
+    "passkey": "test whether a language model finds a key in a long text, by length and depth",
 }

@@ -4,9 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 
 from locant.cli.flags import add_json, add_scoring
-from locant.cli.trained import add_model_flags, decode_options, trained_model
-from locant.errors import InputError
-from locant.terminal import warn
+from locant.cli.trained import add_model_flags, decode_options
 
 _CORPUS = "a prefix (data/dev finds dev.en and dev.de), SOURCE,TARGET, a table, or multi30k:test"
 
@@ -14,6 +12,8 @@ _CORPUS = "a prefix (data/dev finds dev.en and dev.de), SOURCE,TARGET, a table, 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--data", metavar="CORPUS", help=f"{_CORPUS}; else the run's test set")
     parser.add_argument("--lengths", metavar="N,N", help="of a language model's windows")
+    parser.add_argument("--stride", type=int, metavar="N", help="by which those windows advance")
+    parser.add_argument("--first-tokens", type=int, metavar="N", help="of each document, no more")
     add_model_flags(parser)
     add_scoring(parser)
     add_json(parser)
@@ -21,20 +21,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from locant.cli.printing import evaluation_lines, method_lines
-    from locant.runs.folder import RunFolder
-    from locant.tasks.registry import describe
+    from locant.inference.evaluation import evaluator, window_keys
 
-    config = RunFolder.open(arguments.run).config()
-    if describe(config).windows:
-        for key, value in decode_options(arguments).items():
-            if value is not None and key != "weights":
-                warn(f"decode.{key} has no effect on a language model's perplexity.")
-    elif arguments.lengths is not None:
-        raise InputError(
-            f"--lengths needs a run of task=language_model, and this is {config.task}."
-        )
-    data = {} if arguments.lengths is None else {"eval_lengths": arguments.lengths}
-    model = trained_model(arguments, **data)
+    windows = window_keys(arguments.lengths, arguments.stride, arguments.first_tokens)
+    model = evaluator(arguments.run, arguments.positions, windows, decode_options(arguments))
     scores = model.evaluate(arguments.data)
     if arguments.json:
         print(json.dumps(scores))

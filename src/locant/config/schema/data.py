@@ -69,6 +69,21 @@ class DataConfig:
         needs="labelled_text",
         resume="may_change",  # the examples' hashes still have to agree
     )
+    eval_stride: Natural = key(
+        0,
+        "Tokens by which the windows of the final scores advance. 0 is no overlap",
+        needs="windows",
+    )
+    eval_tokens: Natural = key(
+        0, "The final scores read so many tokens of each document. 0 is all", needs="windows"
+    )
+    keep_blank_lines: bool = key(
+        False, "Reads WikiText as it stands, with its blank lines and spaces", needs="windows"
+    )
+    separator: str = key(
+        "", "Text between an extract and its summary. If empty, the start mark", needs="extracts"
+    )
+    with_title: bool = key(False, "The extract opens with the title, on a line", needs="extracts")
 
     def __post_init__(self) -> None:
         if not all(word.isdecimal() and int(word) for word in self._length_words()):

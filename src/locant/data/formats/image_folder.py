@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int32, UInt8
 
+from locant.data.formats.folders import visible_entries
 from locant.errors import InputError
 from locant.terminal import counted, note_once
 
@@ -20,9 +21,9 @@ def read_image_folder(
     """The pixels, the labels and the classes' names. Grey images beside others become RGB."""
     classes = _classes(folder)
     paths = [path for files in classes.values() for path in files]
-    images = [_pixels(paths[0])]
+    images = [read_image(paths[0])]
     for path in counted(paths[1:], f"Reading {folder}", len(paths) - 1):
-        images.append(_pixels(path))
+        images.append(read_image(path))
         if (size := images[-1].shape[:2]) != (first := images[0].shape[:2]):
             raise InputError(
                 f"{path} is {size[0]} by {size[1]} pixels, but {paths[0]} is {first[0]} by "
@@ -36,11 +37,11 @@ def read_image_folder(
 def _classes(folder: Path) -> dict[str, list[Path]]:
     """Each class's files. Both are in order of name."""
     classes, unread = {}, []
-    for entry in _visible(folder):
+    for entry in visible_entries(folder):
         if not entry.is_dir():
             unread.append(entry)
             continue
-        files = _visible(entry)
+        files = visible_entries(entry)
         images = [path for path in files if path.suffix.lower() in _ENDINGS]
         if not images:
             raise InputError(
@@ -58,14 +59,7 @@ def _classes(folder: Path) -> dict[str, list[Path]]:
     return dict(sorted(classes.items()))
 
 
-def _visible(folder: Path) -> list[Path]:
-    try:
-        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    except OSError as error:
-        raise InputError(f"cannot read {folder}: {error.strerror}.") from None
-
-
-def _pixels(path: Path) -> UInt8[np.ndarray, "height width channels"]:
+def read_image(path: Path) -> UInt8[np.ndarray, "height width channels"]:
     """The image as a viewer shows it: upright, and on white where it is transparent."""
     try:
         from PIL import Image, ImageOps

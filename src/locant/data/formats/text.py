@@ -86,14 +86,14 @@ def open_bytes(path: Path) -> Iterator[Any]:
             raise InputError(f"{name_of(path)} is a cut or damaged archive: {error}.") from None
 
 
-def lines(path: Path, longest: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
-    """Each line without its ending. Only LF and CRLF end a line."""
+def lines(path: Path, longest: int = MAX_LINE_CHARACTERS, ending: str = "") -> Iterator[str]:
+    """Each line, with `ending` in place of its own. Only LF and CRLF end a line."""
     with _open_text(path) as text:
         number = 0
         try:
             while line := text.readline(longest + 3):
                 number += 1
-                yield _checked(line, path, number, longest)
+                yield _checked(line, path, number, longest) + ending * line.endswith("\n")
         except UnicodeDecodeError:
             raise fault(path, number + 1, "the UTF-16 text is cut short") from None
 

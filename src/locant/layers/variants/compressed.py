@@ -57,6 +57,7 @@ class CompressedAttention(SelfAttention):
             part.reshape(*slots.shape, -1) for part in jnp.split(windows, [self.key_features], -1)
         )
         keys = self.split_heads(self.key_convolution(keys))
+        self.sow("intermediates", "keys", keys)
         keys = context.scheme.rotate(keys, _at(context.history.key, slots), context.layer)
         return KVCache(keys, self.split_heads(self.value_convolution(values)))
 

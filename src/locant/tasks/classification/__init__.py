@@ -16,6 +16,7 @@ _GLUE_METRICS = {"cola": [MATTHEWS], "mrpc": [F1, ACCURACY], "qqp": [F1, ACCURAC
 class ClassificationDescription(Description):
     name = "classification"
     implementation = "locant.tasks.classification.task:Classification"
+    commands = ("predict", "evaluate", "inspect")
     stacks = ("encoder",)
     family = "text_encoder"
     traits = ("text", "labelled_text")

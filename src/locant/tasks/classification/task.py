@@ -1,6 +1,7 @@
 """A label or a number for a text, or for a pair of texts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,17 +14,21 @@ from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.lengths import require_within
 from locant.data.packing import Batch, Sentences
+from locant.data.vocabulary import EOS
+from locant.errors import InputError
 from locant.models.base import Params
-from locant.models.encoder_only import TextClassifier
+from locant.models.encoder_only import TYPE, TextClassifier
 from locant.models.flops import one_stack_flops
 from locant.nouns import count_of
-from locant.tasks.base import Summary, Task
+from locant.tasks.base import StackInput, Summary, Task
 from locant.tasks.classification import data as labelled
 from locant.tasks.classification.unlabelled import scorable
-from locant.tasks.labels import LabelledSet, Outputs, label_losses
+from locant.tasks.labels import LabelledSet, Outputs, answers_of, label_losses
 from locant.tasks.objective import Loss, Objective, Step, positions_of
 from locant.tasks.scoring import token_values
 from locant.terminal import warn
+
+_LINES = "one text", "two texts with a tab between them"  # by the number of tabs
 
 
 class LabelObjective(Objective):
@@ -74,18 +79,38 @@ class Classification(Task):
         return scorable(corpus, labelled.read(corpus, data), self.summary["labels"], data)
 
     def held_out_set(self, name: str, pairs: Sequence[Pair]) -> LabelledSet:
-        data, labels = self.config.data, self.summary["labels"]
-        texts, shortened = labelled.encode(pairs, self.vocabulary, data)
+        labels, outputs = self.summary["labels"], partial(self._outputs, self._encoded(pairs, name))
+        return LabelledSet(self.config, labels, pairs, labelled.targets(pairs, labels), outputs)
+
+    def predict(self, params: Params, texts: Mapping[int, str], name: str) -> list[str]:
+        known = {pair.source.count("\t") for pair in self.data.texts.get("dev", ())} or {0, 1}
+        for line, text in texts.items():
+            if (tabs := text.strip().count("\t")) not in known:
+                wanted = " or ".join(_LINES[n] for n in sorted(known))
+                found = count_of(tabs, "tabs")
+                raise InputError(f"{name}, line {line + 1} has {found}. This model reads {wanted}.")
+        encoded = self._encoded(list(map(_unlabelled, texts.values())), name)
+        return answers_of(self._outputs(encoded, params), self.summary["labels"])
+
+    def input_ids(self, text: str) -> list[int]:
+        return self._encoded([_unlabelled(text)], "the text").tokens.tolist()
+
+    def stack_inputs(self, *ids: list[int]) -> list[StackInput]:
+        """The second text of a pair is what follows the first EOS."""
+        [(tokens, _)] = super().stack_inputs(*ids)
+        return [(tokens, {TYPE: np.arange(len(tokens)) > [*tokens, EOS].index(EOS)})]
+
+    def _encoded(self, pairs: Sequence[Pair], name: str) -> Sentences:
+        texts, shortened = labelled.encode(pairs, self.vocabulary, self.config.data)
         if shortened:
             examples = count_of(shortened, "examples are", "example is")
             lose = "loses its" if shortened == 1 else "lose their"
             warn(f"{name}: {examples} over data.max_length, and {lose} end.")
+        return texts
 
-        def outputs(params: Params) -> Outputs:
-            values = token_values(self.objective, params, texts, texts, data.max_length)
-            return values[texts.offsets[:-1]]
-
-        return LabelledSet(self.config, labels, pairs, labelled.targets(pairs, labels), outputs)
+    def _outputs(self, texts: Sentences, params: Params) -> Outputs:
+        values = token_values(self.objective, params, texts, texts, self.config.data.max_length)
+        return values[texts.offsets[:-1]]
 
     def counted(self, batch: Batch) -> int:
         return int(batch.source.segment.max(axis=1).sum())
@@ -94,3 +119,7 @@ class Classification(Task):
     def step_flops(self) -> int:
         model, length = self.config.model, self.config.data.max_length
         return one_stack_flops(model, model.encoder_layers, self.rows, length, model.d_model**2)
+
+
+def _unlabelled(line: str) -> Pair:
+    return Pair("\t".join(map(str.strip, line.strip().split("\t"))), "")

@@ -9,6 +9,7 @@ from locant.tasks.description import Description
 class ImageDescription(Description):
     name = family = "images"
     implementation = "locant.tasks.images.task:ImageClassification"
+    commands = ("predict", "evaluate")
     stacks = ("encoder",)
     traits = ("patches",)
     purpose = "image classification"

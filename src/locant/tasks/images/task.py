@@ -1,9 +1,11 @@
 """A label for an image."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count, islice
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,7 @@ from jaxtyping import Int, PRNGKeyArray, UInt8
 
 from locant.config.schema import Config, ModelConfig
 from locant.data.dataset import Dataset
+from locant.data.formats.image_folder import read_image
 from locant.data.lengths import require_within
 from locant.data.packing import Cursor, permutation
 from locant.errors import InputError
@@ -20,14 +23,15 @@ from locant.models.flops import one_stack_flops
 from locant.models.vision import VisionTransformer
 from locant.tasks.base import Summary, Task
 from locant.tasks.images import data as images
-from locant.tasks.labels import LabelledSet, Outputs, label_losses
+from locant.tasks.labels import LabelledSet, Outputs, answers_of, label_losses
 from locant.tasks.objective import Loss, Objective, Step, initial_weights
 
 _EVALUATION_SLOTS = 4096
+Pixels = UInt8[np.ndarray, "rows height width channels"]
 
 
 class ImageBatch(NamedTuple):
-    pixels: UInt8[np.ndarray, "rows height width channels"]
+    pixels: Pixels
     labels: Int[np.ndarray, " rows"]  # from 1; 0 is an empty row
 
 
@@ -101,17 +105,32 @@ class ImageClassification(Task):
         return found
 
     def held_out_set(self, name: str, examples: images.Images) -> LabelledSet:
-        model, total = self.model.unfused(), len(examples.labels)
-        rows = max(1, min(total, _EVALUATION_SLOTS // self.length))
-
-        def outputs(params: Params) -> Outputs:
-            # The last batch wraps round, so all have one shape.
-            batches = (np.arange(first, first + rows) % total for first in range(0, total, rows))
-            found = [_outputs(model, params, examples.pixels[members]) for members in batches]
-            return np.concatenate(found)[:total]
-
-        pairs = images.stored(examples)
+        pairs, outputs = images.stored(examples), partial(self._outputs, examples.pixels)
         return LabelledSet(self.config, examples.names, pairs, examples.labels, outputs)
+
+    def predict(self, params: Params, texts: Mapping[int, str], name: str) -> list[str]:
+        """Each line is the path of an image."""
+        paths = [Path(text.strip()).expanduser() for text in texts.values()]
+        pixels = np.concatenate([self.checked_pixels(read_image(p), str(p)) for p in paths])
+        return answers_of(self._outputs(pixels, params), self.summary["labels"])
+
+    def checked_pixels(self, given: Any, name: str = "an image") -> Pixels:
+        """One image or several, as a batch in the shape of training. Grey ones may become RGB."""
+        pixels, shape = np.asarray(given), tuple(self.summary["image_shape"])
+        fits = pixels.ndim <= 4 and pixels.shape[-3:] in (shape, (*shape[:2], 1))
+        if not fits or pixels.dtype != np.uint8:
+            raise InputError(
+                f"{name} must be uint8 of the shape {shape}, as in training, and not "
+                f"{pixels.dtype} of {pixels.shape}."
+            )
+        return np.broadcast_to(pixels, (len(pixels) if pixels.ndim == 4 else 1, *shape))
+
+    def _outputs(self, pixels: Pixels, params: Params) -> Outputs:
+        model, total = self.model.unfused(), len(pixels)
+        rows = max(1, min(total, _EVALUATION_SLOTS // self.length))
+        # The last batch wraps round, so all have one shape.
+        batches = (np.arange(first, first + rows) % total for first in range(0, total, rows))
+        return np.concatenate([_outputs(model, params, pixels[each]) for each in batches])[:total]
 
     def batches(
         self, start: Cursor, share: range | None = None

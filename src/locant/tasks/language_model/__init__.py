@@ -1,6 +1,7 @@
 """Language modelling: a decoder that predicts each next token of a document."""
 
 import math
+from collections.abc import Iterator
 
 from locant.config.schema import Config
 from locant.metrics.metric import Metric
@@ -11,7 +12,7 @@ from locant.tasks.description import NOTABLE_NATS, Curve, Description
 class LanguageModelDescription(Description):
     name = "language_model"
     implementation = "locant.tasks.language_model.task:LanguageModel"
-    commands = ("generate", "evaluate")
+    commands = ("generate", "evaluate", "inspect", "passkey")
     stacks = ("decoder",)
     family = "text_decoder"
     traits = ("text", "token_outputs", "windows")
@@ -24,6 +25,13 @@ class LanguageModelDescription(Description):
         "in windows of the training length, {length} tokens"
     )
     depends_on_window = True
+
+    def clashes(self, config: Config) -> Iterator[str]:
+        if (stride := config.data.eval_stride) > (longest := max(config.data.window_lengths)):
+            yield (
+                f"data.eval_stride ({stride}) would skip tokens, since the longest window has "
+                f"{longest}. Lower it, or add a window to data.eval_lengths."
+            )
 
     def metrics(self, config: Config) -> list[Metric]:
         lengths = config.data.window_lengths
@@ -38,7 +46,8 @@ class LanguageModelDescription(Description):
         return hint if name == "long_perplexity" else ""
 
     def signature_parts(self, config: Config, vocabulary: str) -> list[str]:
-        return [f"vocabulary:{vocabulary[:8]}"]
+        options = {"stride": config.data.eval_stride, "first_tokens": config.data.eval_tokens}
+        return [f"vocabulary:{vocabulary[:8]}", *(f"{k}:{n}" for k, n in options.items() if n)]
 
     def curve(self, config: Config) -> Curve:
         return perplexity_curve("perplexity")

@@ -12,6 +12,7 @@ from locant.tasks.language_model import perplexity_curve
 class MaskedLanguageModelDescription(Description):
     name = "masked_lm"
     implementation = "locant.tasks.masked_lm.task:MaskedLanguageModelling"
+    commands = ("evaluate", "inspect")
     stacks = ("encoder",)
     family = "text_encoder"
     traits = ("text", "token_outputs", "masking")

@@ -15,7 +15,7 @@ _SHOWN_CHARACTERS = 700
 class SummarisationDescription(Description):
     name = purpose = "summarisation"
     implementation = "locant.tasks.summarisation.task:Summarisation"
-    commands = ("generate", "evaluate")
+    commands = ("generate", "evaluate", "inspect")
     stacks = ("decoder",)
     family = "text_decoder"
     traits = ("text", "token_outputs", "extracts")

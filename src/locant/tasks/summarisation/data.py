@@ -153,14 +153,19 @@ def _texts(pair: Pair) -> list[str]:
 def _extracts(
     pairs: Sequence[Pair], vocabulary: Tokeniser, data: DataConfig
 ) -> Iterator[list[int]]:
-    if (room := data.max_length - data.summary_length - 1) < 1:
+    """Each extract with the separator after it."""
+    separator = vocabulary.encode(data.separator)[:-1] if data.separator else [EOS]
+    if (room := data.max_length - data.summary_length - len(separator)) < 1:
         raise InputError(
             f"data.max_length={data.max_length} leaves no room for the input beside "
-            f"data.summary_length={data.summary_length}."
+            f"data.summary_length={data.summary_length} and the separator."
         )
     for start in range(0, len(pairs), _AT_ONCE):
-        texts = [
-            " ".join(by_tfidf(title, passages) if data.extractor == "tfidf" else passages)
-            for title, passages in map(_title_and_passages, pairs[start : start + _AT_ONCE])
-        ]
-        yield from ([*ids[:-1][:room], EOS] for ids in vocabulary.encode_all(texts))
+        texts = [_extract(pair, data) for pair in pairs[start : start + _AT_ONCE]]
+        yield from (ids[:-1][:room] + separator for ids in vocabulary.encode_all(texts))
+
+
+def _extract(pair: Pair, data: DataConfig) -> str:
+    title, passages = _title_and_passages(pair)
+    text = " ".join(by_tfidf(title, passages) if data.extractor == "tfidf" else passages)
+    return f"{title}\n{text}" if data.with_title and title else text

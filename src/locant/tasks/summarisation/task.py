@@ -13,6 +13,7 @@ from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.lengths import shorten
 from locant.data.packing import Sentences
+from locant.data.vocabulary import EOS
 from locant.decoding.continuation import Continuer
 from locant.errors import InputError
 from locant.files import as_one_line
@@ -26,7 +27,7 @@ from locant.tasks.summarisation import data as summaries
 from locant.terminal import warn
 
 _FEW_LETTERS = 0.005
-Encoded = tuple[Sentences, Sentences]  # the extracts and the summaries, each ending in EOS
+Encoded = tuple[Sentences, Sentences]  # the extracts with their separator, and the summaries
 
 
 class Summarisation(NextTokenTask):
@@ -42,7 +43,7 @@ class Summarisation(NextTokenTask):
         return preceding(joined), joined
 
     def joined(self, encoded: Encoded) -> Sentences:
-        """Each extract and then its summary, with the extract's EOS as the separator."""
+        """Each extract and then its summary."""
         longest = self.config.data.summary_length  # only a held-out summary can be longer
         texts = zip(*map(_lists, encoded), strict=True)
         pairs = [(given, shorten(ids, longest)) for given, ids in texts]
@@ -76,11 +77,20 @@ class Summarisation(NextTokenTask):
         self, params: Params, extracts: list[list[int]], lines: Sequence[int], tokens: int
     ) -> list[tuple[str, bool]]:
         """Each summary, and whether it was cut at so many tokens."""
-        start, write = self.vocabulary.start, self.vocabulary.decode
-        prompts = [[start, *extract[:-1], start] for extract in extracts]
+        prompts, write = list(map(self._prompt, extracts)), self.vocabulary.decode
         continuer = Continuer(self.model, self.vocabulary, self.config.decode, tokens, False)
         found = continuer(params, prompts, lines)
         return [(as_one_line(write(ids)).replace("\t", " ").strip(), cut) for ids, cut in found]
+
+    def input_ids(self, text: str) -> list[int]:
+        """The document's extract, up to where its summary begins."""
+        pairs = [summaries.from_text(text)]
+        extract, _ = summaries.encode(pairs, self.vocabulary, self.config.data)
+        return self._prompt(extract.tokens.tolist())
+
+    def _prompt(self, extract: list[int]) -> list[int]:
+        """As in training, the decoder reads the start mark in place of any EOS."""
+        return [self.vocabulary.start if token == EOS else token for token in (EOS, *extract)]
 
 
 class SummarySet(HeldOut):

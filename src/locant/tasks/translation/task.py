@@ -17,6 +17,7 @@ from locant.data.lengths import require_within
 from locant.data.packing import Sentences
 from locant.data.trees.source_trees import TREEBANK, SourceTrees, parser_for, warn_of_other_origin
 from locant.data.trees.tree import Extras, Tree
+from locant.data.vocabulary import BOS
 from locant.decoding.translator import Translator
 from locant.errors import InputError
 from locant.models.architectures import build_model
@@ -25,7 +26,7 @@ from locant.models.encoder_decoder import EncoderDecoder
 from locant.models.flops import step_flops
 from locant.positions.combined import Combined
 from locant.positions.parser import parse, tree_terms
-from locant.tasks.base import Summary, Task
+from locant.tasks.base import StackInput, Summary, Task
 from locant.tasks.translation.data import prepare
 from locant.tasks.translation.evaluation import EvaluationSet
 from locant.tasks.translation.objective import TranslationObjective
@@ -99,6 +100,20 @@ class Translation(Task):
     def held_out_set(self, name: str, examples: Examples) -> EvaluationSet:
         pairs, trees = examples
         return EvaluationSet(name, pairs, self.config.data.target_lang, self.translator, trees)
+
+    def input_ids(self, text: str) -> list[int]:
+        return self.vocabulary.encode(text.strip(), self.config.data.source_prefix)
+
+    def stack_inputs(self, *ids: list[int]) -> list[StackInput]:
+        """A decoder that goes left to right reads the target one token late."""
+        for side, row, limit in zip(Pair._fields, ids, self.model.length_limits(), strict=True):
+            require_within(limit, len(row), f"the {side}")
+        source, target = Source(ids[0], {}), ids[1]
+        if self.model.needs_trees():
+            [source] = self.sources([self.vocabulary.decode(ids[0])], "the source", at_once=1)
+            if source.ids != ids[0]:
+                raise InputError("a tree scheme needs the ids of a whole sentence, from encode.")
+        return [source, ([BOS, *target[:-1]] if self.model.left_to_right else target, {})]
 
     def sources(self, sentences: Iterable[str] | Path, name: str, at_once: int) -> Iterator[Source]:
         """Encodes raw sentences, or a file in any format. Messages call them `name`."""

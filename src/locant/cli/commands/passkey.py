@@ -1,0 +1,49 @@
+"""locant passkey"""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from locant.cli.flags import add_json
+from locant.cli.trained import add_run, decode_options
+from locant.config.schema import Count
+from locant.config.values import checked
+from locant.errors import InputError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("--lengths", required=True, metavar="N,N", help="of prompt and answer")
+    parser.add_argument("--depths", type=int, default=5, metavar="N", help="places for the key; 5")
+    parser.add_argument("--trials", type=int, default=4, metavar="N", help="keys at each place; 4")
+    parser.add_argument("--output", type=Path, metavar="DIR", help="else RUN/passkey")
+    add_json(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from tabulate import tabulate
+
+    from locant.inference.trained import TrainedModel
+    from locant.inspection.passkey import write_passkey
+
+    lengths = [checked("--lengths", n, Count) for n in _numbers(arguments.lengths)]
+    depths = checked("--depths", arguments.depths, Count)
+    trials = checked("--trials", arguments.trials, Count)
+    greedy = decode_options(arguments) | {"beam": 1, "sample": False}
+    model = TrainedModel(arguments.run, arguments.positions, "passkey", **greedy)
+    folder = arguments.output or model.run.path / "passkey"
+    results = write_passkey(model, lengths, depths, trials, folder)
+    if arguments.json:
+        print(json.dumps(results))
+        return
+    rows = [[n, *row] for n, row in zip(lengths, results["accuracy"], strict=True)]
+    print(f"Keys found, in percent of {trials:,}, by length and depth:")
+    print(tabulate(rows, ["length", *(f"{x:.0%}" for x in results["depths"])], floatfmt=".0f"))
+    print(folder / "passkey.png")
+
+
+def _numbers(text: str) -> list[int]:
+    words = text.replace(",", " ").split()
+    if not words or not all(map(str.isdecimal, words)):
+        raise InputError(f"--lengths must be lengths such as 1024,2048, not {text!r}.")
+    return sorted(set(map(int, words)))

@@ -1,0 +1,62 @@
+"""Scoring a run on a corpus."""
+
+from collections.abc import Iterable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from locant.config.schema import DecodeConfig
+from locant.errors import InputError
+from locant.inference.trained import TrainedModel
+from locant.runs.folder import RunFolder
+from locant.tasks.registry import describe, tasks_with
+from locant.terminal import warn
+
+Lengths = str | int | Iterable[int]
+
+
+def evaluate(
+    run: str | Path,
+    data: str | Path | None = None,
+    *,
+    lengths: Lengths | None = None,
+    stride: int | None = None,
+    first_tokens: int | None = None,
+    positions: str | None = None,
+    **decode: Any,
+) -> dict[str, Any]:
+    """The run's scores on a corpus: by default its own test set, or else its dev set.
+
+    A language model is also scored in windows of these `lengths`, which advance by `stride`, and
+    only on each document's `first_tokens`. Any `decode` key of the config is an option too.
+    """
+    model = evaluator(run, positions, window_keys(lengths, stride, first_tokens), decode)
+    return model.evaluate(None if data is None else str(data))
+
+
+def window_keys(
+    lengths: Lengths | None, stride: int | None = None, first_tokens: int | None = None
+) -> dict[str, Any]:
+    """The `data` keys that these options set."""
+    if isinstance(lengths, Iterable) and not isinstance(lengths, str):
+        lengths = ",".join(map(str, lengths))
+    listed = None if lengths is None else str(lengths)
+    keys = {"eval_lengths": listed, "eval_stride": stride, "eval_tokens": first_tokens}
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+def evaluator(
+    run: str | Path, positions: str | None, windows: dict[str, Any], decode: dict[str, Any]
+) -> TrainedModel:
+    """The run's model, ready to score. An option that its scores cannot follow is pointed out."""
+    config = RunFolder.open(run).config()
+    if describe(config).windows:
+        for key in fields(DecodeConfig):
+            if decode.get(key.name) is not None and key.name != "weights":
+                warn(f"decode.{key.name} has no effect on a language model's perplexity.")
+    elif windows:
+        raise InputError(
+            f"--lengths, --stride and --first-tokens need a run of "
+            f"task={' or '.join(tasks_with('windows'))}, and this is {config.task}."
+        )
+    return TrainedModel(run, positions, "evaluate", windows, **decode)

@@ -1,0 +1,166 @@
+"""A run's model to hold in Python: its tokeniser, module and weights, and what it computes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from locant.config.schema import Config
+from locant.data.published_vocabulary import published_ids
+from locant.data.vocabulary import EOS
+from locant.errors import InputError, shown
+from locant.inference.recording import Part, model_inputs, record
+from locant.inference.trained import TrainedModel
+from locant.models.base import Params
+from locant.positions.base import Pieces
+from locant.tasks.registry import describe
+from locant.training.runtime import memory_advice
+
+Ids = Sequence[int] | Sequence[Sequence[int]] | Any  # one example, or a batch
+Lengths = dict[str, Int[np.ndarray, " batch"]]  # of each example, in each stack
+
+
+def load(run: str | Path, *, positions: str | None = None, **decode: Any) -> "LoadedModel":
+    """The model of a trained or imported run.
+
+    `positions` is the run's scheme with other values for the options that are meant for evaluation.
+    Any `decode` key of the config is an option too, such as `weights="latest"`.
+    """
+    return LoadedModel(TrainedModel(run, positions, "evaluate", **decode))
+
+
+class LoadedModel:
+    """A model of any task. An imported one has the ids that it was published with.
+
+    `logits`, `attention` and `hidden_states` take one example's ids, or an image's pixels, and a
+    translator's also the `target`. Given a list of examples, each result gains a first axis, and
+    holds NaN past the end of a shorter example.
+    """
+
+    def __init__(self, trained: TrainedModel) -> None:
+        self._task, self._description = trained.task, describe(trained.config)
+        self.config: Config = trained.config
+        self.module: Any = trained.task.model.unfused()
+        self.params: Params = trained.params
+        self.labels: list[str] = list(trained.task.summary.get("labels", ()))
+        self.marks: dict[str, int] = {}
+        if (vocabulary := trained.vocabulary) is None:
+            return
+        # Inside locant, EOS has one id in every vocabulary. Here each token gets its own back.
+        self._published = published_ids(vocabulary)
+        self._ours = np.argsort(self._published)
+        tables = [name for name in self.params if name.endswith(("embedding", "output_bias"))]
+        self.params = self.params | {name: self.params[name][self._ours] for name in tables}
+        if self.module.pieces.texts:
+            self.module = self.module.clone(pieces=Pieces(tuple(vocabulary.pieces(self._ours))))
+        marks = {"start": vocabulary.start, "end": EOS}
+        marks |= {"mask": vocabulary.mask} if self._description.stacks == ("encoder",) else {}
+        self.marks = {name: int(self._published[token]) for name, token in marks.items()}
+
+    def __repr__(self) -> str:
+        return f"<locant model: task={self.config.task}, positions={self.config.model.positions}>"
+
+    def encode(self, text: str, *, target: bool = False) -> list[int]:
+        """The ids of a text as the model reads it, or as a `target` that it writes."""
+        vocabulary = self._vocabulary()
+        if not isinstance(text, str):
+            raise InputError(f"encode takes one string, not {shown(text)}.")
+        ids = vocabulary.encode(text) if target else self._task.input_ids(text)
+        return self._published[ids].tolist()
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text that the ids spell, without marks."""
+        return self._vocabulary().decode(self._our_ids(ids))
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """Each token's own spelling, for showing it."""
+        return self._vocabulary().pieces(self._our_ids(ids))
+
+    def inputs(self, ids: Ids, target: Ids = None) -> list[Any]:
+        """The arguments of `module.apply` after the variables. They are always a batch."""
+        return self._inputs(ids, target, rounded=False)[0]
+
+    def logits(self, ids: Ids, target: Ids = None) -> Float[np.ndarray, "*tokens outputs"]:
+        """[length, vocabulary], or a classifier's [labels].
+
+        A decoder's row i is for the token after ids[i], and a translator's for target[i].
+        """
+        logits, lengths, which = self._record("logits", ids, target)
+        if self._description.has("token_outputs"):
+            return _trimmed(logits, 1, lengths[self._description.stacks[-1]])[which]
+        return (logits[:, 0] if self._description.has("text") else logits)[which]
+
+    def attention(
+        self, ids: Ids, target: Ids = None
+    ) -> dict[str, Float[np.ndarray, "*batch layers heads query key"]]:
+        """The weights of each kind of attention that the model has: encoder, decoder and cross."""
+        weights, lengths, which = self._record("weights", ids, target)
+        for kind, x in weights.items():
+            queries, keys = ("decoder", "encoder") if kind == "cross" else (kind, kind)
+            weights[kind] = _trimmed(_trimmed(x, 3, lengths[queries]), 4, lengths[keys])[which]
+        return weights
+
+    def hidden_states(
+        self, ids: Ids, target: Ids = None
+    ) -> dict[str, Float[np.ndarray, "*batch layers+1 length d_model"]]:
+        """Each stack's input, and then its layers' outputs. The last has passed any final norm."""
+        states, lengths, which = self._record("hidden", ids, target)
+        return {stack: _trimmed(x, 2, lengths[stack])[which] for stack, x in states.items()}
+
+    def _record(self, part: Part, ids: Ids, target: Ids) -> tuple[Any, Lengths, Any]:
+        """The part for a batch, and the index that takes one example out of it if one was given."""
+        inputs, lengths, is_batch = self._inputs(ids, target, rounded=True)
+        with memory_advice("Give fewer or shorter examples at a time."):
+            [found] = record(self.module, self.params, inputs, (part,))
+            found = np.array(found) if part == "logits" else {k: np.array(found[k]) for k in found}
+        return found, lengths, slice(None) if is_batch else 0
+
+    def _inputs(self, ids: Ids, target: Ids, rounded: bool) -> tuple[list[Any], Lengths, bool]:
+        stacks = self._description.stacks
+        if (target is None) == (len(stacks) > 1):
+            needs = "needs a target too" if target is None else "takes no target"
+            raise InputError(f"a model of task={self.config.task} {needs}.")
+        if not self._description.has("text"):
+            pixels = self._task.checked_pixels(ids)
+            lengths = {"encoder": np.full(len(pixels), self._task.length)}
+            return [pixels], lengths, pixels.ndim == np.ndim(ids)
+        given = [self._rows(each) for each in (ids, target)[: len(stacks)]]
+        if len({(len(rows), is_batch) for rows, is_batch in given}) > 1:
+            raise InputError("give one target for each source.")
+        sides = zip(*(rows for rows, _ in given), strict=True)
+        examples = [
+            [(self._published[ours], extras) for ours, extras in self._task.stack_inputs(*each)]
+            for each in sides
+        ]
+        lengths = {s: np.array([len(x[n][0]) for x in examples]) for n, s in enumerate(stacks)}
+        return model_inputs(examples, rounded), lengths, given[0][1]
+
+    def _rows(self, ids: Ids) -> tuple[list[list[int]], bool]:
+        """Each example in locant's own ids, and whether they came as a batch."""
+        is_batch = hasattr(ids, "__len__") and len(ids) > 0 and np.ndim(ids[0]) > 0
+        rows = [self._our_ids(row) for row in (ids if is_batch else [ids])]
+        if not all(rows):
+            raise InputError("an example needs at least one token.")
+        return rows, is_batch
+
+    def _our_ids(self, ids: Any) -> list[int]:
+        array = np.asarray(ids)
+        if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+            raise InputError(f"ids are whole numbers in a list, from encode, not {shown(ids)}.")
+        if (odd := array[(array < 0) | (array >= len(self._ours))]).size:
+            raise InputError(f"{odd[0]} is no id: they run from 0 to {len(self._ours) - 1}.")
+        return self._ours[array.astype(int)].tolist()
+
+    def _vocabulary(self) -> Any:
+        if self._task.vocabulary is None:
+            raise InputError(f"a model of task={self.config.task} reads no text.")
+        return self._task.vocabulary
+
+
+def _trimmed(x: np.ndarray, axis: int, lengths: Int[np.ndarray, " batch"]) -> np.ndarray:
+    """`x` up to the longest length along `axis`, with NaN past each example's own."""
+    x = np.moveaxis(x, axis, 1)[:, : lengths.max()]
+    x[np.arange(lengths.max()) >= lengths[:, None]] = np.nan
+    return np.moveaxis(x, 1, axis)

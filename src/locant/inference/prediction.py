@@ -1,0 +1,30 @@
+"""A classifier's label or number for each line of an input."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from locant.data.formats.records import JSON_LINES
+from locant.data.formats.text import extension, lines, name_of
+from locant.errors import InputError
+from locant.inference.trained import LINES_AT_ONCE, TrainedModel, stretches
+from locant.training.runtime import memory_advice
+
+
+def predictions(
+    model: TrainedModel, source: Path, at_once: int = LINES_AT_ONCE
+) -> Iterator[list[str]]:
+    """Yields the answers a stretch at a time. A blank line gets a blank one."""
+    name, task = name_of(source), model.task
+    if (kind := extension(source)) in (".csv", ".parquet", *JSON_LINES):
+        raise InputError(
+            f"predict reads one example a line, and {name} is a {kind} file. To score labelled "
+            "examples, use locant evaluate --data."
+        )
+    if "dev" in model.run.splits():  # it shows what the examples of training were like
+        task.data.texts["dev"] = model.run.pairs("dev")
+    for texts, numbers in stretches(lines(source), at_once):
+        filled = {line: text for line, text in zip(numbers, texts, strict=True) if text.strip()}
+        with memory_advice("Give fewer lines at a time."):
+            found = task.predict(model.params, filled, name) if filled else []
+        answers = dict(zip(filled, found, strict=True))
+        yield [answers.get(line, "") for line in numbers]

@@ -1,0 +1,102 @@
+"""One pass of a model, and what its layers computed on the way."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from locant.layers.stack import Block, Stack
+from locant.models.base import Model, Params
+from locant.positions.base import Positions
+from locant.tasks.base import StackInput
+
+Part = Literal["logits", "hidden", "weights", "queries", "keys"]
+_ROUNDED_TO = 32  # tokens, so that like lengths share one compiled program
+
+
+def model_inputs(examples: Sequence[Sequence[StackInput]], rounded: bool = False) -> list[Any]:
+    """The tokens and the positions of each stack in turn: a row an example, padded on the right."""
+    inputs: list[Any] = []
+    for texts in zip(*examples, strict=True):
+        lengths = np.array([len(ids) for ids, _ in texts])
+        real = np.arange(lengths.max() + (-lengths.max() % _ROUNDED_TO if rounded else 0))
+        real = real < lengths[:, None]
+        extras = {name: _rows([each[name] for _, each in texts], real) for name in texts[0][1]}
+        positions = Positions.unpacked(jnp.asarray(real)).with_extras(extras)
+        inputs += [_rows([ids for ids, _ in texts], real), positions]
+    return inputs
+
+
+@partial(jax.jit, static_argnames=["model", "parts"])
+def record(model: Model, params: Params, inputs: list[Any], parts: tuple[Part, ...]) -> list[Any]:
+    """The parts that are asked for. XLA computes nothing that they do not need.
+
+    All but the logits are by stack, as [batch, layers, ...]. The weights also have "cross".
+    """
+    config = replace(model.unfused().config, rematerialise=False)
+    apply = partial(model.clone(config=config).apply, {"params": params}, *inputs)
+    logits, state = apply(mutable="intermediates", capture_intermediates=_is_layer)
+    sown = state["intermediates"]
+    if config.attention_layers:
+        sown = apply(mutable="intermediates", capture_intermediates=_is_layer, method=_over_cache)
+        sown = sown[1]["intermediates"]
+    stacks = {name: sown[name] for name in ("encoder", "decoder") if name in sown}
+
+    def found(part: Part) -> Any:
+        if part == "logits":
+            return logits
+        if part == "hidden":
+            layers = {name: _hidden_states(stack) for name, stack in stacks.items()}
+        elif part == "weights":
+            layers = _weights(stacks, config.attention_layers, config.compression)
+        else:
+            layers = {name: _sown(stack, "self", part) for name, stack in stacks.items()}
+        return {name: jnp.stack(x, 1, dtype=jnp.float32) for name, x in layers.items() if x}
+
+    return list(map(found, parts))
+
+
+def _rows(values: Sequence[Any], real: np.ndarray) -> jax.Array:
+    rows = np.zeros(real.shape, np.int32)
+    rows[real] = np.concatenate(values)
+    return jnp.asarray(rows)
+
+
+def _is_layer(module: nn.Module, method: str) -> bool:
+    return method == "__call__" and isinstance(module, Stack | Block)
+
+
+def _over_cache(model: Any, *inputs: Any) -> Any:
+    """A second pass. Over a cache, local and compressed layers give every token a column."""
+    return model.decode(*inputs, cache=model.decode(*inputs).cache)
+
+
+def _blocks(stack: dict[str, Any]) -> list[dict[str, Any]]:
+    return [stack[f"block_{i}"] for i in range(len(stack)) if f"block_{i}" in stack]
+
+
+def _sown(stack: dict[str, Any], kind: str, name: str) -> list[jax.Array]:
+    key = f"{kind}_attention"
+    return [block[key][name][-1] for block in _blocks(stack) if key in block]
+
+
+def _hidden_states(stack: dict[str, Any]) -> list[jax.Array]:
+    """The stack's input, the stream after each block but the last, and the stack's output."""
+    whole, streams = stack["__call__"][-1], [block["__call__"][-1][0] for block in _blocks(stack)]
+    return [*whole.layers[:1], *streams[:-1], whole.output]
+
+
+def _weights(stacks: dict[str, Any], letters: str, compression: int) -> dict[str, list[jax.Array]]:
+    weights = {name: _sown(stack, "self", "weights") for name, stack in stacks.items()}
+    if decoder := stacks.get("decoder"):
+        one_head = [x[:, None] for x in decoder["__call__"][-1].alignments]  # of an LSTM, or convs
+        weights["cross"] = _sown(decoder, "cross", "weights") or one_head
+    for layer, letter in enumerate(letters):
+        if letter == "M":  # the first tokens see no group, and the layer discards their rows
+            weights["decoder"][layer] = weights["decoder"][layer].at[:, :, : compression - 1].set(0)
+    return weights

@@ -1,0 +1,139 @@
+"""A language model's scores: by window length, by position in the window, by byte and by word."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from locant.data import documents
+from locant.data.corpus import Pair
+from locant.data.formats.prose import count_words
+from locant.data.lengths import require_within
+from locant.data.packing import Sentences, counting
+from locant.data.vocabulary import EOS, UNKNOWN
+from locant.models.base import Params
+from locant.tasks.base import HeldOut, Validation
+from locant.tasks.metrics import task_scores
+from locant.tasks.next_token import NextTokenTask
+from locant.tasks.scoring import perplexity, summed, token_values
+from locant.terminal import warn
+
+_SLOTS_AT_ONCE = 2**22  # overlapping windows are copies, so only so many tokens are laid out
+
+
+class Scored(NamedTuple):
+    """Each token of some documents, in order."""
+
+    nats: Float[np.ndarray, " tokens"]
+    position: Int[np.ndarray, " tokens"]  # in the window that scored it
+
+
+class DocumentSet(HeldOut):
+    """Held-out documents. Each window length predicts every token once."""
+
+    def __init__(self, task: NextTokenTask, name: str, pairs: Sequence[Pair]) -> None:
+        self.task, self.name, self.pairs = task, name, pairs
+        self.lengths = task.config.data.window_lengths
+        require_within(task.length_limit, max(self.lengths), "data.eval_lengths")
+        self.documents = documents.encode(pairs, task.vocabulary)
+
+    def validate(self, params: Params) -> Validation:
+        length = self.lengths[0]
+        loss = float(self._scored(params, self.documents, length, length).nats.mean())
+        return Validation({"dev_loss": loss, "dev_perplexity": perplexity(loss)}, [-loss])
+
+    def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
+        task, data = self.task, self.task.config.data
+        trained, longest = self.lengths[0], max(self.lengths)
+        texts = _openings(self.documents, data.eval_tokens)
+        scored = {
+            n: self._scored(params, texts, n, min(data.eval_stride or n, n)) for n in self.lengths
+        }
+        sums = [summed(each.nats, texts).tolist() for each in scored.values()]
+        counts = zip(np.diff(texts.offsets).tolist(), *sums, strict=True)
+        lines = ["\t".join(map(repr, document)) for document in counts]
+        beyond, full = (scored[longest].position >= trained).mean(), 1 - trained / longest
+        if beyond < full / 2:
+            warn(
+                f"{self.name}: the documents are short for windows of {longest:,} tokens. Only "
+                f"{beyond:.0%} of the tokens lie past the training length, where full windows "
+                f"have {full:.0%}, so the score says little about length."
+            )
+        scores = task_scores(task.config, lines, [""] * len(lines), task.vocabulary.sha256) | {
+            "loss": float(scored[trained].nats.mean()),
+            "tokens": len(texts.tokens),
+            "by_length": {str(n): perplexity(scored[n].nats.mean()) for n in sorted(scored)},
+            "by_position": by_position(*scored[longest]),
+        }
+        nats = {"": scored[trained].nats.sum()}
+        nats |= {"long_": scored[longest].nats.sum()} if longest > trained else {}
+        return scores | self._by_byte_and_word(texts, nats), lines
+
+    def _scored(self, params: Params, texts: Sentences, length: int, stride: int) -> Scored:
+        """Windows advance by `stride` until one ends the document. Each scores its new tokens."""
+        firsts, ends = texts.offsets[:-1], texts.offsets[1:]
+        counts = 1 + np.maximum(0, -(-(ends - firsts - length) // stride))
+        nth = counting(counts)
+        starts = np.repeat(firsts, counts) + nth * stride
+        sizes = np.minimum(length, np.repeat(ends, counts) - starts)
+        seen = np.where(nth > 0, length - stride, 0)
+        before = np.roll(texts.tokens, 1)
+        before[firsts] = EOS
+
+        parts, at_once = [], max(1, _SLOTS_AT_ONCE // length)
+        for some in (np.s_[i : i + at_once] for i in range(0, len(starts), at_once)):
+            position, offsets = counting(sizes[some]), np.append(0, np.cumsum(sizes[some]))
+            index = np.repeat(starts[some], sizes[some]) + position
+            source, target = (Sentences(ids[index], offsets) for ids in (before, texts.tokens))
+            nats = token_values(self.task.objective, params, source, target, length)
+            is_new = position >= np.repeat(seen[some], sizes[some])
+            parts.append((nats[is_new], position[is_new]))
+        return Scored(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _by_byte_and_word(self, texts: Sentences, nats: dict[str, float]) -> dict[str, Any]:
+        """The scores that compare across vocabularies, under each prefix of `nats`."""
+        vocabulary = self.task.vocabulary
+        if UNKNOWN in vocabulary.marks and UNKNOWN in texts.tokens:
+            warn(f"{self.name} has unknown tokens, so it gets no score by the byte or the word.")
+            return {}
+        rows = np.split(texts.tokens, texts.offsets[1:-1])
+        spelt = [
+            documents.text(pair) if ids[-1] == EOS else vocabulary.decode(ids)
+            for pair, ids in zip(self.pairs, rows, strict=True)
+        ]
+        size, words = sum(len(text.encode()) for text in spelt), sum(map(count_words, spelt))
+        scores: dict[str, Any] = {"bytes": size, "words": words}
+        for prefix, total in nats.items() if words else ():
+            scores[f"{prefix}bits_per_byte"] = float(total / (math.log(2) * size))
+            scores[f"{prefix}word_perplexity"] = perplexity(total / words)
+        return scores
+
+
+def _openings(texts: Sentences, most: int) -> Sentences:
+    """Each document's first tokens, or with `most` 0 all of them."""
+    if not most:
+        return texts
+    sizes = np.diff(texts.offsets)
+    offsets = np.append(0, np.cumsum(np.minimum(sizes, most)))
+    return Sentences(texts.tokens[counting(sizes) < most], offsets)
+
+
+def by_position(
+    nats: Float[np.ndarray, " tokens"], position: Int[np.ndarray, " tokens"]
+) -> list[dict[str, Any]]:
+    """The perplexity in bands of positions, from 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on."""
+    end = int(position.max()) + 1
+    starts = {0, 1, *(factor << power for power in range(end.bit_length()) for factor in (2, 3))}
+    totals, counts = np.bincount(position, nats), np.bincount(position)
+    return [
+        {
+            "first": first,
+            "last": stop - 1,
+            "tokens": int(counts[first:stop].sum()),
+            "perplexity": perplexity(totals[first:stop].sum() / counts[first:stop].sum()),
+        }
+        for first, stop in pairwise([*sorted(s for s in starts if s < end), end])
+    ]
