@@ -4,7 +4,7 @@
 #   scripts/local_slurm.sh .venv/bin/pytest tests/sweeps/test_real_slurm.py
 #
 # Needs root, and Debian's slurm-wlm, munge and iproute2. Jobs in the partition "urgent" pre-empt
-# those in the default one, "spare". Each node has two GPUs, which are empty files.
+# those in the default one, "spare". Each node has two GPUs, which are copies of /dev/null.
 set -euo pipefail
 
 # srun listens on every interface whatever the config says, so leave it none but loopback.
@@ -48,16 +48,14 @@ PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 SlurmdParameters=config_overrides
 GresTypes=gpu
-NodeName=DEFAULT NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:2
 # JAX looks for its coordinator under the first node's name.
-NodeName=localhost Port=6820
-NodeName=second Port=6821
+NodeName=127.0.0.[1-2] NodeAddr=127.0.0.1,127.0.0.1 Port=[6820-6821] CPUs=2 Gres=gpu:2
 PartitionName=spare Nodes=ALL Default=YES PriorityTier=1
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
 EOF
-echo "Name=gpu File=$top/gpu[0-1]" >"$top/gres.conf"
-touch "$top"/gpu{0,1}
-mkdir "$top/state" "$top"/spool-{localhost,second}
+echo "Name=gpu Flags=nvidia_gpu_env File=$top/gpu[0-1]" >"$top/gres.conf"
+for gpu in "$top"/gpu{0,1}; do mknod "$gpu" c 1 3; done
+mkdir "$top/state" "$top"/spool-127.0.0.{1,2}
 mungekey --create --keyfile "$top/munge.key"
 
 munged --foreground --socket "$top/munge.socket" --key-file "$top/munge.key" \
@@ -66,7 +64,7 @@ daemons+=($!)
 for _ in {1..30}; do [[ -S $top/munge.socket ]] && break || sleep 1; done
 slurmctld -D &>"$top/slurmctld.log" &
 daemons+=($!)
-for node in localhost second; do
+for node in 127.0.0.{1,2}; do
     slurmd -D -N $node &>"$top/slurmd-$node.log" &
     daemons+=($!)
 done
