@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from locant.config.load import load_config as load_config
     from locant.config.schema import ModelConfig as ModelConfig
+    from locant.data.synthetic.generators import register_generator as register_generator
     from locant.errors import LocantError as LocantError
     from locant.inference.generation import generate as generate
     from locant.inference.translation import translate as translate
@@ -33,6 +34,7 @@ _HOMES = {
     "generate": "inference.generation",
     "load_config": "config.load",
     "register": "positions.registry",
+    "register_generator": "data.synthetic.generators",
     "sweep": "sweeps.launch",
     "train": "training.run",
     "translate": "inference.translation",

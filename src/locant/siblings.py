@@ -1,7 +1,9 @@
-"""Lets a config or plug-in file import the files beside it."""
+"""Lets a config or plug-in file import the files beside it, and finds which file is running."""
 
 import importlib
+import inspect
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,3 +37,20 @@ def is_beside(module: str, file: Path) -> bool:
     places = (spec.submodule_search_locations or [spec.origin]) if spec else []
     beside = file.resolve().parent / name
     return any(place and Path(place).with_suffix("") == beside for place in places)
+
+
+def running_source() -> str | None:
+    """The innermost file being run or imported. A script or a notebook is not safe to run again."""
+    stack = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    run = [f for f in stack if f.f_globals.get("__name__") == "<run_path>"]
+    frame = next((f for f in stack if f in run or f.f_code.co_name == "<module>"), None)
+    if frame is None:
+        return None
+    module, file = frame.f_globals.get("__name__", ""), Path(frame.f_code.co_filename)
+    if module == "__main__" or not file.is_file():
+        return None
+    if not frame.f_globals.get("__package__"):
+        return str(file.absolute())
+    # Another process finds a package beside a file only by running that file.
+    files = (Path(f.f_code.co_filename).absolute() for f in run)
+    return next((str(file) for file in files if is_beside(module, file)), module)

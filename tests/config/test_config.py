@@ -128,21 +128,22 @@ def test_what_may_change_in_a_stored_run():
 
 
 def test_a_key_of_the_model_is_bound_to_its_weights_with_few_exceptions():
-    free = ("dropout", "positions", "dtype", "rematerialise", "attention_kernel")
+    free = ("dropout", "positions", "dtype", "rematerialise", "attention_kernel", "deviation")
     of_model = {key for key in KEYS if key.startswith("model.") and not key.endswith(free)}
-    assert of_model | {"data.vocab_size", "data.split_punctuation"} == BOUND_TO_WEIGHTS
+    of_data = {"data.vocab_size", "data.split_punctuation", "data.vocabulary"}
+    assert of_model | of_data == BOUND_TO_WEIGHTS
 
 
 def test_a_new_task_reads_the_keys_of_the_traits_that_it_claims(monkeypatch):
-    class Completion(type(TASKS["language_model"])):
-        name, traits = "completion", ("text", "token_outputs", "sentence_pairs")
+    class Dialogue(type(TASKS["language_model"])):
+        name, traits = "dialogue", ("text", "token_outputs", "sentence_pairs")
 
     with pytest.raises(InputError, match="task must be one of translation, "):
-        freeze({"task": "completion"})
-    monkeypatch.setitem(TASKS, "completion", Completion())
-    config = freeze({"task": "completion", "data.max_words": 9, "decode.sample": True})
+        freeze({"task": "dialogue"})
+    monkeypatch.setitem(TASKS, "dialogue", Dialogue())
+    config = freeze({"task": "dialogue", "data.max_words": 9, "decode.sample": True})
     assert "model.encoder_layers" in idle_keys(config)
-    with pytest.raises(InputError, match="needs task=language_model: completion has no use"):
+    with pytest.raises(InputError, match="needs task=language_model: dialogue has no use"):
         freeze(config, {"data.eval_lengths": "256"})
 
 

@@ -1,5 +1,8 @@
 """How a run's scores print."""
 
+import math
+from collections.abc import Iterator
+from statistics import fmean
 from typing import Any
 
 from locant.cli.outputs import paper_lines
@@ -7,6 +10,8 @@ from locant.config.schema import Config
 from locant.config.wording import search_in_words
 from locant.nouns import count_of
 from locant.tasks.registry import describe
+
+_MOST_BANDS = 10
 
 
 def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
@@ -19,13 +24,23 @@ def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
     def figures(found: dict[str, Any]) -> str:
         return "  ".join(f"{title} {found[key]:.2f}" for key, title in titles.items())
 
-    exact = f"exact match {scores['exact_match']:.2f}%  " if "exact_match" in scores else ""
+    exact = f"exact match {scores['exact_match']:.2f}%  " if description.translates else ""
     lines = [f"{figures(scores)}  {exact}({size})", *paper_lines(scores)]
     lines += [f"{label}: {figures(found)}" for label, found in scores.get("baselines", {}).items()]
     if len(lengths := scores.get("by_length", {})) > 1:
         windows = ", ".join(f"{n}: {x:.2f}" for n, x in lengths.items())
         lines.append(f"perplexity by window: {windows}")
+    if len(rows := scores.get("by_source_length", [])) > 1:
+        lines.append(f"exact match by length: {', '.join(_in_bands(rows))}")
     return "\n".join(f"{name}: {line}" for line in lines)
+
+
+def _in_bands(rows: list[dict[str, Any]]) -> Iterator[str]:
+    size = math.ceil(len(rows) / _MOST_BANDS)
+    for band in (rows[start : start + size] for start in range(0, len(rows), size)):
+        ends = dict.fromkeys(str(row["length"]) for row in (band[0], band[-1]))
+        score = fmean([row["exact_match"] for row in band], [row["examples"] for row in band])
+        yield f"{'-'.join(ends)}: {score:.0f}"
 
 
 def method_lines(config: Config, scores: dict[str, Any], weights: dict[str, Any]) -> str:

@@ -58,7 +58,7 @@ class Corpus:
 
 
 def is_synthetic(name: str) -> bool:
-    return any(part.startswith("toy:") for part in name.split("+"))
+    return any(part.startswith(("toy:", "diagnostic:")) for part in name.split("+"))
 
 
 def is_treebank(path: Path) -> bool:

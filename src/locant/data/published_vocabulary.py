@@ -10,11 +10,14 @@ from jaxtyping import Int
 
 from locant.data.lost_text import LostCharacters
 from locant.data.vocabulary import EOS, Tokeniser, Vocabulary
+from locant.data.vocabulary_symbols import SymbolVocabulary
 from locant.terminal import warn
 
 
 class PublishedVocabulary:
     """A published tokeniser, whose end mark changes ids with the token that has the id EOS."""
+
+    spells_all = True  # as far as UNKNOWN goes, which is an ordinary id here
 
     def __init__(self, model: bytes) -> None:
         import tokenizers
@@ -58,8 +61,8 @@ class PublishedVocabulary:
         ids = self._theirs.encode(text, add_special_tokens=False).ids
         return [*self.exchanged[ids].tolist(), EOS]
 
-    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
-        return list(map(self.encode, texts))
+    def encode_all(self, texts: Sequence[str], prefix: str = "") -> list[list[int]]:
+        return [self.encode(text and prefix + text) for text in texts]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._theirs.decode(self.exchanged[list(ids)].tolist())
@@ -74,5 +77,7 @@ class PublishedVocabulary:
 
 
 def open_vocabulary(model: bytes) -> Tokeniser:
-    """Opens a stored vocabulary. A SentencePiece model never begins with a brace."""
+    """Opens a stored vocabulary. A SentencePiece model never begins with a brace or bracket."""
+    if model.startswith(b"["):
+        return SymbolVocabulary(model)
     return PublishedVocabulary(model) if model.startswith(b"{") else Vocabulary(model)

@@ -9,7 +9,7 @@ import numpy as np
 from locant.config.schema import DecodeConfig
 from locant.data.lengths import require_within, shorten, shorten_extras
 from locant.data.trees.tree import Extras
-from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Vocabulary
+from locant.data.vocabulary import EOS, UNKNOWN, Vocabulary
 from locant.decoding.batching import LengthBatch, length_batches, search_batches
 from locant.decoding.monotonic_window import MonotonicWindow
 from locant.decoding.non_autoregressive import fill_in_parallel
@@ -81,7 +81,8 @@ class Translator:
         ]
 
     def stepper(self, params: Params) -> ModelStepper:
-        banned = (PAD, BOS, UNKNOWN) if self.vocabulary.spells_all else (PAD, BOS)
+        writable = (EOS,) if self.vocabulary.spells_all else (EOS, UNKNOWN)
+        banned = tuple(mark for mark in self.vocabulary.marks if mark not in writable)
         return ModelStepper.of(self.model, params, banned)
 
     def batches(self, sources: Sequence[list[int]]) -> list[LengthBatch]:

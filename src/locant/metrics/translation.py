@@ -12,7 +12,8 @@ from jaxtyping import Float
 from sacrebleu.metrics import BLEU, CHRF
 
 from locant.config.schema import PAPER_METRICS
-from locant.metrics.metric import Counts, Lines, Metric, References, Scores, percentage
+from locant.metrics.answers import EXACT_MATCH, exact_matches
+from locant.metrics.metric import Counts, Lines, Metric, References, Scores
 from locant.metrics.paper_bleu import paper_bleu
 from locant.metrics.tokenisers import bleu_scorer
 
@@ -23,14 +24,6 @@ def bleu(
     hypotheses: Sequence[str], references: Sequence[str], language: str, tokeniser: str = ""
 ) -> float:
     return _corpus_score(bleu_scorer(language, tokeniser), hypotheses, [references])
-
-
-def exact_matches(hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> list[bool]:
-    """Whether each hypothesis has just the words of one of its references."""
-    return [
-        any(hypothesis.split() == reference.split() for reference in wanted)
-        for hypothesis, *wanted in zip(hypotheses, *references, strict=True)
-    ]
 
 
 def score(
@@ -127,19 +120,10 @@ def _from_sacrebleu(
     )
 
 
-_EXACT_MATCH = Metric(
-    "exact_match",
-    "exact match",
-    counts=lambda hypotheses, references: np.array(
-        [(matches, 1) for matches in exact_matches(hypotheses, references.texts)], float
-    ),
-    score=percentage,
-    signature=lambda references: f"nrefs:{len(references.texts)}|case:mixed|tok:spaces",
-)
 METRICS = {
     "bleu": _from_sacrebleu("bleu", "BLEU", _cached_bleu_scorer, _bleu),
     "chrf": _from_sacrebleu("chrf", "chrF", _chrf_scorer, _chrf),
-    "exact_match": _EXACT_MATCH,
+    "exact_match": EXACT_MATCH,
 } | {
     name: _from_sacrebleu(
         name, title, functools.partial(_paper_scorer, name), functools.partial(_bleu, smooth=False)

@@ -74,8 +74,8 @@ class TokenModel(Model):
         return log_probs.reshape(*decoded.output.shape[:2], -1)
 
     def _table(self, name: str) -> Table:
-        d_model = self.config.d_model
-        return self.param(name, nn.initializers.normal(d_model**-0.5), (self.vocab_size, d_model))
+        initial = nn.initializers.normal(self.config.initial_deviation(name))
+        return self.param(name, initial, (self.vocab_size, self.config.d_model))
 
     def _scaled(self, output: Float[Array, "*tokens d_model"]) -> Float[Array, "*tokens d_model"]:
         return output * (self.config.d_model**-0.5 if self.config.scale_output else 1.0)

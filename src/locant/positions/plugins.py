@@ -1,17 +1,18 @@
-"""Schemes from the user's own files and modules. Only what the user names is ever run."""
+"""The user's own schemes and generators. Only a file or module that the user names is ever run."""
 
 import importlib
 import runpy
 import traceback
 from pathlib import Path
 
+from locant.data.synthetic.generators import GENERATORS
 from locant.errors import InputError
 from locant.positions.registry import USER_SOURCE_HASHES, USER_SOURCES
 from locant.siblings import importing_beside
 
 
 def load(file_or_module: str) -> None:
-    """Runs a .py file or imports a module, for the schemes that it registers."""
+    """Runs a .py file or imports a module, for what it registers."""
     is_file = file_or_module.endswith(".py")
     path = Path(file_or_module).expanduser()
     if is_file and not path.is_file():
@@ -30,11 +31,12 @@ def load(file_or_module: str) -> None:
 
 
 def sources() -> list[str]:
-    """What another process must `load` to know the user's schemes that this one knows.
+    """What another process must `load` to know the user's schemes and generators.
 
-    A scheme defined in the main script or in a notebook has no such source, and is left out.
+    One that is defined in the main script or in a notebook has no such source, and is left out.
     """
-    return list(dict.fromkeys(filter(None, map(USER_SOURCES.get, USER_SOURCE_HASHES))))
+    found = [*map(USER_SOURCES.get, USER_SOURCE_HASHES), *(g.plugin for g in GENERATORS.values())]
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def _run(path: Path) -> None:

@@ -3,10 +3,8 @@
 import contextlib
 import dataclasses
 import inspect
-import traceback
 from collections.abc import Callable
 from importlib.metadata import entry_points
-from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
 import jax
@@ -14,7 +12,7 @@ import jax
 from locant.errors import InputError
 from locant.files import json_hash
 from locant.positions.base import PositionScheme
-from locant.siblings import is_beside
+from locant.siblings import running_source
 from locant.terminal import note, warn
 
 SCHEMES: dict[str, type[PositionScheme]] = {}
@@ -43,7 +41,7 @@ def register(name: str) -> Callable[[_Scheme], _Scheme]:
         SCHEMES[name] = scheme
         if not scheme.__module__.startswith("locant."):
             USER_SOURCE_HASHES[name] = _source_hash(scheme)
-            USER_SOURCES[name] = _running_source()
+            USER_SOURCES[name] = running_source()
             # Quoted annotations need the file's globals, which are at hand only while it runs.
             with contextlib.suppress(NameError):
                 option_types(scheme)
@@ -68,23 +66,6 @@ def all_schemes() -> dict[str, type[PositionScheme]]:
                 else:
                     table.pop(name, None)
     return SCHEMES
-
-
-def _running_source() -> str | None:
-    """The innermost file being run or imported. A script or a notebook is not safe to run again."""
-    stack = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
-    run = [f for f in stack if f.f_globals.get("__name__") == "<run_path>"]
-    frame = next((f for f in stack if f in run or f.f_code.co_name == "<module>"), None)
-    if frame is None:
-        return None
-    module, file = frame.f_globals.get("__name__", ""), Path(frame.f_code.co_filename)
-    if module == "__main__" or not file.is_file():
-        return None
-    if not frame.f_globals.get("__package__"):
-        return str(file.absolute())
-    # Another process finds a package beside a file only by running that file.
-    files = (Path(f.f_code.co_filename).absolute() for f in run)
-    return next((str(file) for file in files if is_beside(module, file)), module)
 
 
 def _source_hash(scheme: type[PositionScheme]) -> str:

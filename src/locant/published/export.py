@@ -12,7 +12,8 @@ from safetensors.numpy import save
 from locant.config.combinations import idle_keys
 from locant.config.keys import freeze
 from locant.config.schema import BOUND_TO_WEIGHTS, Config
-from locant.data.vocabulary import EOS, PAD, Vocabulary
+from locant.data.published_vocabulary import PublishedVocabulary
+from locant.data.vocabulary import EOS, PAD
 from locant.errors import InputError
 from locant.files import write_bytes, write_json
 from locant.positions.parser import parse
@@ -81,7 +82,7 @@ def _for_transformers(run: RunFolder, config: Config, weights: Tensors) -> tuple
     family = _fitting(families, config, longest)
 
     files, order = tokenizer_files(vocabulary, family.template)
-    if family.name == "Qwen2" and isinstance(vocabulary, Vocabulary):
+    if family.name == "Qwen2" and not isinstance(vocabulary, PublishedVocabulary):
         warn(
             "AutoTokenizer splits text in Qwen's way for every Qwen2, which is wrong for this "
             "vocabulary. Load it with PreTrainedTokenizerFast.from_pretrained."

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tokenizers
 from sentencepiece import sentencepiece_model_pb2
-from tokenizers import decoders, models, normalizers, processors
+from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from locant.data.published_vocabulary import PublishedVocabulary
 from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Vocabulary
+from locant.data.vocabulary_symbols import MARKS, PATTERNS, SymbolVocabulary
+from locant.errors import InputError
 from locant.published import t5
 from locant.published.weight_map import Order
 
@@ -26,8 +28,13 @@ def tokenizer_files(vocabulary: Any, template: str) -> TokenizerFiles:
     if isinstance(vocabulary, PublishedVocabulary):
         text, order = json.dumps(json.loads(vocabulary.model)["tokenizer"]), vocabulary.exchanged
         tokenizer, marks = tokenizers.Tokenizer.from_str(text), {}
-    elif vocabulary.spells_all:
-        tokenizer, order = _converted(vocabulary, template), np.arange(len(vocabulary))
+    elif vocabulary.spells_all or isinstance(vocabulary, SymbolVocabulary):
+        tokenizer = _subwords(vocabulary) if vocabulary.spells_all else _symbols(vocabulary)
+        tokenizer.add_special_tokens(vocabulary.pieces(vocabulary.marks))
+        tokenizer.post_processor = processors.TemplateProcessing(
+            template, f"{template} $B:1 </s>:1", [("<s>", BOS), ("</s>", EOS)]
+        )
+        order = np.arange(len(vocabulary))
         marks = {"pad": PAD, "unk": UNKNOWN}
     else:
         options = json.dumps({"tokenizer_class": "T5Tokenizer"}).encode()
@@ -48,7 +55,7 @@ def tokenizer_files(vocabulary: Any, template: str) -> TokenizerFiles:
     return TokenizerFiles({name: text.encode() for name, text in texts.items()}, order)
 
 
-def _converted(vocabulary: Vocabulary, template: str) -> tokenizers.Tokenizer:
+def _subwords(vocabulary: Vocabulary) -> tokenizers.Tokenizer:
     """SentencePiece's BPE joins the neighbours that make its earliest piece, as do the merges."""
     proto = sentencepiece_model_pb2.ModelProto.FromString(vocabulary.model)  # type: ignore[attr-defined]
     ids = {x.piece: i for i, x in enumerate(proto.pieces)}
@@ -63,8 +70,20 @@ def _converted(vocabulary: Vocabulary, template: str) -> tokenizers.Tokenizer:
     tokenizer.decoder = decoders.Sequence(
         [spaces, decoders.ByteFallback(), decoders.Fuse(), first_space]
     )
-    tokenizer.add_special_tokens(vocabulary.pieces(vocabulary.marks))
-    tokenizer.post_processor = processors.TemplateProcessing(
-        template, f"{template} $B:1 </s>:1", [("<s>", BOS), ("</s>", EOS)]
-    )
+    return tokenizer
+
+
+def _symbols(vocabulary: SymbolVocabulary) -> tokenizers.Tokenizer:
+    for mark in sorted(set(MARKS) & set(vocabulary.symbols)):
+        raise InputError(
+            f"the vocabulary has the word {mark}, which transformers would take for the mark of "
+            "that name, so it cannot be exported."
+        )
+    ids = {piece: i for i, piece in enumerate([*MARKS, *vocabulary.symbols])}
+    tokenizer = tokenizers.Tokenizer(models.WordLevel(ids, MARKS[UNKNOWN]))
+    tokenizer.normalizer = normalizers.NFC()
+    symbol = tokenizers.Regex(PATTERNS[vocabulary.kind])
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(symbol, "removed", invert=True)
+    if vocabulary.kind == "character":  # with no decoder, spaces join the tokens
+        tokenizer.decoder = decoders.Fuse()
     return tokenizer

@@ -58,7 +58,8 @@ class Description(ABC):
     output: str  # what a run saves for each example
     scoring = ""  # for the methods paragraph; {length} is the training length
     real_data = "natural language"  # what synthetic data says nothing about
-    translates = False  # has bands of source length, and sacreBLEU's scores
+    translates = False  # has sacreBLEU's scores
+    has_lengths = False  # is scored in bands of source length
     searches = False  # its outputs come from a search
     depends_on_window = False  # its scores change with data.max_length
     constant_is_suspect = False  # one answer for all examples can earn a good score

@@ -19,7 +19,7 @@ from locant.models.flops import one_stack_flops
 from locant.tasks.base import Summary, Task
 from locant.tasks.objective import Loss, Objective, Step, positions_of
 
-GIVEN = "given"  # in a target's extras: 1 for the input that a summary follows
+GIVEN = "given"  # in a target's extras: 1 for the input that a summary or an answer follows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ def windows(documents: Sentences, length: int) -> Sentences:
 
 
 class NextTokenTask(Task):
-    """A task for a decoder alone: what language modelling and summarisation share."""
+    """A task for a decoder alone: it predicts each next token."""
 
     @staticmethod
     def build_model(config: ModelConfig, vocab_size: int, summary: Summary) -> DecoderOnly:
@@ -73,11 +73,16 @@ class NextTokenTask(Task):
         require_within(self.length_limit, self.config.data.max_length, "data.max_length")
         train, start = self.config.train, self.vocabulary.start
         return NextTokenObjective(
-            self.model, train.label_smoothing, start=start, input_loss=train.input_loss
+            self.model, train.label_smoothing, start=start, input_loss=self.input_loss
         )
 
+    @property
+    def input_loss(self) -> float:
+        """The weight of the given tokens in the loss."""
+        return self.config.train.input_loss
+
     def counted(self, batch: Batch) -> int:
-        given = 0 if self.config.train.input_loss else np.sum(batch.target.extras.get(GIVEN, 0))
+        given = 0 if self.input_loss else np.sum(batch.target.extras.get(GIVEN, 0))
         return super().counted(batch) - int(given)
 
     @property

@@ -13,6 +13,7 @@ _PACKAGES = (
     "masked_lm",
     "classification",
     "images",
+    "completion",
 )
 TASKS: dict[str, Description] = {
     name: importlib.import_module(f"locant.tasks.{name}").DESCRIPTION for name in _PACKAGES

@@ -18,5 +18,5 @@ SUMMARIES = {
     "inspect": "draw a model's attention, and what its scheme learned",
     "import": "load a published checkpoint, such as a Llama, T5 or BERT, as a run",
     "export": "write a run as a folder for the transformers library, or as safetensors",
-    "generate": "continue a prompt, or summarise a document, on each line",
+    "generate": "continue or answer a prompt, or summarise a document, on each line",
 }

@@ -27,6 +27,7 @@ class DataConfig:
         "No piece mixes letters with punctuation, digits or another script. "
         "`False` allows `I_JUMP` as one",
         idle_without="text",
+        idle_if=lambda c: c.data.vocabulary != "subword",
         bound_to_weights=True,
     )
     max_length: Count = key(
@@ -68,6 +69,12 @@ class DataConfig:
         "The label that marks an example as having none. If empty, every label is a class",
         needs="labelled_text",
         resume="may_change",  # the examples' hashes still have to agree
+    )
+    vocabulary: Literal["subword", "character", "word"] = key(
+        "subword", "What a token is", idle_without="text", bound_to_weights=True
+    )
+    separator: bool = key(
+        True, "The start mark also stands between a prompt and its answer", needs="prompts"
     )
 
     def __post_init__(self) -> None:

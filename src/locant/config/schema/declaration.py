@@ -24,6 +24,7 @@ Trait = Literal[
     "sentence_pairs",
     "windows",
     "extracts",
+    "prompts",
     "masking",
     "labelled_text",
     "patches",

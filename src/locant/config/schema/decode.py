@@ -90,3 +90,6 @@ class DecodeConfig:
         "A language model reads its start mark before a prompt. An empty prompt always gets it",
         idle_without="windows",
     )
+    answer_tokens: Natural = key(
+        0, "Ends each answer after so many tokens. 0 waits for EOS", needs="prompts"
+    )

@@ -4,7 +4,15 @@ import functools
 from dataclasses import dataclass, fields
 from typing import Annotated, Literal
 
-from locant.config.schema.declaration import Clash, Count, Fraction, Natural, Positive, key
+from locant.config.schema.declaration import (
+    Clash,
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    key,
+)
 from locant.config.values import Bound, checked
 from locant.errors import InputError
 
@@ -191,6 +199,9 @@ class ModelConfig:
             "needs model.norm_placement=pre, model.residuals and model.feed_forward",
         ),
     )
+    embedding_deviation: NonNegative = key(
+        0.0, "Of the input embeddings' initial values. 0 is `d_model`^-0.5", idle_without="text"
+    )
 
     def __post_init__(self) -> None:
         if isinstance(self.dtype, type):  # such as jnp.bfloat16
@@ -221,6 +232,9 @@ class ModelConfig:
     @property
     def schemes(self) -> dict[str, str]:
         return {role: getattr(self, key) for role, key in self.scheme_keys.items()}
+
+    def initial_deviation(self, table: str) -> float:
+        return (table != "output_embedding" and self.embedding_deviation) or self.d_model**-0.5
 
     @property
     def inner_width(self) -> int:

@@ -85,6 +85,7 @@ class TrainConfig:
         architectures=LEFT_TO_RIGHT,
     )
     input_loss: Share = key(1.0, "Weight of the extract in the loss", needs="extracts")
+    prompt_loss: Share = key(0.0, "Weight of the prompt in the loss", needs="prompts")
     mask_rate: Annotated[float, Bound("above 0 and below 1", lambda x: 0 < x < 1)] = key(
         0.15, "Share of the tokens that are predicted", needs="masking"
     )

@@ -19,6 +19,7 @@ IMAGES = "images"
 # What each set holds. Its reader is the module of its name in this folder, with the same
 # functions as the others of its kind. The sets of `tfds` and `toy` are of several kinds.
 _NAMED_SETS = {
+    "diagnostic": SENTENCE_PAIRS,
     "digits": IMAGES,
     "glue": LABELLED_TEXTS,
     "multi30k": SENTENCE_PAIRS,

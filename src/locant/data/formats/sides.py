@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from locant.data.languages import language_code
 
 _ROLE_NAMES = {
-    "source": ("source", "src"),
-    "target": ("target", "tgt", "trg", "reference", "ref"),
+    "source": ("source", "src", "prompt"),
+    "target": ("target", "tgt", "trg", "reference", "ref", "answer", "completion"),
     "hypothesis": ("hypothesis", "hyp", "target", "tgt", "trg"),
 }
 _LANGUAGE_NAMES = {

@@ -118,6 +118,11 @@ class Coupling(DigitPlaces):
                 "that reads both, with no encoder. Train a decoder alone, or use abacus."
             )
         super().__post_init__()
+        if self.stack.pieces and Symbol.EQUALS.value not in symbols(self.stack.pieces):
+            raise InputError(
+                "coupling finds a sum's answer after '=', which the vocabulary has no piece for. "
+                "End each prompt with it, as in '12+34='."
+            )
 
     def places(self, symbol: Numbers, count: Numbers, first: Flags) -> Numbers:
         """Up through each operand and its sign, then down through the answer, as far as 0.
@@ -183,5 +188,6 @@ def require_single_digits(scheme: str, pieces: tuple[str, ...]) -> None:
     if joined := [text for text in with_digits if len(text.strip(_SPACES)) > 1]:
         raise InputError(
             f"{scheme} needs each digit to be a token of its own, and the vocabulary has the piece "
-            f"{joined[0]!r}. Write a space around each digit in the corpus, as in '1 2 + 3 4'."
+            f"{joined[0]!r}. Set data.vocabulary=character, or write a space around each digit "
+            "in the corpus, as in '1 2 + 3 4'."
         )

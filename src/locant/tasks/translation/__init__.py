@@ -18,7 +18,7 @@ class TranslationDescription(Description):
     outputs_folder = "translations"
     example = "sentence"
     unit = "target tokens"
-    translates = searches = True
+    translates = has_lengths = searches = True
 
     def metrics(self, config: Config) -> list[Metric]:
         return list(METRICS.values())

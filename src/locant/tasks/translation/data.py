@@ -24,7 +24,7 @@ from locant.data.trees.parsers import open_parser
 from locant.data.trees.source_trees import SourceTrees, trees_hash, warn_of_other_origin
 from locant.data.trees.tree import EXTRAS, Tree
 from locant.data.vocabulary import UNKNOWN, Vocabulary
-from locant.data.vocabulary_building import build_vocabulary
+from locant.data.vocabulary_building import OwnVocabulary, build_vocabulary
 from locant.errors import InputError
 from locant.files import file_hash
 from locant.nouns import count_of
@@ -36,11 +36,16 @@ _VOCABULARY_PAIRS = 500_000
 
 
 def prepare(
-    data: DataConfig, vocabulary: Vocabulary | None = None, *, trees: bool = False
+    data: DataConfig,
+    vocabulary: OwnVocabulary | None = None,
+    *,
+    trees: bool = False,
+    joined: bool = False,
 ) -> Prepared:
     """Encodes the training pairs, with a vocabulary built from them unless one is given.
 
-    `trees` adds the sources' dependency trees, and changes nothing else.
+    `trees` adds the sources' dependency trees, and changes nothing else. With `joined`, a pair's
+    two sides must fit one row together.
     """
     languages = data.source_lang, data.target_lang
     corpus, others = open_splits(data, lambda name: open_corpus(name, *languages))
@@ -55,14 +60,20 @@ def prepare(
     tokeniser = vocabulary or build_vocabulary(training, lambda: _sample(training))
     cleaning = data.max_length, data.max_words, data.max_ratio, data.drop_duplicates
     key = [training.key, tokeniser.sha256, data.source_prefix, cleaning]
-    folder = cached("tokens", key, lambda scratch: _write_tokens(scratch, training, tokeniser))
+    key += ["joined"] * joined
+    folder = cached("tokens", key, lambda path: _write_tokens(path, training, tokeniser, joined))
 
     source, target = (load_sentences(folder, side) for side in Pair._fields)
     longest = max(source.longest, target.longest)
+    if joined:
+        longest = int(np.diff(source.offsets + target.offsets).max())
     texts, summary = Tally.read(folder).summarise(texts, data, longest_tokens=longest)
+    if data.vocabulary == "character":
+        summary["train"]["longest_source_characters"] = source.longest - 1 - len(data.source_prefix)
     prepared = Dataset("pairs", tokeniser, (source, target), texts, summary)
     if not tokeniser.spells_all and (lacking := _pairs_with_unknown(source, target)):
-        remark = f" (lacks characters of {count_of(lacking, 'training pairs')})"
+        symbols = "words" if data.vocabulary == "word" else "characters"
+        remark = f" (lacks {symbols} of {count_of(lacking, 'training pairs')})"
         prepared = replace(prepared, vocabulary_remark=remark)
     return _with_trees(prepared, {"train": corpus} | others, folder, data) if trees else prepared
 
@@ -91,8 +102,11 @@ def _flaw(pair: Pair, data: DataConfig, count: Callable[[str], int] = count_word
     return None
 
 
-def _write_tokens(folder: Path, training: TrainingSplit, vocabulary: Vocabulary) -> None:
+def _write_tokens(
+    folder: Path, training: TrainingSplit, vocabulary: OwnVocabulary, joined: bool
+) -> None:
     data, longest_words, recounted = training.data, 0, False
+    slots: Callable[[Iterable[int]], int] = sum if joined else max
 
     def encode(pairs: list[Pair]) -> Iterator[tuple[list[int], list[int]] | str]:
         nonlocal longest_words, recounted
@@ -104,7 +118,7 @@ def _write_tokens(folder: Path, training: TrainingSplit, vocabulary: Vocabulary)
             recounted |= bool(flaw) != bool(_flaw(pair, data, count_spaced_words))
             if flaw:
                 yield flaw
-            elif max(map(len, ids := next(encoded))) > data.max_length:
+            elif slots(map(len, ids := next(encoded))) > data.max_length:
                 yield "too_long"
             else:
                 longest_words = max(longest_words, count_words(pair.source))
@@ -116,7 +130,7 @@ def _write_tokens(folder: Path, training: TrainingSplit, vocabulary: Vocabulary)
         ratio = f", and data.max_ratio={data.max_ratio}" if data.max_ratio else ""
         raise InputError(
             f"no pair of {data.train} is within data.max_length={data.max_length} "
-            f"tokens{words} on both sides{ratio}."
+            f"tokens{words} on both sides{' together' * joined}{ratio}."
         )
     tally.counts.update(longest_source_words=longest_words, words_by="script")
     if recounted:

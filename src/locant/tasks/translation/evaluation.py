@@ -30,8 +30,8 @@ _FLAGS = {
     "cut": ("translations were cut at the length limit", "translation was cut at the length limit"),
     "empty": ("translations are empty", "translation is empty"),
     "unknown": (
-        "sentences or their translations have characters that the vocabulary lacks",
-        "sentence or its translation has characters that the vocabulary lacks",
+        "sentences or their translations have text that the vocabulary lacks",
+        "sentence or its translation has text that the vocabulary lacks",
     ),
 }
 

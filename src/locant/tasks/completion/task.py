@@ -1,0 +1,154 @@
+"""A decoder that reads the start mark, a prompt and a separator, and then writes the answer."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from locant import hosts
+from locant.config.schema import Config, DecodeConfig
+from locant.config.wording import search_in_words
+from locant.data.corpus import Pair, open_corpus
+from locant.data.dataset import Dataset
+from locant.data.lengths import power_of_two, require_within
+from locant.data.packing import Sentences
+from locant.data.vocabulary import UNKNOWN
+from locant.decoding.continuation import Continuer
+from locant.files import as_one_line
+from locant.metrics.answers import by_source_length, symbol_kind
+from locant.models.base import Params
+from locant.nouns import count_of
+from locant.tasks.base import HeldOut, Validation
+from locant.tasks.metrics import task_scores
+from locant.tasks.next_token import GIVEN, NextTokenTask, preceding
+from locant.tasks.scoring import token_values
+from locant.tasks.translation.data import prepare
+from locant.terminal import warn
+
+# Beyond a held-out set's longest answer, so that stopping is the model's own doing.
+_SPARE_TOKENS = 4
+
+
+class Completion(NextTokenTask):
+    @staticmethod
+    def prepare(config: Config, vocabulary: Any) -> Dataset[tuple[Sentences, Sentences]]:
+        return prepare(config.data, vocabulary, joined=True)
+
+    @property
+    def input_loss(self) -> float:
+        return self.config.train.prompt_loss
+
+    def read(self, corpus: str) -> list[Pair]:
+        return list(open_corpus(corpus, self.config.data.source_lang, self.config.data.target_lang))
+
+    def training_set(self) -> tuple[Sentences, Sentences]:
+        texts = joined(*self.data.train, self.config.data.separator)
+        return preceding(texts), texts
+
+    def held_out_set(self, name: str, pairs: Sequence[Pair]) -> "AnswerSet":
+        return AnswerSet(self, name, pairs)
+
+    def generate(
+        self, params: Params, texts: Sequence[str], lines: range, name: str, max_tokens: int
+    ) -> list[str]:
+        """Each prompt's answer. A blank line gets a blank one."""
+        asked = zip(lines, map(str.strip, texts), strict=True)
+        prompts = {line: self.vocabulary.encode(text) for line, text in asked if text}
+        for line, ids in prompts.items():
+            require_within(self.length_limit, len(self.lead_in(ids)), f"{name}, line {line + 1}")
+        found = self.answer(params, prompts, max_tokens, self.config.decode) if prompts else []
+        if cut := sum(cut for _, cut in found):
+            warn(f"{name}: {count_of(cut, 'answers were', 'answer was')} cut at the length limit.")
+        answers = dict(zip(prompts, (text for text, _ in found), strict=True))
+        return [answers.get(line, "") for line in lines]
+
+    def lead_in(self, prompt: list[int]) -> list[int]:
+        """What the decoder reads before it answers. The start mark is also the separator."""
+        start = self.vocabulary.start
+        return [start, *prompt[:-1], *[start] * self.config.data.separator]
+
+    def answer(
+        self, params: Params, prompts: dict[int, list[int]], tokens: int, settings: DecodeConfig
+    ) -> list[tuple[str, bool]]:
+        """The answer to each line's prompt, and whether it was cut at so many tokens."""
+        whole = settings.answer_tokens or math.inf
+        tokens = int(min(tokens, whole))
+        continuer = Continuer(self.model, self.vocabulary, settings, tokens, may_be_empty=False)
+        found = continuer(params, list(map(self.lead_in, prompts.values())), list(prompts))
+        return [
+            (as_one_line(self.vocabulary.decode(ids)).strip(), cut and len(ids) < whole)
+            for ids, cut in found
+        ]
+
+
+class AnswerSet(HeldOut):
+    """Held-out prompts. Building one refuses an example that the position scheme cannot place."""
+
+    def __init__(self, task: Completion, name: str, pairs: Sequence[Pair]) -> None:
+        self.task, self.name, self.pairs = task, name, pairs
+        self.sources, self.references = zip(*pairs, strict=True)
+        self.prompts = task.vocabulary.encode_all(self.sources)
+        self.answers = task.vocabulary.encode_all(self.references)
+        sides = Sentences.of(self.prompts), Sentences.of(self.answers)
+        self.texts = joined(*sides, task.config.data.separator)
+        for line, length in enumerate(np.diff(self.texts.offsets).tolist(), start=1):
+            require_within(task.length_limit, length, f"{name}, line {line}")
+
+    def validate(self, params: Params) -> Validation:
+        config, loss = self.task.config, self._loss(params)
+        texts, _ = self._answers(params, replace(config.decode, beam=1, sample=False))
+        scores = task_scores(config, texts, self.references)
+        logged = {f"dev_{name}": scores[name] for name in ("exact_match", "token_accuracy")}
+        return Validation({"dev_loss": loss} | logged, [scores["exact_match"], -loss])
+
+    def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
+        config = self.task.config
+        texts, cut = self._answers(params, config.decode)
+        encoded = zip(self.prompts, self.answers, strict=True)
+        lacking = () if self.task.vocabulary.spells_all else encoded
+        if unknown := sum(UNKNOWN in prompt + answer for prompt, answer in lacking):
+            have = count_of(unknown, "examples have", "example has")
+            warn(f"{self.name}: {have} text that the vocabulary lacks.")
+        if blank := sum(not all(pair) for pair in self.pairs):
+            have = count_of(blank, "examples have", "example has")
+            warn(f"{self.name}: {have} a blank side. Such examples are scored like the rest.")
+        kind = symbol_kind(config.data.vocabulary)
+        scores = task_scores(config, texts, self.references) | {
+            "loss": self._loss(params),
+            "cut": cut,
+            "unknown": unknown,
+            "search": search_in_words(config.model, config.decode),
+            "by_source_length": by_source_length(self.sources, texts, self.references, kind),
+        }
+        return scores, texts
+
+    def _answers(self, params: Params, settings: DecodeConfig) -> tuple[list[str], int]:
+        """The model's answers, and how many of them ran on to the limit."""
+        tokens = max(map(len, self.answers)) + _SPARE_TOKENS
+
+        def answer(share: range) -> list[tuple[str, bool]]:
+            return self.task.answer(params, {i: self.prompts[i] for i in share}, tokens, settings)
+
+        texts, cut = zip(*hosts.shared_out(answer, len(self.prompts)), strict=True)
+        return list(texts), sum(cut)
+
+    def _loss(self, params: Params) -> float:
+        """Nats for each token of the answers, EOS included."""
+        texts, trained = self.texts, self.task.config.data.max_length
+        length = trained if texts.longest <= trained else power_of_two(texts.longest)
+        nats = token_values(self.task.objective, params, preceding(texts), texts, length)
+        return float(nats[texts.extras[GIVEN] == 0].mean())
+
+
+def joined(prompts: Sentences, answers: Sentences, separator: bool) -> Sentences:
+    """Each prompt and then its answer. The prompt's EOS stands for the separator, or is dropped."""
+    if not separator:
+        tokens = np.delete(prompts.tokens, prompts.offsets[1:] - 1)
+        prompts = Sentences(tokens, prompts.offsets - np.arange(prompts.size + 1))
+    lengths = np.stack([np.diff(side.offsets) for side in (prompts, answers)], axis=1)
+    given = np.repeat(np.tile([True, False], prompts.size), lengths.ravel())
+    tokens = np.empty(len(given), np.int32)
+    tokens[given], tokens[~given] = prompts.tokens, answers.tokens
+    return Sentences(tokens, prompts.offsets + answers.offsets, {GIVEN: given})
