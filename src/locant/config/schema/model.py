@@ -199,6 +199,12 @@ class ModelConfig:
             "needs model.norm_placement=pre, model.residuals and model.feed_forward",
         ),
     )
+    attention_block: Natural = key(
+        128,
+        "Queries at a time, in a row of over 8 times as many tokens. 0 never splits a row",
+        architectures=WITH_BLOCKS,
+        resume="same_results",
+    )
     embedding_deviation: NonNegative = key(
         0.0, "Of the input embeddings' initial values. 0 is `d_model`^-0.5", idle_without="text"
     )
@@ -238,7 +244,13 @@ class ModelConfig:
 
     @property
     def inner_width(self) -> int:
-        return self.d_ff if self.feed_forward else 0
+        """The features that a feed-forward network has before its activation."""
+        return self.d_ff * (1 + self.gated_feed_forward) * self.feed_forward
+
+    @property
+    def query_block(self) -> int:
+        """A fused kernel has blocks of its own."""
+        return self.attention_block if self.attention_kernel == "xla" else 0
 
     @property
     def shared_heads(self) -> int:
