@@ -1,4 +1,4 @@
-"""The benchmark's model and recipe: a small decoder on a generated task, by default copying."""
+"""A small decoder that learns a generated task in seconds, by default copying."""
 
 from ml_collections import ConfigDict
 
@@ -23,14 +23,14 @@ def get_config() -> ConfigDict:
     config.model.tie_embeddings = False
     config.model.dtype = "float32"  # on every device, so that scores can be set side by side
 
-    config.train.steps = 1500
+    config.train.steps = 600
     config.train.batch_tokens = 512
     config.train.learning_rate = 3e-3
     config.train.warmup_steps = 100
     config.train.schedule = "linear"
     config.train.clip_norm = 1.0
     config.train.label_smoothing = 0.0
-    config.train.eval_every = 500
+    config.train.eval_every = 600
     config.train.average_last = 1
     config.decode.weights = "latest"
     config.decode.beam = 1

@@ -20,7 +20,7 @@ def get_experiment() -> locant.Experiment:
     base.model.heads = 2
     base.model.d_ff = 256
 
-    # The table gives only the model, so this is the recipe of Liu et al. (2023).
+    # The table gives only the model, so the recipe is a choice, and not the paper's.
     base.train.steps = 10_000
     base.train.batch_tokens = 16 * 514
     base.train.learning_rate = 3e-4
