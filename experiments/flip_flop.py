@@ -12,7 +12,7 @@ def get_experiment() -> locant.Experiment:
     base.data.dev = "diagnostic:liu_usual_reads:dev"
     base.data.test = "diagnostic:liu_sparse_reads:test"
     # With these two, a prompt and its answer are one sequence for a language model.
-    base.data.separator = False
+    base.data.answer_mark = False
     base.train.prompt_loss = 1.0
     base.data.max_length = 514
 

@@ -128,7 +128,8 @@ def test_what_may_change_in_a_stored_run():
 
 
 def test_a_key_of_the_model_is_bound_to_its_weights_with_few_exceptions():
-    free = ("dropout", "positions", "dtype", "rematerialise", "attention_kernel", "deviation")
+    free = ("dropout", "positions", "dtype", "rematerialise", "attention_kernel")
+    free += ("attention_block", "embedding_deviation")
     of_model = {key for key in KEYS if key.startswith("model.") and not key.endswith(free)}
     of_data = {"data.vocab_size", "data.split_punctuation", "data.vocabulary"}
     assert of_model | of_data == BOUND_TO_WEIGHTS
@@ -157,6 +158,7 @@ def test_the_descriptions_are_whole_and_load_no_jax():
 
 
 def test_the_docs_list_the_public_api():
-    documented = re.findall(r"^\| `(\w+)", (DOCS / "reference/api.md").read_text(), re.M)
+    names = (DOCS / "reference/api.md").read_text().partition("## A loaded model")[0]
+    documented = re.findall(r"^\| `(\w+)", names, re.M)
     assert sorted(documented) == sorted(locant.__all__)
     assert all(getattr(locant, name).__name__ == name for name in documented)

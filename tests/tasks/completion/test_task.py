@@ -19,13 +19,13 @@ TRAIN = tuple(Sentences.of([[*ids, EOS] for ids in side]) for side in (PROMPTS, 
 
 @pytest.mark.parametrize("separator, prompt_loss", [(True, 0.0), (False, 0.5)])
 def test_the_loss_is_of_each_answer_given_its_own_prompt(separator, prompt_loss):
-    settings = {"data__separator": separator, "train__prompt_loss": prompt_loss}
+    settings = {"data__answer_mark": separator, "train__prompt_loss": prompt_loss}
     settings |= {"data__max_length": 12, "train__batch_tokens": 12}  # one packed row
     task, params = random_task("completion", train=TRAIN, **settings)
     of_prompts, of_answers = [], []
     for prompt, answer in zip(PROMPTS, ANSWERS, strict=True):
         read = [BOS, *prompt, *[BOS] * separator]
-        assert task.lead_in([*prompt, EOS]) == read
+        assert task.input_ids(" ".join(map(str, prompt))) == read
         wanted = [*prompt, *[EOS] * separator, *answer, EOS]
         each = nats(alone(task, params, read + answer), wanted)
         of_prompts += list(each[: len(read) - 1])

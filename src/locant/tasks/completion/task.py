@@ -44,7 +44,8 @@ class Completion(NextTokenTask):
         return list(open_corpus(corpus, self.config.data.source_lang, self.config.data.target_lang))
 
     def training_set(self) -> tuple[Sentences, Sentences]:
-        texts = joined(*self.data.train, self.config.data.separator)
+        prompts, answers = self.data.train
+        texts = joined(prompts, answers, self.config.data.answer_mark)
         return preceding(texts), texts
 
     def held_out_set(self, name: str, pairs: Sequence[Pair]) -> "AnswerSet":
@@ -64,10 +65,13 @@ class Completion(NextTokenTask):
         answers = dict(zip(prompts, (text for text, _ in found), strict=True))
         return [answers.get(line, "") for line in lines]
 
+    def input_ids(self, text: str) -> list[int]:
+        return self.lead_in(self.vocabulary.encode(text))
+
     def lead_in(self, prompt: list[int]) -> list[int]:
         """What the decoder reads before it answers. The start mark is also the separator."""
         start = self.vocabulary.start
-        return [start, *prompt[:-1], *[start] * self.config.data.separator]
+        return [start, *prompt[:-1], *[start] * self.config.data.answer_mark]
 
     def answer(
         self, params: Params, prompts: dict[int, list[int]], tokens: int, settings: DecodeConfig
@@ -92,7 +96,7 @@ class AnswerSet(HeldOut):
         self.prompts = task.vocabulary.encode_all(self.sources)
         self.answers = task.vocabulary.encode_all(self.references)
         sides = Sentences.of(self.prompts), Sentences.of(self.answers)
-        self.texts = joined(*sides, task.config.data.separator)
+        self.texts = joined(*sides, task.config.data.answer_mark)
         for line, length in enumerate(np.diff(self.texts.offsets).tolist(), start=1):
             require_within(task.length_limit, length, f"{name}, line {line}")
 
