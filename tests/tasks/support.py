@@ -23,7 +23,7 @@ TASKS = {
     "summarisation": {"data.summary_length": 6, "decode.beam": 2},
     "masked_lm": {},
     "classification": {},
-    "completion": {"data.vocabulary": "word", "decode.beam": 1},
+    "completion": {"data.vocabulary": "word", "data.max_length": 64, "decode.beam": 1},
     "images": {"data.train": "digits:dev", "data.dev": "digits:dev"},
 }
 DOCUMENTS = [list(range(4, 23)), [9], [5, 6, 7, 8, 9, 10, 11]]
