@@ -28,7 +28,8 @@ def _row(name: str) -> list[str]:
     values = ", ".join(map(_code, TASKS)) if name == "task" else _values(field.type)
     tasks = ", ".join(tasks_with(key.needs)) if key.needs else ""
     readers = "; ".join(filter(None, [tasks, ", ".join(key.architectures)]))
-    return [_code(name) + _RESUME[key.resume], _code(field.default), values, key.meaning, readers]
+    marks = _RESUME[key.resume] + " §" * key.scoring
+    return [_code(name) + marks, _code(field.default), values, key.meaning, readers]
 
 
 def _values(annotation: Any) -> str:

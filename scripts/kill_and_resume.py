@@ -19,7 +19,7 @@ from typing import Any
 from locant.files import PARTIAL, remove
 from locant.training.checkpoints import Checkpoints
 
-TIMINGS = ("tokens_per_second", "peak_share", "train_seconds")
+TIMINGS = ("tokens_per_second", "peak_share", "train_seconds", "wall_seconds")
 # Saving every other step puts many of the kills inside a save.
 SETTINGS = {
     "data.train": "toy:dev",

@@ -103,9 +103,11 @@ def run_copy(finished_run, tmp_path):
 
 @pytest.fixture
 def scratch_registry():
-    """Forgets the schemes that a test registers."""
+    """Forgets the schemes, metrics and losses that a test registers."""
     import jax
 
+    from locant.metrics.own import OWN_METRICS
+    from locant.own_code import OWN_FUNCTIONS
     from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
 
     built_in = dict(SCHEMES)
@@ -113,6 +115,8 @@ def scratch_registry():
     if USER_SOURCE_HASHES.keys() & built_in.keys():
         jax.clear_caches()  # programs traced for a built-in name hold other code
     USER_SOURCE_HASHES.clear()
+    OWN_METRICS.clear()
+    OWN_FUNCTIONS.clear()
     SCHEMES.clear()
     SCHEMES.update(built_in)
 

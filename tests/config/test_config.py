@@ -87,7 +87,7 @@ def test_the_docs_list_every_key_as_it_is_declared():
     script = runpy.run_path(str(DOCS.parent / "scripts/document_keys.py"))
     page = script["PAGE"].read_text("utf-8")
     assert page == script["with_tables"](page), "run scripts/document_keys.py"
-    rows = re.findall(r"^\| `([\w.]+)`[ †‡]* \| `(.*?)` \|", page, re.M)
+    rows = re.findall(r"^\| `([\w.]+)`[ †‡§]* \| `(.*?)` \|", page, re.M)
     documented = {key: value.strip('"') for key, value in rows}
     assert documented.keys() == flatten(Config()).keys()
     assert freeze(documented) == Config()

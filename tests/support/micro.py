@@ -8,7 +8,7 @@ import numpy as np
 from locant.data.synthetic import toy
 from locant.training.checkpoints import Checkpoints
 
-TIMINGS = ("tokens_per_second", "peak_share")
+TIMINGS = ("tokens_per_second", "peak_share", "wall_seconds")
 SETTINGS = {
     "data.vocab_size": 500,
     "data.max_length": 16,

@@ -24,7 +24,7 @@ def add_plugin(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="a Python file or module that registers a position scheme or a generator",
+        help="a Python file or module that registers a scheme, generator, metric or loss",
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from locant.data.synthetic.generators import GENERATORS
 from locant.errors import InputError
+from locant.own_code import OWN_FUNCTIONS
 from locant.positions.registry import USER_SOURCE_HASHES, USER_SOURCES
 from locant.siblings import importing_beside
 
@@ -31,11 +32,12 @@ def load(file_or_module: str) -> None:
 
 
 def sources() -> list[str]:
-    """What another process must `load` to know the user's schemes and generators.
+    """What another process must `load` to know all that the user has registered.
 
     One that is defined in the main script or in a notebook has no such source, and is left out.
     """
     found = [*map(USER_SOURCES.get, USER_SOURCE_HASHES), *(g.plugin for g in GENERATORS.values())]
+    found += [each.plugin for each in OWN_FUNCTIONS.values()]
     return list(dict.fromkeys(filter(None, found)))
 
 

@@ -1,6 +1,6 @@
 """A run folder: what is in it, and who may write it. docs/reference/runs.md has the format."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from locant.config.keys import differences, freeze
 from locant.config.load import stored_settings
-from locant.config.schema import MAY_CHANGE, SAME_RESULTS, Config
+from locant.config.schema import MAY_CHANGE, SAME_RESULTS, SCORING, Config
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.published_vocabulary import open_vocabulary
@@ -23,6 +23,7 @@ from locant.nouns import count_of
 from locant.tasks.registry import describe
 
 FORMAT = 2
+_ENDS = ("finished", "diverged", "imported")
 
 
 def read_manifest(path: Path, kind: str) -> dict[str, Any]:
@@ -44,15 +45,23 @@ def carried_over(config: Config, stored: Config) -> Config:
     return freeze(config, {"model.dtype": stored.model.dtype}) if is_open else config
 
 
-def require_same_recipe(folder: Path, stored: Config, config: Config) -> None:
-    changes = [
-        f"{key} was {old!r} and is now {new!r}"
+def require_same_recipe(
+    folder: Path, stored: Config, config: Config, free: Collection[str] = MAY_CHANGE
+) -> None:
+    """Refuses a change to any key but the `free` ones."""
+    changes = {
+        key: f"{key} was {old!r} and is now {new!r}"
         for key, (old, new) in differences(stored, carried_over(config, stored)).items()
-        if key not in MAY_CHANGE
-    ]
+        if key not in free
+    }
     if changes:
+        remedy = "Choose another --workdir"
+        if all(key in SCORING or key.startswith("decode.") for key in changes):
+            in_sweep = (folder / "sweep.json").exists()
+            how = f"--config.evaluate.{min(changes)}" if in_sweep else "`locant evaluate`"
+            remedy += f", or only score its weights anew with {how}"
         raise InputError(
-            f"{folder} holds another experiment: {'; '.join(changes)}. Choose another --workdir."
+            f"{folder} holds another experiment: {'; '.join(changes.values())}. {remedy}."
         )
 
 
@@ -97,7 +106,13 @@ class RunFolder:
             hint = f" It is a sweep, whose runs are under {run.path / 'runs'}." if in_sweep else ""
             raise InputError(f"{path} is not a run folder.{hint}")
         run.manifest()
+        run.checkpoints = run.source().checkpoints
         return run
+
+    def source(self) -> Self:
+        """The run that holds the weights: for a scoring another, and otherwise this one."""
+        origin = self.manifest().get("scored_from")
+        return type(self)((self.path / origin["folder"]).resolve()) if origin else self
 
     def manifest(self) -> dict[str, Any]:
         return read_manifest(self._manifest, "run")
@@ -132,7 +147,15 @@ class RunFolder:
         return summary.get("longest_tokens") or self.config().data.max_length
 
     def results(self) -> dict[str, Any] | None:
-        return read_json(self._results) if self._results.exists() else None
+        if not self._results.exists():
+            return None
+        results = read_json(self._results)
+        if not isinstance(results, dict) or results.get("status") not in _ENDS:
+            raise InputError(f"{self._results} does not hold a run's results.")
+        return results
+
+    def set_results_aside(self) -> None:
+        self._results.replace(self._results.with_suffix(".damaged"))
 
     def results_for(self, config: Config) -> dict[str, Any] | None:
         """The results, if training with `config` would only end in them again."""
@@ -178,7 +201,7 @@ class RunFolder:
     def check_checkpoints(self, config: Config) -> None:
         """Refuses to replace a finished run's results by training it again from the start."""
         finished = (self.results() or {}).get("status") == "finished"
-        if finished and not self.results_for(config) and not self._has_checkpoint():
+        if finished and not self.results_for(config) and not self.has_checkpoint():
             changed = differences(self.config(), carried_over(config, self.config()))
             key = min(changed.keys() - SAME_RESULTS)
             raise InputError(
@@ -187,8 +210,12 @@ class RunFolder:
                 "another --workdir."
             )
 
-    def _has_checkpoint(self) -> bool:
-        return any(path.name.isdecimal() for path in self.checkpoints.glob("*"))
+    def has_checkpoint(self) -> bool:
+        return self.saved_step() is not None
+
+    def saved_step(self) -> int | None:
+        names = (path.name for path in self.checkpoints.glob("*"))
+        return max(map(int, filter(str.isdecimal, names)), default=None)
 
     def check_config(self, config: Config) -> None:
         require_same_recipe(self.path, self.config(), config)
@@ -207,8 +234,10 @@ class RunFolder:
                 "now replaces. Rename yours."
             )
 
-    def check_data(self, data: Dataset) -> None:
-        for split, recorded in self.manifest()["data"].items():
+    def check_data(self, data: Dataset, splits: Sequence[str] | None = None) -> None:
+        """Refuses other text in these splits, or by default in any."""
+        for split in splits or self.manifest()["data"]:
+            recorded = self.manifest()["data"][split]
             now = data.summary.get(split, {"pairs": 0, "sha256": ""})
             recounted = recorded["sha256"] != now["sha256"] and recorded["pairs"] != now["pairs"]
             if recounted and self.manifest()["format_version"] == 1:

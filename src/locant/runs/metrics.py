@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,16 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
 
 
 class MetricsLog:
-    """A run's log, with one row a step at most. Opening it forgets the rows after `step`."""
+    """A run's log, with one row a step at most. Opening it forgets the rows after `step`.
 
-    def __init__(self, run: RunFolder, step: int) -> None:
+    Rows are stamped with the run's wall time, of which this start has used `seconds` already.
+    """
+
+    def __init__(self, run: RunFolder, step: int, seconds: float = 0.0) -> None:
         self._path, self._events_path = run.metrics, run.events
         self._rows = [row for row in read_rows(self._path) if row["step"] <= step]
+        seconds += self._rows[-1].get("wall_seconds", 0.0) if self._rows else 0.0
+        self._began = time.monotonic() - seconds
         self._rewrite()
         # The events are a view of the rows, so they are rebuilt and cannot disagree with them.
         remove(run.events)
@@ -39,6 +45,7 @@ class MetricsLog:
             self._show(row)
 
     def write(self, row: dict[str, Any]) -> None:
+        row = row | {"wall_seconds": round(time.monotonic() - self._began, 3)}
         if self._rows and self._rows[-1]["step"] == row["step"]:
             self._rows[-1] = row
             self._rewrite()

@@ -10,7 +10,7 @@ from typing import Any
 from locant.config.keys import flatten, freeze
 from locant.config.load import has_older_yarn, with_older_ramp
 from locant.config.schema import Config
-from locant.files import read_json
+from locant.errors import InputError
 from locant.runs.folder import FORMAT, RunFolder
 from locant.terminal import note_once
 
@@ -44,5 +44,7 @@ def as_first_meant(config: Config, folder: Path) -> Config:
 
 
 def _has_own_rotary(run: Path) -> bool:
-    path = run / "run.json"
-    return path.exists() and "rotary" in read_json(path).get("user_schemes", {})
+    try:
+        return "rotary" in RunFolder(run).manifest().get("user_schemes", {})
+    except (FileNotFoundError, InputError):  # the run has not begun, or is damaged
+        return False

@@ -6,8 +6,9 @@ from typing import Any
 
 from locant.config.schema import Config
 from locant.errors import InputError
+from locant.runs.damage import is_readable
 from locant.runs.folder import RunFolder
-from locant.runs.sweep import SweepFolder, all_entries
+from locant.runs.sweep import SweepFolder, all_entries, is_outside, weights_of
 
 # As in run.json: `user_schemes` has a hash of each one's source, and `fingerprints` has its
 # fingerprint in each stack. Format 1 has only the hash.
@@ -36,7 +37,10 @@ def require_fitting_schemes(run: RunFolder, now: Record) -> None:
 
 
 def sweep_runs(sweep: SweepFolder) -> list[RunFolder]:
-    return [sweep.run(entry) for entry in all_entries(sweep.manifest())] if sweep.exists() else []
+    """The runs that the sweep itself trains, less any whose records cannot be read."""
+    entries = all_entries(sweep.manifest()) if sweep.exists() else []
+    runs = {weights_of(entry): sweep.trained(entry) for entry in entries if not is_outside(entry)}
+    return [run for run in runs.values() if is_readable(run)]
 
 
 def pooled_with(run: RunFolder) -> list[RunFolder]:

@@ -7,14 +7,17 @@ from typing import Any, Literal, Self
 
 from filelock import FileLock
 
-from locant.errors import InputError
+from locant.config.keys import freeze
+from locant.errors import InputError, LocantError
 from locant.files import read_json, write_json
+from locant.runs.damage import UNREADABLE, damage
 from locant.runs.folder import FORMAT, RunFolder, read_manifest, require_unused
 from locant.runs.migrations import migrated_sweep
+from locant.tasks.metrics import metric_for
 
 Entry = dict[str, Any]
 Manifest = dict[str, Any]
-Status = Literal["finished", "diverged", "failed", "unfinished"]
+Status = Literal["finished", "diverged", "failed", "unfinished", "damaged"]
 
 
 class SweepFolder:
@@ -48,26 +51,52 @@ class SweepFolder:
         baseline = stored.get("baseline", labels[0] if labels else "")
         defaults = {
             "question": "",
-            "metric": "bleu",
+            "metric": "" if "metric" in stored else metric_for(freeze(stored["base"])).name,
             "baseline": baseline,
             "comparisons": against_baseline(labels, baseline),
             "planned": {},
+            "scorings": {},
             "scaled_down": False,
         }
         return stored | {key: value for key, value in defaults.items() if key not in stored}
 
     def run(self, entry: Entry) -> RunFolder:
+        """The folder with the entry's scores."""
         return RunFolder(self.path / entry["folder"])
 
+    def trained(self, entry: Entry) -> RunFolder:
+        """The folder with the entry's weights."""
+        return RunFolder(self.path / weights_of(entry))
+
     def status(self, entry: Entry, steps: int | None = None) -> Status:
-        return "failed" if "error" in entry else run_status(self.run(entry), steps)
+        if "error" in entry:
+            return "failed"
+        if "weights" in entry and run_status(self.trained(entry), steps) == "diverged":
+            return "diverged"
+        status = run_status(self.run(entry), steps)
+        awaits_source = "weights" in entry and status == "unfinished"
+        return "damaged" if awaits_source and damage(self.trained(entry)) else status
 
     def final_status(self, entry: Entry, manifest: Manifest) -> Status:
         """The status in the report, where a run that awaits more steps or tuning has no score."""
         if (status := self.status(entry)) != "finished":
             return status
+        if damage(self.run(entry)):
+            return "damaged"
         untuned = "tuning" in manifest and entry["variant"] not in manifest["tuning"]["chosen"]
-        return "unfinished" if untuned else self.status(entry, planned_steps(manifest, entry))
+        if untuned and not is_outside(entry):
+            return "unfinished"
+        return self.status(entry, planned_steps(manifest, entry))
+
+    def require_sound_runs(self) -> None:
+        """Raises if a final run or one of its scorings has failed, diverged or been damaged."""
+        manifest = self.manifest()
+        entries = all_entries(manifest | {"tuning": {}})
+        statuses = {entry["folder"]: self.final_status(entry, manifest) for entry in entries}
+        kinds = {"failed or diverged": ("failed", "diverged"), "are damaged": ("damaged",)}
+        for wording, ends in kinds.items():
+            if broken := [folder for folder, status in statuses.items() if status in ends]:
+                raise LocantError(f"these runs {wording}: {', '.join(broken)}.")
 
     def lock(self) -> FileLock:
         """The lock for whoever writes sweep.json or the report. Readers need none."""
@@ -85,8 +114,11 @@ class SweepFolder:
 
 def run_status(run: RunFolder, steps: int | None = None) -> Status:
     """What the run's results say, unless they are from a launch with other `steps` than these."""
-    results = run.results()
-    return results["status"] if results and steps in (None, stored_steps(run)) else "unfinished"
+    try:
+        results = run.results()
+        return results["status"] if results and steps in (None, stored_steps(run)) else "unfinished"
+    except UNREADABLE:
+        return "damaged"
 
 
 def stored_steps(run: RunFolder) -> int | None:
@@ -106,8 +138,24 @@ def planned_steps(manifest: Manifest, entry: Entry) -> int | None:
 
 
 def all_entries(manifest: Manifest) -> list[Entry]:
-    """The tuning runs, and then the final ones."""
-    return manifest.get("tuning", {}).get("runs", []) + manifest["runs"]
+    """The tuning runs, the final ones, and then their further scorings."""
+    further = [entry for scoring in manifest["scorings"].values() for entry in scoring["runs"]]
+    return manifest.get("tuning", {}).get("runs", []) + manifest["runs"] + further
+
+
+def weights_of(entry: Entry) -> str:
+    """The folder with the entry's weights. Entries that agree in it share one training."""
+    return entry.get("weights") or entry["folder"]
+
+
+def is_outside(entry: Entry) -> bool:
+    """Whether the entry scores a model that the sweep did not train."""
+    return Path(weights_of(entry)).is_absolute()
+
+
+def scored_as(manifest: Manifest, name: str) -> Manifest:
+    """The manifest with one of its further scorings in place of the main one."""
+    return manifest | {"runs": manifest["scorings"][name]["runs"]}
 
 
 def against_baseline(labels: list[str], baseline: str) -> list[list[str]]:

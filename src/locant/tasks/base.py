@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from locant.positions.base import Pieces
 from locant.positions.combined import Combined
 from locant.positions.parser import tree_terms
 from locant.tasks.objective import Objective, initial_weights
+from locant.tasks.own_loss import OwnLoss
 
 Summary = dict[str, Any]  # of the training set, which gives the labels and an image's shape
 StackInput = tuple[Any, Extras]  # the ids that a stack reads of one example, and more about each
@@ -28,6 +30,7 @@ StackInput = tuple[Any, Extras]  # the ids that a stack reads of one example, an
 class Validation(NamedTuple):
     metrics: dict[str, float]
     criteria: list[float]  # choose the best checkpoint: higher is better, later ones break ties
+    outputs: Sequence[str] = ()  # the answers that were scored, if there were any
 
 
 class HeldOut(ABC):
@@ -60,6 +63,8 @@ class Task(ABC):
             texts = self.vocabulary.pieces(range(len(self.vocabulary)))
             self.model = self.model.clone(pieces=Pieces(tuple(texts)))
         self.objective = self.build_objective()
+        if config.train.loss:
+            self.objective = replace(self.objective, own_loss=OwnLoss.named(config.train.loss))
         self.held_out: dict[str, HeldOut] = {}  # by split, after `load`
 
     @staticmethod

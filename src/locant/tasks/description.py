@@ -62,6 +62,7 @@ class Description(ABC):
     translates = False  # has sacreBLEU's scores
     has_lengths = False  # is scored in bands of source length
     searches = False  # its outputs come from a search
+    gives_answers = True  # its saved lines are answers, which any metric can score
     depends_on_window = False  # its scores change with data.max_length
     constant_is_suspect = False  # one answer for all examples can earn a good score
     # From an example's source and reference, the rows that the report shows of it.

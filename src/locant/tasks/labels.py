@@ -1,13 +1,11 @@
-"""The loss and the scores of a model that gives one label or one number, for text or an image."""
+"""The scores of a model that gives one label or one number, for text or an image."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from locant.config.schema import Config
 from locant.data.corpus import Pair
@@ -15,18 +13,9 @@ from locant.errors import DivergedError
 from locant.models.base import Params
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.metrics import metrics_for, task_scores
+from locant.tasks.objective import label_losses
 
 Outputs = Float[np.ndarray, "examples outputs"]
-
-
-def label_losses(
-    outputs: Float[Array, "*examples outputs"], targets: Any, smoothing: float = 0.0
-) -> Float[Array, "*examples"]:
-    """Cross-entropy, or for one output the squared error."""
-    if outputs.shape[-1] == 1:
-        return (outputs[..., 0] - targets) ** 2
-    wanted = optax.smooth_labels(jax.nn.one_hot(targets, outputs.shape[-1]), smoothing)
-    return optax.softmax_cross_entropy(outputs, wanted)
 
 
 def answers_of(outputs: Outputs, labels: Sequence[str]) -> list[str]:
@@ -53,9 +42,9 @@ class LabelledSet(HeldOut):
         self.pairs, self.references = pairs, [pair.target for pair in pairs]
 
     def validate(self, params: Params) -> Validation:
-        (scores, _), main = self.evaluate(params), metrics_for(self.config)[0].name
+        (scores, answers), main = self.evaluate(params), metrics_for(self.config)[0].name
         metrics = {"dev_loss": scores["loss"], f"dev_{main}": scores[main]}
-        return Validation(metrics, criteria=[scores[main], -scores["loss"]])
+        return Validation(metrics, [scores[main], -scores["loss"]], answers)
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         outputs = self.outputs(params)

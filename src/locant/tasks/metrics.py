@@ -6,6 +6,7 @@ from typing import Any
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.metrics.metric import Metric
+from locant.metrics.own import OWN_METRICS
 from locant.tasks.registry import describe
 
 
@@ -15,15 +16,19 @@ def metrics_for(config: Config) -> list[Metric]:
 
 
 def metric_for(config: Config, name: str = "") -> Metric:
-    """The task's metric of that name, or with no name its main one."""
+    """The task's metric of that name, or with no name its main one. It may be the user's own."""
     task, metrics = describe(config), {metric.name: metric for metric in metrics_for(config)}
+    if name in metrics and name in OWN_METRICS:
+        raise InputError(f"{name!r} is the name of a built-in metric. Rename yours.")
+    if task.gives_answers:
+        metrics |= {own: metric for own, metric in OWN_METRICS.items() if own not in metrics}
     if name and name not in metrics:
         whose = f"the task {task.name}"
         if task.suite and task.subtask(config):
             whose = f"{task.suite.title}'s {task.subtask(config)}"
         choices = "one of " * (len(metrics) > 1) + ", ".join(metrics)
-        complaint = f"metric must be {choices} for {whose}, not {name!r}. {task.metric_hint(name)}"
-        raise InputError(complaint.strip())
+        hint = task.metric_hint(name) or "For one of your own, add --plugin." * task.gives_answers
+        raise InputError(f"metric must be {choices} for {whose}, not {name!r}. {hint}".strip())
     return metrics[name or next(iter(metrics))]
 
 

@@ -1,17 +1,19 @@
 """What training minimises, and the parts that every task's loss shares."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from locant.data.packing import Rows
 from locant.layers.ops.cross_entropy import summed_cross_entropy
 from locant.models.base import Params
 from locant.positions.base import Positions
+from locant.tasks.own_loss import OwnLoss
 
 Scalar = Float[Array, ""]
 Loss = tuple[Scalar, Int[Array, ""]]  # summed over a batch's real tokens, and their number
@@ -27,6 +29,7 @@ class Objective(ABC):
 
     model: Any
     smoothing: float = 0.0
+    own_loss: OwnLoss | None = field(default=None, kw_only=True)
 
     def init(self, key: PRNGKeyArray) -> Params:
         return initial_weights(self.model, key)
@@ -49,6 +52,11 @@ class Objective(ABC):
         weights: Array,
     ) -> Scalar:
         """The smoothed cross-entropy of softmax(hidden @ table.T), in a weighted sum over slots."""
+        if self.own_loss:  # it needs all the logits at once
+            dtype = self.model.target.dtype
+            sides = hidden.reshape(weights.size, -1).astype(dtype), table.astype(dtype).T
+            logits = jnp.matmul(*sides, preferred_element_type=jnp.float32)
+            return weights.ravel().astype(jnp.float32) @ self.losses(logits, jnp.ravel(targets))
         return summed_cross_entropy(
             hidden.reshape(weights.size, -1),
             table,
@@ -57,6 +65,27 @@ class Objective(ABC):
             self.smoothing,
             self.model.target.dtype,
         )
+
+    def losses(self, outputs: Float[Array, "*slots outputs"], targets: Any) -> Array:
+        """Each slot's training loss: the user's, or else `label_losses`."""
+        if self.own_loss is None:
+            return label_losses(outputs, targets, self.smoothing)
+        return self.own_loss(outputs, _labels(targets, outputs.shape[-1], self.smoothing))
+
+
+def label_losses(
+    outputs: Float[Array, "*slots outputs"], targets: Any, smoothing: float = 0.0
+) -> Float[Array, "*slots"]:
+    """Cross-entropy, or for one output the squared error."""
+    if outputs.shape[-1] == 1:
+        return (outputs[..., 0] - targets) ** 2
+    return optax.softmax_cross_entropy(outputs, _labels(targets, outputs.shape[-1], smoothing))
+
+
+def _labels(targets: Any, outputs: int, smoothing: float) -> Float[Array, "*slots outputs"]:
+    if outputs == 1:
+        return targets[..., None]
+    return optax.smooth_labels(jax.nn.one_hot(targets, outputs), smoothing)
 
 
 def initial_weights(model: Any, key: PRNGKeyArray, shapes: tuple[Any, ...] = TEXT) -> Params:

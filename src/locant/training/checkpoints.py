@@ -16,7 +16,9 @@ from locant.config.schema import Config, TrainConfig, Weights
 from locant.errors import InputError, LocantError
 from locant.files import PARTIAL, json_hash, read_json, remove, replacing, write_json
 from locant.models.base import Params
+from locant.runs.folder import RunFolder
 from locant.terminal import warn
+from locant.training.best import best_kept, chooses_anew
 from locant.training.progress import Progress
 from locant.training.step import State
 
@@ -73,7 +75,10 @@ class Checkpoints:
         if (latest := self._latest(lambda step: self._load(step, "weights"))) is None:
             raise InputError(f"{self.folder.parent} has no checkpoint yet.")
         params, progress = latest
-        steps = self.chosen(config.decode.weights, config.train, progress)
+        if chooses_anew(run := RunFolder(self.folder.parent), config):
+            steps = best_kept(run, config, progress, self.steps())
+        else:
+            steps = self.chosen(config.decode.weights, config.train, progress)
         return params if steps == [progress.step] else self.mean(steps), steps
 
     def first_loss(self) -> float:

@@ -1,5 +1,6 @@
 """One run, from a config to results.json. Running it again carries on where it stopped."""
 
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -19,7 +20,10 @@ from locant.nouns import count_of
 from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.metrics import MetricsLog
 from locant.runs.origin import origin
+from locant.runs.own_code import record_own_code
 from locant.runs.schemes import record_schemes
+from locant.runs.validations import write_validation
+from locant.runs.weights_and_biases import tracking
 from locant.tasks.model_checks import attention_blocks, user_schemes
 from locant.tasks.registry import describe
 from locant.tasks.sizes import check_layers, check_weights
@@ -71,6 +75,7 @@ class _Run:
     """A run and its folder. The input is checked first, so a refusal leaves nothing behind."""
 
     def __init__(self, config: Config, folder: RunFolder) -> None:
+        self._began = time.monotonic()
         first, *others = hosts.on_each(lambda: config)
         if odd := [key for other in others for key in differences(first, other)]:
             raise InputError(f"the processes were given different values of {odd[0]}.")
@@ -81,6 +86,7 @@ class _Run:
         self.task = checked_task(config, folder)
         self.config = self.task.config
         self._log: MetricsLog | None = None
+        self._tracked: Any = None  # in Weights & Biases
         if not self._resuming:
             hosts.locally(lambda: check_weights(self.task.objective, config.model))
         self._schemes = hosts.on_leader(lambda: checked_schemes(self.task, folder))
@@ -123,7 +129,8 @@ class _Run:
             schedule = config.train.schedule
             if len({learning_rate(c.train, progress.step) for c in (folder.config(), config)}) > 1:
                 warn(f"the {schedule} decay spans train.steps, so the learning rate jumps.")
-            self._log = stack.enter_context(closing(MetricsLog(folder, progress.step)))
+            log = MetricsLog(folder, progress.step, time.monotonic() - self._began)
+            self._log = stack.enter_context(closing(log))
             how = {
                 "processes": hosts.count(),
                 "runs_at_once": runs_at_once,
@@ -139,7 +146,10 @@ class _Run:
                     f"{how['signature']}. The best checkpoint and patience compare the two."
                 )
             record_schemes(folder, self._schemes, progress.step)
+            record_own_code(folder, config)
             folder.reopen(config, origin(progress.step, kinds) | how)
+            if config.train.wandb:
+                self._tracked = stack.enter_context(tracking(folder, config))
 
         state = hosts.arrays_from_leader(load)
         progress = hosts.on_leader(lambda: progress)
@@ -156,18 +166,26 @@ class _Run:
         return Trainer(config, self.task, state, progress, saver, self._write_row)
 
     def finish(self, trainer: Trainer) -> Results:
+        began = time.monotonic()
         try:
             if trainer.divergence:
                 raise DivergedError(trainer.divergence)
             results = self._results(trainer.progress) | {"parameters": self.parameters}
         except DivergedError as error:
             results = {"status": "diverged", "cause": self._advice(error)}
+        hosts.on_leader(lambda: self.folder.annotate(scoring_seconds=time.monotonic() - began))
         hosts.on_leader(lambda: self.folder.write_results(results))
+        if self._tracked:
+            self._tracked.summary.update(results)
         return results
 
-    def _write_row(self, row: dict[str, float]) -> None:
+    def _write_row(self, row: dict[str, float], outputs: Sequence[str]) -> None:
         assert self._log, "only the leader writes"
+        if outputs:
+            write_validation(self.folder, int(row["step"]), outputs)
         self._log.write(row)
+        if self._tracked:
+            self._tracked.log(row)
 
     def _results(self, progress: Progress) -> Results:
         config, which = self.config, self.config.decode.weights

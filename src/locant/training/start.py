@@ -21,6 +21,7 @@ from locant.positions.registry import SCHEMES
 from locant.positions.transfer import Transfer, transfer
 from locant.runs.folder import RunFolder, carried_over
 from locant.runs.migrations import as_first_meant, keeps_older_ramp
+from locant.runs.own_code import refuse_edited_code
 from locant.runs.schemes import (
     Record,
     edited,
@@ -29,12 +30,15 @@ from locant.runs.schemes import (
     refuse_edits,
     require_fitting_schemes,
 )
+from locant.runs.weights_and_biases import import_wandb
 from locant.tasks.base import Summary, Task
 from locant.tasks.build import abstract_weights, build_task
 from locant.tasks.model_checks import WEIGHTS_AT, check_model, stack_schemes, user_schemes
+from locant.tasks.own_loss import OwnLoss
 from locant.tasks.registry import describe
 from locant.tasks.scheme_records import identify, position_tables
 from locant.terminal import note, warn
+from locant.training.best import choosing_metric
 from locant.training.checkpoints import Checkpoints, checksum
 from locant.training.devices import drawn_weights
 
@@ -42,6 +46,7 @@ from locant.training.devices import drawn_weights
 def checked_task(config: Config, run: RunFolder) -> Task:
     """The run's task, whose config is the one to go on with. Nothing is written to the run."""
     check_model(config)
+    _check_extensions(config)
     config, pieces = hosts.on_leader(lambda: _checked_folder(config, run))
     task = hosts.locally(lambda: build_task(config, open_vocabulary(pieces) if pieces else None))
     hosts.on_leader(
@@ -167,12 +172,24 @@ def _require_fitting_weights(task: Task) -> None:
             )
 
 
+def _check_extensions(config: Config) -> None:
+    """Refuses a loss, a metric or a tracker that is not at hand."""
+    if config.train.loss:
+        OwnLoss.named(config.train.loss).check()
+    if config.decode.best_by:
+        choosing_metric(config)
+    if config.train.wandb:
+        import_wandb()
+
+
 def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | None]:
     """The config to go on with, and the vocabulary if it is not to be built."""
     if not run.has_trained():
         vocabulary = _inherited_vocabulary(config)
         _warn_of_start(config)
         return config, vocabulary.model if vocabulary else None
+    if "scored_from" in run.manifest():
+        raise InputError(f"{run.path} holds only scores. Its weights are in {run.source().path}.")
     if "imported" in run.manifest():
         raise InputError(
             f"{run.path} holds imported weights, and stays as it is. To train them further: "
@@ -190,6 +207,7 @@ def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | Non
     run.check_config(config)
     run.check_checkpoints(config)
     run.check_own_schemes(user_schemes(config.model))
+    refuse_edited_code(run, config)
     trained = max(Checkpoints(run.checkpoints).steps(), default=0)
     if config.train.steps < trained:
         raise InputError(

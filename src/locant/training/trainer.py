@@ -1,7 +1,7 @@
 """One run's side of the loop: when to log, validate, save and stop."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from locant.errors import DivergedError
 from locant.tasks.base import Task
 from locant.tasks.registry import describe
 from locant.terminal import note
+from locant.training.best import judged
 from locant.training.devices import for_scoring
 from locant.training.progress import Progress
 from locant.training.saving import Saver
@@ -34,7 +35,7 @@ class Trainer:
         state: State,
         progress: Progress,
         saver: Saver,
-        log: Callable[[dict[str, float]], None],
+        log: Callable[[dict[str, float], Sequence[str]], None],
     ) -> None:
         self.seed, self.train, self.unit = config.seed, config.train, describe(config).unit
         self.task, self.progress, self.saver, self.log = task, progress, saver, log
@@ -93,8 +94,9 @@ class Trainer:
         try:
             state = self._finite(fetch()) if saving else None
             if self._must_log:
-                scores = self._validate(state) if state and self._must_validate else {}
-                hosts.on_leader(lambda: self.log(self._training_row() | scores))
+                due = state if self._must_validate else None
+                scores, outputs = self._validate(due) if due else ({}, ())
+                hosts.on_leader(lambda: self.log(self._training_row() | scores, outputs))
         except DivergedError as error:
             self.divergence = str(error)
             return
@@ -140,15 +142,16 @@ class Trainer:
             "peak_share": min(1.0, speed * flops_a_token / self.peak_flops),
         }
 
-    def _validate(self, state: State) -> dict[str, float]:
+    def _validate(self, state: State) -> tuple[dict[str, float], Sequence[str]]:
         step = self.progress.step
         dev = self.task.held_out["dev"]
-        metrics, self.progress.criteria[step] = dev.validate(for_scoring(state.params, self.train))
+        validation = dev.validate(for_scoring(state.params, self.train))
+        metrics, self.progress.criteria[step], outputs = judged(validation, dev, self.task.config)
         scores = "  ".join(f"{name} {value:.3f}" for name, value in metrics.items())
         if not math.isfinite(sum(metrics.values())):
             raise DivergedError(f"step {step:,} has {scores}")
         note(f"{self.status()}  {scores}")
-        return metrics
+        return metrics, outputs
 
     def _finite(self, state: State) -> State:
         if not all(np.isfinite(x).all() for x in jax.tree.leaves(state)):

@@ -50,4 +50,5 @@ FIELDS = dict(_declared(Config))
 KEYS: dict[str, Key] = {name: each.metadata["key"] for name, each in FIELDS.items()}
 MAY_CHANGE = {name for name, each in KEYS.items() if each.resume != "fixed"}
 SAME_RESULTS = {name for name, each in KEYS.items() if each.resume == "same_results"}
+SCORING = {name for name, each in KEYS.items() if each.scoring}
 BOUND_TO_WEIGHTS = {name for name, each in KEYS.items() if each.bound_to_weights}

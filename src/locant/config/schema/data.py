@@ -16,7 +16,7 @@ GlueName = Literal[
 class DataConfig:
     train: str = key("", "The training corpus")
     dev: str = key("", "If empty, held out from the training corpus")
-    test: str = key("", "Optional. Scored once, at the end")
+    test: str = key("", "Optional. Scored once, at the end", scoring=True)
     source_lang: str = key("en", "Picks the source's file ending or column")
     target_lang: str = key("de", "The same for the target")
     vocab_size: Count = key(
@@ -42,6 +42,7 @@ class DataConfig:
         0,
         "Adds the split `concatenated`: test pairs joined 2, 3, ... up to so many at a time",
         needs="sentence_pairs",
+        scoring=True,
     )
     parser: str = key(
         "",
@@ -59,7 +60,9 @@ class DataConfig:
     source_prefix: str = key(
         "", "Text put before every source, such as T5's task", needs="sentence_pairs"
     )
-    eval_lengths: str = key("", "More windows to score at, such as `256,512`", needs="windows")
+    eval_lengths: str = key(
+        "", "More windows to score at, such as `256,512`", needs="windows", scoring=True
+    )
     extractor: Literal["tfidf", "lead"] = key("tfidf", "Orders the passages", needs="extracts")
     summary_length: Count = key(48, "The most tokens in a summary", needs="extracts")
     glue: Literal["", GlueName] = key("", "A GLUE task", needs="labelled_text")
@@ -74,9 +77,13 @@ class DataConfig:
         0,
         "Tokens by which the windows of the final scores advance. 0 is no overlap",
         needs="windows",
+        scoring=True,
     )
     eval_tokens: Natural = key(
-        0, "The final scores read so many tokens of each document. 0 is all", needs="windows"
+        0,
+        "The final scores read so many tokens of each document. 0 is all",
+        needs="windows",
+        scoring=True,
     )
     keep_blank_lines: bool = key(
         False, "Reads WikiText as it stands, with its blank lines and spaces", needs="windows"

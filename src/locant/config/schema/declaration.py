@@ -54,6 +54,8 @@ class Key(NamedTuple):
     resume: Literal["fixed", "may_change", "same_results"] = "fixed"
     # Whether the same weights would mean something else under another value.
     bound_to_weights: bool = False
+    # Whether only the final scoring reads it, so that neither the weights nor their choice change.
+    scoring: bool = False
 
 
 def key(default: Any, meaning: str, **rules: Any) -> Any:

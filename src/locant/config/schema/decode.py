@@ -1,5 +1,6 @@
 """The `decode` keys."""
 
+import functools
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -13,6 +14,9 @@ PaperMetric = Literal["compound_split_bleu", "tokenised_bleu"]
 BleuTokeniser = Literal["13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab"]
 PAPER_METRICS = {"compound_split_bleu": "compound-split BLEU", "tokenised_bleu": "tokenised BLEU"}
 
+# Declares a key that validation does not read.
+scoring = functools.partial(key, scoring=True)
+
 _NO_SAMPLES = Clash(
     lambda c: not c.decode.sample, "shapes samples, so it needs decode.sample (--sample)"
 )
@@ -24,17 +28,19 @@ def _no_beams(c: Any) -> bool:
 
 @dataclass(frozen=True)
 class DecodeConfig:
-    weights: Weights = key(
+    weights: Weights = scoring(
         "best", "`best` has the highest dev BLEU or classifier's metric, then the lowest dev loss"
     )
-    beam: Count = key(4, "1 is greedy", idle_without="decoder", idle_if=lambda c: c.decode.sample)
-    alpha: NonNegative = key(
+    beam: Count = scoring(
+        4, "1 is greedy", idle_without="decoder", idle_if=lambda c: c.decode.sample
+    )
+    alpha: NonNegative = scoring(
         0.6,
         "Beam search maximises log P / penalty^alpha",
         idle_without="decoder",
         idle_if=_no_beams,
     )
-    length_penalty: LengthPenalty = key(
+    length_penalty: LengthPenalty = scoring(
         "gnmt",
         "`gnmt` is (5 + length) / 6, as in tensor2tensor. `plain` is the length, as in fairseq. "
         "EOS counts",
@@ -56,25 +62,27 @@ class DecodeConfig:
     max_output_extra: Count = key(
         10, "That extra. Outputs cut at the limit are counted", needs="sentence_pairs"
     )
-    paper_metric: Literal["", PaperMetric] = key("", "Adds a paper's BLEU", needs="sentence_pairs")
+    paper_metric: Literal["", PaperMetric] = scoring(
+        "", "Adds a paper's BLEU", needs="sentence_pairs"
+    )
     bleu_tokeniser: Literal["", BleuTokeniser] = key(
         "",
         "How sacreBLEU finds words, in validation too. If empty, by `data.target_lang`",
         needs="sentence_pairs",
         resume="may_change",
     )
-    sample: bool = key(
+    sample: bool = scoring(
         False,
         "Samples in place of a search. Validation stays greedy",
         needs="decoder",
         architectures=LEFT_TO_RIGHT,
     )
-    temperature: Positive = key(1.0, "Divides the logits of a sample", clash=_NO_SAMPLES)
-    top_k: Natural = key(0, "Samples from so many tokens. 0 is all", clash=_NO_SAMPLES)
-    top_p: Annotated[float, Bound("above 0 and at most 1", lambda x: 0 < x <= 1)] = key(
+    temperature: Positive = scoring(1.0, "Divides the logits of a sample", clash=_NO_SAMPLES)
+    top_k: Natural = scoring(0, "Samples from so many tokens. 0 is all", clash=_NO_SAMPLES)
+    top_p: Annotated[float, Bound("above 0 and at most 1", lambda x: 0 < x <= 1)] = scoring(
         1.0, "Samples from the fewest tokens that reach this probability", clash=_NO_SAMPLES
     )
-    seed: Natural = key(0, "Fixes the samples", clash=_NO_SAMPLES)
+    seed: Natural = scoring(0, "Fixes the samples", clash=_NO_SAMPLES)
     monotonic_window: Natural = key(
         0,
         "How far attention may move on in a step. 0 is no window",
@@ -85,11 +93,14 @@ class DecodeConfig:
     passes: Count = key(
         10, "Of Mask-Predict", needs="encoder_decoder", architectures=("non_autoregressive",)
     )
-    start_mark: bool = key(
+    start_mark: bool = scoring(
         True,
         "A language model reads its start mark before a prompt. An empty prompt always gets it",
         idle_without="windows",
     )
     answer_tokens: Natural = key(
         0, "Ends each answer after so many tokens. 0 waits for EOS", needs="prompts"
+    )
+    best_by: str = key(
+        "", "The dev metric that chooses `best`, and that patience watches. If empty, the task's"
     )

@@ -103,3 +103,5 @@ class TrainConfig:
         "Of `train.steps`, over which `warmup_stable_decay` falls linearly",
         idle_if=lambda c: c.train.schedule != "warmup_stable_decay",
     )
+    loss: str = key("", "A registered loss of your own, in place of cross-entropy")
+    wandb: str = key("", "A Weights & Biases project to log to", resume="same_results")

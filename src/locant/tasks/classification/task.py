@@ -23,7 +23,7 @@ from locant.nouns import count_of
 from locant.tasks.base import StackInput, Summary, Task
 from locant.tasks.classification import data as labelled
 from locant.tasks.classification.unlabelled import scorable
-from locant.tasks.labels import LabelledSet, Outputs, answers_of, label_losses
+from locant.tasks.labels import LabelledSet, Outputs, answers_of
 from locant.tasks.objective import Loss, Objective, Step, positions_of
 from locant.tasks.scoring import token_values
 from locant.terminal import warn
@@ -42,7 +42,7 @@ class LabelObjective(Objective):
         if self.model.outputs == 1:
             targets = jax.lax.bitcast_convert_type(targets, jnp.float32)
         first = (source.segment > 0) & (source.position == 0)
-        losses = label_losses(outputs, targets, self.smoothing)
+        losses = self.losses(outputs, targets)
         return jnp.where(first, losses, 0).sum(), first.sum()
 
     def token_values(self, params: Params, batch: Batch) -> Float[Array, "rows length outputs"]:

@@ -105,7 +105,7 @@ class AnswerSet(HeldOut):
         texts, _ = self._answers(params, replace(config.decode, beam=1, sample=False))
         scores = task_scores(config, texts, self.references)
         logged = {f"dev_{name}": scores[name] for name in ("exact_match", "token_accuracy")}
-        return Validation({"dev_loss": loss} | logged, [scores["exact_match"], -loss])
+        return Validation({"dev_loss": loss} | logged, [scores["exact_match"], -loss], texts)
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         config = self.task.config

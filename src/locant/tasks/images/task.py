@@ -23,7 +23,7 @@ from locant.models.flops import one_stack_flops
 from locant.models.vision import VisionTransformer
 from locant.tasks.base import Summary, Task
 from locant.tasks.images import data as images
-from locant.tasks.labels import LabelledSet, Outputs, answers_of, label_losses
+from locant.tasks.labels import LabelledSet, Outputs, answers_of
 from locant.tasks.objective import Loss, Objective, Step, initial_weights
 
 _EVALUATION_SLOTS = 4096
@@ -47,7 +47,7 @@ class ImageObjective(Objective):
         self, params: Params, batch: ImageBatch, key: PRNGKeyArray | None = None, step: Step = 0
     ) -> Loss:
         outputs, real = self.bound(params, key)(batch.pixels), jnp.asarray(batch.labels) > 0
-        losses = label_losses(outputs, batch.labels - 1, self.smoothing)
+        losses = self.losses(outputs, batch.labels - 1)
         return jnp.where(real, losses, 0).sum(), real.sum()
 
 

@@ -25,6 +25,7 @@ class LanguageModelDescription(Description):
         "in windows of the training length, {length} tokens"
     )
     depends_on_window = True
+    gives_answers = False
 
     def clashes(self, config: Config) -> Iterator[str]:
         if (stride := config.data.eval_stride) > (longest := max(config.data.window_lengths)):

@@ -25,6 +25,7 @@ class MaskedLanguageModelDescription(Description):
         "compared with that of a left-to-right model"
     )
     depends_on_window = True
+    gives_answers = False
 
     def clashes(self, config: Config) -> Iterator[str]:
         return no_room_for_marks(config)

@@ -1,13 +1,14 @@
 """A decoder that reads an extract, a separator and then its summary (Liu et al. 2018)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from locant import hosts
-from locant.config.schema import Config
+from locant.config.schema import Config, DecodeConfig
 from locant.config.wording import search_in_words
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
@@ -74,11 +75,17 @@ class Summarisation(NextTokenTask):
         return list(written.values())
 
     def summarise(
-        self, params: Params, extracts: list[list[int]], lines: Sequence[int], tokens: int
+        self,
+        params: Params,
+        extracts: list[list[int]],
+        lines: Sequence[int],
+        tokens: int,
+        settings: DecodeConfig | None = None,
     ) -> list[tuple[str, bool]]:
         """Each summary, and whether it was cut at so many tokens."""
         prompts, write = list(map(self._prompt, extracts)), self.vocabulary.decode
-        continuer = Continuer(self.model, self.vocabulary, self.config.decode, tokens, False)
+        settings = settings or self.config.decode
+        continuer = Continuer(self.model, self.vocabulary, settings, tokens, False)
         found = continuer(params, prompts, lines)
         return [(as_one_line(write(ids)).replace("\t", " ").strip(), cut) for ids, cut in found]
 
@@ -107,18 +114,15 @@ class SummarySet(HeldOut):
             )
 
     def validate(self, params: Params) -> Validation:
-        loss = self._loss(params)
-        return Validation({"dev_loss": loss}, criteria=[-loss])
+        loss, decode = self._loss(params), self.task.config.decode
+        # Decoding costs far more than the loss, so only a metric that chooses weights gets it.
+        greedy = replace(decode, beam=1, sample=False)
+        texts = self._summaries(params, greedy)[0] if decode.best_by else ()
+        return Validation({"dev_loss": loss}, [-loss], texts)
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         config, references = self.task.config, [pair.target for pair in self.pairs]
-        extracts = _lists(self.encoded[0])
-
-        def summarise(share: range) -> list[tuple[str, bool]]:
-            some = [extracts[i] for i in share]
-            return self.task.summarise(params, some, share, config.data.summary_length)
-
-        texts, cut = zip(*hosts.shared_out(summarise, len(extracts)), strict=True)
+        texts, cut = self._summaries(params, config.decode)
         if any(cut):
             were = count_of(sum(cut), "summaries were", "summary was")
             warn(f"{self.name}: {were} cut at data.summary_length.")
@@ -133,6 +137,19 @@ class SummarySet(HeldOut):
             "baselines": baselines,
         }
         return scores, list(texts)
+
+    def _summaries(
+        self, params: Params, settings: DecodeConfig
+    ) -> tuple[Sequence[str], Sequence[bool]]:
+        """Each summary, and whether it was cut."""
+        extracts, longest = _lists(self.encoded[0]), self.task.config.data.summary_length
+
+        def summarise(share: range) -> list[tuple[str, bool]]:
+            some = [extracts[i] for i in share]
+            return self.task.summarise(params, some, share, longest, settings)
+
+        texts, cut = zip(*hosts.shared_out(summarise, len(extracts)), strict=True)
+        return texts, cut
 
     def _loss(self, params: Params) -> float:
         """Nats for each token of the first reference."""

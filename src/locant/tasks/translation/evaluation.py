@@ -87,7 +87,8 @@ class EvaluationSet(HeldOut):
         texts = [translation.text for translation in self.translate(greedy, params)]
         dev_bleu = bleu(texts, self.references, self.language, self.tokeniser)
         dev_loss = self.loss(params)
-        return Validation({"dev_loss": dev_loss, "dev_bleu": dev_bleu}, [dev_bleu, -dev_loss])
+        metrics = {"dev_loss": dev_loss, "dev_bleu": dev_bleu}
+        return Validation(metrics, [dev_bleu, -dev_loss], texts)
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         settings = self.translator.settings

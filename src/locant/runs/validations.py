@@ -1,0 +1,34 @@
+"""The dev outputs of each validation, from which any metric can draw a curve or choose weights."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from locant.errors import InputError
+from locant.files import write_bytes
+from locant.metrics.metric import Metric, References
+from locant.runs.folder import RunFolder
+
+
+def write_validation(run: RunFolder, step: int, outputs: Sequence[str]) -> None:
+    _path(run, step).parent.mkdir(exist_ok=True)
+    write_bytes(_path(run, step), "".join(f"{line}\n" for line in outputs).encode())
+
+
+def has_validations(run: RunFolder, steps: Iterable[int]) -> bool:
+    return all(_path(run, step).exists() for step in steps)
+
+
+def validation_scores(run: RunFolder, metric: Metric, steps: Iterable[int]) -> dict[int, float]:
+    config, wanted = run.config(), tuple(run.text("dev", "reference"))
+    references = References((wanted,), config.data.target_lang, config.decode.bleu_tokeniser)
+    scores = {}
+    for step in steps:
+        outputs = tuple(_path(run, step).read_bytes().decode().split("\n")[:-1])
+        if len(outputs) != len(wanted):
+            raise InputError(f"{_path(run, step)} has changed since it was written.")
+        scores[step] = metric.total(metric.counts(outputs, references))
+    return scores
+
+
+def _path(run: RunFolder, step: int) -> Path:
+    return run.path / "validations" / f"{step}.txt"

@@ -1,0 +1,40 @@
+import pytest
+
+import locant
+from locant.config.keys import freeze
+from locant.errors import InputError
+from locant.metrics.metric import References
+from locant.tasks.metrics import metric_for
+
+pytestmark = pytest.mark.usefixtures("scratch_registry")
+
+
+def score(function, **options):
+    locant.register_metric("mine", **options)(function)
+    metric = metric_for(freeze({}), "mine")
+    counts = metric.counts(("a", "b c d"), References((("a", "b"),), "de"))
+    return metric.oriented(metric.total(counts))
+
+
+def test_a_number_is_averaged_and_a_pair_is_pooled():
+    assert score(lambda output, reference: output == reference) == 0.5
+    assert score(lambda output, reference: (1, len(output.split())), lower_is_better=True) == -0.5
+
+
+@pytest.mark.parametrize("value", [None, "high", float("nan"), (1, 2, 3), (1, -1)])
+def test_a_value_that_is_no_score(value):
+    with pytest.raises(InputError, match="the metric 'mine' must give a finite number"):
+        score(lambda output, reference: value)
+
+
+def test_names():
+    with pytest.raises(InputError, match="add --plugin"):
+        metric_for(freeze({}), "mine")
+    with pytest.raises(InputError, match="needs an identifier"):
+        locant.register_metric(max)
+    locant.register_metric("bleu")(max)
+    with pytest.raises(InputError, match="name of a built-in"):
+        metric_for(freeze({}), "bleu")
+    locant.register_metric("mine")(max)
+    with pytest.raises(InputError, match="must be perplexity"):
+        metric_for(freeze({"task": "language_model"}), "mine")
