@@ -1,6 +1,9 @@
+import shutil
+
 import pytest
 
-from tests.sweeps.support import PAUSE, Trainer
+import locant
+from tests.sweeps.support import ARMS, PAUSE, Trainer
 
 
 @pytest.fixture
@@ -27,3 +30,26 @@ def trainer(finished_run, monkeypatch, no_report):
 def pause(tmp_path, scratch_registry):
     (tmp_path / "pause.py").write_text(PAUSE)
     return tmp_path / "pause.py"
+
+
+@pytest.fixture(scope="session")
+def _finished_sweep(micro, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished") / "sweep"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("locant.sweeps.launch.write_report", lambda folder: "")
+        locant.sweep(locant.Experiment(base=micro, variants=ARMS), folder)
+    return folder
+
+
+@pytest.fixture
+def finished_sweep(_finished_sweep, tmp_path, no_figures):
+    """A moved copy of a sweep of ARMS that really trained."""
+    return shutil.copytree(_finished_sweep, tmp_path / "sweep")
+
+
+@pytest.fixture
+def no_training(monkeypatch):
+    def refuse(*_):
+        pytest.fail("a run trained")
+
+    monkeypatch.setattr("locant.training.loop.Loop._step", refuse)

@@ -1,9 +1,13 @@
 """Stand-ins that make a launcher's behaviour quick and certain to observe."""
 
+import csv
 import json
 import shutil
 import time
 from dataclasses import asdict
+
+# They share the compiled programs of the `finished_run` fixture, which "a" repeats.
+ARMS = {"a": {}, "b": {"train.learning_rate": 0.03}}
 
 # In a worker, holds each final run at step 6 until a signal comes, once. It then saves step 7, or
 # step 6 if that is its last.
@@ -64,6 +68,11 @@ def read(path):
 
 def manifest(folder):
     return read(folder / "sweep.json")
+
+
+def table(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
 
 
 def starts(run):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -13,10 +14,13 @@ from locant.config.load import resolve
 from locant.data.packing import Cursor
 from locant.models.flops import step_flops
 from locant.runs.folder import RunFolder
+from locant.runs.metrics import read_rows
 from locant.sweeps.claims import claim
+from locant.sweeps.dry_run import dry_run
 from locant.sweeps.launch import Launch
 from locant.training.start import checked_task
-from tests.sweeps.support import read
+from tests.support.micro import contents
+from tests.sweeps.support import ARMS, read
 
 
 @pytest.mark.slow
@@ -69,10 +73,42 @@ def test_status_gives_progress_and_time_left(micro, tmp_path, command):
         (run / "metrics.jsonl").write_text(json.dumps(row) + '\n{"step": 5')
         output = command("status", tmp_path)[1]
         assert " ".join(output.splitlines()[2].split()) == "a seed 0 running 40/100 loss 2.500"
-        assert "About 0:08:40 of training left.\n" in output  # 260 steps of 2 seconds
+        assert re.search(r"At least 0:08:(39|40) left", output)  # 260 steps of 2 seconds
+        assert "Not timed yet: compiling, scoring, validating." in output
         with claim(tmp_path / "runs/a/seed-1"):
-            assert "About 0:04:20" in command("status", tmp_path)[1]
+            assert re.search(r"At least 0:04:(19|20)", command("status", tmp_path)[1])
     assert "Nothing is running" in command("status", tmp_path)[1]
+
+
+def test_the_time_left_has_compiling_validating_and_scoring(finished_sweep, micro, command):
+    for label in ARMS:
+        run = RunFolder(finished_sweep / f"runs/{label}/seed-0")
+        # 30 seconds to compile, 1 for a step, 5 for a validation and 100 for the scores.
+        rows = [
+            row | {"wall_seconds": 29 + row["step"] + 5 * (row["step"] // 10)}
+            for row in read_rows(run.metrics)
+        ]
+        run.metrics.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+        assert run.manifest()["scoring_seconds"] > 0
+        run.annotate(scoring_seconds=100)
+    experiment = locant.Experiment(base=micro, variants=ARMS, seeds=2)
+    Launch(experiment, finished_sweep, {})._register()
+    assert "About 0:05:20 left." in command("status", finished_sweep)[1]  # 2 (30 + 20 + 10 + 100)
+
+
+def test_a_dry_run_tells_a_resume_from_a_new_run_and_from_a_scoring(finished_sweep, micro):
+    def states(**overrides):
+        experiment = locant.Experiment(base=micro, variants={"a": {}}, seeds=2)
+        lines = dry_run(Launch(experiment, finished_sweep, overrides)).splitlines()
+        return [re.split(r"\s{2,}", line)[2:] for line in lines if line.startswith("a ")]
+
+    before = contents(finished_sweep)
+    assert [row[0] for row in states()] == ["ended", "to train"]
+    assert [row[0] for row in states(decode={"beam": 1})] == ["to score", "to train"]
+    resumed, new = states(train={"steps": 80})
+    assert (resumed[0], new[0]) == ("to resume at step 20", "to train")
+    assert float(resumed[-1]) == pytest.approx(0.75 * float(new[-1]), rel=0.01)
+    assert contents(finished_sweep) == before
 
 
 def test_status_of_one_run_needs_no_jax(finished_run):

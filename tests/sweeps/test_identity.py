@@ -119,3 +119,20 @@ def test_a_sweep_of_the_first_release_opens_and_grows(tmp_path, monkeypatch, tra
     assert [row["variant"] for row in rows] == ["none", "renamed", "learned"]
     assert [config.model.positions for config in trainer.configs] == ["learned"]
     assert before.items() <= contents(Path("sweep/runs")).items()
+
+
+def test_a_new_label_with_more_steps_goes_on_in_the_same_folder(sweep, trainer):
+    before = sweep({"old": ONE})
+    assert sweep({"new": ONE}, **{"train.steps": 30}) == {("new", 0): before["old", 0]}
+
+
+def test_a_new_variant_keeps_the_sweeps_metric(micro, tmp_path, trainer, command):
+    sweep = "sweep", "--config", micro, "--workdir", tmp_path, "--vary", "model.heads"
+    command(*sweep, 1, "--metric", "chrf")
+    command(*sweep, 1, 4)
+    assert manifest(tmp_path)["metric"] == "chrf" and "afterwards" not in manifest(tmp_path)
+    command(*sweep, 1, 4, "--metric", "bleu", "--baseline", "model.heads=4")
+    assert manifest(tmp_path)["afterwards"] == [
+        "the metric was changed from chrf to bleu",
+        "the baseline was changed from model.heads=1 to model.heads=4",
+    ]

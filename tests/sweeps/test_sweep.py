@@ -124,12 +124,10 @@ def test_the_folder_records_what_counts(micro, tmp_path, trainer, command):
 
 
 def test_variants_that_cannot_be_compared_still_run(micro, tmp_path, trainer, command):
-    tests = [micro.parent / "test", micro.parent / "dev"]
-    status, _, errors = command(
-        "sweep", "--config", micro, "--vary", "data.test", *tests, "--workdir", tmp_path
-    )
+    varied = "--vary", "decode.bleu_tokeniser", "13a", "char"
+    status, _, errors = command("sweep", "--config", micro, *varied, "--workdir", tmp_path)
     assert status == 0 and len(trainer.configs) == 2
-    assert 0 < errors.index("different test sets") < errors.index("Run 1 of 2")
+    assert 0 < errors.index("different metric signatures") < errors.index("Run 1 of 2")
 
 
 def test_the_example_in_the_manual(tmp_path):

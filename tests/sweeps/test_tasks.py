@@ -10,6 +10,7 @@ from locant.errors import InputError
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import plan
 from locant.sweeps.listing import Listing
+from locant.sweeps.relaunch import enter
 from locant.sweeps.tuning import choose_rates
 from tests.support.made_up_tasks import LANGUAGE_MODEL, classifier, language_model, write_run
 
@@ -19,7 +20,7 @@ def listed(folder, settings, **fields):
     base, sweep = freeze(settings), SweepFolder(folder)
     experiment = locant.Experiment(base=base, **fields)
     with sweep.editing() as manifest:
-        trials, finals = Listing(sweep, manifest).enter(experiment, base, plan(experiment, {}))
+        trials, finals = enter(Listing(sweep, manifest), experiment, base, plan(experiment, {}))
     return sweep, trials, finals
 
 

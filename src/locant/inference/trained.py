@@ -57,7 +57,7 @@ class TrainedModel:
         overrides = {key: value for key, value in decode.items() if value is not None}
         if overrides.get("sample") is False:  # how the run draws its samples then plays no part
             overrides = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "seed": 0} | overrides
-        schemes = {} if positions is None else _changed_schemes(trained, positions)
+        schemes = {} if positions is None else changed_schemes(trained, positions)
         changes = {"decode": overrides, "model": schemes, "data": data or {}}
         config = freeze(trained, changes)
         if keeps_older_ramp(self.run, trained):
@@ -69,7 +69,7 @@ class TrainedModel:
             search = search_in_words(config.model, config.decode)
             on = f"this search: {search}" if description.searches else f"task={config.task}"
             warn(f"{key} has no effect on {on}.")
-        _check_schemes(self.run, trained)
+        check_schemes(self.run, trained)
         self.vocabulary, summary = self.run.vocabulary(), self.run.manifest()["data"]
         stored = Dataset(description.examples, self.vocabulary, None, {}, summary)
         self.task: Any = task_class(config)(config, stored)
@@ -115,7 +115,7 @@ def stretches(items: Iterable[_Item], at_once: int) -> Iterator[tuple[list[_Item
         done += len(stretch)
 
 
-def _check_schemes(run: RunFolder, trained: Config) -> None:
+def check_schemes(run: RunFolder, trained: Config) -> None:
     run.check_own_schemes(user_schemes(trained.model))
     [now] = identify([(trained, run.vocabulary_file())])
     require_fitting_schemes(run, now)
@@ -123,7 +123,7 @@ def _check_schemes(run: RunFolder, trained: Config) -> None:
         warn(f"the code of the scheme {name!r} has changed since {run.path} was trained.")
 
 
-def _changed_schemes(config: Config, asked: str) -> dict[str, str]:
+def changed_schemes(config: Config, asked: str) -> dict[str, str]:
     """The keys that become `asked`: those trained with the schemes that it names."""
     model, roles = config.model, _roles(config)
     changed = [role for role in roles if has_same_terms(model.schemes[role], asked)]

@@ -1,34 +1,25 @@
-"""The runs still to train, shared by a launcher's workers and with other launchers."""
+"""The runs still to train or score, shared by a launcher's workers and with other launchers."""
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from itertools import islice
-from pathlib import Path
 
 from locant.config.keys import differences
-from locant.config.schema import Config
 from locant.runs.folder import RunFolder
-from locant.runs.sweep import Entry, Manifest, SweepFolder, all_entries
+from locant.runs.sweep import Entry, Manifest, SweepFolder, all_entries, weights_of
 from locant.sweeps.claims import claim
 from locant.sweeps.experiment import PlannedRun
+from locant.sweeps.forks import can_be_copied, fork, leads_to
+from locant.sweeps.jobs import due_scorings, must_train, outstanding, scoring_job
+from locant.sweeps.worker import Runs
 from locant.terminal import note, warn
 
-Runs = Sequence[tuple[Config, Path]]
 # Returns the cause of a failure. Divergence is no failure: the run's own results record it.
 Trainer = Callable[[Runs], str | None]
 
 _SECONDS_BETWEEN_TRIES = 0.2
-
-
-def has_ended(sweep: SweepFolder, run: PlannedRun) -> bool:
-    return RunFolder(sweep.path / run.folder).results_for(run.config) is not None
-
-
-def outstanding(sweep: SweepFolder, runs: Iterable[PlannedRun]) -> list[PlannedRun]:
-    """The runs that have not ended, one for each folder."""
-    return [run for run in {r.folder: r for r in runs}.values() if not has_ended(sweep, run)]
 
 
 class Backlog:
@@ -60,6 +51,8 @@ class Backlog:
                     with self._lock:
                         self._waiting.append((number, run))
                 self._train(ours, trainer)
+                for title, run in ours.items():
+                    self._score(title, run, trainer)
             if not ours:
                 self._closed.wait(_SECONDS_BETWEEN_TRIES)
 
@@ -75,9 +68,8 @@ class Backlog:
     def _train(self, claimed: dict[str, PlannedRun], trainer: Trainer) -> None:
         sweep, runs = self._sweep, []
         for title, run in claimed.items():
-            failed = any("error" in entry for entry in _entries(sweep.manifest(), run))
-            if not (failed or has_ended(sweep, run)):
-                note(title)
+            if must_train(sweep, run) and not self._has_failed(run.folder):
+                note(title + self._fork(run))
                 runs.append(run)
         failure = trainer([(run.config, sweep.path / run.folder) for run in runs]) if runs else None
         if failure and len(runs) > 1:  # so that only the run at fault fails
@@ -85,18 +77,44 @@ class Backlog:
                 self._train({title: run}, trainer)
             return
         for run in runs:
-            if failure and not has_ended(sweep, run):
-                with sweep.editing() as manifest:
-                    for entry in _entries(manifest, run):
-                        entry["error"] = failure
+            if failure and must_train(sweep, run):
+                self._record(run.folder, failure)
                 warn(f"{run.variant}, {run.name}: the run failed: {failure}")
             elif cause := (RunFolder(sweep.path / run.folder).results() or {}).get("cause"):
                 warn(f"{run.variant}, {run.name}: {cause}")
+
+    def _score(self, title: str, run: PlannedRun, trainer: Trainer) -> None:
+        for scoring in due_scorings(self._sweep, run):
+            if self._closed.is_set() or self._has_failed(scoring.folder):
+                continue
+            note(f"{title}: scoring its weights, in {scoring.folder}")
+            if failure := trainer([scoring_job(self._sweep, run, scoring)]):
+                self._record(scoring.folder, failure)
+                warn(f"{run.variant}, {run.name}: the scoring failed: {failure}")
+
+    def _fork(self, run: PlannedRun) -> str:
+        """Gives a new run its parent's training, if it has one, and says so."""
+        parent, child = (RunFolder(self._sweep.path / each) for each in (run.parent, run.folder))
+        if not run.parent or (child.path / "run.json").exists():
+            return ""
+        if not (can_be_copied(parent) and leads_to(parent.config(), run.config)):
+            return ""
+        fork(parent, child)
+        return f", from a copy of {run.parent}"
+
+    def _has_failed(self, folder: str) -> bool:
+        return any("error" in entry for entry in _entries(self._sweep.manifest(), folder))
+
+    def _record(self, folder: str, failure: str) -> None:
+        with self._sweep.editing() as manifest:
+            for entry in _entries(manifest, folder):
+                entry["error"] = failure
 
 
 def _share_a_step(run: PlannedRun, other: PlannedRun) -> bool:
     return differences(run.config, other.config).keys() <= {"seed", "train.learning_rate"}
 
 
-def _entries(manifest: Manifest, run: PlannedRun) -> list[Entry]:
-    return [entry for entry in all_entries(manifest) if entry["folder"] == run.folder]
+def _entries(manifest: Manifest, folder: str) -> list[Entry]:
+    """Those whose scores or weights are in the folder."""
+    return [e for e in all_entries(manifest) if folder in (e["folder"], weights_of(e))]

@@ -1,20 +1,27 @@
 """Every check of a sweep's input that can be made before training. None opens an accelerator."""
 
 from collections.abc import Hashable, Sequence
+from itertools import product
 
 from locant.config.combinations import idle_keys
-from locant.config.keys import differences, flatten
+from locant.config.keys import differences, flatten, freeze
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.positions.registry import USER_SOURCES
 from locant.report.systems import by_subtask, groups
+from locant.runs.damage import damage
 from locant.runs.folder import RunFolder
+from locant.runs.own_code import own_functions, refuse_edited_code
 from locant.runs.schemes import edits_since, refuse_edits, sweep_runs
 from locant.runs.sweep import SweepFolder
+from locant.sweeps.evaluation import scoring_keys
 from locant.sweeps.experiment import PlannedRun
+from locant.sweeps.jobs import can_be_scored, due_scorings, must_train, weights_folder
+from locant.sweeps.scorer import scoring_task
 from locant.tasks.base import Task
+from locant.tasks.build import build_task
 from locant.tasks.metrics import metric_for
-from locant.tasks.model_checks import user_schemes
+from locant.tasks.model_checks import check_model, user_schemes
 from locant.tasks.registry import describe
 from locant.tasks.scheme_records import identify_on_cpu
 from locant.terminal import warn
@@ -24,23 +31,27 @@ from locant.training.start import checked_task
 def check_variants(
     sweep: SweepFolder, finals: Sequence[PlannedRun], trials: Sequence[PlannedRun], metric: str = ""
 ) -> dict[str, Task]:
-    tasks, test_sets, signatures = {}, {}, {}
-    configs = {
-        run.variant: run.config for run in finals if run.config.seed == finals[0].config.seed
-    }
-    for label, config in configs.items():
-        task = _checked_variant(sweep, [run for run in [*finals, *trials] if run.variant == label])
-        summary = task.data.summary
-        if trials and summary["dev"]["sha256"] == summary.get("test", {}).get("sha256"):
+    """Checks each variant's training and scorings, and returns the task of each that trains."""
+    tasks, test_sets, signatures, firsts = {}, {}, {}, {}
+    for label in dict.fromkeys(run.variant for run in finals):
+        runs = [run for run in [*finals, *trials] if run.variant == label]
+        if training := [run for run in runs if not run.source]:
+            tasks[label] = _checked_variant(sweep, training)
+        scored = check_scorings(sweep, runs, tasks.get(label))
+        config = runs[0].scored
+        if not (task := scored.get(freeze(config, {"seed": 0})) or tasks.get(label)):
+            continue
+        hashes = {split: counts["sha256"] for split, counts in task.data.summary.items()}
+        if training and trials and hashes["dev"] == hashes.get("test"):
             raise InputError(f"the dev set of {label!r} is its test set, so it cannot be tuned on.")
-        test_sets[label] = summary.get("test", summary["dev"])["sha256"]
+        firsts[label], test_sets[label] = runs[0], hashes.get("test") or hashes["dev"]
         vocabulary = task.data.vocabulary
         signatures[label] = describe(config).signature(
             config, "" if vocabulary is None else vocabulary.sha256
         )
-        tasks[label] = task
-    _check_edits(sweep, list(configs.values()))
-    for first, *same in groups(configs):
+    configs = {label: run.scored for label, run in firsts.items()}
+    _check_edits(sweep, [run.config for run in firsts.values() if not run.source])
+    for first, *same in groups({label: (run.folder, run.scored) for label, run in firsts.items()}):
         for label in same:
             warn(f"{first!r} and {label!r} have the same config, so they share their runs.")
     for first, *same in groups({label: _in_effect(config) for label, config in configs.items()}):
@@ -60,31 +71,81 @@ def check_variants(
     return tasks
 
 
-def require_loadable_schemes(runs: Sequence[PlannedRun]) -> None:
-    for model in {run.config.model for run in runs}:
-        for name in user_schemes(model):
-            if not USER_SOURCES.get(name):
-                raise InputError(
-                    f"worker processes cannot load the scheme {name!r}, which is defined in a "
-                    "script or notebook. Move it to a file of its own, and import that."
-                )
+def check_scorings(
+    sweep: SweepFolder, runs: Sequence[PlannedRun], training: Task | None = None
+) -> dict[Config, Task]:
+    """Builds the held-out sets of each scoring. Seeds share them, so the configs have seed 0."""
+    tasks: dict[Config, Task] = {}
+    for run in (run for run in runs if run.scorings):
+        source, is_ready = weights_folder(sweep, run), can_be_scored(sweep, run)
+        if due_scorings(sweep, run) and not source.has_checkpoint():
+            raise InputError(f"{source.path} cannot be scored again: its checkpoints are gone.")
+        for scoring in run.scorings:
+            config = freeze(scoring.config, {"seed": 0})
+            if config not in tasks and is_ready:
+                source.check_own_schemes(user_schemes(run.config.model))
+                tasks[config] = scoring_task(config, source)
+            elif config not in tasks and training:
+                check_model(config)
+                tasks[config] = build_task(config, training.vocabulary)
+            if config in tasks:
+                _require_same_text(RunFolder(sweep.path / scoring.folder), tasks[config])
+    return tasks
+
+
+def require_loadable_code(runs: Sequence[PlannedRun]) -> None:
+    for config in {config for run in runs for config in (run.config, run.scored)}:
+        sources = {
+            f"scheme {name!r}": USER_SOURCES.get(name) for name in user_schemes(config.model)
+        }
+        sources |= {what: each.plugin for what, each in own_functions(config).items()}
+        for what in (what for what, source in sources.items() if not source):
+            raise InputError(
+                f"worker processes cannot load the {what}, which is defined in a script or "
+                "notebook. Move it to a file of its own, and import that."
+            )
+
+
+def _require_same_text(scoring: RunFolder, task: Task) -> None:
+    """Refuses a test set that has changed under its name: new scores would join the old ones."""
+    if damage(scoring) or not (results := scoring.results()):
+        return
+    for split in scoring.splits():
+        if results[split]["sha256"] != task.data.summary[split]["sha256"]:
+            raise InputError(
+                f"the text of {task.config.data.test} has changed since it was scored in "
+                f"{scoring.path}. Restore it, or give the new text another name."
+            )
 
 
 def _checked_variant(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> Task:
     """Checks a variant. Its data is read once, since seeds differ in nothing that is checked."""
-    task = checked_task(runs[0].config, RunFolder(sweep.path / runs[0].folder))
-    for run in runs[1:]:
-        folder = RunFolder(sweep.path / run.folder)
+    sound = {run: folder for run in runs if not damage(folder := weights_folder(sweep, run))}
+    # The test set that a run ended with may be gone, once another has taken its place.
+    current = (r for r in sound if must_train(sweep, r) or r.config.data == r.scored.data)
+    if lead := next(current, None):
+        task = checked_task(lead.config, sound.pop(lead))
+    else:
+        config = freeze(runs[0].config, scoring_keys(runs[0].scored))
+        check_model(config)
+        task = build_task(config, next(iter(sound.values())).vocabulary() if sound else None)
+    read = task.config.data
+    for run, folder in sound.items():
         if folder.has_trained():
-            folder.check_data(task.data)
+            data = run.config.data
+            same_sets = (data.test, data.concatenate) == (read.test, read.concatenate)
+            folder.check_data(task.data, None if same_sets else ["train", "dev"])
             folder.check_own_schemes(user_schemes(run.config.model))
-            if folder.config() != run.config:
+            if must_train(sweep, run) and folder.config() != run.config:
                 checked_task(run.config, folder)
     return task
 
 
 def _check_edits(sweep: SweepFolder, configs: Sequence[Config]) -> None:
-    """Refuses new code for a scheme that any of the sweep's runs has trained with."""
+    """Refuses new code for a scheme, loss or metric that a run of the sweep has trained with."""
+    if calling := [config for config in configs if own_functions(config)]:
+        for run, config in product(filter(RunFolder.has_trained, sweep_runs(sweep)), calling):
+            refuse_edited_code(run, config)
     strict = [config for config in configs if not config.train.allow_edited_scheme]
     if names := {name for config in strict for name in user_schemes(config.model)}:
         refuse_edits(edits_since(sweep_runs(sweep), names, identify_on_cpu))

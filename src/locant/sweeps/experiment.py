@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from locant.config.keys import flatten, freeze
 from locant.config.limits import MOST_RUNS
-from locant.config.load import resolve, run_file, shipped
+from locant.config.load import load_config, resolve, run_file, shipped
 from locant.config.schema import SAME_RESULTS, Config, Count, Positive
 from locant.config.values import checked
 from locant.errors import InputError, unknown
@@ -21,6 +21,14 @@ from locant.files import json_hash
 from locant.nouns import count_of
 from locant.report.systems import against_baseline_system, by_subtask, groups, label_for
 from locant.runs.sweep import against_baseline
+from locant.sweeps.evaluation import (
+    evaluation_keys,
+    keys_for_model,
+    only_scoring,
+    open_model,
+    scoring_keys,
+    split_keys,
+)
 from locant.tasks.metrics import metric_for, metrics_for
 from locant.tasks.registry import describe
 
@@ -38,9 +46,12 @@ class Experiment:
     first. With `learning_rates`, each variant first tries them all, and keeps the best on dev.
     `metric` is by default the task's main one.
     `published` has a paper's figures for each variant, which the report shows beside ours.
+    `test_sets` names further corpora, or keys of scoring, that every run is also scored with.
+    A variant's `evaluate.` keys act only after training. `evaluate.run` names a model that is
+    scored with no training, and if every variant has one, `base` may be None.
     """
 
-    base: str | Path | ConfigDict
+    base: str | Path | ConfigDict | None
     variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     seeds: int = 1
@@ -52,12 +63,30 @@ class Experiment:
     published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     published_in: str = ""
     scaled_down: bool = False
+    test_sets: Mapping[str, str | Path | Mapping[str, Any] | None] = field(default_factory=dict)
+
+
+class Scoring(NamedTuple):
+    """A run's weights, scored under another config than the one that trained them."""
+
+    config: Config
+    folder: str
 
 
 class PlannedRun(NamedTuple):
     variant: str
-    config: Config
+    config: Config  # as it trains
     folder: str  # relative to the sweep's
+    evaluation: tuple[tuple[str, Any], ...] = ()  # the keys that it is scored with
+    source: str = ""  # if it is only scored, the folder with its weights
+    scorings: tuple[Scoring, ...] = ()
+    parent: str = ""  # a shorter run, from a copy of which it goes on
+
+    @property
+    def scored(self) -> Config:
+        """The config that its main scores come from."""
+        changes = {key: x for key, x in self.evaluation if self.config.value(key) != x}
+        return freeze(self.config, changes) if changes else self.config
 
     @property
     def name(self) -> str:
@@ -94,49 +123,97 @@ def grid(axes: Sequence[tuple[str, Sequence[Any]]]) -> dict[str, dict[str, Any]]
     return variants
 
 
+def base_of(experiment: Experiment, stored: Mapping[str, Any]) -> Config:
+    """The experiment's base. Where it has none and nothing trains, the sweep's or a model's."""
+    models = [split_keys(changes)[1].get("run", "") for changes in _variants(experiment).values()]
+    if experiment.base is not None or not all(models):
+        return resolve(load_config() if experiment.base is None else experiment.base)
+    return freeze(stored) if stored else open_model(models[0]).config()
+
+
 def plan(experiment: Experiment, overrides: Mapping[str, Any]) -> list[PlannedRun]:
     """The final runs, seed by seed, so that a sweep stopped early has compared every variant."""
-    base = resolve(experiment.base, dict(overrides))
+    overrides, for_all = split_keys(overrides)
+    base = freeze(base_of(experiment, {}), overrides)
     variants, rates = _variants(experiment), learning_rates(experiment)
     seeds = range(base.seed, base.seed + checked("seeds", experiment.seeds, Count))
     each = count_of(len(seeds), "seeds") + f" and {len(rates):,} learning rates" * bool(rates)
     design = f"the experiment, with {each} for {count_of(len(variants), 'variants')},"
     _require_few_runs(len(variants) * (len(seeds) + len(rates)), design)
-    tuned = ["train.learning_rate"] if rates else []
-    configs = {}
-    for label, changes in variants.items():
-        if not isinstance(label, str) or not hasattr(changes, "items"):
-            raise InputError(f"variant {label!r} must map a name to a dict of config keys.")
+    firsts = []
+    for label, given in variants.items():
+        changes, evaluate = split_keys(given)
         if "seed" in changes:
             raise InputError("a variant cannot set the seed. Give the number of seeds instead.")
-        if clash := sorted(flatten(changes).keys() & overrides.keys()):
+        twice = {f"evaluate.{key}" for key in evaluate.keys() & for_all.keys()}
+        if clash := sorted(twice | changes.keys() & overrides.keys()):
             raise InputError(f"--config.{clash[0]} would have no effect: {label!r} sets it too.")
-        if (flatten(changes) | flatten(overrides)).keys() & tuned:
+        if rates and "train.learning_rate" in changes | overrides:
             raise InputError("train.learning_rate would have no effect: tuning chooses it.")
-        configs[label] = freeze(base, changes)
-        model = configs[label].model
-        if "model.positions" in changes and model.encoder_positions and model.decoder_positions:
-            raise InputError(
-                f"model.positions would have no effect in {label!r}: model.encoder_positions "
-                "and model.decoder_positions replace it."
-            )
-    if tuned and TUNING_SEED in seeds:
+        evaluate |= for_all
+        if path := evaluate.pop("run", None):
+            model = open_model(path)
+            keys = keys_for_model(model, base, overrides, changes, evaluate)
+            source = str(model.path)
+            firsts.append(PlannedRun(label, model.config(), "", tuple(keys.items()), source))
+        else:
+            firsts.append(_trained_variant(label, freeze(base, changes), changes, evaluate))
+    if all(run.source for run in firsts):
+        read = {key for run in firsts for key, _ in run.evaluation}
+        for idle in sorted(overrides.keys() - read):
+            raise InputError(f"--config.{idle} would have no effect: no variant trains.")
+        if rates:
+            raise InputError("no variant trains, so there is no learning rate to tune.")
+    if rates and TUNING_SEED in seeds:
         raise InputError(f"seed {TUNING_SEED} is kept for tuning. Start from another seed.")
     return [
-        PlannedRun(label, freeze(config, {"seed": seed}), f"runs/{_slug(label)}/seed-{seed}")
+        run if run.source else with_seed(run, seed)
         for seed in seeds
-        for label, config in configs.items()
+        for run in firsts
+        if seed == seeds[0] or not run.source
     ]
+
+
+def _trained_variant(
+    label: str, config: Config, changes: Mapping[str, Any], evaluate: Mapping[str, Any]
+) -> PlannedRun:
+    model = config.model
+    if "model.positions" in changes and model.encoder_positions and model.decoder_positions:
+        raise InputError(
+            f"model.positions would have no effect in {label!r}: model.encoder_positions "
+            "and model.decoder_positions replace it."
+        )
+    keys = scoring_keys(config) | evaluation_keys(config, evaluate)
+    return PlannedRun(label, config, "", tuple(keys.items()))
+
+
+def with_seed(run: PlannedRun, seed: int) -> PlannedRun:
+    """A run of the same variant, with the folder that it would take if that is free."""
+    config, folder = freeze(run.config, {"seed": seed}), f"runs/{slug(run.variant)}/seed-{seed}"
+    return PlannedRun(run.variant, config, folder, run.evaluation)
+
+
+def further_scorings(experiment: Experiment) -> dict[str, dict[str, Any] | None]:
+    """The keys that each of `test_sets` changes, or None for one that is to leave the sweep."""
+    if not hasattr(experiment.test_sets, "items"):
+        raise InputError("test_sets must be a dict, such as {'news': 'data/news'}.")
+    scorings: dict[str, dict[str, Any] | None] = {}
+    for name, given in experiment.test_sets.items():
+        keys = {"data.test": str(given)} if isinstance(given, str | Path) else given
+        scorings[checked("a test set's name", name, str)] = (
+            None if keys is None else only_scoring(flatten(keys))
+        )
+    return scorings
 
 
 def plan_tuning(runs: Sequence[PlannedRun], rates: Sequence[float]) -> list[PlannedRun]:
     """The tuning runs. They have no test set, so no choice can rest on it."""
-    configs = {run.variant: run.config for run in runs}
+    configs = {run.variant: run.config for run in runs if not run.source}
     return [
         PlannedRun(
             label,
             freeze(config, WITHOUT_TEST, {"seed": TUNING_SEED, "train.learning_rate": rate}),
-            f"tuning/{_slug(label)}/lr-{rate}",
+            f"tuning/{slug(label)}/lr-{rate}",
         )
         for rate in rates
         for label, config in configs.items()
@@ -161,16 +238,18 @@ def chosen_metric(experiment: Experiment, configs: Mapping[str, Config]) -> str:
     return names.pop() if len(names) == 1 else ""
 
 
-def what_counts(
-    experiment: Experiment, configs: Mapping[str, Config], baseline: str
-) -> dict[str, Any]:
+def default_pairs(configs: Mapping[str, Config], baseline: str, tuned: bool) -> list[list[str]]:
+    """Each variant against the baseline, or in a suite against its subtask's."""
+    if len(by_subtask(configs)) > 1 and baseline in configs:
+        return [list(pair) for pair in against_baseline_system(configs, baseline, tuned)]
+    return against_baseline(list(configs), baseline)
+
+
+def what_counts(experiment: Experiment, configs: Mapping[str, Config]) -> dict[str, Any]:
     """The keys of sweep.json that tell the report what to compare among these variants."""
     labels = list(configs)
-    baseline = baseline if experiment.baseline is None else experiment.baseline
-    pairs = against_baseline(labels, baseline)
-    if len(by_subtask(configs)) > 1 and baseline in labels:
-        tuned = bool(learning_rates(experiment))
-        pairs = [list(pair) for pair in against_baseline_system(configs, baseline, tuned)]
+    baseline = labels[0] if experiment.baseline is None else experiment.baseline
+    pairs = default_pairs(configs, baseline, bool(learning_rates(experiment)))
     if experiment.comparisons is not None:
         given = _listed("comparisons", experiment.comparisons)
         pairs = [_listed("a comparison", pair) for pair in given]
@@ -228,7 +307,11 @@ def _variants(experiment: Experiment) -> Mapping[str, Mapping[str, Any]]:
         raise InputError("the experiment has no variants.")
     if not hasattr(given, "items"):
         raise InputError(f"variants or a grid must be a dict, not {given!r}.")
-    return experiment.variants or grid(list(experiment.grid.items()))
+    variants = experiment.variants or grid(list(experiment.grid.items()))
+    for label, changes in variants.items():
+        if not isinstance(label, str) or not hasattr(changes, "items"):
+            raise InputError(f"variant {label!r} must map a name to a dict of config keys.")
+    return variants
 
 
 def _listed(name: str, values: Any) -> list[Any]:
@@ -245,7 +328,7 @@ def _require_few_runs(runs: int, design: str) -> None:
         raise InputError(f"{design} needs {runs:,} runs, which is over the limit of {MOST_RUNS:,}.")
 
 
-def _slug(label: str) -> str:
+def slug(label: str) -> str:
     """A folder name that is safe on any file system, and differs for different labels."""
-    slug = re.sub(r"[^a-z0-9_]+", "-", label.lower()).strip("-")[:60]
-    return slug if slug and slug == label else f"{slug or 'variant'}-{json_hash(label)[:6]}"
+    name = re.sub(r"[^a-z0-9_]+", "-", label.lower()).strip("-")[:60]
+    return name if name and name == label else f"{name or 'variant'}-{json_hash(label)[:6]}"

@@ -9,9 +9,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from locant import hosts
-from locant.config.keys import flatten, freeze
-from locant.config.load import resolve
-from locant.config.schema import Count
+from locant.config.keys import differences, flatten, freeze
+from locant.config.schema import SCORING, Count
 from locant.config.values import checked
 from locant.errors import InputError
 from locant.nouns import count_of
@@ -20,12 +19,22 @@ from locant.report.run_rows import run_rows
 from locant.report.writing import write_report
 from locant.runs.folder import carried_over
 from locant.runs.sweep import Manifest, SweepFolder
-from locant.sweeps.backlog import Backlog, has_ended, outstanding
-from locant.sweeps.checks import check_variants, require_loadable_schemes
-from locant.sweeps.experiment import Experiment, PlannedRun, beside_the_paper, load_experiment, plan
+from locant.sweeps.backlog import Backlog
+from locant.sweeps.checks import check_variants, require_loadable_code
+from locant.sweeps.evaluation import split_keys
+from locant.sweeps.experiment import (
+    Experiment,
+    PlannedRun,
+    base_of,
+    beside_the_paper,
+    load_experiment,
+    plan,
+)
 from locant.sweeps.hardware import shares
+from locant.sweeps.jobs import has_ended, mend, outstanding
 from locant.sweeps.listing import Listing
 from locant.sweeps.pool import Imports, Pool
+from locant.sweeps.relaunch import enter
 from locant.sweeps.tuning import choose_rates
 from locant.sweeps.worker import train_here
 from locant.terminal import note
@@ -76,23 +85,29 @@ class Launch:
             raise InputError("a sweep's runs take one host each. Across hosts, use `train`.")
         self.sweep, self._overrides = SweepFolder(workdir), flatten(overrides)
         self._at_once = checked("seeds_at_once", seeds_at_once, Count)
-        base, stored = resolve(experiment.base), self.sweep.manifest()["base"]
+        stored = self.sweep.manifest()["base"]
+        base = base_of(experiment, stored)
         base = carried_over(base, freeze(stored)) if stored else base
-        self.experiment = experiment = replace(experiment, base=ConfigDict(asdict(base)))
-        self._runs = plan(experiment, overrides)
+        self.experiment = replace(experiment, base=ConfigDict(asdict(base)))
+        self._runs = plan(self.experiment, overrides)
         if len(self._runs) >= _RUNS_THAT_TAKE_SECONDS:
             note(f"Checking {len(self._runs):,} runs.")
-        self._base = freeze(base, overrides, {"seed": 0})
-        self.trials, self.finals = self._enter(self.sweep.manifest())
-        self.tasks = check_variants(self.sweep, self.finals, self.trials, experiment.metric or "")
+        self._base = freeze(base, split_keys(overrides)[0], {"seed": 0})
+        manifest = self.sweep.manifest()
+        self.trials, self.finals = self._enter(manifest)
+        self.tasks = check_variants(self.sweep, self.finals, self.trials, manifest["metric"])
+        changed = differences(freeze(stored), self._base) if stored else {}
+        for key in sorted(changed.keys() & SCORING):
+            old, new = changed[key]
+            note(f"{key} was {old!r} and is now {new!r}, so finished runs are scored with that.")
 
     def train(self, jobs: int | str | None) -> str:
-        """Trains what is outstanding, and returns the report's short form."""
+        """Trains and scores what is outstanding, and returns the report's short form."""
         at_once = self._at_once
         if jobs is None:
             self._train_with(lambda runs: Backlog(self.sweep, runs, at_once).work(train_here))
         else:
-            # Where there is tuning, a new choice of rates can put every final run back to do.
+            # A new choice of rates can give every final run work.
             finals = self.finals if self.trials else outstanding(self.sweep, self.finals)
             most = max(len(outstanding(self.sweep, self.trials)), len(finals))
             with Pool(self.sweep, shares(jobs, most), self._imports()) as pool:
@@ -124,13 +139,14 @@ class Launch:
         """Enters the runs again, since another launcher may have written during the checks."""
         with self.sweep.editing() as manifest:
             self.trials, self.finals = self._enter(manifest)
+            mend(self.sweep, self.trials + self.finals)
 
     def _enter(self, manifest: Manifest) -> tuple[list[PlannedRun], list[PlannedRun]]:
         listing = Listing(self.sweep, manifest)
-        runs = listing.enter(self.experiment, self._base, self._runs)
+        runs = enter(listing, self.experiment, self._base, self._runs)
         manifest |= beside_the_paper(self.experiment, listing.variants(), self._overrides)
         return runs
 
     def _imports(self) -> Imports:
-        require_loadable_schemes(self.finals)
+        require_loadable_code(self.finals)
         return Imports([str(Path(entry).absolute()) for entry in sys.path], plugins.sources())

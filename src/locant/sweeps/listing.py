@@ -1,28 +1,23 @@
-"""Enters an experiment's runs in a sweep's manifest, so that each config has one folder."""
+"""Enters runs in a sweep's manifest, so that each training and each scoring has one folder."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import chain, count
+from pathlib import Path
 from typing import Any
 
 from locant.config.keys import differences, freeze
-from locant.config.schema import Config
-from locant.errors import InputError
-from locant.runs.folder import require_same_recipe
-from locant.runs.migrations import as_first_meant, keeps_older_ramp
-from locant.runs.sweep import Entry, Manifest, SweepFolder, all_entries
-from locant.sweeps.experiment import (
-    WITHOUT_TEST,
-    Experiment,
-    PlannedRun,
-    chosen_metric,
-    learning_rates,
-    plan_tuning,
-    what_counts,
-)
-from locant.tasks.metrics import metric_for
+from locant.config.schema import KEYS, SCORING, Config
+from locant.report.systems import label_for
+from locant.runs.damage import is_readable
+from locant.runs.folder import RunFolder
+from locant.runs.sweep import Entry, Manifest, SweepFolder, all_entries, is_outside, weights_of
+from locant.sweeps.evaluation import scoring_keys, training_identity
+from locant.sweeps.experiment import PlannedRun, Scoring, slug
+from locant.sweeps.forks import can_be_copied, leads_to
 
 RATE = "train.learning_rate"
+_SCORINGS = "scorings/"
 
 
 class Listing:
@@ -30,183 +25,203 @@ class Listing:
 
     def __init__(self, sweep: SweepFolder, manifest: Manifest) -> None:
         self.sweep, self.manifest = sweep, manifest
-        base = freeze(manifest["base"])
-        self.configs = {f: freeze(base, changes) for f, changes in manifest["planned"].items()}
+        self.base = freeze(manifest["base"])
+        self.configs = {f: freeze(self.base, keys) for f, keys in manifest["planned"].items()}
         for entry in manifest["runs"]:
-            if entry["folder"] not in self.configs and sweep.run(entry).has_trained():
+            if entry["folder"] not in self.configs and self.has_trained(entry["folder"]):
                 self.configs[entry["folder"]] = sweep.run(entry).config()
 
-    def enter(
-        self, experiment: Experiment, base: Config, runs: Sequence[PlannedRun]
-    ) -> tuple[list[PlannedRun], list[PlannedRun]]:
-        """The tuning runs and the final runs, each in its folder. Earlier runs stay listed."""
-        manifest, rates = self.manifest, learning_rates(experiment)
-        if self._keeps_older_ramp():
-            base = as_first_meant(base, self.sweep.path)
-            runs = [r._replace(config=as_first_meant(r.config, self.sweep.path)) for r in runs]
-        launched = {run.variant: run.config for run in runs}
-        self._follow_renames(launched)
-        chosen_metric(experiment, self.variants() | launched)  # or refuses it
-        self._require_same_tuning(launched, rates, experiment.metric or "")
-        self._require_same_experiment(launched, base, bool(rates))
-        manifest["base"] = asdict(base)
-
-        trials = []
-        if rates:
-            tuning = manifest.setdefault("tuning", {"runs": [], "chosen": {}, "at_edge": []})
-            tuning["learning_rates"] = rates
-            tuning["runs"] = [e for e in tuning["runs"] if e["learning_rate"] in rates]
-            trials = self._place(plan_tuning(runs, rates), tuning["runs"], by_rate=True)
-        else:
-            manifest.pop("tuning", None)
-        finals = self.place_finals(runs)
-        to_try_again = {run.folder for run in trials + finals}
-        for entry in all_entries(self.manifest):
-            if entry["folder"] in to_try_again:
-                entry.pop("error", None)
-
-        # A launch that only adds variants keeps the folder's baseline and question.
-        configs, earlier = self.variants(), manifest["baseline"]
-        baseline = earlier if earlier in configs and earlier not in launched else runs[0].variant
-        counts = what_counts(experiment, configs, baseline)
-        manifest |= counts | {"question": counts["question"] or manifest["question"]}
-        return trials, finals
+    def has_trained(self, folder: str) -> bool:
+        run = RunFolder(self.sweep.path / folder)
+        return is_readable(run) and run.has_trained()
 
     def variants(self) -> dict[str, Config]:
-        """A config of each label. An older locant kept none for a run that had not begun."""
-        base, entries = freeze(self.manifest["base"]), self.manifest["runs"]
-        return {entry["variant"]: self.configs.get(entry["folder"], base) for entry in entries}
+        """Each label's config as scored. An older locant kept none for a run that had not begun."""
+        return {
+            e["variant"]: self.configs.get(e["folder"], self.base) for e in self.manifest["runs"]
+        }
+
+    def as_listed(self, entry: Entry) -> PlannedRun | None:
+        """A final run that is to be scored as its entry says, and not trained."""
+        weights = weights_of(entry)
+        if not self.configs.keys() >= {weights, entry["folder"]}:
+            return None
+        trained, scored = self.configs[weights], self.configs[entry["folder"]]
+        keys = {
+            k: scored.value(k) for k in KEYS if k in SCORING or scored.value(k) != trained.value(k)
+        }
+        return PlannedRun(entry["variant"], trained, weights, tuple(keys.items()), weights)
+
+    def place_trials(self, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
+        entries = self.manifest["tuning"]["runs"]
+        placed = self._find_weights(runs, entries)
+        for run in placed:
+            _put(entries, _key(run), {"folder": run.folder})
+        return placed
 
     def place_finals(self, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
-        """Gives the final runs their folders, and the learning rates that tuning has chosen."""
+        """Gives the final runs their folders and scorings, and the rates that tuning has chosen."""
         chosen = self.manifest.get("tuning", {}).get("chosen", {})
         tuned = [
             run._replace(config=freeze(run.config, {RATE: chosen[run.variant]}))
-            if run.variant in chosen
+            if run.variant in chosen and not run.source
             else run
             for run in runs
         ]
-        return self._place(tuned, self.manifest["runs"], by_rate=False)
-
-    def _place(
-        self, runs: Sequence[PlannedRun], entries: list[Entry], by_rate: bool
-    ) -> list[PlannedRun]:
-        launched = {run.variant for run in runs}
-        # Listed folders come last, so they win where an older locant trained one config twice.
-        known = [*self.configs, *(e["folder"] for e in entries if e["folder"] in self.configs)]
-        folders = {self.configs[folder]: folder for folder in known}
-        taken = {folders[run.config] for run in runs if run.config in folders}
-        taken |= {entry["folder"] for entry in entries if entry["variant"] not in launched}
         placed = []
-        for run in runs:
-            key: Entry = {"variant": run.variant, "seed": run.config.seed}
-            key |= {"learning_rate": run.config.train.learning_rate} if by_rate else {}
-            entry = next((e for e in entries if key.items() <= e.items()), None)
-            if entry and self.configs.get(entry["folder"]) == run.config:
-                folder = entry["folder"]
-            elif run.config in folders:
-                folder = folders[run.config]
-            elif entry and entry["folder"] not in taken and self._can_go_on(entry, run.config):
-                folder = entry["folder"]
-            else:
-                folder = self._unused(run.folder)
-            if entry is None:
-                entries.append(key | {"folder": folder})
-            elif entry["folder"] != folder:
-                entries[entries.index(entry)] = key | {"folder": folder}
-            folders[run.config], self.configs[folder] = folder, run.config
-            taken.add(folder)
-            placed.append(run._replace(folder=folder))
-        base = freeze(self.manifest["base"])
-        self.manifest["planned"] = {
-            folder: {key: new for key, (_, new) in differences(base, config).items()}
-            for folder, config in self.configs.items()
-        }
+        for run in self._find_weights(tuned, self.manifest["runs"]):
+            weights, scored = run.source or run.folder, run.scored
+            wanted = [scored, *(_with(scored, each) for each in self.manifest["scorings"].values())]
+            places = [self._scores_of(weights, config) for config in wanted]
+            _put(self.manifest["runs"], _key(run), places[0])
+            scorings = (Scoring(c, p["folder"]) for c, p in zip(wanted, places, strict=True))
+            placed.append(run._replace(scorings=tuple(s for s in scorings if s.folder != weights)))
+        self.list_further_scorings()
         return placed
 
-    def _can_go_on(self, entry: Entry, config: Config) -> bool:
+    def list_further_scorings(self) -> None:
+        """Gives each further scoring an entry for each final run, and records every config."""
+        manifest = self.manifest
+        for scoring in manifest["scorings"].values():
+            errors = {e["folder"]: {"error": e["error"]} for e in scoring["runs"] if "error" in e}
+            scoring["runs"] = []
+            for entry in manifest["runs"]:
+                if scored := self.configs.get(entry["folder"]):
+                    place = self._scores_of(weights_of(entry), _with(scored, scoring))
+                    key = {"variant": entry["variant"], "seed": entry["seed"]}
+                    scoring["runs"].append(key | place | errors.get(place["folder"], {}))
+        listed = {entry["folder"] for entry in all_entries(manifest)}
+        manifest["base"] = asdict(self.base)
+        manifest["planned"] = {
+            folder: {key: new for key, (_, new) in differences(self.base, config).items()}
+            for folder, config in self.configs.items()
+            if folder in listed or not folder.startswith(_SCORINGS)
+        }
+
+    def forget_errors(self, runs: Sequence[PlannedRun]) -> None:
+        """Lets the training and the scorings of these runs be tried again."""
+        trained = {run.folder for run in runs if not run.source}
+        scored = {scoring.folder for run in runs for scoring in run.scorings}
+        for entry in all_entries(self.manifest):
+            is_ready = (
+                entry["folder"] in scored
+                and (self.sweep.trained(entry).path / "results.json").exists()
+            )
+            if weights_of(entry) in trained or is_ready:
+                entry.pop("error", None)
+
+    def _scores_of(self, weights: str, config: Config) -> dict[str, str]:
+        """The part of an entry that says where these weights' scores under `config` are."""
+        changes = {key: new for key, (_, new) in differences(self.configs[weights], config).items()}
+        if not changes and not Path(weights).is_absolute():
+            return {"folder": weights}
+        folder = f"{_scorings_of(weights)}/{slug(label_for(changes))}"
+        self.configs[folder] = config
+        return {"folder": folder, "weights": weights}
+
+    def _find_weights(self, runs: Sequence[PlannedRun], entries: list[Entry]) -> list[PlannedRun]:
+        """The runs, each with the folder that it trains in and the config that this holds."""
+        launched = {run.variant for run in runs if not run.source}
+        listed = {_as_tuple(entry): weights_of(entry) for entry in entries}
+        # Listed folders come last, so they win where an older locant trained one config twice.
+        known = [f for f in [*self.configs, *listed.values()] if f in self.configs and _trains(f)]
+        folders = {training_identity(self.configs[folder]): folder for folder in known}
+        taken = {folders.get(training_identity(run.config)) for run in runs if not run.source}
+        taken |= {e["folder"] for e in entries if e["variant"] not in launched}
+        placed: dict[int, PlannedRun] = {}
+        fixed: set[str] = set()
+        for i, run in sorted(enumerate(runs), key=lambda item: bool(item[1].source)):
+            if run.source:
+                placed[i] = self._scored_only(run)
+                continue
+            wanted, held = training_identity(run.config), listed.get(_as_tuple(_key(run)), "")
+            if held in self.configs and training_identity(self.configs[held]) == wanted:
+                folder = held
+            elif wanted in folders:
+                folder = folders[wanted]
+            elif held and held not in taken and self._can_go_on(held, run.config):
+                folder = held
+            else:
+                folder = self._unused(run.folder)
+            # A folder keeps the keys of scoring that it began with. Others get a scoring.
+            begun = folder in fixed or self.has_trained(folder)
+            parent = "" if begun else self._parent(run.config, known)
+            model = self.configs.get(folder if begun else parent)
+            config = _scored_like(run.config, model or run.scored)
+            folders[wanted], self.configs[folder] = folder, config
+            taken.add(folder)
+            fixed.add(folder)
+            placed[i] = run._replace(config=config, folder=folder, parent=parent)
+        return [placed[i] for i in range(len(runs))]
+
+    def _scored_only(self, run: PlannedRun) -> PlannedRun:
+        if _trains(run.source):  # its weights may just have been given more steps
+            return run._replace(config=self.configs[run.source])
+        self.configs[run.source] = run.config
+        return run._replace(folder=_scorings_of(run.source))
+
+    def _parent(self, config: Config, known: Sequence[str]) -> str:
+        """The longest finished run that has taken the first steps of `config`."""
+        shorter = [
+            folder
+            for folder in known
+            if self.configs[folder].train.steps < config.train.steps
+            and leads_to(self.configs[folder], config)
+            and can_be_copied(RunFolder(self.sweep.path / folder))
+        ]
+        return max(shorter, key=lambda folder: self.configs[folder].train.steps, default="")
+
+    def _can_go_on(self, folder: str, config: Config) -> bool:
         """Whether the folder fits the config, of which only the learning rate can differ by now."""
-        run = self.sweep.run(entry)
-        return not run.has_trained() or (
-            run.config().train.learning_rate == config.train.learning_rate
-        )
+        if not _trains(folder):
+            return False
+        if not self.has_trained(folder):
+            return True
+        trained = RunFolder(self.sweep.path / folder).config()
+        return trained.train.learning_rate == config.train.learning_rate
 
     def _unused(self, folder: str) -> str:
         used = self.configs.keys() | {entry["folder"] for entry in all_entries(self.manifest)}
         names = chain([folder], (f"{folder}.{number}" for number in count(2)))
         return next(name for name in names if name not in used)
 
-    def _trained(self) -> list[Entry]:
-        return [
-            entry for entry in all_entries(self.manifest) if self.sweep.run(entry).has_trained()
-        ]
 
-    def _keeps_older_ramp(self) -> bool:
-        base, runs = freeze(self.manifest["base"]), map(self.sweep.run, self._trained())
-        return any(keeps_older_ramp(run, config) for run in runs for config in (base, run.config()))
-
-    def _follow_renames(self, launched: dict[str, Config]) -> None:
-        """Replaces each label that this launch leaves out by one that means the same config."""
-        manifest = self.manifest
-        ignored = {"seed": 0} | ({RATE: 1} if "tuning" in manifest else {})
-        labels = {freeze(config, ignored): label for label, config in reversed(launched.items())}
-        renamed = {
-            entry["variant"]: labels[meaning]
-            for entry in manifest["runs"]
-            if entry["variant"] not in launched
-            and entry["folder"] in self.configs
-            and (meaning := freeze(self.configs[entry["folder"]], ignored)) in labels
-        }
-        manifest["runs"] = _relabelled(manifest["runs"], renamed)
-        manifest["baseline"] = renamed.get(manifest["baseline"], manifest["baseline"])
-        if tuning := manifest.get("tuning"):
-            tuning["runs"] = _relabelled(tuning["runs"], renamed)
-            tuning["chosen"] = {renamed.get(v, v): rate for v, rate in tuning["chosen"].items()}
-            tuning["at_edge"] = list(dict.fromkeys(renamed.get(v, v) for v in tuning["at_edge"]))
-
-    def _require_same_tuning(
-        self, launched: dict[str, Config], rates: list[float], metric: str
-    ) -> None:
-        """Refuses to tune variants differently, or to drop a rate once its score is known."""
-        manifest, path, trained = self.manifest, self.sweep.path, self._trained()
-        tried = {entry["learning_rate"] for entry in trained if "learning_rate" in entry}
-        if dropped := sorted(tried - set(rates)):
-            raise InputError(
-                f"{path} was tuned with the learning rates {', '.join(map(str, dropped))} too. "
-                "The grid can only grow: keep them, or choose another --workdir."
-            )
-        earlier = manifest.get("tuning", {}).get("learning_rates", [])
-        left_out = [entry["variant"] for entry in trained if entry["variant"] not in launched]
-        rescored = (
-            metric_for(config, metric).name != metric_for(config, manifest["metric"]).name
-            for label, config in self.variants().items()
-            if label in left_out
-        )
-        if left_out and (rates != earlier or (rates and any(rescored))):
-            raise InputError(
-                f"{path} also holds {left_out[0]!r}, which would then be tuned differently from "
-                "the rest. Include it, or choose another --workdir."
-            )
-
-    def _require_same_experiment(
-        self, launched: dict[str, Config], base: Config, tuned: bool
-    ) -> None:
-        """Refuses another base, or another meaning of a label: old and new runs share a table."""
-        if trained := self._trained():
-            require_same_recipe(self.sweep.path, freeze(self.manifest["base"]), base)
-        for entry in trained:
-            if entry["variant"] in launched:
-                run = self.sweep.run(entry)
-                kept: dict[str, Any] = {"seed": entry["seed"]}
-                kept |= {RATE: run.config().train.learning_rate} if tuned else {}
-                kept |= WITHOUT_TEST if "learning_rate" in entry else {}
-                run.check_config(freeze(launched[entry["variant"]], kept))
+def _trains(folder: str) -> bool:
+    """Whether the folder is one that the sweep trains in."""
+    return not (folder.startswith(_SCORINGS) or is_outside({"folder": folder}))
 
 
-def _relabelled(entries: list[Entry], renamed: dict[str, str]) -> list[Entry]:
-    unique: dict[tuple[Any, ...], Entry] = {}
-    for entry in entries:
-        label = renamed.get(entry["variant"], entry["variant"])
-        key = label, entry["seed"], entry.get("learning_rate")
-        unique.setdefault(key, entry | {"variant": label})
-    return list(unique.values())
+def _scorings_of(weights: str) -> str:
+    if _trains(weights):
+        return _SCORINGS + weights.removeprefix("runs/")
+    return f"{_SCORINGS}{slug(Path(weights).name)}-{slug(weights)[-6:]}"
+
+
+def _with(config: Config, scoring: Mapping[str, Any]) -> Config:
+    """The config under a further scoring. Only the main test set is also scored joined."""
+    changes = scoring["changes"]
+    return freeze(config, {"data.concatenate": 0} if "data.test" in changes else {}, changes)
+
+
+def _scored_like(config: Config, model: Config) -> Config:
+    keys = scoring_keys(model)
+    return config if keys == scoring_keys(config) else freeze(config, keys)
+
+
+def _key(run: PlannedRun) -> Entry:
+    key: Entry = {"variant": run.variant, "seed": run.config.seed}
+    is_trial = run.folder.startswith("tuning/")
+    return key | ({"learning_rate": run.config.train.learning_rate} if is_trial else {})
+
+
+def _as_tuple(entry: Entry) -> Hashable:
+    return entry["variant"], entry["seed"], entry.get("learning_rate")
+
+
+def _put(entries: list[Entry], key: Entry, place: dict[str, str]) -> None:
+    """Lists the run at this place. An entry that is already there keeps its error."""
+    entry = next((each for each in entries if key.items() <= each.items()), None)
+    if entry is None:
+        entries.append(key | place)
+    elif entry["folder"] != place["folder"]:
+        entries[entries.index(entry)] = key | place

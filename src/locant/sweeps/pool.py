@@ -14,11 +14,11 @@ from typing import NamedTuple, Self
 
 from locant.errors import Interrupted
 from locant.runs.sweep import SweepFolder
-from locant.sweeps.backlog import Backlog, Runs
+from locant.sweeps.backlog import Backlog
 from locant.sweeps.experiment import PlannedRun
 from locant.sweeps.hardware import Share
-from locant.sweeps.status import headline, standings
-from locant.sweeps.worker import Request
+from locant.sweeps.status import headline, trainings
+from locant.sweeps.worker import Request, Runs
 from locant.terminal import note, progress_bar
 
 _SECONDS_BETWEEN_VIEWS = 2
@@ -52,7 +52,7 @@ class Worker:
             process = self._process
             assert process.stdin and process.stdout
             with suppress(BrokenPipeError):
-                pickle.dump(Request(list(runs), log, self._imports.plugins), process.stdin)
+                pickle.dump(Request(runs, log, self._imports.plugins), process.stdin)
         try:
             cause = pickle.load(process.stdout)
         except EOFError:
@@ -118,7 +118,9 @@ class Pool:
             self._threads.shutdown()
 
     def train(self, runs: Sequence[PlannedRun], at_once: int) -> None:
-        backlog, folders = Backlog(self._sweep, runs, at_once), {run.folder for run in runs}
+        backlog = Backlog(self._sweep, runs, at_once)
+        runs = list({run.folder: run for run in runs if not run.source}.values())
+        folders = {run.folder for run in runs}
         try:
             busy = {self._threads.submit(backlog.work, worker.train) for worker in self._workers}
             with progress_bar("Sweep", sum(run.config.train.steps for run in runs)) as show:
@@ -126,7 +128,7 @@ class Pool:
                     done, busy = wait(busy, _SECONDS_BETWEEN_VIEWS, FIRST_EXCEPTION)
                     for thread in done:
                         thread.result()
-                    now = [s for s in standings(self._sweep) if s.folder in folders]
+                    now = [s for s in trainings(self._sweep) if s.folder in folders]
                     show(sum(s.steps - s.steps_left for s in now), headline(now))
         except KeyboardInterrupt:
             note("Stopping: each run saves first.")

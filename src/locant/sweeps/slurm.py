@@ -16,9 +16,10 @@ from locant.config.schema import Count
 from locant.config.values import checked
 from locant.errors import InputError
 from locant.runs.sweep import SweepFolder
-from locant.sweeps.backlog import Backlog, outstanding
+from locant.sweeps.backlog import Backlog
 from locant.sweeps.experiment import PlannedRun
 from locant.sweeps.hardware import Share
+from locant.sweeps.jobs import outstanding
 from locant.sweeps.pool import Imports, Worker
 from locant.sweeps.tuning import choose_rates
 from locant.terminal import note

@@ -18,7 +18,7 @@ def choose_rates(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> list[Planned
     with sweep.editing() as manifest:
         listing, tuning, metric = Listing(sweep, manifest), manifest["tuning"], manifest["metric"]
         chosen, grid, obstacles = tuning["chosen"], tuning["learning_rates"], {}
-        labels = list(dict.fromkeys(run.variant for run in runs))
+        labels = list(dict.fromkeys(run.variant for run in runs if not run.source))
         for label in labels:
             trials = [entry for entry in tuning["runs"] if entry["variant"] == label]
             if obstacle := _obstacle(listing, trials):
@@ -35,6 +35,7 @@ def choose_rates(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> list[Planned
             for entry in manifest["runs"]
             if entry["variant"] not in chosen or _rate(listing, entry) == chosen[entry["variant"]]
         ]
+        listing.list_further_scorings()
         for entry in manifest["runs"]:
             if entry["variant"] in obstacles:
                 entry["error"] = obstacles[entry["variant"]]

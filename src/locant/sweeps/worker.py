@@ -19,18 +19,31 @@ from locant.config.schema import Config
 from locant.errors import LocantError
 
 
+class ScoringJob(NamedTuple):
+    config: Config
+    path: Path
+    weights: str  # the path from there to the run whose weights are scored
+
+
+Runs = Sequence[tuple[Config, Path]] | Sequence[ScoringJob]
+
+
 class Request(NamedTuple):
-    runs: Sequence[tuple[Config, Path]]
+    runs: Runs
     log: Path
     plugins: list[str]
 
 
-def train_here(runs: Sequence[tuple[Config, Path]]) -> str | None:
-    """Trains the runs in this process, and returns the cause if they fail."""
+def train_here(runs: Runs) -> str | None:
+    """Trains or scores the runs in this process, and returns the cause if they fail."""
+    from locant.sweeps.scorer import score_run
     from locant.training.run import train_seeds
 
     try:
-        train_seeds(runs)
+        if isinstance(runs[0], ScoringJob):
+            score_run(*runs[0])
+        else:
+            train_seeds([(run[0], run[1]) for run in runs])
     except LocantError as error:
         return str(error)
     except Exception as error:

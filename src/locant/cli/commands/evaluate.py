@@ -4,6 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 
 from locant.cli.flags import add_json, add_scoring
+from locant.cli.sweep_scores import evaluate_sweep
 from locant.cli.trained import add_model_flags, decode_options
 
 _CORPUS = "a prefix (data/dev finds dev.en and dev.de), SOURCE,TARGET, a table, or multi30k:test"
@@ -15,6 +16,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--stride", type=int, metavar="N", help="by which those windows advance")
     parser.add_argument("--first-tokens", type=int, metavar="N", help="of each document, no more")
     add_model_flags(parser)
+    parser.add_argument(
+        "--best-by", metavar="METRIC", help="chooses `best` among the checkpoints that were kept"
+    )
     add_scoring(parser)
     add_json(parser)
 
@@ -22,8 +26,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from locant.cli.printing import evaluation_lines, method_lines
     from locant.inference.evaluation import evaluator, window_keys
+    from locant.runs.sweep import SweepFolder
 
     windows = window_keys(arguments.lengths, arguments.stride, arguments.first_tokens)
+    if SweepFolder(arguments.run).exists():
+        return evaluate_sweep(arguments, windows)
     model = evaluator(arguments.run, arguments.positions, windows, decode_options(arguments))
     scores = model.evaluate(arguments.data)
     if arguments.json:

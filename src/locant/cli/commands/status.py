@@ -11,12 +11,22 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from tabulate import tabulate
 
-    from locant.sweeps.status import headline, seconds_left, standings_in
+    from locant.runs.folder import RunFolder
+    from locant.sweeps.status import headline, standings_in
+    from locant.sweeps.time_left import time_left
 
     runs = standings_in(arguments.folder)
-    rows = [[r.variant, r.run, r.status, f"{r.step:,}/{r.steps:,}", r.remark] for r in runs]
+    rows = [
+        [r.variant, r.run, r.status, f"{r.step:,}/{r.steps:,}" if r.steps else "", r.remark]
+        for r in runs
+    ]
     print(tabulate(rows, ["variant", "run", "status", "step", ""], disable_numparse=True))
     print(f"\n{headline(runs)}.")
-    if any(r.steps_left for r in runs) and (seconds := seconds_left(runs)) is not None:
-        idle = "" if any(r.status == "running" for r in runs) else " Nothing is running now."
-        print(f"About {timedelta(seconds=round(seconds))} of training left.{idle}")
+    if any(r.has_work for r in runs) and (
+        left := time_left(RunFolder(arguments.folder).path, runs)
+    ):
+        time, parts = timedelta(seconds=round(left.seconds)), ", ".join(left.unmeasured)
+        sentence = (
+            f"At least {time} left. Not timed yet: {parts}." if parts else f"About {time} left."
+        )
+        print(sentence + " Nothing is running now." * all(r.status != "running" for r in runs))

@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from locant.cli.allocator import SETTINGS
 from locant.cli.flags import add_config, add_workdir
-from locant.errors import InputError, LocantError
-from locant.nouns import count_of
+from locant.errors import InputError
 
 if TYPE_CHECKING:
     from locant.sweeps.experiment import Experiment
-    from locant.sweeps.launch import Launch
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -68,6 +66,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from locant.sweeps.dry_run import dry_run
     from locant.sweeps.launch import Launch
 
     slurm = None if arguments.slurm is None else _slurm_options(arguments.slurm)
@@ -78,16 +77,13 @@ def run(arguments: Namespace) -> None:
             os.environ.setdefault(variable, str(value))
 
     if arguments.dry_run:
-        print(_forecast(launch))
+        print(dry_run(launch))
     elif slurm is not None:
         launch.submit(slurm, arguments.jobs)
         print(f"Follow them with: locant status {arguments.workdir}")
     else:
         print(f"\n{launch.train(arguments.jobs)}")
-        sweep = launch.sweep
-        entries = sweep.manifest()["runs"]
-        if broken := [e["folder"] for e in entries if sweep.status(e) in ("failed", "diverged")]:
-            raise LocantError(f"these runs failed or diverged: {', '.join(broken)}.")
+        launch.sweep.require_sound_runs()
 
 
 def _experiment(arguments: Namespace) -> "Experiment":
@@ -97,12 +93,13 @@ def _experiment(arguments: Namespace) -> "Experiment":
         experiment = load_experiment(arguments.experiment, arguments.scaled_down)
     elif arguments.scaled_down:
         raise InputError("--scaled-down goes with an experiment alone, such as shaw_table3.")
-    elif arguments.config and not arguments.experiment:
+    elif (arguments.config or arguments.vary) and not arguments.experiment:
         axes = [(key, values) for key, *values in arguments.vary]
         experiment = Experiment(base=arguments.config, variants=grid(axes))
     else:
         raise InputError("give either an experiment, or --config with --vary.")
-    flags = {k: getattr(arguments, k) for k in ("seeds", "baseline", "metric", "learning_rates")}
+    names = "seeds", "baseline", "metric", "learning_rates"
+    flags = {name: getattr(arguments, name) for name in names}
     return replace(experiment, **{key: value for key, value in flags.items() if value is not None})
 
 
@@ -114,36 +111,3 @@ def _slurm_options(words: list[str]) -> dict[str, Any]:
             raise InputError(f"--slurm takes options such as partition=gpu, not {word!r}.")
         options[name] = value
     return options
-
-
-def _forecast(launch: "Launch") -> str:
-    from tabulate import tabulate
-
-    from locant.sweeps.backlog import outstanding
-    from locant.sweeps.cost import cost_of
-    from locant.tasks.registry import describe
-
-    costs = {label: cost_of(task) for label, task in launch.tasks.items()}
-    runs = launch.trials + launch.finals
-    to_train = outstanding(launch.sweep, runs)
-    folders = {run.folder for run in to_train}
-    rows = [
-        [
-            run.variant,
-            run.name,
-            "to train" if run.folder in folders else "ended",
-            f"{costs[run.variant].parameters:,}",
-            f"{costs[run.variant].target_tokens:,}",
-            f"{costs[run.variant].flops:.2e}",
-        ]
-        for run in runs
-    ]
-    unit = describe(runs[0].config).unit
-    headers = ["variant", "run", "state", "parameters", unit, "FLOPs"]
-    table = tabulate(rows, headers, colalign=["left"] * 3 + ["right"] * 3, disable_numparse=True)
-    tokens = sum(costs[run.variant].target_tokens for run in to_train)
-    flops = sum(costs[run.variant].flops for run in to_train)
-    return (
-        f"{table}\n\nTo train: {len(to_train):,} of {count_of(len(runs), 'runs')}, "
-        f"about {tokens:,} {unit} and {flops:.2e} FLOPs."
-    )

@@ -1,0 +1,29 @@
+"""locant evaluate, on a sweep."""
+
+import json
+from argparse import Namespace
+from collections.abc import Mapping
+from typing import Any
+
+from locant.cli.trained import decode_options
+from locant.errors import LocantError
+
+
+def evaluate_sweep(arguments: Namespace, data: Mapping[str, Any]) -> None:
+    """Scores every finished run as the flags and these `data` keys say, and writes the report."""
+    from locant.runs.sweep import SweepFolder
+    from locant.sweeps.rescoring import rescore
+
+    changes = {"data.test": arguments.data} | {f"data.{key}": x for key, x in data.items()}
+    changes |= {f"decode.{key}": value for key, value in decode_options(arguments).items()}
+    given = {key: value for key, value in changes.items() if value is not None}
+    manifest, report = rescore(arguments.run, given, arguments.positions)
+    sweep, rows = SweepFolder(arguments.run), []
+    for entry in manifest["runs"]:
+        row = {key: entry[key] for key in ("variant", "seed", "folder")}
+        row["status"] = sweep.final_status(entry, manifest)
+        results = sweep.run(entry).results() if row["status"] == "finished" else None
+        rows.append(row | ((results.get("test") or results["dev"]) if results else {}))
+    print(json.dumps({"runs": rows}) if arguments.json else report)
+    if failed := [row["folder"] for row in rows if row["status"] == "failed"]:
+        raise LocantError(f"these runs failed: {', '.join(failed)}.")
