@@ -16,7 +16,7 @@ GlueName = Literal[
 class DataConfig:
     train: str = key("", "The training corpus")
     dev: str = key("", "If empty, held out from the training corpus")
-    test: str = key("", "Optional. Scored once, at the end")
+    test: str = key("", "Optional. Scored once, at the end", scoring=True)
     source_lang: str = key("en", "Picks the source's file ending or column")
     target_lang: str = key("de", "The same for the target")
     vocab_size: Count = key(
@@ -27,6 +27,7 @@ class DataConfig:
         "No piece mixes letters with punctuation, digits or another script. "
         "`False` allows `I_JUMP` as one",
         idle_without="text",
+        idle_if=lambda c: c.data.vocabulary != "subword",
         bound_to_weights=True,
     )
     max_length: Count = key(
@@ -41,6 +42,7 @@ class DataConfig:
         0,
         "Adds the split `concatenated`: test pairs joined 2, 3, ... up to so many at a time",
         needs="sentence_pairs",
+        scoring=True,
     )
     parser: str = key(
         "",
@@ -58,7 +60,9 @@ class DataConfig:
     source_prefix: str = key(
         "", "Text put before every source, such as T5's task", needs="sentence_pairs"
     )
-    eval_lengths: str = key("", "More windows to score at, such as `256,512`", needs="windows")
+    eval_lengths: str = key(
+        "", "More windows to score at, such as `256,512`", needs="windows", scoring=True
+    )
     extractor: Literal["tfidf", "lead"] = key("tfidf", "Orders the passages", needs="extracts")
     summary_length: Count = key(48, "The most tokens in a summary", needs="extracts")
     glue: Literal["", GlueName] = key("", "A GLUE task", needs="labelled_text")
@@ -73,9 +77,13 @@ class DataConfig:
         0,
         "Tokens by which the windows of the final scores advance. 0 is no overlap",
         needs="windows",
+        scoring=True,
     )
     eval_tokens: Natural = key(
-        0, "The final scores read so many tokens of each document. 0 is all", needs="windows"
+        0,
+        "The final scores read so many tokens of each document. 0 is all",
+        needs="windows",
+        scoring=True,
     )
     keep_blank_lines: bool = key(
         False, "Reads WikiText as it stands, with its blank lines and spaces", needs="windows"
@@ -84,6 +92,12 @@ class DataConfig:
         "", "Text between an extract and its summary. If empty, the start mark", needs="extracts"
     )
     with_title: bool = key(False, "The extract opens with the title, on a line", needs="extracts")
+    vocabulary: Literal["subword", "character", "word"] = key(
+        "subword", "What a token is", idle_without="text", bound_to_weights=True
+    )
+    answer_mark: bool = key(
+        True, "The start mark also stands between a prompt and its answer", needs="prompts"
+    )
 
     def __post_init__(self) -> None:
         if not all(word.isdecimal() and int(word) for word in self._length_words()):

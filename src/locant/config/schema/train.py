@@ -88,6 +88,7 @@ class TrainConfig:
         architectures=LEFT_TO_RIGHT,
     )
     input_loss: Share = key(1.0, "Weight of the extract in the loss", needs="extracts")
+    prompt_loss: Share = key(0.0, "Weight of the prompt in the loss", needs="prompts")
     mask_rate: Annotated[float, Bound("above 0 and below 1", lambda x: 0 < x < 1)] = key(
         0.15, "Share of the tokens that are predicted", needs="masking"
     )
@@ -102,3 +103,5 @@ class TrainConfig:
         "Of `train.steps`, over which `warmup_stable_decay` falls linearly",
         idle_if=lambda c: c.train.schedule != "warmup_stable_decay",
     )
+    loss: str = key("", "A registered loss of your own, in place of cross-entropy")
+    wandb: str = key("", "A Weights & Biases project to log to", resume="same_results")

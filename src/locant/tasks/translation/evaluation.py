@@ -30,8 +30,8 @@ _FLAGS = {
     "cut": ("translations were cut at the length limit", "translation was cut at the length limit"),
     "empty": ("translations are empty", "translation is empty"),
     "unknown": (
-        "sentences or their translations have characters that the vocabulary lacks",
-        "sentence or its translation has characters that the vocabulary lacks",
+        "sentences or their translations have text that the vocabulary lacks",
+        "sentence or its translation has text that the vocabulary lacks",
     ),
 }
 
@@ -87,7 +87,8 @@ class EvaluationSet(HeldOut):
         texts = [translation.text for translation in self.translate(greedy, params)]
         dev_bleu = bleu(texts, self.references, self.language, self.tokeniser)
         dev_loss = self.loss(params)
-        return Validation({"dev_loss": dev_loss, "dev_bleu": dev_bleu}, [dev_bleu, -dev_loss])
+        metrics = {"dev_loss": dev_loss, "dev_bleu": dev_bleu}
+        return Validation(metrics, [dev_bleu, -dev_loss], texts)
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         settings = self.translator.settings
