@@ -143,7 +143,9 @@ def test_no_output_becomes_a_folder_named_like_a_url(finished_run, command, tmp_
     for words in (["translate", finished_run], ["export", finished_run]):
         status, _, errors = command(*words, "--output", "gs://bucket/out")
         assert status == 2 and "gs://bucket/out is a URL" in errors
-    assert not any(tmp_path.iterdir())
+    monkeypatch.setattr(remote, "find_spec", lambda package: None)
+    status, _, errors = command("inspect", "gs://bucket/run", "--text", "a")
+    assert status == 2 and "--output" in errors and not any(tmp_path.iterdir())
 
 
 def test_a_folder_that_was_named_like_a_url_opens_by_its_whole_path(micro, run_copy, monkeypatch):

@@ -20,6 +20,7 @@ from locant.locks import is_held, locked
 # For each kind of URL, fsspec's package and the extra that installs it.
 _STORES = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")}
 _MANIFEST, _RESULTS, _PROGRESS, _WRITER = "run.json", "results.json", "progress.json", ".writer"
+_TRACKER = "wandb/"  # another program's working files, which come and go
 
 Stamp = tuple[int, int]  # a local file's size and time of change
 
@@ -141,7 +142,8 @@ class RemoteRun:
 
     def _local_files(self) -> dict[str, Stamp]:
         names = (path.relative_to(self.copy).as_posix() for path in self.copy.rglob("*"))
-        files = (name for name in names if _belongs(name) and (self.copy / name).is_file())
+        ours = (name for name in names if _belongs(name) and not name.startswith(_TRACKER))
+        files = (name for name in ours if (self.copy / name).is_file())
         stats = {name: (self.copy / name).stat() for name in files}
         return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
 

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from locant.hosts import slurm_gpus
+from locant.runs.sweep import weights_of
 from tests.support.micro import assert_same_state
 from tests.sweeps.support import manifest, read, starts, wait_for
 
@@ -67,6 +68,23 @@ def test_a_sweep(micro, finished_run, tmp_path, pause, command):
     assert_same_state(pre_empted, finished_run)
     assert (folder / "results.csv").read_text().count(",finished,") == 2
     assert (folder / "report.html").exists()
+
+
+def test_a_sweeps_runs_on_two_nodes(micro, tmp_path, pause, command, two_devices_a_node):
+    sweep = "sweep", "--config", micro, "--plugin", pause, "--workdir", tmp_path / "s"
+    sweep += "--vary", "decode.beam", 1, 2, "--slurm", "nodes=2", "cpus-per-task=2"
+    assert command(*sweep)[0] == 0
+    run = tmp_path / "s" / weights_of(manifest(tmp_path / "s")["runs"][0])
+    wait_for((run / ".paused").exists)
+    warn_of_time_limit("USR2")
+    (run / ".pause-at").write_text("12")
+    (run / ".paused").unlink()
+    wait_for((run / ".paused").exists)
+    pre_empt()
+    wait_for_jobs()
+
+    assert starts(run) == [0, 7, 13] and layouts(run) == {(2, 4)}
+    assert (tmp_path / "s/results.csv").read_text().count(",finished,") == 2
 
 
 def test_one_run_on_two_nodes(micro, tmp_path, pause, command, monkeypatch, two_devices_a_node):

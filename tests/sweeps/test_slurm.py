@@ -26,7 +26,7 @@ def submitted(monkeypatch):
             arrays.append((self.parameters, tasks))
             return [SimpleNamespace(job_id=f"{len(arrays)}_0")]
 
-    monkeypatch.setattr(slurm, "_require_slurm", lambda: None)
+    monkeypatch.setattr("locant.sweeps.launch.require_slurm", lambda: None)
     monkeypatch.setattr(submitit, "SlurmExecutor", Executor)
     return arrays
 
@@ -41,7 +41,18 @@ def test_it_refuses_without_slurm(micro, tmp_path, monkeypatch, command, program
     assert status == 2 and "no Slurm here" in errors and not (tmp_path / "s").exists()
 
 
-@pytest.mark.parametrize(("option", "message"), [("time=4:00", "minutes"), ("nodes=2", "itself")])
+def test_a_dry_run_prints_the_script(micro, tmp_path, monkeypatch, command):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    sweep = "sweep", "--config", micro, "--workdir", tmp_path / "s", "--seeds", 3, "--jobs", 2
+    status, out, _ = command(*sweep, "--dry-run", "--slurm", "nodes=2", "gpus-per-node=8")
+    assert status == 0 and "To train: 3 of 3" in out and not any(tmp_path.iterdir())
+    for flag in ("array=0-2%2", "nodes=2", "ntasks-per-node=1", "gpus-per-node=8", "time=240"):
+        assert f"\n#SBATCH --{flag}\n" in out
+    status, out, errors = command(*sweep, "--dry-run", "--slurm", "partiton=gpu")
+    assert status == 2 and "'partition'" in errors and not out
+
+
+@pytest.mark.parametrize(("option", "message"), [("time=4:00", "minutes"), ("array=2", "itself")])
 def test_bad_options(micro, tmp_path, submitted, command, option, message):
     status, _, errors = command(
         "sweep", "--config", micro, "--workdir", tmp_path, "--slurm", option

@@ -96,6 +96,7 @@ def test_a_run_outlives_its_machines(s3, micro, finished_run, command, tmp_path,
     shutil.rmtree(copy_of(url))
     sentences = ["some brave teachers call the horse"]
     assert locant.translate(url, sentences) == locant.translate(finished_run, sentences)
+    assert command("evaluate", url)[:2] == command("evaluate", finished_run)[:2]
     assert "already ended" in command("train", "--config", micro, "--workdir", url)[2]
 
     for name, source in {"from the store": url, "from a folder": finished_run}.items():

@@ -8,6 +8,7 @@ from locant.config.keys import flatten, freeze, refuse_unknown
 from locant.config.schema import BOUND_TO_WEIGHTS, FIELDS, KEYS, SAME_RESULTS, SCORING, Config
 from locant.config.values import checked
 from locant.errors import InputError, unknown
+from locant.files import local_path
 from locant.inference.trained import changed_schemes
 from locant.runs.folder import RunFolder
 from locant.runs.migrations import as_first_meant, keeps_older_ramp
@@ -61,7 +62,7 @@ def open_model(path: str | Path) -> RunFolder:
     """The run that `evaluate.run` names."""
     if not isinstance(path, str | Path):
         raise InputError(f"evaluate.run must be a run's folder, not {path!r}.")
-    model = RunFolder.open(Path(path).expanduser().resolve())
+    model = RunFolder.open(local_path(path).resolve())
     if (model.results() or {}).get("status") not in ("finished", "imported"):
         raise InputError(f"evaluate.run needs a finished or an imported run, which {path} is not.")
     if "scored_from" in model.manifest():

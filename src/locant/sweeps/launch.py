@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 
@@ -35,9 +35,13 @@ from locant.sweeps.jobs import has_ended, mend, outstanding
 from locant.sweeps.listing import Listing
 from locant.sweeps.pool import Imports, Pool
 from locant.sweeps.relaunch import enter
+from locant.sweeps.sbatch import require_slurm
 from locant.sweeps.tuning import choose_rates
 from locant.sweeps.worker import train_here
 from locant.terminal import note
+
+if TYPE_CHECKING:
+    from locant.sweeps.slurm import Cluster
 
 _RUNS_THAT_TAKE_SECONDS = 500
 
@@ -82,7 +86,7 @@ class Launch:
         seeds_at_once: int = 1,
     ) -> None:
         if hosts.count() > 1:
-            raise InputError("a sweep's runs take one host each. Across hosts, use `train`.")
+            raise InputError("a sweep starts from one process. For several nodes: --slurm nodes=N.")
         self.sweep, self._overrides = SweepFolder(workdir), flatten(overrides)
         self._at_once = checked("seeds_at_once", seeds_at_once, Count)
         stored = self.sweep.manifest()["base"]
@@ -115,14 +119,18 @@ class Launch:
         return write_report(self.sweep.path)
 
     def submit(self, options: Mapping[str, Any], jobs: int | str | None) -> None:
+        require_slurm()
+        cluster, imports = self.cluster(options, jobs), self._imports()
+        self._register()
+        cluster.submit(self.trials, self.finals, imports)
+
+    def cluster(self, options: Mapping[str, Any], jobs: int | str | None) -> "Cluster":
         # Importing submitit closes all of the process's logging handlers.
         from locant.sweeps.slurm import Cluster
 
         if self._at_once > 1:
             raise InputError("on Slurm each run is a job of its own, so seeds cannot share a step.")
-        cluster, imports = Cluster(self.sweep, options, jobs), self._imports()
-        self._register()
-        cluster.submit(self.trials, self.finals, imports)
+        return Cluster(self.sweep, options, jobs)
 
     def _train_with(self, train: Callable[[Sequence[PlannedRun]], None]) -> None:
         self._register()

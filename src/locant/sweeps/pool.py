@@ -34,15 +34,20 @@ class Imports(NamedTuple):
 class Worker:
     """One process for run after run, so that JAX loads once and programs compile once."""
 
-    def __init__(self, sweep: SweepFolder, share: Share, imports: Imports) -> None:
-        self._sweep, self._share, self._imports = sweep, share, imports
+    def __init__(
+        self, sweep: SweepFolder, share: Share, imports: Imports, node: int | None = None
+    ) -> None:
+        """Given its `node` in a Slurm job, it trains together with the other nodes' workers."""
+        self._sweep, self._share, self._imports, self._node = sweep, share, imports, node
         self._process: subprocess.Popen[bytes] | None = None
         self._stopping = False
         self._lock = threading.RLock()
 
     def train(self, runs: Runs) -> str | None:
         """Trains the runs together, in the first one's log, and returns the cause of a failure."""
-        log = self._sweep.path / "logs" / f"{runs[0][1].relative_to(self._sweep.path)}.log"
+        name, joins = runs[0][1].relative_to(self._sweep.path), self._node is not None
+        suffix = f".node-{self._node}.log" if self._node else ".log"
+        log = self._sweep.path / "logs" / f"{name}{suffix}"
         log.parent.mkdir(parents=True, exist_ok=True)
         with self._lock:
             if self._stopping:
@@ -52,7 +57,7 @@ class Worker:
             process = self._process
             assert process.stdin and process.stdout
             with suppress(BrokenPipeError):
-                pickle.dump(Request(runs, log, self._imports.plugins), process.stdin)
+                pickle.dump(Request(runs, log, self._imports.plugins, joins), process.stdin)
         try:
             cause = pickle.load(process.stdout)
         except EOFError:

@@ -33,6 +33,7 @@ class Request(NamedTuple):
     runs: Runs
     log: Path
     plugins: list[str]
+    joins: bool = False  # the workers on a Slurm job's other nodes
 
 
 def train_here(runs: Runs) -> str | None:
@@ -71,7 +72,7 @@ def serve(cores: list[int]) -> None:
         try:
             _load([plugin for plugin in request.plugins if plugin not in loaded])
             loaded.update(request.plugins)
-            cause = train_here(request.runs)
+            cause = (_train_together if request.joins else train_here)(request.runs)
         except LocantError as error:
             cause = str(error)
         except KeyboardInterrupt as stop:
@@ -79,6 +80,15 @@ def serve(cores: list[int]) -> None:
             signal.raise_signal(signal.SIGINT)
         print(f"The run failed: {cause}" if cause else "The run has ended.", flush=True)
         pickle.dump(cause, answers)
+
+
+def _train_together(runs: Runs) -> str | None:
+    from locant import hosts
+
+    hosts.join(None, None, None)
+    if (cause := train_here(runs)) is None:
+        hosts.leave()
+    return cause
 
 
 def _load(plugins: list[str]) -> None:

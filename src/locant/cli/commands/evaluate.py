@@ -25,11 +25,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from locant.cli.printing import evaluation_lines, method_lines
+    from locant.files import as_url
     from locant.inference.evaluation import evaluator, window_keys
     from locant.runs.sweep import SweepFolder
 
     windows = window_keys(arguments.lengths, arguments.stride, arguments.first_tokens)
-    if SweepFolder(arguments.run).exists():
+    if not as_url(arguments.run) and SweepFolder(arguments.run).exists():
         return evaluate_sweep(arguments, windows)
     model = evaluator(arguments.run, arguments.positions, windows, decode_options(arguments))
     scores = model.evaluate(arguments.data)

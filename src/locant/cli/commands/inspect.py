@@ -4,6 +4,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from locant.cli.trained import add_model_flags, trained_model
+from locant.errors import InputError
+from locant.files import as_url
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,6 +23,8 @@ def run(arguments: Namespace) -> None:
     from locant.inspection.example import example_of
     from locant.inspection.page import write_inspection
 
+    if as_url(arguments.run) and not arguments.output:
+        raise InputError("for a run at a URL, give a folder as --output.")
     model = trained_model(arguments)
     example = example_of(model, arguments.input or arguments.text, arguments.target)
     print(write_inspection(model, example, arguments.output or model.run.path / "inspection"))

@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from locant.cli.flags import add_config, add_workdir
+from locant.cli.flags import add_config, add_slurm, add_workdir, slurm_options
 from locant.errors import InputError
 
 if TYPE_CHECKING:
@@ -55,23 +55,20 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="N",
         help="runs of a variant that share one step, for a model too small to fill a GPU",
     )
-    where.add_argument(
-        "--slurm",
-        nargs="*",
-        metavar="OPTION=VALUE",
-        help="submit to Slurm with these sbatch options, as in partition=gpu gpus=1 time=240",
-    )
+    add_slurm(where)
 
 
 def run(arguments: Namespace) -> None:
     from locant.sweeps.dry_run import dry_run
     from locant.sweeps.launch import Launch
 
-    slurm = None if arguments.slurm is None else _slurm_options(arguments.slurm)
+    slurm = slurm_options(arguments.slurm)
     experiment, overrides = _experiment(arguments), arguments.overrides
     launch = Launch(experiment, arguments.workdir, overrides, arguments.seeds_at_once)
     if arguments.dry_run:
-        print(dry_run(launch))
+        cluster = None if slurm is None else launch.cluster(slurm, arguments.jobs)
+        script = cluster.dry_run(launch.trials, launch.finals) if cluster else ""
+        print(f"{dry_run(launch)}\n\n{script}".rstrip())
     elif slurm is not None:
         launch.submit(slurm, arguments.jobs)
         print(f"Follow them with: locant status {arguments.workdir}")
@@ -95,13 +92,3 @@ def _experiment(arguments: Namespace) -> "Experiment":
     names = "seeds", "baseline", "metric", "learning_rates"
     flags = {name: getattr(arguments, name) for name in names}
     return replace(experiment, **{key: value for key, value in flags.items() if value is not None})
-
-
-def _slurm_options(words: list[str]) -> dict[str, Any]:
-    options = {}
-    for word in words:
-        name, _, value = word.partition("=")
-        if not (name and value):
-            raise InputError(f"--slurm takes options such as partition=gpu, not {word!r}.")
-        options[name] = value
-    return options
