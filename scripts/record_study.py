@@ -28,7 +28,7 @@ def main() -> None:
     with (sweep / "results.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     with (record / "results.csv").open("w", encoding="utf-8", newline="") as file:
-        columns = [column for column in rows[0] if column != "train_seconds"]
+        columns = [column for column in rows[0] if not column.endswith("_seconds")]
         writer = csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)

@@ -1,125 +1,230 @@
-"""How often the comparison finds a difference between equal systems, and finds a planted one.
+"""How often a study's verdicts are false, and how small a difference it finds.
 
-Each trial draws a test set and both systems' runs as BLEU's own n-gram counts, and passes them to
-the code that reports use. docs/reference/statistics.md holds the results.
+Each trial draws a test set and every system's runs, and passes them to the code that reports use.
+The results go to experiments/results/verdicts, and from there into docs/reference/statistics.md.
 """
 
 import argparse
-from typing import NamedTuple
+import csv
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
-from scipy import special
-from tabulate import tabulate
+from scipy import optimize
 
 from locant.metrics.translation import METRICS
-from locant.statistics.difference import LEVEL, Difference, Sample
+from locant.statistics.comparison import Comparison, Pair, declared
+from locant.statistics.design import Design
+from locant.statistics.difference import Difference
+from locant.statistics.looks import looks, over_looks
+from locant.statistics.sample import Sample
+from locant.statistics.t_test import POWER
 
-BLEU = METRICS["bleu"]
-SENTENCES, RESAMPLES = 200, 200
-# The log-odds that an n-gram is right. These give a BLEU near 35.
-LOG_ODDS = special.logit(np.array([0.66, 0.42, 0.29, 0.20]))
+RESULTS = Path(__file__).parents[1] / "experiments" / "results" / "verdicts"
+MEAN = METRICS["exact_match"]  # a plain mean over sentences
+BASELINE, FIRST = "0", "1"
+SPREAD = 0.2  # between a steady system's seeds, in points
+SOLVED_SCORE = 98
+RATE_GAP = 0.4  # between systems that differ by the margin, in the share of runs that solve
+PLANS = 300  # the trials that state their detectable difference, which is slow
 
-
-class World(NamedTuple):
-    """Standard deviations, in log-odds. 0.01 is about 0.2 BLEU."""
-
-    seed: tuple[float, float]  # a run is better or worse throughout; one value for each system
-    system_by_sentence: float  # a system suits a sentence, in all its runs
-    residual: float  # one run gets one sentence right or wrong
-
-
-WORLDS = {
-    "mostly seeds": World((0.15, 0.15), 0.2, 0.3),
-    "seeds and sentences": World((0.04, 0.04), 0.3, 0.3),
-    "mostly sentences": World((0.01, 0.01), 0.6, 0.3),
-    "one unsteady system": World((0.12, 0.02), 0.2, 0.3),
-}
+Samples = Mapping[str, Sample]
 
 
-class Rates(NamedTuple):
-    false_alarms: float
-    bootstrap_false_alarms: float
-    detectable: float  # BLEU points; the median of what the trials reported
-    power: float  # at that true difference
+class Setting(NamedTuple):
+    name: str
+    systems: int = 4
+    seeds: int = 3
+    shared: float = 0  # the part of the seeds' variance that all systems share
+    unsteady: tuple[str, float] = (FIRST, 1)  # a system, and how many times as far it spreads
+    units: float = 0.1  # the test set's noise in a system's score, as a multiple of SPREAD
+    documents: int = 0  # if any, that noise is theirs and not the sentences'
+    solving: tuple[float, float] | None = None  # the share of runs that solve; a failure's score
+    most_seeds: int = 0  # for adding seeds until decided
+
+    @property
+    def looks(self) -> list[int]:
+        return looks(self.seeds, self.most_seeds or self.seeds)
+
+    @property
+    def pairs(self) -> list[Pair]:
+        return [(str(system), BASELINE) for system in range(1, self.systems)]
+
+    @property
+    def margin(self) -> float:
+        """The wider the margin, the more false equivalence, unless a difference ends the looks."""
+        if self.solving:
+            return RATE_GAP * (SOLVED_SCORE - self.solving[1])
+        return 2 * SPREAD * np.hypot(1, self.unsteady[1]) if self.most_seeds else 25
+
+
+def unsteady(system: str, times: float, **more: Any) -> Setting:
+    who = "the baseline" if system == BASELINE else "one system"
+    return Setting(f"{who} spreads {times:g} times as far", unsteady=(system, times), **more)
+
+
+LIKE = [
+    Setting("like spreads", shared=shared, **size)
+    for size in ({}, {"seeds": 5}, {"systems": 2}, {"systems": 8})
+    for shared in ((0, 0.5) if size else (0, 0.25, 0.5, 0.8))
+]
+SETTINGS = [
+    *LIKE,
+    *(unsteady(system, times) for system in (FIRST, BASELINE) for times in (2, 3, 5, 10, 20)),
+    *(unsteady(system, 5, shared=0.5) for system in (FIRST, BASELINE)),
+    *(unsteady(BASELINE, 4, **size) for size in ({"seeds": 2}, {"seeds": 5})),
+    *(unsteady(BASELINE, 4, systems=systems) for systems in (2, 3, 8)),
+    Setting("sentences are half the noise", units=0.6),
+    Setting("sentences are most of the noise", units=2),
+    *(Setting(f"{n} documents are most of the noise", units=2, documents=n) for n in (5, 30)),
+    Setting("30 documents are half the noise", units=0.6, documents=30, shared=0.5),
+    *(Setting("half the runs solve", seeds=n, solving=(0.5, 2)) for n in (3, 5, 10)),
+    Setting("half the runs solve", systems=2, solving=(0.5, 2)),
+    Setting("half solve, and the rest guess", solving=(0.5, 50)),
+    Setting("9 in 10 solve", seeds=5, solving=(0.9, 2)),
+    *(Setting("like spreads", shared=x, most_seeds=n) for n in (5, 12) for x in (0, 0.5)),
+    *(unsteady(BASELINE, 4, most_seeds=n) for n in (5, 12)),
+    Setting("half the runs solve", solving=(0.5, 2), most_seeds=12),
+]
 
 
 def draw(
-    random: np.random.Generator, world: World, seeds: int, gain: float, sentences: int = SENTENCES
-) -> Float[np.ndarray, "2 seeds sentences counts"]:
-    """Two systems' counts. The first is better by `gain` in log-odds."""
-    words = 4 + random.poisson(random.gamma(4, 2.5, sentences))
-    total = words[:, None] - np.arange(4)
-    quality = (
-        np.array([gain, 0])[:, None, None]
-        + random.normal(0, 0.8, sentences)
-        + random.normal(0, np.array(world.seed)[:, None, None], (2, seeds, 1))
-        + random.normal(0, world.system_by_sentence, (2, 1, sentences))
-        + random.normal(0, world.residual, (2, seeds, sentences))
-    )
-    counts = np.empty((2, seeds, sentences, 10))
-    counts[..., 0], counts[..., 1] = words, words + random.integers(-1, 3, sentences)
-    # One draw rounds all four orders, which keeps them as correlated as they are in real text.
-    right = total * special.expit(quality[..., None] + LOG_ODDS)
-    counts[..., 2:6], counts[..., 6:] = np.floor(right + random.random((*quality.shape, 1))), total
-    return counts
+    setting: Setting, trials: int, apart: bool = False, ignore_documents: bool = False
+) -> Samples:
+    """Systems that are equal, or with `apart` lie exactly the margin below the baseline."""
+    random = np.random.default_rng(zlib.crc32(repr((setting, apart)).encode()))
+    runs, units = (trials, setting.looks[-1], 1), setting.documents or 30
+    # Documents have 1 to 5 sentences.
+    documents = np.repeat(np.arange(units), 1 + np.arange(units) % 5 * bool(setting.documents))
+    common = random.normal(0, SPREAD * np.sqrt(setting.shared), runs)
+    samples = {}
+    for name in map(str, range(setting.systems)):
+        below = apart and name != BASELINE
+        times = setting.unsteady[1] if name == setting.unsteady[0] else 1
+        scores = common + random.normal(0, times * SPREAD * np.sqrt(1 - setting.shared), runs)
+        if setting.solving:
+            rate, failed = setting.solving
+            scores += np.where(random.random(runs) < rate - RATE_GAP * below, SOLVED_SCORE, failed)
+        else:
+            scores += 55 - setting.margin * below
+        suits = random.normal(0, setting.units * SPREAD * np.sqrt(units), (trials, 1, units))
+        luck = random.normal(0, 0.1 * SPREAD * np.sqrt(units), (*runs[:2], len(documents)))
+        values = (scores + suits[..., documents] + luck) / 100
+        counts = np.stack([values, np.ones_like(values)], axis=-1)
+        by_document = setting.documents and not ignore_documents
+        samples[name] = Sample.of(counts, MEAN, documents if by_document else None)
+    return samples
 
 
-def difference(counts: Float[np.ndarray, "2 seeds sentences counts"]) -> Difference:
-    return Difference(*(Sample.of(system, BLEU) for system in counts))
+def differences(
+    samples: Samples, pairs: Sequence[Pair], seeds: int, blocked: bool = True
+) -> dict[Pair, Difference]:
+    so_far = {name: sample.first(seeds) for name, sample in samples.items()}
+    design = Design(so_far, dict.fromkeys(samples, range(seeds)) if blocked else {})
+    return {pair: design.difference(pair) for pair in pairs}
 
 
-def bootstrap_finds_one(
-    counts: Float[np.ndarray, "2 seeds sentences counts"],
-    resamples: Float[np.ndarray, "resamples sentences"],
-) -> bool:
-    """The paired bootstrap over sentences alone, on the mean over seeds."""
-    first, second = BLEU.score(resamples @ counts).mean(axis=1)
-    low, high = np.quantile(first - second, [LEVEL / 2, 1 - LEVEL / 2], method="weibull")
-    return not low <= 0 <= high
+def among(samples: Samples, trials: Any) -> Samples:
+    return {
+        name: replace(s, scores=s.scores[trials], influence=s.influence[trials])
+        for name, s in samples.items()
+    }
 
 
-def gain_for(points: float, random: np.random.Generator, world: World) -> float:
-    """The log-odds that raise BLEU by `points`, found on a very large test set."""
-    steady, gain, key = world._replace(seed=(0, 0)), points / 20, random.integers(2**32)
+def studies(
+    samples: Samples, plan: list[int], open_at: list[list[Pair]], margin: float | None
+) -> Iterator[list[Comparison]]:
+    """The final comparisons of each group of trials that add the same seeds.
 
-    def bleu(gain: float) -> float:
-        counts = draw(np.random.default_rng(key), steady, 1, gain, sentences=50_000)
-        return float(BLEU.score(counts[0, 0].sum(axis=0)))
+    `open_at` has the pairs that were undecided before each look so far. After the first look, only
+    their systems have more seeds.
+    """
+    seen = []
+    for look, (seeds, pairs) in enumerate(zip(plan, open_at, strict=False)):
+        grown = {name: s for name, s in samples.items() if not look or name in np.ravel(pairs)}
+        seen.append(differences(grown, pairs, seeds))
+    made = over_looks(seen, plan, len(open_at[0]), margin)
+    if len(open_at) == len(plan):
+        yield made
+        return
+    decided = np.stack([each.decided for each in made], axis=-1)
+    for pattern in np.unique(decided, axis=0):
+        left = [each.pair for each, done in zip(made, pattern, strict=True) if not done]
+        group = among(samples, (decided == pattern).all(axis=-1))
+        yield from studies(group, plan, [*open_at, left], margin)
 
-    for _ in range(3):
-        gain *= points / (bleu(gain) - bleu(0))
-    return gain
+
+def rate_of(
+    claim: str, samples: Samples, setting: Setting, pairs: list[Pair], margin: float | None = None
+) -> float:
+    """The share of trials in which any comparison is `shown`, or `within` the margin."""
+    groups = studies(samples, setting.looks, [pairs], margin)
+    claims = [np.any([getattr(each, claim) for each in made], axis=0) for made in groups]
+    return float(np.concatenate(claims).mean())
 
 
-def simulate(world: World, seeds: int, trials: int) -> Rates:
-    random = np.random.default_rng(0)
-    evenly = np.full(SENTENCES, 1 / SENTENCES)
-    resamples = random.multinomial(SENTENCES, evenly, RESAMPLES).astype(float)
-    ours, theirs, reported = [], [], []
-    for _ in range(trials):
-        counts = draw(random, world, seeds, gain=0)
-        found = difference(counts)
-        ours.append(found.p < LEVEL)
-        theirs.append(bootstrap_finds_one(counts, resamples))
-        reported.append(found.detectable())
-    detectable = float(np.median(reported))
-    gain = gain_for(detectable, random, world)
-    planted = [difference(draw(random, world, seeds, gain)) for _ in range(trials)]
-    power = np.mean([found.p < LEVEL and found.delta > 0 for found in planted])
-    return Rates(float(np.mean(ours)), float(np.mean(theirs)), detectable, float(power))
+def errors(setting: Setting, trials: int) -> dict[str, float]:
+    equal, apart = draw(setting, trials), draw(setting, trials, apart=True)
+    pairs, margin = setting.pairs, setting.margin
+    return {
+        "false alarms": rate_of("shown", equal, setting, pairs),
+        "false alarms, one pair": rate_of("shown", equal, setting, pairs[:1]),
+        "false equivalence": rate_of("within", apart, setting, pairs, margin),
+        "false equivalence, one pair": rate_of("within", apart, setting, pairs[:1], margin),
+    }
+
+
+def power(setting: Setting, trials: int, blocked: bool) -> dict[str, float]:
+    """For one better system: the gain that is found at POWER, in SPREADs, and the stated one."""
+    equal = draw(setting, trials)
+
+    def compared(samples: Samples) -> Comparison:
+        return declared(differences(samples, setting.pairs, setting.seeds, blocked))[0]
+
+    def found(gain: float) -> float:
+        better = replace(equal[FIRST], scores=equal[FIRST].scores + gain * SPREAD)
+        first = compared({**equal, FIRST: better})
+        return float(np.mean(first.shown & (first.difference.delta > 0)))
+
+    stated = float(np.median(compared(among(equal, np.s_[:PLANS])).detectable)) / SPREAD
+    true = optimize.brentq(lambda gain: found(gain) - POWER, stated / 2, stated * 2, xtol=0.005)
+    return {"detectable": true, "stated": stated, "found at stated": found(stated)}
+
+
+def described(setting: Setting, trials: int) -> dict[str, Any]:
+    seeds = ", ".join(map(str, setting.looks))
+    sizes = {"systems": setting.systems, "seeds": seeds, "shared": setting.shared}
+    return {"setting": setting.name, **sizes, "trials": trials}
+
+
+def record(path: Path, rows: Iterator[dict[str, Any]]) -> None:
+    made = []
+    for row in rows:
+        made.append({key: round(x, 4) if isinstance(x, float) else x for key, x in row.items()})
+        print(*made[-1].values(), sep="\t", flush=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(made[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(made)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=10_000)
-    trials, rows = parser.parse_args().trials, []
-    for name, world in WORLDS.items():
-        for seeds in (3, 5):
-            rates = simulate(world, seeds, trials)
-            rows.append([name, seeds, *map(format, rates, [".1%", ".1%", ".1f", ".1%"])])
-    titles = ["noise", "seeds", "false alarms", "sentences-only bootstrap", "detectable", "found"]
-    print(tabulate(rows, titles, tablefmt="pipe", disable_numparse=True))
+    parser.add_argument("--output", type=Path, default=RESULTS)
+    arguments = parser.parse_args()
+    trials, folder = arguments.trials, arguments.output
+
+    def both_ways(setting: Setting) -> dict[str, float]:
+        unblocked = {f"{key}, unblocked": x for key, x in power(setting, trials, False).items()}
+        return power(setting, trials, True) | unblocked
+
+    record(folder / "results.csv", (described(s, trials) | errors(s, trials) for s in SETTINGS))
+    record(folder / "power.csv", (described(s, trials) | both_ways(s) for s in LIKE))
 
 
 if __name__ == "__main__":

@@ -84,3 +84,58 @@ def test_the_function_refuses_misshapen_input():
         locant.compare(SYSTEMS, REFERENCE)
     with pytest.raises(InputError, match="b has 119 sentences"):
         locant.compare({"a": [REFERENCE], "b": [REFERENCE[1:]]}, [REFERENCE])
+
+
+def test_paired_systems_are_blocked_by_seed(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    systems = {
+        name: [spoil(REFERENCE, rate - gain, seed) for seed, rate in enumerate([0.2, 0.3, 0.4])]
+        for name, gain in {"base": 0, "new": 0.05}.items()
+    }
+    words = ["compare", "--reference", "ref.de", "--json"]
+    (tmp_path / "ref.de").write_text("\n".join(REFERENCE))
+    for name, runs in systems.items():
+        words += ["--system", name]
+        for seed, run in enumerate(runs):
+            words.append(tmp_path / f"{name}{seed}.de")
+            words[-1].write_text("\n".join(run))
+    apart, paired = (json.loads(command(*words, *flag)[1]) for flag in ([], ["--paired"]))
+    assert paired == locant.compare(systems, [REFERENCE], paired=True)
+    assert [x["comparisons"][0]["verdict"] for x in (apart, paired)] == ["undecided", "different"]
+    assert apart["comparisons"][0]["seeds_to_decide"] > 3 and "would take about" in apart["finding"]
+    status, _, errors = command(*words[:-1], "--paired")
+    assert status == 2 and "base has 3 and new has 2" in errors
+
+
+def test_a_margin_allows_equivalence():
+    result = locant.compare(SYSTEMS, [REFERENCE], margin=10)
+    assert [each["verdict"] for each in result["comparisons"]] == ["different", "equivalent"]
+    assert "it is equivalent within ±10 for same" in result["finding"]
+
+
+def test_documents_are_the_unit(files, command, tmp_path):
+    """One system is better in one document of four, which is no evidence of a better system."""
+    names = [f"d{line // 30}" for line in range(120)]
+    (tmp_path / "mixed.de").write_text("\n".join(REFERENCE[:30] + SYSTEMS["base"][0][30:]))
+    (tmp_path / "names").write_text("\n".join(names))
+    marked = (f'<doc docid="{d}">\n<seg>{x}</seg>\n' for d, x in zip(names, REFERENCE, strict=True))
+    (tmp_path / "ref.sgm").write_text("".join(marked))
+    words = [
+        "compare",
+        "--json",
+        "--system",
+        "a",
+        "base0.de",
+        "--system",
+        "b",
+        "mixed.de",
+        "--reference",
+    ]
+    plain, named, found = (
+        json.loads(command(*words, *more.split())[1])
+        for more in ("ref.de", "ref.de --documents names", "ref.sgm")
+    )
+    assert named == found and "The intervals are over 4 documents." in found["notes"]
+    assert plain["comparisons"][0]["p"] < 0.001 < 0.2 < found["comparisons"][0]["p"]
+    with pytest.raises(InputError, match="each of the 120 sentences"):
+        locant.compare(SYSTEMS, [REFERENCE], documents=names[1:])

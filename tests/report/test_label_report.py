@@ -100,6 +100,10 @@ def test_only_dev_is_scored(tmp_path, changes, caveat):
     ("run", "caveat"),
     [
         (classifier(70, 0, 30, 0), "a run gives every test example the same answer"),
+        (
+            classifier(40, 10, 10, 40, train={"dropped": {"no_label": 7}}),
+            "For a, examples with the label -1 were taken to have none",
+        ),
         (classifier(40, 10, 10, 40, train={"shortened": 120}), "12% of the training examples"),
         (
             classifier(40, 10, 10, 40, curve=[{"dev_accuracy": 70}, {"dev_accuracy": 80}]),

@@ -13,6 +13,7 @@ from locant.report.methods import methods
 from locant.report.run_rows import run_rows
 from locant.report.study import Study
 from locant.report.wording import finding
+from locant.statistics.difference import Difference
 from tests.support.made_up_tasks import bold, cells, language_model, write_sweep
 
 # "short" is the best at the training length, and "long" at the longest.
@@ -39,8 +40,8 @@ def test_the_finding_puts_the_better_first(tmp_path):
     text = finding(study.declared)
     assert re.search(r"perplexity is lower for short \(-10.00.*higher for long \(\+10.00", text)
     assert text.endswith("Lower is better.")
-    # With equal documents only the seeds vary, so this is Welch's test.
-    lower, higher = (each.difference for each in study.declared)
+    # With equal documents only the seeds vary, so unblocked this is Welch's test.
+    lower, higher = (Difference(c.difference.system, c.difference.against) for c in study.declared)
     assert lower.p == pytest.approx(stats.ttest_ind([19, 20, 21], [29, 30, 31], equal_var=False)[1])
     assert lower.detectable() == pytest.approx(higher.detectable()) and lower.detectable() > 0
 

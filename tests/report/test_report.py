@@ -67,7 +67,7 @@ def reported(tmp_path_factory):
 
 def test_the_page_is_whole_and_offline_and_text_stays_text(reported):
     page = Page(reported[0] / "report.html")
-    assert len(page.addresses) == 3 and all(a.startswith("data:image/png") for a in page.addresses)
+    assert len(page.addresses) == 4 and all(a.startswith("data:image/png") for a in page.addresses)
     assert not page.tags & {"script", "link"}
     expected = [HOSTILE, MARKUP, "Is <b>this</b> better?", "test BLEU is higher for good"]
     expected += [
@@ -112,7 +112,9 @@ def test_only_a_clear_winner_is_bold(reported):
 
 def test_figures_that_no_longer_apply_go_and_the_users_own_stay(reported):
     figures = {
-        f"{n}.{kind}" for n in ("differences", "length", "curves") for kind in ("png", "pdf")
+        f"{n}.{kind}"
+        for n in ("differences", "length", "curves", "cost")
+        for kind in ("png", "pdf")
     }
     assert {path.name for path in (reported[0] / "figures").iterdir()} == figures | {"mine.png"}
 

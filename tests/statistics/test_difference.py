@@ -8,10 +8,11 @@ from scipy import stats
 
 from locant.metrics.translation import METRICS
 from locant.report.wording import finding
-from locant.statistics.comparison import declared, winner
-from locant.statistics.difference import Difference, Sample, holm
+from locant.statistics.comparison import declared, holm, winner
+from locant.statistics.difference import Difference
+from locant.statistics.sample import Sample
 
-SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "scripts/simulate_statistics.py"))
+SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "scripts/simulate_bleu.py"))
 
 
 def sample(values):
@@ -45,7 +46,7 @@ def test_seeds_that_agree_leave_the_noise_of_sentences():
 
 
 def test_no_noise_at_all():
-    same = Difference(sample([[100] * 5] * 2), sample([[100] * 5] * 2))
+    same = Difference(sample([100] * 5), sample([100] * 5))
     unseen = 100 * stats.binomtest(0, 5).proportion_ci().high
     assert (same.p, same.detectable()) == (1, 0)
     assert same.interval == pytest.approx((-unseen, unseen))
@@ -63,8 +64,11 @@ def test_the_seeds_needed_are_the_textbooks():
 
 
 def test_holm():
-    assert holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
-    assert holm([0.7, 0.8]) == [1, 1] and holm([]) == []
+    def corrected(*p_values):
+        return holm(np.outer(range(len(p_values), 0, -1), p_values)).tolist()
+
+    assert corrected(0.04, 0.01, 0.03, 0.6) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+    assert corrected(0.7, 0.8) == [1, 1] and declared({}) == []
 
 
 def test_a_comparison_that_could_not_be_made_still_counts_in_the_correction():

@@ -48,6 +48,15 @@ def add_scoring(parser: ArgumentParser) -> None:
     )
 
 
+def add_margin(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--margin",
+        type=float,
+        metavar="POINTS",
+        help="call two systems equivalent if they are shown to differ by less",
+    )
+
+
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from locant.data.corpora import sources
 from locant.data.corpora.tfds import translations
-from locant.data.formats.files import ONE_SIDED, read_parallel, read_table
+from locant.data.formats.files import ONE_SIDED, read_documents, read_parallel, read_table
 from locant.data.formats.sides import Side
 from locant.data.formats.text import COMPRESSED, extension, is_readable, rereadable
 from locant.data.synthetic import toy
@@ -32,6 +32,7 @@ class Corpus:
     read: Callable[[], Iterable[Sequence[str]]]
     fingerprint: Callable[[], Any]  # JSON that changes whenever the pairs may have
     paths: Sequence[Path] = ()  # one table, or a file for each side
+    documents: Callable[[], list[str] | None] = lambda: None  # of each pair, if the files say
 
     def __iter__(self) -> Iterator[Pair]:
         return map(Pair._make, self.read())
@@ -50,6 +51,7 @@ class Corpus:
             lambda: read_table(paths[0], sides) if len(paths) == 1 else read_parallel(paths, sides),
             lambda: [sides, [(file_hash(path), path.suffixes) for path in paths]],
             paths,
+            lambda: next(filter(None, map(read_documents, paths, sides)), None),
         )
 
     def treebank(self) -> Path | None:

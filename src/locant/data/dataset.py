@@ -23,6 +23,7 @@ class Dataset(Generic[_Train]):
     summary: dict[str, dict[str, Any]]  # for each split: counts, and a hash of its content
     trees: dict[str, list[Tree]] = field(default_factory=dict)
     vocabulary_remark: str = ""
+    documents: dict[str, list[str]] = field(default_factory=dict)  # of each held-out example
 
     def describe(self) -> list[str]:
         lines = []

@@ -5,9 +5,10 @@ from collections.abc import Callable, Hashable, Iterator
 from statistics import mean
 
 from locant.report import published, task_caveats
+from locant.report.methods import afterwards
 from locant.report.run import Run
 from locant.report.study import Study
-from locant.report.wording import few_sentences, listed, plural, seed_caveats
+from locant.report.wording import few_documents, few_sentences, listed, plural, seed_caveats
 
 # A dev curve is still improving if it ends well past its best of this first share of training.
 _EARLY = 0.8
@@ -22,7 +23,7 @@ _SHOULD_AGREE: dict[str, Callable[[Run], Hashable]] = {
     "longest training source": lambda run: run.training_set.get("longest_source_words"),
     "training window": lambda run: run.task.depends_on_window and run.config.data.max_length,
     "starting weights": lambda run: run.manifest.get("started_from", {}).get("crc32"),
-    "dev set": lambda run: run.results["dev"]["sha256"],
+    "dev set": lambda run: run.results.get("dev", {}).get("sha256"),
     "search": lambda run: run.search,
     "precision": lambda run: frozenset(
         start.get("dtype", run.config.model.dtype) for start in run.manifest["produced_by"]
@@ -31,13 +32,14 @@ _SHOULD_AGREE: dict[str, Callable[[Run], Hashable]] = {
 
 
 def caveats(study: Study) -> list[str]:
-    checks = [published.caveats, _missing_runs, _unmade_comparisons, _tuning]
+    checks = [published.caveats, afterwards, _missing_runs, _unmade_comparisons, _tuning, _looks]
     if study.runs:
         checks += [
             _changed_files,
             _data,
             _earlier_training,
             _unequal_arms,
+            _stretched_schedules,
             _no_headroom,
             _scattered_seeds,
             _unsettled,
@@ -53,6 +55,10 @@ def _missing_runs(study: Study) -> Iterator[str]:
             f"Runs are left out of {listed(incomplete)}. Means and intervals cover the rest, "
             "which flatters a variant whose worst runs are among those."
         )
+    for each in study.outcomes:
+        if each.status == "damaged":
+            cause = each.damage or f"see {each.sweep.run(each.entry).path}."
+            yield f"Seed {each.entry['seed']} of {each.label} is damaged: {cause}"
     yield from seed_caveats(study.samples)
 
 
@@ -75,6 +81,34 @@ def _tuning(study: Study) -> Iterator[str]:
         yield (
             f"For {listed(at_edge)} the best learning rate is at the edge of the grid, "
             "so a better one may lie outside it."
+        )
+
+
+def _looks(study: Study) -> Iterator[str]:
+    most = max((len(arm.runs) + len(arm.missing) for arm in study.arms.values()), default=0)
+    if study.looks and (study.manifest["until_decided"].get("replanned") or most > study.looks[-1]):
+        yield (
+            "The plan for adding seeds was changed or exceeded after a look, so false verdicts can "
+            "be more frequent than 5%."
+        )
+
+
+def _stretched_schedules(study: Study) -> Iterator[str]:
+    """More steps stretch a decay that has begun, which no fresh run of that length follows."""
+
+    def stretched(run: Run) -> bool:
+        starts = [start for start in run.manifest["produced_by"] if start.get("from_step")]
+        decays = run.config.train.schedule != "inverse_sqrt"
+        return decays and any("train.steps" in start.get("changed", {}) for start in starts)
+
+    seeds = {a.label: [str(r.config.seed) for r in a.runs if stretched(r)] for a in study.scored}
+    if which := [f"{v} (seed{'s' * (len(s) > 1)} {listed(s)})" for v, s in seeds.items() if s]:
+        mixed = not all(map(stretched, study.runs))
+        yield (
+            f"train.steps changed during training for {listed(which)}, so the learning rate jumped "
+            "and followed another schedule than a fresh run's."
+            + " The tables mix runs with different schedules."
+            * mixed
         )
 
 
@@ -102,11 +136,17 @@ def _data(study: Study) -> Iterator[str]:
         )
     elif study.split == "dev":
         yield "With no test set the scores are on dev, so any choice made on it inflates them."
-    elif any(run.results["dev"]["sha256"] == run.results["test"]["sha256"] for run in study.runs):
+    elif any(_SHOULD_AGREE["dev set"](run) == run.results["test"]["sha256"] for run in study.runs):
         yield "The dev set is the test set, so any choice made on dev inflates these scores."
     yield from _overlap(study)
     fewest = min(run.results[study.split]["sentences"] for run in study.runs)
     yield from few_sentences(fewest, study.task.examples)
+    if study.unseen is not None and not study.unseen.all():
+        yield from few_sentences(int(study.unseen.sum()), "sentences of unseen length")
+    if (documents := study.lead.documents.get(study.split)) is not None:
+        yield from few_documents(
+            len(set(documents if study.unseen is None else documents[study.unseen]))
+        )
 
 
 def _overlap(study: Study) -> Iterator[str]:
@@ -174,9 +214,11 @@ def _scattered_seeds(study: Study) -> Iterator[str]:
 
 
 def _unsettled(study: Study) -> Iterator[str]:
-    curve = study.task.curve(study.config)
+    curve = study.lead.runs[0].curve
     title = "score" if study.spans_suite else curve.title
-    gains = {arm.label: [_late_gain(run) for run in arm.runs] for arm in study.scored}
+    gains = {
+        arm.label: [_late_gain(run) for run in arm.runs] for arm in study.scored if arm.runs[0].log
+    }
     known = {label: [g for g in values if g is not None] for label, values in gains.items()}
     if moving := [label for label, late in known.items() if late and mean(late) > curve.notable]:
         yield (
@@ -191,7 +233,7 @@ def _unsettled(study: Study) -> Iterator[str]:
 
 
 def _late_gain(run: Run) -> float | None:
-    curve = run.task.curve(run.config)
+    curve = run.curve
     scores = [(row["step"], curve.as_score(row[curve.key])) for row in run.log if curve.key in row]
     early = [score for step, score in scores if step <= _EARLY * run.results["steps"]]
     return scores[-1][1] - max(early) if early else None

@@ -17,9 +17,10 @@ from locant.metrics.translation import METRICS
 from locant.nouns import count_of
 from locant.report.difference_tables import differences, power
 from locant.report.formats import Cell, Table
-from locant.report.wording import few_sentences, finding, seed_caveats
+from locant.report.wording import few_documents, few_sentences, finding, listed, seed_caveats
 from locant.statistics.comparison import Comparison, declared
-from locant.statistics.difference import Difference, Sample
+from locant.statistics.design import Design
+from locant.statistics.sample import Sample
 
 _OTHER_METRICS = {"perplexity", "long_perplexity"} | {
     metric.name for metric in (*ROUGE, ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN)
@@ -33,12 +34,13 @@ class Compared(NamedTuple):
     samples: dict[str, Sample]
     comparisons: list[Comparison]
     notes: list[str]
+    sentences: int
 
     def to_json(self, effect: float) -> dict[str, Any]:
         return {
             "metric": self.metric.name,
             "signature": self.signature,
-            "sentences": len(next(iter(self.samples.values())).influence),
+            "sentences": self.sentences,
             "systems": {name: sample.scores.tolist() for name, sample in self.samples.items()},
             "comparisons": [each.to_json(effect) for each in self.comparisons],
             "effect": effect,
@@ -76,14 +78,22 @@ def compare(
     target_lang: str = "",
     effect: float = 1.0,
     bleu_tokeniser: str = "",
+    paired: bool = False,
+    margin: float | None = None,
+    documents: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """Tests each system against the first, and returns what `locant compare --json` prints.
 
     A system is a list of translations of the test set, one for each seed. So is `references`.
+    `paired` says that the systems' k-th translations share a seed. Systems within `margin` of each
+    other can be called equivalent. `documents` names each sentence's document.
     """
     effect = checked("effect", effect, Positive)
     tokeniser = checked("bleu_tokeniser", bleu_tokeniser, Literal["", BleuTokeniser])
-    return compare_outputs(systems, references, metric, target_lang, tokeniser).to_json(effect)
+    margin = None if margin is None else checked("margin", margin, Positive)
+    design = checked("paired", paired, bool), margin, documents
+    compared = compare_outputs(systems, references, metric, target_lang, tokeniser, *design)
+    return compared.to_json(effect)
 
 
 def compare_outputs(
@@ -92,6 +102,9 @@ def compare_outputs(
     metric_name: str,
     language: str,
     tokeniser: str = "",
+    paired: bool = False,
+    margin: float | None = None,
+    documents: Sequence[str] | None = None,
 ) -> Compared:
     if metric_name in _OTHER_METRICS:
         raise InputError(f"compare is for translations, and has no {metric_name}. {USE_A_SWEEP}")
@@ -108,6 +121,12 @@ def compare_outputs(
                 f"{name} has {count_of(odd.pop(), 'sentences')}, "
                 f"but the first reference has {sentences:,}."
             )
+    if documents is not None and (isinstance(documents, str) or len(documents) != sentences):
+        raise InputError(f"each of the {sentences:,} sentences needs the name of its document.")
+    seeds = {name: range(len(texts)) for name, texts in outputs.items()}
+    if paired and len(set(seeds.values())) > 1:
+        counts = listed(f"{name} has {len(each)}" for name, each in seeds.items())
+        raise InputError(f"paired systems need the same seeds, but {counts}.")
 
     for name, texts in [("the references", wanted), *outputs.items()]:
         for number, text in enumerate(texts, start=1):
@@ -116,22 +135,27 @@ def compare_outputs(
         check_tokeniser(wanted[0], language, tokeniser)
 
     against = References(wanted, language, tokeniser)
+    units = None if documents is None else np.array(list(map(str, documents)))
     samples = {
-        name: Sample.of(np.stack([metric.counts(text, against) for text in texts]), metric)
+        name: Sample.of(np.stack([metric.counts(text, against) for text in texts]), metric, units)
         for name, texts in outputs.items()
     }
     first, *others = samples
-    comparisons = declared(
-        {(name, first): Difference(samples[name], samples[first]) for name in others}
-    )
+    design, pairs = Design(samples, seeds if paired else {}), [(name, first) for name in others]
+    comparisons = declared({pair: design.difference(pair) for pair in pairs}, margin=margin)
     notes = [*seed_caveats(samples), *few_sentences(sentences)]
+    if units is not None:
+        count = len(set(units))
+        notes += [f"The intervals are over {count:,} documents."] * (count > 1) + few_documents(
+            count
+        )
     notes += [
         f"Some outputs of {name} are identical. If they are copies of one run, the interval is "
         "too narrow."
         for name, texts in outputs.items()
         if len(set(texts)) < len(texts)
     ]
-    return Compared(metric, metric.signature(against), samples, comparisons, notes)
+    return Compared(metric, metric.signature(against), samples, comparisons, notes, sentences)
 
 
 def _texts(name: str, texts: Sequence[Sequence[str]]) -> tuple[Lines, ...]:

@@ -14,7 +14,7 @@ class Extract(NamedTuple):
 
 
 def extracts_of(study: Study) -> list[Extract]:
-    splits, found = list(dict.fromkeys(["dev", study.split])), []
+    splits, found = study.splits, []
     results = {arm.label: arm.runs[0].results for arm in study.scored}
     sets = {
         label: tuple((result[split]["sha256"], result[split]["signature"]) for split in splits)

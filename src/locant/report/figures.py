@@ -24,6 +24,11 @@ Line = Float[np.ndarray, " x"]
 
 UNTRAINED: Style = {"color": "0.5", "alpha": 0.08, "linewidth": 0}
 _LABEL_WIDTH = 28
+_VERDICTS: dict[str, Style] = {
+    "different": {"fmt": "o"},
+    "equivalent": {"fmt": "s"},
+    "undecided": {"fmt": "o", "mfc": "w"},
+}
 
 
 def differences(study: Study) -> Figure:
@@ -41,7 +46,7 @@ def differences(study: Study) -> Figure:
     left, *right = figure.subplots(1, 1 + bool(comparisons), squeeze=False)[0]
 
     for y, arm in enumerate(arms):
-        scores = study.samples[arm.label].scores
+        scores = study.tested[arm.label].scores
         left.plot(scores, np.full(len(scores), y - 0.18), "o", color="0.45", mfc="none", ms=4)
         deviation = scores.std(ddof=1) if len(scores) > 1 else None
         left.errorbar(scores.mean(), y + 0.1, xerr=deviation, fmt="|", color="k", ms=8, mew=1.6)
@@ -49,24 +54,27 @@ def differences(study: Study) -> Figure:
         left.plot(extract.score, y, "D", color="0.45", ms=4)
         left.axvline(extract.score, color="0.45", linewidth=0.8, linestyle=":")
     _name_rows(left, labels)
-    every_score = np.concatenate([study.samples[arm.label].scores for arm in arms])
+    every_score = np.concatenate([study.tested[arm.label].scores for arm in arms])
     if not study.metric.bounded and every_score.max() > 10 * every_score.min():
         log_axis(left, "x")
     better = "\n(lower is better)" * study.metric.lower_is_better
-    left.set_xlabel(study.measure + better, loc="right")
+    left.set_xlabel(study.measure + ",\nunseen lengths" * bool(study.scope) + better, loc="right")
     left.set_title("Each seed,\nand mean ± s.d.", loc="right")
 
     for axes in right:
         for y, each in enumerate(comparisons):
-            delta, (_, high) = each.difference.delta, each.difference.interval
-            fill = "k" if each.shown else "w"
-            axes.errorbar(delta, y, xerr=high - delta, fmt="o", color="k", mfc=fill, capsize=2.5)
+            delta, (low, high) = each.difference.delta, each.interval
+            reach = [[max(0, delta - low)], [max(0, high - delta)]]
+            axes.errorbar(delta, y, xerr=reach, color="k", capsize=2.5, **_VERDICTS[each.verdict])
+        if study.margin:
+            axes.axvspan(-study.margin, study.margin, color="#0072B2", alpha=0.1, linewidth=0)
         axes.axvline(0, color="0.5", linewidth=0.8)
         _name_rows(axes, pairs)
         where = f"from {_label(against.pop())}" if len(against) == 1 else f"in {study.measure}"
         # Beside long labels the panel is narrow, and centred text would run off the page.
         axes.set_xlabel(f"difference {where}", loc="right")
-        axes.set_title("95% interval,\nfilled if Holm's p < 0.05", loc="right")
+        key = "● different  " + "■ equivalent  " * bool(study.margin) + "○ undecided"
+        axes.set_title(f"95% interval\n{key}", loc="right")
     return figure
 
 
@@ -93,35 +101,55 @@ def by_length(study: Study, lengths: ByLength) -> Figure:
 
 
 def learning_curves(study: Study) -> Figure:
-    def draw(panels: list[Axes], arm: Arm, style: Style) -> None:
-        dev = study.task.curve(arm.config)
-        panels[1].set_ylabel(f"dev {dev.title}{dev.remark}")
-        if dev.scale == "log":
-            log_axis(panels[1], "y")
-        for axes, key in zip(panels, ["loss", dev.key], strict=True):
+    """The training loss and the dev curve against the budget."""
+    return _curves(study, [("target_tokens", study.task.unit, y) for y in ("loss", "dev")])
+
+
+def cost_curves(study: Study) -> Figure:
+    """The dev curve against FLOPs and time. Older runs recorded only the time of their steps."""
+    rows = [run.history[-1] for run in study.runs if run.log]
+    known = {key for key in ("flops", "wall_seconds") if all(key in row for row in rows)}
+    time = (
+        ("wall_seconds", "wall time")
+        if "wall_seconds" in known
+        else ("train_seconds", "training time")
+    )
+    panels = [("flops", "FLOPs", "dev")] * ("flops" in known)
+    return _curves(study, [*panels, (time[0], f"{time[1]} in seconds", "dev")])
+
+
+def _curves(study: Study, panels: list[tuple[str, str, str]]) -> Figure:
+    """A panel has the log's key for x, that axis's title, and "loss" or "dev" for y."""
+
+    def draw(row: list[Axes], arm: Arm, style: Style) -> None:
+        dev = arm.runs[0].curve
+        for axes, (x, title, y) in zip(row, panels, strict=True):
+            key = dev.key if y == "dev" else y
             # The first step's loss is of the untrained model, and would flatten all the rest.
             curves = [
                 {
-                    row["step"]: row
-                    for row in run.log
-                    if key in row and (row["step"] > 1 or key != "loss")
+                    r["step"]: r
+                    for r in run.history
+                    if {x, key} <= r.keys() and (r["step"] > 1 or y == "dev")
                 }
                 for run in arm.runs
             ]
             steps = sorted(set.intersection(*map(set, curves)))
-            tokens, values = (
-                np.array([[curve[step][name] for step in steps] for curve in curves])
-                for name in ("target_tokens", key)
+            spent, values = (
+                np.array([[curve[step][name] for step in steps] for curve in curves], float)
+                for name in (x, key)
             )
             sparse = style | {"markevery": max(1, len(steps) // 6)}
-            _mean_and_deviation(axes, tokens.mean(axis=0), values, sparse)
+            _mean_and_deviation(axes, spent.mean(axis=0), values, sparse)
+            name = f"dev {dev.title}{dev.remark}" if y == "dev" else "training loss"
+            axes.set(xlabel=title, ylabel=name)
+            if y == "dev" and dev.scale == "log":
+                log_axis(axes, "y")
 
-    figure, rows = in_groups(study, study.scored, draw)
-    for loss, dev in rows:
-        loss.set_ylabel("training loss")
-        for axes in (loss, dev):
-            axes.set(xlabel=study.task.unit, xlim=(0, None))
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure, rows = in_groups(study, study.scored, draw, len(panels))
+    for axes in (axes for row in rows for axes in row):
+        axes.set_xlim(0, None)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
 
 
@@ -202,6 +230,8 @@ def _mean_and_deviation(
 
 def _mark_training_limit(axes: Axes, lengths: ByLength) -> None:
     """Shades the bands that training did not cover."""
+    if not lengths.limits:
+        return
     edges = [sum(band.longest <= limit for band in lengths.bands) - 0.5 for limit in lengths.limits]
     for edge in edges:
         axes.axvspan(edge, len(lengths.bands), **UNTRAINED)

@@ -12,6 +12,7 @@ from typing import Any, Self
 from tabulate import tabulate
 
 _SMALL_CHARACTERS, _WIDEST_CHARACTERS = 90, 150  # of a LaTeX table
+_LABELS = ("variant", "system", "against")  # the columns that name a variant
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -81,18 +82,27 @@ class Table:
             records.append(record)
         return spreadsheet(records)
 
-    def latex(self, more: str = "") -> str:
-        """A float that shrinks to the page's width. Past what stays legible, it is continued."""
+    def latex(self, more: str = "", labels: Mapping[str, str] = {}) -> str:
+        """A float that shrinks to the page's width. Past what stays legible, it is continued.
+
+        `labels` has the LaTeX that stands for a label, as the user wrote it.
+        """
         first, *others = self._column_groups()
         caption = rf"\caption{{{_latex(self._caption_with(more))}}}"
-        floats = [self._float(first, caption, rf"\label{{tab:{self.name}}}")]
+        floats = [self._float(first, labels, caption, rf"\label{{tab:{self.name}}}")]
         for columns in others:
-            floats.append(self._float(columns, r"\addtocounter{table}{-1}\caption{Continued.}"))
+            floats.append(
+                self._float(columns, labels, r"\addtocounter{table}{-1}\caption{Continued.}")
+            )
         return "\n".join([r"% Needs \usepackage{booktabs}, and graphicx to fit the page.", *floats])
 
-    def _float(self, columns: list[int], *captions: str) -> str:
-        def line(cells: Sequence[Cell]) -> str:
-            return "    " + " & ".join(_latex_cell(cells[i]) for i in columns) + r" \\"
+    def _float(self, columns: list[int], labels: Mapping[str, str], *captions: str) -> str:
+        def line(cells: Sequence[Cell], labels: Mapping[str, str] = {}) -> str:
+            forms = (
+                (self.titles[i] in _LABELS and labels.get(cells[i].text)) or _latex_cell(cells[i])
+                for i in columns
+            )
+            return "    " + " & ".join(forms) + r" \\"
 
         size = "small" if self._width(columns) <= _SMALL_CHARACTERS else "scriptsize"
         return "\n".join(
@@ -105,7 +115,7 @@ class Table:
                 r"    \toprule",
                 line([Cell(title) for title in self.titles]),
                 r"    \midrule",
-                *map(line, self.rows),
+                *(line(row, labels) for row in self.rows),
                 r"    \bottomrule",
                 r"  \end{tabular}}",
                 *(f"  {caption}" for caption in captions),

@@ -7,11 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from locant.data.languages import count_spaced_words, count_words
 from locant.metrics.translation import METRICS
-from locant.report.run import Run
+from locant.report.run import source_lengths
 from locant.report.study import Arm, Study
-from locant.statistics.difference import Sample
+from locant.statistics.sample import Sample
 
 _MOST_BANDS, _FEWEST_SENTENCES = 6, 50
 
@@ -41,15 +40,17 @@ class ByLength(NamedTuple):
     def of(cls, study: Study, split: str, fine: bool = True) -> Self:
         """Scores bands that end at the training limit and, if enough lies beyond, at twice it.
 
-        `fine` cuts them further.
+        `fine` cuts them further. The user's own bands replace either.
         """
         arms = study.beside_lead(split)
         runs = [run for arm in arms for run in arm.runs]
         lengths = source_lengths(runs[0].text(split, "source"), runs)
-        limits = sorted({run.training_words for run in runs})
-        twice = 2 * limits[-1]
+        limits = sorted({run.training_words for run in runs} - {0})
+        twice = 2 * max(limits, default=0)
         bands = cut(lengths, limits + [twice] * bool((lengths > twice).sum() >= _FEWEST_SENTENCES))
-        if fine:
+        if study.choices.bands:
+            bands = cut(lengths, study.choices.bands)
+        elif fine:
             parts = max(1, _MOST_BANDS // len(bands))
             edges = [edge for band in bands for edge in _even_edges(lengths[band.members], parts)]
             bands = cut(lengths, edges)
@@ -59,14 +60,6 @@ class ByLength(NamedTuple):
         }
         ratios = {arm.label: _length_ratios(arm, split, bands) for arm in arms}
         return cls(split, bands, limits, samples, ratios)
-
-
-def source_lengths(
-    sources: Iterable[str], runs: Iterable[Run] = ()
-) -> Int[np.ndarray, " sentences"]:
-    """Each source's words, counted as these runs counted their longest training source."""
-    by_spaces = any("words_by" not in run.training_set for run in runs)
-    return np.array(list(map(count_spaced_words if by_spaces else count_words, sources)))
 
 
 def cut(lengths: Int[np.ndarray, " sentences"], edges: Iterable[int]) -> list[Band]:

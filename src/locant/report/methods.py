@@ -9,6 +9,8 @@ from locant.report.extracts import extracts_of
 from locant.report.run import Run
 from locant.report.study import Study
 from locant.report.wording import listed, plural, span
+from locant.statistics.difference import LEVEL
+from locant.statistics.looks import shares
 
 _WEIGHTS = {"best": "best checkpoint on dev", "latest": "last checkpoint"}
 _PAPER_BLEU = {
@@ -37,11 +39,19 @@ def budget(study: Study) -> str:
     )
 
 
+def afterwards(study: Study) -> list[str]:
+    """The sentence on what was chosen for the report, and not planned with the sweep."""
+    clauses = list(study.selection.afterwards)
+    if study.choices.all_lengths and study.is_about_length:
+        clauses.append("all lengths were tested, and not the unseen ones")
+    return [f"After the fact, {'; '.join(clauses)}."] if clauses else []
+
+
 def methods(study: Study) -> str:
     tokens = study.token_budget(study.runs)
     origins = [origin for run in study.runs for origin in run.manifest["produced_by"]]
     seeds = sorted({run.config.seed for run in study.runs})
-    test = f", and test {_corpora(study, 'test')}" if study.split == "test" else ""
+    first, *others = (f"{split} was {_corpora(study, split)}" for split in study.splits)
     sentences = [
         _training(study),
         f"They had {span(run.results['parameters'] for run in study.runs)} parameters, and took "
@@ -50,9 +60,11 @@ def methods(study: Study) -> str:
         *_starts(study),
         _tuning(study),
         *published.caveats(study),
-        f"Dev was {_corpora(study, 'dev')}{test}.",
+        f"{first[0].upper()}{', and '.join([first[1:], *others])}.",
         *_scoring(study),
-        _statistics(study),
+        *_statistics(study),
+        *afterwards(study),
+        *_renamed(study),
         f"The software was locant {_either(map(_version, origins))} with JAX "
         f"{_either(origin['packages']['jax'] for origin in origins)}, on "
         f"{_either(map(_devices, origins))}.",
@@ -75,7 +87,7 @@ def _training(study: Study) -> str:
 
 def _scoring(study: Study) -> list[str]:
     def signature(key: str) -> str:
-        return _either(run.results["dev"][key] for run in study.runs)
+        return _either(run.scoring[key] for run in study.runs)
 
     task, weights = study.task, _either(map(_weights, study.runs))
     sentences = [f"{plural(task.output).capitalize()} came from the {weights}."]
@@ -89,27 +101,58 @@ def _scoring(study: Study) -> list[str]:
     return sentences + [_EXTRACTS] * bool(extracts_of(study))
 
 
-def _statistics(study: Study) -> str:
-    examples = study.task.examples
+def _statistics(study: Study) -> list[str]:
     if not study.declared:
-        return "No declared comparison was made."
-    if all(len(arm.runs) == 1 for arm in study.scored):
-        method = (
-            f"A difference is between two checkpoints' {study.measure}. Its interval and two-sided "
-            f"p-value come from a t distribution and a paired jackknife over {examples}, which are "
-            "taken to be independent. The noise of seeds is not covered."
-        )
-    else:
-        method = (
-            f"A difference is between the means over seeds of {study.measure}. Its variance is "
-            f"that between seeds plus a paired jackknife over {examples}, and its interval and "
-            "two-sided p-value come from a t distribution with cautious Welch-Satterthwaite "
-            "degrees of freedom. This takes seeds to be independent and about normal, and "
-            f"{examples} to be independent."
-        )
-    return (
-        f"{method} Holm's method holds the declared comparisons ({len(study.pairs)}) to 5% jointly."
+        return ["No declared comparison was made."]
+    by_document = any(study.split in arm.documents for arm in study.scored)
+    units, measure = (
+        "documents" if by_document else study.task.examples,
+        study.measure + study.scope,
     )
+    differences = [each.difference for each in study.declared]
+    if not any(each.covers_seeds for each in differences):
+        sentences = [
+            f"A difference is between checkpoints' {measure}. Its interval and two-sided p-value "
+            f"come from a t distribution and a paired jackknife over {units}, which are taken to "
+            "be independent. The noise of seeds is not covered."
+        ]
+    else:
+        sentences = [
+            f"A difference is between the means over seeds of {measure}. Its variance is that "
+            f"between seeds plus a paired jackknife over {units}, and its interval and two-sided "
+            "p-value come from a t distribution with cautious Welch-Satterthwaite degrees of "
+            f"freedom. This takes seeds to be about normal, and {units} to be independent."
+        ]
+    if any(each.blocks for each in differences):
+        sentences.append(
+            "Variants with the same seeds were also blocked by seed, with a pooled variance whose "
+            "verdict had to be confirmed on the pair's own spread."
+        )
+    if any(each.solving.applies for each in differences):
+        sentences.append(
+            "Where runs either solved the task or failed, the numbers solved were compared by "
+            "Santner and Snell's exact test."
+        )
+    sentences.append(
+        f"Holm's method holds the declared comparisons ({study.family}) to 5% jointly."
+    )
+    if study.margin:
+        sentences.append(
+            f"Equivalence within ±{study.margin:g} was shown by two one-sided tests, with the same "
+            "correction."
+        )
+    if len(study.looks) > 1:
+        levels = listed(f"{LEVEL * share:.1%}" for share in shares(study.looks))
+        sentences.append(
+            f"Seeds were added to undecided comparisons, with looks at "
+            f"{listed(map(str, study.looks))} seeds that spent {levels} of the 5%."
+        )
+    return sentences
+
+
+def _renamed(study: Study) -> list[str]:
+    names = [f"{old} as {new}" for old, new in study.choices.rename.items() if new in study.arms]
+    return [f"The report shows {listed(names)}."] if names else []
 
 
 def _either(values: Iterable[object]) -> str:
@@ -149,14 +192,16 @@ def _tuning(study: Study) -> str:
     if "tuning" not in study.manifest:
         return "The sweep did not tune the learning rate for each variant."
     rates = listed(f"{rate:g}" for rate in study.manifest["tuning"]["learning_rates"])
-    return f"Each variant's learning rate was chosen on dev from {rates}, with another seed."
+    tuned = [arm.label for arm in study.scored if arm.label in study.manifest["tuning"]["chosen"]]
+    whose = "Each variant's" if len(tuned) == len(study.scored) else "Only some variants'"
+    return f"{whose} learning rate was chosen on dev from {rates}, with another seed."
 
 
 def _weights(run: Run) -> str:
     weights = run.results["weights"]
     if weights["kind"] == "best" and not run.task.translates:
         # Training chooses by its own measure, whichever metric the sweep compares.
-        return f"checkpoint with the best dev {run.task.curve(run.config).title}"
+        return f"checkpoint with the best dev {run.curve.title}"
     averaged = count_of(len(weights["steps"]), "checkpoints")
     return _WEIGHTS.get(weights["kind"], f"mean of the last {averaged}")
 

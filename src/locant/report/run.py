@@ -1,19 +1,28 @@
 """A sweep's finished runs, with their saved files."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
+from locant.config.keys import freeze
+from locant.config.schema import Config
 from locant.config.wording import search_in_words
+from locant.data.languages import count_spaced_words, count_words
+from locant.errors import InputError
 from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.tokenisers import tokeniser_in
 from locant.runs.folder import RunFolder
 from locant.runs.metrics import read_rows
-from locant.runs.sweep import Entry, Manifest, Status, SweepFolder
+from locant.runs.sweep import Entry, Manifest, SweepFolder
+from locant.tasks.description import Curve
 from locant.tasks.metrics import metric_for
 from locant.tasks.registry import describe
+
+_RESULTS = {"steps", "target_tokens", "parameters", "train_seconds", "weights"}
+_SPLIT_RESULTS = {"sentences", "sha256", "signature", "synthetic"}
 
 
 class Run:
@@ -21,13 +30,52 @@ class Run:
 
     def __init__(self, folder: RunFolder, metric: str) -> None:
         self.folder, self.config, self.manifest = folder, folder.config(), folder.manifest()
-        self.task, self.metric = describe(self.config), metric_for(self.config, metric)
+        self.task, self._metric = describe(self.config), metric
         self.results: dict[str, Any] = folder.results() or {}
         self._texts: dict[tuple[str, str], Lines] = {}
+
+    def check(self) -> None:
+        """Reads the files that a report needs, so that a damaged one fails here."""
+        lacking = _RESULTS - self.results.keys()
+        for split in self.folder.splits():
+            lacking |= {f"{split}.{k}" for k in _SPLIT_RESULTS - set(self.results.get(split) or ())}
+            for side in ("source", "reference", "hypothesis"):
+                self.text(split, side)
+            self.folder.documents(split)
+        if lacking:
+            raise InputError(f"the results of {self.folder.path} lack {min(lacking)}.")
+        _ = self.log
+
+    @cached_property
+    def metric(self) -> Metric:
+        return metric_for(self.config, self._metric)
 
     @cached_property
     def log(self) -> list[dict[str, Any]]:
         return read_rows(self.folder.metrics)
+
+    @property
+    def curve(self) -> Curve:
+        return self.task.curve(self.config)
+
+    @cached_property
+    def history(self) -> list[dict[str, Any]]:
+        """The log, with the FLOPs and the seconds of training up to each row."""
+        rows, tokens, seconds = [], 0, 0.0
+        for row in self.log:
+            # A row's speed is of the steps since the last multiple of log_every.
+            so_far = seconds + (row["target_tokens"] - tokens) / row["tokens_per_second"]
+            if row["step"] % self.config.train.log_every == 0:
+                tokens, seconds = row["target_tokens"], so_far
+            rows.append(row | {"train_seconds": so_far})
+            if flops := self.results.get("flops"):
+                rows[-1]["flops"] = flops * row["step"] // self.results["steps"]
+        return rows
+
+    @property
+    def scoring(self) -> dict[str, Any]:
+        """The results on any one split, for what they all share: the signatures and the search."""
+        return self.results[self.folder.splits()[0]]
 
     @property
     def training_set(self) -> dict[str, Any]:
@@ -35,13 +83,14 @@ class Run:
 
     @property
     def training_words(self) -> int:
-        return self.training_set["longest_source_words"]
+        """The longest source in training, or 0 for a model that was trained elsewhere."""
+        return self.training_set.get("longest_source_words", 0)
 
     @property
     def search(self) -> str:
         if self.task.translates:
             return search_in_words(self.config.model, self.config.decode)
-        return self.results["dev"].get("search", "")
+        return self.scoring.get("search", "")
 
     def text(self, split: str, side: str) -> Lines:
         if (split, side) not in self._texts:
@@ -80,17 +129,46 @@ class Run:
         return None
 
 
+def source_lengths(
+    sources: Iterable[str], runs: Iterable[Run] = ()
+) -> Int[np.ndarray, " sentences"]:
+    """Each source's words, counted as these runs counted their longest training source."""
+    by_spaces = any("words_by" not in run.training_set for run in runs)
+    return np.array(list(map(count_spaced_words if by_spaces else count_words, sources)))
+
+
 class Outcome(NamedTuple):
+    """What became of one of a sweep's final runs."""
+
+    label: str  # in the report
     entry: Entry
-    status: Status
-    run: Run | None  # if it finished
+    sweep: SweepFolder
+    manifest: Manifest
+    status: str
+    run: Run | None = None  # if it finished
+    damage: str = ""
+
+    @property
+    def config(self) -> Config:
+        """The run's config, or the one that was planned for it."""
+        planned = self.manifest["planned"].get(self.entry["folder"], {})
+        return self.run.config if self.run else freeze(self.manifest.get("base", {}), planned)
+
+    @property
+    def weights(self) -> str:
+        """Where its weights are. Variants that differ only in scoring share them."""
+        return str(self.sweep.path / (self.entry.get("weights") or self.entry["folder"]))
 
 
 def outcomes(sweep: SweepFolder, manifest: Manifest) -> list[Outcome]:
-    """What became of each of the sweep's final runs."""
-    found = []
-    for entry in manifest["runs"]:
-        status = sweep.final_status(entry, manifest)
-        run = Run(sweep.run(entry), manifest["metric"]) if status == "finished" else None
-        found.append(Outcome(entry, status, run))
-    return found
+    def outcome(entry: Entry) -> Outcome:
+        known = entry["variant"], entry, sweep, manifest
+        try:
+            if (status := sweep.final_status(entry, manifest)) != "finished":
+                return Outcome(*known, status)
+            (run := Run(sweep.run(entry), manifest["metric"])).check()
+        except (InputError, OSError, UnicodeError) as error:
+            return Outcome(*known, "damaged", damage=str(error))
+        return Outcome(*known, status, run)
+
+    return list(map(outcome, manifest["runs"]))

@@ -1,14 +1,16 @@
-"""The rows of a sweep's results.csv: one for each run."""
+"""A study as tidy data: results.csv has a row for each run, and curves.csv for each logged step."""
 
 import math
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from locant.config.keys import flatten
 from locant.config.schema import PAPER_METRICS
 from locant.metrics.translation import METRICS
-from locant.report.lengths import source_lengths
-from locant.report.run import Outcome, Run, outcomes
-from locant.runs.sweep import SweepFolder
+from locant.report.run import Outcome, Run, source_lengths
+from locant.report.selection import Selection, select
+from locant.report.systems import varying
 from locant.tasks.metrics import metrics_for
 
 Row = dict[str, Any]
@@ -20,16 +22,71 @@ _SPLIT_COLUMNS = ("bleu", "chrf", "perplexity", "sentences", "cut", "synthetic",
 
 
 def run_rows(folder: Path) -> list[Row]:
-    sweep = SweepFolder.open(folder)
-    return [row_of(outcome) for outcome in outcomes(sweep, sweep.manifest())]
+    return result_rows(select([folder]))
 
 
-def row_of(outcome: Outcome) -> Row:
-    entry, status, run = outcome
-    row = {key: entry[key] for key in ("variant", "seed", "folder")} | {"status": status}
-    if run:
-        row |= {key: run.results[key] for key in _RUN_COLUMNS}
-        row |= _of_translation(run) if run.task.translates else _of_other_task(run)
+def result_rows(selection: Selection) -> list[Row]:
+    merged = len({each.sweep.path for each in selection.outcomes}) > 1
+    further = {
+        name: {(each.label, each.entry["seed"]): each.run for each in found}
+        for name, found in selection.scorings.items()
+    }
+    rows = []
+    for outcome, keys in zip(selection.outcomes, _varied_keys(selection), strict=True):
+        row = _names(outcome) | {"folder": outcome.entry["folder"], "status": outcome.status}
+        if run := outcome.run:
+            row |= {key: run.results[key] for key in _RUN_COLUMNS}
+            row |= _of_translation(run) if run.task.translates else _of_other_task(run)
+            row |= {f"{split}_{run.metric.name}": run.score(split) for split in run.folder.splits()}
+            row |= _by_length(run, selection) | _costs(run)
+        for name, runs in further.items():
+            if other := runs.get((outcome.label, outcome.entry["seed"])):
+                split = "test" if "test" in other.results else "dev"
+                row[f"{split}_{other.metric.name}_on_{name}"] = other.score(split)
+        rows.append(row | keys | ({"sweep": str(outcome.sweep.path)} if merged else {}))
+    return rows
+
+
+def curve_rows(selection: Selection) -> list[Row]:
+    return [
+        _names(outcome) | keys | {"step": row["step"]} | row
+        for outcome, keys in zip(selection.outcomes, _varied_keys(selection), strict=True)
+        for row in (outcome.run.history if outcome.run else [])
+    ]
+
+
+def _names(outcome: Outcome) -> Row:
+    return {"variant": outcome.label, "seed": outcome.entry["seed"]}
+
+
+def _varied_keys(selection: Selection) -> list[Row]:
+    """For each run, its value of every config key that varies in the study."""
+    settings = [flatten(each.config) for each in selection.outcomes]
+    keys = [key for key in varying(settings) if key != "seed"] if settings else []
+    return [{key: each[key] for key in keys} for each in settings]
+
+
+def _costs(run: Run) -> Row:
+    """What older runs did not record."""
+    wall = run.log[-1].get("wall_seconds") if run.log else None
+    costs = {"flops": run.results.get("flops"), "wall_seconds": wall}
+    return {key: value for key, value in costs.items() if value is not None}
+
+
+def _by_length(run: Run, selection: Selection) -> Row:
+    """BLEU and the study's metric on the test set, in the fixed bands and in the user's."""
+    if not (run.task.translates and "test" in run.results):
+        return {}
+    limit, edges = run.training_words, sorted(set(selection.choices.bands))
+    bands = {name: (low * limit, high * limit) for name, (low, high) in _BANDS.items() if limit}
+    bands |= {f"{low + 1}_to_{high}_words": (low, high) for low, high in pairwise([0, *edges])}
+    bands |= {f"over_{edge}_words": (edge, math.inf) for edge in edges[-1:]}
+    lengths, row = source_lengths(run.text("test", "source"), [run]), Row()
+    counts = {metric: run.counts("test", metric) for metric in (METRICS["bleu"], run.metric)}
+    for band, (low, high) in bands.items():
+        if (inside := (low < lengths) & (lengths <= high)).any():
+            row |= {f"test_{m.name}_{band}": m.total(each[inside]) for m, each in counts.items()}
+            row[f"test_sentences_{band}"] = int(inside.sum())
     return row
 
 
@@ -39,7 +96,7 @@ def _of_other_task(run: Run) -> Row:
     if task.suite and task.subtask(config):
         row[task.suite.name] = task.subtask(config)
     row |= {"unit": task.unit, "metric": run.metric.name}
-    row["signature"] = run.results["dev"]["signature"]
+    row["signature"] = run.scoring["signature"]
     for split in run.folder.splits():
         scores = run.results[split]
         columns = {each.name: run.score(split, each) for each in metrics_for(config)}
@@ -53,18 +110,10 @@ def _of_other_task(run: Run) -> Row:
 
 def _of_translation(run: Run) -> Row:
     results, splits = run.results, run.folder.splits()
-    row = {key: results["dev"][key] for key in ("beam", "alpha", "signature")}
+    row = {key: run.scoring[key] for key in ("beam", "alpha", "signature")}
     for split in splits:
         row |= {f"{split}_{key}": results[split][key] for key in _SPLIT_COLUMNS}
     row["training_words"] = run.training_words
-    if "test" in results:
-        bleu, lengths = METRICS["bleu"], source_lengths(run.text("test", "source"), [run])
-        counts = run.counts("test", bleu)
-        for band, (low, high) in _BANDS.items():
-            inside = (low * run.training_words < lengths) & (lengths <= high * run.training_words)
-            if inside.any():
-                row[f"test_bleu_{band}"] = bleu.total(counts[inside])
-                row[f"test_sentences_{band}"] = int(inside.sum())
     row |= {f"{split}_exact_match": run.score(split, METRICS["exact_match"]) for split in splits}
     row["learning_rate"] = run.config.train.learning_rate
     for name in sorted(PAPER_METRICS.keys() & {run.metric.name, run.config.decode.paper_metric}):

@@ -2,26 +2,33 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool
 
-from locant.config.keys import freeze
 from locant.config.schema import Config
 from locant.metrics.metric import Metric
 from locant.nouns import count_of
-from locant.report.run import Run, outcomes
+from locant.report.run import Run, source_lengths
+from locant.report.selection import Selection, select
 from locant.report.systems import by_subtask
 from locant.report.wording import listed, span
-from locant.runs.sweep import SweepFolder, variants
 from locant.statistics import comparison
 from locant.statistics.comparison import Comparison, Pair
-from locant.statistics.difference import Difference, Sample
+from locant.statistics.design import Design
+from locant.statistics.difference import Difference
+from locant.statistics.looks import over_looks
+from locant.statistics.sample import Documents, Sample
 from locant.tasks.metrics import metric_for
 from locant.tasks.registry import describe
+
+Subset = Bool[np.ndarray, " sentences"]
+
+# A length study has at least so many test sources past the longest in training, and such a share.
+_FEWEST_UNSEEN, _UNSEEN_SHARE = 10, 0.05
 
 
 @dataclass(eq=False)
@@ -33,6 +40,8 @@ class Arm:
     metric: Metric
     runs: list[Run]
     missing: dict[int, str]  # why, for each seed that is left out
+    weights: str  # the same for arms that score the same runs
+    documents: dict[str, Documents] = field(default_factory=dict)  # of the splits that have them
 
     @property
     def subtask(self) -> str:
@@ -44,20 +53,26 @@ class Arm:
         absent = (f"{count} {why}" for why, count in Counter(self.missing.values()).items())
         return ", ".join([str(len(self.runs)), *absent])
 
-    def sample(
-        self, split: str, metric: Metric, among: Bool[np.ndarray, " sentences"] | slice = np.s_[:]
-    ) -> Sample:
-        return Sample.of(np.stack([run.counts(split, metric)[among] for run in self.runs]), metric)
+    def runs_among(self, seeds: float) -> int:
+        """How many runs count, of its first so many seeds."""
+        counted = {run.config.seed for run in self.runs}
+        planned = enumerate(sorted(counted | self.missing.keys()))
+        return sum(seed in counted for place, seed in planned if place < seeds)
+
+    def sample(self, split: str, metric: Metric, among: Subset | slice = np.s_[:]) -> Sample:
+        counts = np.stack([run.counts(split, metric)[among] for run in self.runs])
+        documents = self.documents[split][among] if split in self.documents else None
+        return Sample.of(counts, metric, documents)
 
 
 class Study:
-    """A sweep folder's arms and comparisons, from the saved files alone."""
+    """A sweep's arms and comparisons, from the saved files alone."""
 
-    def __init__(self, path: str | Path) -> None:
-        self.folder = SweepFolder.open(path)
-        self.manifest = self.folder.manifest()
-        self.outcomes = outcomes(self.folder, self.manifest)
-        self.arms = {label: self._arm(label) for label in variants(self.manifest)}
+    def __init__(self, source: str | Path | Selection) -> None:
+        self.selection = source if isinstance(source, Selection) else select([source])
+        self.manifest, self.outcomes = self.selection.manifest, self.selection.outcomes
+        self.choices = self.selection.choices
+        self.arms = {label: self._arm(label, c) for label, c in self.selection.configs.items()}
         configs = {label: arm.config for label, arm in self.arms.items()}
         self._subtasks = by_subtask(configs)
         # An average over tasks needs all of them on one split.
@@ -67,6 +82,7 @@ class Study:
         )
         for arm in self.arms.values():
             self._set_aside_odd_runs(arm)
+        self._find_documents()
         self.config = self.lead.config if self.runs else next(iter(configs.values()), Config())
         self.task = describe(self.config)
         self.metric = metric_for(self.config, self.manifest["metric"])
@@ -74,6 +90,14 @@ class Study:
         self.other_pairs = [
             pair for labels in self._subtasks for pair in comparison.other_pairs(labels, self.pairs)
         ]
+
+    @cached_property
+    def scorings(self) -> dict[str, "Study"]:
+        """The same study on each further test set."""
+        return {
+            name: Study(self.selection._replace(outcomes=found, scorings={}))
+            for name, found in self.selection.scorings.items()
+        }
 
     @property
     def spans_suite(self) -> bool:
@@ -115,6 +139,12 @@ class Study:
     @property
     def measure(self) -> str:
         return f"{self.split} {self.title}"
+
+    @property
+    def splits(self) -> list[str]:
+        """Dev, if every run has it, and the split that is reported."""
+        dev = ["dev"] * all("dev" in run.results for run in self.runs)
+        return list(dict.fromkeys([*dev, self.split]))
 
     @property
     def lead(self) -> Arm:
@@ -160,38 +190,128 @@ class Study:
         return {arm.label: arm.sample(self.split, arm.metric) for arm in self.scored}
 
     @cached_property
+    def is_about_length(self) -> bool:
+        """Whether enough of the test set is longer than anything that training saw."""
+        if not (self.task.translates and self.runs and all(r.training_words for r in self.runs)):
+            return False
+        subsets = map(self._past_training, self.scored)
+        return all(x.sum() >= _FEWEST_UNSEEN and x.mean() >= _UNSEEN_SHARE for x in subsets)
+
+    @cached_property
+    def unseen(self) -> Subset | None:
+        """The lines that a length study tests. Any other study tests them all."""
+        tested = self.is_about_length and not self.choices.all_lengths
+        return self._past_training(self.lead) if tested else None
+
+    @cached_property
+    def scope(self) -> str:
+        """Words to follow the metric's name, if only some lines are tested."""
+        if self.unseen is None:
+            return ""
+        lengths = source_lengths(self.lead.runs[0].text(self.split, "source"), self.runs)
+        return f" at unseen lengths ({span(lengths[self.unseen])} words)"
+
+    @cached_property
+    def tested(self) -> dict[str, Sample]:
+        """The samples that the comparisons are made on."""
+        if self.unseen is None:
+            return self.samples
+        return {
+            a.label: a.sample(self.split, a.metric, self._past_training(a)) for a in self.scored
+        }
+
+    @property
+    def margin(self) -> float | None:
+        return self.manifest["margin"]
+
+    @property
+    def looks(self) -> list[int]:
+        """The seeds at each planned look, if the sweep added seeds until it was decided."""
+        return self.manifest.get("until_decided", {}).get("looks", [])
+
+    @property
+    def family(self) -> int:
+        """The comparisons to correct for. Dropping a variant does not make the others easier."""
+        return len(self.pairs) + self.selection.withdrawn
+
+    @cached_property
     def declared(self) -> list[Comparison]:
-        return comparison.declared(self._differences(self.pairs), family=len(self.pairs))
+        return self.as_of(math.inf)
+
+    def as_of(self, seeds: float) -> list[Comparison]:
+        """The declared comparisons after the looks with up to so many seeds."""
+        looks, seen, before = self.looks or [1], [], 0
+        for look in (each for each in looks if each <= seeds):
+            upto = math.inf if look == looks[-1] else look
+            grown = {a.label for a in self.scored if a.runs_among(upto) > a.runs_among(before)}
+            pairs = [pair for pair in self.pairs if self._is_new(pair, grown, upto, before)]
+            seen.append(self.differences(pairs, self.tested, upto))
+            before = look
+        return over_looks(seen, looks, self.family, self.margin)
+
+    def _is_new(self, pair: Pair, grown: set[str], seeds: float, before: int) -> bool:
+        """Whether a look has more of both sides than the last, or is the first to have both."""
+        if self._obstacle(pair):
+            return False
+        now, then = (all(self.arms[label].runs_among(n) for label in pair) for n in (seeds, before))
+        return set(pair) <= grown or (now and not then)
 
     @cached_property
     def exploratory(self) -> list[Comparison]:
-        differences = self._differences(self.other_pairs)
+        differences = self.differences(self.other_pairs, self.tested)
         return [comparison.exploratory(*item) for item in differences.items()]
 
     @cached_property
     def winners(self) -> set[str]:
         """The labels that are shown to beat the rest of their group."""
         made = self.declared + self.exploratory
-        groups = ({arm.label: self.samples[arm.label] for arm in group} for group in self.groups)
+        groups = ({arm.label: self.tested[arm.label] for arm in group} for group in self.groups)
         return {
             best for samples in groups if (best := comparison.winner(samples, made)) is not None
         }
 
-    def _differences(self, pairs: list[Pair]) -> dict[Pair, Difference]:
-        return {
-            pair: Difference(self.samples[pair[0]], self.samples[pair[1]])
-            for pair in pairs
-            if not self._obstacle(pair)
-        }
+    def differences(
+        self, pairs: list[Pair], samples: dict[str, Sample], seeds: float = math.inf
+    ) -> dict[Pair, Difference]:
+        """Those of the pairs that can be compared, on each arm's first so many seeds."""
+        arms = [arm for arm in self.scored if arm.label in samples and arm.runs_among(seeds)]
+        found: dict[Pair, Difference] = {}
+        while arms:
+            alike = [a for a in arms if not a.runs[0].mismatch(arms[0].runs[0], self.split)]
+            arms = [arm for arm in arms if arm not in alike]
+            runs = {arm.label: arm.runs[: arm.runs_among(seeds)] for arm in alike}
+            design = Design(
+                {label: samples[label].first(len(runs[label])) for label in runs},
+                {label: [run.config.seed for run in runs[label]] for label in runs},
+                {arm.label: arm.weights for arm in alike},
+            )
+            made = (pair for pair in pairs if set(pair) <= runs.keys() and not self._obstacle(pair))
+            found |= {pair: design.difference(pair) for pair in made}
+        return {pair: found[pair] for pair in pairs if pair in found}
 
-    def _arm(self, label: str) -> Arm:
-        found = [each for each in self.outcomes if each.entry["variant"] == label]
+    def _past_training(self, arm: Arm) -> Subset:
+        lengths = source_lengths(arm.runs[0].text(self.split, "source"), self.runs)
+        return lengths > max(run.training_words for run in self.runs)
+
+    def _arm(self, label: str, config: Config) -> Arm:
+        found = [each for each in self.outcomes if each.label == label]
         found.sort(key=lambda each: each.entry["seed"])
         runs = [each.run for each in found if each.run]
-        missing: dict[int, str] = {e.entry["seed"]: e.status for e in found if not e.run}
-        changes = self.manifest["planned"].get(found[0].entry["folder"], {})
-        config = runs[0].config if runs else freeze(self.manifest.get("base", {}), changes)
-        return Arm(label, config, metric_for(config, self.manifest["metric"]), runs, missing)
+        missing = {each.entry["seed"]: each.status for each in found if not each.run}
+        metric = metric_for(config, self.manifest["metric"])
+        return Arm(label, config, metric, runs, missing, found[0].weights)
+
+    def _find_documents(self) -> None:
+        """Gives each arm its splits' documents. A run that lacks them takes another's."""
+        known: dict[str, Documents] = {}
+        for run in self.runs:
+            for split in run.folder.splits():
+                text = run.results[split]["sha256"]
+                if text not in known and (names := run.folder.documents(split)):
+                    known[text] = np.unique(names, return_inverse=True)[1]
+        for arm in self.scored:
+            texts = {s: arm.runs[0].results[s]["sha256"] for s in arm.runs[0].folder.splits()}
+            arm.documents = {split: known[text] for split, text in texts.items() if text in known}
 
     def _set_aside_odd_runs(self, arm: Arm) -> None:
         """Keeps the runs that were scored like the first, and meant to train as long."""

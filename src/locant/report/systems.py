@@ -40,11 +40,11 @@ def systems(configs: Mapping[str, Config], tuned: bool) -> dict[str, str]:
         label: {key: value for key, value in keys.items() if not key.startswith(_PER_TASK)}
         for label, keys in flat.items()
     }
-    named = _varying(telling.values())
+    named = varying(telling.values())
     for alike in groups({label: tuple(keys.items()) for label, keys in telling.items()}):
         # A key that also varies within one task is under study, and so tells systems apart.
         tasks = by_subtask({label: configs[label] for label in alike})
-        studied = [key for task in tasks for key in _varying(flat[label] for label in task)]
+        studied = [key for task in tasks for key in varying(flat[label] for label in task)]
         for label in alike:
             telling[label] = {key: flat[label][key] for key in [*named, *studied]}
     return {label: label_for(keys) for label, keys in telling.items()}
@@ -75,6 +75,6 @@ def groups(values: Mapping[str, Hashable]) -> list[list[str]]:
     return list(labels.values())
 
 
-def _varying(settings: Iterable[dict[str, Any]]) -> list[str]:
+def varying(settings: Iterable[dict[str, Any]]) -> list[str]:
     first, *others = settings
     return [key for key in first if any(other[key] != first[key] for other in others)]

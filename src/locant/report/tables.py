@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from statistics import mean, median
 
+import numpy as np
+
 from locant.config.keys import flatten
 from locant.data.concatenation import CONCATENATED
 from locant.metrics.metric import Metric
@@ -15,6 +17,8 @@ from locant.report.run import Run
 from locant.report.study import Arm, Study
 from locant.report.wording import direction, listed, span
 from locant.statistics.difference import Difference
+from locant.statistics.sample import Sample
+from locant.statistics.solving import SOLVED, solved
 from locant.tasks.metrics import metrics_for
 
 SPREAD = "Mean ± standard deviation over seeds."
@@ -33,16 +37,28 @@ def scores(study: Study, coarse: ByLength | None) -> Table:
     columns: dict[str, Callable[[Arm], Cell]] = {}
     if not study.one_metric:
         columns["metric"] = lambda arm: Cell(arm.metric.title)
-    columns[f"dev {study.title}"] = column("dev")
+    columns |= {f"{each} {study.title}": column(each) for each in study.splits}
+    bands = coarse.bands if coarse and len(coarse.bands) > 1 else []
+    unseen = study.unseen if study.unseen is not None and not study.unseen.all() else None
+    is_tested = [unseen is not None and np.array_equal(band.members, unseen) for band in bands]
     columns[study.measure] = lambda arm: Cell.spread(
-        study.samples[arm.label].scores, digits, bold=arm.label in winners
+        study.samples[arm.label].scores, digits, bold=unseen is None and arm.label in winners
     )
+    if unseen is not None and not any(is_tested):
+        columns["unseen lengths"] = lambda arm: Cell.spread(
+            study.tested[arm.label].scores, digits, bold=arm.label in winners
+        )
     best = "best of a task" if study.spans_suite else "best"
-    caption = f"{SPREAD} The {best} is in bold only if it is shown to beat every other."
+    caption = (
+        f"{SPREAD} The {best}{study.scope} is in bold only if it is shown to beat every other."
+    )
     caption += direction(study.metric)
+    if any(each.difference.solving.applies for each in study.declared + study.exploratory):
+        columns["solved"] = lambda arm: _solved(study.tested[arm.label])
+        points = 100 - SOLVED
+        caption += f" A run has solved the task if it is within {points} points of a perfect score."
     if study.task.windows and len(metrics_for(study.config)) > 1:
         caption += " Where no length is named, it is the training length."
-    bands = coarse.bands if coarse and len(coarse.bands) > 1 else []
     others = _other_metrics(study)
     if not bands:
         columns |= {f"{split} {other.title}": column(split, other) for other in others}
@@ -54,10 +70,14 @@ def scores(study: Study, coarse: ByLength | None) -> Table:
 
     def cells(arm: Arm) -> list[Cell]:
         samples = coarse.samples.get(arm.label, []) if coarse and bands else []
-        return [cell(arm) for cell in columns.values()] + [Cell.spread(s.scores) for s in samples]
+        by_band = (
+            Cell.spread(sample.scores, bold=tested and arm.label in winners)
+            for sample, tested in zip(samples, is_tested, strict=False)
+        )
+        return [*(cell(arm) for cell in columns.values()), *by_band]
 
     titles = [*columns, *(f"{band.label} words" for band in bands)]
-    shown = [(each, study.metric) for each in dict.fromkeys(["dev", split])]
+    shown = [(each, study.metric) for each in study.splits]
     shown += [(split, other) for other in others]
     more: list[list[Cell | str]] = []
     for extract in extracts:
@@ -65,6 +85,11 @@ def scores(study: Study, coarse: ByLength | None) -> Table:
         more.append([extract.name, "-", *values])
     caption += " The extracts need no training. Differences from them are not tested." * bool(more)
     return by_arm(study, "scores", caption, titles, cells, more)
+
+
+def _solved(sample: Sample) -> Cell:
+    count = int(solved(sample).sum())
+    return Cell(f"{count} of {sample.seeds}", {"": count})
 
 
 def _other_metrics(study: Study) -> list[Metric]:
@@ -79,7 +104,7 @@ def _other_metrics(study: Study) -> list[Metric]:
 
 
 def seeds(study: Study) -> Table:
-    numbers = sorted({entry["seed"] for entry in study.manifest["runs"]})
+    numbers = sorted({each.entry["seed"] for each in study.outcomes})
 
     def row(arm: Arm) -> list[Cell | str]:
         values = study.samples[arm.label].scores.tolist() if arm.runs else []
@@ -111,10 +136,16 @@ def by_length(study: Study, lengths: ByLength) -> list[Table]:
         means = lengths.ratios[arm.label].mean(axis=0).tolist()
         return [*map(Cell.number, means), cut(arm)]
 
+    by_band = [
+        study.differences(study.pairs, {v: samples[i] for v, samples in lengths.samples.items()})
+        for i in range(len(lengths.bands))
+    ]
+
     def differences(system: str, against: str) -> list[Cell | str]:
-        pairs = zip(*(lengths.samples.get(label, []) for label in (system, against)), strict=False)
-        cells = (_with_margin(Difference(*pair)) for pair in pairs)
-        return [*pair_cells((system, against), study.seeds), *cells]
+        found = zip(by_band, lengths.bands, strict=True)
+        pair = system, against
+        cells = (_with_margin(each[pair], band.sentences) for each, band in found if pair in each)
+        return [*pair_cells(pair, study.seeds), *cells]
 
     return [
         by_arm(
@@ -195,9 +226,10 @@ def tuning(study: Study) -> Table:
     def cell(label: str, rate: float) -> Cell | str:
         if (entry := tried.get((label, rate))) is None:
             return "-"
-        if (status := study.folder.status(entry)) != "finished":
+        sweep = study.selection.folder
+        if (status := sweep.status(entry)) != "finished":
             return status
-        return Cell.number(Run(study.folder.run(entry), study.manifest["metric"]).score("dev"))
+        return Cell.number(Run(sweep.run(entry), study.manifest["metric"]).score("dev"))
 
     rates = record["learning_rates"]
     labels = dict.fromkeys([*study.arms, *(label for label, _ in tried)])
@@ -227,11 +259,12 @@ def by_arm(
     return Table(name, caption, ["variant", "seeds", *titles], [*rows, *more_rows])
 
 
-def _with_margin(difference: Difference) -> Cell:
-    if len(difference.system.influence) < _FEWEST_FOR_AN_INTERVAL:
+def _with_margin(difference: Difference, sentences: int) -> Cell:
+    if sentences < _FEWEST_FOR_AN_INTERVAL:
         return Cell.number(difference.delta, "+.1f")
     delta, (low, high) = difference.delta, difference.interval
-    return Cell(f"{delta:+.1f} ± {high - delta:.1f}", {"": delta, " low": low, " high": high})
+    margin = max(high - delta, delta - low)
+    return Cell(f"{delta:+.1f} ± {margin:.1f}", {"": delta, " low": low, " high": high})
 
 
 def _counts(lengths: ByLength) -> str:
@@ -239,4 +272,6 @@ def _counts(lengths: ByLength) -> str:
 
 
 def _limit(lengths: ByLength) -> str:
+    if not lengths.limits:
+        return "The lengths that training saw are unknown."
     return f"Training saw sources of up to {count_of(span(lengths.limits), 'words')}."

@@ -120,7 +120,10 @@ def _cut_inputs(study: Study) -> Iterator[str]:
     if study.task.translates:
         return
     trained_on = {arm.label: arm.runs[0].training_set for arm in study.scored}
-    shares = {label: data.get("shortened", 0) / data["pairs"] for label, data in trained_on.items()}
+    shares = {
+        label: data.get("shortened", 0) / max(data["pairs"], 1)
+        for label, data in trained_on.items()
+    }
     if cut := [label for label, share in shares.items() if share >= _MANY_CUT]:
         yield (
             f"For {study.naming(cut)}, up to {max(shares.values()):.0%} of the training examples "

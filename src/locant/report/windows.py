@@ -47,6 +47,22 @@ def position_table(study: Study) -> Table:
     return _table(study, "positions", caption, titles, found)
 
 
+def means_at_the_ends(study: Study) -> dict[str, tuple[float, float]]:
+    """Each arm's mean perplexity at its training length and in its longest window.
+
+    It is empty unless every arm was scored past its training length.
+    """
+    ends = {}
+    for arm in _arms(study) if study.task.windows and study.runs else []:
+        runs = [_by_length(run, study.split) for run in arm.runs]
+        trained, longest = arm.config.data.max_length, max(runs[0])
+        if longest <= trained:
+            return {}
+        near, far = np.mean([(run[trained], run[longest]) for run in runs], axis=0)
+        ends[arm.label] = near, far
+    return ends
+
+
 def _table(
     study: Study, name: str, caption: str, titles: dict[Any, str], found: dict[Arm, list[Any]]
 ) -> Table:

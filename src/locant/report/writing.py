@@ -1,98 +1,100 @@
-"""Writes a sweep's report: results.csv, report.html, and its tables and figures as files."""
+"""Writes a report: its rows as CSV, report.html, and its tables and figures as files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from locant.data.concatenation import CONCATENATED
+from locant.errors import InputError
 from locant.files import write_bytes
-from locant.report import difference_tables, figures, published, tables, windows
+from locant.report import difference_tables, figures, published, scorings, tables, windows
+from locant.report.answer import answer
 from locant.report.caveats import caveats
 from locant.report.drawing import Picture, house_style
-from locant.report.extracts import extracts_of
 from locant.report.formats import Table, one_line, spreadsheet
-from locant.report.lengths import ByLength, source_lengths
-from locant.report.methods import budget, methods
+from locant.report.lengths import ByLength
+from locant.report.methods import afterwards, budget, methods
 from locant.report.page import write_page
-from locant.report.run_rows import row_of
+from locant.report.run import source_lengths
+from locant.report.run_rows import curve_rows, result_rows
+from locant.report.selection import Choices, select
 from locant.report.study import Study
 from locant.report.suite import SuiteScores
-from locant.report.wording import direction, finding, listed, plural, seed_caveats
+from locant.report.wording import plural, seed_caveats
 from locant.runs.sweep import SweepFolder
 from locant.tasks.registry import TASKS
 
 EFFECTS = (0.5, 1.0, 2.0)
 _SUITES = [task.suite.name for task in TASKS.values() if task.suite]
-_IN_SHORT = ("scores", *_SUITES, "windows", "published", "differences")
+_IN_SHORT = ("scores", *_SUITES, "windows", "published", "differences", "test_sets")
 _SAMPLE_QUANTILES = (0.1, 0.4, 0.7, 0.9, 0.99)
 # Every name that a table or a figure can have, so that one which no longer applies is removed.
 _NAMES = {"scores", "seeds", "differences", "power", "exploratory", "tuning", "curves", "cost"}
-_NAMES |= {"configs", "published", *_SUITES, "windows", "positions"} | {
+_NAMES |= {"configs", "published", *_SUITES, *scorings.NAMES, "windows", "positions"} | {
     name + part for name in ("length", "concatenated") for part in ("", "_ratio", "_differences")
 }
 
 
-def write_report(folder: str | Path, effects: tuple[float, ...] = EFFECTS) -> str:
-    """Writes the report from the saved files alone, and returns its short form for a terminal."""
-    with SweepFolder.open(folder).lock():
-        study = Study(folder)
-        path = study.folder.path
-        write_bytes(path / "results.csv", spreadsheet(list(map(row_of, study.outcomes))).encode())
-        splits = [study.split, CONCATENATED] if study.runs and study.task.translates else []
-        lengths = [ByLength.of(study, split) for split in splits if study.beside_lead(split)]
-        suite = (
-            SuiteScores(study, study.task.suite) if study.task.suite and study.spans_suite else None
-        )
-        all_tables = {table.name: table for table in _tables(study, suite, lengths, effects)}
-        with house_style(study.arms):
-            pictures = {picture.name: picture for picture in _pictures(study, lengths)}
-        # A table's file travels without the page, and so carries its own conditions.
-        conditions = " ".join([budget(study), *seed_caveats(study.samples)]) if study.runs else ""
-        _write_files(path, all_tables, pictures, conditions)
+def write_report(
+    folders: str | Path | Sequence[str | Path],
+    effects: tuple[float, ...] = EFFECTS,
+    choices: Choices | None = None,
+    output: str | Path | None = None,
+) -> str:
+    """Writes the report from the saved files alone, and returns its short form for a terminal.
 
-        headline = _headline(study, suite)
-        notes, question = caveats(study), study.manifest["question"] or path.resolve().name
-        write_page(
-            path / "report.html",
-            title="Scaled down: " * study.manifest["scaled_down"] + question,
-            finding=headline,
-            caveats=notes,
-            tables=all_tables,
-            suites=_SUITES,
-            pictures=pictures,
-            samples=_samples(study) if study.runs else [],
-            outputs=plural(study.task.output),
-            methods=methods(study) if study.runs else "",
-        )
+    It goes to `output`, or else into the first sweep's folder.
+    """
+    paths = [folders] if isinstance(folders, str | Path) else folders
+    if output is None:
+        with SweepFolder.open(paths[0]).lock():
+            study = Study(select(paths, choices))
+            return _write(study, study.selection.folder.path, effects)
+    study, target = Study(select(paths, choices)), SweepFolder(output)
+    is_ours = target.path.resolve() in {Path(path).expanduser().resolve() for path in paths}
+    if target.path.is_file() or (target.exists() and not is_ours):
+        what = "another sweep" if target.exists() else "a file"
+        raise InputError(f"{output} is {what}. Choose another --output.")
+    with target.lock():
+        return _write(study, target.path, effects)
+
+
+def _write(study: Study, path: Path, effects: tuple[float, ...]) -> str:
+    if study.choices.bands and not study.task.translates:
+        raise InputError(f"--bands cuts by source length, which task={study.task.name} lacks.")
+    write_bytes(path / "results.csv", spreadsheet(result_rows(study.selection)).encode())
+    write_bytes(path / "curves.csv", spreadsheet(curve_rows(study.selection)).encode())
+    splits = [study.split, CONCATENATED] if study.runs and study.task.translates else []
+    lengths = [ByLength.of(study, split) for split in splits if study.beside_lead(split)]
+    suite = SuiteScores(study, study.task.suite) if study.task.suite and study.spans_suite else None
+    all_tables = {table.name: table for table in _tables(study, suite, lengths, effects)}
+    with house_style(study.arms):
+        pictures = {picture.name: picture for picture in _pictures(study, lengths)}
+    _write_files(study, path, all_tables, pictures)
+
+    (headline, more), notes = answer(study, suite), caveats(study)
+    question = study.manifest["question"] or study.selection.folder.path.resolve().name
+    write_page(
+        path / "report.html",
+        title="Scaled down: " * study.manifest["scaled_down"] + question,
+        finding=headline,
+        qualifications=more,
+        caveats=notes,
+        tables=all_tables,
+        suites=_SUITES,
+        pictures=pictures,
+        samples=_samples(study) if study.runs else [],
+        outputs=plural(study.task.output),
+        methods=methods(study) if study.runs else "",
+    )
     short = [all_tables[name] for name in _IN_SHORT if name in all_tables]
-    paragraphs = [table.text() for table in short] + [one_line(headline)]
+    paragraphs = [one_line(f"{headline} {more}".strip())] + [table.text() for table in short]
     if study.runs:
         captions = [table.caption for table in short if table.name in ("scores", *_SUITES)]
         notes = [*notes, *captions, *_signatures(study)]
     paragraphs.append("\n".join(f"- {one_line(note)}" for note in notes))
     return "\n\n".join([*paragraphs, f"Report: {path / 'report.html'}"])
-
-
-def _headline(study: Study, suite: SuiteScores | None) -> str:
-    sentences = [suite.finding()] if suite else []
-    alone = not (study.pairs or suite or study.task.translates)
-    if study.runs and (alone or extracts_of(study)):
-        sentences.append(_means(study))
-    if study.pairs or not sentences:
-        sentences.append(finding(study.declared, f"{study.split} "))
-    return " ".join([*sentences, budget(study)] if study.runs else sentences)
-
-
-def _means(study: Study) -> str:
-    """The mean scores, for a study with nothing to compare, or with extracts to set beside."""
-    metric, arms = study.metric, study.beside_lead(study.split)
-    means = (f"{study.samples[a.label].scores.mean():{metric.digits}} for {a.label}" for a in arms)
-    text = f"Mean {study.split} {metric.title} is {listed(means)}.{direction(metric)}"
-    extracts = [each for each in extracts_of(study) if study.lead.label in each.beside]
-    if bars := [f"{each.score:{metric.digits}} for the {each.name}" for each in extracts]:
-        text += f" With no training it is {listed(bars)}."
-    return text
 
 
 def _signatures(study: Study) -> Iterator[str]:
@@ -115,13 +117,15 @@ def _tables(
         yield from (windows.length_table(study), windows.position_table(study))
     if "published" in study.manifest:
         yield published.table(study)
+    seeds, measure = study.seeds, study.measure + study.scope
     if study.pairs:
         unmade = study.unmade(study.pairs)
-        yield difference_tables.differences(study.declared, study.seeds, study.measure, unmade)
-        yield difference_tables.power(study.declared, study.seeds, study.measure, effects, unmade)
+        yield difference_tables.differences(study.declared, seeds, measure, unmade)
+        yield difference_tables.power(study.declared, seeds, measure, effects, unmade)
     if study.other_pairs:
         unmade = study.unmade(study.other_pairs)
-        yield difference_tables.exploratory(study.exploratory, study.seeds, study.measure, unmade)
+        yield difference_tables.exploratory(study.exploratory, seeds, measure, unmade)
+    yield from scorings.side_by_side(study)
     for each in lengths:
         yield from (table for table in tables.by_length(study, each) if table.rows)
     if "tuning" in study.manifest:
@@ -132,12 +136,12 @@ def _pictures(study: Study, lengths: list[ByLength]) -> Iterator[Picture]:
     if not study.runs:
         return
     spread = "Lines are means over seeds, shaded to one standard deviation."
-    yield Picture.of(
-        "differences",
-        f"Each run's {study.measure}, and the declared differences. A point is filled if the "
-        "difference is shown after Holm's correction.",
-        figures.differences(study),
+    caption = (
+        f"Each run's {study.measure}{study.scope}, and the declared differences with their "
+        "verdicts after Holm's correction."
     )
+    caption += " The margin is shaded." * bool(study.margin)
+    yield Picture.of("differences", caption, figures.differences(study))
     for each in lengths:
         name, sentences = tables.names_for(each.split)
         caption = (
@@ -153,11 +157,14 @@ def _pictures(study: Study, lengths: list[ByLength]) -> Iterator[Picture]:
         yield Picture.of("windows", caption, windows.by_length(study))
         caption = f"Perplexity on the {study.split} set by position in the window. {reading}"
         yield Picture.of("positions", caption, windows.by_position(study))
-    yield Picture.of(
-        "curves",
-        f"Learning curves, up to the end of each variant's shortest run. {spread}",
-        figures.learning_curves(study),
-    )
+    if any(run.log for run in study.runs):
+        caption = f"Learning curves, up to the end of each variant's shortest run. {spread}"
+        yield Picture.of("curves", caption, figures.learning_curves(study))
+        caption = (
+            f"The dev curve against what training cost. {spread} Time includes whatever else the "
+            "machine was doing."
+        )
+        yield Picture.of("cost", caption, figures.cost_curves(study))
 
 
 def _samples(study: Study) -> list[list[tuple[str, str]]]:
@@ -177,14 +184,17 @@ def _samples(study: Study) -> list[list[tuple[str, str]]]:
 
 
 def _write_files(
-    path: Path, all_tables: dict[str, Table], pictures: dict[str, Picture], conditions: str
+    study: Study, path: Path, all_tables: dict[str, Table], pictures: dict[str, Picture]
 ) -> None:
+    # A table's file travels without the page, and so carries its own conditions.
+    facts = [budget(study), *seed_caveats(study.samples), *afterwards(study)] if study.runs else []
+    conditions = " ".join(facts)
     contents: dict[str, bytes] = {}
     for name, table in all_tables.items():
         forms = {
             "md": table.markdown(conditions),
             "csv": table.csv(),
-            "tex": table.latex(conditions),
+            "tex": table.latex(conditions, study.choices.latex),
         }
         contents |= {f"tables/{name}.{kind}": text.encode() for kind, text in forms.items()}
     for picture in pictures.values():

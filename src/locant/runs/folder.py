@@ -182,6 +182,11 @@ class RunFolder:
             )
         return lines
 
+    def documents(self, split: str) -> list[str] | None:
+        """Each example's document, if the split's files named them."""
+        stored = (self._outputs / f"{split}.documents.txt").exists()
+        return self.text(split, "documents") if stored else None
+
     def trees(self, split: str) -> list[Tree]:
         """The trees of a split's sources. Only a run whose scheme needs trees has them."""
         path = self._outputs / f"{split}.trees.jsonl"
@@ -267,6 +272,8 @@ class RunFolder:
         for split, pairs in data.texts.items():
             self.write_text(split, "source", (pair.source for pair in pairs))
             self.write_text(split, "reference", (pair.target for pair in pairs))
+        for split, names in data.documents.items():
+            self.write_text(split, "documents", names)
         for split, trees in data.trees.items():
             write_bytes(self._outputs / f"{split}.trees.jsonl", b"".join(tree_lines(trees)))
         self.write_config(config)

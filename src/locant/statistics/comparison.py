@@ -1,13 +1,19 @@
-"""Comparisons between named systems: which count, which show a difference, and who wins."""
+"""Comparisons between named systems: which count, what their verdicts are, and who wins."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import Any, Literal
 
-from locant.statistics.difference import LEVEL, Difference, Sample, holm
+import numpy as np
+from jaxtyping import Float
 
-Pair = tuple[str, str]  # a system, and the one that it is compared against
+from locant.statistics.design import Pair as Pair
+from locant.statistics.difference import LEVEL, Difference
+from locant.statistics.sample import Number, Sample
+
+Verdict = Literal["different", "equivalent", "undecided"]
 
 
 @dataclass(frozen=True)
@@ -15,49 +21,115 @@ class Comparison:
     system: str
     against: str
     difference: Difference
-    p: float  # Holm's, if declared
+    p: Number  # if declared, corrected for the other comparisons and looks
     family: int  # the number of declared comparisons; 0 if this one is exploratory
+    margin: float | None = None
+    p_within: Number = 1.0  # for a difference inside the margin, corrected in the same way
+    share: float = 1.0  # of LEVEL, which this look at the seeds may spend
 
     @property
     def pair(self) -> Pair:
         return self.system, self.against
 
     @property
-    def shown(self) -> bool:
+    def shown(self) -> Number:
         return self.p < LEVEL
 
     @property
-    def level(self) -> float:
-        """The strictest level that Holm's method can hold this comparison to."""
-        return LEVEL / max(self.family, 1)
+    def within(self) -> Number:
+        return self.p_within < LEVEL
+
+    @property
+    def decided(self) -> Number:
+        return self.shown | self.within
+
+    @property
+    def verdict(self) -> Verdict:
+        return "different" if self.shown else "equivalent" if self.within else "undecided"
+
+    @property
+    def interval(self) -> tuple[Number, Number]:
+        """The 95% interval, which holds over all the looks but for this comparison alone."""
+        return self.difference.interval_at(LEVEL * self.share)
+
+    @property
+    def detectable(self) -> Number:
+        """The detectable difference, at the strictest step of Holm's method."""
+        return self.difference.detectable(LEVEL * self.share, max(self.family, 1))
+
+    def seeds_needed(self, effect: float) -> int | None:
+        """The seeds a side that a study with one look needs, to detect this difference."""
+        return self.difference.seeds_needed(effect, family=max(self.family, 1))
+
+    @property
+    def seeds_to_decide(self) -> int | None:
+        """The seeds a side that should reach a verdict, if the difference is as observed.
+
+        Equivalence is as far off as the margin's edge is. None if unknown, or out of reach.
+        """
+        difference, size = self.difference, abs(self.difference.delta)
+        plans = [self.seeds_needed(size)]
+        if self.margin and size < self.margin and not difference.solving.may_apply:
+            plans.append(self.seeds_needed(self.margin - size))
+        seeds = min(filter(None, plans), default=None)
+        return seeds and max(seeds, difference.seeds + 1)
 
     def to_json(self, effect: float) -> dict[str, Any]:
         difference = self.difference
-        low, high = difference.interval
-        needed = difference.seeds_needed(effect, self.level) if difference.covers_seeds else None
+        low, high = self.interval
+        detectable = float(self.detectable)
         return {
             "system": self.system,
             "against": self.against,
-            "delta": difference.delta,
-            "low": low,
-            "high": high,
-            "p": self.p,
-            "p_uncorrected": difference.p,
+            "delta": float(difference.delta),
+            "low": float(low),
+            "high": float(high),
+            "p": float(self.p),
+            "p_uncorrected": float(difference.p),
+            "verdict": self.verdict,
             "covers_seeds": difference.covers_seeds,
-            "detectable": difference.detectable(self.level) or None,
-            "seeds_needed": needed,
+            "detectable": detectable if 0 < detectable < math.inf else None,
+            "seeds_needed": self.seeds_needed(effect),
+            "seeds_to_decide": None if self.decided else self.seeds_to_decide,
+            "solved": difference.solving.counts if difference.solving.applies else None,
         }
 
 
-def declared(differences: Mapping[Pair, Difference], family: int | None = None) -> list[Comparison]:
+def declared(
+    differences: Mapping[Pair, Difference],
+    family: int | None = None,
+    margin: float | None = None,
+    shares: Mapping[Pair, float] = {},
+) -> list[Comparison]:
     """Holm-corrected comparisons. `family` also counts those that a failed run prevented."""
+    if not differences:
+        return []
     family = family or len(differences)
-    p_values = [difference.p for difference in differences.values()]
-    corrected = holm(p_values + [1.0] * (family - len(p_values)))
+
+    def corrected(p: Callable[[Difference, int], Number]) -> Float[np.ndarray, " pairs ..."]:
+        steps = range(family, family - len(differences), -1)
+        spent = [(each, shares.get(pair, 1)) for pair, each in differences.items()]
+        return holm(np.array([[p(each, left) / share for each, share in spent] for left in steps]))
+
+    apart = corrected(Difference.p_apart)
+    within = corrected(lambda each, left: each.p_within(margin, left) if margin else 1.0)
     return [
-        Comparison(*pair, difference, p, family)
-        for (pair, difference), p in zip(differences.items(), corrected, strict=False)
+        Comparison(*pair, difference, p, family, margin, p_within, shares.get(pair, 1))
+        for (pair, difference), p, p_within in zip(differences.items(), apart, within, strict=True)
     ]
+
+
+def holm(steps: Float[np.ndarray, "steps pairs ..."]) -> Float[np.ndarray, " pairs ..."]:
+    """Holm's method. Step k has every p-value, corrected for all but k of the comparisons.
+
+    Each step settles the smallest that is left, and never below the step before.
+    """
+    settled, floor = np.full(steps.shape[1:], np.nan), 0.0
+    for p_values in steps:
+        left = np.where(np.isnan(settled), p_values, np.inf)
+        floor = np.clip(left.min(axis=0), floor, 1)
+        np.put_along_axis(settled, left.argmin(axis=0)[None], floor, axis=0)
+    return settled
 
 
 def exploratory(pair: Pair, difference: Difference) -> Comparison:

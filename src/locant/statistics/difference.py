@@ -1,170 +1,134 @@
-"""The difference between two systems' mean scores, with the noise of seeds and of sentences.
+"""The difference between two systems' mean scores: its p-values, interval and power.
 
-docs/reference/statistics.md gives the model. In short, a seed's result on a sentence is
-
-    system + seed + sentence + system x sentence + residual,
-
-the sentence term cancels in a difference, and each of the others is estimated once.
+`family` is the number of comparisons that a figure is corrected for.
 """
 
 import bisect
-import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
-from scipy import optimize, special
 
-from locant.metrics.metric import Metric
+from locant.statistics.sample import Number, Sample
+from locant.statistics.solving import Solving, failure_bound
+from locant.statistics.t_test import POWER, Component, TTest
 
 LEVEL = 0.05
-POWER = 0.8
 MOST_SEEDS = 1000
-_ROUNDING = 1e-18  # a variance below this is what float64 leaves of zero
 
 
-class Sample(NamedTuple):
-    """One system's runs, as far as a difference needs them."""
+class Blocks(NamedTuple):
+    """Two estimates of the variance of one seed's difference, for systems that share seeds."""
 
-    scores: Float[np.ndarray, " seeds"]
-    influence: Float[np.ndarray, " sentences"]  # on the mean score; the squares sum to a variance
-    seed_variance: float  # between the runs' scores
-    residual_variance: float  # the part of that which a larger test set would remove
-    metric: Metric
-
-    @classmethod
-    def of(cls, counts: Float[np.ndarray, "seeds sentences counts"], metric: Metric) -> Self:
-        """The jackknife: a sentence's influence is how the score moves when it is left out."""
-        seeds, sentences = counts.shape[:2]
-        totals = counts.sum(axis=1)
-        scores, without = metric.score(totals), metric.score(totals[:, None] - counts)
-        by_seed = (without.mean(axis=1, keepdims=True) - without) * math.sqrt(1 - 1 / sentences)
-        if seeds == 1:
-            return cls(scores, by_seed[0], 0.0, 0.0, metric)
-        residual = by_seed.var(axis=0, ddof=1).sum()
-        return cls(scores, by_seed.mean(axis=0), float(scores.var(ddof=1)), float(residual), metric)
-
-    @property
-    def seeds(self) -> int:
-        return len(self.scores)
-
-    @property
-    def oriented_mean(self) -> float:
-        """The mean score, with the sign that makes higher better."""
-        return self.metric.oriented(float(self.scores.mean()))
-
-
-class Component(NamedTuple):
-    """One source of a difference's variance, as estimated."""
-
-    variance: float
-    freedom: float
-
-    @classmethod
-    def sum(cls, parts: Sequence["Component"]) -> Self:
-        """Welch and Satterthwaite's degrees of freedom."""
-        variance = sum(part.variance for part in parts)
-        if variance < _ROUNDING:
-            return cls(0.0, 1.0)
-        return cls(variance, variance**2 / sum(part.variance**2 / part.freedom for part in parts))
-
-    def bound(self, confidence: float) -> "Component":
-        """The value that the true variance lies below, with this confidence."""
-        scale = self.freedom / special.chdtri(self.freedom, confidence)
-        return Component(self.variance * float(scale), self.freedom)
+    own: Component  # from these two systems' residuals
+    pooled: Component  # from those of all the systems
 
 
 @dataclass(frozen=True)
 class Difference:
+    """By t tests, or for runs that solve or fail an exact one. `Design` fills the last fields."""
+
     system: Sample
     against: Sample
+    blocks: Blocks | None = None
+    failure: Number = None  # the highest score of a failed run
 
     @property
-    def delta(self) -> float:
-        return float(self.system.scores.mean() - self.against.scores.mean())
+    def delta(self) -> Number:
+        return self.system.mean - self.against.mean
 
     @property
     def covers_seeds(self) -> bool:
         """Whether both sides have several runs. If not, the result holds for a checkpoint only."""
-        return min(self.system.seeds, self.against.seeds) > 1
+        return self.seeds > 1
 
     @property
-    def p(self) -> float:
-        variance, freedom = self._noise(self._seed_parts())
-        if variance > 0:
-            return 2 * float(special.stdtr(freedom, -abs(self.delta) / math.sqrt(variance)))
-        # Every sentence tells the same story, so the sign test is all that is left.
-        return 2.0**-self._sentence_part.freedom if self.delta else 1.0
+    def seeds(self) -> int:
+        return min(self.system.seeds, self.against.seeds)
+
+    @cached_property
+    def solving(self) -> Solving:
+        sides = self.system, self.against
+        return Solving(*sides, failure_bound(sides) if self.failure is None else self.failure)
 
     @property
-    def interval(self) -> tuple[float, float]:
-        variance, freedom = self._noise(self._seed_parts())
-        margin = math.sqrt(variance) * float(special.stdtrit(freedom, 1 - LEVEL / 2))
-        if variance == 0:
-            # This share of sentences could tell another story, and still be missed by the sample.
-            scale = 100 if self.system.metric.bounded else float(self.against.scores.mean())
-            margin = scale * (1 - (LEVEL / 2) ** (1 / len(self.system.influence)))
-        return self.delta - margin, self.delta + margin
+    def p(self) -> Number:
+        return self.p_apart()
 
-    def detectable(self, level: float = LEVEL, seeds: int | None = None) -> float:
+    def p_apart(self, family: int = 1) -> Number:
+        """The two-sided p-value for a true difference other than zero."""
+        p = self._by_t(lambda test, factor: factor * test.p, family)
+        if np.any(self.solving.applies):
+            p = np.where(self.solving.applies, family * self.solving.p, p)
+        return np.minimum(p, 1.0)
+
+    def p_within(self, margin: float, family: int = 1) -> Number:
+        """The p-value for a true difference inside ±margin."""
+        p = self._by_t(lambda test, factor: factor * test.p_within(margin), family)
+        if np.any(self.solving.may_apply):
+            p = np.where(self.solving.may_apply, family * self.solving.p_within(margin), p)
+        return np.minimum(p, 1.0)
+
+    @property
+    def interval(self) -> tuple[Number, Number]:
+        return self.interval_at(LEVEL)
+
+    def interval_at(self, level: float) -> tuple[Number, Number]:
+        half = self._by_t(lambda test, factor: test.half_width(level / factor))
+        ends = np.array([self.delta - half, self.delta + half])
+        if np.any(self.solving.applies):
+            ends = np.where(self.solving.applies, self.solving.interval(level), ends)
+        reach = np.maximum(self._widest, abs(self.delta))
+        low, high = np.clip(ends, -reach, reach)
+        return low, high
+
+    def detectable(self, level: float = LEVEL, family: int = 1, seeds: int | None = None) -> Number:
         """The true difference that a test at `level` finds with probability POWER.
 
-        With `seeds`, for a study with that many on each side.
+        With `seeds`, for a study with that many on each side. It is infinite if no difference on
+        the scale would do, and zero if the sample has no noise to estimate from.
         """
-        observed = Component.sum(self._seed_parts())
-        # More often than not a few seeds understate their spread, so take the median bound.
-        scale = observed.bound(0.5).variance / observed.variance if observed.variance else 1
-        parts = self._seed_parts(seeds)
-        variance = scale * Component.sum(parts).variance + self._sentence_part.variance
-        return math.sqrt(variance) * _noncentrality(self._noise(parts).freedom, level)
+        size = self._by_t(lambda test, factor: test.detectable(level / factor, seeds), family)
+        if np.any(self.solving.applies):
+            exact = self.solving.detectable(level / family, POWER, seeds or self.seeds)
+            size = np.where(self.solving.applies, exact, size)
+        return np.select([self.solving.stuck, size > self._widest], [0, np.inf], size)[()]
 
-    def seeds_needed(self, effect: float, level: float = LEVEL) -> int | None:
-        """The seeds that each system needs. None if the test set is too small for MOST_SEEDS."""
+    @cached_property
+    def can_plan(self) -> bool:
+        """Whether the runs say anything of what more seeds would detect."""
+        return self.covers_seeds and bool(self.detectable())
+
+    def seeds_needed(self, effect: float, level: float = LEVEL, family: int = 1) -> int | None:
+        """The seeds that each system needs. None if unknown, or if MOST_SEEDS would not do."""
+        if not self.can_plan:
+            return None
         counts = range(2, MOST_SEEDS + 1)
-        first = bisect.bisect(counts, False, key=lambda n: self.detectable(level, n) <= effect)
+        first = bisect.bisect(
+            counts, False, key=lambda n: self.detectable(level, family, n) <= effect
+        )
         return counts[first] if first < len(counts) else None
 
-    def _noise(self, seed_parts: list[Component]) -> Component:
-        """The difference's whole variance, with cautious degrees of freedom.
+    @property
+    def _widest(self) -> float:
+        return 100 if self.system.metric.bounded else np.inf
 
-        Seeds that agree by chance would also raise the freedom, and the two errors compound.
-        Taking the seeds at their upper quartile, for the freedom alone, keeps the test's level.
+    @cached_property
+    def _tests(self) -> list[TTest]:
+        return [TTest(self.system, self.against, each) for each in (None, *(self.blocks or ()))]
+
+    def _by_t(self, figure: Callable[[TTest, float], Number], family: int = 1) -> Number:
+        """Combines a figure of the t tests that grows with the factor by which p is multiplied.
+
+        Pooling is sound only between systems of like spread, which a few seeds cannot confirm. So
+        a test on the pair's own spread must agree, at a milder correction; or Welch's passes alone,
+        at a harsher one. The factors keep the level in scripts/simulate_statistics.py.
         """
-        cautious = Component.sum([self._sentence_part, *(part.bound(0.75) for part in seed_parts)])
-        return Component(
-            Component.sum([self._sentence_part, *seed_parts]).variance, cautious.freedom
-        )
-
-    def _seed_parts(self, seeds: int | None = None) -> list[Component]:
-        return [
-            # Runs can agree by chance more closely than their sentences allow.
-            Component(max(side.seed_variance, side.residual_variance) / runs, runs - 1)
-            for side in (self.system, self.against)
-            if (runs := seeds or side.seeds) > 1
-        ]
-
-    @functools.cached_property
-    def _sentence_part(self) -> Component:
-        """System x sentence. The residuals are taken out, since the seeds' spread holds them."""
-        influence = self.system.influence - self.against.influence
-        residual = sum(side.residual_variance / side.seeds for side in (self.system, self.against))
-        return Component(max(0.0, float(influence @ influence) - residual), len(influence) - 1)
-
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's correction: the k-th smallest of m, times m - k + 1, and never below a smaller."""
-    order = np.argsort(p_values, kind="stable")
-    scaled = np.asarray(p_values, float)[order] * np.arange(len(order), 0, -1)
-    return np.minimum(np.maximum.accumulate(scaled), 1)[np.argsort(order)].tolist()
-
-
-def _noncentrality(freedom: float, level: float) -> float:
-    """How many standard errors from zero a true difference must be, for the t test's POWER."""
-    critical = special.stdtrit(freedom, 1 - level / 2)
-    # P(Z + shift > critical * S) is past POWER once shift is 2 * critical + 2, for any freedom.
-    return optimize.brentq(
-        lambda shift: 1 - special.nctdtr(freedom, shift, critical) - POWER, 0, 2 * critical + 2
-    )
+        if not self.blocks:
+            return figure(self._tests[0], family)
+        welch, own, pooled = self._tests
+        confirmed = np.minimum(figure(welch, 1.3 + 0.2 * family), figure(own, 0.25 + family))
+        together = np.maximum(figure(pooled, family), confirmed)
+        return np.minimum(together, figure(welch, 2 * family))

@@ -199,6 +199,7 @@ class _Run:
             "stopped_early": stopped_early,
             "target_tokens": progress.target_tokens,
             "train_seconds": progress.train_seconds,
+            "flops": progress.step * self.task.step_flops,
             "weights": {"kind": which, "steps": steps},
         }
         mean = hosts.arrays_from_leader(lambda: self.checkpoints.mean(steps))

@@ -114,3 +114,22 @@ def test_an_entry_is_built_once_by_many_and_not_at_all_by_a_failure():
 def test_bad_data_settings_are_refused(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         prepare(replace(write(tmp_path / "a", PAIRS), **changes))
+
+
+@pytest.mark.parametrize("kind", ["sgm", "xml", "plain"])
+def test_a_test_sets_documents_are_kept(tmp_path, kind):
+    def segments(side, part):
+        return "".join(f'<seg id="{n}">{pair[side]}</seg>\n' for n, pair in enumerate(part, 1))
+
+    parts, config = {"1": PAIRS[:3], "2": PAIRS[3:8]}, write(tmp_path / "a", PAIRS)
+    test = tmp_path / {"sgm": "t", "xml": "t.xml", "plain": "a"}[kind]
+    for side, language in enumerate(["en", "de"]):
+        docs = (f'<doc docid="{n}">\n{segments(side, part)}</doc>\n' for n, part in parts.items())
+        (tmp_path / f"t.{language}.sgm").write_text("".join(docs))
+    if kind == "xml":
+        both = '<doc><src lang="en">{}</src><ref lang="de">{}</ref></doc>'
+        docs = (both.format(segments(0, part), segments(1, part)) for part in parts.values())
+        test.write_text(f"<dataset>{''.join(docs)}</dataset>")
+    data = prepare(replace(config, test=str(test), concatenate=2))
+    expected = {"test": list("11122222"), "concatenated": list("1122")}
+    assert data.documents == ({} if kind == "plain" else expected)

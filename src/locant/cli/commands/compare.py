@@ -6,11 +6,11 @@ from itertools import islice
 from pathlib import Path
 from typing import get_args
 
-from locant.cli.flags import add_bleu_tokeniser, add_json, add_references
+from locant.cli.flags import add_bleu_tokeniser, add_json, add_margin, add_references
 from locant.cli.outputs import require_translations
 from locant.config.schema import MetricName, Positive
 from locant.config.values import checked
-from locant.data.formats.files import read_parallel
+from locant.data.formats.files import read_documents, read_parallel
 from locant.data.formats.sides import Side
 from locant.data.formats.text import STDIN
 from locant.errors import InputError
@@ -35,6 +35,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="POINTS",
         help="give the seeds needed to detect this difference; else 1",
     )
+    parser.add_argument(
+        "--paired", action="store_true", help="the systems' k-th files share a seed"
+    )
+    add_margin(parser)
+    parser.add_argument(
+        "--documents",
+        type=Path,
+        metavar="FILE",
+        help="each sentence's document, one a line; else those of an SGML or XML reference",
+    )
     add_bleu_tokeniser(parser)
     add_json(parser)
 
@@ -54,8 +64,16 @@ def run(arguments: Namespace) -> None:
     texts = zip(*read_parallel([*outputs, *arguments.reference], sides), strict=True)
     systems = {name: list(islice(texts, len(paths))) for name, paths in files.items()}
     tokeniser = arguments.bleu_tokeniser or ""
-    compared = compare_outputs(systems, list(texts), arguments.metric, language, tokeniser)
+    margin = None if arguments.margin is None else checked("--margin", arguments.margin, Positive)
+    design = arguments.paired, margin, _documents(arguments)
+    compared = compare_outputs(systems, list(texts), arguments.metric, language, tokeniser, *design)
     print(json.dumps(compared.to_json(effect)) if arguments.json else compared.text(effect))
+
+
+def _documents(arguments: Namespace) -> list[str] | None:
+    if arguments.documents:
+        return [name for (name,) in read_parallel([arguments.documents], [Side("source")])]
+    return read_documents(arguments.reference[0], Side("target", arguments.target_lang))
 
 
 def _files(systems: list[list[str]]) -> dict[str, list[Path]]:

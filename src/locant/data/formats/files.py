@@ -12,7 +12,13 @@ from locant.data.formats.sides import Side
 from locant.data.formats.text import STDIN, extension, lines, name_of, opening, rereadable
 from locant.data.formats.tmx import read_tmx
 from locant.data.formats.treebank import read_conllu
-from locant.data.formats.wmt import read_sgml, read_xml, require_same_segments
+from locant.data.formats.wmt import (
+    read_sgml,
+    read_xml,
+    require_same_segments,
+    sgml_documents,
+    xml_documents,
+)
 from locant.errors import InputError
 from locant.nouns import count_of
 
@@ -68,6 +74,17 @@ def read_parallel(paths: Sequence[Path], sides: Sequence[Side]) -> Iterator[Row]
     yield from _up_to_last_text(_aligned(paths, sides), paths)
     if all(p.is_file() and ONE_SIDED.get(_with_format(p)[1]) is read_sgml for p in paths):
         require_same_segments(paths)
+
+
+def read_documents(path: Path, side: Side) -> list[str] | None:
+    """Each sentence's document, if the file's format names them."""
+    if not path.is_file():
+        return None
+    path, kind = _with_format(path)
+    if kind == ".xml":
+        return xml_documents(path, side)
+    names = sgml_documents(path) if ONE_SIDED.get(kind) is read_sgml else []
+    return names if any(names) else None
 
 
 def _with_format(path: Path) -> tuple[Path, str]:

@@ -19,19 +19,29 @@ _REFERENCE = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});"
 
 
 def read_sgml(path: Path) -> Iterator[str]:
-    return (text for _, _, text in _sgml_segments(path))
+    return (text for *_, text in _sgml_segments(path))
+
+
+def sgml_documents(path: Path) -> list[str]:
+    return [document for _, document, _, _ in _sgml_segments(path)]
+
+
+def xml_documents(path: Path, side: Side) -> list[str]:
+    """Each segment's document, by its number in the file."""
+    chosen = (_choose(path, line, versions, side) for line, versions in _Documents(path))
+    return [str(number) for number, each in enumerate(chosen, start=1) for _ in each.segments]
 
 
 def require_same_segments(paths: Sequence[Path]) -> None:
     for path in paths[1:]:
         both = zip(_sgml_segments(paths[0]), _sgml_segments(path), strict=False)
-        for (_, expected, _), (line, place, _) in both:
+        for (_, _, expected, _), (line, _, place, _) in both:
             if place != expected:
                 raise fault(path, line, f"{place} stands where {paths[0]} has {expected}")
 
 
-def _sgml_segments(path: Path) -> Iterator[tuple[int, str, str]]:
-    """Yields line, place and text by pattern, as an XML parser refuses the bare ampersands."""
+def _sgml_segments(path: Path) -> Iterator[tuple[int, str, str, str]]:
+    """Yields line, document, place and text by pattern: an XML parser refuses the bare &."""
     document = ""
     for number, line in enumerate(lines(path), start=1):
         before, *parts = _SEGMENT_START.split(line)
@@ -40,7 +50,8 @@ def _sgml_segments(path: Path) -> Iterator[tuple[int, str, str]]:
         document = "".join(_DOCUMENT_ID.findall(before)) or document
         for tag, rest in zip(parts[::2], parts[1::2], strict=True):
             text = _REFERENCE.sub(lambda m: html.unescape(m[0]), _SEGMENT_END.split(rest)[0])
-            yield number, f"segment {''.join(_SEGMENT_ID.findall(tag))} of {document!r}", text
+            place = f"segment {''.join(_SEGMENT_ID.findall(tag))} of {document!r}"
+            yield number, document, place, text
 
 
 def read_xml(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:

@@ -70,12 +70,25 @@ def prepare(
     texts, summary = Tally.read(folder).summarise(texts, data, longest_tokens=longest)
     if data.vocabulary == "character":
         summary["train"]["longest_source_characters"] = source.longest - 1 - len(data.source_prefix)
-    prepared = Dataset("pairs", tokeniser, (source, target), texts, summary)
+    documents = _documents(others, texts, data)
+    prepared = Dataset("pairs", tokeniser, (source, target), texts, summary, documents=documents)
     if not tokeniser.spells_all and (lacking := _pairs_with_unknown(source, target)):
         symbols = "words" if data.vocabulary == "word" else "characters"
         remark = f" (lacks {symbols} of {count_of(lacking, 'training pairs')})"
         prepared = replace(prepared, vocabulary_remark=remark)
     return _with_trees(prepared, {"train": corpus} | others, folder, data) if trees else prepared
+
+
+def _documents(
+    corpora: dict[str, Corpus], texts: dict[str, list[Pair]], data: DataConfig
+) -> dict[str, list[str]]:
+    """Each held-out pair's document. Joined pairs count with the document of the first."""
+    found = {split: corpus.documents() for split, corpus in corpora.items()}
+    # Blank pairs at a file's end are not read.
+    documents = {split: names[: len(texts[split])] for split, names in found.items() if names}
+    if data.concatenate and "test" in documents:
+        documents[CONCATENATED] = [each[0] for each in groups(documents["test"], data.concatenate)]
+    return documents
 
 
 def _source_hash(pair: Pair) -> int | None:

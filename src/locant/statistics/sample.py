@@ -1,0 +1,87 @@
+"""One system's runs, reduced to what a difference needs of them.
+
+Leading axes, written `*trials`, are for simulations. A real study has none.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float, Shaped
+
+from locant.metrics.metric import Metric
+
+Number = Any  # a float or a bool; in a simulation, an array with one for each trial
+Documents = Shaped[np.ndarray, " sentences"]  # each sentence's document
+
+
+@dataclass(frozen=True)
+class Sample:
+    scores: Float[np.ndarray, "*trials seeds"]
+    influence: Float[np.ndarray, "*trials seeds units"]  # a run's squares sum to a variance
+    metric: Metric
+    freedom: float  # of a variance over the units
+
+    @classmethod
+    def of(
+        cls,
+        counts: Float[np.ndarray, "*trials seeds sentences counts"],
+        metric: Metric,
+        documents: Documents | None = None,
+    ) -> Self:
+        """The jackknife: a unit's influence is how the score moves when it is left out.
+
+        The unit is the document if there are several, and else the sentence.
+        """
+        freedom = counts.shape[-2] - 1.0
+        if documents is not None and len(set(documents)) > 1:
+            names, sizes = np.unique(documents, return_counts=True)
+            # Satterthwaite's, if a document's sentences move together: long ones then rule.
+            freedom = max(1.0, (sizes**2.0).sum() ** 2 / (sizes**4.0).sum() - 1)
+            counts = np.stack([counts[..., documents == name, :].sum(-2) for name in names], -2)
+        totals = counts.sum(axis=-2)
+        without = metric.score(totals[..., None, :] - counts)
+        influence = without.mean(axis=-1, keepdims=True) - without
+        influence *= math.sqrt(1 - 1 / counts.shape[-2])
+        return cls(metric.score(totals), influence, metric, freedom)
+
+    def minus(self, other: "Sample") -> "Sample":
+        """The differences seed by seed, for a system that has the same seeds."""
+        return replace(
+            self, scores=self.scores - other.scores, influence=self.influence - other.influence
+        )
+
+    def first(self, seeds: int) -> "Sample":
+        return replace(
+            self, scores=self.scores[..., :seeds], influence=self.influence[..., :seeds, :]
+        )
+
+    @property
+    def seeds(self) -> int:
+        return self.scores.shape[-1]
+
+    @property
+    def units(self) -> int:
+        return self.influence.shape[-1]
+
+    @property
+    def mean(self) -> Number:
+        return self.scores.mean(axis=-1)
+
+    @property
+    def oriented_mean(self) -> Number:
+        """The mean score, with the sign that makes higher better."""
+        return self.metric.oriented(self.mean)
+
+    @cached_property
+    def residual_variance(self) -> Number:
+        """The part of the variance between runs that a larger test set would remove."""
+        return self.influence.var(axis=-2, ddof=int(self.seeds > 1)).sum(axis=-1)
+
+    @cached_property
+    def seed_variance(self) -> Number:
+        """The variance between runs. They can agree by chance more closely than the units allow."""
+        between = self.scores.var(axis=-1, ddof=int(self.seeds > 1))
+        return np.maximum(between, self.residual_variance)

@@ -1,0 +1,135 @@
+"""A t test of two systems' mean scores, with the noise of seeds and of the test set's units.
+
+docs/reference/statistics.md gives the model. In short, a seed's result on a unit is
+
+    system + seed + system x seed + unit + system x unit + residual,
+
+the unit term cancels in a difference, and so does the seed term if the test is blocked by seed.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import optimize, special
+
+from locant.statistics.sample import Number, Sample
+
+POWER = 0.8
+ROUNDING = 1e-18  # a variance below this is what float64 leaves of zero
+
+
+class Component(NamedTuple):
+    """One source of a difference's variance, as estimated."""
+
+    variance: Number
+    freedom: Number
+
+    @classmethod
+    def sum(cls, parts: Sequence["Component"]) -> Self:
+        """Welch and Satterthwaite's degrees of freedom."""
+        variance = sum(part.variance for part in parts)
+        doubt, some = sum(part.variance**2 / part.freedom for part in parts), variance > ROUNDING
+        return cls(variance * some, np.where(some, variance**2 / np.where(some, doubt, 1), 1))
+
+    def bound(self, confidence: float) -> "Component":
+        """The value that the true variance lies below, with this confidence."""
+        scale = self.freedom / special.chdtri(self.freedom, confidence)
+        return Component(self.variance * scale, self.freedom)
+
+
+@dataclass(frozen=True)
+class TTest:
+    system: Sample
+    against: Sample
+    blocked: Component | None = None  # the variance of one seed's difference, if seeds are shared
+
+    @functools.cached_property
+    def p(self) -> Number:
+        # If every unit tells the same story, the sign test is all that is left.
+        sign = np.where(self._delta == 0, 1.0, 2.0 ** (1 - self.system.units))
+        return np.where(self._is_noisy, 2 * self._tail(abs(self._delta)), sign)
+
+    def p_within(self, margin: float) -> Number:
+        """The p-value for a true difference inside ±margin: the larger of two one-sided tests'."""
+        room = margin - abs(self._delta)
+        unmissed = (1 - np.clip(room / self._scale, 0, 1)) ** self.system.units
+        return np.where(self._is_noisy, self._tail(room), unmissed)
+
+    def half_width(self, level: float) -> Number:
+        variance, freedom = self._observed
+        # With no noise, this share of units could tell another story and be missed by the sample.
+        missed = self._scale * (1 - (level / 2) ** (1 / self.system.units))
+        by_t = np.sqrt(variance) * special.stdtrit(freedom, 1 - level / 2)
+        return np.where(self._is_noisy, by_t, missed)
+
+    def detectable(self, level: float, seeds: int | None = None) -> Number:
+        """The true difference that is found with probability POWER, or 0 if there is no noise."""
+        # More often than not a few seeds understate their spread, so take the median bound.
+        scale = Component(1, Component.sum(self._seed_parts()).freedom).bound(0.5).variance
+        parts = self._seed_parts(seeds)
+        variance = scale * Component.sum(parts).variance + self._unit_part.variance
+        return (
+            np.sqrt(variance) * _noncentrality(self._noise(parts).freedom, level) * self._is_noisy
+        )
+
+    @property
+    def _delta(self) -> Number:
+        return self.system.mean - self.against.mean
+
+    @property
+    def _scale(self) -> Number:
+        return 100 if self.system.metric.bounded else np.maximum(abs(self.against.mean), ROUNDING)
+
+    @property
+    def _is_noisy(self) -> Number:
+        return self._observed.variance > 0
+
+    def _tail(self, distance: Number) -> Number:
+        """The chance that noise alone moves the difference up by this much."""
+        variance, freedom = self._observed
+        return special.stdtr(freedom, -distance / np.sqrt(np.maximum(variance, ROUNDING)))
+
+    @functools.cached_property
+    def _observed(self) -> Component:
+        return self._noise(self._seed_parts())
+
+    def _noise(self, seed_parts: list[Component]) -> Component:
+        """The difference's whole variance, with cautious degrees of freedom.
+
+        Seeds that agree by chance would also raise the freedom, and the two errors compound.
+        Taking the seeds at their upper quartile, for the freedom alone, keeps the test's level.
+        """
+        cautious = Component.sum([self._unit_part, *(part.bound(0.75) for part in seed_parts)])
+        return Component(Component.sum([self._unit_part, *seed_parts]).variance, cautious.freedom)
+
+    def _seed_parts(self, seeds: int | None = None) -> list[Component]:
+        if self.blocked:
+            (variance, freedom), runs = self.blocked, seeds or self.system.seeds
+            return [Component(variance / runs, freedom * (runs - 1) / (self.system.seeds - 1))]
+        return [
+            Component(side.seed_variance / runs, runs - 1)
+            for side in (self.system, self.against)
+            if (runs := seeds or side.seeds) > 1
+        ]
+
+    @functools.cached_property
+    def _unit_part(self) -> Component:
+        """System x unit. The residuals are taken out, since the seeds' spread holds them."""
+        influence = self.system.influence.mean(axis=-2) - self.against.influence.mean(axis=-2)
+        sides = [self.system.minus(self.against)] if self.blocked else [self.system, self.against]
+        residual = sum(side.residual_variance / side.seeds for side in sides)
+        variance = np.maximum(0.0, (influence**2).sum(axis=-1) - residual)
+        return Component(variance, self.system.freedom)
+
+
+@functools.partial(np.vectorize, otypes=[float])
+def _noncentrality(freedom: float, level: float) -> float:
+    """How many standard errors from zero a true difference must be, for the t test's POWER."""
+    critical = special.stdtrit(freedom, 1 - level / 2)
+    # P(Z + shift > critical * S) is past POWER once shift is 2 * critical + 2, for any freedom.
+    return optimize.brentq(
+        lambda shift: 1 - special.nctdtr(freedom, shift, critical) - POWER, 0, 2 * critical + 2
+    )
