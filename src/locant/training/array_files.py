@@ -15,7 +15,9 @@ def checkpointer() -> Any:
     """By default Orbax would wait for all the other processes."""
     rank = hosts.index()
     alone = ocp.options.MultiprocessingOptions(primary_host=rank, active_processes={rank})
-    arrays = ocp.type_handlers.create_type_handler_registry((np.ndarray, _NumpyHandler()))
+    types = ocp.type_handlers
+    usual = [(kind, types.get_type_handler(kind)) for kind in types.supported_types()]
+    arrays = types.create_type_handler_registry(*usual, (np.ndarray, _NumpyHandler()))
     handler = ocp.PyTreeCheckpointHandler(
         multiprocessing_options=alone, type_handler_registry=arrays
     )

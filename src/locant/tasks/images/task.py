@@ -21,6 +21,7 @@ from locant.errors import InputError
 from locant.models.base import Params
 from locant.models.flops import one_stack_flops
 from locant.models.vision import VisionTransformer
+from locant.replicas import dealt_out
 from locant.tasks.base import Summary, Task
 from locant.tasks.images import data as images
 from locant.tasks.labels import LabelledSet, Outputs, answers_of
@@ -129,8 +130,13 @@ class ImageClassification(Task):
         model, total = self.model.unfused(), len(pixels)
         rows = max(1, min(total, _EVALUATION_SLOTS // self.length))
         # The last batch wraps round, so all have one shape.
-        batches = (np.arange(first, first + rows) % total for first in range(0, total, rows))
-        return np.concatenate([_outputs(model, params, pixels[each]) for each in batches])[:total]
+        batches = [np.arange(first, first + rows) % total for first in range(0, total, rows)]
+
+        def outputs(params: Params, members: np.ndarray) -> Outputs:
+            return np.asarray(_outputs(model, params, pixels[members]))
+
+        with dealt_out(outputs, params, batches) as results:
+            return np.concatenate(list(results))[:total]
 
     def batches(
         self, start: Cursor, share: range | None = None
