@@ -81,10 +81,11 @@ def padded(side: Sentences, pairs: list[int]) -> torch.Tensor:
 
 
 def torch_steps(config: Config, data: Dataset, compiled: bool) -> tuple[int, Callable[[int], int]]:
-    """On a GPU, if there is one, and then in bfloat16."""
+    """On a GPU, if there is one. It uses autocast wherever locant would use bfloat16."""
     torch.manual_seed(config.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model, train = Translation(config, len(data.vocabulary)).to(device), config.train
+    half = config.model.dtype == "bfloat16" or (config.model.dtype, device) == ("auto", "cuda")
     betas = train.adam_beta1, train.adam_beta2
     adam = torch.optim.Adam(model.parameters(), 1e-4, betas, train.adam_epsilon, fused=True)
     batches = cycle(sorted_batches(data, config.batch_rows * config.data.max_length))
@@ -104,7 +105,7 @@ def torch_steps(config: Config, data: Dataset, compiled: bool) -> tuple[int, Cal
             inputs = [padded(data.train[0], pairs), padded(data.train[1], pairs)]
             inputs.append((inputs[1] != PAD).flatten().nonzero()[:, 0])
             source, target, real = (x.to(device, non_blocking=True) for x in inputs)
-            with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+            with torch.autocast(device, torch.bfloat16, enabled=half):
                 loss = loss_of(model(source, target).flatten(0, 1)[real], target.flatten()[real])
             adam.zero_grad()
             loss.backward()
