@@ -12,6 +12,7 @@ from locant.data.dataset import Dataset
 from locant.data.packing import Cursor
 from locant.data.vocabulary import BOS, EOS
 from locant.tasks.build import task_class
+from locant.tasks.images import data as images
 from tests.support.models import SMALL, VOCAB, randomised
 
 MODEL = {"encoder_layers": 1, "decoder_layers": 2, "d_model": 16, "d_ff": 32, "heads": 2}
@@ -22,6 +23,7 @@ TASKS = {
     "summarisation": {"data.summary_length": 6, "decode.beam": 2},
     "masked_lm": {},
     "classification": {},
+    "completion": {"data.vocabulary": "word", "data.max_length": 64, "decode.beam": 1},
     "images": {"data.train": "digits:dev", "data.dev": "digits:dev"},
 }
 DOCUMENTS = [list(range(4, 23)), [9], [5, 6, 7, 8, 9, 10, 11]]
@@ -30,6 +32,11 @@ DOCUMENTS = [list(range(4, 23)), [9], [5, 6, 7, 8, 9, 10, 11]]
 def config_of(task, **changes):
     base = {"task": task, "model": MODEL, "train": TRAIN, "data": TOY}
     return freeze(base, TASKS[task], {key.replace("__", "."): x for key, x in changes.items()})
+
+
+def held_out_digits():
+    """The dev images of the release's stored run."""
+    return images.prepare(config_of("images", data__dev="").data).train["dev"].pixels
 
 
 class Numbers:
@@ -45,6 +52,9 @@ class Numbers:
 
     def encode_all(self, texts):
         return list(map(self.encode, texts))
+
+    def decode(self, ids):
+        return " ".join(str(token) for token in ids if token not in self.marks)
 
 
 def random_task(name, summary=None, train=None, **settings):

@@ -9,12 +9,15 @@ import numpy as np
 from jaxtyping import Int
 
 from locant.data.lost_text import LostCharacters
-from locant.data.vocabulary import EOS, Tokeniser, Vocabulary
+from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Tokeniser, Vocabulary
+from locant.data.vocabulary_symbols import SymbolVocabulary
 from locant.terminal import warn
 
 
 class PublishedVocabulary:
     """A published tokeniser, whose end mark changes ids with the token that has the id EOS."""
+
+    spells_all = True  # as far as UNKNOWN goes, which is an ordinary id here
 
     def __init__(self, model: bytes) -> None:
         import tokenizers
@@ -58,8 +61,8 @@ class PublishedVocabulary:
         ids = self._theirs.encode(text, add_special_tokens=False).ids
         return [*self.exchanged[ids].tolist(), EOS]
 
-    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
-        return list(map(self.encode, texts))
+    def encode_all(self, texts: Sequence[str], prefix: str = "") -> list[list[int]]:
+        return [self.encode(text and prefix + text) for text in texts]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._theirs.decode(self.exchanged[list(ids)].tolist())
@@ -74,5 +77,21 @@ class PublishedVocabulary:
 
 
 def open_vocabulary(model: bytes) -> Tokeniser:
-    """Opens a stored vocabulary. A SentencePiece model never begins with a brace."""
+    """Opens a stored vocabulary. A SentencePiece model never begins with a brace or bracket."""
+    if model.startswith(b"["):
+        return SymbolVocabulary(model)
     return PublishedVocabulary(model) if model.startswith(b"{") else Vocabulary(model)
+
+
+def published_ids(vocabulary: Tokeniser) -> Int[np.ndarray, " vocab"]:
+    """For each of our ids, the one that the token was published with, or else the same."""
+    if isinstance(vocabulary, PublishedVocabulary):
+        return vocabulary.exchanged
+    is_t5s = isinstance(vocabulary, Vocabulary) and not vocabulary.spells_all
+    return t5_ids(len(vocabulary)) if is_t5s else np.arange(len(vocabulary))
+
+
+def t5_ids(size: int) -> Int[np.ndarray, " vocab"]:
+    """For each of our ids, T5's. Our padding takes their last row, which spells nothing."""
+    marks = {PAD: size - 1, UNKNOWN: 2, BOS: 0, EOS: 1}
+    return np.array([*(marks[mark] for mark in sorted(marks)), *range(3, size - 1)])

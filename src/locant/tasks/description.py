@@ -9,6 +9,7 @@ from locant.config.schema.declaration import Trait
 from locant.metrics.metric import Metric, References
 
 Rows = list[tuple[str, str]]  # of a sample: each a name and a text
+Command = Literal["translate", "generate", "predict", "evaluate", "inspect", "passkey"]
 
 # Gains that are worth a warning: in points of a score, and in nats.
 NOTABLE_POINTS, NOTABLE_NATS = 0.2, 0.01
@@ -45,7 +46,7 @@ class Description(ABC):
 
     name: str  # the value of the key `task`
     implementation: str  # "module:Class" of the part that needs JAX
-    commands: tuple[Literal["translate", "generate", "evaluate", "inspect"], ...] = ("evaluate",)
+    commands: tuple[Command, ...] = ("evaluate",)
     stacks: tuple[Literal["encoder", "decoder"], ...]
     family: str  # tasks of one family can start from each other's runs
     traits: tuple[Trait, ...]  # which keys it reads, besides those that follow from its stacks
@@ -58,8 +59,10 @@ class Description(ABC):
     output: str  # what a run saves for each example
     scoring = ""  # for the methods paragraph; {length} is the training length
     real_data = "natural language"  # what synthetic data says nothing about
-    translates = False  # has bands of source length, and sacreBLEU's scores
+    translates = False  # has sacreBLEU's scores
+    has_lengths = False  # is scored in bands of source length
     searches = False  # its outputs come from a search
+    gives_answers = True  # its saved lines are answers, which any metric can score
     depends_on_window = False  # its scores change with data.max_length
     constant_is_suspect = False  # one answer for all examples can earn a good score
     # From an example's source and reference, the rows that the report shows of it.

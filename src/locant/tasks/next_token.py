@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from locant.config.schema import ModelConfig
 from locant.data.lengths import require_within
-from locant.data.packing import Batch, Sentences
+from locant.data.packing import Batch, Sentences, counting
 from locant.data.vocabulary import EOS
 from locant.layers.ops.cross_entropy import token_cross_entropy
 from locant.layers.stack import Stream
@@ -19,7 +19,7 @@ from locant.models.flops import one_stack_flops
 from locant.tasks.base import Summary, Task
 from locant.tasks.objective import Loss, Objective, Step, positions_of
 
-GIVEN = "given"  # in a target's extras: 1 for the input that a summary follows
+GIVEN = "given"  # in a target's extras: 1 for the input that a summary or an answer follows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,13 +57,13 @@ def windows(documents: Sentences, length: int) -> Sentences:
     """Each document cut into stretches of `length` tokens, and what is left."""
     starts, ends = documents.offsets[:-1], documents.offsets[1:]
     counts = -(-(ends - starts) // length)
-    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    within = counting(counts)
     offsets = np.append(np.repeat(starts, counts) + within * length, ends[-1])
     return documents._replace(offsets=offsets)
 
 
 class NextTokenTask(Task):
-    """A task for a decoder alone: what language modelling and summarisation share."""
+    """A task for a decoder alone: it predicts each next token."""
 
     @staticmethod
     def build_model(config: ModelConfig, vocab_size: int, summary: Summary) -> DecoderOnly:
@@ -73,11 +73,16 @@ class NextTokenTask(Task):
         require_within(self.length_limit, self.config.data.max_length, "data.max_length")
         train, start = self.config.train, self.vocabulary.start
         return NextTokenObjective(
-            self.model, train.label_smoothing, start=start, input_loss=train.input_loss
+            self.model, train.label_smoothing, start=start, input_loss=self.input_loss
         )
 
+    @property
+    def input_loss(self) -> float:
+        """The weight of the given tokens in the loss."""
+        return self.config.train.input_loss
+
     def counted(self, batch: Batch) -> int:
-        given = 0 if self.config.train.input_loss else np.sum(batch.target.extras.get(GIVEN, 0))
+        given = 0 if self.input_loss else np.sum(batch.target.extras.get(GIVEN, 0))
         return super().counted(batch) - int(given)
 
     @property

@@ -12,6 +12,7 @@ from locant.tasks.language_model import perplexity_curve
 class MaskedLanguageModelDescription(Description):
     name = "masked_lm"
     implementation = "locant.tasks.masked_lm.task:MaskedLanguageModelling"
+    commands = ("evaluate", "inspect")
     stacks = ("encoder",)
     family = "text_encoder"
     traits = ("text", "token_outputs", "masking")
@@ -24,6 +25,7 @@ class MaskedLanguageModelDescription(Description):
         "compared with that of a left-to-right model"
     )
     depends_on_window = True
+    gives_answers = False
 
     def clashes(self, config: Config) -> Iterator[str]:
         return no_room_for_marks(config)

@@ -1,18 +1,20 @@
 """A decoder that reads an extract, a separator and then its summary (Liu et al. 2018)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from locant import hosts
-from locant.config.schema import Config
+from locant.config.schema import Config, DecodeConfig
 from locant.config.wording import search_in_words
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.lengths import shorten
 from locant.data.packing import Sentences
+from locant.data.vocabulary import EOS
 from locant.decoding.continuation import Continuer
 from locant.errors import InputError
 from locant.files import as_one_line
@@ -26,7 +28,7 @@ from locant.tasks.summarisation import data as summaries
 from locant.terminal import warn
 
 _FEW_LETTERS = 0.005
-Encoded = tuple[Sentences, Sentences]  # the extracts and the summaries, each ending in EOS
+Encoded = tuple[Sentences, Sentences]  # the extracts with their separator, and the summaries
 
 
 class Summarisation(NextTokenTask):
@@ -42,7 +44,7 @@ class Summarisation(NextTokenTask):
         return preceding(joined), joined
 
     def joined(self, encoded: Encoded) -> Sentences:
-        """Each extract and then its summary, with the extract's EOS as the separator."""
+        """Each extract and then its summary."""
         longest = self.config.data.summary_length  # only a held-out summary can be longer
         texts = zip(*map(_lists, encoded), strict=True)
         pairs = [(given, shorten(ids, longest)) for given, ids in texts]
@@ -73,14 +75,29 @@ class Summarisation(NextTokenTask):
         return list(written.values())
 
     def summarise(
-        self, params: Params, extracts: list[list[int]], lines: Sequence[int], tokens: int
+        self,
+        params: Params,
+        extracts: list[list[int]],
+        lines: Sequence[int],
+        tokens: int,
+        settings: DecodeConfig | None = None,
     ) -> list[tuple[str, bool]]:
         """Each summary, and whether it was cut at so many tokens."""
-        start, write = self.vocabulary.start, self.vocabulary.decode
-        prompts = [[start, *extract[:-1], start] for extract in extracts]
-        continuer = Continuer(self.model, self.vocabulary, self.config.decode, tokens, False)
+        prompts, write = list(map(self._prompt, extracts)), self.vocabulary.decode
+        settings = settings or self.config.decode
+        continuer = Continuer(self.model, self.vocabulary, settings, tokens, False)
         found = continuer(params, prompts, lines)
         return [(as_one_line(write(ids)).replace("\t", " ").strip(), cut) for ids, cut in found]
+
+    def input_ids(self, text: str) -> list[int]:
+        """The document's extract, up to where its summary begins."""
+        pairs = [summaries.from_text(text)]
+        extract, _ = summaries.encode(pairs, self.vocabulary, self.config.data)
+        return self._prompt(extract.tokens.tolist())
+
+    def _prompt(self, extract: list[int]) -> list[int]:
+        """As in training, the decoder reads the start mark in place of any EOS."""
+        return [self.vocabulary.start if token == EOS else token for token in (EOS, *extract)]
 
 
 class SummarySet(HeldOut):
@@ -97,18 +114,15 @@ class SummarySet(HeldOut):
             )
 
     def validate(self, params: Params) -> Validation:
-        loss = self._loss(params)
-        return Validation({"dev_loss": loss}, criteria=[-loss])
+        loss, decode = self._loss(params), self.task.config.decode
+        # Decoding costs far more than the loss, so only a metric that chooses weights gets it.
+        greedy = replace(decode, beam=1, sample=False)
+        texts = self._summaries(params, greedy)[0] if decode.best_by else ()
+        return Validation({"dev_loss": loss}, [-loss], texts)
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         config, references = self.task.config, [pair.target for pair in self.pairs]
-        extracts = _lists(self.encoded[0])
-
-        def summarise(share: range) -> list[tuple[str, bool]]:
-            some = [extracts[i] for i in share]
-            return self.task.summarise(params, some, share, config.data.summary_length)
-
-        texts, cut = zip(*hosts.shared_out(summarise, len(extracts)), strict=True)
+        texts, cut = self._summaries(params, config.decode)
         if any(cut):
             were = count_of(sum(cut), "summaries were", "summary was")
             warn(f"{self.name}: {were} cut at data.summary_length.")
@@ -123,6 +137,19 @@ class SummarySet(HeldOut):
             "baselines": baselines,
         }
         return scores, list(texts)
+
+    def _summaries(
+        self, params: Params, settings: DecodeConfig
+    ) -> tuple[Sequence[str], Sequence[bool]]:
+        """Each summary, and whether it was cut."""
+        extracts, longest = _lists(self.encoded[0]), self.task.config.data.summary_length
+
+        def summarise(share: range) -> list[tuple[str, bool]]:
+            some = [extracts[i] for i in share]
+            return self.task.summarise(params, some, share, longest, settings)
+
+        texts, cut = zip(*hosts.shared_out(summarise, len(extracts)), strict=True)
+        return texts, cut
 
     def _loss(self, params: Params) -> float:
         """Nats for each token of the first reference."""
