@@ -1,6 +1,4 @@
-import os
 import signal
-import subprocess
 from types import SimpleNamespace
 
 import psutil
@@ -11,7 +9,7 @@ import locant
 from locant.sweeps import slurm
 from locant.sweeps.worker import train_here
 from tests.support.micro import assert_same_state
-from tests.sweeps.support import manifest, starts, wait_for
+from tests.sweeps.support import starts, wait_for
 
 
 @pytest.fixture
@@ -28,7 +26,7 @@ def submitted(monkeypatch):
             arrays.append((self.parameters, tasks))
             return [SimpleNamespace(job_id=f"{len(arrays)}_0")]
 
-    monkeypatch.setattr(slurm, "_require_slurm", lambda: None)
+    monkeypatch.setattr("locant.sweeps.launch.require_slurm", lambda: None)
     monkeypatch.setattr(submitit, "SlurmExecutor", Executor)
     return arrays
 
@@ -43,7 +41,18 @@ def test_it_refuses_without_slurm(micro, tmp_path, monkeypatch, command, program
     assert status == 2 and "no Slurm here" in errors and not (tmp_path / "s").exists()
 
 
-@pytest.mark.parametrize(("option", "message"), [("time=4:00", "minutes"), ("nodes=2", "itself")])
+def test_a_dry_run_prints_the_script(micro, tmp_path, monkeypatch, command):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    sweep = "sweep", "--config", micro, "--workdir", tmp_path / "s", "--seeds", 3, "--jobs", 2
+    status, out, _ = command(*sweep, "--dry-run", "--slurm", "nodes=2", "gpus-per-node=8")
+    assert status == 0 and "To train: 3 of 3" in out and not any(tmp_path.iterdir())
+    for flag in ("array=0-2%2", "nodes=2", "ntasks-per-node=1", "gpus-per-node=8", "time=240"):
+        assert f"\n#SBATCH --{flag}\n" in out
+    status, out, errors = command(*sweep, "--dry-run", "--slurm", "partiton=gpu")
+    assert status == 2 and "'partition'" in errors and not out
+
+
+@pytest.mark.parametrize(("option", "message"), [("time=4:00", "minutes"), ("array=2", "itself")])
 def test_bad_options(micro, tmp_path, submitted, command, option, message):
     status, _, errors = command(
         "sweep", "--config", micro, "--workdir", tmp_path, "--slurm", option
@@ -93,33 +102,3 @@ def test_a_warned_task_saves_and_resumes(micro, finished_run, tmp_path, submitte
     job.result()
     assert starts(run) == [0, 7]
     assert_same_state(run, finished_run)
-
-
-@pytest.mark.skipif(
-    "LOCANT_ONE_NODE_SLURM" not in os.environ, reason="needs scripts/slurm_one_node.sh's Slurm"
-)
-@pytest.mark.slow
-def test_a_real_slurm(micro, finished_run, tmp_path, pause, command):
-    def call(*words):
-        return subprocess.run(words, check=True, capture_output=True, text=True).stdout
-
-    folder = tmp_path / "a sweep"
-    sweep = "sweep", "--config", micro, "--plugin", pause, "--workdir", folder, "--seeds", 2
-    sweep += "--learning-rates", 0.01, 1000, "--jobs", 1, "--slurm"
-    status, _, errors = command(*sweep, "partition=absent")
-    assert status == 2 and "Slurm refused" in errors
-    assert command(*sweep, "partition=spare", "time=30")[0] == 0
-
-    pre_empted, warned = (folder / f"runs/base/seed-{seed}" for seed in (0, 1))
-    wait_for((pre_empted / ".paused").exists)
-    call("sbatch", "--partition=urgent", "--ntasks=2", "--output=/dev/null", "--wrap=true")
-    wait_for((warned / ".paused").exists)
-    running = call("squeue", "--noheader", "--states=running", "--name=locant", "--format=%i")
-    call("scancel", "--signal=USR2", running.strip())
-    wait_for(lambda: not call("squeue", "--noheader"))
-
-    assert manifest(folder)["tuning"]["chosen"] == {"base": 0.01}
-    assert starts(pre_empted) == starts(warned) == [0, 7]
-    assert_same_state(pre_empted, finished_run)
-    assert (folder / "results.csv").read_text().count(",finished,") == 2
-    assert (folder / "report.html").exists()

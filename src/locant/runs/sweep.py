@@ -1,15 +1,14 @@
 """A sweep folder: its list of runs, and what became of each. The manual gives the format."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from filelock import FileLock
-
 from locant.config.keys import freeze
 from locant.errors import InputError, LocantError
-from locant.files import read_json, write_json
+from locant.files import local_path, read_json, write_json
+from locant.locks import locked
 from locant.runs.damage import UNREADABLE, damage
 from locant.runs.folder import FORMAT, RunFolder, read_manifest, require_unused
 from locant.runs.migrations import migrated_sweep
@@ -22,7 +21,7 @@ Status = Literal["finished", "diverged", "failed", "unfinished", "damaged"]
 
 class SweepFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = local_path(path)
         self._manifest = self.path / "sweep.json"
 
     @classmethod
@@ -98,10 +97,10 @@ class SweepFolder:
             if broken := [folder for folder, status in statuses.items() if status in ends]:
                 raise LocantError(f"these runs {wording}: {', '.join(broken)}.")
 
-    def lock(self) -> FileLock:
+    def lock(self) -> AbstractContextManager[bool]:
         """The lock for whoever writes sweep.json or the report. Readers need none."""
         self.path.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.path / ".lock")
+        return locked(self.path / ".lock")
 
     @contextmanager
     def editing(self) -> Iterator[Manifest]:
