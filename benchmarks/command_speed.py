@@ -16,7 +16,7 @@ from statistics import median
 
 from benchmarks import decode_speed, train_speed
 from benchmarks.turns import Turn, rate, ratio_line, serve, take_turns
-from locant.cli.allocator import SETTINGS
+from locant.allocator import SETTINGS
 from locant.config.load import resolve
 from locant.data.formats.text import lines
 from locant.runs.metrics import read_rows

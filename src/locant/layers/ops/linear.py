@@ -34,13 +34,13 @@ def table_logits(
 def project(
     x: Float[Array, "tokens inputs"], kernel: Float[Array, "inputs features"]
 ) -> Float[Array, "tokens features"]:
-    return x @ kernel
+    return _product(x, kernel)
 
 
 def _project_backward(inputs: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
     # Autodiff writes (dy^T x)^T, for which XLA computes dy again in transposed order.
     x, kernel = inputs
-    return dy @ kernel.T, transposed_product(x, dy)
+    return _product(dy, kernel.T), transposed_product(x, dy)
 
 
 project.defvjp(lambda *inputs: (project(*inputs), inputs), _project_backward)
@@ -64,5 +64,15 @@ def transposed_product(
 ) -> Float[Array, "... p q"]:
     """a^T b. XLA's fast CPU product takes no transposed left operand, so there it is copied."""
     return jax.lax.platform_dependent(
-        cpu=lambda: jax.lax.optimization_barrier(a.mT) @ b, default=lambda: a.mT @ b
+        cpu=lambda: _product(jax.lax.optimization_barrier(a.mT), b), default=lambda: a.mT @ b
+    )
+
+
+def _product(a: Float[Array, "... p n"], b: Float[Array, "... n q"]) -> Float[Array, "... p q"]:
+    """a @ b. XLA uses a CPU's bfloat16 instructions only for a result in float32."""
+    if (dtype := jnp.result_type(a, b)) != jnp.bfloat16:
+        return a @ b
+    return jax.lax.platform_dependent(
+        cpu=lambda: jnp.matmul(a, b, preferred_element_type=jnp.float32).astype(dtype),
+        default=lambda: a @ b,
     )

@@ -46,7 +46,8 @@ def _interpolate(
     """Linear between whole positions, and level past the last."""
     count, slopes = values.shape[-1], jnp.diff(values, append=values[..., -1:])
     below = jnp.minimum(position, count - 1).astype(jnp.int32)
-    # On a CPU, one flat index is several times faster than `take_along_axis`.
+    # On a CPU, one flat index is several times faster than `take_along_axis`. As one complex
+    # number, a value and its slope share a look-up, and their gradients a scatter.
     flat = below + jnp.arange(0, values.size, count).reshape(*values.shape[:-1], 1)
-    value, slope = (x.ravel().at[flat].get(mode="promise_in_bounds") for x in (values, slopes))
-    return value + slope * (position - below)
+    found = jax.lax.complex(values, slopes).ravel().at[flat].get(mode="promise_in_bounds")
+    return found.real + found.imag * (position - below)
