@@ -1,4 +1,4 @@
-"""Writes the tables of docs/results from the CSV files in experiments/results.
+"""Writes the tables of docs from the CSV files in experiments/results.
 
 A table stands between `<!-- table: NAME -->` and `<!-- end -->`, where NAME is the study's folder.
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 
 TOP = Path(__file__).parents[1]
 RESULTS = TOP / "experiments" / "results"
-PAGES = TOP / "docs" / "results"
+PAGES = TOP / "docs"
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 # The columns that each study shows, from its scores.csv, windows.csv and published.csv.
@@ -100,8 +100,40 @@ def scheme_cost_rows() -> list[Row]:
     ]
 
 
+def simulated(row: Row) -> Row:
+    sizes = {key: row[key] for key in ("systems", "seeds")}
+    return sizes | {"shared": f"{float(row['shared']):.0%}"}
+
+
+def verdict_rows() -> list[Row]:
+    def rates(row: Row, kind: str) -> str:
+        return f"{float(row[kind]):.1%} ({float(row[f'{kind}, one pair']):.1%})"
+
+    return [
+        {"setting": row["setting"]}
+        | simulated(row)
+        | {kind: rates(row, kind) for kind in ("false alarms", "false equivalence")}
+        for row in read(RESULTS / "verdicts" / "results.csv")
+    ]
+
+
+def power_rows() -> list[Row]:
+    def figures(row: Row) -> Row:
+        unpaired, paired = float(row["detectable, unblocked"]), float(row["detectable"])
+        return {
+            "unpaired": f"{unpaired:.2f}",
+            "paired": f"{paired:.2f}",
+            "change": f"{paired / unpaired - 1:+.0%}".replace("-", "\N{MINUS SIGN}"),
+            "stated": f"{float(row['stated']):.2f}",
+            "found at that size": f"{float(row['found at stated']):.0%}",
+        }
+
+    return [simulated(row) | figures(row) for row in read(RESULTS / "verdicts" / "power.csv")]
+
+
 def table(name: str) -> str:
     benchmarks = {"long_sequences": long_sequence_rows, "scheme_cost": scheme_cost_rows}
+    benchmarks |= {"verdicts": verdict_rows, "verdicts_power": power_rows}
     rows = benchmarks[name]() if name in benchmarks else study_rows(name)
     columns = list(max(rows, key=len))
     lines = [
@@ -118,7 +150,7 @@ def with_tables(page: str) -> str:
 
 
 def main() -> None:
-    for page in PAGES.glob("*.md"):
+    for page in PAGES.rglob("*.md"):
         page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
 
 

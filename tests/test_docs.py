@@ -126,8 +126,8 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_results_tables_are_the_recorded_ones():
-    pages = "".join(page.read_text("utf-8") for page in TOP.glob("docs/results/*.md"))
+    pages = "".join(page.read_text("utf-8") for page in PAGES)
     assert TABLES["with_tables"](pages) == pages, "run python scripts/write_tables.py"
     shown = [name for _, name, _ in TABLES["MARKED"].findall(pages)]
     recorded = [path.parent.name for path in TOP.glob("experiments/results/*/results.csv")]
-    assert sorted(shown) == sorted(recorded)
+    assert sorted(shown) == sorted([*recorded, "verdicts_power"])

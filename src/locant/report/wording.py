@@ -53,6 +53,10 @@ def qualifications(comparisons: Sequence[Comparison]) -> list[str]:
             "An interval that misses zero is not enough: Holm's correction for "
             f"{comparisons[0].family} comparisons decides."
         )
+    if any(
+        each.within and max(map(abs, each.interval)) > (each.margin or 0) for each in comparisons
+    ):
+        sentences.append("Equivalence takes one-sided tests, so its interval may pass the margin.")
     if not all(each.difference.covers_seeds for each in comparisons):
         sentences.append("Where a system has one seed, this holds for that checkpoint only.")
     several = len({each.against for each in comparisons}) > 1
