@@ -15,6 +15,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO, NamedTuple
 
+from locant.allocator import keep_freed_memory
 from locant.config.schema import Config
 from locant.errors import LocantError
 
@@ -32,6 +33,7 @@ class Request(NamedTuple):
     runs: Runs
     log: Path
     plugins: list[str]
+    joins: bool = False  # the workers on a Slurm job's other nodes
 
 
 def train_here(runs: Runs) -> str | None:
@@ -53,6 +55,7 @@ def train_here(runs: Runs) -> str | None:
 
 
 def serve(cores: list[int]) -> None:
+    keep_freed_memory()
     if cores and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores)
     _stop_once_on({signal.SIGTERM, signal.SIGUSR2})  # Slurm sends these to all of a job's processes
@@ -69,7 +72,7 @@ def serve(cores: list[int]) -> None:
         try:
             _load([plugin for plugin in request.plugins if plugin not in loaded])
             loaded.update(request.plugins)
-            cause = train_here(request.runs)
+            cause = (_train_together if request.joins else train_here)(request.runs)
         except LocantError as error:
             cause = str(error)
         except KeyboardInterrupt as stop:
@@ -77,6 +80,15 @@ def serve(cores: list[int]) -> None:
             signal.raise_signal(signal.SIGINT)
         print(f"The run failed: {cause}" if cause else "The run has ended.", flush=True)
         pickle.dump(cause, answers)
+
+
+def _train_together(runs: Runs) -> str | None:
+    from locant import hosts
+
+    hosts.join(None, None, None)
+    if (cause := train_here(runs)) is None:
+        hosts.leave()
+    return cause
 
 
 def _load(plugins: list[str]) -> None:
