@@ -27,7 +27,7 @@ test-peers: $(VENV)/.installed-dev $(VENV)/.installed-peers
 	$(BIN)/pytest tests/peers
 
 benchmark: $(VENV)/.installed-peers
-	$(BIN)/python -m benchmarks.train_speed
+	$(BIN)/python -m benchmarks.command_speed train
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "locant needs Python 3.11 or later. Try: make PYTHON=python3.12")'
