@@ -74,7 +74,7 @@ def test_status_gives_progress_and_time_left(micro, tmp_path, command):
         output = command("status", tmp_path)[1]
         assert " ".join(output.splitlines()[2].split()) == "a seed 0 running 40/100 loss 2.500"
         assert re.search(r"At least 0:08:(39|40) left", output)  # 260 steps of 2 seconds
-        assert "Not timed yet: compiling, scoring, validating." in output
+        assert "Not timed yet: scoring, validating." in output
         with claim(tmp_path / "runs/a/seed-1"):
             assert re.search(r"At least 0:04:(19|20)", command("status", tmp_path)[1])
     assert "Nothing is running" in command("status", tmp_path)[1]
@@ -91,9 +91,14 @@ def test_the_time_left_has_compiling_validating_and_scoring(finished_sweep, micr
         run.metrics.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
         assert run.manifest()["scoring_seconds"] > 0
         run.annotate(scoring_seconds=100)
-    experiment = locant.Experiment(base=micro, variants=ARMS, seeds=2)
-    Launch(experiment, finished_sweep, {})._register()
-    assert "About 0:05:20 left." in command("status", finished_sweep)[1]  # 2 (30 + 20 + 10 + 100)
+
+    def left(**fields):
+        Launch(locant.Experiment(base=micro, **fields), finished_sweep, {})._register()
+        return command("status", finished_sweep)[1]
+
+    assert "About 0:02:40 left." in left(variants={"c": {"model.heads": 1}})  # 30 + 20 + 10 + 100
+    # A second seed compiles nothing, and 4 beams over 22 sentences are 9.8 validations of 9.
+    assert "About 0:03:59 left." in left(variants={"a": {}}, seeds=2)  # 160 + 20 + 10 + 49
 
 
 def test_a_dry_run_tells_a_resume_from_a_new_run_and_from_a_scoring(finished_sweep, micro):

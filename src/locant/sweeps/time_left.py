@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -19,6 +20,7 @@ Timings = dict[str, float]  # the seconds of each part of a run
 
 # A part that has overrun its estimate is still not over.
 _LEAST_SHARE_LEFT = 0.1
+_WITH_COMPILING = ("compiling", "scoring")
 
 
 class TimeLeft(NamedTuple):
@@ -30,28 +32,33 @@ def time_left(root: Path, runs: Sequence[RunProgress]) -> TimeLeft | None:
     """The time left with as many runs side by side as now. None until a run shows its pace.
 
     A part that a run has not been through takes the median of the runs that are most like it.
-    Only a variant's first run compiles in full, so that counts before the variant itself.
     """
     runs = list({run.folder: run for run in runs}.values())
     timings = {run: _timings(RunFolder(root / run.folder), run) for run in runs}
     if not any({"step", "scoring"} & measured.keys() for measured in timings.values()):
         return None
     firsts = set({(run.variant, run.weights == ""): run for run in reversed(runs)}.values())
-    kins = {
-        run: [(), (run.variant,), (run in firsts,), (run.variant, run in firsts)] for run in runs
-    }
-    groups: dict[tuple[Any, ...], list[Timings]] = {}
-    for run in runs:
-        for kin in kins[run]:
-            groups.setdefault(kin, []).append(timings[run])
-    medians = {kin: _medians(found) for kin, found in groups.items()}
+
+    @cache
+    def typical(variant: str | None = None, first: bool | None = None) -> Timings:
+        alike = (r for r in runs if variant in (None, r.variant) and first in (None, r in firsts))
+        return _medians([timings[run] for run in alike])
+
+    def expected(run: RunProgress) -> Timings:
+        """Only a variant's first run compiles, both its step and its searches."""
+        first = run in firsts
+        known = typical() | typical(run.variant) | timings[run]
+        known = {part: x for part, x in known.items() if part not in _WITH_COMPILING}
+        known |= {} if first else {"compiling": 0}
+        if "decoding" in known:
+            known["scoring"] = known["decoding"] + first * known.get("compiling searches", 0)
+        for found in (typical(None, first), typical(run.variant, first), timings[run]):
+            known |= {part: found[part] for part in _WITH_COMPILING if part in found}
+        return known
 
     seconds, unmeasured = dict.fromkeys((r.weights or r.folder for r in runs), 0.0), set()
     for run in (run for run in runs if run.has_work):
-        known = {part: x for kin in kins[run] for part, x in medians[kin].items()}
-        known |= {part: x for part, x in medians[run.variant,].items() if part in ("step", "every")}
-        known |= timings[run]
-        known = {"scoring": known["guess"]} | known if "guess" in known else known
+        known = expected(run)
         counts = _parts_left(run, int(known.get("every", run.steps)))
         unmeasured |= {part for part, count in counts.items() if count and part not in known}
         whole = sum(count * known.get(part, 0) for part, count in counts.items())
@@ -85,7 +92,7 @@ def _medians(timings: Sequence[Timings]) -> Timings:
 def _timings(folder: RunFolder, run: RunProgress) -> Timings:
     """The seconds of each part that the run has been through, and its steps between validations."""
     try:
-        found = _from_log(read_rows(folder.metrics)) if run.steps else {}
+        found = _from_log(read_rows(folder.metrics), not run.steps_left) if run.steps else {}
     except UNREADABLE:
         return {}
     with suppress(*UNREADABLE):
@@ -93,13 +100,12 @@ def _timings(folder: RunFolder, run: RunProgress) -> Timings:
         found["every"] = config.train.eval_every
         if "scoring_seconds" in manifest:
             found["scoring"] = manifest["scoring_seconds"]
-        elif "first validation" in found:
-            compiling = found["first validation"] - found["validating"]
-            found["guess"] = compiling + found["validating"] * _validations(config, manifest)
+        if "validating" in found:
+            found["decoding"] = found["validating"] * _validations(config, manifest)
     return found
 
 
-def _from_log(rows: list[dict[str, Any]]) -> Timings:
+def _from_log(rows: list[dict[str, Any]], has_ended: bool) -> Timings:
     if not rows or (last := rows[-1])["step"] < 2:  # the first step's time is mostly compilation
         return {}
     timed = [row for row in rows if "wall_seconds" in row]
@@ -113,10 +119,12 @@ def _from_log(rows: list[dict[str, Any]]) -> Timings:
     pace = median(paces or [last["target_tokens"] / last["step"] / last["tokens_per_second"]])
     found = {"step": pace}
     if extra := [max(0, seconds - steps * pace) for seconds, steps in validated]:
-        found |= {"validating": median(extra[1:] or extra), "first validation": max(extra[:2])}
+        # The first validation compiles, so it says little of the next unless it is the only one.
+        if later := extra[1:] or extra * has_ended:
+            found["validating"] = median(later)
+        found["compiling searches"] = max(0, extra[0] - found.get("validating", 0))
     if timed and timed[0]["step"] == 1:
-        found["compiling"] = timed[0]["wall_seconds"]
-        found["compiling"] += found["first validation"] - found["validating"] if extra else 0
+        found["compiling"] = timed[0]["wall_seconds"] + found.get("compiling searches", 0)
     return found
 
 
