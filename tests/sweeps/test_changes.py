@@ -9,7 +9,10 @@ import pytest
 import locant
 from locant.errors import InputError
 from locant.inference.trained import TrainedModel
+from locant.published.run import import_model
+from locant.report.writing import _pictures
 from tests.support.micro import assert_same_state, contents
+from tests.support.small_t5 import write_small_t5
 from tests.sweeps.support import ARMS, manifest, read, starts, table
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -60,6 +63,8 @@ def test_evaluate_sets_a_test_set_beside_the_first(finished_sweep, news, command
     assert status == 0 and [(r["variant"], r["sentences"]) for r in runs] == [("a", 8), ("b", 8)]
     assert [row["test_sentences"] for row in table(finished_sweep / "results.csv")] == ["13"] * 2
     assert manifest(finished_sweep)["scorings"][news]["after_the_fact"]
+    beside = table(finished_sweep / "tables/test_sets.csv")
+    assert len(beside) == 2 and any(news in title for title in beside[0])
     assert "4 finished." in command("status", finished_sweep)[1]
 
     Path(f"{news}.de").write_text("der hund\n" * 8)
@@ -84,6 +89,7 @@ def test_later_runs_are_scored_on_every_test_set(launch, finished_sweep, news):
     assert manifest(finished_sweep)["afterwards"] == ["the scoring on news was dropped"]
 
 
+@pytest.mark.slow
 def test_other_decoding_rescores_every_variant(launch, finished_sweep, no_training):
     rows = launch({"decode.beam": 1}, variants={"a": {}})
     assert [(row["variant"], row["beam"]) for row in rows] == [("a", 1), ("b", 1)]
@@ -214,3 +220,26 @@ def test_runs_without_checkpoints_cannot_be_scored(tmp_path, command):
     before = contents(sweep)
     status, _, errors = command("evaluate", sweep, "--beam", 3)
     assert status == 2 and "its checkpoints are gone" in errors and contents(sweep) == before
+
+
+@pytest.mark.slow
+def test_an_imported_model_is_scored_with_no_training(
+    launch, tmp_path, micro, no_training, monkeypatch
+):
+    monkeypatch.setattr("locant.report.writing._pictures", _pictures)
+    write_small_t5(tmp_path / "t5")
+    import_model(str(tmp_path / "t5"), model := tmp_path / "run", {"decode.max_output_ratio": 0.0})
+    before, test = contents(model), str(micro.parent / "test")
+    alone = TrainedModel(model).evaluate(test)
+
+    *_, row = launch(variants=ARMS | {"t5": {"evaluate.run": model}})
+    assert (row["status"], row["steps"]) == ("finished", 0)
+    assert row["test_perplexity"] == alone["perplexity"]
+
+    variants = {"t5": {"evaluate.run": model}, "greedy": {"evaluate.run": model, "decode.beam": 1}}
+    experiment = locant.Experiment(base=None, variants=variants)
+    rows = locant.sweep(experiment, tmp_path / "alone", overrides={"data.test": test})
+    assert [(row["beam"], row["test_sentences"]) for row in rows] == [(4, 13), (1, 13)]
+    page = (tmp_path / "alone/report.html").read_text()
+    assert "imported and only scored" in page and "Models were trained" not in page
+    assert contents(model) == before

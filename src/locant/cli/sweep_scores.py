@@ -11,6 +11,7 @@ from locant.errors import LocantError
 
 def evaluate_sweep(arguments: Namespace, data: Mapping[str, Any]) -> None:
     """Scores every finished run as the flags and these `data` keys say, and writes the report."""
+    from locant.report.run import Run
     from locant.runs.sweep import SweepFolder
     from locant.sweeps.rescoring import rescore
 
@@ -22,8 +23,11 @@ def evaluate_sweep(arguments: Namespace, data: Mapping[str, Any]) -> None:
     for entry in manifest["runs"]:
         row = {key: entry[key] for key in ("variant", "seed", "folder")}
         row["status"] = sweep.final_status(entry, manifest)
-        results = sweep.run(entry).results() if row["status"] == "finished" else None
-        rows.append(row | ((results.get("test") or results["dev"]) if results else {}))
+        if row["status"] == "finished":
+            run = Run(sweep.run(entry), manifest["metric"])
+            split = "test" if "test" in run.results else "dev"
+            row |= run.results[split] | {run.metric.name: run.score(split)}
+        rows.append(row)
     print(json.dumps({"runs": rows}) if arguments.json else report)
     if failed := [row["folder"] for row in rows if row["status"] == "failed"]:
         raise LocantError(f"these runs failed: {', '.join(failed)}.")

@@ -168,6 +168,11 @@ def _chosen_on_dev(study: Study) -> list[str]:
 
 
 def _earlier_training(study: Study) -> Iterator[str]:
+    if imported := [arm.label for arm in study.scored if arm.runs[0].imported]:
+        yield (
+            f"The weights of {study.naming(imported)} were imported. The budget leaves out their "
+            f"training, which may have included the {study.split} set."
+        )
     if further := [arm.label for arm in study.scored if arm.runs[0].config.train.start_from]:
         seen = "longer sentences, or the test" if study.task.translates else f"the {study.split}"
         yield (
@@ -205,7 +210,7 @@ def _no_headroom(study: Study) -> Iterator[str]:
 
 def _scattered_seeds(study: Study) -> Iterator[str]:
     scores = {label: s.scores for label, s in study.samples.items() if not s.metric.bounded}
-    if scattered := [label for label, x in scores.items() if x.max() > 2 * x.min()]:
+    if scattered := [label for label, x in scores.items() if 0 < 2 * x.min() < x.max()]:
         yield (
             f"For {study.naming(scattered)}, one seed's {study.measure} is over twice another's. "
             "The worst seed then rules the mean and widens the intervals, which can hide even a "

@@ -18,6 +18,7 @@ from locant.report.formats import one_line
 from locant.report.lengths import ByLength
 from locant.report.study import Arm, Study
 from locant.report.wording import span
+from locant.tasks.description import Curve
 
 Style = dict[str, Any]
 Line = Float[np.ndarray, " x"]
@@ -120,9 +121,12 @@ def cost_curves(study: Study) -> Figure:
 
 def _curves(study: Study, panels: list[tuple[str, str, str]]) -> Figure:
     """A panel has the log's key for x, that axis's title, and "loss" or "dev" for y."""
+    by_metric = all(run.dev_scores for run in study.runs if run.log)
 
     def draw(row: list[Axes], arm: Arm, style: Style) -> None:
-        dev = arm.runs[0].curve
+        dev, of_metric = arm.runs[0].curve, f"dev_{arm.metric.name}"
+        if by_metric and of_metric != dev.key:
+            dev = Curve(of_metric, arm.metric.title, remark=", greedy" * study.task.searches)
         for axes, (x, title, y) in zip(row, panels, strict=True):
             key = dev.key if y == "dev" else y
             # The first step's loss is of the untrained model, and would flatten all the rest.

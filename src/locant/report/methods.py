@@ -1,9 +1,10 @@
 """The methods paragraph, from what the runs recorded."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from locant.nouns import count_of
+from locant.own_code import OWN_FUNCTIONS
 from locant.report import published
 from locant.report.extracts import extracts_of
 from locant.report.run import Run
@@ -48,17 +49,11 @@ def afterwards(study: Study) -> list[str]:
 
 
 def methods(study: Study) -> str:
-    tokens = study.token_budget(study.runs)
     origins = [origin for run in study.runs for origin in run.manifest["produced_by"]]
-    seeds = sorted({run.config.seed for run in study.runs})
-    first, *others = (f"{split} was {_corpora(study, split)}" for split in study.splits)
+    devices = _either(_devices(origin) for origin in origins if origin["devices"])
+    first, *others = (f"{split} was {_corpora(study.runs, split)}" for split in study.splits)
     sentences = [
-        _training(study),
-        f"They had {span(run.results['parameters'] for run in study.runs)} parameters, and took "
-        f"{count_of(span(run.results['steps'] for run in study.runs), 'steps')} ({tokens}) with "
-        f"seed{'s' * (len(seeds) > 1)} {listed(map(str, seeds))}.",
-        *_starts(study),
-        _tuning(study),
+        *_provenance(study),
         *published.caveats(study),
         f"{first[0].upper()}{', and '.join([first[1:], *others])}.",
         *_scoring(study),
@@ -66,19 +61,36 @@ def methods(study: Study) -> str:
         *afterwards(study),
         *_renamed(study),
         f"The software was locant {_either(map(_version, origins))} with JAX "
-        f"{_either(origin['packages']['jax'] for origin in origins)}, on "
-        f"{_either(map(_devices, origins))}.",
+        f"{_either(origin['packages']['jax'] for origin in origins)}"
+        f"{f', on {devices}' * bool(devices)}.",
     ]
     return " ".join(sentences)
 
 
-def _training(study: Study) -> str:
-    corpus = _corpora(study, "train")
-    hashes = (run.manifest["vocabulary_sha256"] for run in study.runs)
+def _provenance(study: Study) -> Iterator[str]:
+    """Where the weights came from."""
+    if runs := [run for run in study.runs if not run.imported]:
+        seeds = sorted({run.config.seed for run in runs})
+        steps = count_of(span(run.results["steps"] for run in runs), "steps")
+        yield _training(study, runs)
+        yield (
+            f"They had {span(run.results['parameters'] for run in runs)} parameters, and took "
+            f"{steps} ({study.token_budget(runs)}) with seed{'s' * (len(seeds) > 1)} "
+            f"{listed(map(str, seeds))}."
+        )
+        yield from _starts(study)
+        yield _tuning(study)
+    for arm in (arm for arm in study.scored if arm.runs[0].imported):
+        yield f"The variant {arm.label} is {arm.runs[0].imported}, imported and only scored."
+
+
+def _training(study: Study, runs: list[Run]) -> str:
+    corpus = _corpora(runs, "train")
+    hashes = (run.manifest["vocabulary_sha256"] for run in runs)
     vocabulary = _either(sha256[:12] for sha256 in hashes if sha256)
     if study.task.translates:
         return (
-            f"Models were trained on {corpus}, {_either(map(_languages, study.runs))}, "
+            f"Models were trained on {corpus}, {_either(map(_languages, runs))}, "
             f"with a joint vocabulary (SHA-256 {vocabulary})."
         )
     with_vocabulary = f", with the vocabulary of SHA-256 {vocabulary}" * bool(vocabulary)
@@ -92,6 +104,8 @@ def _scoring(study: Study) -> list[str]:
     task, weights = study.task, _either(map(_weights, study.runs))
     sentences = [f"{plural(task.output).capitalize()} came from the {weights}."]
     sentences += [f"The search was {_either(run.search for run in study.runs)}."] * task.searches
+    if own := OWN_FUNCTIONS.get(("metric", study.metric.name)):
+        sentences.append(f"{study.metric.name} is our own function (SHA-256 {own.sha256[:12]}).")
     if task.translates:
         sacrebleu = f"{signature('signature')} and {signature('chrf_signature')}"
         paper = _PAPER_BLEU.get(study.metric.name, [])
@@ -159,8 +173,8 @@ def _either(values: Iterable[object]) -> str:
     return " or ".join(dict.fromkeys(map(str, values)))
 
 
-def _corpora(study: Study, split: str) -> str:
-    return _either(_corpus(run, split) for run in study.runs)
+def _corpora(runs: list[Run], split: str) -> str:
+    return _either(_corpus(run, split) for run in runs)
 
 
 def _corpus(run: Run, split: str) -> str:
@@ -199,6 +213,11 @@ def _tuning(study: Study) -> str:
 
 def _weights(run: Run) -> str:
     weights = run.results["weights"]
+    if run.imported:
+        return "published weights"
+    if weights["kind"] == "best" and (metric := run.config.decode.best_by):
+        afterwards = "decode.best_by" in run.manifest.get("scored_from", {}).get("changed", {})
+        return f"checkpoint with the best dev {metric}" + " among those kept" * afterwards
     if weights["kind"] == "best" and not run.task.translates:
         # Training chooses by its own measure, whichever metric the sweep compares.
         return f"checkpoint with the best dev {run.curve.title}"

@@ -1,5 +1,6 @@
 """A sweep's finished runs, with their saved files."""
 
+import math
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,16 +14,19 @@ from locant.config.wording import search_in_words
 from locant.data.languages import count_spaced_words, count_words
 from locant.errors import InputError
 from locant.metrics.metric import Lines, Metric, References
+from locant.metrics.own import OWN_METRICS
 from locant.metrics.tokenisers import tokeniser_in
 from locant.runs.folder import RunFolder
 from locant.runs.metrics import read_rows
 from locant.runs.sweep import Entry, Manifest, SweepFolder
+from locant.runs.validations import has_validations, validation_scores
 from locant.tasks.description import Curve
 from locant.tasks.metrics import metric_for
 from locant.tasks.registry import describe
 
 _RESULTS = {"steps", "target_tokens", "parameters", "train_seconds", "weights"}
 _SPLIT_RESULTS = {"sentences", "sha256", "signature", "synthetic"}
+_MOST_POINTS = 25  # of a dev curve that must be scored from saved outputs
 
 
 class Run:
@@ -59,8 +63,22 @@ class Run:
         return self.task.curve(self.config)
 
     @cached_property
+    def dev_scores(self) -> dict[int, float]:
+        """The study's metric by step: as logged, or else from the validations' saved outputs."""
+        key, train = f"dev_{self.metric.name}", self.config.train
+        logged = {row["step"]: row[key] for row in self.log if key in row}
+        if logged and self.metric.name not in OWN_METRICS:  # whose code may have changed since
+            return logged
+        stride = train.eval_every * math.ceil(train.steps / train.eval_every / _MOST_POINTS)
+        steps = [row["step"] for row in self.log if "dev_loss" in row]
+        steps = [step for step in steps if step % stride == 0 or step == steps[-1]]
+        source = self.folder.source()
+        is_saved = steps and has_validations(source, steps)
+        return validation_scores(source, self.metric, steps) if is_saved else {}
+
+    @cached_property
     def history(self) -> list[dict[str, Any]]:
-        """The log, with the FLOPs and the seconds of training up to each row."""
+        """The log, with the study's metric, and the FLOPs and training seconds up to each row."""
         rows, tokens, seconds = [], 0, 0.0
         for row in self.log:
             # A row's speed is of the steps since the last multiple of log_every.
@@ -68,6 +86,8 @@ class Run:
             if row["step"] % self.config.train.log_every == 0:
                 tokens, seconds = row["target_tokens"], so_far
             rows.append(row | {"train_seconds": so_far})
+            if row["step"] in self.dev_scores:
+                rows[-1][f"dev_{self.metric.name}"] = self.dev_scores[row["step"]]
             if flops := self.results.get("flops"):
                 rows[-1]["flops"] = flops * row["step"] // self.results["steps"]
         return rows
@@ -76,6 +96,11 @@ class Run:
     def scoring(self) -> dict[str, Any]:
         """The results on any one split, for what they all share: the signatures and the search."""
         return self.results[self.folder.splits()[0]]
+
+    @property
+    def imported(self) -> str:
+        """The name of the published model, if the run only scores one."""
+        return self.manifest.get("imported", {}).get("name", "")
 
     @property
     def training_set(self) -> dict[str, Any]:
@@ -107,7 +132,7 @@ class Run:
     def score(self, split: str, metric: Metric | None = None) -> float:
         """The recorded score. A run from before a metric existed is scored from its outputs."""
         metric = metric or self.metric
-        if metric.name in self.results[split]:
+        if metric.name in self.results[split] and metric.name not in OWN_METRICS:
             return self.results[split][metric.name]
         return metric.total(self.counts(split, metric))
 

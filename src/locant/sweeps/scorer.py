@@ -112,4 +112,6 @@ def _stored(config: Config, source: RunFolder, splits: set[str]) -> Dataset:
     summary |= {split: recorded[split] for split in kept}
     texts = {split: source.pairs(split) for split in kept}
     trees = {split: source.trees(split) for split in kept if "trees" in recorded[split]}
-    return Dataset(describe(config).examples, source.vocabulary(), None, texts, summary, trees)
+    documents = {split: names for split in kept if (names := source.documents(split))}
+    examples, vocabulary = describe(config).examples, source.vocabulary()
+    return Dataset(examples, vocabulary, None, texts, summary, trees, documents=documents)
