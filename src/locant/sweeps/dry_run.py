@@ -41,6 +41,9 @@ def dry_run(launch: Launch) -> str:
     )
     if scorings := sum(map(len, due)):
         lines.append(f"To score from shared weights: {count_of(scorings, 'scorings')}.")
+    if launch.looks[1:]:
+        later = " and then ".join(map(str, launch.looks[1:]))
+        lines.append(f"Variants in undecided comparisons go on to {later} seeds.")
     return "\n".join([table, "", *lines])
 
 

@@ -46,6 +46,7 @@ class Experiment:
     first. With `learning_rates`, each variant first tries them all, and keeps the best on dev.
     `metric` is by default the task's main one.
     `published` has a paper's figures for each variant, which the report shows beside ours.
+    With `until_decided`, a margin, undecided comparisons get more seeds, up to `max_seeds`.
     `test_sets` names further corpora, or keys of scoring, that every run is also scored with.
     A variant's `evaluate.` keys act only after training. `evaluate.run` names a model that is
     scored with no training, and if every variant has one, `base` may be None.
@@ -63,6 +64,8 @@ class Experiment:
     published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     published_in: str = ""
     scaled_down: bool = False
+    until_decided: float | None = None
+    max_seeds: int | None = None
     test_sets: Mapping[str, str | Path | Mapping[str, Any] | None] = field(default_factory=dict)
 
 

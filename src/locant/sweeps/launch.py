@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,9 @@ from locant.config.keys import differences, flatten, freeze
 from locant.config.schema import SCORING, Count
 from locant.config.values import checked
 from locant.errors import InputError
+from locant.metrics.own import OWN_METRICS
 from locant.nouns import count_of
+from locant.own_code import OWN_FUNCTIONS
 from locant.positions import plugins
 from locant.report.run_rows import run_rows
 from locant.report.writing import write_report
@@ -36,6 +39,7 @@ from locant.sweeps.listing import Listing
 from locant.sweeps.pool import Imports, Pool
 from locant.sweeps.relaunch import enter
 from locant.sweeps.sbatch import require_slurm
+from locant.sweeps.sequential import more_seeds, planned_looks, record_looks
 from locant.sweeps.tuning import choose_rates
 from locant.sweeps.worker import train_here
 from locant.terminal import note
@@ -92,14 +96,17 @@ class Launch:
         stored = self.sweep.manifest()["base"]
         base = base_of(experiment, stored)
         base = carried_over(base, freeze(stored)) if stored else base
-        self.experiment = replace(experiment, base=ConfigDict(asdict(base)))
+        self.looks = planned_looks(experiment)
+        seeds = self.looks[0] if self.looks else experiment.seeds
+        self.experiment = replace(experiment, base=ConfigDict(asdict(base)), seeds=seeds)
         self._runs = plan(self.experiment, overrides)
         if len(self._runs) >= _RUNS_THAT_TAKE_SECONDS:
             note(f"Checking {len(self._runs):,} runs.")
         self._base = freeze(base, split_keys(overrides)[0], {"seed": 0})
         manifest = self.sweep.manifest()
         self.trials, self.finals = self._enter(manifest)
-        self.tasks = check_variants(self.sweep, self.finals, self.trials, manifest["metric"])
+        self._metric = manifest["metric"]
+        self.tasks = check_variants(self.sweep, self.finals, self.trials, self._metric)
         changed = differences(freeze(stored), self._base) if stored else {}
         for key in sorted(changed.keys() & SCORING):
             old, new = changed[key]
@@ -111,8 +118,9 @@ class Launch:
         if jobs is None:
             self._train_with(lambda runs: Backlog(self.sweep, runs, at_once).work(train_here))
         else:
-            # A new choice of rates can give every final run work.
-            finals = self.finals if self.trials else outstanding(self.sweep, self.finals)
+            # A new choice of rates, or more seeds, can give every final run work.
+            is_open = self.trials or self.looks
+            finals = self.finals if is_open else outstanding(self.sweep, self.finals)
             most = max(len(outstanding(self.sweep, self.trials)), len(finals))
             with Pool(self.sweep, shares(jobs, most), self._imports()) as pool:
                 self._train_with(lambda runs: pool.train(runs, at_once))
@@ -120,8 +128,14 @@ class Launch:
 
     def submit(self, options: Mapping[str, Any], jobs: int | str | None) -> None:
         require_slurm()
+        if (own := OWN_FUNCTIONS.get(("metric", self._metric))) and not own.plugin:
+            raise InputError(
+                f"Slurm's jobs cannot load the metric {self._metric!r}, which is defined in a "
+                "script or notebook. Move it to a file of its own, and import that."
+            )
         cluster, imports = self.cluster(options, jobs), self._imports()
         self._register()
+        self._add_seeds(self.finals.extend)
         cluster.submit(self.trials, self.finals, imports)
 
     def cluster(self, options: Mapping[str, Any], jobs: int | str | None) -> "Cluster":
@@ -142,6 +156,19 @@ class Launch:
             train(self.trials)
             self.finals = choose_rates(self.sweep, self.finals)
         train(self.finals)
+        self._add_seeds(train)
+
+    def _add_seeds(self, train: Callable[[Sequence[PlannedRun]], None]) -> None:
+        """Goes from look to look. A look waits for runs that have failed, or are only submitted."""
+        due = self.trials + self.finals
+        for done, wanted in pairwise(self.looks):
+            if outstanding(self.sweep, due):
+                note(f"Once {done} seeds have ended, the same command adds more where needed.")
+                return
+            if not (due := more_seeds(self.sweep, self.finals, done, wanted)):
+                return
+            mend(self.sweep, due)
+            train(due)
 
     def _register(self) -> None:
         """Enters the runs again, since another launcher may have written during the checks."""
@@ -150,11 +177,13 @@ class Launch:
             mend(self.sweep, self.trials + self.finals)
 
     def _enter(self, manifest: Manifest) -> tuple[list[PlannedRun], list[PlannedRun]]:
-        listing = Listing(self.sweep, manifest)
+        listing, before = Listing(self.sweep, manifest), dict(manifest)
         runs = enter(listing, self.experiment, self._base, self._runs)
         manifest |= beside_the_paper(self.experiment, listing.variants(), self._overrides)
+        record_looks(listing, before, self.experiment, self.looks, self._runs)
         return runs
 
     def _imports(self) -> Imports:
         require_loadable_code(self.finals)
-        return Imports([str(Path(entry).absolute()) for entry in sys.path], plugins.sources())
+        path = [str(Path(entry).absolute()) for entry in sys.path]
+        return Imports(path, plugins.sources(), tuple(OWN_METRICS))

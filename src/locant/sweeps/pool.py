@@ -25,10 +25,11 @@ _SECONDS_BETWEEN_VIEWS = 2
 
 
 class Imports(NamedTuple):
-    """What lets another process find the launcher's modules and position schemes."""
+    """What lets another process find the launcher's modules and plug-ins."""
 
     path: list[str]
     plugins: list[str]
+    metrics: tuple[str, ...] = ()  # the names of those that they register
 
 
 class Worker:

@@ -29,7 +29,7 @@ from locant.sweeps.jobs import outstanding
 from locant.sweeps.pool import Imports, Worker
 from locant.sweeps.sbatch import MOST_REQUEUES, Options, Resources
 from locant.sweeps.tuning import choose_rates
-from locant.sweeps.worker import Runs, ScoringJob
+from locant.sweeps.worker import Runs, ScoringJob, load_plugins
 from locant.terminal import note
 
 _REPORT_MINUTES = 30
@@ -64,7 +64,7 @@ class Cluster:
 
         self._queue("tuning runs", tuning, self._resources)
         self._queue("runs", training, self._resources)
-        report = [partial(_report, sweep)]
+        report = [partial(_report, sweep, imports)]
         self._queue("report", report, Resources(min(minutes, _REPORT_MINUTES), 1, light))
 
     def dry_run(self, trials: Sequence[PlannedRun], finals: Sequence[PlannedRun]) -> str:
@@ -138,6 +138,7 @@ class ArrayJob:
     def _lead(self) -> None:
         run = self.run
         if self.awaiting_rates:
+            _load_metric(self.sweep, self.imports)
             run = choose_rates(self.sweep, self.awaiting_rates)[self.awaiting_rates.index(run)]
         Backlog(self.sweep, [run]).work(self._train)
         if self.nodes > 1 and not self._order.exists():
@@ -180,7 +181,15 @@ def _logs(sweep: SweepFolder) -> Path:
     return sweep.path / "logs" / "slurm"
 
 
-def _report(sweep: SweepFolder) -> None:
+def _load_metric(sweep: SweepFolder, imports: Imports) -> None:
+    """Runs the plug-ins in this process too, if it needs one of them for the sweep's metric."""
+    if sweep.manifest()["metric"] in imports.metrics:
+        sys.path += imports.path
+        load_plugins(imports.plugins)
+
+
+def _report(sweep: SweepFolder, imports: Imports) -> None:
     from locant.report.writing import write_report  # slow, and no other task needs it
 
+    _load_metric(sweep, imports)
     print(write_report(sweep.path))

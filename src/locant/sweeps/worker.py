@@ -70,7 +70,7 @@ def serve(cores: list[int]) -> None:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
         try:
-            _load([plugin for plugin in request.plugins if plugin not in loaded])
+            load_plugins([plugin for plugin in request.plugins if plugin not in loaded])
             loaded.update(request.plugins)
             cause = (_train_together if request.joins else train_here)(request.runs)
         except LocantError as error:
@@ -91,7 +91,7 @@ def _train_together(runs: Runs) -> str | None:
     return cause
 
 
-def _load(plugins: list[str]) -> None:
+def load_plugins(plugins: list[str]) -> None:
     from locant.positions.plugins import load
 
     for plugin in plugins:

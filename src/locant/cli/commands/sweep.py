@@ -26,6 +26,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="with --config: a key and its values; several make a grid",
     )
     design.add_argument("--seeds", type=int, metavar="N", help="runs of each variant")
+    design.add_argument(
+        "--until-decided",
+        metavar="MARGIN",
+        help="add seeds to each comparison until it shows a difference, or none beyond this",
+    )
+    design.add_argument("--max-seeds", metavar="N", help="with --until-decided: the most seeds")
     design.add_argument("--baseline", metavar="LABEL", help="the variant to compare against")
     design.add_argument(
         "--metric", help="to compare and tune by; else the task's main one, such as bleu"
@@ -89,6 +95,6 @@ def _experiment(arguments: Namespace) -> "Experiment":
         experiment = Experiment(base=arguments.config, variants=grid(axes))
     else:
         raise InputError("give either an experiment, or --config with --vary.")
-    names = "seeds", "baseline", "metric", "learning_rates"
+    names = "seeds", "baseline", "metric", "learning_rates", "until_decided", "max_seeds"
     flags = {name: getattr(arguments, name) for name in names}
     return replace(experiment, **{key: value for key, value in flags.items() if value is not None})
