@@ -84,6 +84,8 @@ def test_a_sweeps_runs_on_two_nodes(micro, tmp_path, pause, command, two_devices
     wait_for_jobs()
 
     assert starts(run) == [0, 7, 13] and layouts(run) == {(2, 4)}
+    [scoring] = tmp_path.glob("s/scorings/**/run.json")
+    assert "scored_from" in read(scoring)
     assert (tmp_path / "s/results.csv").read_text().count(",finished,") == 2
 
 

@@ -8,10 +8,14 @@ import psutil
 import pytest
 
 import locant
+from locant.config.load import resolve
 from locant.errors import InputError
 from locant.positions import plugins
+from locant.runs.sweep import SweepFolder
 from locant.sweeps import hardware
 from locant.sweeps.hardware import Share, shares
+from locant.sweeps.pool import Imports, Worker
+from locant.sweeps.worker import ScoringJob
 from locant.training.checkpoints import Checkpoints
 from tests.support.micro import assert_same_state, logged
 from tests.sweeps.support import manifest, wait_for
@@ -109,6 +113,17 @@ def test_a_scheme_that_workers_cannot_load_is_refused(micro, tmp_path, scratch_r
     with pytest.raises(InputError, match="cannot load the scheme 'typed'"):
         locant.sweep(experiment, tmp_path / "sweep", jobs=2)
     assert not (tmp_path / "sweep").exists()
+
+
+@pytest.mark.slow
+def test_a_worker_never_trains_what_it_is_to_score(micro, tmp_path):
+    worker = Worker(SweepFolder(tmp_path), Share(), Imports(sys.path, []))
+    try:
+        cause = worker.train([ScoringJob(resolve(micro), tmp_path / "scores", "../absent")])
+    finally:
+        worker.stop()
+        worker.wait()
+    assert "absent is not a run folder" in cause
 
 
 @pytest.fixture

@@ -122,4 +122,7 @@ def _stop_once_on(numbers: set[signal.Signals]) -> None:
 
 
 if __name__ == "__main__":
-    serve([int(core) for core in sys.argv[1:]])
+    # A request holds the classes of the module by its name, which are not those of __main__.
+    from locant.sweeps import worker
+
+    worker.serve([int(core) for core in sys.argv[1:]])
