@@ -13,6 +13,7 @@ from locant.published.family import Family
 from locant.published.rotary import options_of
 from locant.published.settings import TheirSettings, their_activation
 from locant.published.weight_map import Link, Order, Tensors, linear, norm
+from locant.tasks.registry import describe
 
 # Each of our modules in a block, and theirs.
 _LINEAR = {
@@ -63,7 +64,7 @@ class Bert(Family):
     def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
         c = config.model
         return {
-            "architectures": ["BertForMaskedLM" if config.task == "masked_lm" else _CLASSIFIER],
+            "architectures": [_CLASSIFIER if _classifies(config) else "BertForMaskedLM"],
             "max_position_embeddings": options_of(c.positions, "learned")["max_length"],
             "num_hidden_layers": c.encoder_layers,
             "hidden_size": c.d_model,
@@ -89,7 +90,7 @@ class Bert(Family):
             for module, part in _NORMS.items():
                 yield from norm(f"{ours}/{module}", f"{theirs}.{part}", bias=True)
         pooler = linear("pooler", "bert.pooler.dense", bias=True)
-        if config.task == "classification":
+        if _classifies(config):
             yield from (*pooler, *linear("label_head", "classifier", bias=True))
             return
         # The pooler is of no use for masked tokens, and is kept for fine-tuning.
@@ -131,6 +132,10 @@ class Bert(Family):
                 raise InputError(f"{name} of {model.name} does not fit its {len(names)} labels.")
             named[name] = named[name][np.argsort(names)]
         return {name: x for name, x in named.items() if not name.startswith(_UNUSED)}
+
+
+def _classifies(config: Config) -> bool:
+    return describe(config).has("labelled_text")
 
 
 def _label_names(model: TheirSettings) -> list[str]:

@@ -6,8 +6,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tensorboardX import SummaryWriter
-
 from locant.errors import InputError
 from locant.files import naming, remove, write_bytes
 from locant.runs.folder import RunFolder
@@ -33,6 +31,8 @@ class MetricsLog:
     """
 
     def __init__(self, run: RunFolder, step: int, seconds: float = 0.0) -> None:
+        from tensorboardX import SummaryWriter  # it imports PyTorch, where that is installed
+
         self._path, self._events_path = run.metrics, run.events
         self._rows = [row for row in read_rows(self._path) if row["step"] <= step]
         seconds += self._rows[-1].get("wall_seconds", 0.0) if self._rows else 0.0

@@ -27,10 +27,11 @@ def run(arguments: Namespace) -> None:
     from locant.tasks.registry import describe
 
     results = import_model(arguments.model, arguments.workdir, arguments.overrides)
-    command = next(name for name in _TO_TRY if name in describe(results["task"]).commands)
+    task = describe(results["task"])
+    command = next(name for name in _TO_TRY if name in task.commands)
     prefix = f" Each source gets the prefix {results['prefix']!r}." * (command == "translate")
     print(f"{results['parameters']:,} parameters.{prefix}")
     to_try = _TO_TRY[command]
-    if results["task"] == "classification":
+    if task.has("labelled_text"):
         to_try = "locant evaluate {run} --data FILE"
     print(f"Try: {to_try.format(run=arguments.workdir)}")
