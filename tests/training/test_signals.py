@@ -13,6 +13,7 @@ from locant import hosts
 from locant.cli import main
 from locant.errors import Interrupted
 from locant.training.checkpoints import Checkpoints
+from locant.training.signals import deferred_signals
 from tests.support.micro import assert_same_state, logged
 from tests.sweeps.support import manifest
 
@@ -130,3 +131,13 @@ def test_a_signal_outside_the_loop_reaches_the_other_hosts(monkeypatch):
     with pytest.raises(Interrupted) as stop:
         hosts.on_each(lambda: "done")
     assert stop.value.exit_status == 143
+
+
+def test_slurms_second_sigterm_does_not_cut_the_save_short(monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    saved = False
+    with pytest.raises(Interrupted), deferred_signals():
+        signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
+        saved = True
+    assert saved

@@ -1,5 +1,6 @@
 """Lets the loop finish its step and save before Ctrl-C or SIGTERM takes effect."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -18,9 +19,11 @@ def deferred_signals() -> Iterator[list[int]]:
     received: list[int] = []
 
     def defer(number: int, _: object) -> None:
-        if received:
+        if not received:
+            received.append(number)
+        # Slurm sends SIGTERM twice as it pre-empts or cancels, and kills in its own time.
+        elif number != signal.SIGTERM or "SLURM_JOB_ID" not in os.environ:
             raise Interrupted(number)
-        received.append(number)
 
     # Python lets only its main thread set handlers.
     in_main_thread = threading.current_thread() is threading.main_thread()
