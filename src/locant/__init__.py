@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from locant.config.load import load_config as load_config
     from locant.config.schema import ModelConfig as ModelConfig
+    from locant.data.synthetic.generators import register_generator as register_generator
     from locant.errors import LocantError as LocantError
     from locant.inference.evaluation import evaluate as evaluate
     from locant.inference.generation import generate as generate
@@ -37,6 +38,7 @@ _HOMES = {
     "load": "inference.loaded",
     "load_config": "config.load",
     "register": "positions.registry",
+    "register_generator": "data.synthetic.generators",
     "sweep": "sweeps.launch",
     "train": "training.run",
     "translate": "inference.translation",

@@ -57,7 +57,7 @@ def test_it_translates_and_evaluates_and_counts_unknown_text(imported, micro, co
     (tmp_path / "in").write_text("the dog\n\n\N{SNOWMAN}\n")
     status, out, err = command("translate", imported, "--input", tmp_path / "in")
     assert status == 0 and out.split("\n")[1] == "" and out.count("\n") == 3
-    assert "characters that the vocabulary lacks" in err
+    assert "text that the vocabulary lacks" in err
     assert "Pass --data" in command("evaluate", imported)[2]
     assert "imported" in command("status", imported)[1]
 

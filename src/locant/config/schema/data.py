@@ -27,6 +27,7 @@ class DataConfig:
         "No piece mixes letters with punctuation, digits or another script. "
         "`False` allows `I_JUMP` as one",
         idle_without="text",
+        idle_if=lambda c: c.data.vocabulary != "subword",
         bound_to_weights=True,
     )
     max_length: Count = key(
@@ -84,6 +85,12 @@ class DataConfig:
         "", "Text between an extract and its summary. If empty, the start mark", needs="extracts"
     )
     with_title: bool = key(False, "The extract opens with the title, on a line", needs="extracts")
+    vocabulary: Literal["subword", "character", "word"] = key(
+        "subword", "What a token is", idle_without="text", bound_to_weights=True
+    )
+    answer_mark: bool = key(
+        True, "The start mark also stands between a prompt and its answer", needs="prompts"
+    )
 
     def __post_init__(self) -> None:
         if not all(word.isdecimal() and int(word) for word in self._length_words()):
