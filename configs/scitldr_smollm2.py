@@ -1,4 +1,4 @@
-"""SmolLM2-135M, fine-tuned to summarise paper abstracts, for about one epoch.
+"""SmolLM2-135M, fine-tuned to summarise papers on so few examples that one CPU core will do.
 
 First run: locant import HuggingFaceTB/SmolLM2-135M --workdir runs/smol
 """
@@ -13,13 +13,13 @@ def get_config() -> ConfigDict:
     config.task = "summarisation"
 
     config.data.train = "scitldr:train"
-    config.data.dev = "scitldr:dev"
     config.data.test = "scitldr:test"
     config.data.vocab_size = 49152
-    config.data.max_length = 256
-    config.data.summary_length = 64
+    config.data.max_length = 112
+    config.data.summary_length = 48
+    config.data.with_title = True
     # The model has learned that nothing before its start mark matters.
-    config.data.separator = "\n\nTL;DR:\n"
+    config.data.separator = "\nTL;DR:\n"
 
     config.model.positions = "rotary(base=100000, layout=split)"
     config.model.decoder_layers = 30
@@ -38,17 +38,17 @@ def get_config() -> ConfigDict:
 
     config.train.start_from = "runs/smol"
     config.train.input_loss = 0.0
-    config.train.steps = 240
-    config.train.batch_tokens = 2048
-    config.train.accumulation = 4
-    config.train.learning_rate = 1e-4
-    config.train.warmup_steps = 20
+    config.train.steps = 48
+    config.train.batch_tokens = 8 * 112
+    config.train.accumulation = 2
+    config.train.learning_rate = 3e-4
+    config.train.warmup_steps = 5
     config.train.schedule = "linear"
     config.train.clip_norm = 1.0
     config.train.label_smoothing = 0.0
-    config.train.log_every = 10
-    config.train.eval_every = 120
-    config.train.checkpoint_every = 40
+    config.train.log_every = 4
+    config.train.eval_every = 48
+    config.train.checkpoint_every = 48
     config.train.average_last = 1
     config.decode.beam = 1
     return config
