@@ -27,7 +27,6 @@ def get_config() -> ConfigDict:
     config.model.d_ff = 1536
     config.model.heads = 9
     config.model.key_value_heads = 3
-    config.model.d_k = config.model.d_v = 64
     config.model.dropout = 0.0
     config.model.activation = "silu"
     config.model.gated_feed_forward = True

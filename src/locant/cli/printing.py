@@ -12,6 +12,7 @@ from locant.nouns import count_of
 from locant.tasks.registry import describe
 
 _MOST_BANDS = 10
+_MARGIN = "  (the model's ROUGE-L less this: {delta:+.2f}, 95% from {low:+.2f} to {high:+.2f})"
 
 
 def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
@@ -26,7 +27,9 @@ def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
 
     exact = f"exact match {scores['exact_match']:.2f}%  " if description.translates else ""
     lines = [f"{figures(scores)}  {exact}({size})", *paper_lines(scores)]
-    lines += [f"{label}: {figures(found)}" for label, found in scores.get("baselines", {}).items()]
+    for label, found in scores.get("baselines", {}).items():
+        lead = _MARGIN.format(**found["margin"]) if "margin" in found else ""
+        lines.append(f"{label}: {figures(found)}{lead}")
     if len(lengths := scores.get("by_length", {})) > 1:
         windows = ", ".join(f"{n}: {x:.2f}" for n, x in lengths.items())
         lines.append(f"perplexity by window: {windows}")

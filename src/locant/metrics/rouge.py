@@ -1,6 +1,7 @@
 """ROUGE from Google's rouge-score: the mean over examples of the best F-measure, times 100."""
 
 import functools
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -30,6 +31,19 @@ def _f_measures(hypotheses: Lines, references: Lines) -> Float[np.ndarray, "exam
         for hypothesis, summaries in zip(hypotheses, references, strict=True)
     )
     return np.array([[scores[kind].fmeasure for kind in _KINDS] for scores in best], float)
+
+
+def rouge_l_margin(
+    ours: Sequence[str], theirs: Sequence[str], references: Sequence[str]
+) -> dict[str, dict[str, float]]:
+    """Our lead in ROUGE-L, with its paired 95% t interval over examples, if the lead varies."""
+    from scipy import stats
+
+    first, second = (_f_measures(tuple(x), tuple(references))[:, 0] for x in (ours, theirs))
+    if not np.ptp(gaps := 100 * (first - second)):
+        return {}
+    low, high = stats.ttest_1samp(gaps, 0).confidence_interval()
+    return {"margin": {"delta": float(gaps.mean()), "low": float(low), "high": float(high)}}
 
 
 def _rouge(name: str, title: str, kind: str) -> Metric:

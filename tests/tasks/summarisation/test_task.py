@@ -46,6 +46,18 @@ def test_the_title_ranks_the_passages_and_may_go_first(with_title, read):
     assert task.input_ids('{"title": "9", "source": ["5 6", "9"]}') == [BOS, *read, BOS]
 
 
+def test_a_lead_over_a_baseline_has_a_paired_interval():
+    task, _ = random_task("summarisation", data__summary_length=3, data__with_title=True)
+    given = '{"title": "9", "source": ["5 6", "9 7"]}'
+    pairs = [summaries.from_text(given)._replace(target=text) for text in ("5 6", "9", "8")]
+    found = task.held_out_set("dev", pairs).baselines(["5 6", "9", "8"])
+    assert found["title"]["rouge_l"] == pytest.approx(100 / 3)
+    # The leads are 100, 0 and 100. Their mean's standard error is 100 / 3, and t is 4.3027.
+    expected = {"delta": 200 / 3, "low": (200 - 430.27) / 3, "high": (200 + 430.27) / 3}
+    assert found["title"]["margin"] == pytest.approx(expected, rel=1e-4)
+    assert "margin" not in task.held_out_set("dev", pairs).baselines(["9"] * 3)["title"]
+
+
 @pytest.mark.parametrize("summary, warned", [("кошка спит", True), ("a cat sleeps", False)])
 def test_letters_that_rouge_drops(summary, warned, tmp_path, capsys):
     (path := tmp_path / "in.jsonl").write_text(json.dumps({"source": "A cat.", "target": summary}))

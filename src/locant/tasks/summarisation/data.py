@@ -62,12 +62,13 @@ def encode(
     return Sentences.of(extracts), Sentences.of(vocabulary.encode_all(firsts))
 
 
-def baselines(pairs: Sequence[Pair]) -> dict[str, list[str]]:
+def baselines(pairs: Sequence[Pair], with_title: bool = False) -> dict[str, list[str]]:
+    """What a summariser could copy from its input."""
     inputs = [_title_and_passages(pair) for pair in pairs]
     return {
         "first sentence": [split_sentences(texts[0])[0] if texts else "" for _, texts in inputs],
         "tf-idf": [by_tfidf(title, texts)[0] if texts else "" for title, texts in inputs],
-    }
+    } | ({"title": [title for title, _ in inputs]} if with_title else {})
 
 
 def prepare(

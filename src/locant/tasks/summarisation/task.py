@@ -17,6 +17,7 @@ from locant.data.vocabulary import EOS
 from locant.decoding.continuation import Continuer
 from locant.errors import InputError
 from locant.files import as_one_line
+from locant.metrics.rouge import rouge_l_margin
 from locant.models.base import Params
 from locant.nouns import count_of
 from locant.tasks.base import HeldOut, Validation
@@ -122,17 +123,22 @@ class SummarySet(HeldOut):
         if any(cut):
             were = count_of(sum(cut), "summaries were", "summary was")
             warn(f"{self.name}: {were} cut at data.summary_length.")
-        baselines = {}
-        for name, lines in summaries.baselines(self.pairs).items():
-            theirs = task_scores(config, lines, references)
-            baselines[name] = {metric.name: theirs[metric.name] for metric in metrics_for(config)}
         scores = task_scores(config, texts, references) | {
             "loss": self._loss(params),
             "cut": sum(cut),
             "search": search_in_words(config.model, config.decode),
-            "baselines": baselines,
+            "baselines": self.baselines(texts),
         }
         return scores, list(texts)
+
+    def baselines(self, texts: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """Each baseline's scores, and the ROUGE-L by which `texts` are ahead of it."""
+        config, references, found = self.task.config, [pair.target for pair in self.pairs], {}
+        for name, lines in summaries.baselines(self.pairs, config.data.with_title).items():
+            theirs = task_scores(config, lines, references)
+            found[name] = {metric.name: theirs[metric.name] for metric in metrics_for(config)}
+            found[name] |= rouge_l_margin(texts, lines, references)
+        return found
 
     def _loss(self, params: Params) -> float:
         """Nats for each token of the first reference."""
