@@ -11,11 +11,13 @@ import locant
 from locant.config.keys import freeze
 from locant.config.load import resolve, shipped
 from locant.data.packing import Cursor
+from locant.runs.folder import RunFolder
 from locant.sweeps.experiment import load_experiment, plan
 from locant.tasks.build import abstract_weights, build_task
 from locant.tasks.model_checks import check_model
 from locant.training.schedule import learning_rate
 from tests.support import glue_files
+from tests.support.small_runs import write_run
 
 PAPERS = [name for name in shipped("experiment") if "_table" in name]
 
@@ -57,16 +59,35 @@ def test_every_config_passes_a_dry_run(name, own_data, command, tmp_path):
     assert status == 0 and "To train: 1 of 1 run," in out, err
 
 
+@pytest.fixture(scope="module")
+def imported(tmp_path_factory):
+    """A folder whose runs stand in for imported models, with their schemes."""
+    top = tmp_path_factory.mktemp("imported")
+    (top / "runs").mkdir()
+    schemes = {"pythia": "layout=split, fraction=0.25", "smol": "base=100000, layout=split"}
+    for name, options in schemes.items():
+        write_run(top / "runs" / name, {"positions": f"rotary({options})"})
+        run = RunFolder.open(top / "runs" / name)
+        run.annotate(imported={"name": name})
+        run.write_results({"status": "imported"})
+    return top
+
+
 @pytest.mark.parametrize("name", shipped("experiment"))
-def test_every_variant_of_an_experiment_has_a_model_that_can_work(name):
-    for config in {run.variant: run.config for run in plan(load_experiment(name), {})}.values():
+def test_every_variant_of_an_experiment_has_a_model_that_can_work(name, imported, monkeypatch):
+    monkeypatch.chdir(imported)
+    for config in {run.variant: run.scored for run in plan(load_experiment(name), {})}.values():
         check_model(config)
 
 
 @pytest.mark.slow  # it traces every variant's model at full size
 @pytest.mark.parametrize("name", shipped("experiment"))
-def test_every_experiment_passes_a_dry_run(name, own_data, command, tmp_path):
-    flags = own_data(resolve(load_experiment(name).base))
+def test_every_experiment_passes_a_dry_run(
+    name, own_data, imported, command, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(imported)
+    base = load_experiment(name).base
+    flags = own_data(resolve(base)) if base else ["--config.data.test=toy:test"]
     status, out, err = command("sweep", name, *flags, "--dry-run", "--workdir", tmp_path / "s")
     assert status == 0 and "To train" in out and "same config" not in err, err
 

@@ -15,7 +15,6 @@ from locant.config.keys import flatten, freeze
 from locant.config.load import resolve, shipped
 from locant.config.schema import BOUND_TO_WEIGHTS, KEYS, MAY_CHANGE, SAME_RESULTS, Config
 from locant.errors import InputError
-from locant.sweeps.experiment import load_experiment, plan
 from locant.tasks.description import Description
 from locant.tasks.model_checks import check_model
 from locant.tasks.registry import TASKS
@@ -75,9 +74,7 @@ def test_a_broken_config_file_is_named_with_its_line(tmp_path, source, message):
 
 
 def test_all_that_ships_is_valid():
-    configs = [resolve(name) for name in shipped("config")]
-    for name in shipped("experiment"):
-        configs += [run.config for run in plan(load_experiment(name), {})]
+    configs = [resolve(name) for name in shipped("config")]  # test_recipes.py has the experiments
     assert len(configs) > 20
     for config in configs:
         check_model(config)
