@@ -46,4 +46,6 @@ def stretching(models: list[str]) -> locant.Experiment:
             }
         others = [name for name in STRETCHES if name != "YaRN"]
         comparisons += [(f"{setting} {name}", f"{setting} YaRN") for name in others]
-    return locant.Experiment(variants=variants, comparisons=comparisons, metric="long_perplexity")
+    return locant.Experiment(
+        base=None, variants=variants, comparisons=comparisons, metric="long_perplexity"
+    )
