@@ -6,6 +6,7 @@ continues its opening greedily. A first turn, in which locant compiles, is liste
 
 import argparse
 import json
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -72,6 +73,7 @@ def turns(arguments: argparse.Namespace) -> Iterator[Turn]:
         nats, scored = score(ids), time.perf_counter()
         new, ended = generate(ids[:PROMPT]), time.perf_counter()
         rates = {"scores": WINDOW / (scored - began), "generates": len(new) / (ended - scored)}
+        print(arguments.side, *(f"{k} {x:.1f}" for k, x in rates.items()), file=sys.stderr)
         yield rates | {"nats": nats, "continuation": hash(tuple(new))}
 
 

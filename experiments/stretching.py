@@ -5,6 +5,8 @@ It needs long documents as --config.data.test, and the imported models:
     locant import HuggingFaceTB/SmolLM2-135M --workdir runs/smol
 """
 
+from itertools import product
+
 import locant
 
 # For each run: the options of its rotary scheme, and the length that it was trained at.
@@ -23,17 +25,17 @@ STRETCHES = {
 
 
 def get_experiment() -> locant.Experiment:
-    return stretching(["pythia", "smol"])
+    return stretching(list(product(MODELS, (2, 4))))
 
 
 def get_scaled_down() -> locant.Experiment:
-    return stretching(["pythia"])
+    return stretching([("pythia", 2)])
 
 
-def stretching(models: list[str]) -> locant.Experiment:
+def stretching(settings: list[tuple[str, int]]) -> locant.Experiment:
     """Each document's opening is scored as one window, and in windows of the trained length."""
     variants, comparisons = {}, []
-    for model, times in ((model, times) for model in models for times in (2, 4)):
+    for model, times in settings:
         (own, length), setting = MODELS[model], f"{model} {times}x"
         for name, scheme in STRETCHES.items():
             positions = scheme.format(own=own, times=times, length=length, half=length // 2)
