@@ -96,7 +96,7 @@ def by_length(study: Study, lengths: ByLength) -> Figure:
         for axes in (quality, ratio):
             ticks = [f"{band.label}\nn={band.sentences}" for band in lengths.bands]
             axes.set_xticks(x, ticks, fontsize=7)
-            axes.set(xlim=(-0.55, len(x) - 0.45), xlabel=f"source words, {lengths.split}")
+            axes.set(xlim=(-0.55, len(x) - 0.45), xlabel=f"source {lengths.unit}, {lengths.split}")
             _mark_training_limit(axes, lengths)
     return figure
 
@@ -240,7 +240,9 @@ def _mark_training_limit(axes: Axes, lengths: ByLength) -> None:
     for edge in edges:
         axes.axvspan(edge, len(lengths.bands), **UNTRAINED)
     side = "right" if edge > len(lengths.bands) - 2 else "left" if edge < 1 else "center"
-    mark_limits(axes, edges, f"training limit: {count_of(span(lengths.limits), 'words')}", side)
+    mark_limits(
+        axes, edges, f"training limit: {count_of(span(lengths.limits), lengths.unit)}", side
+    )
 
 
 def _name_rows(axes: Axes, names: list[str]) -> None:

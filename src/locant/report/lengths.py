@@ -1,4 +1,4 @@
-"""A held-out split cut into bands by source length, in words."""
+"""A held-out split cut into bands by source length."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from locant.metrics.translation import METRICS
-from locant.report.run import source_lengths
+from locant.report.run import Run, length_unit, source_lengths, training_limits
 from locant.report.study import Arm, Study
 from locant.statistics.sample import Sample
 
@@ -31,10 +31,11 @@ class Band(NamedTuple):
 
 class ByLength(NamedTuple):
     split: str
+    unit: str  # words or characters
     bands: list[Band]
     limits: list[int]  # the longest source in training; several if the arms differ
     samples: dict[str, list[Sample]]  # for each arm, and each band
-    ratios: dict[str, Float[np.ndarray, "seeds bands"]]  # output words / reference words
+    ratios: dict[str, Float[np.ndarray, "seeds bands"]]  # output length / reference length
 
     @classmethod
     def of(cls, study: Study, split: str, fine: bool = True) -> Self:
@@ -45,7 +46,7 @@ class ByLength(NamedTuple):
         arms = study.beside_lead(split)
         runs = [run for arm in arms for run in arm.runs]
         lengths = source_lengths(runs[0].text(split, "source"), runs)
-        limits = sorted({run.training_words for run in runs} - {0})
+        limits = sorted(set(training_limits(runs)) - {0})
         twice = 2 * max(limits, default=0)
         bands = cut(lengths, limits + [twice] * bool((lengths > twice).sum() >= _FEWEST_SENTENCES))
         if study.choices.bands:
@@ -59,7 +60,7 @@ class ByLength(NamedTuple):
             for arm in arms
         }
         ratios = {arm.label: _length_ratios(arm, split, bands) for arm in arms}
-        return cls(split, bands, limits, samples, ratios)
+        return cls(split, length_unit(runs), bands, limits, samples, ratios)
 
 
 def cut(lengths: Int[np.ndarray, " sentences"], edges: Iterable[int]) -> list[Band]:
@@ -76,7 +77,12 @@ def _even_edges(lengths: Int[np.ndarray, " sentences"], most: int) -> list[int]:
 
 
 def _length_ratios(arm: Arm, split: str, bands: list[Band]) -> Float[np.ndarray, "seeds bands"]:
-    # BLEU's first two counts are the lengths, in its own tokens.
-    lengths = np.stack([run.counts(split, METRICS["bleu"])[:, :2] for run in arm.runs])
+    def sides(run: Run) -> Float[np.ndarray, "sentences 2"]:
+        if run.task.translates:  # BLEU's first two counts are the lengths, in its own tokens
+            return run.counts(split, METRICS["bleu"])[:, :2]
+        texts = (run.text(split, side) for side in ("hypothesis", "reference"))
+        return np.stack([source_lengths(lines, [run]) for lines in texts], axis=1)
+
+    lengths = np.stack(list(map(sides, arm.runs)))
     totals = np.stack([lengths[:, band.members].sum(axis=1) for band in bands], axis=1)
     return totals[..., 0] / np.maximum(totals[..., 1], 1)

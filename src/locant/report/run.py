@@ -1,7 +1,7 @@
 """A sweep's finished runs, with their saved files."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from locant.config.keys import freeze
 from locant.config.schema import Config
 from locant.config.wording import search_in_words
 from locant.data.languages import count_spaced_words, count_words
+from locant.data.vocabulary_symbols import symbols_of
 from locant.errors import InputError
 from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.own import OWN_METRICS
@@ -107,11 +108,6 @@ class Run:
         return self.manifest["data"]["train"]
 
     @property
-    def training_words(self) -> int:
-        """The longest source in training, or 0 for a model that was trained elsewhere."""
-        return self.training_set.get("longest_source_words", 0)
-
-    @property
     def search(self) -> str:
         if self.task.translates:
             return search_in_words(self.config.model, self.config.decode)
@@ -154,10 +150,24 @@ class Run:
         return None
 
 
+def length_unit(runs: Sequence[Run]) -> str:
+    """What the length of a source is counted in, for these runs together."""
+    by_characters = runs and all("longest_source_characters" in run.training_set for run in runs)
+    return "characters" if by_characters else "words"
+
+
+def training_limits(runs: Sequence[Run]) -> list[int]:
+    """Each run's longest source in training, or 0 for a model that was trained elsewhere."""
+    key = f"longest_source_{length_unit(runs)}"
+    return [run.training_set.get(key, 0) for run in runs]
+
+
 def source_lengths(
-    sources: Iterable[str], runs: Iterable[Run] = ()
+    sources: Iterable[str], runs: Sequence[Run] = ()
 ) -> Int[np.ndarray, " sentences"]:
-    """Each source's words, counted as these runs counted their longest training source."""
+    """Each source's length, counted as these runs counted their longest training source."""
+    if length_unit(runs) == "characters":
+        return np.array([len(symbols_of(source, "character")) for source in sources])
     by_spaces = any("words_by" not in run.training_set for run in runs)
     return np.array(list(map(count_spaced_words if by_spaces else count_words, sources)))
 

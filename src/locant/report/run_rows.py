@@ -8,7 +8,7 @@ from typing import Any
 from locant.config.keys import flatten
 from locant.config.schema import PAPER_METRICS
 from locant.metrics.translation import METRICS
-from locant.report.run import Outcome, Run, source_lengths
+from locant.report.run import Outcome, Run, length_unit, source_lengths, training_limits
 from locant.report.selection import Selection, select
 from locant.report.systems import varying
 from locant.tasks.metrics import metrics_for
@@ -74,15 +74,17 @@ def _costs(run: Run) -> Row:
 
 
 def _by_length(run: Run, selection: Selection) -> Row:
-    """BLEU and the study's metric on the test set, in the fixed bands and in the user's."""
-    if not (run.task.translates and "test" in run.results):
+    """Any BLEU and the study's metric on the test set, in the fixed bands and in the user's."""
+    if not (run.task.has_lengths and "test" in run.results):
         return {}
-    limit, edges = run.training_words, sorted(set(selection.choices.bands))
+    [limit], unit = training_limits([run]), length_unit([run])
+    edges = sorted(set(selection.choices.bands))
     bands = {name: (low * limit, high * limit) for name, (low, high) in _BANDS.items() if limit}
-    bands |= {f"{low + 1}_to_{high}_words": (low, high) for low, high in pairwise([0, *edges])}
-    bands |= {f"over_{edge}_words": (edge, math.inf) for edge in edges[-1:]}
+    bands |= {f"{low + 1}_to_{high}_{unit}": (low, high) for low, high in pairwise([0, *edges])}
+    bands |= {f"over_{edge}_{unit}": (edge, math.inf) for edge in edges[-1:]}
     lengths, row = source_lengths(run.text("test", "source"), [run]), Row()
-    counts = {metric: run.counts("test", metric) for metric in (METRICS["bleu"], run.metric)}
+    metrics = [METRICS["bleu"]] * run.task.translates + [run.metric]
+    counts = {metric: run.counts("test", metric) for metric in metrics}
     for band, (low, high) in bands.items():
         if (inside := (low < lengths) & (lengths <= high)).any():
             row |= {f"test_{m.name}_{band}": m.total(each[inside]) for m, each in counts.items()}
@@ -113,7 +115,7 @@ def _of_translation(run: Run) -> Row:
     row = {key: run.scoring[key] for key in ("beam", "alpha", "signature")}
     for split in splits:
         row |= {f"{split}_{key}": results[split][key] for key in _SPLIT_COLUMNS}
-    row["training_words"] = run.training_words
+    row["training_words"] = training_limits([run])[0]
     row |= {f"{split}_exact_match": run.score(split, METRICS["exact_match"]) for split in splits}
     row["learning_rate"] = run.config.train.learning_rate
     for name in sorted(PAPER_METRICS.keys() & {run.metric.name, run.config.decode.paper_metric}):

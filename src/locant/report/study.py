@@ -12,7 +12,7 @@ from jaxtyping import Bool
 from locant.config.schema import Config
 from locant.metrics.metric import Metric
 from locant.nouns import count_of
-from locant.report.run import Run, source_lengths
+from locant.report.run import Run, length_unit, source_lengths, training_limits
 from locant.report.selection import Selection, select
 from locant.report.systems import by_subtask
 from locant.report.wording import listed, span
@@ -192,7 +192,7 @@ class Study:
     @cached_property
     def is_about_length(self) -> bool:
         """Whether enough of the test set is longer than anything that training saw."""
-        if not (self.task.translates and self.runs and all(r.training_words for r in self.runs)):
+        if not (self.task.has_lengths and self.runs and all(training_limits(self.runs))):
             return False
         subsets = map(self._past_training, self.scored)
         return all(x.sum() >= _FEWEST_UNSEEN and x.mean() >= _UNSEEN_SHARE for x in subsets)
@@ -209,7 +209,7 @@ class Study:
         if self.unseen is None:
             return ""
         lengths = source_lengths(self.lead.runs[0].text(self.split, "source"), self.runs)
-        return f" at unseen lengths ({span(lengths[self.unseen])} words)"
+        return f" at unseen lengths ({span(lengths[self.unseen])} {length_unit(self.runs)})"
 
     @cached_property
     def tested(self) -> dict[str, Sample]:
@@ -291,7 +291,7 @@ class Study:
 
     def _past_training(self, arm: Arm) -> Subset:
         lengths = source_lengths(arm.runs[0].text(self.split, "source"), self.runs)
-        return lengths > max(run.training_words for run in self.runs)
+        return lengths > max(training_limits(self.runs))
 
     def _arm(self, label: str, config: Config) -> Arm:
         found = [each for each in self.outcomes if each.label == label]

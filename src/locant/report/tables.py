@@ -76,7 +76,7 @@ def scores(study: Study, coarse: ByLength | None) -> Table:
         )
         return [*(cell(arm) for cell in columns.values()), *by_band]
 
-    titles = [*columns, *(f"{band.label} words" for band in bands)]
+    titles = [*columns, *(f"{band.label} {coarse.unit}" for band in bands if coarse)]
     shown = [(each, study.metric) for each in study.splits]
     shown += [(split, other) for other in others]
     more: list[list[Cell | str]] = []
@@ -122,7 +122,7 @@ def by_length(study: Study, lengths: ByLength) -> list[Table]:
     """The scores, the length ratios, and the declared pairs' differences."""
     name, what = names_for(lengths.split)
     titles = [band.label for band in lengths.bands]
-    bands = f"by source length in words, on {what} ({_counts(lengths)})"
+    bands = f"by source length in {lengths.unit}, on {what} ({_counts(lengths)})"
 
     def cut(arm: Arm) -> Cell:
         return Cell.number(mean(run.results[lengths.split]["cut"] for run in arm.runs), ".1f")
@@ -274,4 +274,4 @@ def _counts(lengths: ByLength) -> str:
 def _limit(lengths: ByLength) -> str:
     if not lengths.limits:
         return "The lengths that training saw are unknown."
-    return f"Training saw sources of up to {count_of(span(lengths.limits), 'words')}."
+    return f"Training saw sources of up to {count_of(span(lengths.limits), lengths.unit)}."

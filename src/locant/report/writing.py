@@ -61,11 +61,11 @@ def write_report(
 
 
 def _write(study: Study, path: Path, effects: tuple[float, ...]) -> str:
-    if study.choices.bands and not study.task.translates:
+    if study.choices.bands and not study.task.has_lengths:
         raise InputError(f"--bands cuts by source length, which task={study.task.name} lacks.")
     write_bytes(path / "results.csv", spreadsheet(result_rows(study.selection)).encode())
     write_bytes(path / "curves.csv", spreadsheet(curve_rows(study.selection)).encode())
-    splits = [study.split, CONCATENATED] if study.runs and study.task.translates else []
+    splits = [study.split, CONCATENATED] if study.runs and study.task.has_lengths else []
     lengths = [ByLength.of(study, split) for split in splits if study.beside_lead(split)]
     suite = SuiteScores(study, study.task.suite) if study.task.suite and study.spans_suite else None
     all_tables = {table.name: table for table in _tables(study, suite, lengths, effects)}
@@ -173,7 +173,7 @@ def _samples(study: Study) -> list[list[tuple[str, str]]]:
         return []
     split, lead = study.split, study.lead.runs[0]
     sources, references = lead.text(split, "source"), lead.text(split, "reference")
-    by_length = np.argsort(source_lengths(sources), kind="stable")
+    by_length = np.argsort(source_lengths(sources, [lead]), kind="stable")
     lines = dict.fromkeys(by_length[int(q * len(by_length))] for q in _SAMPLE_QUANTILES)
     arms = [arm for arm in study.scored if not arm.runs[0].mismatch(lead, split, same_metric=False)]
     return [

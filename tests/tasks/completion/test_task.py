@@ -100,3 +100,18 @@ def test_it_learns_to_reverse_the_characters_of_own_files(command, capsys, tmp_p
     assert (
         f"3: {by_length[3]['exact_match']:.0f}, 5: 0\n" in command("evaluate", tmp_path / "run")[1]
     )
+
+
+@pytest.mark.slow
+def test_a_sweep_compares_on_the_prompts_that_are_longer_than_any_in_training(command, tmp_path):
+    for split, numbers in {"train": range(10, 100), "test": range(80, 120)}.items():
+        (tmp_path / f"{split}.tsv").write_text("".join(f"{n}\t{n}\n" for n in numbers))
+    keys = {f"data.{split}": tmp_path / f"{split}.tsv" for split in ("train", "test")}
+    keys |= {"data.dev": "", "data.vocabulary": "character", "train.steps": 2}
+    keys |= {"model.d_model": 16, "model.decoder_layers": 1}
+    flags = [f"--config.{key}={value}" for key, value in keys.items()]
+    design = "--vary", "train.learning_rate", "0.01", "0.02", "--workdir", tmp_path / "sweep"
+    status, out, err = command("sweep", "--config", "diagnostic", *flags, *design)
+    assert status == 0 and "at unseen lengths (3 characters)" in out, err
+    table = (tmp_path / "sweep/tables/length.md").read_text()
+    assert "Training saw sources of up to 2 characters" in table

@@ -68,8 +68,8 @@ def prepare(
     if joined:
         longest = int(np.diff(source.offsets + target.offsets).max())
     texts, summary = Tally.read(folder).summarise(texts, data, longest_tokens=longest)
-    if data.vocabulary == "character":
-        summary["train"]["longest_source_characters"] = source.longest - 1 - len(data.source_prefix)
+    if joined and data.vocabulary == "character":
+        summary["train"]["longest_source_characters"] = source.longest - 1
     documents = _documents(others, texts, data)
     prepared = Dataset("pairs", tokeniser, (source, target), texts, summary, documents=documents)
     if not tokeniser.spells_all and (lacking := _pairs_with_unknown(source, target)):
