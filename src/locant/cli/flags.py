@@ -33,6 +33,20 @@ def add_workdir(parser: ArgumentParser) -> None:
     parser.add_argument("--workdir", required=True, metavar="DIR", help="the folder to write")
 
 
+def add_launching(where: Any) -> None:
+    """Adds the flags that say where a sweep's runs train."""
+    where.add_argument(
+        "--jobs", metavar="N", help="runs side by side, each on its own GPUs or cores; or auto"
+    )
+    where.add_argument(
+        "--seeds-at-once",
+        default=1,
+        metavar="N",
+        help="runs of a variant that share one step, for a model too small to fill a GPU",
+    )
+    add_slurm(where)
+
+
 def add_slurm(group: Any) -> None:
     group.add_argument(
         "--slurm",

@@ -15,6 +15,7 @@ from locant.cli.standard_streams import open_standard_streams
 from locant.errors import Interrupted, LocantError
 
 _SECONDS_TO_SIGNAL_AGAIN = 0.05
+_RESUMABLE = {"train", "sweep", "benchmark"}
 _USERS_MISTAKES = (
     FileExistsError,
     FileNotFoundError,
@@ -46,7 +47,7 @@ def run(argv: Sequence[str]) -> int:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error
         return _fail(f"error: {cause}.", 2 if isinstance(error, _USERS_MISTAKES) else 1)
     except KeyboardInterrupt as stop:
-        resume = "Run the same command to go on." if {"train", "sweep"} & {*argv[:1]} else ""
+        resume = "Run the same command to go on." if _RESUMABLE & {*argv[:1]} else ""
         message = " ".join(filter(None, ["stopped.", str(stop), resume]))
         return _fail(message, getattr(stop, "exit_status", 128 + signal.SIGINT))
     return 0

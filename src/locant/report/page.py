@@ -16,6 +16,7 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def write_page(path: Path, **values: Any) -> None:
-    """Fills the template that has the page's name."""
-    write_bytes(path, _TEMPLATES.get_template(path.name).render(values).encode(errors="replace"))
+def write_page(path: Path, template: str = "", **values: Any) -> None:
+    """Fills the template, which by default has the page's name."""
+    page = _TEMPLATES.get_template(template or path.name).render(values)
+    write_bytes(path, page.encode(errors="replace"))

@@ -15,6 +15,7 @@ SUMMARIES = {
     "compare": "test the differences between systems, from their output files",
     "positions": "list the position schemes",
     "check": "check that a position scheme is correct",
+    "benchmark": "train schemes on the diagnostic tasks, and rank them",
     "inspect": "draw a model's attention, and what its scheme learned",
     "import": "load a published checkpoint, such as a Llama, T5 or BERT, as a run",
     "export": "write a run as a folder for the transformers library, or as safetensors",

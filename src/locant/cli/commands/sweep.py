@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from locant.cli.flags import add_config, add_slurm, add_workdir, slurm_options
+from locant.cli.flags import add_config, add_launching, add_workdir, slurm_options
 from locant.errors import InputError
 
 if TYPE_CHECKING:
@@ -52,16 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="check every config, and list the runs and their cost",
     )
-    where.add_argument(
-        "--jobs", metavar="N", help="runs side by side, each on its own GPUs or cores; or auto"
-    )
-    where.add_argument(
-        "--seeds-at-once",
-        default=1,
-        metavar="N",
-        help="runs of a variant that share one step, for a model too small to fill a GPU",
-    )
-    add_slurm(where)
+    add_launching(where)
 
 
 def run(arguments: Namespace) -> None:

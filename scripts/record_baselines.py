@@ -1,0 +1,50 @@
+"""Trains the benchmark's baselines, and records each in the package as soon as it has ended.
+
+A scheme that is recorded for today's recipe is skipped, and one that was stopped goes on.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from locant.allocator import keep_freed_memory
+from locant.benchmark import records
+from locant.benchmark.launch import Benchmark
+from locant.benchmark.suite import STANDARD, Suite
+from locant.errors import LocantError
+from locant.sweeps.experiment import slug
+
+
+def record(suite: Suite, schemes: Sequence[str], workdir: Path, jobs: str | None = None) -> None:
+    tasks = [suite.task(name, {}) for name in suite.tasks]
+    recorded = records.comparable(records.load(suite.records), tasks)
+    for scheme in schemes:
+        if len(recorded.get(scheme, {})) == len(tasks):
+            print(f"{scheme}: already recorded")
+            continue
+        # Runs from before a change of version must not pass for this one's.
+        benchmark = Benchmark(suite, [scheme], workdir / f"suite-{suite.version}" / slug(scheme))
+        benchmark.train(jobs)
+        card = benchmark.scorecard()
+        if card.failures:
+            raise LocantError(f"{card.failures[0]} See {benchmark.path}.")
+        records.save(suite.records, scheme, card.trained[scheme])
+        print(f"{scheme}: recorded", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("schemes", nargs="*", metavar="SCHEME", help="by default the suite's")
+    parser.add_argument("--workdir", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--jobs", metavar="N", help="runs side by side, or auto")
+    arguments = parser.parse_args()
+    keep_freed_memory()
+    try:
+        record(STANDARD, arguments.schemes or STANDARD.baselines, arguments.workdir, arguments.jobs)
+    except LocantError as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""A fixed suite of diagnostic tasks, on which a scheme is set among others."""

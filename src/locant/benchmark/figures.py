@@ -1,0 +1,122 @@
+"""The scorecard's figures."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from locant.benchmark.scorecard import Scorecard
+from locant.benchmark.suite import Task
+from locant.report.drawing import LINES, WIDTH
+from locant.report.formats import one_line
+
+_LABEL_WIDTH, _PANELS_A_ROW, _MOST_POINTS = 28, 3, 12
+_OTHERS = {"color": "0.75", "linewidth": 0.7}
+
+
+def heat_map(card: Scorecard) -> Figure:
+    columns = [*card.columns.values(), card.mean]
+    figure = Figure((WIDTH, 1.1 + _height(card, card.schemes)))
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, kind in zip(panels, ("seen", "unseen"), strict=True):
+        means = np.array(
+            [
+                [
+                    getattr(column[name], kind).mean if name in column else np.nan
+                    for column in columns
+                ]
+                for name in card.schemes
+            ]
+        )
+        axes.imshow(means, cmap="Blues", vmin=0, vmax=100, aspect="auto")
+        for (row, column), mean in np.ndenumerate(means):
+            text, colour = "-" if np.isnan(mean) else f"{mean:.0f}", "w" if mean > 60 else "k"
+            axes.text(column, row, text, color=colour, ha="center", va="center", fontsize=8)
+        axes.axvline(len(columns) - 1.5, color="w", linewidth=3)
+        titles = [*card.columns, "mean"]
+        axes.set_xticks(range(len(titles)), titles, rotation=35, ha="right", rotation_mode="anchor")
+        axes.set_title(f"{kind} lengths")
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+    _name_rows(panels[0], card, card.schemes)
+    return figure
+
+
+def ranks(card: Scorecard) -> Figure:
+    names = [name for name in card.schemes if name in card.mean]
+    figure = Figure((WIDTH, 0.7 + _height(card, names)))
+    scores, places = figure.subplots(1, 2, sharey=True)
+    for row, name in enumerate(names):
+        _, unseen, standing = card.mean[name]
+        colour = LINES[1]["color"] if name in card.named else "0.4"
+        scores.plot(unseen.scores, [row] * unseen.seeds, "o", color=colour, markersize=4, alpha=0.6)
+        places.plot(standing.interval, [row, row], color=colour)
+        places.plot(standing.rank, row, "o", color=colour)
+    scores.set(xlabel="each seed's mean on unseen lengths", xlim=(-3, 103))
+    places.set(xlabel="rank, with its 95% interval", xlim=(0.5, len(names) + 0.5))
+    places.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    for axes in (scores, places):
+        axes.grid(axis="x")
+        axes.tick_params(axis="y", length=0)
+    _name_rows(scores, card, names)
+    return figure
+
+
+def by_length(card: Scorecard) -> Figure:
+    """A panel for each task. The first named schemes have styles, and the others are grey."""
+    styles = dict(zip(card.named, [*LINES[1:], LINES[0]], strict=False))
+    across = min(len(card.tasks), _PANELS_A_ROW)
+    down = math.ceil(len(card.tasks) / across)
+    figure = Figure((WIDTH, 0.6 + 1.9 * down))
+    panels = list(figure.subplots(down, across, sharey=True, squeeze=False).flat)
+    for axes, task in zip(panels, card.tasks, strict=False):
+        bands = _bands(task)
+        lengths = [task.lengths[band].mean() for band in bands]
+        for name in sorted(card.columns[task.name], key=styles.__contains__):
+            right = card.records[name][task.name].right
+            means = [100 * right[:, band].mean() for band in bands]
+            axes.plot(lengths, means, markersize=3, **styles.get(name, _OTHERS))
+        for length in np.unique(task.lengths[task.unseen]):
+            axes.axvspan(length - 0.5, length + 0.5, color="0.94", zorder=0)
+        axes.set(title=task.name, ylim=(-4, 104))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    for axes in panels[len(card.tasks) :]:
+        axes.remove()
+    figure.supxlabel("length", fontsize=9)
+    figure.supylabel("exact match", fontsize=9)
+    legend = {_label(name): style for name, style in styles.items()}
+    legend |= {"other schemes": _OTHERS} if len(card.records) > len(styles) else {}
+    handles = [Line2D([], [], markersize=4, **style) for style in legend.values()]
+    figure.legend(handles, list(legend), loc="outside upper center", ncols=3, handlelength=3.2)
+    return figure
+
+
+def _bands(task: Task) -> list[np.ndarray]:
+    """The examples of neighbouring lengths, so that a point rests on enough of them."""
+    bands = []
+    for among in (~task.unseen, task.unseen):
+        lengths = np.unique(task.lengths[among])
+        parts = np.array_split(lengths, min(len(lengths), _MOST_POINTS))
+        bands += [np.isin(task.lengths, part) for part in parts]
+    return sorted(bands, key=lambda band: task.lengths[band].mean())
+
+
+def _name_rows(axes: Axes, card: Scorecard, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), [_label(card.label(name)) for name in names], fontsize=8)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    for name, label in zip(names, axes.get_yticklabels(), strict=True):
+        label.set_fontweight("bold" if name in card.named else "normal")
+
+
+def _height(card: Scorecard, names: Sequence[str]) -> float:
+    lines = max(_label(card.label(name)).count("\n") + 1 for name in names)
+    return len(names) * (0.12 + 0.13 * lines)
+
+
+def _label(text: str) -> str:
+    return textwrap.fill(one_line(text), _LABEL_WIDTH)

@@ -1,0 +1,143 @@
+"""Checks schemes, and trains them on each task in a sweep of its own."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from locant.benchmark import records
+from locant.benchmark.scorecard import Scorecard
+from locant.benchmark.suite import Suite, Task, changes_of_recipe
+from locant.config.keys import freeze
+from locant.config.schema import Count
+from locant.config.values import checked
+from locant.errors import InputError, LocantError
+from locant.positions import plugins
+from locant.positions.parser import parse
+from locant.runs.folder import require_unused
+from locant.runs.sweep import SweepFolder
+from locant.sweeps.experiment import Experiment
+from locant.sweeps.jobs import has_ended
+from locant.sweeps.launch import Launch
+from locant.terminal import note
+
+
+class Benchmark:
+    """One start of the benchmark. Building it checks every task's input, and writes nothing."""
+
+    def __init__(
+        self,
+        suite: Suite,
+        schemes: Sequence[str],
+        workdir: str | Path,
+        *,
+        tasks: Sequence[str] = (),
+        seeds: int = 3,
+        overrides: Mapping[str, Any] = {},
+        fresh_baselines: bool = False,
+        seeds_at_once: int = 1,
+    ) -> None:
+        self.suite, self.path, self._overrides = suite, Path(workdir).expanduser(), overrides
+        self._named = list(dict.fromkeys(schemes))
+        self._trained = list(
+            dict.fromkeys([*schemes, *(suite.baselines if fresh_baselines else ())])
+        )
+        self._seeds = checked("seeds", seeds, Count)
+        self._recorded = {} if fresh_baselines else records.load(suite.records)
+        for scheme in schemes:
+            parse(scheme)
+        if not (self.path / "sweeps").is_dir():
+            require_unused(self.path, "benchmark")
+        self.tasks = [suite.task(name, overrides) for name in dict.fromkeys(tasks or suite.tasks)]
+        self._launches = {task.name: self._launch(task, seeds_at_once) for task in self.tasks}
+
+    def train(self, jobs: int | str | None = None) -> None:
+        self._check_schemes()
+        for number, (name, launch) in enumerate(self._launches.items(), start=1):
+            note(f"Task {number} of {len(self.tasks)}: {name}")
+            launch.train(jobs)
+
+    def submit(self, options: Mapping[str, Any], jobs: int | str | None = None) -> bool:
+        """Submits what is left to Slurm, and tells whether there was anything."""
+        self._check_schemes()
+        due = [launch for launch in self._launches.values() if _schemes_due(launch)]
+        for launch in due:
+            launch.submit(options, jobs)
+        return bool(due)
+
+    def measured(self) -> records.Records:
+        """The records of the schemes that train here. A task whose runs failed has none."""
+        found: records.Records = {scheme: {} for scheme in self._trained}
+        for task in self.tasks:
+            seeds = range(task.config.seed, task.config.seed + self._seeds)
+            for scheme in self._trained:
+                if record := records.measured(self._sweep(task), task, scheme, seeds):
+                    found[scheme][task.name] = record
+        return found
+
+    def scorecard(self) -> Scorecard:
+        changed = any(
+            changes_of_recipe(self.suite.task(task.name, {}).config, task.config)
+            for task in self.tasks
+            if self._overrides
+        )
+        changes = self._overrides if changed else {}
+        return Scorecard(
+            self.suite, self.tasks, self._named, self.measured(), self._recorded, changes
+        )
+
+    def _sweep(self, task: Task) -> SweepFolder:
+        return SweepFolder(self.path / "sweeps" / task.name)
+
+    def _launch(self, task: Task, seeds_at_once: int) -> Launch:
+        sweep = self._sweep(task)
+        # A sweep would train its runs further or score them again, which is no longer the recipe.
+        if stored := sweep.manifest()["base"]:
+            for key, (old, new) in changes_of_recipe(freeze(stored), task.config).items():
+                raise InputError(
+                    f"{sweep.path} was begun with {key}={old!r}, not {new!r}. "
+                    "Choose another --workdir."
+                )
+        experiment = Experiment(
+            base=ConfigDict(asdict(task.config)),
+            grid={"model.positions": self._trained},
+            seeds=self._seeds,
+            learning_rates=self.suite.learning_rates,
+            question=f"The benchmark's task {task.name}",
+        )
+        try:
+            return Launch(experiment, sweep.path, self._overrides, seeds_at_once)
+        except InputError as error:
+            raise InputError(f"in the task {task.name}, {error}") from None
+
+    def _check_schemes(self) -> None:
+        due = set().union(*map(_schemes_due, self._launches.values()))
+        for scheme in filter(due.__contains__, self._named):
+            require_correct(scheme)
+
+
+def _schemes_due(launch: Launch) -> set[str]:
+    runs = launch.trials + launch.finals
+    return {run.variant for run in runs if not has_ended(launch.sweep, run)}
+
+
+def require_correct(scheme: str) -> None:
+    """Runs `locant check` in a process of its own, which leaves the accelerators to the workers."""
+    note(f"Checking {scheme}.")
+    path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+    flags = [f"--plugin={source}" for source in plugins.sources()]
+    ended = subprocess.run(
+        [sys.executable, "-P", "-m", "locant", "check", *flags, "--", scheme],
+        env=os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": path},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    if ended.returncode:
+        note(ended.stdout.strip())
+        raise LocantError(f"{scheme} failed `locant check`, so nothing was trained.")

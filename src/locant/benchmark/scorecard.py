@@ -1,0 +1,189 @@
+"""Schemes by tasks: their scores and ranks, and what the reader must know of them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+
+from locant.benchmark.ranks import Standing, is_shown, mean_over_tasks, standings
+from locant.benchmark.records import Record, Records, comparable
+from locant.benchmark.suite import Suite, Task
+from locant.metrics.answers import EXACT_MATCH
+from locant.nouns import count_of
+from locant.report.wording import listed
+from locant.statistics.sample import Sample
+
+LEARNED = 95  # the score on seen lengths below which a task has not been learned
+
+
+class Score(NamedTuple):
+    seen: Sample
+    unseen: Sample
+    standing: Standing  # on the unseen lengths
+
+
+Column = dict[str, Score]  # for each scheme that has one
+
+
+class Scorecard:
+    """A scheme that was trained here takes the place of its record."""
+
+    def __init__(
+        self,
+        suite: Suite,
+        tasks: Sequence[Task],
+        named: Sequence[str],
+        trained: Records,
+        recorded: Records,
+        changes: Mapping[str, Any],
+    ) -> None:
+        self.suite, self.tasks, self.named, self.changes = suite, tasks, named, changes
+        self.trained = trained
+        self._offered = {name: each for name, each in recorded.items() if name not in trained}
+        self._has_none = not recorded and not trained.keys() >= set(suite.baselines)
+        self.records = trained | comparable(self._offered, tasks)
+        self.columns = {task.name: self._column(task) for task in tasks}
+        self.mean = self._mean()
+
+    @property
+    def title(self) -> str:
+        changes = ", ".join(f"{key}={value}" for key, value in self.changes.items())
+        return f"Benchmark suite {self.suite.version}" + f", changed by {changes}" * bool(changes)
+
+    @property
+    def schemes(self) -> list[str]:
+        """Best first, and then those that have no mean."""
+        ranks = {name: score.standing.rank for name, score in self.mean.items()}
+        return sorted(self.records, key=lambda name: ranks.get(name, len(ranks) + 1))
+
+    @property
+    def failures(self) -> list[str]:
+        """A sentence for each scheme whose runs left it without some score."""
+        return [
+            f"{scheme} has no score on {listed(lacking)}, where its runs failed."
+            for scheme, records in self.trained.items()
+            if (lacking := [task.name for task in self.tasks if task.name not in records])
+        ]
+
+    def label(self, scheme: str) -> str:
+        return scheme if scheme in self.trained else f"{scheme} (recorded)"
+
+    def findings(self) -> list[str]:
+        """Where each named scheme stands."""
+        return [self._finding(name, self.mean[name]) for name in self.named if name in self.mean]
+
+    def notes(self) -> list[str]:
+        return [*self.failures, *self._on_baselines(), *self._on_training()]
+
+    def to_json(self) -> dict[str, Any]:
+        tasks = {
+            task: {
+                name: _score_json(score) | self._record_json(name, self.records[name][task])
+                for name, score in column.items()
+            }
+            for task, column in self.columns.items()
+        }
+        return {
+            "suite": self.suite.version,
+            "changes": dict(self.changes),
+            "tasks": tasks,
+            "mean": {name: _score_json(score) for name, score in self.mean.items()},
+            "notes": self.notes(),
+        }
+
+    def _column(self, task: Task) -> Column:
+        rights = {s: each[task.name].right for s, each in self.records.items() if task.name in each}
+        seen, unseen = (
+            {scheme: _sample(right[:, among]) for scheme, right in rights.items()}
+            for among in (~task.unseen, task.unseen)
+        )
+        return _ranked(seen, unseen)
+
+    def _mean(self) -> Column:
+        columns = self.columns.values()
+        whole = [name for name in self.records if all(name in column for column in columns)]
+        return _ranked(
+            {name: mean_over_tasks([column[name].seen for column in columns]) for name in whole},
+            {name: mean_over_tasks([column[name].unseen for column in columns]) for name in whole},
+        )
+
+    def _finding(self, name: str, score: Score) -> str:
+        standing, tasks = score.standing, count_of(len(self.tasks), "tasks")
+        text = (
+            f"Over {tasks}, {name} has a mean exact match of {score.seen.mean:.1f} on seen lengths "
+            f"and {score.unseen.mean:.1f} on unseen ones"
+        )
+        if not standing.comparisons:
+            return f"{text}."
+        sides = {"above": standing.above, "below": standing.below}
+        shown = ", and ".join(f"{side} {listed(names)}" for side, names in sides.items() if names)
+        verdict = f"It is shown to be {shown}." if shown else "No difference is shown."
+        return f"{text}, where it ranks {standing.rank} of {len(self.mean)}. {verdict}"
+
+    def _on_baselines(self) -> Iterator[str]:
+        remedy = f"pass --fresh-baselines to train the suite's {len(self.suite.baselines)}"
+        if self._has_none:
+            yield (
+                f"Suite {self.suite.version} has no recorded baselines, so the scorecard holds "
+                f"only what was trained here. Name more schemes to compare with, or {remedy}."
+            )
+        by_tasks: dict[str, list[str]] = {}
+        for scheme in self._offered:
+            if lacking := [task for task, column in self.columns.items() if scheme not in column]:
+                by_tasks.setdefault(listed(lacking), []).append(scheme)
+        for tasks, schemes in by_tasks.items():
+            yield (
+                f"There is no record of {listed(schemes)} on {tasks} for this version and recipe, "
+                f"and no other is mixed in. Name them to train them, or {remedy}."
+            )
+
+    def _on_training(self) -> Iterator[str]:
+        ends = min(self.suite.learning_rates), max(self.suite.learning_rates)
+        for name, records in self.records.items():
+            if diverged := sum(record.diverged for record in records.values()):
+                yield f"{name} diverged in {count_of(diverged, 'runs')}, which scored 0."
+            if name not in self.named:
+                continue
+            if unlearned := [t for t in records if self.columns[t][name].seen.mean < LEARNED]:
+                yield (
+                    f"{name} stays under {LEARNED} on the seen lengths of {listed(unlearned)}. Its "
+                    "score on unseen ones may show slow learning, and not a failure to generalise."
+                )
+            if edge := [t for t in unlearned if records[t].learning_rate in ends]:
+                yield f"{name}'s learning rate is at the edge of the grid on {listed(edge)}."
+        if any(len(x.seeds) == 1 for each in self.records.values() for x in each.values()):
+            yield "A scheme with one seed is never shown to differ from another."
+
+    def _record_json(self, name: str, record: Record) -> dict[str, Any]:
+        fields = ("recipe", "seeds", "diverged", "learning_rate", "parameters", "step_seconds")
+        return {"recorded": name not in self.trained} | {f: getattr(record, f) for f in fields}
+
+
+def _sample(right: Bool[np.ndarray, "seeds examples"]) -> Sample:
+    return Sample.of(np.stack([right, np.ones(right.shape)], axis=-1), EXACT_MATCH)
+
+
+def _ranked(seen: Mapping[str, Sample], unseen: Mapping[str, Sample]) -> Column:
+    return {name: Score(seen[name], unseen[name], x) for name, x in standings(unseen).items()}
+
+
+def _score_json(score: Score) -> dict[str, Any]:
+    against = {
+        each.against: {
+            "delta": float(each.difference.delta),
+            "interval": list(map(float, each.difference.interval)),
+            "p": float(each.p),
+            "shown": is_shown(each),
+        }
+        for each in score.standing.comparisons
+    }
+    return {
+        "seen": float(score.seen.mean),
+        "unseen": float(score.unseen.mean),
+        "seen_by_seed": score.seen.scores.tolist(),
+        "unseen_by_seed": score.unseen.scores.tolist(),
+        "rank": score.standing.rank,
+        "rank_interval": list(score.standing.interval),
+        "against": against,
+    }

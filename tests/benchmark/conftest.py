@@ -1,0 +1,19 @@
+from unittest.mock import patch
+
+import pytest
+
+from locant.data.synthetic.generators import GENERATORS
+from tests.benchmark.support import tiny_suite
+
+
+@pytest.fixture
+def suite(tmp_path, monkeypatch):
+    """A tiny suite, in the place of the standard one."""
+    with patch.dict(GENERATORS):
+        monkeypatch.setattr("locant.benchmark.suite.STANDARD", tiny := tiny_suite(tmp_path))
+        yield tiny
+
+
+@pytest.fixture
+def tasks(suite):
+    return [suite.task(name, {}) for name in suite.tasks]
