@@ -18,6 +18,7 @@ from locant.report.formats import one_line
 from locant.report.lengths import ByLength
 from locant.report.study import Arm, Study
 from locant.report.wording import span
+from locant.tasks.description import Curve
 
 Style = dict[str, Any]
 Line = Float[np.ndarray, " x"]
@@ -95,7 +96,7 @@ def by_length(study: Study, lengths: ByLength) -> Figure:
         for axes in (quality, ratio):
             ticks = [f"{band.label}\nn={band.sentences}" for band in lengths.bands]
             axes.set_xticks(x, ticks, fontsize=7)
-            axes.set(xlim=(-0.55, len(x) - 0.45), xlabel=f"source words, {lengths.split}")
+            axes.set(xlim=(-0.55, len(x) - 0.45), xlabel=f"source {lengths.unit}, {lengths.split}")
             _mark_training_limit(axes, lengths)
     return figure
 
@@ -120,9 +121,12 @@ def cost_curves(study: Study) -> Figure:
 
 def _curves(study: Study, panels: list[tuple[str, str, str]]) -> Figure:
     """A panel has the log's key for x, that axis's title, and "loss" or "dev" for y."""
+    by_metric = all(run.dev_scores for run in study.runs if run.log)
 
     def draw(row: list[Axes], arm: Arm, style: Style) -> None:
-        dev = arm.runs[0].curve
+        dev, of_metric = arm.runs[0].curve, f"dev_{arm.metric.name}"
+        if by_metric and of_metric != dev.key:
+            dev = Curve(of_metric, arm.metric.title, remark=", greedy" * study.task.searches)
         for axes, (x, title, y) in zip(row, panels, strict=True):
             key = dev.key if y == "dev" else y
             # The first step's loss is of the untrained model, and would flatten all the rest.
@@ -236,7 +240,9 @@ def _mark_training_limit(axes: Axes, lengths: ByLength) -> None:
     for edge in edges:
         axes.axvspan(edge, len(lengths.bands), **UNTRAINED)
     side = "right" if edge > len(lengths.bands) - 2 else "left" if edge < 1 else "center"
-    mark_limits(axes, edges, f"training limit: {count_of(span(lengths.limits), 'words')}", side)
+    mark_limits(
+        axes, edges, f"training limit: {count_of(span(lengths.limits), lengths.unit)}", side
+    )
 
 
 def _name_rows(axes: Axes, names: list[str]) -> None:
