@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 import tempfile
@@ -132,3 +133,24 @@ def command(capsys):
         return status, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture(params=["cpu", "cuda", "tpu"])
+def platform(request, monkeypatch):
+    """Makes the CPU take each platform's branches in turn."""
+    import jax
+
+    def chosen(*inputs, **branches):
+        return branches.get(request.param, branches.get("default"))(*inputs)
+
+    monkeypatch.setattr(jax.lax, "platform_dependent", chosen)
+    with _tracing_context()(request.param):
+        yield request.param
+
+
+@functools.cache
+def _tracing_context():
+    """Becomes part of jit's keys, so that no program traced for one platform serves another."""
+    import jax
+
+    return jax.make_user_context()

@@ -1,5 +1,7 @@
 """What is meant for a GPU or TPU, as far as a CPU can check it."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -54,7 +56,55 @@ def test_the_train_step_lowers_for_cuda_and_tpu(name, options):
     traced = parallel._step.trace(state, parallel.feed(Batch(rows, rows)), *scalars)
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
-        assert "all_reduce" in text and "xbf16>" in text and "custom_call" not in text
+        assert "all_reduce" in text and "xbf16>" in text
+        assert set(re.findall(r"custom_call @(\w+)", text)) <= {"LayoutConstraint"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("platform", ["cuda"], indirect=True)
+def test_an_accelerators_branches_give_the_cpus_gradient(platform, monkeypatch):
+    model, params = random_model(positions="rotary+shaw+t5", encoder_layers=1, decoder_layers=1)
+
+    def gradient():
+        loss = jax.value_and_grad(TranslationObjective(model, 0.1).loss, has_aux=True)
+        lowered = jax.jit(loss).lower(params, BATCH, jax.random.key(0))
+        return lowered.compile()(params, BATCH, jax.random.key(0)), lowered.as_text()
+
+    found, text = gradient()
+    monkeypatch.undo()
+    jax.clear_caches()
+    expected, other_text = gradient()
+    assert "xi8>" in text and "xi8>" not in other_text  # the compared labels
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-4), found, expected)
+
+
+@pytest.mark.slow
+def test_float32_products_are_never_left_to_tf32(micro, tmp_path):
+    """Reads every program of a run: its updates, its scoring and its search."""
+    options = {"model.positions": "shaw+fire", "model.d_ff": 24, "train.steps": 1}
+    jax.config.update("jax_dump_ir_to", str(tmp_path / "programs"))
+    try:
+        locant.train(resolve(micro, options), tmp_path / "run")
+    finally:
+        jax.config.update("jax_dump_ir_to", "")
+    programs = [path.read_text() for path in (tmp_path / "programs").glob("*.mlir")]
+    products = [re.findall(r"stablehlo.dot_general .*", text) for text in programs]
+    models = [lines for lines in products if len(lines) > 1]  # one product measures the peak
+    assert len(models) >= 4
+    assert all("precision = [HIGHEST, HIGHEST]" in line for lines in models for line in lines)
+
+
+def test_the_fused_kernel_traces_with_several_seeds_at_once(monkeypatch):
+    from jax._src.cudnn import fused_attention_stablehlo as cudnn
+
+    monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91000)
+    monkeypatch.setattr(cudnn, "check_is_flash_attention", lambda *_, **__: None)
+    model, params = random_model(positions="t5", dtype="bfloat16", attention_kernel="cudnn")
+    stacked = jax.tree.map(lambda x: np.stack([x, x]), params)
+    batches = jax.tree.map(lambda x: np.stack([x, x], axis=1), BATCH)
+    gradients = jax.vmap(jax.grad(TranslationObjective(model).loss, has_aux=True), (0, 1))
+    traced = jax.jit(gradients).trace(stacked, batches)
+    assert "dot_product_attention_bwd" in str(traced.jaxpr)
 
 
 def test_rematerialising_keeps_the_gradient_and_its_dropout():
@@ -72,7 +122,7 @@ def test_rematerialising_saves_memory():
 
 
 def test_the_fused_path_equals_the_reference(monkeypatch):
-    """With XLA in place of cuDNN behind the same call. benchmarks/gpu.py checks cuDNN itself."""
+    """With XLA in place of cuDNN behind the same call. `locant doctor` checks cuDNN itself."""
     monkeypatch.setattr(fused, "IMPLEMENTATION", "xla")
     options = {"positions": "sinusoidal+rotary+t5+alibi", "encoder_layers": 1, "decoder_layers": 1}
     assert_same_gradients(options, attention_kernel="cudnn")

@@ -11,7 +11,7 @@ from locant.config.schema import DecodeConfig
 from locant.data.vocabulary import PAD
 from locant.decoding.mask_predict import Confidence, mask_predict
 from locant.decoding.search import Hypotheses
-from locant.decoding.stepper import ModelStepper
+from locant.decoding.stepper import ModelStepper, in_its_precision
 from locant.layers.stack import Memory
 from locant.models.non_autoregressive import MASK, REACH
 from locant.positions.base import Positions, Tokens
@@ -38,6 +38,7 @@ def fill_in_parallel(
 
 
 @partial(jax.jit, static_argnames="beam")
+@in_its_precision
 def _likeliest_lengths(
     stepper: ModelStepper, source: Tokens, extras: Any, limits: Int[Array, " batch"], beam: int
 ) -> tuple[Memory, Lengths, Float[Array, "batch beam"], Bool[Array, " batch"]]:
@@ -57,6 +58,7 @@ def _likeliest_lengths(
 
 
 @partial(jax.jit, static_argnames="slots")
+@in_its_precision
 def _fill(
     stepper: ModelStepper,
     memory: Memory,

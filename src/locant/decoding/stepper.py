@@ -1,7 +1,8 @@
 """A model's decoder as the step function that a search wants."""
 
-from functools import partial
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,18 @@ from locant.positions.base import Positions, Tokens
 
 # Narrower weights stay in the processor's cache, where repacking them costs little.
 _WIDE = 256
+_Result = TypeVar("_Result")
+
+
+def in_its_precision(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Runs a function of a stepper in the precision of its model's target."""
+
+    @wraps(function)
+    def run(stepper: "ModelStepper", *inputs: Any, **options: Any) -> _Result:
+        with stepper.model.target.precision():
+            return function(stepper, *inputs, **options)
+
+    return run
 
 
 class State(NamedTuple):
@@ -48,6 +61,7 @@ class ModelStepper(struct.PyTreeNode):
         return cls(variables, model.unfused(), banned, may_be_empty)
 
     @partial(jax.jit, static_argnames=["width", "beam"])
+    @in_its_precision
     def read_sources(
         self, source: Tokens, extras: dict[str, Tokens], width: int, beam: int
     ) -> State:
@@ -64,6 +78,7 @@ class ModelStepper(struct.PyTreeNode):
         )
 
     @partial(jax.jit, static_argnames="beam")
+    @in_its_precision
     def read_prompts(self, prompts: Tokens, lengths: Int[Array, " batch"], beam: int) -> State:
         """Caches the prompts. They are padded on the left, so new tokens follow without a gap."""
         index = jnp.arange(self.prompt_slots) - (self.prompt_slots + 1 - lengths[:, None])
@@ -75,6 +90,7 @@ class ModelStepper(struct.PyTreeNode):
         log_probs, decoded = self.decode(state, last, t)
         return log_probs, state._replace(cache=decoded.cache)
 
+    @in_its_precision
     def decode(
         self, state: State, last: Int[Array, "batch beam"], t: Step
     ) -> tuple[LogProbs, StackOutput]:

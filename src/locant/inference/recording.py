@@ -40,11 +40,11 @@ def record(model: Model, params: Params, inputs: list[Any], parts: tuple[Part, .
     """
     config = replace(model.unfused().config, rematerialise=False)
     apply = partial(model.clone(config=config).apply, {"params": params}, *inputs)
-    logits, state = apply(mutable="intermediates", capture_intermediates=_is_layer)
+    apply = partial(apply, mutable="intermediates", capture_intermediates=_is_layer)
+    with model.target.precision():
+        logits, state = apply()
+        state = apply(method=_over_cache)[1] if config.attention_layers else state
     sown = state["intermediates"]
-    if config.attention_layers:
-        sown = apply(mutable="intermediates", capture_intermediates=_is_layer, method=_over_cache)
-        sown = sown[1]["intermediates"]
     stacks = {name: sown[name] for name in ("encoder", "decoder") if name in sown}
 
     def found(part: Part) -> Any:

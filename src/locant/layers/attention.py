@@ -50,7 +50,7 @@ def attend(
     scheme, relation, history, layer = context
     logits = ops.dot_products(queries, source.keys)
     logits = scheme.score(logits, queries, dense(source.keys, queries.shape[1]), relation, layer)
-    weights = softmax(logits, history.mask)
+    weights = softmax(logits, history.mask, queries.dtype)
     weights = scheme.weigh_keys(weights, logits, history.mask, relation, layer)
     dropped = dropout(weights).astype(queries.dtype)
     output = ops.weighted_sum(dropped, source.values)

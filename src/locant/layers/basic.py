@@ -6,7 +6,8 @@ from jaxtyping import Array, Float
 
 from locant.config.schema import ModelConfig
 from locant.layers.ops.dropout import keep_mask
-from locant.layers.ops.linear import TRANSPOSED, matmul
+from locant.layers.ops.layout import as_rows, from_rows
+from locant.layers.ops.linear import TRANSPOSED, add_bias, matmul
 from locant.layers.ops.normalise import normalise
 
 
@@ -20,11 +21,11 @@ class Linear(nn.Module):
     def __call__(self, x: Float[Array, "*tokens inputs"]) -> Float[Array, "*tokens features"]:
         shape, dtype = (x.shape[-1], self.features), self.config.dtype
         kernel = self.param("kernel", nn.initializers.xavier_uniform(), shape)
-        rows = x.reshape(-1, x.shape[-1]).astype(dtype)
-        y = matmul(rows, kernel.astype(dtype), self.get_variable(TRANSPOSED, "kernel"))
+        rows, kernel = as_rows(x.astype(dtype)), kernel.astype(dtype)
+        y = matmul(rows, kernel, self.get_variable(TRANSPOSED, "kernel"))
         if self.config.bias:
-            y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(dtype)
-        return y.reshape(*x.shape[:-1], self.features)
+            y = add_bias(y, self.param("bias", nn.initializers.zeros, (self.features,)))
+        return from_rows(y, x.shape[:-1])
 
 
 class Norm(nn.Module):
@@ -36,12 +37,10 @@ class Norm(nn.Module):
     def __call__(self, x: Float[Array, "*tokens d_model"]) -> Float[Array, "*tokens d_model"]:
         if self.config.norm == "none":
             return x
-        centre, shape = self.config.norm == "layer", x.shape[-1:]
-        y = normalise(x, self.config.norm_epsilon, centre)
-        y *= self.param("scale", nn.initializers.ones, shape)
-        if centre and self.config.bias:
-            y += self.param("bias", nn.initializers.zeros, shape)
-        return y
+        c, centre, shape = self.config, self.config.norm == "layer", x.shape[-1:]
+        scale = self.param("scale", nn.initializers.ones, shape)
+        y = normalise(x, scale, c.norm_epsilon, centre, c.dtype)
+        return y + self.param("bias", nn.initializers.zeros, shape) if centre and c.bias else y
 
 
 class Dropout(nn.Module):

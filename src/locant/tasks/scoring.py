@@ -76,4 +76,5 @@ def perplexity(loss: float) -> float:
 
 @partial(jax.jit, static_argnums=0)
 def _values(objective: Any, params: Params, batch: Batch) -> Array:
-    return objective.token_values(params, batch)
+    with objective.model.target.precision():
+        return objective.token_values(params, batch)

@@ -19,6 +19,8 @@ from locant.training.step import Outcome, State, Update
 
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 _BY_ROWS = _SPLIT, _WHOLE, _WHOLE  # the microbatches, the seed and the step
+# cuBLAS adds the bias and applies ReLU as it writes a product, which XLA's own kernels do not.
+_GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 
 
 class DataParallel:
@@ -169,9 +171,11 @@ def _compiled(update: Update, mesh: Mesh, parallel: str) -> Any:
         axes = (0, 0, None, None, None)
         devices = list(mesh.devices)
         return jax.pmap(update, AXIS, in_axes=axes, devices=devices, donate_argnums=0)
+    options = _GPU_OPTIONS if mesh.devices[0].platform == "gpu" else None
+    jit = functools.partial(jax.jit, donate_argnums=0, compiler_options=options)
     if parallel == "fsdp":
-        return jax.jit(functools.partial(_fully_sharded, update, mesh), donate_argnums=0)
-    return jax.jit(_on_each(update, mesh, (_WHOLE, *_BY_ROWS, _WHOLE), _WHOLE), donate_argnums=0)
+        return jit(functools.partial(_fully_sharded, update, mesh))
+    return jit(_on_each(update, mesh, (_WHOLE, *_BY_ROWS, _WHOLE), _WHOLE))
 
 
 def _fully_sharded(

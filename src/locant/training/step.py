@@ -57,14 +57,16 @@ class Update:
             return self.objective.loss(with_whole_schemes(params), batch, key, step=step)
 
         key = jax.random.fold_in(jax.random.key(seed), step)
-        return mean_gradient(loss_of, params, microbatches, key)
+        with self.objective.model.target.precision():
+            return mean_gradient(loss_of, params, microbatches, key)
 
     def _apply(
         self, state: State, found: Gradient, step: Int[Array, ""], learning_rate: Float[Array, ""]
     ) -> tuple[State, Outcome]:
         loss, tokens, gradient = found
         norm = optax.tree.norm(gradient)
-        state = self.optimiser.apply(state, gradient, norm, step, learning_rate)
+        with self.objective.model.target.precision():
+            state = self.optimiser.apply(state, gradient, norm, step, learning_rate)
         return state, Outcome(loss, tokens, norm)
 
 

@@ -3,11 +3,13 @@ import numpy as np
 import optax
 import pytest
 
+from locant.layers.ops import cross_entropy
 from locant.layers.ops.cross_entropy import summed_cross_entropy
 
 
 @pytest.mark.parametrize(("tokens", "smoothing"), [(7, 0.0), (601, 0.1)])
-def test_value_and_gradients_equal_the_plain_loss(tokens, smoothing):
+def test_value_and_gradients_equal_the_plain_loss(tokens, smoothing, platform, monkeypatch):
+    monkeypatch.setattr(cross_entropy, "_ACCELERATOR_CHUNK", 31 * 256)
     rng = np.random.default_rng(0)
     hidden, table = (rng.normal(size=(n, 8)).astype(np.float32) for n in (tokens, 31))
     targets, weights = rng.integers(31, size=tokens), np.float32(rng.random(tokens) < 0.8)
@@ -37,7 +39,7 @@ def test_all_logits_are_never_held_at_once():
 
 @pytest.mark.parametrize(("gain", "smoothing"), [(4, 0.1), (8, 0.1), (10, 0.0), (13, 0.0)])
 def test_bfloat16_follows_float32_on_the_same_rounded_inputs_as_the_loss_nears_zero(
-    gain, smoothing
+    gain, smoothing, platform
 ):
     rng = np.random.default_rng(0)
     table = rng.normal(size=(100, 256)) / 16

@@ -1,26 +1,33 @@
 """Each hand-written gradient against autodiff of the plain formula."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from locant.layers.ops.attention import dot_products, softmax, weighted_sum
-from locant.layers.ops.linear import project
+from locant.layers.ops.layout import as_rows, from_rows
+from locant.layers.ops.linear import add_bias, project
 from locant.layers.ops.normalise import normalise
+from locant.layers.ops.relu import relu
+from locant.positions.labels import by_head, look_up, select_by_label, sum_by_label
 
 MASK = np.tril(np.ones((2, 4, 5), bool))
+LABELS = np.random.default_rng(0).integers(7, size=(2, 4, 5))
+ONE_HOT = np.eye(7, dtype=np.float32)[LABELS]
 CASES = {
     "project": (project, jnp.matmul, [(6, 4), (4, 3)]),
     "layer norm": (
-        lambda x: normalise(x, 0.01, True),
-        lambda x: (x - x.mean(-1, keepdims=True)) / jnp.sqrt(x.var(-1, keepdims=True) + 0.01),
-        [(2, 3, 7)],
+        lambda x, g: normalise(x, g, 0.01, True, "float32"),
+        lambda x, g: g * jax.nn.standardize(x, epsilon=0.01),
+        [(2, 3, 7), (7,)],
     ),
     "rms norm": (
-        lambda x: normalise(x, 0.01, False),
-        lambda x: x / jnp.sqrt((x**2).mean(-1, keepdims=True) + 0.01),
-        [(2, 3, 7)],
+        lambda x, g: normalise(x, g, 0.01, False, "float32"),
+        lambda x, g: g * x / jnp.sqrt((x**2).mean(-1, keepdims=True) + 0.01),
+        [(2, 3, 7), (7,)],
     ),
     "dot products": (dot_products, lambda q, k: q @ k.mT, [(2, 3, 4, 6), (2, 3, 5, 6)]),
     "softmax": (
@@ -28,12 +35,34 @@ CASES = {
         lambda x: jax.nn.softmax(jnp.where(MASK[:, None], x, -jnp.inf)),
         [(2, 3, 4, 5)],
     ),
+    "relu": (relu, jax.nn.relu, [(6, 4)]),
+    "rows": (
+        lambda x, w, b: from_rows(add_bias(as_rows(x) @ w, b), x.shape[:-1]),
+        lambda x, w, b: x @ w + b,
+        [(2, 3, 5, 4), (4, 6), (6,)],
+    ),
+    "look up": (
+        lambda t: look_up(t, LABELS),
+        lambda t: (ONE_HOT @ t).transpose(0, 3, 1, 2),
+        [(7, 3)],
+    ),
+    "select": (
+        lambda x: select_by_label(x, LABELS),
+        lambda x: jnp.einsum("bhql,bqkl->bhqk", x, ONE_HOT),
+        [(2, 3, 4, 7)],
+    ),
+    "sum by label": (
+        lambda x: sum_by_label(x, LABELS, 7),
+        lambda x: jnp.einsum("bhqk,bqkl->bhql", x, ONE_HOT),
+        [(2, 3, 4, 5)],
+    ),
+    "by head": (by_head, jnp.matmul, [(2, 3, 4, 5), (3, 5, 6)]),
     "weighted sum": (weighted_sum, jnp.matmul, [(2, 3, 4, 5), (2, 3, 5, 6)]),
 }
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_values_and_gradients(name):
+def test_values_and_gradients(name, platform):
     kernel, formula, shapes = CASES[name]
     rng = np.random.default_rng(0)
     inputs = [rng.normal(1, 1, shape).astype(np.float32) for shape in shapes]
@@ -45,3 +74,21 @@ def test_values_and_gradients(name):
 
     for ours, expected in zip(*jax.jit(lambda: (both(kernel), both(formula)))(), strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-5)
+
+
+def test_a_nearly_certain_softmax_keeps_its_gradient_in_bfloat16():
+    logits = np.float32([[[[6, 0, -1]]]])
+    upstream = np.float32([[[[5, 4, 3]]]])
+    exact, rounded = (
+        jax.vjp(partial(softmax, mask=np.ones((1, 1, 3), bool), dtype=dtype), logits)[1](upstream)[
+            0
+        ]
+        for dtype in ("float32", "bfloat16")
+    )
+    np.testing.assert_allclose(rounded, exact, rtol=0.01)
+
+
+def test_a_bias_gradient_is_summed_in_float32():
+    y = jnp.zeros((1001, 1), jnp.bfloat16)
+    _, backward = jax.vjp(partial(add_bias, y), jnp.zeros(1))
+    assert backward(jnp.ones_like(y))[0] == 1001  # bfloat16 has no such number

@@ -8,9 +8,11 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
 
 from locant.layers.ops.cache import BeamArray
+from locant.layers.ops.layout import kept
 from locant.layers.ops.linear import transposed_product
 from locant.positions.base import Heads, Mask, Pairs
 
@@ -41,35 +43,58 @@ def _by_group(product: Callable[[Array, Heads], Array], x: Array, shared: Heads)
 
 @jax.custom_vjp
 def _dot_products(queries: Heads, keys: Heads) -> Pairs:
-    # As in `project_few`, a few queries go on the right.
     product = partial(jnp.einsum, "bhid,bhjd->bhij", preferred_element_type=jnp.float32)
     if 1 < queries.shape[2] <= _FEW_QUERIES:
-        return jax.lax.optimization_barrier(product(keys, queries)).mT
+        return jax.lax.platform_dependent(
+            # As in `project_few`, a few queries go on the right.
+            cpu=lambda: jax.lax.optimization_barrier(product(keys, queries)).mT,
+            default=lambda: product(queries, keys),
+        )
     return product(queries, keys)
 
 
 def _dot_products_backward(inputs: tuple[Heads, Heads], dy: Pairs) -> tuple[Heads, Heads]:
     queries, keys = inputs
     dy = dy.astype(keys.dtype)
-    return dy @ keys, _sum_over_queries(dy, queries)
+    return jax.lax.platform_dependent(
+        cuda=lambda: (_heads("nqk,knd->qnd", dy, keys), _heads("nqk,qnd->knd", dy, queries)),
+        default=lambda: (dy @ keys, _sum_over_queries(dy, queries)),
+    )
 
 
-_dot_products.defvjp(lambda *inputs: (_dot_products(*inputs), inputs), _dot_products_backward)
+def _dot_products_forward(queries: Heads, keys: Heads) -> tuple[Pairs, tuple[Heads, Heads]]:
+    logits = jax.lax.platform_dependent(
+        cuda=lambda: _pairs(queries, keys, "float32"), default=lambda: _dot_products(queries, keys)
+    )
+    return logits, (queries, keys)
 
 
-@jax.custom_vjp
-def softmax(logits: Pairs, mask: Mask) -> Pairs:
-    """The softmax over visible keys. A row with none, as in padding, is uniform and so finite."""
+_dot_products.defvjp(_dot_products_forward, _dot_products_backward)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def softmax(logits: Pairs, mask: Mask, dtype: DTypeLike = "float32") -> Pairs:
+    """The softmax over visible keys. A row with none, as in padding, is uniform and so finite.
+
+    The gradient reads the weights, which are kept in `dtype`.
+    """
     return jax.nn.softmax(jnp.where(mask[:, None], logits, -1e30))
 
 
-def _softmax_backward(weights: Pairs, dy: Pairs) -> tuple[Pairs, None]:
+def _softmax_forward(logits: Pairs, mask: Mask, dtype: DTypeLike) -> tuple[Pairs, Pairs]:
+    weights = softmax(logits, mask, dtype)
+    return weights, kept(weights, dtype)
+
+
+def _softmax_backward(dtype: DTypeLike, weights: Pairs, dy: Pairs) -> tuple[Pairs, None]:
+    if weights.dtype != dy.dtype:  # rounded weights must sum to 1 again, for the terms to cancel
+        weights = weights / weights.sum(axis=-1, keepdims=True, dtype=dy.dtype)
     # A hidden key's weight is 0, so its gradient needs no second pass of the mask.
     weighted = weights * dy
     return weighted - weights * weighted.sum(axis=-1, keepdims=True), None
 
 
-softmax.defvjp(lambda *inputs: (softmax(*inputs),) * 2, _softmax_backward)
+softmax.defvjp(_softmax_forward, _softmax_backward)
 
 
 @jax.custom_vjp
@@ -79,12 +104,40 @@ def _weighted_sum(weights: Pairs, values: Heads) -> Heads:
 
 def _weighted_sum_backward(inputs: tuple[Pairs, Heads], dy: Heads) -> tuple[Pairs, Heads]:
     weights, values = inputs
-    return jnp.einsum("bhqd,bhkd->bhqk", dy, values), _sum_over_queries(weights, dy)
+    return jax.lax.platform_dependent(
+        cuda=lambda: (_pairs(dy, values, dy.dtype), _heads("nqk,qnd->knd", weights, dy)),
+        default=lambda: (jnp.einsum("bhqd,bhkd->bhqk", dy, values), _sum_over_queries(weights, dy)),
+    )
 
 
-_weighted_sum.defvjp(lambda *inputs: (_weighted_sum(*inputs), inputs), _weighted_sum_backward)
+def _weighted_sum_forward(weights: Pairs, values: Heads) -> tuple[Heads, tuple[Pairs, Heads]]:
+    output = jax.lax.platform_dependent(
+        cuda=lambda: _heads("nqk,knd->qnd", weights, values), default=lambda: weights @ values
+    )
+    return output, (weights, values)
+
+
+_weighted_sum.defvjp(_weighted_sum_forward, _weighted_sum_backward)
 
 
 def _sum_over_queries(pairs: Pairs, queries: Heads) -> Heads:
     """pairs^T queries, arranged so that the smaller of the two is the one transposed."""
     return transposed_product(queries, pairs).mT
+
+
+# In training, a GPU's products see the heads as `layout.as_rows` lays them out.
+
+
+def _by_position(x: Heads) -> Float[Array, "length batch*heads width"]:
+    return jax.lax.collapse(jnp.moveaxis(x, 2, 0), 1, 3)
+
+
+def _pairs(a: Heads, b: Heads, dtype: DTypeLike) -> Pairs:
+    pairs = jnp.einsum("qnd,knd->nqk", *map(_by_position, (a, b)), preferred_element_type=dtype)
+    # cuBLAS would add a scheme's bias itself, to a copy of it. The softmax reads it just once.
+    return jax.lax.optimization_barrier(pairs).reshape(*a.shape[:3], -1)
+
+
+def _heads(axes: str, pairs: Pairs, x: Heads) -> Heads:
+    found = jnp.einsum(axes, jax.lax.collapse(pairs, 0, 2), _by_position(x))
+    return jnp.moveaxis(found.reshape(len(found), *x.shape[:2], -1), 0, 2)

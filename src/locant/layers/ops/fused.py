@@ -20,7 +20,7 @@ def fused_attention(
         keys.swapaxes(1, 2),
         values.swapaxes(1, 2),
         bias=None if bias is None else bias.astype(queries.dtype),
-        mask=mask[:, None],
+        mask=mask[:, None].repeat(queries.shape[1], axis=1),  # under vmap, JAX wants one a head
         scale=1.0,
         implementation=IMPLEMENTATION,
     )

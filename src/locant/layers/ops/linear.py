@@ -20,6 +20,13 @@ def matmul(
     return project(x, kernel)
 
 
+def add_bias(
+    y: Float[Array, "tokens features"], bias: Float[Array, " features"]
+) -> Float[Array, "tokens features"]:
+    """y + bias. Rounding after the broadcast makes the gradient's sum over tokens a float32 one."""
+    return y + jnp.broadcast_to(bias, y.shape).astype(y.dtype)
+
+
 def table_logits(
     x: Float[Array, "*tokens d_model"], table: Float[Array, "vocab d_model"], decoding: bool
 ) -> Float[Array, "*tokens vocab"]:

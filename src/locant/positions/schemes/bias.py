@@ -15,6 +15,7 @@ from locant.config.values import Bound
 from locant.errors import InputError
 from locant.positions.base import Heads, Pairs, Positions, PositionScheme
 from locant.positions.distances import offsets
+from locant.positions.labels import look_up
 from locant.positions.registry import register
 
 Offsets = Int[Array, "batch query key"]
@@ -68,7 +69,7 @@ class T5(OffsetBias):
         else:
             side = self.buckets // 2
             bucket = t5_bucket(jnp.abs(offset), side, self.max_distance) + side * (offset > 0)
-        return jnp.moveaxis(self.table[bucket], -1, 1)
+        return look_up(self.table, bucket)
 
 
 def t5_bucket(

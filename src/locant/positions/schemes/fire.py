@@ -1,5 +1,6 @@
 """Functional interpolation for relative positions (Li et al. 2024)."""
 
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ from locant.positions.base import Heads, Pairs, Positions, PositionScheme
 from locant.positions.distances import attention_mask, offsets
 from locant.positions.registry import register
 
-_PAIRS_AT_ONCE = 2**14
+# A CPU wants a chunk to stay in its cache, and an accelerator wants few kernels.
+_PAIRS_AT_ONCE = {"cpu": 2**14, "default": 2**22}
 
 
 class Reach(NamedTuple):
@@ -73,7 +75,9 @@ class Fire(PositionScheme):
             return x @ output
 
         # In chunks that the backward pass recomputes, so no [query, key, width] array is kept.
-        bias = jax.lax.map(jax.checkpoint(network), share.reshape(-1, 1), batch_size=_PAIRS_AT_ONCE)
+        in_chunks = partial(jax.lax.map, jax.checkpoint(network), share.reshape(-1, 1))
+        ways = {name: partial(in_chunks, batch_size=n) for name, n in _PAIRS_AT_ONCE.items()}
+        bias = jax.lax.platform_dependent(**ways)
         return logits + jnp.moveaxis(bias.reshape(*share.shape, -1), -1, 1)
 
 

@@ -1,13 +1,13 @@
 """Relative position vectors inside self-attention (Shaw et al. 2018)."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from locant.config.schema import Natural
 from locant.positions.base import Heads, Pairs, Positions, PositionScheme
 from locant.positions.distances import offsets
+from locant.positions.labels import by_head, select_by_label, sum_by_label
 from locant.positions.registry import register
 
 
@@ -54,8 +54,7 @@ class Shaw(PositionScheme):
         if not self.keys:
             return logits
         table = self.key_table[layer].astype(queries.dtype)
-        by_label = jnp.einsum("bhqd,hld->bhql", queries, table, preferred_element_type=jnp.float32)
-        return logits + _select_by_label(by_label, relation)
+        return logits + select_by_label(by_head(queries, table.mT), relation)
 
     def mix(
         self, output: Heads, weights: Pairs, relation: Int[Array, "batch query key"], layer: int
@@ -64,22 +63,5 @@ class Shaw(PositionScheme):
         if not self.values:
             return output
         table = self.value_table[layer].astype(output.dtype)
-        # In bfloat16 a running sum of many small weights would stall.
-        by_label = _sum_by_label(weights.astype(jnp.float32), relation, labels=table.shape[1])
-        return output + jnp.einsum("bhql,hld->bhqd", by_label.astype(table.dtype), table)
-
-
-def _select_by_label(
-    by_label: Float[Array, "batch heads query labels"], label: Int[Array, "batch query key"]
-) -> Pairs:
-    return jnp.take_along_axis(by_label, label[:, None], axis=-1, mode="promise_in_bounds")
-
-
-def _sum_by_label(
-    weights: Pairs,
-    label: Int[Array, "batch query key"],
-    labels: int,
-) -> Float[Array, "batch heads query labels"]:
-    """Summing by label is the transpose of selecting by label."""
-    like = jax.ShapeDtypeStruct((*weights.shape[:-1], labels), weights.dtype)
-    return jax.linear_transpose(lambda x: _select_by_label(x, label), like)(weights)[0]
+        by_label = sum_by_label(weights, relation, labels=table.shape[1])
+        return output + by_head(by_label.astype(table.dtype), table)

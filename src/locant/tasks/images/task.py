@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int, PRNGKeyArray, UInt8
+from jaxtyping import Array, Int, PRNGKeyArray, UInt8
 
 from locant.config.schema import Config, ModelConfig
 from locant.data.dataset import Dataset
@@ -53,6 +53,8 @@ class ImageObjective(Objective):
 
 
 class ImageClassification(Task):
+    shaped_by_corpus = True
+
     @staticmethod
     def prepare(config: Config, vocabulary: None) -> Dataset[dict[str, images.Images]]:
         return images.prepare(config.data)
@@ -173,4 +175,7 @@ def _shuffled(size: int, seed: int, start: Cursor) -> Iterator[tuple[int, Cursor
             yield order[row], Cursor(epoch, 0, row + 1)
 
 
-_outputs = jax.jit(lambda model, params, x: model.apply({"params": params}, x), static_argnums=0)
+@partial(jax.jit, static_argnums=0)
+def _outputs(model: Any, params: Params, pixels: Array) -> Any:
+    with model.target.precision():
+        return model.apply({"params": params}, pixels)

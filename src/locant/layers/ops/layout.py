@@ -1,0 +1,49 @@
+"""How activations lie in memory. No result depends on it.
+
+A GPU holds tokens position by position, and not sentence by sentence. The heads of all sentences
+then lie at one stride, so cuBLAS reads and writes them in place, with no transposing.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.layout import Layout, with_layout_constraint
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+Vectors = Float[Array, "*tokens width"]
+Rows = Float[Array, "rows width"]
+
+
+@jax.jit
+def as_rows(x: Vectors) -> Rows:
+    """A row for each token, in the device's order."""
+    return jax.lax.platform_dependent(
+        cuda=lambda: jnp.moveaxis(x, -min(2, x.ndim), 0).reshape(-1, x.shape[-1]),
+        default=lambda: x.reshape(-1, x.shape[-1]),
+    )
+
+
+@partial(jax.jit, static_argnums=1)
+def from_rows(rows: Rows, tokens: tuple[int, ...]) -> Vectors:
+    """The inverse of `as_rows`."""
+    by_position = *tokens[-1:], *tokens[:-1], rows.shape[1]
+    return jax.lax.platform_dependent(
+        cuda=lambda: jnp.moveaxis(rows.reshape(by_position), 0, max(len(tokens) - 1, 0)),
+        default=lambda: rows.reshape(*tokens, rows.shape[1]),
+    )
+
+
+def in_row_order(x: Vectors) -> Vectors:
+    """x, stored as `as_rows` would read it. XLA fuses less where two orders meet."""
+    if x.ndim != 3:
+        return x
+    return jax.lax.platform_dependent(
+        cuda=lambda: with_layout_constraint(x, Layout((1, 0, 2))), default=lambda: x
+    )
+
+
+def kept(x: Array, dtype: DTypeLike) -> Array:
+    """x in `dtype`, for a gradient to read. Without the barrier, XLA would keep the wider array."""
+    return x if x.dtype == dtype else jax.lax.optimization_barrier(x.astype(dtype))

@@ -1,0 +1,108 @@
+"""Looking up by each pair's label, and summing by it.
+
+A CPU sums with a scatter, in which a GPU's threads would queue for the same few addresses. A
+one-hot array would be larger than the logits. So there each label's sum compares the pairs' labels
+as it reads them, unless the labels are very many.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from locant.positions.base import Pairs
+
+Labels = Int[Array, "batch query key"]
+ByLabel = Float[Array, "batch heads query labels"]
+Table = Float[Array, "labels heads"]
+
+_MOST_COMPARED = 65
+
+
+@jax.custom_vjp
+def look_up(table: Table, label: Labels) -> Pairs:
+    """table[label_ij, h]."""
+    return _rows_of(table, label)
+
+
+def _look_up_backward(inputs: tuple[Table, Labels], dy: Pairs) -> tuple[Table, None]:
+    table, label = inputs
+    return _either(
+        len(table),
+        lambda: jax.linear_transpose(lambda x: _rows_of(x, label), table)(dy)[0],
+        lambda: _compared_sum(dy, label, len(table)).sum(axis=(0, 2)).T,
+    ), None
+
+
+look_up.defvjp(lambda *inputs: (look_up(*inputs), inputs), _look_up_backward)
+
+
+def _take(by_label: ByLabel, label: Labels) -> Pairs:
+    """by_label[i, label_ij]."""
+    return jnp.take_along_axis(by_label, label[:, None], axis=-1, mode="promise_in_bounds")
+
+
+select_by_label = jax.custom_vjp(_take)
+
+
+def _select_backward(inputs: tuple[ByLabel, Labels], dy: Pairs) -> tuple[ByLabel, None]:
+    by_label, label = inputs
+    return sum_by_label(dy, label, by_label.shape[-1]).astype(by_label.dtype), None
+
+
+select_by_label.defvjp(lambda *inputs: (select_by_label(*inputs), inputs), _select_backward)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def sum_by_label(weights: Pairs, label: Labels, labels: int) -> ByLabel:
+    """For each query and label, the sum of its weights. It is the transpose of selecting."""
+    # In bfloat16 a running sum of many small weights would stall.
+    like = jax.ShapeDtypeStruct((*weights.shape[:-1], labels), jnp.float32)
+    return _either(
+        labels,
+        lambda: jax.linear_transpose(lambda x: _take(x, label), like)(weights.astype(like.dtype))[
+            0
+        ],
+        lambda: _compared_sum(weights, label, labels),
+    ).astype(weights.dtype)
+
+
+sum_by_label.defvjp(
+    lambda weights, label, labels: (sum_by_label(weights, label, labels), label),
+    lambda _, label, dy: (select_by_label(dy, label), None),
+)
+
+
+def _either(labels: int, indexed: Callable[[], Array], compared: Callable[[], Array]) -> Array:
+    if labels > _MOST_COMPARED:
+        return indexed()
+    return jax.lax.platform_dependent(cpu=indexed, default=compared)
+
+
+def _rows_of(table: Table, label: Labels) -> Pairs:
+    return jnp.moveaxis(table[label], -1, 1)
+
+
+def _compared_sum(weights: Pairs, label: Labels, labels: int) -> ByLabel:
+    matches = (
+        label.astype(jnp.int8)[:, None, :, None] == jnp.arange(labels, dtype=jnp.int8)[:, None]
+    )
+    weights = jax.lax.optimization_barrier(weights)  # or XLA would compute them again
+    return jnp.where(matches, weights[..., None, :], 0).sum(axis=-1, dtype=jnp.float32)
+
+
+def by_head(
+    x: Float[Array, "batch heads query inputs"], table: Float[Array, "heads inputs outputs"]
+) -> Float[Array, "batch heads query outputs"]:
+    """x @ table, which on a GPU reads the heads in the order in which they lie."""
+
+    def by_position() -> Array:
+        rows = jax.lax.collapse(jnp.moveaxis(x, 2, 0), 0, 2)
+        found = jnp.einsum("nhi,hio->nho", rows, table)
+        return jnp.moveaxis(found.reshape(x.shape[2], *x.shape[:2], -1), 0, 2)
+
+    return jax.lax.platform_dependent(
+        cuda=by_position, default=lambda: jnp.einsum("bhqi,hio->bhqo", x, table)
+    )
