@@ -32,6 +32,15 @@ def silence() -> None:
     _console.quiet = True
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    before, _console.quiet = _console.quiet, True
+    try:
+        yield
+    finally:
+        _console.quiet = before
+
+
 def warn(message: str) -> None:
     _console.print(f"warning: {message}", style="yellow")
 

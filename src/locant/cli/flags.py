@@ -1,12 +1,17 @@
 """The flags that several commands share."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
-from locant.config.schema import PAPER_METRICS
+from locant.config.schema import PAPER_METRICS, Count
 from locant.config.schema.decode import BleuTokeniser
+from locant.config.values import checked
 from locant.errors import InputError
+from locant.planning.cards import CARDS
+
+if TYPE_CHECKING:
+    from locant.planning.plan import Planner
 
 
 def add_config(parser: ArgumentParser, required: bool = True) -> None:
@@ -95,6 +100,38 @@ def add_margin(parser: ArgumentParser) -> None:
 
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_cards(parser: ArgumentParser, default: str | None = None) -> None:
+    """Adds the flags that say what to plan for."""
+    what = f"the GPU, {default} by default" if default else "with --dry-run: also plan for this GPU"
+    parser.add_argument(
+        "--for",
+        dest="card",
+        default=default,
+        type=str.lower,
+        choices=CARDS,
+        metavar="CARD",
+        help=f"{what}; one of {', '.join(CARDS)}",
+    )
+    parser.add_argument("--devices", metavar="N", help="how many of them a run has")
+
+
+def planner_for(arguments: Namespace) -> "Planner | None":
+    """The planner for the cards that a dry run names."""
+    if arguments.card and not arguments.dry_run:
+        raise InputError("--for goes with --dry-run.")
+    if arguments.devices and not arguments.card:
+        raise InputError("--devices goes with --dry-run and --for. A run takes all that it finds.")
+    return named_planner(arguments) if arguments.card else None
+
+
+def named_planner(arguments: Namespace) -> "Planner":
+    devices = checked("--devices", arguments.devices or 1, Count)
+
+    from locant.planning.plan import Planner
+
+    return Planner(CARDS[arguments.card], devices)
 
 
 def add_references(parser: ArgumentParser) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from absl.logging import get_absl_logger
 
+from locant.accelerators import has_gpu
 from locant.allocator import keep_freed_memory
 from locant.cli.arguments import parse
 from locant.cli.standard_streams import open_standard_streams
@@ -29,6 +30,8 @@ def main() -> None:
     if sys.platform == "win32":
         sys.exit(_fail("error: locant runs on Linux and macOS. On Windows, use WSL 2.", 2))
     keep_freed_memory()
+    if not has_gpu():  # or the compiler that `plan` needs would complain of CUDA in every command
+        os.environ.setdefault("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "1")
     get_absl_logger().setLevel(logging.CRITICAL)  # Orbax logs each error that it raises
     sys.unraisablehook = _report_unraisable
     signal.signal(signal.SIGTERM, _interrupt)

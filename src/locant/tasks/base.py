@@ -54,6 +54,8 @@ class Task(ABC):
     folder, where `data.train` is None.
     """
 
+    shaped_by_corpus = False  # the model's shape follows from the corpus, as from its labels
+
     def __init__(self, config: Config, data: Dataset) -> None:
         self.config, self.data, self.vocabulary = config, data, data.vocabulary
         self.summary: Summary = data.summary.get("train", {})

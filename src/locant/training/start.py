@@ -63,7 +63,7 @@ def checked_task(config: Config, run: RunFolder) -> Task:
 def checked_data(config: Config) -> Dataset:
     """The config's data, after the checks that `train` would make of a new run."""
     check_model(config)
-    task = build_task(config, _inherited_vocabulary(config))
+    task = build_task(config, inherited_vocabulary(config))
     _require_fitting_weights(task)
     return task.data
 
@@ -186,7 +186,7 @@ def _check_extensions(config: Config) -> None:
 def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | None]:
     """The config to go on with, and the vocabulary if it is not to be built."""
     if not run.has_trained():
-        vocabulary = _inherited_vocabulary(config)
+        vocabulary = inherited_vocabulary(config)
         _warn_of_start(config)
         return config, vocabulary.model if vocabulary else None
     if "scored_from" in run.manifest():
@@ -218,7 +218,8 @@ def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | Non
     return carried_over(config, run.config()), run.vocabulary_file()
 
 
-def _inherited_vocabulary(config: Config) -> Tokeniser | None:
+def inherited_vocabulary(config: Config) -> Tokeniser | None:
+    """The vocabulary of the run that the config starts from, if any."""
     if not config.train.start_from:
         return None
     source = RunFolder.open(config.train.start_from)

@@ -6,6 +6,8 @@ Each imports the heavy parts inside `run`, since JAX takes seconds to load.
 SUMMARIES = {
     "prepare": "build the vocabulary and token ids, and count them",
     "train": "train a model, or resume its run",
+    "plan": "estimate a run's memory and hours on GPUs, with no GPU and no corpus",
+    "doctor": "check that this machine's devices compute correctly, and time them",
     "translate": "translate one sentence a line",
     "evaluate": "score a run on a corpus",
     "sweep": "train variants by seeds, and report on them",

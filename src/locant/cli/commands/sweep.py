@@ -4,7 +4,14 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from locant.cli.flags import add_config, add_launching, add_workdir, slurm_options
+from locant.cli.flags import (
+    add_cards,
+    add_config,
+    add_launching,
+    add_workdir,
+    planner_for,
+    slurm_options,
+)
 from locant.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("experiment", nargs="?", help="a Python file, or a name such as quickstart")
     add_config(parser, required=False)
     add_workdir(parser)
+    add_cards(parser)
 
     design = parser.add_argument_group("the experiment (these win over an experiment file)")
     design.add_argument(
@@ -59,13 +67,21 @@ def run(arguments: Namespace) -> None:
     from locant.sweeps.dry_run import dry_run
     from locant.sweeps.launch import Launch
 
-    slurm = slurm_options(arguments.slurm)
+    slurm, planner = slurm_options(arguments.slurm), planner_for(arguments)
     experiment, overrides = _experiment(arguments), arguments.overrides
     launch = Launch(experiment, arguments.workdir, overrides, arguments.seeds_at_once)
     if arguments.dry_run:
         cluster = None if slurm is None else launch.cluster(slurm, arguments.jobs)
         script = cluster.dry_run(launch.trials, launch.finals) if cluster else ""
         print(f"{dry_run(launch)}\n\n{script}".rstrip())
+        if planner and launch.tasks:
+            from locant.planning.wording import as_table
+
+            plans = {
+                label: planner.plan(task.config, len(task.vocabulary or ()))
+                for label, task in launch.tasks.items()
+            }
+            print(f"\n{as_table(plans)}")
     elif slurm is not None:
         launch.submit(slurm, arguments.jobs)
         print(f"Follow them with: locant status {arguments.workdir}")

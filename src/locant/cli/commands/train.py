@@ -3,11 +3,22 @@
 import re
 import sys
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
-from locant.cli.flags import add_config, add_slurm, add_workdir, slurm_options
+from locant.cli.flags import (
+    add_cards,
+    add_config,
+    add_slurm,
+    add_workdir,
+    planner_for,
+    slurm_options,
+)
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.terminal import note
+
+if TYPE_CHECKING:
+    from locant.tasks.base import Task
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--dry-run", action="store_true", help="check everything, and print --slurm's script"
     )
+    add_cards(parser)
     hosts = parser.add_argument_group("many hosts (run the same command on each)")
     hosts.add_argument(
         "--distributed", action="store_true", help="find the others from Slurm or the TPU pod"
@@ -30,8 +42,13 @@ def run(arguments: Namespace) -> None:
     from locant.config.load import resolve
 
     config = resolve(arguments.config, arguments.overrides)
+    planner = planner_for(arguments)
     if arguments.dry_run or arguments.slurm is not None:
-        _without_training(config, arguments)
+        task = _without_training(config, arguments)
+        if planner:
+            from locant.planning.wording import in_words
+
+            print(in_words(planner.plan(task.config, len(task.vocabulary or ()))))
         return
 
     from locant import hosts
@@ -50,7 +67,7 @@ def run(arguments: Namespace) -> None:
     print(method_lines(config, results["dev"], results["weights"]))
 
 
-def _without_training(config: Config, arguments: Namespace) -> None:
+def _without_training(config: Config, arguments: Namespace) -> "Task":
     """Checks the run and prepares its data, so that no GPU waits for that. Then submits it."""
     from locant.sweeps import sbatch
     from locant.training.places import Place
@@ -66,12 +83,13 @@ def _without_training(config: Config, arguments: Namespace) -> None:
         else:
             sbatch.require_slurm()
         script = sbatch.run_script(_command(arguments, resources.nodes), resources)
-    checked_task(config, Place(arguments.workdir).folder)
+    task = checked_task(config, Place(arguments.workdir).folder)
     if arguments.dry_run:
         note("The run passed its checks, and its data is prepared.")
         print(script, end="")
     else:
         print(f"Submitted the run as job {sbatch.submit(script)}.")
+    return task
 
 
 def _command(arguments: Namespace, nodes: int) -> list[str]:

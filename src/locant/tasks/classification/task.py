@@ -50,6 +50,8 @@ class LabelObjective(Objective):
 
 
 class Classification(Task):
+    shaped_by_corpus = True
+
     @staticmethod
     def prepare(config: Config, vocabulary: Any) -> Dataset[tuple[Sentences, np.ndarray]]:
         data = config.data
