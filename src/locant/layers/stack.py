@@ -12,18 +12,12 @@ from jaxtyping import Array, Float
 from locant.config.schema import ModelConfig
 from locant.layers.attention import Context, CrossAttention, SelfAttention
 from locant.layers.basic import Dropout, Linear, Norm
+from locant.layers.ops.activations import ACTIVATIONS
 from locant.layers.ops.cache import Cache, KVCache, Memory, write_positions
-from locant.layers.ops.relu import relu
 from locant.positions.base import NO_PIECES, Pieces, Positions, Slot, StackShape, Stream
 from locant.positions.combined import Combined
 
 Alignment = Float[Array, "batch query source"]  # attention over the source, as the heads' mean
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": relu,
-    "gelu": partial(nn.gelu, approximate=False),
-    "gelu_tanh": partial(nn.gelu, approximate=True),
-    "silu": nn.silu,
-}
 
 
 class FeedForward(nn.Module):

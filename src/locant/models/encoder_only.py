@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from locant.config.schema import ModelConfig
 from locant.layers.basic import Dropout, Linear, Norm
-from locant.layers.stack import ACTIVATIONS
+from locant.layers.ops.activations import ACTIVATIONS
 from locant.layers.variants.stack import VariantStack
 from locant.models.base import TokenModel, Tokens
 from locant.positions.base import Positions, Stream

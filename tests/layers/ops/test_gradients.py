@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from locant.layers.ops.activations import relu
 from locant.layers.ops.attention import dot_products, softmax, weighted_sum
 from locant.layers.ops.layout import as_rows, from_rows
 from locant.layers.ops.linear import add_bias, project
 from locant.layers.ops.normalise import normalise
-from locant.layers.ops.relu import relu
 from locant.positions.labels import by_head, look_up, select_by_label, sum_by_label
 
 MASK = np.tril(np.ones((2, 4, 5), bool))

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 
 from locant.layers.attention import Context
 from locant.layers.basic import Dropout, Linear
-from locant.layers.stack import ACTIVATIONS, FeedForward
+from locant.layers.ops.activations import ACTIVATIONS
+from locant.layers.stack import FeedForward
 from locant.positions.base import Stream
 
 
