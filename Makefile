@@ -14,7 +14,7 @@ demo: install
 test: lint
 	$(PYTEST) -m "not slow"
 
-test-slow: $(VENV)/.installed-dev $(BIN)/minio
+test-slow: $(VENV)/.installed-dev $(VENV)/plan $(BIN)/minio
 	$(PYTEST) -m slow
 
 lint: $(VENV)/.installed-dev
@@ -28,6 +28,13 @@ test-peers: $(VENV)/.installed-dev $(VENV)/.installed-peers
 
 benchmark: $(VENV)/.installed-peers
 	$(BIN)/python -m benchmarks.command_speed train
+
+# The extra `plan`, in a folder of its own: beside JAX, every process would load its 400 MB.
+$(VENV)/plan: $(VENV)/.installed-dev
+	rm -rf $@
+	-jax=$$($(BIN)/python -c 'from importlib.metadata import version; print(version("jax"))'); \
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps --target $@ \
+		jax-cuda13-pjrt==$$jax jax-cuda13-plugin==$$jax nvidia-cuda-nvcc nvidia-nvvm
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "locant needs Python 3.11 or later. Try: make PYTHON=python3.12")'
