@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import pytest
+import submitit  # noqa: F401  (its import closes the logging streams, so not while a test captures)
 
 from locant.hosts import slurm_gpus
 from locant.runs.sweep import weights_of
