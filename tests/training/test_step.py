@@ -7,8 +7,9 @@ import optax
 import pytest
 from flax.core.meta import unbox
 
-from locant.config.schema import TrainConfig
+from locant.config.schema import ModelConfig, TrainConfig
 from locant.layers.ops.dropout import keep_mask
+from locant.models.base import Model
 from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from locant.training.devices import DataParallel
 from locant.training.schedule import learning_rate
@@ -77,6 +78,8 @@ def test_steps_equal_optax_with_clipping():
 @dataclasses.dataclass(frozen=True)
 class MaskProbe:
     """Row r of its gradient is the dropout mask of whichever share got the number r."""
+
+    model = Model(ModelConfig())
 
     def loss(self, params, batch, key, step):
         return (unbox(params["w"])[batch[0]] * keep_mask(key, (65536,), 0.5)).sum(), jnp.int32(1)

@@ -36,7 +36,7 @@ class MaskedLanguageModel(EncoderOnly):
     def setup(self) -> None:
         super().setup()
         self.token_head = Linear(self.layer_config, self.config.d_model)
-        self.token_norm = Norm(self.config)
+        self.token_norm = Norm(self.layer_config)
         tied = self.config.tie_embeddings
         self.output_table = self.input_table if tied else self._table("output_embedding")
         self.output_bias = self.param("output_bias", nn.initializers.zeros, (self.vocab_size,))

@@ -129,7 +129,7 @@ def test_a_wide_beam_finds_the_likeliest_continuation():
 
 def test_local_attention_is_linear_in_time_and_memory():
     def cost(letter, length):
-        model, params = decoder("shaw+t5", letter)
+        model, params = decoder("shaw+t5", letter, attention_block=0)
         row = lay_out([[]], length).source
         gradient = jax.jit(jax.grad(lambda params, row: _logits(model, params, row).sum()))
         compiled = gradient.lower(params, row).compile()

@@ -65,7 +65,7 @@ def test_the_block_equals_its_formulas_in_a_packed_row():
 
 
 def test_canon_convolves_both_branches_of_a_gated_network():
-    model, params = decoder(gated_feed_forward=True, positions="canon(sites=D)")
+    model, params = decoder(gated_feed_forward=True, activation="silu", positions="canon(sites=D)")
     gradients = jax.jit(jax.grad(lambda p: logits(model, p, ROW).std()))(params)
     kernel = gradients["decoder"]["positions"]["canon"]["kernel_D"]
     assert kernel.shape == (1, 4, 2 * 20) and kernel.all()

@@ -129,11 +129,11 @@ def test_paths_two_forms_keep_track_of_many_whole_reflections():
     """Swaps of two features never fade, and a few repeated w are the hardest system to solve."""
     rng, length = np.random.default_rng(0), 500
     swaps = np.array([rng.permutation(WIDTH)[:2] for _ in range(length)])
-    w = (np.eye(WIDTH)[swaps[:, 0]] - np.eye(WIDTH)[swaps[:, 1]]) / 2**0.5
+    w = np.float32((np.eye(WIDTH)[swaps[:, 0]] - np.eye(WIDTH)[swaps[:, 1]]) / 2**0.5)
     q, k = rng.normal(size=(2, length, WIDTH))
     expected, moved = np.zeros((length, length)), k.copy()
-    for i, swap in enumerate(swaps):
-        moved[:i, swap] = moved[:i, swap[::-1]]
+    for i, rounded in enumerate(np.float64(w)):  # not quite of length 1, which adds up too
+        moved[:i] -= 2 * np.outer(moved[:i] @ rounded, rounded)
         expected[i] = moved @ q[i]
 
     @functools.partial(jax.jit, static_argnums=0)
