@@ -23,9 +23,9 @@ EVERY_SCHEME = "+".join(SUMMABLE)
 
 
 @functools.cache
-def decoder(positions, letters="LMF"):
+def decoder(positions, letters="LMF", **changes):
     options = {"decoder_layers": len(letters), "attention_layers": letters, "local_block": BLOCK}
-    model = DecoderOnly(ModelConfig(**SMALL | options, positions=positions), VOCAB)
+    model = DecoderOnly(ModelConfig(**SMALL | options | changes, positions=positions), VOCAB)
     return model, randomised(jax.eval_shape(lambda: initial_weights(model, jax.random.key(0))))
 
 
