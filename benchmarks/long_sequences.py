@@ -32,7 +32,7 @@ from locant.tasks.next_token import NextTokenObjective
 from locant.training.devices import DataParallel
 from locant.training.step import State, Update
 
-LAYER = ModelConfig(d_model=128, heads=2, feed_forward=False, dtype="float32")
+LAYER = ModelConfig(d_model=128, heads=2, feed_forward=False, dtype="float32", attention_block=0)
 KINDS = {
     "full": VariantStack(LAYER, "none", 1, True, "F"),
     "local": VariantStack(LAYER, "none", 1, True, "L"),
