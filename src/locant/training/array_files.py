@@ -30,7 +30,10 @@ class _NumpyHandler(ocp.type_handlers.NumpyHandler):
     async def serialize(
         self, values: Sequence[np.ndarray], infos: Sequence[Any], args: Any = None
     ) -> list[Any]:
-        await asyncio.gather(*map(_write, values, infos))
+        # Every write must end before one raises, or the others' errors are printed as tracebacks.
+        errors = await asyncio.gather(*map(_write, values, infos), return_exceptions=True)
+        for error in filter(None, errors):
+            raise error
         return []
 
 
