@@ -69,10 +69,15 @@ def project_few(
 def transposed_product(
     a: Float[Array, "... n p"], b: Float[Array, "... n q"]
 ) -> Float[Array, "... p q"]:
-    """a^T b. XLA's fast CPU product takes no transposed left operand, so there it is copied."""
-    return jax.lax.platform_dependent(
-        cpu=lambda: _product(jax.lax.optimization_barrier(a.mT), b), default=lambda: a.mT @ b
-    )
+    """a^T b. XLA's fast CPU product takes no transposed left operand, so the narrower is copied."""
+    barrier = jax.lax.optimization_barrier
+
+    def with_a_copy() -> Array:
+        if a.shape[-1] <= b.shape[-1]:
+            return _product(barrier(a.mT), b)
+        return barrier(_product(barrier(b.mT), a)).mT
+
+    return jax.lax.platform_dependent(cpu=with_a_copy, default=lambda: a.mT @ b)
 
 
 def _product(a: Float[Array, "... p n"], b: Float[Array, "... n q"]) -> Float[Array, "... p q"]:

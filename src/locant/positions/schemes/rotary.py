@@ -4,6 +4,7 @@ import math
 from typing import Annotated, Any, Literal
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -44,9 +45,10 @@ def turn(x: Heads, angles: Angles, layout: Layout, gain: Angles | float = 1.0) -
         return jnp.concatenate([turn(x[..., :width], angles, layout, gain), x[..., width:]], -1)
     sin, cos = gain * jnp.sin(angles), gain * jnp.cos(angles)
     shape, axis = ((-1, 2), -1) if layout == "interleaved" else ((2, -1), -2)
-    a, b = jnp.unstack(x.reshape(*x.shape[:-1], *shape), axis=axis)
-    turned = jnp.stack([a * cos - b * sin, a * sin + b * cos], axis)
-    return turned.reshape(x.shape).astype(x.dtype)
+    # (a, b) cos + (b, a) (-sin, sin). XLA is slow to stack the halves of x, so the angles are.
+    cos, sin = (jax.lax.collapse(jnp.stack(two, axis), -2) for two in ((cos, cos), (-sin, sin)))
+    partners = jnp.flip(x.reshape(*x.shape[:-1], *shape), axis).reshape(x.shape)
+    return (x * cos + partners * sin).astype(x.dtype)
 
 
 def dot_products(queries: Heads, keys: Heads) -> Pairs:
