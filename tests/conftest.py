@@ -1,7 +1,6 @@
 import functools
 import os
 import shutil
-import tempfile
 import urllib.request
 from importlib.metadata import version
 from pathlib import Path
@@ -19,11 +18,6 @@ if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that its versi
     FLAGS += ["llvm_disable_expensive_passes=true", "cpu_opt_preset=FAST_COMPILE"]
     FLAGS += ["cpu_use_fusion_emitters=false", "cpu_parallel_codegen_split_count=1"]
 os.environ["XLA_FLAGS"] = " ".join(f"--xla_{flag}" for flag in FLAGS)
-# One cache for all of pytest's workers, which inherit the variable.
-OWNS_CACHE = "PYTEST_XDIST_WORKER" not in os.environ
-if OWNS_CACHE:
-    os.environ["LOCANT_CACHE"] = tempfile.mkdtemp(prefix="locant-tests-")
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{os.environ['LOCANT_CACHE']}/compiled")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 keep_freed_memory()
@@ -38,9 +32,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker("slow")
 
 
-def pytest_unconfigure():
-    if OWNS_CACHE:
-        shutil.rmtree(os.environ["LOCANT_CACHE"], ignore_errors=True)
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config):
+    """One cold cache for all of pytest's workers, which inherit the variables."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        os.environ["LOCANT_CACHE"] = cache = str(config._tmp_path_factory.mktemp("cache"))
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{cache}/compiled")
 
 
 @pytest.fixture(autouse=True)

@@ -32,6 +32,7 @@ def test_the_config(tmp_path):
     assert locant.load_config(tmp_path / "config.py").model.positions == "shaw(clip=8)"
 
 
+@pytest.mark.slow
 def test_the_scheme_of_your_own(scratch_registry, command, micro, tmp_path, monkeypatch):
     """Runs the page's commands as written, but on a config that trains in a moment."""
     [code, _], page = examples("how-to/new-scheme.md"), read("how-to/new-scheme.md")
@@ -55,6 +56,7 @@ def test_the_scheme_of_your_own(scratch_registry, command, micro, tmp_path, monk
     assert status == 0 and out.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_the_scheme_that_reads_content(scratch_registry, command, tmp_path):
     (tmp_path / "fading.py").write_text(examples("how-to/new-scheme.md")[1])
     status, out, _ = command("check", "fading", "--plugin", tmp_path / "fading.py")

@@ -52,6 +52,7 @@ def own_data(micro, tmp_path, monkeypatch):
     return flags
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", shipped("config"))
 def test_every_config_passes_a_dry_run(name, own_data, command, tmp_path):
     flags = "--config", name, *own_data(resolve(name)), "--dry-run", "--workdir", tmp_path / "sweep"

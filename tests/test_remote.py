@@ -106,6 +106,30 @@ def test_the_later_writer_stops_the_earlier(store, tmp_path, monkeypatch):
     assert read(tmp_path / "store") == FINISHED
 
 
+def test_nobody_takes_over_from_a_copy_that_has_fallen_behind(store, tmp_path, monkeypatch):
+    publish(first := writer(), FINISHED)
+    monkeypatch.setenv("LOCANT_CACHE", str(tmp_path / "another machine"))
+    (second := RemoteRun(URL)).fetch()
+    publish(first, EXTENDED)
+    with pytest.raises(LocantError, match="another process has just saved"):
+        second.take_over()
+    assert read(tmp_path / "store") == EXTENDED
+
+
+def test_an_array_that_the_copy_has_lost_is_fetched_again(store, tmp_path):
+    publish(run := writer(), FINISHED)
+    (run.copy / "checkpoints/10/weights/d/b").unlink()
+    writer(new_machine=False).publish()
+    assert read(run.copy) == read(tmp_path / "store") == FINISHED
+
+
+def test_a_url_is_no_cache(micro, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LOCANT_CACHE", "gs://bucket/cache")
+    status, _, err = command("train", "--config", micro, "--workdir", "run")
+    assert status == 2 and "$LOCANT_CACHE is the URL" in err and not any(tmp_path.iterdir())
+
+
 def test_a_copy_never_outlives_the_stored_run(store, tmp_path):
     publish(writer(), FINISHED)
     shutil.rmtree(tmp_path / "store")

@@ -4,6 +4,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 PLAN = """
@@ -13,6 +14,7 @@ print(locant.__file__, len(plan(load_experiment("quickstart"), {})))
 """
 
 
+@pytest.mark.slow
 def test_the_wheel_finds_shipped_names_outside_a_checkout(tmp_path):
     builder = WheelBuilder(str(Path(__file__).parents[1]))
     [wheel] = builder.build(directory=str(tmp_path), versions=["standard"])

@@ -36,7 +36,9 @@ def data_root() -> Path:
 
 
 def _root(variable: str, default: Path) -> Path:
-    return Path(os.environ.get(variable) or default).expanduser().absolute()
+    if url := as_url(path := os.environ.get(variable) or default):
+        raise InputError(f"${variable} is the URL {url}, and must be a path on this machine.")
+    return Path(path).expanduser().absolute()
 
 
 def as_url(path: str | Path) -> str | None:

@@ -48,12 +48,14 @@ class RemoteRun:
         self.url, self.copy = url, copy_of(url)
         self._store, self._root = _open(url)
         self._token = secrets.token_hex(16).encode()
+        self._fetched: set[str] = set()
         self._stored: dict[str, Stamp | None] = {}  # None where the copy may differ
 
     def fetch(self, optimizer: bool = True) -> bool:
         """Makes the copy equal the store, and returns whether a run is there."""
         with self._failing("cannot read", InputError), self._turn():
             names = self._listing()
+            self._fetched = _milestones(names)
             if names and _MANIFEST not in names:
                 raise InputError(f"{self.url} holds other files and no run.")
             if not is_held(self.copy / ".lock"):  # or it is training here, and the copy is ahead
@@ -69,8 +71,12 @@ class RemoteRun:
     def take_over(self) -> None:
         """Becomes the writer. A store has no locks, so any earlier one stops at its next save."""
         with self._failing("cannot write to", InputError), self._turn():
+            # The first save would delete whatever the copy lacks.
+            if _milestones(self._listing()) - self._fetched:
+                raise InputError(
+                    f"another process has just saved to {self.url}. Stop it, and run this again."
+                )
             self._store.pipe_file(f"{self._root}/{_WRITER}", self._token)
-            # An earlier writer may have gone on since the fetch, but it changed no stored array.
             local = self._local_files()
             self._stored = {
                 name: local.get(name) if _checkpoint_of(name) else None for name in self._listing()
@@ -116,7 +122,8 @@ class RemoteRun:
         for tree in ("weights", "optimizer") if optimizer else ("weights",):
             prefix = f"{checkpoint}/{tree}/"
             files = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
-            if files and not (folder / tree).exists():
+            if not all((folder / tree / name).exists() for name in files):
+                remove(folder / tree)
                 with replacing(folder / tree) as scratch:
                     sources = [f"{self._root}/{prefix}{name}" for name in files]
                     self._store.get(sources, [str(scratch / name) for name in files])
@@ -182,6 +189,10 @@ def _open(url: str) -> tuple[Any, str]:
 def _belongs(name: str) -> bool:
     """Whether it is a file of the run: not a lock, a scratch file or a path out of the folder."""
     return all(part and not part.startswith(".") for part in name.split("/"))
+
+
+def _milestones(names: set[str]) -> set[str]:
+    return {name for name in names if _is_mark(name) or name == _RESULTS}
 
 
 def _is_mark(name: str) -> bool:

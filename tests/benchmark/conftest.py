@@ -17,3 +17,9 @@ def suite(tmp_path, monkeypatch):
 @pytest.fixture
 def tasks(suite):
     return [suite.task(name, {}) for name in suite.tasks]
+
+
+@pytest.fixture
+def checked(monkeypatch):
+    monkeypatch.setattr("locant.benchmark.launch.require_correct", (schemes := []).append)
+    return schemes

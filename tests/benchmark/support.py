@@ -31,4 +31,5 @@ def made_up(task, seen, unseen, seeds=3, seed=0, spread=0.0):
     chances = np.where(task.unseen, rng.normal(unseen, spread, (seeds, 1)), seen)
     origin = {"device": "cpu", "locant": "0.1.0"}
     right = rng.random(chances.shape) < chances
-    return Record(task.recipe, list(range(seeds)), 0, right, 2e-2, 1000, 0.01, origin)
+    counts = np.stack([right, np.ones(right.shape)], axis=-1)
+    return Record(task.recipe, list(range(seeds)), 0, counts, 2e-2, 1000, 0.01, origin)

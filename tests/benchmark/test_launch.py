@@ -21,12 +21,6 @@ class Leaky(locant.PositionScheme):
 """
 
 
-@pytest.fixture
-def checked(monkeypatch):
-    monkeypatch.setattr("locant.benchmark.launch.require_correct", (schemes := []).append)
-    return schemes
-
-
 @pytest.mark.parametrize(
     "words, cause",
     [

@@ -39,7 +39,7 @@ def test_a_rank_is_as_narrow_as_the_differences_that_are_shown(suite, tasks):
     assert "It is shown to be above low, and below high." in card.findings()[0]
     ours, rights = (
         found["tasks"]["first"]["new"],
-        [x.right[:, 50:] for x in trained["new"].values()],
+        [x.counts[:, 50:, 0] for x in trained["new"].values()],
     )
     assert (ours["seen"], ours["recorded"]) == (100, False)
     assert ours["unseen"] == pytest.approx(100 * rights[0].mean())

@@ -40,6 +40,7 @@ def test_images_get_the_labels_that_training_stored(command, tmp_path):
     "name, line, cause",
     [
         ("a.tsv", "a dog\tyes", "line 1 has 1 tab. This model"),
+        ("a.tsv", "text\tlabel", "a header with the column label"),
         ("a.jsonl", "{}", ".jsonl"),
     ],
 )

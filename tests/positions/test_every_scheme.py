@@ -98,6 +98,7 @@ def test_gradients_are_finite_beside_an_empty_row_and_reach_every_weight(dtype):
         assert np.isfinite(leaf).all() and np.abs(leaf).max() > 1e-4, path
 
 
+@pytest.mark.slow
 def test_an_update_in_bfloat16_on_four_devices_moves_every_weight():
     with_trees = f"{ALL_AT_ONCE}+tree_absolute+tree_relative"
     model, params = random_model(positions=with_trees, dtype="bfloat16", **ONE_LAYER)

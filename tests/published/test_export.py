@@ -9,10 +9,14 @@ from flax.traverse_util import flatten_dict
 from safetensors.numpy import load_file
 
 import locant
+from locant.config.load import resolve
 from locant.inference.trained import TrainedModel
 from locant.published import checkpoint as published
 from locant.published.export import export_run
 from locant.published.run import import_model
+from locant.runs.folder import RunFolder
+from locant.tasks.build import build_task
+from locant.training.start import first_weights
 from tests.support.small_published import write_small
 from tests.support.small_runs import BERT, LLAMA, T5, write_run
 from tests.support.small_t5 import write_small_t5
@@ -105,11 +109,28 @@ def test_a_classifiers_labels_stay_with_their_outputs(command, tmp_path):
     folder = edited(tmp_path / "out", tmp_path / "bert", id2label=labels)
     assert "locant evaluate" in command("import", folder, "--workdir", tmp_path / "again")[1]
     again = TrainedModel(tmp_path / "again")
-    assert again.task.summary["labels"] == ["2", "plural", "singular"]
+    assert again.task.summary["labels"] == ["plural", "singular", "2"]
     bias = params["label_head"]["bias"]
-    np.testing.assert_array_equal(again.params["label_head"]["bias"], bias[[2, 0, 1]])
+    np.testing.assert_array_equal(again.params["label_head"]["bias"], bias)
     assert "imported" in command("status", tmp_path / "again")[1]
     assert "Pass --data" in command("evaluate", tmp_path / "again")[2]
+
+    rows = "".join(f"a dog\t{label}\n" for label in ("plural", "singular", "2"))
+    (corpus := tmp_path / "rows.tsv").write_text(f"text\tlabel\n{rows}")
+    keys = {"data.train": str(corpus), "data.dev": str(corpus)}
+    config = resolve(tmp_path / "again", keys)
+    run, task = RunFolder(tmp_path / "tuned"), build_task(config, again.vocabulary)
+    (tmp_path / "tuned").mkdir()
+    run.begin(config.task, again.vocabulary, data={})
+    assert task.summary["labels"] == ["2", "plural", "singular"]
+    np.testing.assert_array_equal(first_weights(task, run)["label_head"]["bias"], bias[[2, 0, 1]])
+
+
+def test_rows_longer_than_the_default_batch_are_exported_and_imported(tmp_path):
+    write_run(tmp_path / "run", {"positions": "learned(max_length=4097)"}, "completion")
+    assert export_run(tmp_path / "run", tmp_path / "out").family == "GPT-2"
+    import_model(str(tmp_path / "out"), tmp_path / "again", {})
+    assert RunFolder(tmp_path / "again").config().train.batch_tokens == 4097
 
 
 @pytest.mark.parametrize(

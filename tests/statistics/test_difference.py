@@ -98,7 +98,8 @@ def test_a_winner_must_beat_every_other_across_seeds():
     assert best(1, a=30, b=20, c=10) is None
 
 
-@pytest.mark.parametrize("seeds", [3, pytest.param(5, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [3, 5])
 def test_false_alarms_and_power_in_a_simulation(seeds):
     trials = 1000
     rates = SIMULATION["simulate"](SIMULATION["WORLDS"]["seeds and sentences"], seeds, trials)

@@ -24,6 +24,7 @@ def get_scaled_down():
 """
 
 
+@pytest.mark.slow
 def test_the_report_shows_both_and_says_that_ours_is_scaled_down(micro, tmp_path, command):
     (file := tmp_path / "paper.py").write_text(EXPERIMENT.format(base=str(micro)))
     flags = "--scaled-down", "--config.train.steps=10", "--config.train.log_every=5"
@@ -61,6 +62,7 @@ def test_figures_that_fit_no_row_are_refused(micro, tmp_path, changes, cause):
         locant.sweep(replace(experiment, **changes), tmp_path / "sweep")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_figures")
 def test_a_report_names_earlier_weights_and_notices_when_they_change(micro, run_copy, tmp_path):
     def page(seeds):

@@ -25,11 +25,13 @@ def test_a_dry_run_prints_a_script_that_repeats_the_command(micro, command, prog
     run = tmp_path / "a run"
     train = "train", "--config", micro, "--config.model.positions=shaw(clip=3)", "--workdir", run
     options = "nodes=2", "gpus_per_node=8", "cpus-per-task=32", "time=60"
+    options += "exclusive", "warning=600"
     status, script, errors = command(*train, "--dry-run", "--slurm", *options)
     assert status == 0 and "only the options' names" in errors and not run.exists()
     lines = script.splitlines()
     for flag in ("nodes=2", "ntasks-per-node=1", "gpus-per-node=8", "time=60", "requeue"):
         assert f"#SBATCH --{flag}" in lines
+    assert {"#SBATCH --exclusive", "#SBATCH --signal=TERM@600"} <= set(lines)
     [words] = [shlex.split(line) for line in lines if line.startswith("srun --cpus-per-task=32 ")]
     again = parse(words[words.index("locant") + 1 :])
     assert (again.config, again.workdir, again.distributed) == (str(micro), str(run), True)
@@ -42,6 +44,8 @@ def test_a_dry_run_prints_a_script_that_repeats_the_command(micro, command, prog
         ("--dry-run --slurm partiton=gpu", "'partition'"),
         ("--dry-run --slurm ntasks=8", "sets Slurm's option ntasks itself"),
         ("--dry-run --slurm nodes=0", "nodes"),
+        ("--dry-run --slurm partition", "needs a value"),
+        ("--dry-run --config.model.d_model=49152 --config.model.encoder_layers=20", "the limit"),
         ("--distributed --slurm", "starts the processes itself"),
         ("--slurm gpus=1", "no Slurm here"),
         ("--dry-run --config.data.train=absent", "absent"),

@@ -12,7 +12,7 @@ from locant.training import loop
 from locant.training.checkpoints import Checkpoints
 from tests.support.micro import logged
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.slow]
 
 # Adam would blow up the rounding in gradients that should be 0. Dropout stays on.
 SETTINGS = {"train.steps": 10, "train.adam_epsilon": 1e-4}

@@ -22,7 +22,11 @@ def run_of(tmp_path_factory):
     return trained
 
 
-@pytest.mark.parametrize("task", TASKS)
+def slow(task):
+    return pytest.param(task, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize("task", [slow(x) if x in ("images", "masked_lm") else x for x in TASKS])
 def test_evaluate_repeats_the_results_of_a_moved_run(task, run_of, command, tmp_path):
     moved = shutil.copytree(run_of(task), tmp_path / "moved")
     recorded = json.loads((moved / "results.json").read_text())["dev"]
@@ -33,6 +37,7 @@ def test_evaluate_repeats_the_results_of_a_moved_run(task, run_of, command, tmp_
     assert f"{recorded[recorded['metric']]:.2f}" in command("evaluate", moved)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["masked_lm", "images"])
 def test_resuming_is_exact(task, run_of, tmp_path):
     locant.train(config_of(task, train__steps=2), tmp_path)
@@ -46,6 +51,20 @@ def test_the_flags_of_windows(run_of, command):
     out = command("evaluate", run, "--lengths", 8, "--stride", 4, "--first-tokens", 10)[1]
     assert "stride:4|first_tokens:10" in out and f"byte {scores['bits_per_byte']:.4f}" in out
     assert scores["tokens"] < locant.evaluate(run)["tokens"]
+    assert f"byte {scores['bits_per_byte_by_length']['8']:.4f}" in out
+    assert scores["bits_per_byte_by_length"]["8"] != scores["bits_per_byte"]
+
+
+def test_wikitexts_blank_lines_count_on_request(run_of, tmp_path):
+    (wiki := tmp_path / "wiki.raw").write_text(" \n = Dog = \n \n the old dog \n \n")
+    run = run_of("language_model")
+    words = [locant.evaluate(run, wiki, keep_blank_lines=x)["words"] for x in (None, True)]
+    assert words == [6, 6 + 5]
+
+
+def test_a_completion_model_is_inspected(run_of, command, tmp_path):
+    status, _, err = command("inspect", run_of("completion"), "--text", "1 2", "--output", tmp_path)
+    assert status == 0 and (tmp_path / "inspection.html").exists(), err
 
 
 def test_generate_answers_line_for_line(run_of, command, tmp_path):

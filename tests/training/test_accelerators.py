@@ -38,6 +38,7 @@ def assert_same_gradients(options, **other):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-4), *results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -107,6 +108,7 @@ def test_the_fused_kernel_traces_with_several_seeds_at_once(monkeypatch):
     assert "dot_product_attention_bwd" in str(traced.jaxpr)
 
 
+@pytest.mark.slow
 def test_rematerialising_keeps_the_gradient_and_its_dropout():
     assert_same_gradients({"positions": "shifted+shaw+t5", "decoder_layers": 1}, rematerialise=True)
 
@@ -151,6 +153,7 @@ def test_the_fused_kernel_is_never_swapped_silently(micro, command, tmp_path):
     assert status == 2 and "needs a GPU" in err
 
 
+@pytest.mark.slow
 def test_a_run_stored_as_float32_goes_on_under_auto(micro, tmp_path):
     config = locant.load_config(micro)
     config.model.dtype, config.train.steps = "float32", 10

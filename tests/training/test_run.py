@@ -209,6 +209,7 @@ def get_config():
 """
 
 
+@pytest.mark.slow
 def test_an_edited_scheme_of_the_users_is_noticed(micro, tmp_path, scratch_registry):
     config, run = tmp_path / "mine.py", tmp_path / "run"
     config.write_text(OWN_SCHEME.format(slope=0.1, micro=str(micro)))

@@ -58,6 +58,7 @@ def last_saved(run):
     return max(Checkpoints(run / "checkpoints").steps(), default=0)
 
 
+@pytest.mark.slow
 def test_a_run_stopped_at_every_phase_ends_as_if_undisturbed(
     micro, finished_run, tmp_path, command, sigterm_at
 ):

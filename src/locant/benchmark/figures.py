@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from locant.benchmark.scorecard import Scorecard
-from locant.benchmark.suite import Task
+from locant.benchmark.tasks import Task
 from locant.report.drawing import LINES, WIDTH
 from locant.report.formats import one_line
 
@@ -20,7 +20,8 @@ _OTHERS = {"color": "0.75", "linewidth": 0.7}
 
 
 def heat_map(card: Scorecard) -> Figure:
-    columns = [*card.columns.values(), card.mean]
+    titles = [*(task.name for task in card.averaged), "mean"]
+    columns = [*(card.columns[task.name] for task in card.averaged), card.mean]
     figure = Figure((WIDTH, 1.1 + _height(card, card.schemes)))
     panels = figure.subplots(1, 2, sharey=True)
     for axes, kind in zip(panels, ("seen", "unseen"), strict=True):
@@ -38,7 +39,6 @@ def heat_map(card: Scorecard) -> Figure:
             text, colour = "-" if np.isnan(mean) else f"{mean:.0f}", "w" if mean > 60 else "k"
             axes.text(column, row, text, color=colour, ha="center", va="center", fontsize=8)
         axes.axvline(len(columns) - 1.5, color="w", linewidth=3)
-        titles = [*card.columns, "mean"]
         axes.set_xticks(range(len(titles)), titles, rotation=35, ha="right", rotation_mode="anchor")
         axes.set_title(f"{kind} lengths")
         axes.tick_params(length=0)
@@ -73,27 +73,33 @@ def by_length(card: Scorecard) -> Figure:
     across = min(len(card.tasks), _PANELS_A_ROW)
     down = math.ceil(len(card.tasks) / across)
     figure = Figure((WIDTH, 0.6 + 1.9 * down))
-    panels = list(figure.subplots(down, across, sharey=True, squeeze=False).flat)
+    panels = list(figure.subplots(down, across, squeeze=False).flat)
     for axes, task in zip(panels, card.tasks, strict=False):
         bands = _bands(task)
         lengths = [task.lengths[band].mean() for band in bands]
         for name in sorted(card.columns[task.name], key=styles.__contains__):
-            right = card.records[name][task.name].right
-            means = [100 * right[:, band].mean() for band in bands]
+            counts = card.records[name][task.name].counts
+            means = [task.metric.score(counts[:, band].sum(axis=1)).mean() for band in bands]
             axes.plot(lengths, means, markersize=3, **styles.get(name, _OTHERS))
-        for length in np.unique(task.lengths[task.unseen]):
-            axes.axvspan(length - 0.5, length + 0.5, color="0.94", zorder=0)
-        axes.set(title=task.name, ylim=(-4, 104))
+        _shade_unseen(axes, task)
+        axes.set(title=task.title, ylim=(-4, 104) if task.is_averaged else None)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     for axes in panels[len(card.tasks) :]:
         axes.remove()
     figure.supxlabel("length", fontsize=9)
-    figure.supylabel("exact match", fontsize=9)
+    figure.supylabel(card.scores_name, fontsize=9)
     legend = {_label(name): style for name, style in styles.items()}
     legend |= {"other schemes": _OTHERS} if len(card.records) > len(styles) else {}
     handles = [Line2D([], [], markersize=4, **style) for style in legend.values()]
     figure.legend(handles, list(legend), loc="outside upper center", ncols=3, handlelength=3.2)
     return figure
+
+
+def _shade_unseen(axes: Axes, task: Task) -> None:
+    lengths, first = np.unique(task.lengths, return_index=True)
+    edges = [lengths[0] - 0.5, *(lengths[1:] + lengths[:-1]) / 2, lengths[-1] + 0.5]
+    for i in np.flatnonzero(task.unseen[first]):
+        axes.axvspan(edges[i], edges[i + 1], color="0.94", zorder=0)
 
 
 def _bands(task: Task) -> list[np.ndarray]:

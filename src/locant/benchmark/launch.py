@@ -12,7 +12,8 @@ from ml_collections import ConfigDict
 
 from locant.benchmark import records
 from locant.benchmark.scorecard import Scorecard
-from locant.benchmark.suite import Suite, Task, changes_of_recipe
+from locant.benchmark.suite import Suite, changes_of_recipe, overrides_by_task
+from locant.benchmark.tasks import Task
 from locant.config.keys import freeze
 from locant.config.schema import Count
 from locant.config.values import checked
@@ -25,6 +26,8 @@ from locant.sweeps.experiment import Experiment
 from locant.sweeps.jobs import has_ended
 from locant.sweeps.launch import Launch
 from locant.terminal import note
+
+_CORPORA = {"data.train", "data.dev", "data.test"}  # naming one's own changes no recipe
 
 
 class Benchmark:
@@ -42,7 +45,8 @@ class Benchmark:
         fresh_baselines: bool = False,
         seeds_at_once: int = 1,
     ) -> None:
-        self.suite, self.path, self._overrides = suite, Path(workdir).expanduser(), overrides
+        self.suite, self.path = suite, Path(workdir).expanduser()
+        self._overrides = overrides_by_task(list(tasks or suite.tasks), overrides)
         self._named = list(dict.fromkeys(schemes))
         self._trained = list(
             dict.fromkeys([*schemes, *(suite.baselines if fresh_baselines else ())])
@@ -53,7 +57,7 @@ class Benchmark:
             parse(scheme)
         if not (self.path / "sweeps").is_dir():
             require_unused(self.path, "benchmark")
-        self.tasks = [suite.task(name, overrides) for name in dict.fromkeys(tasks or suite.tasks)]
+        self.tasks = [suite.task(name, keys) for name, keys in self._overrides.items()]
         self._launches = {task.name: self._launch(task, seeds_at_once) for task in self.tasks}
 
     def train(self, jobs: int | str | None = None) -> None:
@@ -81,12 +85,13 @@ class Benchmark:
         return found
 
     def scorecard(self) -> Scorecard:
-        changed = any(
-            changes_of_recipe(self.suite.task(task.name, {}).config, task.config)
-            for task in self.tasks
-            if self._overrides
-        )
-        changes = self._overrides if changed else {}
+        changes: dict[str, Any] = {}
+        for task in self.tasks:
+            keys = self._overrides[task.name]
+            corpora = {key: keys[key] for key in keys.keys() & _CORPORA}
+            usual = self.suite.task(task.name, corpora) if keys != corpora else task
+            if changes_of_recipe(usual.config, task.config):
+                changes |= {key: x for key, x in keys.items() if key not in corpora}
         return Scorecard(
             self.suite, self.tasks, self._named, self.measured(), self._recorded, changes
         )
@@ -111,7 +116,7 @@ class Benchmark:
             question=f"The benchmark's task {task.name}",
         )
         try:
-            return Launch(experiment, sweep.path, self._overrides, seeds_at_once)
+            return Launch(experiment, sweep.path, self._overrides[task.name], seeds_at_once)
         except InputError as error:
             raise InputError(f"in the task {task.name}, {error}") from None
 

@@ -17,11 +17,11 @@ class Standing(NamedTuple):
     @property
     def above(self) -> list[str]:
         """The schemes that it is shown to beat."""
-        return [c.against for c in self.comparisons if is_shown(c) and c.difference.delta > 0]
+        return [c.against for c in self.comparisons if is_shown(c) and _lead(c) > 0]
 
     @property
     def below(self) -> list[str]:
-        return [c.against for c in self.comparisons if is_shown(c) and c.difference.delta < 0]
+        return [c.against for c in self.comparisons if is_shown(c) and _lead(c) < 0]
 
     @property
     def interval(self) -> tuple[int, int]:
@@ -34,13 +34,17 @@ def is_shown(comparison: Comparison) -> bool:
     return bool(comparison.shown and comparison.difference.covers_seeds)
 
 
+def _lead(comparison: Comparison) -> float:
+    return comparison.difference.system.metric.oriented(comparison.difference.delta)
+
+
 def standings(samples: Mapping[str, Sample]) -> dict[str, Standing]:
     """Seeds count as independent, since a record's need not be those of a new scheme."""
     found = {}
     for name, ours in samples.items():
         others = {other: theirs for other, theirs in samples.items() if other != name}
         differences = {(name, other): Difference(ours, theirs) for other, theirs in others.items()}
-        ahead = sum(theirs.mean > ours.mean + 1e-9 for theirs in others.values())
+        ahead = sum(x.oriented_mean > ours.oriented_mean + 1e-9 for x in others.values())
         found[name] = Standing(1 + int(ahead), declared(differences))
     return found
 

@@ -6,12 +6,10 @@ from statistics import median
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool
 
-from locant.benchmark.suite import Task
+from locant.benchmark.tasks import Counts, Task
 from locant.errors import InputError
 from locant.files import read_json, write_json
-from locant.metrics.answers import EXACT_MATCH
 from locant.report.run import Run
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import slug
@@ -21,46 +19,51 @@ class Record(NamedTuple):
     recipe: str
     seeds: list[int]
     diverged: int  # so many of the seeds, which count as having no answer right
-    right: Bool[np.ndarray, "seeds examples"]
+    counts: Counts
     learning_rate: float
     parameters: int
     step_seconds: float
     origin: dict[str, str]  # the device, and the code that trained it
 
     def to_json(self) -> dict[str, Any]:
-        rows = [np.packbits(row).tobytes().hex() for row in self.right]
-        return self._asdict() | {"right": rows, "examples": self.right.shape[1]}
+        """Only for a generated task, where an example takes one bit."""
+        counts = (fields := self._asdict()).pop("counts")
+        rows = [np.packbits(row > 0).tobytes().hex() for row in counts[..., 0]]
+        return fields | {"right": rows, "examples": counts.shape[1]}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         rows = [np.frombuffer(bytes.fromhex(row), np.uint8) for row in stored["right"]]
-        right = np.unpackbits(np.array(rows), axis=1, count=stored["examples"]).astype(bool)
-        fields: dict[str, Any] = {name: stored[name] for name in cls._fields} | {"right": right}
-        return cls(**fields)
+        right = np.unpackbits(np.array(rows), axis=1, count=stored["examples"])
+        fields = {**stored, "counts": np.stack([right, np.ones(right.shape)], axis=-1)}
+        return cls(*(fields[name] for name in cls._fields))
 
 
 Records = dict[str, dict[str, Record]]  # for each scheme, and each task
 
 
 def measured(sweep: SweepFolder, task: Task, scheme: str, seeds: Sequence[int]) -> Record | None:
-    """The record of these seeds. None unless each has finished or diverged, and one finished."""
+    """The record of these seeds. None unless each has a score, and one finished."""
     manifest = sweep.manifest()
     entries = {e["seed"]: e for e in manifest["runs"] if e["variant"] == scheme}
     ends = [seed in entries and sweep.final_status(entries[seed], manifest) for seed in seeds]
-    if not {"finished"} <= set(ends) <= {"finished", "diverged"}:
+    scored = {"finished", "diverged"} if task.if_diverged else {"finished"}
+    if not {"finished"} <= set(ends) <= scored:
         return None
-    right, runs = np.zeros((len(seeds), len(task.lengths)), bool), []
-    for row, seed, end in zip(right, seeds, ends, strict=True):
+    counts, runs = [], []
+    for seed, end in zip(seeds, ends, strict=True):
         if end == "finished":
-            runs.append(run := Run(sweep.run(entries[seed]), EXACT_MATCH.name))
-            row[:] = run.counts("test", EXACT_MATCH)[:, 0]
+            runs.append(run := Run(sweep.run(entries[seed]), task.metric.name))
+            counts.append(task.counts(run))
+        else:
+            counts.append(np.array([task.if_diverged] * len(task.lengths)))
     start = runs[0].manifest["produced_by"][-1]
     origin = {"device": start["devices"][0], "commit": start["commit"] or ""}
     return Record(
         task.recipe,
         list(seeds),
         ends.count("diverged"),
-        right,
+        np.array(counts),
         runs[0].config.train.learning_rate,
         runs[0].results["parameters"],
         median(map(_step_seconds, runs)),

@@ -3,13 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-from jaxtyping import Bool
-
 from locant.benchmark.ranks import Standing, is_shown, mean_over_tasks, standings
 from locant.benchmark.records import Record, Records, comparable
-from locant.benchmark.suite import Suite, Task
-from locant.metrics.answers import EXACT_MATCH
+from locant.benchmark.suite import Suite
+from locant.benchmark.tasks import Task
 from locant.nouns import count_of
 from locant.report.wording import listed
 from locant.statistics.sample import Sample
@@ -44,12 +41,17 @@ class Scorecard:
         self._has_none = not recorded and not trained.keys() >= set(suite.baselines)
         self.records = trained | comparable(self._offered, tasks)
         self.columns = {task.name: self._column(task) for task in tasks}
-        self.mean = self._mean()
+        self.averaged = [task for task in tasks if task.is_averaged]
+        self.mean = self._mean() if self.averaged else {}
 
     @property
     def title(self) -> str:
         changes = ", ".join(f"{key}={value}" for key, value in self.changes.items())
         return f"Benchmark suite {self.suite.version}" + f", changed by {changes}" * bool(changes)
+
+    @property
+    def scores_name(self) -> str:
+        return "exact match" if len(self.averaged) == len(self.tasks) else "score"
 
     @property
     def schemes(self) -> list[str]:
@@ -71,7 +73,14 @@ class Scorecard:
 
     def findings(self) -> list[str]:
         """Where each named scheme stands."""
-        return [self._finding(name, self.mean[name]) for name in self.named if name in self.mean]
+        kinds = [(f"Over {count_of(len(self.averaged), 'generated tasks')}", self.mean)]
+        kinds += [(f"On {t.name}", self.columns[t.name]) for t in self.tasks if not t.is_averaged]
+        return [
+            f"{where}, {_finding(name, column)}"
+            for where, column in kinds
+            for name in self.named
+            if name in column
+        ]
 
     def notes(self) -> list[str]:
         return [*self.failures, *self._on_baselines(), *self._on_training()]
@@ -93,33 +102,20 @@ class Scorecard:
         }
 
     def _column(self, task: Task) -> Column:
-        rights = {s: each[task.name].right for s, each in self.records.items() if task.name in each}
+        found = {s: each[task.name] for s, each in self.records.items() if task.name in each}
         seen, unseen = (
-            {scheme: _sample(right[:, among]) for scheme, right in rights.items()}
+            {scheme: task.sample(record.counts, among) for scheme, record in found.items()}
             for among in (~task.unseen, task.unseen)
         )
         return _ranked(seen, unseen)
 
     def _mean(self) -> Column:
-        columns = self.columns.values()
+        columns = [self.columns[task.name] for task in self.averaged]
         whole = [name for name in self.records if all(name in column for column in columns)]
         return _ranked(
             {name: mean_over_tasks([column[name].seen for column in columns]) for name in whole},
             {name: mean_over_tasks([column[name].unseen for column in columns]) for name in whole},
         )
-
-    def _finding(self, name: str, score: Score) -> str:
-        standing, tasks = score.standing, count_of(len(self.tasks), "tasks")
-        text = (
-            f"Over {tasks}, {name} has a mean exact match of {score.seen.mean:.1f} on seen lengths "
-            f"and {score.unseen.mean:.1f} on unseen ones"
-        )
-        if not standing.comparisons:
-            return f"{text}."
-        sides = {"above": standing.above, "below": standing.below}
-        shown = ", and ".join(f"{side} {listed(names)}" for side, names in sides.items() if names)
-        verdict = f"It is shown to be {shown}." if shown else "No difference is shown."
-        return f"{text}, where it ranks {standing.rank} of {len(self.mean)}. {verdict}"
 
     def _on_baselines(self) -> Iterator[str]:
         remedy = f"pass --fresh-baselines to train the suite's {len(self.suite.baselines)}"
@@ -145,7 +141,8 @@ class Scorecard:
                 yield f"{name} diverged in {count_of(diverged, 'runs')}, which scored 0."
             if name not in self.named:
                 continue
-            if unlearned := [t for t in records if self.columns[t][name].seen.mean < LEARNED]:
+            exact = [task.name for task in self.averaged if task.name in records]
+            if unlearned := [t for t in exact if self.columns[t][name].seen.mean < LEARNED]:
                 yield (
                     f"{name} stays under {LEARNED} on the seen lengths of {listed(unlearned)}. Its "
                     "score on unseen ones may show slow learning, and not a failure to generalise."
@@ -160,8 +157,18 @@ class Scorecard:
         return {"recorded": name not in self.trained} | {f: getattr(record, f) for f in fields}
 
 
-def _sample(right: Bool[np.ndarray, "seeds examples"]) -> Sample:
-    return Sample.of(np.stack([right, np.ones(right.shape)], axis=-1), EXACT_MATCH)
+def _finding(name: str, column: Column) -> str:
+    seen, unseen, standing = column[name]
+    text = (
+        f"{name} has a mean {seen.metric.title} of {seen.mean:.1f} on seen lengths "
+        f"and {unseen.mean:.1f} on unseen ones"
+    )
+    if not standing.comparisons:
+        return f"{text}."
+    sides = {"above": standing.above, "below": standing.below}
+    shown = ", and ".join(f"{side} {listed(names)}" for side, names in sides.items() if names)
+    verdict = f"It is shown to be {shown}." if shown else "No difference is shown."
+    return f"{text}, where it ranks {standing.rank} of {len(column)}. {verdict}"
 
 
 def _ranked(seen: Mapping[str, Sample], unseen: Mapping[str, Sample]) -> Column:
@@ -179,6 +186,7 @@ def _score_json(score: Score) -> dict[str, Any]:
         for each in score.standing.comparisons
     }
     return {
+        "metric": score.seen.metric.name,
         "seen": float(score.seen.mean),
         "unseen": float(score.unseen.mean),
         "seen_by_seed": score.seen.scores.tolist(),

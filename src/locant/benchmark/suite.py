@@ -4,28 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-from jaxtyping import Bool, Int
-
-from locant.config.keys import differences, freeze
+from locant.benchmark.tasks import REAL_TEXT, Generated, LanguageModel, Task
+from locant.config.keys import differences
 from locant.config.load import resolve
 from locant.config.schema import SAME_RESULTS, Config
-from locant.data.synthetic.generators import examples, generator
-from locant.errors import InputError
+from locant.data.synthetic.generators import GENERATORS
+from locant.errors import InputError, unknown
 from locant.files import json_hash
-
-_SPLITS = ("train", "dev", "test")
-
-
-class Task(NamedTuple):
-    name: str
-    config: Config
-    recipe: str  # a hash of all that decides a score, but the scheme and the seed
-    lengths: Int[np.ndarray, " examples"]  # of the test set, as its generator counts them
-
-    @property
-    def unseen(self) -> Bool[np.ndarray, " examples"]:
-        return np.isin(self.lengths, generator(self.name).unseen)
 
 
 class Suite(NamedTuple):
@@ -37,25 +22,32 @@ class Suite(NamedTuple):
     records: Path  # the folder of those baselines that have been recorded
 
     def task(self, name: str, overrides: Mapping[str, Any]) -> Task:
-        """A task of the suite, or any other generator under the base's recipe."""
-        for key in overrides:
-            if key == "task" or key.startswith("data.") or key.endswith("positions"):
-                raise InputError(f"the benchmark sets {key} itself. To choose it, use a sweep.")
-        if not generator(name).unseen:
-            raise InputError(f"the generator {name} has no unseen lengths to benchmark on.")
-        drawn = {split: examples(name, split) for split in _SPLITS}
-        base = resolve(self.base)
-        # A row must hold every seen length, with the separator and EOS.
-        longest = max(len(f"{x.prompt} {x.answer}".split()) for x in drawn["train"]) + 2
-        row = max(base.data.max_length, longest)
-        data = {f"data.{split}": f"diagnostic:{name}:{split}" for split in _SPLITS}
-        sizes = {"data.max_length": row, "train.batch_tokens": row * base.batch_rows}
-        config = freeze(base, data, sizes, self.tasks.get(name, {}), overrides)
+        """A task of the suite, one on real text, or any other generator under the base's recipe."""
+        task: Task
+        if name in GENERATORS:
+            task = Generated(name, resolve(self.base), self.tasks.get(name, {}), overrides)
+        elif name in REAL_TEXT:
+            task = REAL_TEXT[name](overrides)
+        else:
+            error = unknown("task", name, [*GENERATORS, *REAL_TEXT])
+            raise InputError(f"{error} A generator of yours needs --plugin FILE.")
         # Keys at their default are left out, so that a new key outdates no record.
-        settings = {key: new for key, (_, new) in changes_of_recipe(Config(), config).items()}
-        recipe = [self.version, sorted(settings.items()), sorted(self.learning_rates), drawn]
-        lengths = np.array([example.length for example in drawn["test"]])
-        return Task(name, config, json_hash(recipe)[:12], lengths)
+        settings = {key: new for key, (_, new) in changes_of_recipe(Config(), task.config).items()}
+        recipe = [self.version, sorted(settings.items()), sorted(self.learning_rates), task.data]
+        task.recipe = json_hash(recipe)[:12]
+        return task
+
+
+def overrides_by_task(
+    names: Sequence[str], overrides: Mapping[str, Any]
+) -> dict[str, Mapping[str, Any]]:
+    """The keys that each task takes. Those of the data describe the user's own corpus."""
+    for key in overrides:
+        is_fixed = key.startswith("data.") and LanguageModel.name not in names
+        if is_fixed or key == "task" or key.endswith("positions"):
+            raise InputError(f"the benchmark sets {key} itself. To choose it, use a sweep.")
+    shared = {key: x for key, x in overrides.items() if not key.startswith("data.")}
+    return {name: overrides if name == LanguageModel.name else shared for name in names}
 
 
 def changes_of_recipe(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:

@@ -5,6 +5,7 @@ from statistics import fmean
 
 from locant.benchmark.ranks import Standing, is_shown
 from locant.benchmark.scorecard import Score, Scorecard
+from locant.metrics.answers import EXACT_MATCH
 from locant.report.formats import Cell, Table
 from locant.report.wording import listed, span
 
@@ -12,20 +13,21 @@ from locant.report.wording import listed, span
 def summary(card: Scorecard) -> Table:
     def both(score: Score) -> Cell:
         seen, unseen = float(score.seen.mean), float(score.unseen.mean)
-        return Cell(f"{seen:.0f} / {unseen:.0f}", {"": unseen, " seen": seen})
+        spec = ".0f" if score.seen.metric == EXACT_MATCH else ".1f"
+        return Cell(f"{seen:{spec}} / {unseen:{spec}}", {"": unseen, " seen": seen})
 
     titles, rows = _by_task(card, both)
-    for name, row in zip(card.schemes, rows, strict=True):
-        row.append(_rank(card.mean[name].standing) if name in card.mean else "-")
-    caption = (
-        "Test exact match on seen / unseen lengths, as means over seeds. The rank is by the mean "
-        "on unseen lengths, with its 95% interval."
-    )
-    return Table("summary", caption, [*titles, "rank"], rows)
+    caption = f"Test {card.scores_name} on seen / unseen lengths, as means over seeds."
+    if card.averaged:
+        titles.append("rank")
+        for name, row in zip(card.schemes, rows, strict=True):
+            row.append(_rank(card.mean[name].standing) if name in card.mean else "-")
+        caption += " The rank is by the generated tasks' unseen mean, with its 95% interval."
+    return Table("summary", caption, titles, rows)
 
 
 def scores(card: Scorecard, kind: str) -> Table:
-    caption = f"Test exact match on {kind} lengths: mean ± standard deviation over seeds."
+    caption = f"Test {card.scores_name} on {kind} lengths: mean ± standard deviation over seeds."
     return Table(kind, caption, *_by_task(card, lambda x: Cell.spread(getattr(x, kind).scores)))
 
 
@@ -68,7 +70,7 @@ def rates(card: Scorecard) -> Table:
         if (records := list(map(card.records[name].get, card.columns)))
     ]
     grid = listed(f"{rate:g}" for rate in card.suite.learning_rates)
-    caption = f"The learning rate that dev's seen lengths chose from {grid}."
+    caption = f"The learning rate that dev chose from {grid}."
     return Table("tuning", caption, ["scheme", *card.columns], rows)
 
 
@@ -96,12 +98,14 @@ def cost(card: Scorecard) -> Table:
 def _by_task(
     card: Scorecard, cell: Callable[[Score], Cell]
 ) -> tuple[list[str], list[list[Cell | str]]]:
-    columns = [*card.columns.values(), card.mean]
+    columns = {task.title: card.columns[task.name] for task in card.averaged}
+    columns |= {"mean": card.mean} if card.averaged else {}
+    columns |= {task.title: card.columns[task.name] for task in card.tasks}
     rows: list[list[Cell | str]] = [
-        [card.label(name), *(cell(column[name]) if name in column else "-" for column in columns)]
+        [card.label(name), *(cell(x[name]) if name in x else "-" for x in columns.values())]
         for name in card.schemes
     ]
-    return ["scheme", *card.columns, "mean"], rows
+    return ["scheme", *columns], rows
 
 
 def _rank(standing: Standing) -> Cell:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from locant.benchmark import figures, tables
 from locant.benchmark.scorecard import Scorecard
-from locant.data.synthetic.generators import generator
 from locant.files import remove, write_bytes, write_json
 from locant.report.drawing import Picture, house_style
 from locant.report.formats import Cell, Table, one_line
@@ -29,7 +28,7 @@ def write_scorecard(card: Scorecard, path: Path) -> str:
         contents |= {f"tables/{name}.{kind}": text.encode() for kind, text in forms.items()}
     for picture in pictures.values():
         contents |= picture.files()
-    for name in ("tables/differences", "figures/ranks"):  # a lone scheme has neither
+    for name in ("tables/differences", "figures/ranks", "figures/heat_map"):  # not always made
         for earlier in path.glob(f"{name}.*"):
             remove(earlier)
     for name, content in contents.items():
@@ -68,29 +67,31 @@ def _recipes(card: Scorecard) -> Table:
     rows: list[list[Cell | str]] = [
         [
             task.name,
-            span(generator(task.name).seen),
-            span(generator(task.name).unseen),
+            span(task.lengths[~task.unseen]),
+            span(task.lengths[task.unseen]),
             f"{(~task.unseen).sum():,} + {task.unseen.sum():,}",
+            Cell.number(task.config.model.decoder_layers, ","),
+            Cell.number(task.config.model.d_model, ","),
             Cell.number(task.config.train.steps, ","),
             Cell.number(task.config.train.batch_tokens, ","),
             task.recipe,
         ]
         for task in card.tasks
     ]
-    model = card.tasks[0].config.model
     caption = (
-        f"Each task trains a decoder of depth {model.decoder_layers} and width {model.d_model}. "
-        "Scores are comparable where the recipe's hash is the same. The tasks are synthetic and "
-        "the models small, so the ranks need not hold for natural language or at scale."
+        "Scores are comparable where the recipe's hash is the same. The models are small, so the "
+        "ranks need not hold at scale, nor those of generated tasks for natural language."
     )
-    titles = ["task", "seen", "unseen", "test examples", "steps", "slots a step", "recipe"]
+    titles = ["task", "seen", "unseen", "test examples", "depth", "width", "steps"]
+    titles += ["slots a step", "recipe"]
     return Table("tasks", caption, titles, rows)
 
 
 def _pictures(card: Scorecard) -> Iterator[Picture]:
-    caption = "Test exact match, as means over seeds. The named schemes are in bold."
-    yield Picture.of("heat_map", caption, figures.heat_map(card))
-    caption = "Test exact match by length, as means over seeds. Grey marks the unseen lengths."
+    if card.averaged:
+        caption = "Test exact match, as means over seeds. The named schemes are in bold."
+        yield Picture.of("heat_map", caption, figures.heat_map(card))
+    caption = f"Test {card.scores_name} by length, as means over seeds. Unseen lengths are grey."
     yield Picture.of("length", caption, figures.by_length(card))
     if len(card.mean) > 1:
         caption = "The mean over tasks for each seed, and the ranks that the noise leaves open."

@@ -61,15 +61,15 @@ def add_slurm(group: Any) -> None:
     )
 
 
-def slurm_options(words: list[str] | None) -> dict[str, str] | None:
+def slurm_options(words: list[str] | None) -> dict[str, str | bool] | None:
     if words is None:
         return None
-    options = {}
+    options: dict[str, str | bool] = {}
     for word in words:
-        name, _, value = word.partition("=")
-        if not (name and value):
+        name, equals, value = word.partition("=")
+        if not name or (equals and not value):
             raise InputError(f"--slurm takes options such as partition=gpu, not {word!r}.")
-        options[name] = value
+        options[name] = value or True
     return options
 
 

@@ -33,10 +33,9 @@ def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
     if len(lengths := scores.get("by_length", {})) > 1:
         windows = ", ".join(f"{n}: {x:.2f}" for n, x in lengths.items())
         lines.append(f"perplexity by window: {windows}")
-    for prefix, length in [("", config.data.max_length), ("long_", config.data.window_lengths[-1])]:
-        if bits := scores.get(f"{prefix}bits_per_byte"):
-            by_word = f"perplexity per word {scores[f'{prefix}word_perplexity']:.5g}"
-            lines.append(f"bits per byte {bits:.4f}  {by_word}  (windows of {length:,})")
+    for length, bits in scores.get("bits_per_byte_by_length", {}).items():
+        by_word = f"perplexity per word {scores['word_perplexity_by_length'][length]:.5g}"
+        lines.append(f"bits per byte {bits:.4f}  {by_word}  (windows of {int(length):,})")
     if len(rows := scores.get("by_source_length", [])) > 1:
         lines.append(f"exact match by length: {', '.join(_in_bands(rows))}")
     return "\n".join(f"{name}: {line}" for line in lines)

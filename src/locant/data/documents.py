@@ -28,7 +28,7 @@ _NOT_PROSE = ".tsv", ".csv", ".parquet", ".xml", ".tmx", ".sgm", ".sgml", ".conl
 
 
 def read(name: str, data: DataConfig) -> list[Pair]:
-    return list(_open(name, data))
+    return list(open_documents(name, data))
 
 
 def text(pair: Pair) -> str:
@@ -41,7 +41,7 @@ def encode(pairs: Sequence[Pair], vocabulary: Tokeniser) -> Sentences:
 
 def prepare(data: DataConfig, vocabulary: Tokeniser | None = None) -> Dataset[Sentences]:
     """Encodes the training documents, with a vocabulary built from them unless one is given."""
-    corpus, others = open_splits(data, lambda name: _open(name, data))
+    corpus, others = open_splits(data, lambda name: open_documents(name, data))
     texts = {split: list(other) for split, other in others.items()}
     is_folder = Path(data.train).expanduser().is_dir()
     unit = f"documents ({'a file is' if is_folder else 'a blank line ends'} one)"
@@ -62,7 +62,7 @@ def prepare(data: DataConfig, vocabulary: Tokeniser | None = None) -> Dataset[Se
     return Dataset(DOCUMENTS, tokeniser, sentences, texts, summary)
 
 
-def _open(name: str, data: DataConfig) -> Corpus:
+def open_documents(name: str, data: DataConfig) -> Corpus:
     family, split = family_and_split(name)
     if family == "toy":
         return Corpus.of([_stored(sentence.source) for sentence in toy.sentences(split)])

@@ -31,13 +31,13 @@ def _plain_attention(queries: Array, keys: Array, values: Array) -> Array:
     return jax.nn.softmax(queries @ keys.mT, where=_MASK[:, None]) @ values
 
 
-def _loss(hidden: Array, table: Array) -> Array:
+def _loss(hidden: Array, table: Array, smoothing: float = 0.1) -> Array:
     inputs = hidden.astype(jnp.float32), table.astype(jnp.float32), jnp.asarray(_TARGETS)
-    return summed_cross_entropy(*inputs, jnp.ones(_TOKENS), 0.1, hidden.dtype.name)
+    return summed_cross_entropy(*inputs, jnp.ones(_TOKENS), smoothing, hidden.dtype.name)
 
 
-def _plain_loss(hidden: Array, table: Array) -> Array:
-    labels = optax.smooth_labels(jax.nn.one_hot(_TARGETS, _VOCAB), 0.1)
+def _plain_loss(hidden: Array, table: Array, smoothing: float = 0.1) -> Array:
+    labels = optax.smooth_labels(jax.nn.one_hot(_TARGETS, _VOCAB), smoothing)
     return optax.softmax_cross_entropy(hidden @ table.T, labels).sum()
 
 
@@ -57,15 +57,22 @@ KERNELS: dict[str, tuple[Callable[..., Array], Callable[..., Array], list[tuple[
 
 
 def kernels(dtype: str) -> str:
-    errors = {}
-    for name, (tuned, plain, shapes) in KERNELS.items():
-        random = np.random.default_rng(0)
-        inputs = [jnp.asarray(random.normal(0, 0.5, shape), dtype) for shape in shapes]
+    random, errors = np.random.default_rng(0), {}
+
+    def error(tuned: Callable[..., Array], plain: Callable[..., Array], *given: Any) -> float:
+        inputs = [jnp.asarray(x, dtype) for x in given]
         upstream = random.normal(size=jax.eval_shape(plain, *inputs).shape)
         found = _value_and_gradients(tuned, Target(dtype), inputs, upstream)
         exact = [x.astype(jnp.float32) for x in inputs]
         expected = _value_and_gradients(plain, Target("float32"), exact, upstream)
-        errors[name] = np.max(list(map(relative_error, found, expected)))
+        return np.max(list(map(relative_error, found, expected)))
+
+    for name, (tuned, plain, shapes) in KERNELS.items():
+        errors[name] = error(tuned, plain, *(random.normal(0, 0.5, shape) for shape in shapes))
+    if dtype == "bfloat16":  # near a loss of 0, rounding could swamp p - q
+        table = random.choice([-0.5, 0.5], (_VOCAB, _WIDTH))
+        tuned, plain = (partial(loss, smoothing=0.0) for loss in (_loss, _plain_loss))
+        errors["loss near 0"] = error(tuned, plain, table[_TARGETS], table)
     return within(ALLOWED[dtype], errors)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from locant.config.load import resolve
 from locant.data.packing import Cursor
 from locant.doctor.verdicts import ALLOWED, Failed, relative_error, within
+from locant.runs.folder import RunFolder
 from locant.tasks.made_up import made_up_task
 from locant.terminal import silenced
 from locant.training.devices import DataParallel
@@ -40,6 +41,9 @@ def resuming() -> str:
         whole = train(config, Path(folder, "whole"))
         train(resolve(config, {"train.steps": 5}), Path(folder, "resumed"))
         resumed = train(config, Path(folder, "resumed"))
+        began = RunFolder(Path(folder, "resumed")).manifest()["produced_by"][-1]["from_step"]
+    if began != 5:  # starting again would give the same result
+        raise Failed(f"the run went on from step {began}, and had saved step 5")
     error = relative_error(resumed["dev"]["perplexity"], whole["dev"]["perplexity"])
     return within(ALLOWED["float32"], {"dev perplexity": error})
 

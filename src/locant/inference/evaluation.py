@@ -22,26 +22,30 @@ def evaluate(
     lengths: Lengths | None = None,
     stride: int | None = None,
     first_tokens: int | None = None,
+    keep_blank_lines: bool | None = None,
     positions: str | None = None,
     **decode: Any,
 ) -> dict[str, Any]:
     """The run's scores on a corpus: by default its own test set, or else its dev set.
 
     A language model is also scored in windows of these `lengths`, which advance by `stride`, and
-    only on each document's `first_tokens`. Any `decode` key of the config is an option too.
+    only on each document's `first_tokens`. `keep_blank_lines` reads WikiText as papers do.
+    Any `decode` key of the config is an option too.
     """
-    model = evaluator(run, positions, window_keys(lengths, stride, first_tokens), decode)
+    windows = window_keys(lengths, stride, first_tokens, keep_blank_lines)
+    model = evaluator(run, positions, windows, decode)
     return model.evaluate(None if data is None else str(data))
 
 
 def window_keys(
-    lengths: Lengths | None, stride: int | None = None, first_tokens: int | None = None
+    lengths: Lengths | None, stride: int | None, first_tokens: int | None, blank_lines: bool | None
 ) -> dict[str, Any]:
     """The `data` keys that these options set."""
     if isinstance(lengths, Iterable) and not isinstance(lengths, str):
         lengths = ",".join(map(str, lengths))
     listed = None if lengths is None else str(lengths)
     keys = {"eval_lengths": listed, "eval_stride": stride, "eval_tokens": first_tokens}
+    keys["keep_blank_lines"] = blank_lines
     return {key: value for key, value in keys.items() if value is not None}
 
 
@@ -56,7 +60,7 @@ def evaluator(
                 warn(f"decode.{key.name} has no effect on a language model's perplexity.")
     elif windows:
         raise InputError(
-            f"--lengths, --stride and --first-tokens need a run of "
+            f"--lengths, --stride, --first-tokens and --keep-blank-lines need a run of "
             f"task={' or '.join(tasks_with('windows'))}, and this is {config.task}."
         )
     return TrainedModel(run, positions, "evaluate", windows, **decode)

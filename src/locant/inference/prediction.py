@@ -16,15 +16,21 @@ def predictions(
     """Yields the answers a stretch at a time. A blank line gets a blank one."""
     name, task = name_of(source), model.task
     if (kind := extension(source)) in (".csv", ".parquet", *JSON_LINES):
-        raise InputError(
-            f"predict reads one example a line, and {name} is a {kind} file. To score labelled "
-            "examples, use locant evaluate --data."
-        )
+        raise _not_lines(f"{name} is a {kind} file")
     if "dev" in model.run.splits():  # it shows what the examples of training were like
         task.data.texts["dev"] = model.run.pairs("dev")
     for texts, numbers in stretches(lines(source), at_once):
+        if numbers[0] == 0 and "\t" in texts[0] and "label" in texts[0].lower().split("\t"):
+            raise _not_lines(f"{name} has a header with the column label")
         filled = {line: text for line, text in zip(numbers, texts, strict=True) if text.strip()}
         with memory_advice("Give fewer lines at a time."):
             found = task.predict(model.params, filled, name) if filled else []
         answers = dict(zip(filled, found, strict=True))
         yield [answers.get(line, "") for line in numbers]
+
+
+def _not_lines(cause: str) -> InputError:
+    return InputError(
+        f"predict reads one example a line, and {cause}. To score labelled examples, use "
+        "locant evaluate --data."
+    )

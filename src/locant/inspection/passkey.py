@@ -11,6 +11,7 @@ from locant.files import write_bytes, write_json
 from locant.inference.trained import TrainedModel
 from locant.report.drawing import WIDTH, Picture, house_style
 from locant.tasks.language_model.passkey import retrieve
+from locant.tasks.model_checks import attention_blocks
 from locant.terminal import warn
 from locant.training.runtime import memory_advice
 
@@ -26,6 +27,7 @@ def write_passkey(
     results |= {
         "trained_length": longest,
         "positions": trained.config.model.positions,
+        "attention_blocks": {str(n): attention_blocks(trained.config, n) for n in lengths},
         "weights": {"kind": trained.config.decode.weights, "steps": trained.steps},
     }
     write_json(folder / "passkey.json", results)

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.published.checkpoint import Published
@@ -112,14 +110,13 @@ class Bert(Family):
         return {}
 
     def labels(self, model: TheirSettings) -> list[str] | None:
-        """They are sorted, as training sorts them, so that further training keeps the head."""
         if _CLASSIFIER not in (model.settings.get("architectures") or ()):
             return None
         names = _label_names(model)
         kind = "regression" if len(names) == 1 else "single_label_classification"
         if model.settings.get("problem_type") is not None:
             model.require(problem_type=kind)
-        return [] if len(names) == 1 else sorted(names)
+        return [] if len(names) == 1 else names
 
     def tidied(self, model: TheirSettings, tensors: Tensors) -> Tensors:
         named = {_modern(name): x for name, x in tensors.items()}
@@ -130,7 +127,6 @@ class Bert(Family):
         for name in named.keys() & {"classifier.weight", "classifier.bias"}:
             if named[name].shape[:1] != (len(names := _label_names(model)),):
                 raise InputError(f"{name} of {model.name} does not fit its {len(names)} labels.")
-            named[name] = named[name][np.argsort(names)]
         return {name: x for name, x in named.items() if not name.startswith(_UNUSED)}
 
 

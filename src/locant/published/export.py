@@ -20,7 +20,7 @@ from locant.positions.parser import parse
 from locant.published.equivalents import in_their_form
 from locant.published.families import FAMILIES
 from locant.published.family import Family
-from locant.published.settings import TheirSettings
+from locant.published.settings import TheirSettings, with_room_for_a_row
 from locant.published.tokenizer_files import tokenizer_files
 from locant.published.weight_map import MisfitError, Tensors, their_tensors
 from locant.runs.folder import RunFolder
@@ -126,7 +126,7 @@ def _fitting(families: list[Family], config: Config, longest: int) -> Family:
 def _differences(family: Family, config: Config, longest: int) -> list[str]:
     """The settings that would change on the way to the family's config.json and back."""
     written = TheirSettings("this model", family.their_settings(config, longest))
-    back = freeze(family.our_settings(written)).model
+    back = freeze(with_room_for_a_row(family.our_settings(written))).model
     ours, changed = config.model, []
     for key in sorted(BOUND_TO_WEIGHTS - idle_keys(config) - {"model.tie_embeddings"}):
         section, _, name = key.partition(".")

@@ -16,7 +16,7 @@ class Family(ABC):
 
     name: str
     model_type: str  # as in config.json
-    tasks: tuple[str, ...] = ("language_model", "summarisation")
+    tasks: tuple[str, ...] = ("language_model", "summarisation", "completion")
     table: str  # the tensor of embeddings
     head = "lm_head.weight"  # the output's table, which a tied checkpoint may leave out
     template = "<s> $A"  # the marks around a text, in a vocabulary of ours

@@ -26,6 +26,7 @@ class Gpt2(Family):
 
     def our_settings(self, model: TheirSettings) -> dict[str, Any]:
         model.require(scale_attn_by_inverse_layer_idx=False, add_cross_attention=False)
+        model.require_class("LMHeadModel", "GPT2Model")
         given, width, limit = model.settings, model.setting("n_embd"), self.trained_length(model)
         return {
             "task": "language_model",

@@ -81,7 +81,10 @@ def their_settings(scheme: str, longest: int) -> dict[str, Any]:
     kind, trained = ours["scaling"], ours["trained_length"]
     if kind in _OPTIONS:
         rope = {theirs: ours[option] for option, theirs in _OPTIONS[kind].items()}
-        longest = trained if kind == "dynamic" else round(trained * ours["factor"])
+        if kind == "dynamic":
+            longest = trained
+        elif kind != "llama3" or longest <= trained:  # Llama 3's factor is not their ratio
+            longest = round(trained * ours["factor"])
         rope |= {} if kind == "dynamic" else {"original_max_position_embeddings": trained}
     else:
         rope, kind = {}, "proportional" if ours["proportional"] else "linear"

@@ -13,6 +13,7 @@ from locant.config.schema import BOUND_TO_WEIGHTS
 from locant.errors import InputError
 from locant.published.checkpoint import Published
 from locant.published.families import FAMILIES
+from locant.published.settings import with_room_for_a_row
 from locant.published.weight_map import our_weights
 from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.origin import origin
@@ -49,6 +50,7 @@ def import_model(name: str, workdir: str | Path, overrides: Mapping[str, Any]) -
     model.require(quantization_config=None)
     family = FAMILIES[model_type]
     settings, labels = family.our_settings(model), family.labels(model)
+    settings = with_room_for_a_row(settings, overrides)
     check_model(freeze(_FINE_TUNING, settings, overrides))
     settings |= family.text_settings(model, overrides)
     vocabulary, order = family.vocabulary(model)

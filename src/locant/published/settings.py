@@ -1,8 +1,11 @@
 """A config.json of the transformers library."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from locant.config.schema import FIELDS, DataConfig, TrainConfig
+from locant.config.values import checked
 from locant.errors import InputError
 
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "silu": "silu", "swish": "silu"} | dict.fromkeys(
@@ -48,3 +51,10 @@ class TheirSettings:
 
 def their_activation(ours: str) -> str:
     return "gelu_new" if ours == "gelu_tanh" else ours
+
+
+def with_room_for_a_row(keys: dict[str, Any], overrides: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """The config keys, with a batch of at least one row. Without that, no config is valid."""
+    row = {**keys, **overrides}.get("data.max_length", DataConfig.max_length)
+    row = checked("data.max_length", row, FIELDS["data.max_length"].type)
+    return keys | {"train.batch_tokens": max(row, TrainConfig.batch_tokens)}

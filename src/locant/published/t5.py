@@ -55,6 +55,7 @@ class T5(Family):
     template = "$A </s>"
 
     def our_settings(self, model: TheirSettings) -> dict[str, Any]:
+        model.require_class("ForConditionalGeneration", "WithLMHeadModel", "T5Model")
         given = model.settings
         buckets = model.setting("relative_attention_num_buckets")
         distance = given.get("relative_attention_max_distance", 128)

@@ -31,6 +31,8 @@ _OPTIONS = """
     use-min-nodes wait-all-nodes wckey
 """
 _KNOWN = _OPTIONS.split()
+_SWITCHES = {"contiguous", "exclusive", "get-user-env", "hold", "nice", "no-kill", "overcommit"}
+_SWITCHES |= {"oversubscribe", "propagate", "reboot", "requeue", "spread-job", "use-min-nodes"}
 
 
 class Resources(NamedTuple):
@@ -38,19 +40,23 @@ class Resources(NamedTuple):
 
     minutes: int
     nodes: int
+    warning: int  # seconds before the time limit at which the run saves
     options: dict[str, Any]  # sbatch's other long options
 
     @classmethod
     def of(cls, given: Options, reserved: Collection[str] = ()) -> Self:
         options = {name.replace("_", "-"): value for name, value in given.items()}
+        warning = checked("Slurm's warning", options.pop("warning", _SECONDS_OF_WARNING), Count)
         for name in options:
             if name in {*_RESERVED, *reserved} or name.startswith("ntasks"):
                 raise InputError(f"locant sets Slurm's option {name} itself.")
             if name not in _KNOWN and not _is_of_this_site(name):
                 raise unknown("Slurm option", name, _KNOWN)
+            if options[name] is True and name in _KNOWN and name not in _SWITCHES:
+                raise InputError(f"Slurm's option {name} needs a value, as in {name}=VALUE.")
         minutes = checked("Slurm's time, in minutes,", options.pop("time", _MINUTES), Count)
         nodes = checked("Slurm's nodes", options.pop("nodes", 1), Count)
-        return cls(minutes, nodes, options)
+        return cls(minutes, nodes, warning, options)
 
     def try_out(self) -> None:
         """Refuses what Slurm could not start as things stand. Nothing is queued."""
@@ -73,7 +79,7 @@ class Resources(NamedTuple):
 def run_script(command: Sequence[str], resources: Resources) -> str:
     """A batch script for a command that saves on SIGTERM, and resumes when it is run again."""
     ours = ["--job-name=locant", "--open-mode=append", "--requeue"]
-    flags = [*ours, f"--signal=TERM@{_SECONDS_OF_WARNING}", *resources.flags()]
+    flags = [*ours, f"--signal=TERM@{resources.warning}", *resources.flags()]
     lines = [
         "#!/bin/bash",
         *(f"#SBATCH {shlex.quote(flag)}" for flag in flags),

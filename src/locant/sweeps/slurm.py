@@ -59,13 +59,13 @@ class Cluster:
         tuning = [job(run) for run in to_tune]
         training = [job(run, awaiting_rates=finals if to_tune else ()) for run in to_train]
         # The report needs no GPU, and so need not queue for one.
-        minutes, _, options = self._resources
+        minutes, _, warning, options = self._resources
         light = {k: v for k, v in options.items() if "gpu" not in k and k != "gres"}
 
         self._queue("tuning runs", tuning, self._resources)
         self._queue("runs", training, self._resources)
         report = [partial(_report, sweep, imports)]
-        self._queue("report", report, Resources(min(minutes, _REPORT_MINUTES), 1, light))
+        self._queue("report", report, Resources(min(minutes, _REPORT_MINUTES), 1, warning, light))
 
     def dry_run(self, trials: Sequence[PlannedRun], finals: Sequence[PlannedRun]) -> str:
         """Tries the options out, and returns the script of the first array, if there is one."""
@@ -96,6 +96,7 @@ class Cluster:
             "time": resources.minutes,
             "nodes": resources.nodes,
             "ntasks_per_node": 1,
+            "signal_delay_s": resources.warning,
             # The other nodes would wait for good on a first one that has died.
             "srun_args": ["--kill-on-bad-exit=1", *resources.srun_flags()],
             "wckey": None,

@@ -19,7 +19,7 @@ _LONGEST = 56  # WMT's sentences have about 28 pieces on average
 
 @dataclass(frozen=True)
 class _Numbers:
-    """A vocabulary in which each token spells its own id."""
+    """A vocabulary in which each token spells one digit, which every scheme accepts."""
 
     size: int
     start, mask, marks = Vocabulary.start, Vocabulary.mask, Vocabulary.marks
@@ -28,7 +28,7 @@ class _Numbers:
         return self.size
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        return list(map(str, ids))
+        return [str(i % 10) for i in ids]
 
 
 def made_up_task(config: Config, vocab_size: int) -> Task:

@@ -36,14 +36,17 @@ def check_scheme_sizes(schemes: Iterable[Combined]) -> None:
                 raise too_large(f"{term.name}'s option {largest}", options[largest], fault)
 
 
-def check_layers(config: Config) -> None:
-    """Refuses a Transformer whose layers alone are too large. It needs no data, and no time."""
+def check_layers(config: Config, here: bool = True) -> None:
+    """Refuses a Transformer whose layers alone are too large. It needs no data, and no time.
+
+    If it is not to train `here`, this machine's memory does not count.
+    """
     c, stacks = config.model, describe(config).stacks
     attention = 2 * c.d_model * c.heads * (c.key_width + c.value_width)
     feed_forward = c.d_model * (c.inner_width + c.d_ff * c.feed_forward)
     layers = sum(config.value(f"model.{stack}_layers") for stack in stacks)
     if c.architecture in WITH_BLOCKS:
-        _require_room(layers * (attention + feed_forward), _raised_sizes(c))
+        _require_room(layers * (attention + feed_forward), _raised_sizes(c), here)
 
 
 @functools.lru_cache(maxsize=8)  # the seeds of a variant share their objective
@@ -59,11 +62,11 @@ def check_weights(objective: Objective, config: ModelConfig) -> None:
         _require_room(_total(weights), _raised_sizes(config))
 
 
-def _require_room(weights: int, settings: str) -> None:
+def _require_room(weights: int, settings: str, here: bool = True) -> None:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if weights > MOST_WEIGHTS:
         fault = f"which is over the limit of {MOST_WEIGHTS:,}"
-    elif (needed := weights * _BYTES_A_WEIGHT) > memory:
+    elif (needed := weights * _BYTES_A_WEIGHT) > memory and here:
         fault = f"which need {needed / 1e9:,.1f} GB, and this machine has {memory / 1e9:,.1f} GB"
     else:
         return

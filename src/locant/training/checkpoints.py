@@ -111,7 +111,7 @@ class Checkpoints:
     def mean(self, steps: list[int]) -> Params:
         total = jax.tree.map(lambda x: x.astype(np.float64), self._load(steps[0], "weights"))
         for step in steps[1:]:
-            total = jax.tree.map(np.add, total, self._load(step, "weights"))
+            jax.tree.map(lambda x, y: np.add(x, y, out=x), total, self._load(step, "weights"))
         return jax.tree.map(lambda x: (x / len(steps)).astype(np.float32), total)
 
     def _path(self, step: int) -> Path:

@@ -70,7 +70,8 @@ class Loop:
             while all(trainer.has_steps for trainer in self.trainers):
                 self._step(*next(batches))
                 stop = 0
-                if lead.progress.step % self._ahead == 0:
+                # Several processes must look for a signal at the same step.
+                if lead.progress.step % self._ahead == 0 or (signals and hosts.count() == 1):
                     self._collect(leave=1)  # reading a step behind keeps the devices busy
                     stop = agreed_signal(signals)
                 self._record(stopping=stop > 0)

@@ -99,10 +99,14 @@ def first_weights(task: Task, run: RunFolder) -> Params:
     params, steps = Checkpoints(source.checkpoints).model(source.config())
     imported = source.manifest().get("imported", {}).get("name")
     record = {"steps": steps, "crc32": checksum(params), "imported": imported}
-    wanted, labels = _wanted_weights(task), task.summary.get("labels")
+    wanted = _wanted_weights(task)
+    ours, theirs = (x.get("labels", []) for x in (task.summary, _summary(source)))
     same_subtask = describe(config).subtask(config) == describe(config).subtask(source.config())
-    if not same_subtask or _summary(source).get("labels") != labels:
+    if not same_subtask or set(ours) != set(theirs):
         params.pop("label_head", None)
+    elif ours != theirs:  # a published classifier's labels are in its own order
+        order = list(map(theirs.index, ours))
+        params["label_head"] = {name: x[..., order] for name, x in params["label_head"].items()}
     fates: dict[str, list[str]] = {
         "kept": [],
         "started": [name for name in wanted if name not in params],

@@ -12,6 +12,8 @@ import locant
 from locant.config.schema import ModelConfig
 from locant.conformance.sentences import PIECES, lay_out, random_sentence
 from locant.errors import InputError
+from locant.layers.basic import Dropout
+from locant.layers.ops.blockwise import _dropout_of_part
 from locant.layers.variants.stack import VariantStack
 from locant.positions.base import Pieces, Positions
 from locant.positions.distances import sentence_lengths
@@ -111,3 +113,9 @@ def test_a_plug_in_that_claims_nothing_keeps_whole_rows(scratch_registry):
     Mine.works_in_blocks = True
     with pytest.raises(AssertionError):
         require_same_as_plain("mine(clip=15)", causal=False)
+
+
+def test_heads_are_dropped_apart_where_an_elements_number_passes_32_bits():
+    dropout = Dropout(0.5).bind({}, rngs={"dropout": jax.random.key(0)})
+    dropped = _dropout_of_part(dropout, 2**16)(0, 0, jnp.ones((2, 4, 8, 8)))
+    assert len(np.unique(np.reshape(dropped, (8, -1)), axis=0)) == 8

@@ -71,6 +71,7 @@ def test_a_sliding_window_scores_each_token_once(stride, first_tokens, monkeypat
         names = "perplexity", "bits_per_byte", "word_perplexity"
         expected = np.exp(np.mean(found)), sum(found) / np.log(2) / size, np.exp(sum(found) / words)
         assert [scores[prefix + name] for name in names] == pytest.approx(expected, rel=1e-5)
+        assert scores["bits_per_byte_by_length"][str(length)] == scores[f"{prefix}bits_per_byte"]
     assert scores["tokens"] == len(found) and f"stride:{stride}" in scores["signature"]
 
 

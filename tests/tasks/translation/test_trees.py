@@ -88,6 +88,7 @@ def test_a_misspelt_parser_is_refused_even_beside_a_treebank(config):
         prepare(replace(config.data, parser="tyo"), trees=True)
 
 
+@pytest.mark.slow
 def test_a_run_scores_the_concatenated_split_and_evaluates_on_test(run, config, command):
     results = run.results()
     assert run.splits() == ["dev", "test", "concatenated"]
@@ -98,6 +99,7 @@ def test_a_run_scores_the_concatenated_split_and_evaluates_on_test(run, config, 
         assert scores["perplexity"] == pytest.approx(results["test"]["perplexity"], rel=1e-6)
 
 
+@pytest.mark.slow
 def test_scores_and_searches_depend_on_the_trees(run, tmp_path):
     model, found = TrainedModel(run.path), []
     for flat in (False, True):
@@ -109,6 +111,7 @@ def test_scores_and_searches_depend_on_the_trees(run, tmp_path):
     assert all(gold != flat for gold, flat in zip(*found, strict=True))
 
 
+@pytest.mark.slow
 def test_a_tree_goes_with_its_sentence_whatever_the_order(run, tmp_path):
     model = TrainedModel(run.path, max_source_length=6)
     sources = list(model.task.sources(write_treebank(tmp_path / "a", SPLITS["test"]), "a", 8))
@@ -119,6 +122,7 @@ def test_a_tree_goes_with_its_sentence_whatever_the_order(run, tmp_path):
         assert alone[0].log_probability == pytest.approx(expected.log_probability, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_translate_takes_conllu_and_says_so(run, tmp_path, command):
     path = write_treebank(tmp_path / "a", SPLITS["test"])
     stored = run.text("test", "hypothesis")
@@ -127,6 +131,7 @@ def test_translate_takes_conllu_and_says_so(run, tmp_path, command):
         locant.translate(run.path, ["the dog sees the cat"])
 
 
+@pytest.mark.slow
 def test_raw_text_goes_through_the_runs_parser_with_a_warning(run, tmp_path, capsys):
     copy = shutil.copytree(run.path, tmp_path / "copy")
     settings = (copy / "config.json").read_text()
@@ -136,6 +141,7 @@ def test_raw_text_goes_through_the_runs_parser_with_a_warning(run, tmp_path, cap
     assert "from the toy grammar, and those of training from a treebank" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", SPLITS)
 def test_changed_trees_are_refused_on_resuming(run, config, split, request):
     prefix = Path(getattr(config.data, split))
@@ -145,6 +151,7 @@ def test_changed_trees_are_refused_on_resuming(run, config, split, request):
         locant.train(config, run.path)
 
 
+@pytest.mark.slow
 def test_edited_trees_in_a_run_folder_are_refused(run, tmp_path):
     path = shutil.copytree(run.path, tmp_path / "copy") / "translations" / "test.trees.jsonl"
     path.write_text(path.read_text().replace("[2, ", "[3, ", 1))

@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="NAME",
-        help="only these tasks, which may be generators from a plug-in",
+        help="only these tasks: generators, also a plug-in's, multi30k or language_model",
     )
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="runs on each task")
     parser.add_argument(
@@ -33,7 +33,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.set_defaults(config=None)
     parser.epilog = (
         "--config.seed=N starts from another seed. Any other --config.KEY=VALUE changes the "
-        "recipe, for which no recorded baseline holds."
+        "recipe, for which no recorded baseline holds. The task language_model takes "
+        "--config.data.train and --config.data.test."
     )
 
 

@@ -1,7 +1,7 @@
 """locant evaluate"""
 
 import json
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 from locant.cli.flags import add_json, add_scoring
 from locant.cli.sweep_scores import evaluate_sweep
@@ -15,6 +15,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--lengths", metavar="N,N", help="of a language model's windows")
     parser.add_argument("--stride", type=int, metavar="N", help="by which those windows advance")
     parser.add_argument("--first-tokens", type=int, metavar="N", help="of each document, no more")
+    parser.add_argument(
+        "--keep-blank-lines", action=BooleanOptionalAction, help="of WikiText, as papers do"
+    )
     add_model_flags(parser)
     parser.add_argument(
         "--best-by", metavar="METRIC", help="chooses `best` among the checkpoints that were kept"
@@ -29,7 +32,9 @@ def run(arguments: Namespace) -> None:
     from locant.inference.evaluation import evaluator, window_keys
     from locant.runs.sweep import SweepFolder
 
-    windows = window_keys(arguments.lengths, arguments.stride, arguments.first_tokens)
+    windows = window_keys(
+        arguments.lengths, arguments.stride, arguments.first_tokens, arguments.keep_blank_lines
+    )
     if not as_url(arguments.run) and SweepFolder(arguments.run).exists():
         return evaluate_sweep(arguments, windows)
     model = evaluator(arguments.run, arguments.positions, windows, decode_options(arguments))

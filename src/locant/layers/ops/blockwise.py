@@ -4,6 +4,7 @@ To a scheme, a block is a cached step of several tokens. Each query still meets 
 once, so no hook needs a running softmax. The backward pass computes each block again.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -97,7 +98,8 @@ def _dropout_of_part(dropout: Dropout, length: int) -> Callable[[Slot, Slot, Pai
         row, head, i, j = jnp.indices(weights.shape, jnp.uint32, sparse=True)
         i, j = i + jnp.uint32(first), j + jnp.uint32(start)
         numbers = ((row * weights.shape[1] + head) * length + i) * length + j
-        keep = keep_elements(key, numbers, dropout.rate)
+        heads = np.arange(math.prod(weights.shape[:2])).reshape(*weights.shape[:2], 1, 1)
+        keep = keep_elements(key, numbers, dropout.rate, heads * length**2 >> 32)
         return jnp.where(keep, weights * (1 / (1 - dropout.rate)), 0)
 
     return drop

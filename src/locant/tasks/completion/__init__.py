@@ -9,7 +9,7 @@ from locant.tasks.description import Description, Rows
 class CompletionDescription(Description):
     name = purpose = "completion"
     implementation = "locant.tasks.completion.task:Completion"
-    commands = ("generate", "evaluate")
+    commands = ("generate", "evaluate", "inspect")
     stacks = ("decoder",)
     family = "text_decoder"
     traits = ("text", "token_outputs", "prompts")

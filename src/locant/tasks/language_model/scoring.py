@@ -17,6 +17,7 @@ from locant.data.vocabulary import EOS, UNKNOWN
 from locant.models.base import Params
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.metrics import task_scores
+from locant.tasks.model_checks import attention_blocks
 from locant.tasks.next_token import NextTokenTask
 from locant.tasks.scoring import perplexity, summed, token_values
 from locant.terminal import warn
@@ -67,9 +68,9 @@ class DocumentSet(HeldOut):
             "tokens": len(texts.tokens),
             "by_length": {str(n): perplexity(scored[n].nats.mean()) for n in sorted(scored)},
             "by_position": by_position(*scored[longest]),
+            "attention_blocks": {str(n): attention_blocks(task.config, n) for n in sorted(scored)},
         }
-        nats = {"": scored[trained].nats.sum()}
-        nats |= {"long_": scored[longest].nats.sum()} if longest > trained else {}
+        nats = {n: float(scored[n].nats.sum()) for n in sorted(scored)}
         return scores | self._by_byte_and_word(texts, nats), lines
 
     def _scored(self, params: Params, texts: Sentences, length: int, stride: int) -> Scored:
@@ -93,8 +94,8 @@ class DocumentSet(HeldOut):
             parts.append((nats[is_new], position[is_new]))
         return Scored(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _by_byte_and_word(self, texts: Sentences, nats: dict[str, float]) -> dict[str, Any]:
-        """The scores that compare across vocabularies, under each prefix of `nats`."""
+    def _by_byte_and_word(self, texts: Sentences, nats: dict[int, float]) -> dict[str, Any]:
+        """The scores that compare across vocabularies, from the total at each window length."""
         vocabulary = self.task.vocabulary
         if UNKNOWN in vocabulary.marks and UNKNOWN in texts.tokens:
             warn(f"{self.name} has unknown tokens, so it gets no score by the byte or the word.")
@@ -106,9 +107,15 @@ class DocumentSet(HeldOut):
         ]
         size, words = sum(len(text.encode()) for text in spelt), sum(map(count_words, spelt))
         scores: dict[str, Any] = {"bytes": size, "words": words}
-        for prefix, total in nats.items() if words else ():
-            scores[f"{prefix}bits_per_byte"] = float(total / (math.log(2) * size))
-            scores[f"{prefix}word_perplexity"] = perplexity(total / words)
+        if not words:
+            return scores
+        bits = {n: total / (math.log(2) * size) for n, total in nats.items()}
+        by_word = {n: perplexity(total / words) for n, total in nats.items()}
+        trained, longest = self.lengths[0], max(self.lengths)
+        for name, by_length in {"bits_per_byte": bits, "word_perplexity": by_word}.items():
+            scores[name] = by_length[trained]
+            scores |= {f"long_{name}": by_length[longest]} if longest > trained else {}
+            scores[f"{name}_by_length"] = {str(n): x for n, x in by_length.items()}
         return scores
 
 
