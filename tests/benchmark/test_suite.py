@@ -31,7 +31,7 @@ def test_a_row_grows_to_hold_a_generators_longest_example(suite):
 @pytest.mark.slow
 def test_the_standard_suite_fits_its_baselines_and_its_records():
     tasks = [STANDARD.task(name, {}) for name in STANDARD.tasks]
-    assert {task.config.data.max_length for task in tasks} == {32}
+    assert {round(task.config.train.batch_tokens, -2) for task in tasks} == {500}
     for scheme in STANDARD.baselines:
         check_model(freeze(tasks[0].config, {"model.positions": scheme}))
     recorded = records.load(STANDARD.records)

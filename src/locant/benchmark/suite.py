@@ -61,7 +61,7 @@ STANDARD = Suite(
     tasks={
         "copy": {},
         "reverse": {"train.steps": 1000},
-        "addition": {"train.steps": 1500},
+        "addition": {"train.steps": 1000, "data.max_length": 23, "train.batch_tokens": 22 * 23},
         "flip_flop": {},
         "selective_copy": {},
         "recall": {},

@@ -12,7 +12,7 @@ from locant.data.synthetic.generators import register_generator
 Texts = tuple[str, str]
 
 _DIGITS = "0123456789"
-_COPIED, _KEY = 4, 3  # digits in a selective copy, and in a key
+_COPIED, _KEY, _ADDED = 4, 3, 6  # digits in a selective copy, a key, and a padded number
 _ONTANON_WIDTH = 12
 _LIU_INSTRUCTIONS = 256
 
@@ -42,11 +42,14 @@ def reverse(rng: Random, length: int) -> Texts:
     return _spaced(digits, digits[::-1])
 
 
-@register_generator("addition", seen=range(1, 4), unseen=range(4, 7))
+@register_generator("addition", seen=range(1, 5), unseen=range(5, _ADDED + 1))
 def addition(rng: Random, length: int) -> Texts:
-    """Two numbers of `length` digits and their sum, which has one more. All are units first."""
-    first, second = ("".join(_drawn(rng, _DIGITS, length)) for _ in range(2))
-    total = str(int(first) + int(second)).zfill(length + 1)
+    """Two numbers of `length` digits and their sum, all units first and padded with zeros.
+
+    The padding keeps the digits of a column at one distance, whatever the length.
+    """
+    first, second = ("".join(_drawn(rng, _DIGITS, length)).zfill(_ADDED) for _ in range(2))
+    total = str(int(first) + int(second)).zfill(_ADDED + 1)
     return _spaced(f"{first[::-1]}+{second[::-1]}=", total[::-1])
 
 
