@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import decode_speed, train_speed
-from benchmarks.turns import Turn, rate, ratio_line, serve, take_turns
+from benchmarks.turns import Turn, lead_line, rate, serve, take_turns
 from locant.allocator import SETTINGS
 from locant.config.load import resolve
 from locant.data.formats.text import lines
@@ -94,8 +94,7 @@ def compare(arguments: argparse.Namespace, folder: Path) -> None:
         print(f"{side}: {median(rate(each[side]) for each in rounds):,.0f} tokens/s")
     print(f"a short job: {median(each['locant']['start'] for each in rounds):.0f} s")
     print(f"the first turn: {cold['locant']['seconds']:.0f} s")
-    ratios = [rate(each["locant"]) / rate(each[sides[1]]) for each in rounds]
-    print(ratio_line(f"locant over {sides[1]}", ratios))
+    print(lead_line(rounds, *sides))
 
 
 if __name__ == "__main__":

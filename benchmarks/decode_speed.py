@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.turns import Turn, rate, ratio_line, serve, take_turns
+from benchmarks.turns import Turn, lead_line, rate, serve, take_turns
 from locant.data.formats.text import lines
 
 MODEL, PREFIX, ALPHA = "google-t5/t5-small", "translate English to German: ", 0.6
@@ -130,8 +130,7 @@ def compare(arguments: argparse.Namespace) -> None:
             f"{own[-1]['megabytes']:,.0f} peak MB"
         )
     for peer in arguments.sides[1:]:
-        ratios = [rate(each["locant"]) / rate(each[peer]) for each in rounds]
-        print(ratio_line(f"locant over {peer}", ratios))
+        print(lead_line(rounds, "locant", peer))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from statistics import median
 
-from benchmarks.turns import Round, Turn, rate, ratio_line, serve, take_turns
+from benchmarks.turns import Round, Turn, lead_line, rate, serve, take_turns
 from locant.config.load import resolve
 from locant.config.schema import Config
 from locant.data.dataset import Dataset
@@ -93,8 +93,7 @@ def report(warm_up: Round, rounds: list[Round], steps: int) -> None:
         if side.startswith("torch") and warm_up[side]["parameters"] != warm_up[first]["parameters"]:
             raise SystemExit("the models differ in size")
         of = "flops" if side == "products" else "tokens"
-        ratios = [rate(each[first], of) / rate(each[side], of) for each in rounds]
-        print(ratio_line(f"{first} over {side}", ratios))
+        print(lead_line(rounds, first, side, of))
     if "products" in warm_up:
         print(
             f"products: {median(each['products']['flops'] for each in rounds) / 1e9:,.0f} GFLOP/s"

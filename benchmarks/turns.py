@@ -63,6 +63,11 @@ def rate(turn: Turn, of: str = "tokens") -> float:
     return turn[of] / turn["seconds"]
 
 
+def lead_line(rounds: Sequence[Round], side: str, peer: str, of: str = "tokens") -> str:
+    ratios = [rate(each[side], of) / rate(each[peer], of) for each in rounds]
+    return ratio_line(f"{side} over {peer}", ratios)
+
+
 def ratio_line(title: str, ratios: Sequence[float]) -> str:
     return (
         f"{title}: median {median(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}, "

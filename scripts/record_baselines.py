@@ -1,6 +1,7 @@
 """Trains the benchmark's baselines, and records each in the package as soon as it has ended.
 
 A scheme that is recorded for today's recipe is skipped, and one that was stopped goes on.
+The scorecard of all the records then goes to experiments/results, for the manual.
 """
 
 import argparse
@@ -9,11 +10,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from locant.allocator import keep_freed_memory
-from locant.benchmark import records
+from locant.benchmark import figures, records, tables
 from locant.benchmark.launch import Benchmark
+from locant.benchmark.scorecard import Scorecard
 from locant.benchmark.suite import STANDARD, Suite
 from locant.errors import LocantError
+from locant.report.drawing import Picture, house_style
 from locant.sweeps.experiment import slug
+
+RESULTS = Path(__file__).parents[1] / "experiments" / "results" / "scorecard"
 
 
 def record(suite: Suite, schemes: Sequence[str], workdir: Path, jobs: str | None = None) -> None:
@@ -33,6 +38,21 @@ def record(suite: Suite, schemes: Sequence[str], workdir: Path, jobs: str | None
         print(f"{scheme}: recorded", flush=True)
 
 
+def scorecard(suite: Suite) -> Scorecard:
+    tasks = [suite.task(name, {}) for name in suite.tasks]
+    return Scorecard(
+        suite, tasks, [], records.comparable(records.load(suite.records), tasks), {}, {}
+    )
+
+
+def publish(card: Scorecard) -> None:
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / "results.csv").write_text(tables.summary(card).csv(), "utf-8")
+    with house_style(card.records):
+        picture = Picture.of("heat_map", "", figures.heat_map(card))
+    (RESULTS / "heat_map.png").write_bytes(picture.png)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("schemes", nargs="*", metavar="SCHEME", help="by default the suite's")
@@ -44,6 +64,7 @@ def main() -> None:
         record(STANDARD, arguments.schemes or STANDARD.baselines, arguments.workdir, arguments.jobs)
     except LocantError as error:
         sys.exit(f"error: {error}")
+    publish(scorecard(STANDARD))
 
 
 if __name__ == "__main__":

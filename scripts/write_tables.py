@@ -100,6 +100,19 @@ def scheme_cost_rows() -> list[Row]:
     ]
 
 
+def scorecard_rows() -> list[Row]:
+    def scores(row: Row) -> Row:
+        tasks = [column.removesuffix(" seen") for column in row if column.endswith(" seen")]
+        return {t: f"{float(row[f'{t} seen']):.0f} / {float(row[t]):.0f}" for t in tasks}
+
+    return [
+        {"scheme": f"`{row['scheme']}`"}
+        | {name if name == "mean" else f"`{name}`": x for name, x in scores(row).items()}
+        | {"rank": f"{row['rank']} ({row['rank best']} to {row['rank worst']})"}
+        for row in read(RESULTS / "scorecard" / "results.csv")
+    ]
+
+
 def simulated(row: Row) -> Row:
     sizes = {key: row[key] for key in ("systems", "seeds")}
     return sizes | {"shared": f"{float(row['shared']):.0%}"}
@@ -133,7 +146,11 @@ def power_rows() -> list[Row]:
 
 def table(name: str) -> str:
     benchmarks = {"long_sequences": long_sequence_rows, "scheme_cost": scheme_cost_rows}
-    benchmarks |= {"verdicts": verdict_rows, "verdicts_power": power_rows}
+    benchmarks |= {
+        "verdicts": verdict_rows,
+        "verdicts_power": power_rows,
+        "scorecard": scorecard_rows,
+    }
     rows = benchmarks[name]() if name in benchmarks else study_rows(name)
     columns = list(max(rows, key=len))
     lines = [

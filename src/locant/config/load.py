@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import runpy
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -93,7 +94,7 @@ def _json_object(path: Path) -> dict[str, Any]:
     return content
 
 
-def resolve(config: str | Path | ConfigDict | Config, *overrides: dict[str, Any]) -> Config:
+def resolve(config: str | Path | ConfigDict | Config, *overrides: Mapping[str, Any]) -> Config:
     return freeze(load_config(config) if isinstance(config, str | Path) else config, *overrides)
 
 

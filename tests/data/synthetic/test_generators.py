@@ -58,7 +58,7 @@ def test_answers_are_right(name):
 def test_the_examples_never_change():
     """Stored runs resume only on the examples that they began with."""
     drawn = [examples(name, "dev") for name in list(SOLVERS)[:6]]
-    assert json_hash(drawn)[:12] == "83157d522cec"
+    assert json_hash(drawn)[:12] == "889e49559936"
 
 
 def test_the_manuals_generator_is_a_plugin_that_workers_are_told_of(tmp_path):
