@@ -115,3 +115,7 @@ def test_fresh_baselines_are_submitted_beside_the_scheme(
     status, out, err = command("benchmark", "alibi", *flags)
     assert (status, out, checked) == (0, "", ["alibi"]) and "run the same command" in err
     assert submitted == dict.fromkeys(suite.tasks, ({"alibi", "none", "learned"}, {"gpus": "1"}))
+
+    monkeypatch.setattr("locant.benchmark.suite.STANDARD", suite._replace(version=2))
+    status, _, err = command("benchmark", "alibi", *flags)
+    assert status == 2 and "holds runs of suite 1" in err

@@ -53,6 +53,17 @@ def test_one_seed_shows_no_difference(suite, tasks):
     assert any("one seed" in note for note in card.notes())
 
 
+def test_a_lead_that_the_exact_test_cannot_show_names_the_seeds_that_can(suite, tasks):
+    recorded = {f"weak {i}": on_all(tasks, 0.02, i) for i in range(14)}
+
+    def card(seeds):
+        return card_of(suite, tasks, {"new": on_all(tasks, 1, seeds=seeds)}, recorded)
+
+    assert "may take --seeds 8." in card(3).notes()[-1]
+    assert [card(n).mean["new"].standing.interval for n in (7, 8)] == [(1, 15), (1, 1)]
+    assert not any("--seeds" in note for note in card(8).notes())
+
+
 def test_a_scheme_is_seldom_called_different_from_itself(suite, tasks):
     def is_shown(trial):
         ours, again = (on_all(tasks, 0.5, 2 * trial + i, spread=0.15) for i in range(2))

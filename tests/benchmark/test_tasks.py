@@ -68,18 +68,19 @@ def test_a_language_model_says_what_it_lacks(suite, corpora, command, tmp_path):
 def test_a_language_model_stands_beside_a_generated_task(
     suite, checked, corpora, command, tmp_path
 ):
-    keys = corpora | SMALL | {"data.max_length": 16, "data.eval_lengths": "32,64"}
+    keys = corpora | SMALL | {"data.max_length": 16, "data.eval_lengths": "32,512"}
     words = "--tasks", "first", "language_model", "--seeds", 2, "--workdir", tmp_path / "card"
     status, out, err = command("benchmark", "learned", *words, *flags(keys), "--json")
     assert status == 0, err
     card = json.loads(out)
     assert card["tasks"]["first"]["learned"]["seen"] > 80 and "data.train" not in card["changes"]
+    assert any("language_model: The longest test document" in note for note in card["notes"])
     ours = card["tasks"]["language_model"]["learned"]
     paths = sorted((tmp_path / "card/sweeps/language_model/runs").glob("*/seed-*/results.json"))
     for path, seen, unseen in zip(paths, ours["seen_by_seed"], ours["unseen_by_seed"], strict=True):
         rows = json.loads(path.read_text())["test"]["by_length"]
-        trained, twice, four_times = (row["perplexity"] for row in rows)
-        assert (seen, unseen) == pytest.approx((trained, (twice * four_times) ** 0.5), rel=1e-4)
+        trained, twice, longest = rows.values()
+        assert (seen, unseen) == pytest.approx((trained, (twice * longest) ** 0.5), rel=1e-4)
 
 
 def test_multi30k_is_split_at_the_longest_source_in_training(

@@ -71,6 +71,20 @@ def test_a_merge_counts_a_seed_once_and_keeps_other_configs_apart(sweep, tmp_pat
     assert "less 2 runs that repeated a variant's seed" in afterwards(study)[0]
 
 
+@pytest.mark.parametrize("change", ["scheme", "text"])
+def test_a_merge_keeps_an_edited_scheme_or_corpus_apart(change, tmp_path):
+    sweeps = [write_sweep(tmp_path / name, {"mine": 0.3}, 2, REFERENCES) for name in ("v1", "v2")]
+    for sweep in sweeps:
+        for path in sweep.glob("runs/*/*/run.json"):
+            manifest = json.loads(path.read_text())
+            if change == "scheme":
+                manifest["user_schemes"] = {"mine": sweep.name}
+            else:
+                manifest["data"]["train"]["sha256"] = sweep.name
+            path.write_text(json.dumps(manifest))
+    assert Study(select(sweeps)).seeds == {"mine": "2", "mine (v2)": "2"}
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

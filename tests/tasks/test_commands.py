@@ -60,6 +60,8 @@ def test_wikitexts_blank_lines_count_on_request(run_of, tmp_path):
     run = run_of("language_model")
     words = [locant.evaluate(run, wiki, keep_blank_lines=x)["words"] for x in (None, True)]
     assert words == [6, 6 + 5]
+    with pytest.raises(InputError, match="name the corpus"):
+        locant.evaluate(run, keep_blank_lines=True)
 
 
 def test_a_completion_model_is_inspected(run_of, command, tmp_path):

@@ -18,8 +18,11 @@ from locant.config.keys import freeze
 from locant.config.schema import Count
 from locant.config.values import checked
 from locant.errors import InputError, LocantError
+from locant.files import read_json, write_json
 from locant.positions import plugins
 from locant.positions.parser import parse
+from locant.report.caveats import gravest
+from locant.report.study import Study
 from locant.runs.folder import require_unused
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import Experiment
@@ -47,6 +50,7 @@ class Benchmark:
     ) -> None:
         self.suite, self.path = suite, Path(workdir).expanduser()
         self._overrides = overrides_by_task(list(tasks or suite.tasks), overrides)
+        self._stamp = self.path / "sweeps" / "suite.json"
         self._named = list(dict.fromkeys(schemes))
         self._trained = list(
             dict.fromkeys([*schemes, *(suite.baselines if fresh_baselines else ())])
@@ -57,18 +61,20 @@ class Benchmark:
             parse(scheme)
         if not (self.path / "sweeps").is_dir():
             require_unused(self.path, "benchmark")
+        elif self._stamp.exists() and (old := read_json(self._stamp)) != suite.version:
+            raise InputError(f"{self.path} holds runs of suite {old}. Choose another --workdir.")
         self.tasks = [suite.task(name, keys) for name, keys in self._overrides.items()]
         self._launches = {task.name: self._launch(task, seeds_at_once) for task in self.tasks}
 
     def train(self, jobs: int | str | None = None) -> None:
-        self._check_schemes()
+        self._begin()
         for number, (name, launch) in enumerate(self._launches.items(), start=1):
             note(f"Task {number} of {len(self.tasks)}: {name}")
             launch.train(jobs)
 
     def submit(self, options: Mapping[str, Any], jobs: int | str | None = None) -> bool:
         """Submits what is left to Slurm, and tells whether there was anything."""
-        self._check_schemes()
+        self._begin()
         due = [launch for launch in self._launches.values() if _schemes_due(launch)]
         for launch in due:
             launch.submit(options, jobs)
@@ -79,7 +85,7 @@ class Benchmark:
         found: records.Records = {scheme: {} for scheme in self._trained}
         for task in self.tasks:
             seeds = range(task.config.seed, task.config.seed + self._seeds)
-            for scheme in self._trained:
+            for scheme in self._trained if task.is_averaged else self._named:
                 if record := records.measured(self._sweep(task), task, scheme, seeds):
                     found[scheme][task.name] = record
         return found
@@ -92,8 +98,10 @@ class Benchmark:
             usual = self.suite.task(task.name, corpora) if keys != corpora else task
             if changes_of_recipe(usual.config, task.config):
                 changes |= {key: x for key, x in keys.items() if key not in corpora}
+        studies = {task.name: Study(self._sweep(task).path) for task in self.tasks}
+        caveats = [f"{name}: {x}" for name, study in studies.items() for x in gravest(study)]
         return Scorecard(
-            self.suite, self.tasks, self._named, self.measured(), self._recorded, changes
+            self.suite, self.tasks, self._named, self.measured(), self._recorded, changes, caveats
         )
 
     def _sweep(self, task: Task) -> SweepFolder:
@@ -110,7 +118,7 @@ class Benchmark:
                 )
         experiment = Experiment(
             base=ConfigDict(asdict(task.config)),
-            grid={"model.positions": self._trained},
+            grid={"model.positions": self._trained if task.is_averaged else self._named},
             seeds=self._seeds,
             learning_rates=self.suite.learning_rates,
             question=f"The benchmark's task {task.name}",
@@ -118,12 +126,15 @@ class Benchmark:
         try:
             return Launch(experiment, sweep.path, self._overrides[task.name], seeds_at_once)
         except InputError as error:
-            raise InputError(f"in the task {task.name}, {error}") from None
+            remedy = "" if task.is_averaged else " Or leave that task out of --tasks."
+            raise InputError(f"in the task {task.name}, {error}{remedy}") from None
 
-    def _check_schemes(self) -> None:
+    def _begin(self) -> None:
         due = set().union(*map(_schemes_due, self._launches.values()))
         for scheme in filter(due.__contains__, self._named):
             require_correct(scheme)
+        self._stamp.parent.mkdir(parents=True, exist_ok=True)
+        write_json(self._stamp, self.suite.version)
 
 
 def _schemes_due(launch: Launch) -> set[str]:

@@ -1,12 +1,13 @@
 """Each scheme's rank, and the ranks that the noise of seeds and examples leaves open to it."""
 
 from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from locant.statistics.comparison import Comparison, declared
-from locant.statistics.difference import Difference
+from locant.statistics.difference import LEVEL, Difference
 from locant.statistics.sample import Sample
 
 
@@ -24,6 +25,11 @@ class Standing(NamedTuple):
         return [c.against for c in self.comparisons if is_shown(c) and _lead(c) < 0]
 
     @property
+    def all_or_none(self) -> list[Comparison]:
+        """Those not shown, though every run of one side solved the task and the other's failed."""
+        return [c for c in self.comparisons if not is_shown(c) and _is_all_or_none(c.difference)]
+
+    @property
     def interval(self) -> tuple[int, int]:
         """The best and the worst rank. It misses the true one only if a verdict is wrong."""
         return 1 + len(self.below), 1 + len(self.comparisons) - len(self.above)
@@ -32,6 +38,21 @@ class Standing(NamedTuple):
 def is_shown(comparison: Comparison) -> bool:
     """Whether the schemes differ. One seed can show that only of its own weights."""
     return bool(comparison.shown and comparison.difference.covers_seeds)
+
+
+def _is_all_or_none(difference: Difference) -> bool:
+    shares = {solved / runs for solved, runs in difference.solving.counts}
+    return bool(difference.solving.applies) and shares == {0, 1}
+
+
+def seeds_to_show(comparison: Comparison) -> int:
+    """The seeds with which the exact test shows an all-or-none outcome against the rival's runs."""
+    n = comparison.difference.against.seeds
+
+    def p(m: int) -> float:  # at the rate that makes the outcome likeliest
+        return 2 * comparison.family * (m / (m + n)) ** m * (n / (m + n)) ** n
+
+    return next(m for m in count(2) if p(m) < LEVEL)
 
 
 def _lead(comparison: Comparison) -> float:

@@ -1,9 +1,10 @@
 """Schemes by tasks: their scores and ranks, and what the reader must know of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
-from locant.benchmark.ranks import Standing, is_shown, mean_over_tasks, standings
+from locant.benchmark.ranks import Standing, is_shown, mean_over_tasks, seeds_to_show, standings
 from locant.benchmark.records import Record, Records, comparable
 from locant.benchmark.suite import Suite
 from locant.benchmark.tasks import Task
@@ -34,9 +35,10 @@ class Scorecard:
         trained: Records,
         recorded: Records,
         changes: Mapping[str, Any],
+        caveats: Sequence[str] = (),
     ) -> None:
         self.suite, self.tasks, self.named, self.changes = suite, tasks, named, changes
-        self.trained = trained
+        self.trained, self._caveats = trained, caveats
         self._offered = {name: each for name, each in recorded.items() if name not in trained}
         self._has_none = not recorded and not trained.keys() >= set(suite.baselines)
         self.records = trained | comparable(self._offered, tasks)
@@ -62,10 +64,11 @@ class Scorecard:
     @property
     def failures(self) -> list[str]:
         """A sentence for each scheme whose runs left it without some score."""
+        due = {name: self.tasks if name in self.named else self.averaged for name in self.trained}
         return [
             f"{scheme} has no score on {listed(lacking)}, where its runs failed."
             for scheme, records in self.trained.items()
-            if (lacking := [task.name for task in self.tasks if task.name not in records])
+            if (lacking := [task.name for task in due[scheme] if task.name not in records])
         ]
 
     def label(self, scheme: str) -> str:
@@ -83,7 +86,13 @@ class Scorecard:
         ]
 
     def notes(self) -> list[str]:
-        return [*self.failures, *self._on_baselines(), *self._on_training()]
+        return [
+            *self.failures,
+            *self._caveats,
+            *self._on_baselines(),
+            *self._on_training(),
+            *self._on_seeds(),
+        ]
 
     def to_json(self) -> dict[str, Any]:
         tasks = {
@@ -119,14 +128,16 @@ class Scorecard:
 
     def _on_baselines(self) -> Iterator[str]:
         remedy = f"pass --fresh-baselines to train the suite's {len(self.suite.baselines)}"
-        if self._has_none:
+        if len(self.averaged) < len(self.tasks):
+            yield "Real text has no baselines, so only the schemes that you name are on it."
+        if self._has_none and self.averaged:
             yield (
                 f"Suite {self.suite.version} has no recorded baselines, so the scorecard holds "
                 f"only what was trained here. Name more schemes to compare with, or {remedy}."
             )
         by_tasks: dict[str, list[str]] = {}
         for scheme in self._offered:
-            if lacking := [task for task, column in self.columns.items() if scheme not in column]:
+            if lacking := [t.name for t in self.averaged if scheme not in self.columns[t.name]]:
                 by_tasks.setdefault(listed(lacking), []).append(scheme)
         for tasks, schemes in by_tasks.items():
             yield (
@@ -151,6 +162,18 @@ class Scorecard:
                 yield f"{name}'s learning rate is at the edge of the grid on {listed(edge)}."
         if any(len(x.seeds) == 1 for each in self.records.values() for x in each.values()):
             yield "A scheme with one seed is never shown to differ from another."
+
+    def _on_seeds(self) -> Iterator[str]:
+        for name, task in product(self.named, self.averaged):
+            if (score := self.columns[task.name].get(name)) and (
+                rivals := score.standing.all_or_none
+            ):
+                seeds = max(seeds_to_show(each) for each in rivals)
+                yield (
+                    f"On {task.name}'s unseen lengths, between {name} and "
+                    f"{listed(each.against for each in rivals)}, one side always solves the task "
+                    f"and the other never. Showing so may take --seeds {seeds}."
+                )
 
     def _record_json(self, name: str, record: Record) -> dict[str, Any]:
         fields = ("recipe", "seeds", "diverged", "learning_rate", "parameters", "step_seconds")

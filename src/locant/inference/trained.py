@@ -80,6 +80,8 @@ class TrainedModel:
         """Scores a corpus: by default the run's copy of its test set, or of dev if it has none."""
         task, model = self.task, self.config.model
         if corpus is None:
+            if self.config.data.keep_blank_lines != self.run.config().data.keep_blank_lines:
+                raise InputError("to change how blank lines are read, name the corpus with --data.")
             name = self._read_stored_split()
             examples, synthetic = task.examples(name), task.data.summary[name]["synthetic"]
         else:

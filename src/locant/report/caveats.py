@@ -48,6 +48,12 @@ def caveats(study: Study) -> list[str]:
     return list(dict.fromkeys(caveat for check in checks for caveat in check(study)))
 
 
+def gravest(study: Study) -> list[str]:
+    """The caveats that must go wherever the study's scores are quoted."""
+    checks = _changed_files, _overlap, task_caveats.edited_schemes, task_caveats.unfilled_windows
+    return list(dict.fromkeys(x for check in checks if study.runs for x in check(study)))
+
+
 def _missing_runs(study: Study) -> Iterator[str]:
     incomplete = [f"{arm.label} ({arm.seeds})" for arm in study.arms.values() if arm.missing]
     if incomplete:

@@ -12,6 +12,7 @@ from locant.nouns import count_of
 from locant.report.run import Outcome, outcomes
 from locant.report.systems import against_baseline_system, by_subtask
 from locant.report.wording import listed
+from locant.runs.schemes import edited
 from locant.runs.sweep import Manifest, SweepFolder, against_baseline
 from locant.tasks.metrics import metric_for
 
@@ -43,12 +44,16 @@ class Selection(NamedTuple):
 
     @property
     def configs(self) -> dict[str, Config]:
-        """Each variant's config, from a run with a score if it has one."""
+        return {label: each.config for label, each in self.examples.items()}
+
+    @property
+    def examples(self) -> dict[str, Outcome]:
+        """One run of each variant, with a score if it has one."""
         chosen: dict[str, Outcome] = {}
         for each in self.outcomes:
             if each.label not in chosen or (each.run and not chosen[each.label].run):
                 chosen[each.label] = each
-        return {label: each.config for label, each in chosen.items()}
+        return chosen
 
     def changed(self, clause: str, **keys: Any) -> "Selection":
         return self._replace(manifest=self.manifest | keys, afterwards=(*self.afterwards, clause))
@@ -113,17 +118,17 @@ def _read(sweep: SweepFolder, metric: str | None) -> Selection:
 
 
 def _merged(ours: Selection, sweep: SweepFolder, metric: str | None) -> Selection:
-    """Adds a sweep. A label that both have is one variant if its configs agree, and else two."""
+    """Adds a sweep. A label that both have is one variant if its runs are alike, and else two."""
     mine, name = ours.configs, sweep.path.resolve().name
     if len(tasks := {c.task for c in [*mine.values(), *_read(sweep, None).configs.values()]}) > 1:
         raise InputError(f"a report has one task, but with {sweep.path} it has {listed(tasks)}.")
     theirs = _read(sweep, metric or ours.manifest["metric"])
 
-    def label_of(label: str, config: Config) -> str:
-        taken = label in mine and differences(mine[label], config).keys() - {"seed", *SAME_RESULTS}
-        return label_of(f"{label} ({name})", config) if taken else label
+    def label_of(label: str, example: Outcome) -> str:
+        taken = label in mine and not _is_same_variant(ours.examples[label], example)
+        return label_of(f"{label} ({name})", example) if taken else label
 
-    theirs = _relabelled(theirs, {label: label_of(label, c) for label, c in theirs.configs.items()})
+    theirs = _relabelled(theirs, {old: label_of(old, x) for old, x in theirs.examples.items()})
     a, b = ours.manifest, theirs.manifest
     merged = ours._replace(
         manifest=b | a | {"scaled_down": a["scaled_down"] or b["scaled_down"]} | _tuning(a, theirs),
@@ -142,6 +147,16 @@ def _merged(ours: Selection, sweep: SweepFolder, metric: str | None) -> Selectio
     if repeats := len(ours.outcomes) + len(theirs.outcomes) - len(merged.outcomes):
         clause += f", less {count_of(repeats, 'runs')} that repeated a variant's seed"
     return merged.changed(clause, comparisons=list(pairs.values()))
+
+
+def _is_same_variant(one: Outcome, other: Outcome) -> bool:
+    """One config can name a scheme that has since been edited, or a file with other text."""
+    if differences(one.config, other.config).keys() - {"seed", *SAME_RESULTS}:
+        return False
+    if not (one.run and other.run):
+        return True
+    same_text = one.run.training_set.get("sha256") == other.run.training_set.get("sha256")
+    return same_text and not edited(one.run.manifest, other.run.manifest)
 
 
 def _each_seed_once(found: list[Outcome]) -> list[Outcome]:

@@ -47,7 +47,7 @@ def _untrained_windows(study: Study) -> Iterator[str]:
         )
 
 
-def _edited_schemes(study: Study) -> Iterator[str]:
+def edited_schemes(study: Study) -> Iterator[str]:
     manifests = [run.manifest for run in study.runs]
     allowed = {edit["scheme"] for each in manifests for edit in each.get("allowed_edits", [])}
     for name in sorted(allowed):
@@ -75,7 +75,7 @@ def _older_ramp(study: Study) -> Iterator[str]:
         yield f"YaRN in {listed(labels)} has ramp=turns, and not the default of its authors' code."
 
 
-def _unfilled_windows(study: Study) -> Iterator[str]:
+def unfilled_windows(study: Study) -> Iterator[str]:
     """Warns of short documents: a window ends with its document, short of the far positions."""
     if not study.task.windows:
         return
@@ -165,11 +165,11 @@ def _extracts(study: Study) -> Iterator[str]:
 
 
 CHECKS = (
-    _edited_schemes,
+    edited_schemes,
     _untrained_rows,
     _untrained_windows,
     _older_ramp,
-    _unfilled_windows,
+    unfilled_windows,
     _outputs,
     _cut_inputs,
     _unlabelled,
