@@ -101,6 +101,7 @@ def test_few_shapes_are_compiled(vocabulary):
     assert sorted(bucket for bucket, _ in shapes) == [16, 32, 64, 128, 256]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beam", [1, 3])
 def test_stages_and_transposed_weights_change_no_translation(vocabulary, monkeypatch, beam):
     sources = [[*ids, EOS] for ids, _ in random_pairs(*((16 + n % 8, 1) for n in range(14)))]

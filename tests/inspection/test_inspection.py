@@ -64,6 +64,7 @@ def test_a_tree_scheme_is_probed_on_the_sentence():
     assert depth.similarity[0, 2] == pytest.approx(1) and depth.similarity[0, 1] < 0.99
 
 
+@pytest.mark.slow
 def test_the_command(run_copy, command):
     words = "inspect", run_copy, "--text", "the $dog^$ <b>"
     status, output, _ = command(*words, "--target", "vo hundo")

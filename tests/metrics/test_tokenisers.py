@@ -95,6 +95,7 @@ def test_compare_takes_the_tokeniser(command, tmp_path):
         locant.compare(systems, [CHINESE[1]], bleu_tokeniser="flores200")
 
 
+@pytest.mark.slow
 def test_the_key_reaches_validation_and_results_and_the_flag_evaluate(micro, tmp_path, command):
     config = locant.load_config(micro)
     config.decode.bleu_tokeniser, config.decode.beam, config.decode.weights = "char", 1, "latest"

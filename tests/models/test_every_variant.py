@@ -33,6 +33,7 @@ def test_packing_and_padding_change_nothing(name):
     assert tokens == 16 and float(loss) == pytest.approx(-float(apart.sum()), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LEFT_TO_RIGHT | NARROWEST)
 def test_beam_search_scores_its_output_as_the_full_pass_does(name):
     """The search sees no later token, so this also shows that the full pass does not."""

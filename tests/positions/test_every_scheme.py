@@ -87,6 +87,7 @@ def test_beam_search_scores_its_output_as_the_full_pass_does():
     assert_allclose(score, log_probs[np.arange(len(output)), np.array(output)].sum(), **CLOSE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_gradients_are_finite_beside_an_empty_row_and_reach_every_weight(dtype):
     model, params = random_model(positions="sinusoidal+learned+shaw", dtype=dtype, **ONE_LAYER)

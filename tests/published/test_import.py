@@ -62,6 +62,7 @@ def test_it_translates_and_evaluates_and_counts_unknown_text(imported, micro, co
     assert "imported" in command("status", imported)[1]
 
 
+@pytest.mark.slow
 def test_further_training_starts_from_its_weights_and_leaves_it_alone(
     imported, micro, command, tmp_path
 ):

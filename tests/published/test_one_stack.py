@@ -53,6 +53,7 @@ def test_berts_ids_and_logits_for_a_pair(tmp_path):
     np.testing.assert_allclose(logits(model, encoded.tokens, **encoded.extras), expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_berts_encoder_and_pooler(tmp_path, command):
     before, _, _ = imported("bert", tmp_path)
     flags = {"task": "classification", "data.train": "toy:dev", "data.dev": "toy:dev"}

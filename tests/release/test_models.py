@@ -12,6 +12,7 @@ from tests.release.cases import BASE, CASES, measure
 RECORDED = json.loads((Path(__file__).parents[1] / "fixtures/release_1/models.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECORDED)
 def test_weights_and_loss_are_as_released(name):
     task = build_task(freeze(BASE, CASES[name]))

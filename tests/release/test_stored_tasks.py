@@ -13,6 +13,7 @@ FIXTURE = Path(__file__).parents[1] / "fixtures/release_1"
 RESUMED = json.loads((FIXTURE / "resumed.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", RESUMED)
 def test_it_scores_and_resumes_as_it_did(task, command, tmp_path):
     run = shutil.copytree(FIXTURE / "runs" / task, tmp_path / "run")

@@ -13,6 +13,7 @@ from tests.sweeps.support import manifest
 pytestmark = pytest.mark.usefixtures("no_figures")
 
 
+@pytest.mark.slow
 def test_a_sweep_shows_every_run_and_adds_only_what_is_new(micro, finished_run, tmp_path, command):
     sweep = "sweep", "--config", micro, "--workdir", tmp_path, "--vary", "train.learning_rate"
     status, table, errors = command(*sweep, "1000", "0.01")

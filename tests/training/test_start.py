@@ -139,6 +139,7 @@ def test_weights_that_are_kept_under_other_options_are_warned_of(
     assert "t5 keeps weights trained with other max_distance" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_run_trains_on_without_its_scheme(finished_run, tmp_path):
     changes = {"model.positions": "none", "train.steps": 1, "data.test": ""}
     assert locant.train(resolve(finished_run, changes), tmp_path)["status"] == "finished"

@@ -127,13 +127,13 @@ class Launch:
         return write_report(self.sweep.path)
 
     def submit(self, options: Mapping[str, Any], jobs: int | str | None) -> None:
-        require_slurm()
         if (own := OWN_FUNCTIONS.get(("metric", self._metric))) and not own.plugin:
             raise InputError(
                 f"Slurm's jobs cannot load the metric {self._metric!r}, which is defined in a "
                 "script or notebook. Move it to a file of its own, and import that."
             )
         cluster, imports = self.cluster(options, jobs), self._imports()
+        require_slurm()
         self._register()
         self._add_seeds(self.finals.extend)
         cluster.submit(self.trials, self.finals, imports)

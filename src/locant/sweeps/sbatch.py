@@ -51,6 +51,8 @@ class Resources(NamedTuple):
             if name in {*_RESERVED, *reserved} or name.startswith("ntasks"):
                 raise InputError(f"locant sets Slurm's option {name} itself.")
             if name not in _KNOWN and not _is_of_this_site(name):
+                if options[name] is True:
+                    raise InputError(f"--slurm takes options such as partition=gpu, not {name!r}.")
                 raise unknown("Slurm option", name, _KNOWN)
             if options[name] is True and name in _KNOWN and name not in _SWITCHES:
                 raise InputError(f"Slurm's option {name} needs a value, as in {name}=VALUE.")

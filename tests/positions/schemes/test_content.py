@@ -227,6 +227,7 @@ def random_decoder(**options):
     return model, randomised(jax.eval_shape(lambda: initial_weights(model, jax.random.key(0))))
 
 
+@pytest.mark.slow
 def test_gradients_in_bfloat16_are_finite_and_reach_every_weight():
     options = {"positions": EVERY_SCHEME, "dtype": "bfloat16", "rematerialise": True}
     model, params = random_decoder(**options)
