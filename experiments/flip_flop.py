@@ -15,6 +15,7 @@ def get_experiment() -> locant.Experiment:
     base.data.answer_mark = False
     base.train.prompt_loss = 1.0
     base.data.max_length = 514
+    base.decode.answer_tokens = 1  # a sequence goes on after a read, so no EOS follows
 
     base.model.decoder_layers = 1
     base.model.heads = 2

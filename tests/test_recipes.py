@@ -137,3 +137,9 @@ def test_an_update_holds_about_25000_real_target_tokens(real_data):
     batches = build_task(config).batches(Cursor())
     tokens = np.mean([np.count_nonzero(next(batches)[0].target.segment) for _ in range(15)])
     assert tokens == pytest.approx(25_000, rel=0.02)
+
+
+def test_a_flip_flop_read_is_scored_on_its_one_bit():
+    """The model is a language model, which goes on after the bit and never writes EOS there."""
+    for run in plan(load_experiment("flip_flop"), {}):
+        assert run.scored.decode.answer_tokens == 1
