@@ -22,18 +22,19 @@ def get_experiment() -> locant.Experiment:
     base.model.d_ff = 256
 
     # The table gives only the model, so the recipe is a choice, and not the paper's.
-    base.train.steps = 10_000
-    base.train.batch_tokens = 16 * 514
-    base.train.learning_rate = 3e-4
+    base.train.steps = 4000
+    base.train.batch_tokens = 4 * 514
+    base.train.learning_rate = 3e-3
     base.train.warmup_steps = 50
     base.train.adam_beta2 = 0.999
     base.train.adam_epsilon = 1e-8
     base.train.clip_norm = 0.0
-    base.train.eval_every = 2500
+    base.train.eval_every = 1000
     return locant.Experiment(
         base=base,
         grid={"model.positions": list(ERRORS)},
         seeds=3,
+        test_sets={name: f"diagnostic:liu_{name}_reads:test" for name in ("usual", "dense")},
         published={scheme: {"exact_match": 100 - error} for scheme, error in ERRORS.items()},
         published_in="Yang et al. 2025, Table 1, on sparse sequences",
     )
