@@ -135,7 +135,7 @@ class Pool:
                     for thread in done:
                         thread.result()
                     now = [s for s in trainings(self._sweep) if s.folder in folders]
-                    show(sum(s.steps - s.steps_left for s in now), headline(now))
+                    show(sum(s.steps - s.steps_left for s in now), headline(now) or "scoring")
         except KeyboardInterrupt:
             note("Stopping: each run saves first.")
             raise
