@@ -16,10 +16,10 @@ from statistics import median
 
 from benchmarks import decode_speed, train_speed
 from benchmarks.turns import Turn, lead_line, rate, serve, take_turns
-from locant.allocator import SETTINGS
 from locant.config.load import resolve
 from locant.data.formats.text import lines
 from locant.runs.metrics import read_rows
+from locant.system.devices import SETTINGS
 
 PEERS = {"train": "torch", "translate": "ctranslate2"}
 SHORT_STEPS = 5
@@ -85,7 +85,7 @@ def translate_turns(arguments: argparse.Namespace) -> Iterator[Turn]:
 
 def compare(arguments: argparse.Namespace, folder: Path) -> None:
     if arguments.job == "translate":
-        from locant.published.run import import_model
+        from locant.huggingface.run import import_model
 
         import_model(decode_speed.MODEL, folder / "run", {})
     sides = ["locant", PEERS[arguments.job]]

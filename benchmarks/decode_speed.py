@@ -111,7 +111,7 @@ def turns(arguments: argparse.Namespace) -> Iterator[Turn]:
 
 
 def compare(arguments: argparse.Namespace) -> None:
-    from locant.published.run import import_model
+    from locant.huggingface.run import import_model
 
     import_model(MODEL, arguments.folder / "run", {})
     model, sources = opened(arguments)

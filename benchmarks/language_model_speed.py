@@ -25,8 +25,8 @@ Generate = Callable[[list[int]], list[int]]
 def locant_side(run: Path) -> tuple[Score, Generate]:
     import numpy as np
 
+    from locant.data.huggingface_tokeniser import published_ids
     from locant.data.packing import Sentences
-    from locant.data.published_vocabulary import published_ids
     from locant.decoding.continuation import Continuer
     from locant.inference.trained import TrainedModel
     from locant.tasks.scoring import token_values
@@ -80,7 +80,7 @@ def turns(arguments: argparse.Namespace) -> Iterator[Turn]:
 def compare(arguments: argparse.Namespace) -> None:
     from locant.config.schema import DataConfig
     from locant.data import documents
-    from locant.data.published_vocabulary import published_ids
+    from locant.data.huggingface_tokeniser import published_ids
     from locant.runs.folder import RunFolder
 
     vocabulary = RunFolder.open(arguments.run).vocabulary()

@@ -18,7 +18,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.turns import peak_megabytes
-from locant.allocator import keep_freed_memory
 from locant.config.schema import ModelConfig, TrainConfig
 from locant.data.packing import Batch, Rows
 from locant.data.vocabulary import BOS
@@ -28,6 +27,7 @@ from locant.models.decoder_only import DecoderOnly
 from locant.positions.base import Positions
 from locant.report.drawing import LINES, WIDTH, house_style
 from locant.report.figures import log_axis
+from locant.system.devices import keep_freed_memory
 from locant.tasks.next_token import NextTokenObjective
 from locant.training.devices import DataParallel
 from locant.training.step import State, Update

@@ -11,8 +11,8 @@ from pathlib import Path
 import jax
 
 from benchmarks.train_speed import locant_steps, settings
-from locant.allocator import keep_freed_memory
 from locant.config.load import resolve
+from locant.system.devices import keep_freed_memory
 from locant.tasks.translation.data import prepare
 
 

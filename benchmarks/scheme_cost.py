@@ -16,14 +16,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from locant.allocator import keep_freed_memory
+from locant.checks.conformance.sentences import PIECES, lay_out, random_sentence
 from locant.config.schema import ModelConfig, TrainConfig
-from locant.conformance.sentences import PIECES, lay_out, random_sentence
 from locant.data.packing import Batch, Rows
 from locant.models.architectures import Transformer
 from locant.models.decoder_only import DecoderOnly
 from locant.positions.base import Pieces
 from locant.positions.registry import SCHEMES
+from locant.system.devices import keep_freed_memory
 from locant.tasks.next_token import NextTokenObjective
 from locant.tasks.translation.objective import TranslationObjective
 from locant.training.devices import DataParallel

@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 from subprocess import PIPE, Popen
 
-from locant.allocator import SETTINGS
+from locant.system.devices import SETTINGS
 
 Turn = dict[str, float]
 Round = dict[str, Turn]

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 import locant
-from locant.files import data_root
+from locant.system.files import data_root
 
 
 def get_config() -> ConfigDict:

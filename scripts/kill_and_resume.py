@@ -16,7 +16,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from locant.files import PARTIAL, remove
+from locant.system.files import PARTIAL, remove
 from locant.training.checkpoints import Checkpoints
 
 TIMINGS = ("tokens_per_second", "peak_share", "train_seconds", "wall_seconds")

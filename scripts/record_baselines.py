@@ -9,7 +9,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from locant.allocator import keep_freed_memory
 from locant.benchmark import figures, records, tables
 from locant.benchmark.launch import Benchmark
 from locant.benchmark.scorecard import Scorecard
@@ -17,6 +16,7 @@ from locant.benchmark.suite import STANDARD, Suite
 from locant.errors import LocantError
 from locant.report.drawing import Picture, house_style
 from locant.sweeps.experiment import slug
+from locant.system.devices import keep_freed_memory
 
 RESULTS = Path(__file__).parents[1] / "experiments" / "results" / "scorecard"
 

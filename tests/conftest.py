@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from locant.allocator import keep_freed_memory
+from locant.system.devices import keep_freed_memory
 
 # Before JAX loads: four simulated devices, and programs that compile quickly rather than run so.
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -105,7 +105,7 @@ def scratch_registry():
     import jax
 
     from locant.metrics.own import OWN_METRICS
-    from locant.own_code import OWN_FUNCTIONS
+    from locant.plugins.registry import OWN_FUNCTIONS
     from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
 
     built_in = dict(SCHEMES)

@@ -6,7 +6,7 @@ import json
 import sentencepiece
 import tokenizers
 
-from locant.data.published_vocabulary import PublishedVocabulary
+from locant.data.huggingface_tokeniser import PublishedVocabulary
 from locant.data.vocabulary import Vocabulary
 
 TEXTS = ["the area is 12 m2", "a fine half is 1/2"]

@@ -4,11 +4,11 @@ import unicodedata
 import pytest
 import tokenizers
 
-from locant.data.published_vocabulary import open_vocabulary
+from locant.data.huggingface_tokeniser import open_vocabulary
 from locant.data.vocabulary import EOS, UNKNOWN
 from locant.data.vocabulary_symbols import MARKS, SymbolVocabulary
 from locant.errors import InputError
-from locant.published.tokenizer_files import tokenizer_files
+from locant.huggingface.tokenizer_files import tokenizer_files
 from locant.tasks.build import task_class
 from tests.tasks.support import TASKS, config_of
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import locant
+from locant.huggingface.run import import_model
 from locant.inference.recording import model_inputs, record
-from locant.published.run import import_model
 from tests.support.models import random_model
 from tests.support.small_published import bert_logits, gpt2_logits, write_small
 from tests.tasks.support import held_out_digits, random_task

@@ -1,6 +1,6 @@
 import pytest
 
-from locant.published.run import import_model
+from locant.huggingface.run import import_model
 
 
 @pytest.fixture(scope="session")

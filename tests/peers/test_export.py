@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from locant.data.synthetic import toy
+from locant.huggingface.export import export_run
+from locant.huggingface.run import import_model
 from locant.inference.trained import TrainedModel
-from locant.published.export import export_run
-from locant.published.run import import_model
 from tests.support.models import lay_out, logits_of
 from tests.support.small_runs import BERT, LLAMA, SIZES, T5, write_run
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from locant.huggingface.run import import_model
 from locant.inference.trained import TrainedModel
-from locant.published.run import import_model
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 small = pytest.importorskip("tests.support.small_transformers")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from locant.data.formats.text import lines
-from locant.data.published_vocabulary import t5_ids
+from locant.data.huggingface_tokeniser import t5_ids
 from locant.inference.trained import TrainedModel
 from locant.inference.translation import translations
 from tests.support.models import lay_out, logits_of

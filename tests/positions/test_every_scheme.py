@@ -1,4 +1,4 @@
-"""The sum of all sequential schemes, inside the whole model. tests/conformance takes each alone."""
+"""The sum of all sequential schemes, inside the whole model. `locant check` takes each alone."""
 
 import jax
 import numpy as np

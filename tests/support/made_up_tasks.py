@@ -5,7 +5,7 @@ import math
 from dataclasses import asdict
 
 from locant.config.keys import freeze
-from locant.files import json_hash
+from locant.system.files import json_hash
 from locant.tasks.metrics import task_scores
 
 BANDS = [(0, 0), (1, 1), (2, 2), (3, 3), (4, 5), (6, 7), (8, 11), (12, 15)]

@@ -8,8 +8,8 @@ import pytest
 
 import locant
 from locant.errors import InputError
+from locant.huggingface.run import import_model
 from locant.inference.trained import TrainedModel
-from locant.published.run import import_model
 from locant.report.writing import _pictures
 from tests.support.micro import assert_same_state, contents
 from tests.support.small_t5 import write_small_t5

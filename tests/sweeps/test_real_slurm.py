@@ -6,8 +6,8 @@ import subprocess
 import pytest
 import submitit  # noqa: F401  (its import closes the logging streams, so not while a test captures)
 
-from locant.hosts import slurm_gpus
 from locant.runs.sweep import weights_of
+from locant.system.hosts import slurm_gpus
 from tests.support.micro import assert_same_state
 from tests.sweeps.support import manifest, read, starts, wait_for
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import locant
-from locant.files import remove
+from locant.system.files import remove
 from locant.training import loop
 from locant.training.checkpoints import Checkpoints
 from tests.support.micro import logged

@@ -9,7 +9,7 @@ import locant
 from locant.config.load import resolve
 from locant.data.packing import Cursor
 from locant.errors import InputError
-from locant.own_code import OWN_FUNCTIONS
+from locant.plugins.registry import OWN_FUNCTIONS
 from locant.positions import plugins
 from locant.tasks.build import build_task
 from tests.support.micro import logged

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import locant
-from locant import hosts
+from locant.system import hosts
 from locant.training.checkpoints import Checkpoints
 from locant.training.runtime import keep_compiled_programs
 from tests.support.micro import logged
@@ -21,7 +21,7 @@ FLAGS = ["--config.model.dropout=0", "--config.train.adam_epsilon=1e-4"]
 # The second process is told to stop during step 7, and the first is not.
 STOP_ONE = """
 import signal
-from locant import hosts
+from locant.system import hosts
 from locant.training import loop
 
 def rate(train, step, original=loop.learning_rate):

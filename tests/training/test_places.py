@@ -12,7 +12,7 @@ import fsspec
 import pytest
 
 import locant
-from locant.remote import copy_of
+from locant.runs.remote import copy_of
 from locant.training import loop
 from tests.support.micro import assert_same_state, logged
 from tests.sweeps.support import starts, wait_for

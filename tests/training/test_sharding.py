@@ -102,7 +102,7 @@ def test_sharded_weights_start_as_any_others():
 @pytest.mark.slow
 def test_a_run_stays_sliced_and_resumes_in_any_mode(micro, tmp_path, monkeypatch, capsys):
     def train(folder, steps, parallel, devices=4):
-        monkeypatch.setattr("locant.hosts.devices", lambda: jax.devices()[:devices])
+        monkeypatch.setattr("locant.system.hosts.devices", lambda: jax.devices()[:devices])
         changes = {"train.steps": steps, "train.parallel": parallel}
         return locant.train(resolve(micro, STEADY, changes), tmp_path / folder)
 

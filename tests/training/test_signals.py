@@ -9,9 +9,9 @@ from pkgutil import resolve_name
 
 import pytest
 
-from locant import hosts
 from locant.cli import main
 from locant.errors import Interrupted
+from locant.system import hosts
 from locant.training.checkpoints import Checkpoints
 from locant.training.signals import deferred_signals
 from tests.support.micro import assert_same_state, logged

@@ -18,7 +18,6 @@ from locant.config.keys import freeze
 from locant.config.schema import Count
 from locant.config.values import checked
 from locant.errors import InputError, LocantError
-from locant.files import read_json, write_json
 from locant.positions import plugins
 from locant.positions.parser import parse
 from locant.report.caveats import gravest
@@ -28,7 +27,8 @@ from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import Experiment
 from locant.sweeps.jobs import has_ended
 from locant.sweeps.launch import Launch
-from locant.terminal import note
+from locant.system.files import read_json, write_json
+from locant.system.terminal import note
 
 _CORPORA = {"data.train", "data.dev", "data.test"}  # naming one's own changes no recipe
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from locant.benchmark.tasks import Counts, Task
 from locant.errors import InputError
-from locant.files import read_json, write_json
 from locant.report.run import Run
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import slug
+from locant.system.files import read_json, write_json
 
 
 class Record(NamedTuple):

@@ -10,7 +10,7 @@ from locant.config.load import resolve
 from locant.config.schema import SAME_RESULTS, Config
 from locant.data.synthetic.generators import GENERATORS
 from locant.errors import InputError, unknown
-from locant.files import json_hash
+from locant.system.files import json_hash
 
 
 class Suite(NamedTuple):

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from locant.benchmark import figures, tables
 from locant.benchmark.scorecard import Scorecard
-from locant.files import remove, write_bytes, write_json
 from locant.report.drawing import Picture, house_style
 from locant.report.formats import Cell, Table, one_line
 from locant.report.page import write_page
 from locant.report.wording import span
+from locant.system.files import remove, write_bytes, write_json
 
 
 def write_scorecard(card: Scorecard, path: Path) -> str:

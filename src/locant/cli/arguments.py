@@ -10,7 +10,7 @@ from locant.cli.commands import SUMMARIES
 from locant.config.schema import FIELDS
 from locant.config.values import TRUTH_VALUES
 from locant.errors import InputError
-from locant.files import local_path
+from locant.system.files import local_path
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -4,14 +4,14 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
+from locant.checks.planning.cards import CARDS
 from locant.config.schema import PAPER_METRICS, Count
 from locant.config.schema.decode import BleuTokeniser
 from locant.config.values import checked
 from locant.errors import InputError
-from locant.planning.cards import CARDS
 
 if TYPE_CHECKING:
-    from locant.planning.plan import Planner
+    from locant.checks.planning.plan import Planner
 
 
 def add_config(parser: ArgumentParser, required: bool = True) -> None:
@@ -129,7 +129,7 @@ def planner_for(arguments: Namespace) -> "Planner | None":
 def named_planner(arguments: Namespace) -> "Planner":
     devices = checked("--devices", arguments.devices or 1, Count)
 
-    from locant.planning.plan import Planner
+    from locant.checks.planning.plan import Planner
 
     return Planner(CARDS[arguments.card], devices)
 

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 
 from absl.logging import get_absl_logger
 
-from locant.accelerators import has_gpu
-from locant.allocator import keep_freed_memory
 from locant.cli.arguments import parse
 from locant.cli.standard_streams import open_standard_streams
 from locant.errors import Interrupted, LocantError
+from locant.system.devices import has_gpu, keep_freed_memory
 
 _SECONDS_TO_SIGNAL_AGAIN = 0.05
 _RESUMABLE = {"train", "sweep", "benchmark"}

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from locant.errors import InputError
-from locant.files import naming
+from locant.system.files import naming
 
 _TEXT: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace"}  # whatever the locale
 

@@ -9,7 +9,7 @@ from typing import TextIO
 
 from locant.data.formats.text import STDIN
 from locant.errors import InputError
-from locant.files import naming, replacing
+from locant.system.files import naming, replacing
 
 
 def add_files(parser: ArgumentParser) -> None:

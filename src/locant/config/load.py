@@ -13,9 +13,9 @@ from ml_collections import ConfigDict
 from locant.config.keys import flatten, freeze
 from locant.config.schema import Config
 from locant.errors import InputError, unknown
-from locant.files import as_url, read_json
-from locant.remote import fetched
-from locant.siblings import importing_beside
+from locant.plugins.loading import importing_beside
+from locant.runs.remote import fetched
+from locant.system.files import as_url, read_json
 
 FileKind = Literal["config", "experiment"]
 _NOT_INHERITED = {"train.allow_edited_scheme": False}  # it allows one edit, and not the next

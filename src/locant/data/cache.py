@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from locant.files import cache_root, json_hash, remove, replacing
-from locant.locks import locked
+from locant.system.files import cache_root, json_hash, remove, replacing
+from locant.system.locks import locked
 
 # Raise this when reading or encoding changes, so that older entries are not used.
 _RECIPE = 4

@@ -14,8 +14,8 @@ from locant.data.formats.sides import Side
 from locant.data.formats.text import COMPRESSED, extension, is_readable, rereadable
 from locant.data.synthetic import toy
 from locant.errors import InputError
-from locant.files import file_hash, json_hash
-from locant.terminal import note_once
+from locant.system.files import file_hash, json_hash
+from locant.system.terminal import note_once
 
 
 class Pair(NamedTuple):

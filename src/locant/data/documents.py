@@ -22,7 +22,7 @@ from locant.data.token_files import load_sentences, write_tokens
 from locant.data.vocabulary import Tokeniser
 from locant.data.vocabulary_building import vocabulary_of_texts
 from locant.errors import InputError
-from locant.files import file_hash
+from locant.system.files import file_hash
 
 _NOT_PROSE = ".tsv", ".csv", ".parquet", ".xml", ".tmx", ".sgm", ".sgml", ".conllu"
 

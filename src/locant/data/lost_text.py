@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from locant.terminal import warn
+from locant.system.terminal import warn
 
 _MOST_WARNINGS = 5
 

@@ -13,8 +13,8 @@ from locant.config.schema import DataConfig
 from locant.data.corpus import Corpus, Pair, is_synthetic
 from locant.data.hashes import Known, TextHash, TrainedOn, hash_number, overlap, short_hash
 from locant.errors import InputError
-from locant.files import read_json, write_json
-from locant.terminal import counted
+from locant.system.files import read_json, write_json
+from locant.system.terminal import counted
 
 _HELD_OUT_INPUTS, _HELD_OUT_SHARE = 1000, 0.05
 # What becomes of a training example: None if it is trained on, or else the reason why not.

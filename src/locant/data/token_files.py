@@ -11,7 +11,7 @@ from locant.data.cache import mapped
 from locant.data.corpus import Pair
 from locant.data.packing import Sentences
 from locant.data.splits import Tally, TrainingSplit
-from locant.terminal import counted
+from locant.system.terminal import counted
 
 _CHARACTERS_AT_ONCE = 1_000_000
 

@@ -11,7 +11,7 @@ from locant.data.corpus import Pair
 from locant.data.splits import TrainingSplit
 from locant.data.vocabulary import TRAINER_OPTIONS, Vocabulary
 from locant.data.vocabulary_symbols import SymbolVocabulary
-from locant.terminal import note
+from locant.system.terminal import note
 
 OwnVocabulary = Vocabulary | SymbolVocabulary
 TextsOf = Callable[[Pair], Iterable[str]]

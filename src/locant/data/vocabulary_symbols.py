@@ -11,7 +11,7 @@ from typing import Self
 
 from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN
 from locant.errors import InputError, shown
-from locant.terminal import warn
+from locant.system.terminal import warn
 
 # A line break counts as a word, so that a document keeps its lines.
 PATTERNS = {"character": r"[\s\S]", "word": r"\S+|\n"}

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from locant.cores import usable_cores
 from locant.data.lengths import power_of_two
 from locant.decoding.search import Hypotheses
 from locant.decoding.stepper import ModelStepper
 from locant.errors import DivergedError
 from locant.nouns import count_of
-from locant.replicas import dealt_out
-from locant.terminal import progress_bar
+from locant.system.devices import usable_cores
+from locant.system.replicas import dealt_out
+from locant.system.terminal import progress_bar
 
 _SHORTEST_BUCKET = 16
 

@@ -9,8 +9,8 @@ from locant.config.schema import DecodeConfig
 from locant.errors import InputError
 from locant.inference.trained import TrainedModel
 from locant.runs.folder import RunFolder
+from locant.system.terminal import warn
 from locant.tasks.registry import describe, tasks_with
-from locant.terminal import warn
 
 Lengths = str | int | Iterable[int]
 

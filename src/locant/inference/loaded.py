@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from locant.config.schema import Config
-from locant.data.published_vocabulary import published_ids
+from locant.data.huggingface_tokeniser import published_ids
 from locant.data.vocabulary import EOS
 from locant.errors import InputError, shown
 from locant.inference.recording import Part, model_inputs, record

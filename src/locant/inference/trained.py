@@ -19,11 +19,11 @@ from locant.positions.evaluation import has_same_terms, require_same_weights
 from locant.runs.folder import RunFolder
 from locant.runs.migrations import as_first_meant, keeps_older_ramp
 from locant.runs.schemes import edited, require_fitting_schemes
+from locant.system.terminal import note, warn
 from locant.tasks.build import task_class
 from locant.tasks.model_checks import check_model, user_schemes
 from locant.tasks.registry import describe
 from locant.tasks.scheme_records import identify
-from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
 from locant.training.runtime import DECODING_ADVICE, keep_compiled_programs, memory_advice
 

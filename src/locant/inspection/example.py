@@ -7,9 +7,9 @@ from locant.data.formats.text import lines
 from locant.errors import InputError
 from locant.inference.trained import TrainedModel
 from locant.report.formats import one_line
+from locant.system.terminal import warn
 from locant.tasks.base import StackInput
 from locant.tasks.registry import describe
-from locant.terminal import warn
 
 MOST_TOKENS = 256
 

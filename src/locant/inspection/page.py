@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from locant.files import write_bytes
 from locant.inference.trained import TrainedModel
 from locant.inspection import figures
 from locant.inspection.attention import Recording, by_offset, one_sentence, record
@@ -15,6 +14,7 @@ from locant.inspection.schemes import probe
 from locant.nouns import count_of
 from locant.report.drawing import Picture, house_style
 from locant.report.page import write_page
+from locant.system.files import write_bytes
 from locant.tasks.registry import describe
 
 _MAPS = {

@@ -8,7 +8,7 @@ import numpy as np
 
 from locant.errors import InputError
 from locant.metrics.metric import Counts, Lines, Metric, References, Scores
-from locant.own_code import remember, require_name
+from locant.plugins.registry import remember, require_name
 
 OWN_METRICS: dict[str, Metric] = {}
 

@@ -9,7 +9,7 @@ from sacrebleu.metrics import BLEU
 
 from locant.data.languages import lacks_spaces, language_code
 from locant.errors import InputError
-from locant.terminal import warn
+from locant.system.terminal import warn
 
 # The default, 13a, splits at spaces, and would find no words in these languages.
 _WITHOUT_SPACES = {"zh": "zh"} | dict.fromkeys(("ja", "th", "lo", "km", "my", "bo"), "char")

@@ -3,7 +3,7 @@
 from locant.errors import InputError
 from locant.positions.parser import Term, parse
 from locant.positions.registry import SCHEMES
-from locant.terminal import note_once
+from locant.system.terminal import note_once
 
 
 def has_same_terms(trained: str, asked: str) -> bool:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from locant.data.synthetic.generators import GENERATORS
 from locant.errors import InputError
-from locant.own_code import OWN_FUNCTIONS
+from locant.plugins.loading import importing_beside
+from locant.plugins.registry import OWN_FUNCTIONS
 from locant.positions.registry import USER_SOURCE_HASHES, USER_SOURCES
-from locant.siblings import importing_beside
 
 
 def load(file_or_module: str) -> None:

@@ -10,10 +10,10 @@ from typing import Any, TypeVar, get_type_hints
 import jax
 
 from locant.errors import InputError
-from locant.files import json_hash
+from locant.plugins.loading import running_source
 from locant.positions.base import PositionScheme
-from locant.siblings import running_source
-from locant.terminal import note, warn
+from locant.system.files import json_hash
+from locant.system.terminal import note, warn
 
 SCHEMES: dict[str, type[PositionScheme]] = {}
 USER_SOURCE_HASHES: dict[str, str] = {}

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib import font_manager
 from matplotlib.ft2font import FT2Font
 
-from locant.terminal import warn
+from locant.system.terminal import warn
 
 _DEFAULT = "DejaVu Sans"
 _MOST_SHOWN = 10

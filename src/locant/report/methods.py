@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from locant.nouns import count_of
-from locant.own_code import OWN_FUNCTIONS
+from locant.plugins.registry import OWN_FUNCTIONS
 from locant.report import published
 from locant.report.extracts import extracts_of
 from locant.report.run import Run

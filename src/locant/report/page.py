@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from locant.files import write_bytes
+from locant.system.files import write_bytes
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),

@@ -7,7 +7,6 @@ import numpy as np
 
 from locant.data.concatenation import CONCATENATED
 from locant.errors import InputError
-from locant.files import write_bytes
 from locant.report import difference_tables, figures, published, scorings, tables, windows
 from locant.report.answer import answer
 from locant.report.caveats import caveats
@@ -23,6 +22,7 @@ from locant.report.study import Study
 from locant.report.suite import SuiteScores
 from locant.report.wording import plural, seed_caveats
 from locant.runs.sweep import SweepFolder
+from locant.system.files import write_bytes
 from locant.tasks.registry import TASKS
 
 EFFECTS = (0.5, 1.0, 2.0)

@@ -11,15 +11,15 @@ from locant.config.load import stored_settings
 from locant.config.schema import MAY_CHANGE, SAME_RESULTS, SCORING, Config
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
-from locant.data.published_vocabulary import open_vocabulary
+from locant.data.huggingface_tokeniser import open_vocabulary
 from locant.data.trees.source_trees import load_trees, tree_lines
 from locant.data.trees.tree import Tree
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
-from locant.files import file_hash, local_path, read_json, remove, write_bytes, write_json
-from locant.locks import locked
 from locant.nouns import count_of
-from locant.remote import fetched
+from locant.runs.remote import fetched
+from locant.system.files import file_hash, local_path, read_json, remove, write_bytes, write_json
+from locant.system.locks import locked
 from locant.tasks.registry import describe
 
 FORMAT = 2

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from locant.errors import InputError
-from locant.files import naming, remove, write_bytes
 from locant.runs.folder import RunFolder
+from locant.system.files import naming, remove, write_bytes
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:

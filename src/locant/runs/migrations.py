@@ -12,7 +12,7 @@ from locant.config.load import has_older_yarn, with_older_ramp
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.runs.folder import FORMAT, RunFolder
-from locant.terminal import note_once
+from locant.system.terminal import note_once
 
 
 def migrated_sweep(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from locant.files import file_hash, json_hash
+from locant.system.files import file_hash, json_hash
 
 _PACKAGES = [
     "locant",

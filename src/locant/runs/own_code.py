@@ -2,7 +2,7 @@
 
 from locant.config.schema import Config
 from locant.errors import InputError
-from locant.own_code import OWN_FUNCTIONS, Kind, OwnFunction
+from locant.plugins.registry import OWN_FUNCTIONS, Kind, OwnFunction
 from locant.runs.folder import RunFolder
 
 

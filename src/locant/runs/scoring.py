@@ -5,9 +5,9 @@ from typing import Any
 from locant.config.keys import differences
 from locant.config.schema import Config
 from locant.data.dataset import Dataset
-from locant.files import json_hash, remove, write_bytes
 from locant.runs.damage import damage
 from locant.runs.folder import RunFolder
+from locant.system.files import json_hash, remove, write_bytes
 
 # Those of run.json that describe the training, and so hold for a scoring as well.
 _INHERITED = ("produced_by", "imported", "started_from", "allowed_edits", "position_tables")

@@ -7,11 +7,11 @@ from typing import Any, Literal, Self
 
 from locant.config.keys import freeze
 from locant.errors import InputError, LocantError
-from locant.files import local_path, read_json, write_json
-from locant.locks import locked
 from locant.runs.damage import UNREADABLE, damage
 from locant.runs.folder import FORMAT, RunFolder, read_manifest, require_unused
 from locant.runs.migrations import migrated_sweep
+from locant.system.files import local_path, read_json, write_json
+from locant.system.locks import locked
 from locant.tasks.metrics import metric_for
 
 Entry = dict[str, Any]

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from locant.errors import InputError
-from locant.files import write_bytes
 from locant.metrics.metric import Metric, References
 from locant.runs.folder import RunFolder
+from locant.system.files import write_bytes
 
 
 def write_validation(run: RunFolder, step: int, outputs: Sequence[str]) -> None:

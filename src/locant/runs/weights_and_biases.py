@@ -8,8 +8,8 @@ from typing import Any
 
 from locant.config.schema import Config
 from locant.errors import InputError
-from locant.files import json_hash
 from locant.runs.folder import RunFolder
+from locant.system.files import json_hash
 
 
 def import_wandb() -> Any:

@@ -14,7 +14,7 @@ from locant.sweeps.experiment import PlannedRun
 from locant.sweeps.forks import can_be_copied, fork, leads_to
 from locant.sweeps.jobs import due_scorings, must_train, outstanding, scoring_job
 from locant.sweeps.worker import Runs
-from locant.terminal import note, warn
+from locant.system.terminal import note, warn
 
 # Returns the cause of a failure. Divergence is no failure: the run's own results record it.
 Trainer = Callable[[Runs], str | None]

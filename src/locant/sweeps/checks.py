@@ -18,13 +18,13 @@ from locant.sweeps.evaluation import scoring_keys
 from locant.sweeps.experiment import PlannedRun
 from locant.sweeps.jobs import can_be_scored, due_scorings, must_train, weights_folder
 from locant.sweeps.scorer import scoring_task
+from locant.system.terminal import warn
 from locant.tasks.base import Task
 from locant.tasks.build import build_task
 from locant.tasks.metrics import metric_for
 from locant.tasks.model_checks import check_model, user_schemes
 from locant.tasks.registry import describe
 from locant.tasks.scheme_records import identify_on_cpu
-from locant.terminal import warn
 from locant.training.start import checked_task
 
 

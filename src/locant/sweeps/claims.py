@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from locant.locks import is_held, locked
+from locant.system.locks import is_held, locked
 
 # A launcher holds the claim until the outcome is recorded, and so outlives a killed worker.
 # The other lock is `train`'s own, which outlives a killed launcher while its worker saves.

@@ -8,10 +8,10 @@ from locant.config.keys import flatten, freeze, refuse_unknown
 from locant.config.schema import BOUND_TO_WEIGHTS, FIELDS, KEYS, SAME_RESULTS, SCORING, Config
 from locant.config.values import checked
 from locant.errors import InputError, unknown
-from locant.files import local_path
 from locant.inference.trained import changed_schemes
 from locant.runs.folder import RunFolder
 from locant.runs.migrations import as_first_meant, keeps_older_ramp
+from locant.system.files import local_path
 
 _PREFIX = "evaluate."
 # Validation reads some of these too. A key counts for scoring alone if it is given as one.

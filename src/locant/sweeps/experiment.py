@@ -17,7 +17,6 @@ from locant.config.load import load_config, resolve, run_file, shipped
 from locant.config.schema import SAME_RESULTS, Config, Count, Positive
 from locant.config.values import checked
 from locant.errors import InputError, unknown
-from locant.files import json_hash
 from locant.nouns import count_of
 from locant.report.systems import against_baseline_system, by_subtask, groups, label_for
 from locant.runs.sweep import against_baseline
@@ -29,6 +28,7 @@ from locant.sweeps.evaluation import (
     scoring_keys,
     split_keys,
 )
+from locant.system.files import json_hash
 from locant.tasks.metrics import metric_for, metrics_for
 from locant.tasks.registry import describe
 

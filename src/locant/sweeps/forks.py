@@ -3,12 +3,12 @@
 import shutil
 
 from locant.config.schema import Config
-from locant.files import PARTIAL, remove
 from locant.runs.damage import damage
 from locant.runs.folder import RunFolder
 from locant.runs.sweep import run_status
 from locant.sweeps.claims import is_running
 from locant.sweeps.evaluation import training_identity
+from locant.system.files import PARTIAL, remove
 
 # run.json goes first, as it marks the folder as a run's. Until the checkpoints follow, it is new.
 _ORDER = {"run.json": -1, "checkpoints": 1}

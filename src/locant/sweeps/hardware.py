@@ -6,13 +6,12 @@ from importlib.metadata import entry_points
 from itertools import takewhile
 from typing import NamedTuple
 
-from locant.accelerators import has_tpu
 from locant.config.schema import Count
 from locant.config.values import checked
-from locant.cores import usable_cores
 from locant.errors import InputError
 from locant.nouns import count_of
-from locant.terminal import warn
+from locant.system.devices import has_tpu, usable_cores
+from locant.system.terminal import warn
 
 # Each worker holds its own copy of JAX and of a model, so memory runs out before cores do.
 _MOST_AUTOMATIC_CPU_JOBS = 4

@@ -10,7 +10,7 @@ from locant.runs.scoring import is_scored
 from locant.runs.sweep import SweepFolder, run_status
 from locant.sweeps.experiment import PlannedRun, Scoring
 from locant.sweeps.worker import ScoringJob
-from locant.terminal import warn
+from locant.system.terminal import warn
 
 
 def weights_folder(sweep: SweepFolder, run: PlannedRun) -> RunFolder:

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 
-from locant import hosts
 from locant.config.keys import differences, flatten, freeze
 from locant.config.schema import SCORING, Count
 from locant.config.values import checked
 from locant.errors import InputError
 from locant.metrics.own import OWN_METRICS
 from locant.nouns import count_of
-from locant.own_code import OWN_FUNCTIONS
+from locant.plugins.registry import OWN_FUNCTIONS
 from locant.positions import plugins
 from locant.report.run_rows import run_rows
 from locant.report.writing import write_report
@@ -42,7 +41,8 @@ from locant.sweeps.sbatch import require_slurm
 from locant.sweeps.sequential import more_seeds, planned_looks, record_looks
 from locant.sweeps.tuning import choose_rates
 from locant.sweeps.worker import train_here
-from locant.terminal import note
+from locant.system import hosts
+from locant.system.terminal import note
 
 if TYPE_CHECKING:
     from locant.sweeps.slurm import Cluster

@@ -19,7 +19,7 @@ from locant.sweeps.experiment import PlannedRun
 from locant.sweeps.hardware import Share
 from locant.sweeps.status import headline, trainings
 from locant.sweeps.worker import Request, Runs
-from locant.terminal import note, progress_bar
+from locant.system.terminal import note, progress_bar
 
 _SECONDS_BETWEEN_VIEWS = 2
 

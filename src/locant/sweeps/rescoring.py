@@ -16,8 +16,8 @@ from locant.sweeps.jobs import due_scorings
 from locant.sweeps.listing import Listing
 from locant.sweeps.relaunch import set_scoring
 from locant.sweeps.worker import train_here
+from locant.system.terminal import note
 from locant.tasks.metrics import metric_for
-from locant.terminal import note
 
 
 class Rescored(NamedTuple):

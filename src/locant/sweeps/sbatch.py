@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 from locant.config.schema import Count
 from locant.config.values import checked
 from locant.errors import InputError, unknown
-from locant.terminal import note
+from locant.system.terminal import note
 
 Options = Mapping[str, Any]
 

@@ -15,12 +15,12 @@ from locant.errors import InputError
 from locant.inference.trained import check_schemes
 from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.scoring import begin_scoring
+from locant.system.terminal import note_once
 from locant.tasks.base import Task
 from locant.tasks.build import task_class
 from locant.tasks.model_checks import check_model
 from locant.tasks.registry import describe
 from locant.tasks.scheme_records import identify
-from locant.terminal import note_once
 from locant.training.best import chooses_anew
 from locant.training.checkpoints import Checkpoints
 from locant.training.devices import for_scoring

@@ -13,7 +13,7 @@ from locant.runs.sweep import Manifest, SweepFolder, is_outside
 from locant.sweeps.experiment import TUNING_SEED, Experiment, PlannedRun, with_seed
 from locant.sweeps.listing import Listing
 from locant.sweeps.relaunch import has_scores, note_afterwards
-from locant.terminal import note
+from locant.system.terminal import note
 
 
 def planned_looks(experiment: Experiment) -> list[int]:

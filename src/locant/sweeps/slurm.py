@@ -20,7 +20,6 @@ from submitit.slurm.slurm import _make_sbatch_string
 from locant.config.schema import Count
 from locant.config.values import checked
 from locant.errors import InputError
-from locant.files import write_bytes
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.backlog import Backlog
 from locant.sweeps.experiment import PlannedRun
@@ -30,7 +29,8 @@ from locant.sweeps.pool import Imports, Worker
 from locant.sweeps.sbatch import MOST_REQUEUES, Options, Resources
 from locant.sweeps.tuning import choose_rates
 from locant.sweeps.worker import Runs, ScoringJob, load_plugins
-from locant.terminal import note
+from locant.system.files import write_bytes
+from locant.system.terminal import note
 
 _REPORT_MINUTES = 30
 _SECONDS_BETWEEN_LOOKS = 0.5

@@ -7,8 +7,8 @@ from locant.report.run import Run
 from locant.runs.sweep import Entry, SweepFolder
 from locant.sweeps.experiment import PlannedRun
 from locant.sweeps.listing import Listing
+from locant.system.terminal import note, warn
 from locant.tasks.metrics import metric_for
-from locant.terminal import note, warn
 
 _NO_RATE = "no learning rate was chosen"
 

@@ -15,9 +15,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO, NamedTuple
 
-from locant.allocator import keep_freed_memory
 from locant.config.schema import Config
 from locant.errors import LocantError
+from locant.system.devices import keep_freed_memory
 
 
 class ScoringJob(NamedTuple):
@@ -83,7 +83,7 @@ def serve(cores: list[int]) -> None:
 
 
 def _train_together(runs: Runs) -> str | None:
-    from locant import hosts
+    from locant.system import hosts
 
     hosts.join(None, None, None)
     if (cause := train_here(runs)) is None:

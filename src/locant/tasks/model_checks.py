@@ -7,10 +7,10 @@ from locant.layers.ops.blockwise import is_long
 from locant.positions.combined import Combined
 from locant.positions.parser import Term, parse
 from locant.positions.registry import USER_SOURCE_HASHES
+from locant.system.terminal import note_once
 from locant.tasks.build import task_class
 from locant.tasks.registry import describe
 from locant.tasks.sizes import check_scheme_sizes
-from locant.terminal import note_once
 
 # For each kind of attention, where its scheme's weights lie in the model's.
 WEIGHTS_AT = {

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from locant.errors import InputError
-from locant.own_code import OWN_FUNCTIONS, remember, require_name
+from locant.plugins.registry import OWN_FUNCTIONS, remember, require_name
 
 Classes = Float[Array, "*slots classes"]
 LossFunction = Callable[[Classes, Classes], Float[Array, "*slots"]]

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 
 from locant.config.schema import Config
-from locant.data.published_vocabulary import open_vocabulary
+from locant.data.huggingface_tokeniser import open_vocabulary
 from locant.errors import InputError, LocantError
 from locant.models.encoder_only import TYPE
 from locant.positions import plugins
@@ -21,10 +21,10 @@ from locant.positions.combined import Combined
 from locant.positions.fingerprint import Usage, fingerprint
 from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES, USER_SOURCES
 from locant.positions.schemes.grid import COLUMN, ROW
+from locant.system.terminal import note_once
 from locant.tasks.build import abstract_weights
 from locant.tasks.model_checks import WEIGHTS_AT, stack_schemes, user_schemes
 from locant.tasks.registry import describe
-from locant.terminal import note_once
 
 Setting = tuple[Config, bytes | None]  # with the vocabulary's file
 # Held-out sentences and outputs may be so many times as long as a training row.

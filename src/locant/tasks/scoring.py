@@ -16,8 +16,8 @@ from locant.data.packing import Batch, Sentences, evaluation_batches
 from locant.data.trees.tree import Extras
 from locant.models.base import Params
 from locant.nouns import count_of
-from locant.replicas import dealt_out
-from locant.terminal import progress_bar
+from locant.system.replicas import dealt_out
+from locant.system.terminal import progress_bar
 
 _BATCH_SLOTS, _SHORTEST_ROW = 2048, 64
 _NUMBER = "number"

@@ -8,7 +8,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 import tensorstore
 
-from locant import hosts
+from locant.system import hosts
 
 
 def checkpointer() -> Any:

@@ -12,10 +12,10 @@ import numpy as np
 
 from locant.config.schema import Config, TrainConfig, Weights
 from locant.errors import InputError, LocantError
-from locant.files import PARTIAL, json_hash, read_json, remove, replacing, write_json
 from locant.models.base import Params
 from locant.runs.folder import RunFolder
-from locant.terminal import warn
+from locant.system.files import PARTIAL, json_hash, read_json, remove, replacing, write_json
+from locant.system.terminal import warn
 from locant.training.array_files import checkpointer
 from locant.training.best import best_kept, chooses_anew
 from locant.training.progress import Progress

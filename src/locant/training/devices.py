@@ -11,9 +11,9 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from locant import hosts
 from locant.config.schema import TrainConfig
 from locant.models.base import Params
+from locant.system import hosts
 from locant.training.sharding import AXIS, as_slices, shardings
 from locant.training.step import Outcome, State, Update
 

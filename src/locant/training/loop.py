@@ -11,10 +11,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from locant import hosts
 from locant.data.packing import Cursor
 from locant.errors import Interrupted
-from locant.terminal import progress_bar
+from locant.system import hosts
+from locant.system.terminal import progress_bar
 from locant.training.devices import DataParallel
 from locant.training.runtime import WEIGHTS_ADVICE, memory_advice
 from locant.training.schedule import learning_rate

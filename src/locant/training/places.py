@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from locant import hosts
-from locant.files import as_url
-from locant.remote import RemoteRun, copy_of
 from locant.runs.folder import RunFolder
-from locant.terminal import note, silence
+from locant.runs.remote import RemoteRun, copy_of
+from locant.system import hosts
+from locant.system.files import as_url
+from locant.system.terminal import note, silence
 from locant.training.checkpoints import Checkpoints
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from locant import hosts
 from locant.config.keys import differences
 from locant.config.load import resolve
 from locant.config.schema import Config
@@ -24,10 +23,11 @@ from locant.runs.own_code import record_own_code
 from locant.runs.schemes import record_schemes
 from locant.runs.validations import write_validation
 from locant.runs.weights_and_biases import tracking
+from locant.system import hosts
+from locant.system.terminal import note, warn
 from locant.tasks.model_checks import attention_blocks, user_schemes
 from locant.tasks.registry import describe
 from locant.tasks.sizes import check_layers, check_weights
-from locant.terminal import note, warn
 from locant.training.checkpoints import Checkpoints
 from locant.training.devices import for_scoring
 from locant.training.loop import train_all

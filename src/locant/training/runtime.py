@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from locant import hosts
 from locant.errors import LocantError
-from locant.files import cache_root
+from locant.system import hosts
+from locant.system.files import cache_root
 
 
 def keep_compiled_programs() -> None:

@@ -6,8 +6,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from locant import hosts
 from locant.errors import Interrupted
+from locant.system import hosts
 
 
 @contextmanager

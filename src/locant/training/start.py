@@ -6,12 +6,11 @@ from typing import Any
 
 from flax.traverse_util import flatten_dict
 
-from locant import hosts
 from locant.config.combinations import foreign_keys
 from locant.config.keys import differences, freeze
 from locant.config.schema import BOUND_TO_WEIGHTS, Config
 from locant.data.dataset import Dataset
-from locant.data.published_vocabulary import open_vocabulary
+from locant.data.huggingface_tokeniser import open_vocabulary
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.models.base import Params
@@ -19,10 +18,10 @@ from locant.models.encoder_only import HEADS
 from locant.nouns import count_of
 from locant.positions.registry import SCHEMES
 from locant.positions.transfer import Transfer, transfer
-from locant.remote import copy_of
 from locant.runs.folder import RunFolder, carried_over
 from locant.runs.migrations import as_first_meant, keeps_older_ramp
 from locant.runs.own_code import refuse_edited_code
+from locant.runs.remote import copy_of
 from locant.runs.schemes import (
     Record,
     edited,
@@ -32,13 +31,14 @@ from locant.runs.schemes import (
     require_fitting_schemes,
 )
 from locant.runs.weights_and_biases import import_wandb
+from locant.system import hosts
+from locant.system.terminal import note, warn
 from locant.tasks.base import Summary, Task
 from locant.tasks.build import abstract_weights, build_task
 from locant.tasks.model_checks import WEIGHTS_AT, check_model, stack_schemes, user_schemes
 from locant.tasks.own_loss import OwnLoss
 from locant.tasks.registry import describe
 from locant.tasks.scheme_records import identify, position_tables
-from locant.terminal import note, warn
 from locant.training.best import choosing_metric
 from locant.training.checkpoints import Checkpoints, checksum
 from locant.training.devices import drawn_weights

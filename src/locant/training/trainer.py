@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
-from locant import hosts
 from locant.config.schema import Config
 from locant.errors import DivergedError
+from locant.system import hosts
+from locant.system.terminal import note
 from locant.tasks.base import Task
 from locant.tasks.registry import describe
-from locant.terminal import note
 from locant.training.best import judged
 from locant.training.devices import for_scoring
 from locant.training.progress import Progress

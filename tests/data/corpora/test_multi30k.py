@@ -10,7 +10,7 @@ import pytest
 from locant.data.corpora import multi30k, scan
 from locant.data.corpus import open_corpus
 from locant.errors import InputError
-from locant.files import file_hash
+from locant.system.files import file_hash
 
 FILES = {"val.en.gz": gzip.compress(b"a dog\n"), "val.de.gz": gzip.compress(b"ein Hund\n")}
 FILES["tasks_test_length.txt"] = b"IN: run OUT: I_RUN\n"

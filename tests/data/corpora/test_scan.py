@@ -4,7 +4,7 @@ from locant.config.load import resolve
 from locant.data.corpora import scan
 from locant.data.corpus import open_corpus
 from locant.errors import InputError
-from locant.files import file_hash
+from locant.system.files import file_hash
 from locant.tasks.translation.data import prepare
 
 

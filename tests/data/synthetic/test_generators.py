@@ -7,8 +7,8 @@ import locant
 from locant.data.corpus import is_synthetic, open_corpus
 from locant.data.synthetic.generators import GENERATORS, examples
 from locant.errors import InputError
-from locant.files import json_hash
 from locant.positions import plugins
+from locant.system.files import json_hash
 from tests.test_docs import examples as manual_examples
 
 

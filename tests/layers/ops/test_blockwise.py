@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import locant
+from locant.checks.conformance.sentences import PIECES, lay_out, random_sentence
 from locant.config.schema import ModelConfig
-from locant.conformance.sentences import PIECES, lay_out, random_sentence
 from locant.errors import InputError
 from locant.layers.basic import Dropout
 from locant.layers.ops.blockwise import _dropout_of_part

@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 
+from locant.checks.conformance.compiling import compiled
 from locant.config.schema import DecodeConfig, ModelConfig
-from locant.conformance.compiling import compiled
 from locant.data.vocabulary import EOS
 from locant.decoding import continuation
 from locant.errors import InputError

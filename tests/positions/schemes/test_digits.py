@@ -9,7 +9,7 @@ from locant.data.vocabulary import Vocabulary
 from locant.errors import InputError
 from locant.positions.base import TOKEN, Positions, StackShape
 from locant.positions.combined import Combined
-from locant.terminal import note_once
+from locant.system.terminal import note_once
 
 DIGITS = (*"0123456789", "▁1", " 2", "<0x33>")
 SPACES, PLUS, EQUALS = ("▁", " ", "<0x20>"), ("+", "▁+"), ("=", "▁=", "<0x3D>")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from locant.conformance.sentences import lay_out
+from locant.checks.conformance.sentences import lay_out
 from locant.decoding.cache import widened
 from locant.errors import InputError
 from locant.models.vision import grid_positions

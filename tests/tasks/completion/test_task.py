@@ -6,8 +6,8 @@ from tokenizers import Tokenizer, models
 
 import locant
 from locant.data.corpus import Pair, open_corpus
+from locant.data.huggingface_tokeniser import PublishedVocabulary
 from locant.data.packing import Sentences
-from locant.data.published_vocabulary import PublishedVocabulary
 from locant.data.vocabulary import BOS, EOS
 from locant.errors import InputError
 from locant.tasks.build import build_task

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from locant.cli.flags import add_json, add_launching, add_plugin, add_workdir, slurm_options
 from locant.errors import LocantError
-from locant.terminal import note
+from locant.system.terminal import note
 
 
 def add_arguments(parser: ArgumentParser) -> None:

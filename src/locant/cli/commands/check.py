@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.conformance.check import check
+    from locant.checks.conformance.check import check
     from locant.positions.base import StackShape
     from locant.positions.combined import Combined
     from locant.tasks.sizes import check_scheme_sizes

@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.doctor.checks import examine
+    from locant.checks.doctor.checks import examine
     from locant.training.runtime import keep_compiled_programs
 
     keep_compiled_programs()

@@ -28,9 +28,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from locant.cli.printing import evaluation_lines, method_lines
-    from locant.files import as_url
     from locant.inference.evaluation import evaluator, window_keys
     from locant.runs.sweep import SweepFolder
+    from locant.system.files import as_url
 
     windows = window_keys(
         arguments.lengths, arguments.stride, arguments.first_tokens, arguments.keep_blank_lines

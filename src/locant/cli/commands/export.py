@@ -13,9 +13,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.published.export import export_run
+    from locant.huggingface.export import export_run
     from locant.runs.folder import RunFolder
-    from locant.terminal import note, warn
+    from locant.system.terminal import note, warn
 
     output = arguments.output
     family, why_not = export_run(arguments.run, output, arguments.weights)

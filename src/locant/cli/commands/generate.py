@@ -18,8 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.files import as_one_line
     from locant.inference.generation import NEW_TOKENS, generations, generator
+    from locant.system.files import as_one_line
 
     source = arguments.input
     tokens = NEW_TOKENS if arguments.max_tokens is None else arguments.max_tokens

@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.published.run import import_model
+    from locant.huggingface.run import import_model
     from locant.tasks.registry import describe
 
     results = import_model(arguments.model, arguments.workdir, arguments.overrides)

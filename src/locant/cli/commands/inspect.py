@@ -5,7 +5,7 @@ from pathlib import Path
 
 from locant.cli.trained import add_model_flags, trained_model
 from locant.errors import InputError
-from locant.files import as_url
+from locant.system.files import as_url
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -15,7 +15,7 @@ from locant.cli.flags import (
 )
 from locant.config.schema import Config
 from locant.errors import InputError
-from locant.terminal import note
+from locant.system.terminal import note
 
 if TYPE_CHECKING:
     from locant.tasks.base import Task
@@ -46,13 +46,13 @@ def run(arguments: Namespace) -> None:
     if arguments.dry_run or arguments.slurm is not None:
         task = _without_training(config, arguments)
         if planner:
-            from locant.planning.wording import in_words
+            from locant.checks.planning.wording import in_words
 
             print(in_words(planner.plan(task.config, len(task.vocabulary or ()))))
         return
 
-    from locant import hosts
     from locant.cli.printing import evaluation_lines, method_lines
+    from locant.system import hosts
     from locant.training.run import train
 
     cluster = _cluster(arguments)

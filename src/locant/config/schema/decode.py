@@ -104,3 +104,6 @@ class DecodeConfig:
     best_by: str = key(
         "", "The dev metric that chooses `best`, and that patience watches. If empty, the task's"
     )
+    dtype: Literal["float32", "bfloat16"] = scoring(
+        "float32", "The precision of final scores and outputs, whatever the run trained in"
+    )

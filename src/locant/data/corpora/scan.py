@@ -11,7 +11,7 @@ from locant.data.corpora.sources import downloaded
 from locant.data.corpus import Corpus
 from locant.data.formats.text import fault, lines
 from locant.errors import InputError, unknown
-from locant.files import file_hash
+from locant.system.files import file_hash
 
 URL = "https://raw.githubusercontent.com/brendenlake/SCAN/master/length_split"
 _FILES = {"length_train": "tasks_train_length.txt", "length_test": "tasks_test_length.txt"}

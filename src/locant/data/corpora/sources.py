@@ -7,8 +7,8 @@ from types import ModuleType
 
 from locant.data.formats.text import is_readable, rereadable
 from locant.errors import InputError
-from locant.files import data_root
-from locant.terminal import note
+from locant.system.files import data_root
+from locant.system.terminal import note
 
 SENTENCE_PAIRS = "sentence pairs"
 DOCUMENTS = "documents"

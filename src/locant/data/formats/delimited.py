@@ -10,7 +10,7 @@ from locant.data.formats.records import Numbered, header_names
 from locant.data.formats.sides import Side, columns, is_header
 from locant.data.formats.text import extension, fault, lines, name_of
 from locant.nouns import count_of
-from locant.terminal import note_once
+from locant.system.terminal import note_once
 
 _NumberedRows = Iterator[tuple[int, list[str]]]
 _TITLE_ROWS = 5

@@ -8,7 +8,7 @@ from jaxtyping import Int32, UInt8
 
 from locant.data.formats.folders import visible_entries
 from locant.errors import InputError
-from locant.terminal import counted, note_once
+from locant.system.terminal import counted, note_once
 
 _ENDINGS = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"
 _FORMATS = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from locant.data.formats.text import name_of
-from locant.terminal import note_once
+from locant.system.terminal import note_once
 
 _FIRST_LINE = re.compile(r"\s*(<url>[^<]*</url>\s*$|<doc docid=)")  # a lone <url> is a placeholder
 _TAG_LINE = re.compile(

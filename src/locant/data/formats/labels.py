@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from locant.data.formats.records import one_line
-from locant.terminal import warn
+from locant.system.terminal import warn
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from locant.data.formats.text import fault, lines, name_of
 from locant.errors import InputError
-from locant.terminal import note_once
+from locant.system.terminal import note_once
 
 # Without a limit, a corpus with no blank line would be read into memory whole.
 MAX_DOCUMENT_CHARACTERS = 10_000_000

@@ -9,7 +9,7 @@ from pathlib import Path
 from locant.data.formats.markup import XmlReader
 from locant.data.formats.sides import Side
 from locant.data.formats.text import fault, lines
-from locant.terminal import note_once
+from locant.system.terminal import note_once
 
 _SEGMENT_START = re.compile(r"(<seg\b[^<>]*>)", re.IGNORECASE)
 _SEGMENT_END = re.compile(r"</seg\s*>", re.IGNORECASE)

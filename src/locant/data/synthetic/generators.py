@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from locant.config.schema import Count, Natural
 from locant.config.values import checked
 from locant.errors import InputError, shown, unknown
-from locant.siblings import running_source
+from locant.plugins.loading import running_source
 
 Draw = Callable[[Random, int], tuple[str, str]]
 _Draw = TypeVar("_Draw", bound=Draw)

@@ -12,7 +12,7 @@ from locant.data.formats.treebank_trees import read_trees
 from locant.data.trees.parsers import TOY, Parser, open_parser
 from locant.data.trees.tree import Tree
 from locant.errors import InputError
-from locant.terminal import counted, warn
+from locant.system.terminal import counted, warn
 
 TREEBANK = "a treebank"
 _PARSED_AT_ONCE = 256

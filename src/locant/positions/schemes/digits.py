@@ -15,7 +15,7 @@ from locant.errors import InputError
 from locant.positions.base import Positions, Tokens
 from locant.positions.registry import register
 from locant.positions.schemes.absolute import Absolute
-from locant.terminal import note_once
+from locant.system.terminal import note_once
 
 Numbers = Int[Array, "batch length"]
 Flags = Bool[Array, "batch length"]

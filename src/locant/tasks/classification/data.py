@@ -27,8 +27,8 @@ from locant.data.synthetic import toy_tasks
 from locant.data.vocabulary import EOS, Tokeniser
 from locant.data.vocabulary_building import vocabulary_of_texts
 from locant.errors import InputError
+from locant.system.terminal import note_once
 from locant.tasks.classification.unlabelled import without_unlabelled
-from locant.terminal import note_once
 
 _UNIT = "examples"
 _FIELDS = "text", "label"

@@ -20,13 +20,13 @@ from locant.models.base import Params
 from locant.models.encoder_only import TYPE, TextClassifier
 from locant.models.flops import one_stack_flops
 from locant.nouns import count_of
+from locant.system.terminal import warn
 from locant.tasks.base import StackInput, Summary, Task
 from locant.tasks.classification import data as labelled
 from locant.tasks.classification.unlabelled import scorable
 from locant.tasks.labels import LabelledSet, Outputs, answers_of
 from locant.tasks.objective import Loss, Objective, Step, positions_of
 from locant.tasks.scoring import token_values
-from locant.terminal import warn
 
 _LINES = "one text", "two texts with a tab between them"  # by the number of tabs
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from locant.config.schema import DataConfig
 from locant.data.corpus import Pair
 from locant.errors import InputError
-from locant.terminal import warn
+from locant.system.terminal import warn
 
 Splits = dict[str, list[Pair]]
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from locant import hosts
 from locant.config.schema import Config, DecodeConfig
 from locant.config.wording import search_in_words
 from locant.data.corpus import Pair, open_corpus
@@ -16,16 +15,17 @@ from locant.data.lengths import power_of_two, require_within
 from locant.data.packing import Sentences
 from locant.data.vocabulary import UNKNOWN
 from locant.decoding.continuation import Continuer
-from locant.files import as_one_line
 from locant.metrics.answers import by_source_length, symbol_kind
 from locant.models.base import Params
 from locant.nouns import count_of
+from locant.system import hosts
+from locant.system.files import as_one_line
+from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.metrics import task_scores
 from locant.tasks.next_token import GIVEN, NextTokenTask, preceding
 from locant.tasks.scoring import token_values
 from locant.tasks.translation.data import prepare
-from locant.terminal import warn
 
 # Beyond a held-out set's longest answer, so that stopping is the model's own doing.
 _SPARE_TOKENS = 4

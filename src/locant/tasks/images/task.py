@@ -21,7 +21,7 @@ from locant.errors import InputError
 from locant.models.base import Params
 from locant.models.flops import one_stack_flops
 from locant.models.vision import VisionTransformer
-from locant.replicas import dealt_out
+from locant.system.replicas import dealt_out
 from locant.tasks.base import Summary, Task
 from locant.tasks.images import data as images
 from locant.tasks.labels import LabelledSet, Outputs, answers_of

@@ -15,12 +15,12 @@ from locant.data.lengths import require_within
 from locant.data.packing import Sentences, counting
 from locant.data.vocabulary import EOS, UNKNOWN
 from locant.models.base import Params
+from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.metrics import task_scores
 from locant.tasks.model_checks import attention_blocks
 from locant.tasks.next_token import NextTokenTask
 from locant.tasks.scoring import perplexity, summed, token_values
-from locant.terminal import warn
 
 _SLOTS_AT_ONCE = 2**22  # overlapping windows are copies, so only so many tokens are laid out
 

@@ -12,9 +12,9 @@ from locant.data.packing import Sentences
 from locant.decoding.continuation import Continuer
 from locant.models.base import Params
 from locant.nouns import count_of
+from locant.system.terminal import warn
 from locant.tasks.language_model.scoring import DocumentSet
 from locant.tasks.next_token import NextTokenTask, preceding, windows
-from locant.terminal import warn
 
 
 class LanguageModel(NextTokenTask):

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from locant import hosts
 from locant.config.schema import Config, DecodeConfig
 from locant.config.wording import search_in_words
 from locant.data.corpus import Pair
@@ -17,16 +16,17 @@ from locant.data.packing import Sentences
 from locant.data.vocabulary import EOS
 from locant.decoding.continuation import Continuer
 from locant.errors import InputError
-from locant.files import as_one_line
 from locant.metrics.rouge import rouge_l_margin
 from locant.models.base import Params
 from locant.nouns import count_of
+from locant.system import hosts
+from locant.system.files import as_one_line
+from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.metrics import metrics_for, task_scores
 from locant.tasks.next_token import GIVEN, NextTokenTask, preceding
 from locant.tasks.scoring import token_values
 from locant.tasks.summarisation import data as summaries
-from locant.terminal import warn
 
 _FEW_LETTERS = 0.005
 Encoded = tuple[Sentences, Sentences]  # the extracts with their separator, and the summaries

@@ -26,9 +26,9 @@ from locant.data.trees.tree import EXTRAS, Tree
 from locant.data.vocabulary import UNKNOWN, Vocabulary
 from locant.data.vocabulary_building import OwnVocabulary, build_vocabulary
 from locant.errors import InputError
-from locant.files import file_hash
 from locant.nouns import count_of
-from locant.terminal import counted
+from locant.system.files import file_hash
+from locant.system.terminal import counted
 
 Prepared = Dataset[tuple[Sentences, Sentences]]
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from locant import hosts
 from locant.config.wording import search_in_words
 from locant.data.corpus import Pair
 from locant.data.lengths import shorten, shorten_extras
@@ -17,10 +16,11 @@ from locant.metrics.tokenisers import check_tokeniser, warn_unless_plain
 from locant.metrics.translation import bleu, score
 from locant.models.base import Params
 from locant.nouns import count_of
+from locant.system import hosts
+from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.scoring import pair_losses, perplexity
 from locant.tasks.translation.objectives import objective_for
-from locant.terminal import warn
 
 _FLAGS = {
     "shortened": (

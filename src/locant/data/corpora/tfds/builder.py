@@ -12,8 +12,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from locant.errors import InputError
-from locant.files import cache_root, data_root
-from locant.locks import locked
+from locant.system.files import cache_root, data_root
+from locant.system.locks import locked
 
 _OPEN_FILES = 4096  # a split over 1,000 MiB is shuffled through 1,000 files
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from locant.data.cache import cached
 from locant.data.corpora.tfds.builder import load_tfds, open_builder, prepare
 from locant.errors import InputError, unknown
-from locant.terminal import counted
+from locant.system.terminal import counted
 
 # TFDS does not find its older datasets until their package is imported.
 _PACKAGES = "text", "summarization", "image", "image_classification"

@@ -1,0 +1,202 @@
+"""A small encoder or decoder that records what each of a scheme's hooks gives."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict
+from jaxtyping import Array, Float
+
+from locant.checks.conformance.compiling import compiled
+from locant.checks.conformance.sentences import PIECES, Inputs, Sentence, lay_out, random_sentence
+from locant.config.schema import ModelConfig
+from locant.decoding.cache import following, for_beams, widened
+from locant.errors import InputError
+from locant.layers.ops.cache import Cache, Memory
+from locant.layers.stack import Stack, StackOutput
+from locant.layers.variants.stack import VariantStack
+from locant.models.base import Params
+from locant.positions.base import Mask, Pairs, Pieces
+from locant.positions.combined import Combined
+from locant.positions.parser import parse
+from locant.positions.registry import SCHEMES
+
+# What a hook gave for each token, in the order of the calls: "layer 0, score" and so on.
+Stages = OrderedDict[str, Float[Array, "batch length features"]]
+
+Role = Literal["encoder", "decoder", "cross-attention"]
+
+CONFIG = ModelConfig(d_model=64, heads=4, d_ff=8, dropout=0.0, bias=False, dtype="float32")
+LAYERS = 2
+WEIGHING = "relate, score or weigh_keys"
+_SHORTEST_LIMIT, _SOURCE_LENGTH, _MOST_IN_A_ROW = 8, 7, 3
+
+
+class Trained(NamedTuple):
+    stages: Stages
+    gradients: dict[str, Array]  # for the scheme's own arrays
+
+
+class Probe:
+    """A scheme in one role. Each of its three programs is compiled once for each shape of input."""
+
+    def __init__(self, scheme: str, role: Role) -> None:
+        self.role, parsed = role, parse(scheme)
+        layers = max(LAYERS, *(len(term.pattern) for term in parsed))
+        in_self, in_cross = ("none", scheme) if role == "cross-attention" else (scheme, "none")
+        config = replace(CONFIG, cross_positions=in_cross)
+        self.stack = Stack(config, in_self, layers, role != "encoder", pieces=Pieces(PIECES))
+        self.module = "cross_positions" if role == "cross-attention" else "positions"
+        self.scheme = Combined(self.stack.shape(cross=role == "cross-attention"), scheme)
+        terms = [SCHEMES[term.name] for term in parsed]
+        self.terms = [term for term in terms if not (self.stack.causal and term.needs_trees)]
+        self.limit = self.scheme.length_limit()
+        if self.limit is not None and self.limit < _SHORTEST_LIMIT:
+            raise InputError(f"the checks need a scheme that covers {_SHORTEST_LIMIT} tokens.")
+        self._full = compiled(self._full_pass)
+        self._cached = compiled(self._cached_steps)
+        self._trained = compiled(self._training_pass)
+
+    def evaluate(self, inputs: Inputs) -> Stages:
+        return self._full(self.weights, inputs)
+
+    def in_blocks(self, inputs: Inputs, block: int) -> Float[Array, "batch length d_model"]:
+        """The stack's output, with attention taking so many queries at a time."""
+        s, config = self.stack, replace(self.stack.config, attention_block=block)
+        stack = VariantStack(config, s.scheme, s.layers, s.causal, pieces=s.pieces)
+        return compiled(stack.apply)({"params": self.weights}, *inputs).output
+
+    def step_by_step(self, inputs: Inputs, swapping: bool) -> Stages:
+        """The two rows are the beams of one sentence, which may change places after each step."""
+        return self._cached(self.weights, inputs, swapping)
+
+    def train(self, inputs: Inputs, from_start: bool = False) -> Trained:
+        return self._trained(self.initial_weights if from_start else self.weights, inputs)
+
+    def within_limit(self, length: int) -> int:
+        return min(length, self.limit or length)
+
+    def sentence(self, length: int, seed: int = 0) -> Sentence:
+        tree = any(term.needs_trees for term in self.terms)
+        return random_sentence(self.within_limit(length), CONFIG.d_model, tree, seed)
+
+    @cached_property
+    def initial_weights(self) -> Params:
+        inputs = lay_out([[self.sentence(2)]], 2)
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), inputs)
+        weights = self.stack.lazy_init(jax.random.key(0), shapes, method=partial(self._run))
+        return {self.module: {}} | jax.device_get(weights["params"])
+
+    @cached_property
+    def weights(self) -> Params:
+        """Moved off their start, where a zero could hide a fault. No weight changes its sign."""
+        rng = np.random.default_rng(0)
+
+        def moved(x: np.ndarray) -> np.ndarray:
+            noise = rng.uniform(-0.3, 0.3, x.shape)
+            return np.where(x == 0, noise, x * (1 + noise)).astype(x.dtype)
+
+        return jax.tree.map(moved, self.initial_weights)
+
+    def _full_pass(self, weights: Params, inputs: Inputs) -> Stages:
+        return self._record(weights, inputs).stages
+
+    def _cached_steps(self, weights: Params, inputs: Inputs, swapping: Array) -> Stages:
+        length, beams = inputs.positions.index.shape[1], jnp.arange(2)
+
+        def step(cache: Cache, slot: Array) -> tuple[Cache, Stages]:
+            rows = (beams + slot * swapping) % 2
+            token = jax.tree.map(lambda x: x[rows, slot, None], inputs)
+            recorder = self._record(weights, token, sentences=1, cache=cache, slot=slot)
+            cache = following(recorder.cache, (beams[None] + swapping) % 2)
+            return cache, jax.tree.map(lambda x: x.reshape(2, -1)[rows], recorder.stages)
+
+        first = self._record(weights, jax.tree.map(lambda x: x[:1, :1], inputs)).cache
+        empty = widened(for_beams(jax.tree.map(jnp.zeros_like, first), 2), length)
+        _, stages = jax.lax.scan(step, empty, jnp.arange(length))
+        return jax.tree.map(lambda x: x.swapaxes(0, 1), stages)
+
+    def _training_pass(self, weights: Params, inputs: Inputs) -> Trained:
+        """The loss takes in the logits too, so it reaches a bias that the softmax cancels."""
+        real = (inputs.positions.segment > 0)[..., None]
+
+        def loss(scheme: Params) -> tuple[Array, Stages]:
+            rngs = {"dropout": jax.random.key(0)}
+            recorder = self._record(weights | {self.module: scheme}, inputs, rngs=rngs)
+            parts = [jnp.where((mask & real)[:, None], x, 0) for x, mask in recorder.logits]
+            parts.append(jnp.where(real, recorder.stages["output"], 0))
+            return sum((jnp.sin(part).sum() for part in parts), jnp.zeros(())), recorder.stages
+
+        gradients, stages = jax.grad(loss, has_aux=True)(weights[self.module])
+        return Trained(stages, flatten_dict(gradients, sep="/"))
+
+    def _record(
+        self, weights: Params, inputs: Inputs, sentences: int = 0, rngs: Any = None, **options: Any
+    ) -> "_Recorder":
+        recorder = _Recorder(self.module)
+        with nn.intercept_methods(recorder.intercept):
+            bound = self.stack.bind({"params": weights}, rngs=rngs)
+            output, recorder.cache, *_ = self._run(bound, inputs, sentences, **options)
+        recorder.stages["output"] = output
+        return recorder
+
+    def _run(self, stack: Stack, inputs: Inputs, sentences: int = 0, **options: Any) -> StackOutput:
+        """Runs the stack. In cross-attention, every sentence of every row has the same source."""
+        if self.role != "cross-attention":
+            return stack(*inputs, **options)
+        source = [self.sentence(_SOURCE_LENGTH, seed=2)] * _MOST_IN_A_ROW
+        rows = [source] * (sentences or len(inputs.embedded))
+        encoded, positions = lay_out(rows, _SOURCE_LENGTH * _MOST_IN_A_ROW)
+        layers = stack.source_keys_and_values(StackOutput(encoded))
+        return stack(*inputs, Memory(positions.index, positions, layers), **options)
+
+
+class _Recorder:
+    """Notes what the hooks of one of a stack's two schemes return."""
+
+    cache: Cache
+
+    def __init__(self, module: str) -> None:
+        self.module = module
+        self.stages: Stages = OrderedDict()
+        self.logits: list[tuple[Pairs, Mask]] = []
+
+    def intercept(self, method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        result = method(*args, **kwargs)
+        if isinstance(context.module, Combined) and context.module.name == self.module and args:
+            self._note(context.method_name, args, result)
+        return result
+
+    def _note(self, hook: str, args: Any, result: Any) -> None:
+        layer = f"layer {args[-1]}" if isinstance(args[-1], int) else ""
+        match hook:
+            case "read_tokens":
+                for name, numbers in result[0].extras.items():
+                    if name not in args[0].extras:
+                        self.stages[f"read_tokens, {name}"] = numbers[..., None].astype(float)
+            case "embed":
+                self.stages["embed"] = result
+            case "embed_layer":
+                self.stages[f"{layer}, embed_layer"] = result
+            case "mix_tokens" if result is not args[0]:
+                self.stages[f"{layer}, mix_tokens at {args[1]}"] = result
+            case "rotate" if layer:  # a source's keys are no target token's result
+                side = "queries" if self.module == "cross_positions" else "keys"
+                side = "queries" if f"{layer}, rotate of keys" in self.stages else side
+                self.stages[f"{layer}, rotate of {side}"] = by_token(result)
+            case "weigh_keys":
+                self.logits.append((args[1], args[2]))
+            case "mix":
+                # Logits are judged by the values that they pick, so hidden ones do not count.
+                self.stages[f"{layer}, {WEIGHING}"] = by_token(args[0])
+                self.stages[f"{layer}, mix"] = by_token(result)
+
+
+def by_token(x: Float[Array, "batch heads length width"]) -> Float[Array, "batch length features"]:
+    return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], -1)

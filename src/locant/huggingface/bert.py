@@ -1,0 +1,148 @@
+"""BERT (Devlin et al. 2019), with its head for masked tokens or fine-tuned to classify."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from locant.config.schema import Config
+from locant.errors import InputError
+from locant.huggingface.checkpoint import Published
+from locant.huggingface.family import Family
+from locant.huggingface.rotary import options_of
+from locant.huggingface.settings import TheirSettings, their_activation
+from locant.huggingface.weight_map import Link, Order, Tensors, linear, norm
+from locant.tasks.registry import describe
+
+# Each of our modules in a block, and theirs.
+_LINEAR = {
+    "self_attention/query_key_value": [f"attention.self.{x}" for x in ("query", "key", "value")],
+    "self_attention/output": ["attention.output.dense"],
+    "feed_forward/hidden": ["intermediate.dense"],
+    "feed_forward/output": ["output.dense"],
+}
+_NORMS = {
+    "self_residual/norm": "attention.output.LayerNorm",
+    "feed_forward_residual/norm": "output.LayerNorm",
+}
+_HEAD, _CLASSIFIER = "cls.predictions", "BertForSequenceClassification"
+# The next-sentence head, a buffer, and a second copy of the output's bias.
+_UNUSED = ("cls.seq_relationship.", "bert.embeddings.position_ids", f"{_HEAD}.decoder.bias")
+
+
+class Bert(Family):
+    name, model_type, tasks = "BERT", "bert", ("masked_lm", "classification")
+    table, head = "bert.embeddings.word_embeddings.weight", f"{_HEAD}.decoder.weight"
+    template = "<s> $A </s>"
+
+    def our_settings(self, model: TheirSettings) -> dict[str, Any]:
+        model.require(position_embedding_type="absolute", type_vocab_size=2, is_decoder=False)
+        model.require_class("ForMaskedLM", "ForPreTraining", "ForSequenceClassification")
+        given, limit, labels = model.settings, self.trained_length(model), self.labels(model)
+        return {
+            "task": "masked_lm" if labels is None else "classification",
+            "data.regression": labels == [],
+            "data.max_length": min(128, limit) if labels is None else limit,
+            "model.positions": f"learned(max_length={limit})",
+            "model.encoder_layers": model.setting("num_hidden_layers"),
+            "model.d_model": model.setting("hidden_size"),
+            "model.d_ff": model.setting("intermediate_size"),
+            "model.heads": model.setting("num_attention_heads"),
+            "model.dropout": given.get("hidden_dropout_prob", 0.1),
+            "model.attention_dropout": given.get("attention_probs_dropout_prob", 0.1),
+            "model.activation": model.activation(given.get("hidden_act", "gelu")),
+            "model.norm_placement": "post",
+            "model.norm_epsilon": given.get("layer_norm_eps", 1e-12),
+            "model.embedding_norm": True,
+            "model.tie_embeddings": labels is not None or given.get("tie_word_embeddings", True),
+            "model.scale_embeddings": False,
+            "train.learning_rate": 2e-5,
+            "train.label_smoothing": 0.0,
+        }
+
+    def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
+        c = config.model
+        return {
+            "architectures": [_CLASSIFIER if _classifies(config) else "BertForMaskedLM"],
+            "max_position_embeddings": options_of(c.positions, "learned")["max_length"],
+            "num_hidden_layers": c.encoder_layers,
+            "hidden_size": c.d_model,
+            "intermediate_size": c.d_ff,
+            "num_attention_heads": c.heads,
+            "hidden_dropout_prob": c.dropout,
+            "attention_probs_dropout_prob": c.attention_dropout,
+            "hidden_act": their_activation(c.activation),
+            "layer_norm_eps": c.norm_epsilon,
+        }
+
+    def weight_map(self, config: Config, order: Order) -> Iterator[Link]:
+        yield Link("embedding", [self.table], order=order)
+        yield Link("types", ["bert.embeddings.token_type_embeddings.weight"])
+        yield Link(
+            "encoder/positions/learned/table", ["bert.embeddings.position_embeddings.weight"]
+        )
+        yield from norm("encoder/embedding_norm", "bert.embeddings.LayerNorm", bias=True)
+        for i in range(config.model.encoder_layers):
+            ours, theirs = f"encoder/block_{i}", f"bert.encoder.layer.{i}"
+            for module, parts in _LINEAR.items():
+                yield from linear(f"{ours}/{module}", *(f"{theirs}.{x}" for x in parts), bias=True)
+            for module, part in _NORMS.items():
+                yield from norm(f"{ours}/{module}", f"{theirs}.{part}", bias=True)
+        pooler = linear("pooler", "bert.pooler.dense", bias=True)
+        if _classifies(config):
+            yield from (*pooler, *linear("label_head", "classifier", bias=True))
+            return
+        # The pooler is of no use for masked tokens, and is kept for fine-tuning.
+        yield from (link._replace(optional=True) for link in pooler)
+        yield from linear("token_head", f"{_HEAD}.transform.dense", bias=True)
+        yield from norm("token_norm", f"{_HEAD}.transform.LayerNorm", bias=True)
+        yield Link("output_bias", [f"{_HEAD}.bias"], order=order)
+        if not config.model.tie_embeddings:
+            yield Link("output_embedding", [self.head], order=order)
+
+    def vocabulary(self, model: Published) -> tuple[Any, Order]:
+        marks = "[CLS]", "[SEP]", "[MASK]", "[PAD]"
+        if model.has_mark("<s>") and not any(map(model.has_mark, ("[CLS]", "<mask>"))):
+            marks = "<s>", "</s>", "<unk>", "<pad>"  # as in a vocabulary of ours
+        vocabulary = model.vocabulary(*marks)
+        return vocabulary, vocabulary.exchanged
+
+    def text_settings(self, model: Published, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        return {}
+
+    def labels(self, model: TheirSettings) -> list[str] | None:
+        if _CLASSIFIER not in (model.settings.get("architectures") or ()):
+            return None
+        names = _label_names(model)
+        kind = "regression" if len(names) == 1 else "single_label_classification"
+        if model.settings.get("problem_type") is not None:
+            model.require(problem_type=kind)
+        return [] if len(names) == 1 else names
+
+    def tidied(self, model: TheirSettings, tensors: Tensors) -> Tensors:
+        named = {_modern(name): x for name, x in tensors.items()}
+        if self.labels(model) is None and f"{_HEAD}.bias" not in named:
+            raise InputError(
+                f"{model.name} has no head for masked tokens, and is no {_CLASSIFIER}."
+            )
+        for name in named.keys() & {"classifier.weight", "classifier.bias"}:
+            if named[name].shape[:1] != (len(names := _label_names(model)),):
+                raise InputError(f"{name} of {model.name} does not fit its {len(names)} labels.")
+        return {name: x for name, x in named.items() if not name.startswith(_UNUSED)}
+
+
+def _classifies(config: Config) -> bool:
+    return describe(config).has("labelled_text")
+
+
+def _label_names(model: TheirSettings) -> list[str]:
+    """The label of each output. One with no name of its own, such as LABEL_1, is its number."""
+    numbers = [str(i) for i in range(model.settings.get("num_labels", 2))]
+    given = model.settings.get("id2label") or dict(zip(numbers, numbers, strict=True))
+    if given.keys() != set(map(str, range(len(given)))) or len(set(given.values())) < len(given):
+        raise InputError(f"the id2label of {model.name} does not give each output its own name.")
+    return [re.sub(r"^LABEL_(?=\d+$)", "", str(given[str(i)])) for i in range(len(given))]
+
+
+def _modern(name: str) -> str:
+    name = f"bert.{name}" if name.startswith(("embeddings.", "encoder.", "pooler.")) else name
+    return name.replace(".gamma", ".weight").replace(".beta", ".bias")

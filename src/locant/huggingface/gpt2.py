@@ -1,0 +1,99 @@
+"""GPT-2 (Radford et al. 2019), as the transformers library stores it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from locant.config.schema import Config
+from locant.huggingface.checkpoint import Published
+from locant.huggingface.family import Family
+from locant.huggingface.rotary import options_of
+from locant.huggingface.settings import TheirSettings, their_activation
+from locant.huggingface.weight_map import Link, Order, Tensors, linear, norm
+
+# Each of our modules in a block, and theirs. Their linear maps are [inputs, outputs], as ours.
+_LINEAR = {
+    "self_attention/query_key_value": "attn.c_attn",
+    "self_attention/output": "attn.c_proj",
+    "feed_forward/hidden": "mlp.c_fc",
+    "feed_forward/output": "mlp.c_proj",
+}
+_NORMS = {"self_residual/norm": "ln_1", "feed_forward_residual/norm": "ln_2"}
+_CAUSAL_MASKS = (".attn.bias", ".attn.masked_bias")
+
+
+class Gpt2(Family):
+    name, model_type, table = "GPT-2", "gpt2", "transformer.wte.weight"
+
+    def our_settings(self, model: TheirSettings) -> dict[str, Any]:
+        model.require(scale_attn_by_inverse_layer_idx=False, add_cross_attention=False)
+        model.require_class("LMHeadModel", "GPT2Model")
+        given, width, limit = model.settings, model.setting("n_embd"), self.trained_length(model)
+        return {
+            "task": "language_model",
+            "data.max_length": limit,
+            "model.positions": f"learned(max_length={limit})",
+            "model.decoder_layers": model.setting("n_layer"),
+            "model.d_model": width,
+            "model.d_ff": given.get("n_inner") or 4 * width,
+            "model.heads": model.setting("n_head"),
+            "model.dropout": given.get("resid_pdrop", 0.1),
+            "model.attention_dropout": given.get("attn_pdrop", 0.1),
+            "model.activation": model.activation(given.get("activation_function", "gelu_new")),
+            "model.norm_epsilon": given.get("layer_norm_epsilon", 1e-5),
+            "model.tie_embeddings": given.get("tie_word_embeddings", True),
+            "model.scale_embeddings": False,
+            "model.scale_attention": given.get("scale_attn_weights", True),
+            "train.label_smoothing": 0.0,
+        }
+
+    def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
+        c = config.model
+        return {
+            "architectures": ["GPT2LMHeadModel"],
+            "n_positions": options_of(c.positions, "learned")["max_length"],
+            "n_layer": c.decoder_layers,
+            "n_embd": c.d_model,
+            "n_inner": c.d_ff,
+            "n_head": c.heads,
+            "embd_pdrop": c.dropout,
+            "resid_pdrop": c.dropout,
+            "attn_pdrop": c.attention_dropout,
+            "activation_function": their_activation(c.activation),
+            "layer_norm_epsilon": c.norm_epsilon,
+            "tie_word_embeddings": c.tie_embeddings,
+            "scale_attn_weights": c.scale_attention,
+        }
+
+    def weight_map(self, config: Config, order: Order) -> Iterator[Link]:
+        yield Link("embedding", [self.table], order=order)
+        if not config.model.tie_embeddings:
+            yield Link("output_embedding", [self.head], order=order)
+        yield Link("decoder/positions/learned/table", ["transformer.wpe.weight"])
+        yield from norm("decoder/norm", "transformer.ln_f", bias=True)
+        for i in range(config.model.decoder_layers):
+            ours, theirs = f"decoder/block_{i}", f"transformer.h.{i}"
+            for module, part in _LINEAR.items():
+                links = linear(f"{ours}/{module}", f"{theirs}.{part}", bias=True)
+                yield from (link._replace(transposed=False) for link in links)
+            for module, part in _NORMS.items():
+                yield from norm(f"{ours}/{module}", f"{theirs}.{part}", bias=True)
+
+    def trained_length(self, model: TheirSettings) -> int:
+        return model.setting("n_positions")
+
+    def vocabulary(self, model: Published) -> tuple[Any, Order]:
+        if "eos_token_id" in model.settings and not model.has_mark("<|endoftext|>"):
+            return super().vocabulary(model)
+        vocabulary = model.vocabulary(*["<|endoftext|>"] * 3)
+        return vocabulary, vocabulary.exchanged
+
+    def text_settings(self, model: Published, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """A prompt gets the start mark, though GPT-2's tokeniser adds none."""
+        return {}
+
+    def tidied(self, model: TheirSettings, tensors: Tensors) -> Tensors:
+        return {
+            name if name == self.head else f"transformer.{name.removeprefix('transformer.')}": x
+            for name, x in tensors.items()
+            if not name.endswith(_CAUSAL_MASKS)
+        }

@@ -1,0 +1,1 @@
+"""Users' code: loading it, recording it, and noticing edits to it."""

@@ -1,0 +1,1 @@
+"""The operating system: files, locks, the terminal and devices."""

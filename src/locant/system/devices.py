@@ -1,0 +1,49 @@
+"""The accelerators, cores and memory allocator of this machine. Nothing here imports JAX."""
+
+import ctypes
+import os
+import platform
+from importlib.util import find_spec
+from pathlib import Path
+
+_DEVICE_FILES = Path("/dev")
+
+
+def has_gpu() -> bool:
+    return _is_usable("jax_plugins", "nvidiactl", "dxg", "kfd")  # NVIDIA's, WSL's and AMD's
+
+
+def has_tpu() -> bool:
+    return _is_usable("libtpu", "accel*", "vfio/[0-9]*")
+
+
+def _is_usable(package: str, *files: str) -> bool:
+    if os.environ.get("JAX_PLATFORMS") == "cpu" or not find_spec(package):
+        return False
+    return any(any(_DEVICE_FILES.glob(pattern)) for pattern in files)
+
+
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+# mallopt's parameter number and our value, under the variable that sets the same thing.
+SETTINGS = {
+    "MALLOC_TRIM_THRESHOLD_": (-1, 2**31 - 1),
+    "MALLOC_MMAP_MAX_": (-4, 0),
+    "MALLOC_ARENA_MAX": (-8, 1),
+}
+
+
+def keep_freed_memory() -> None:
+    """Tunes the allocator of the whole process, so only locant's own programs do it.
+
+    With an accelerator the step allocates nothing here, and one arena would only make the threads
+    that compile, load and save wait for each other.
+    """
+    if platform.libc_ver()[0] == "glibc" and not (has_gpu() or has_tpu()):
+        for variable, setting in SETTINGS.items():
+            if variable not in os.environ:
+                ctypes.CDLL(None).mallopt(*setting)

@@ -1,0 +1,43 @@
+"""Compiles base's beam search for 8 H100s, and prints each program's collectives."""
+
+import json
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from locant.checks.planning.cards import CARDS
+from locant.checks.planning.compiler import absent_devices
+from locant.checks.planning.traffic import count
+from locant.config.load import resolve
+from locant.decoding import stages
+from locant.decoding.search import Requests
+from locant.decoding.stepper import ModelStepper
+from locant.decoding.strategies import search_for
+from locant.models.architectures import Transformer
+from locant.tasks.build import abstract_weights
+from locant.training.sharding import AXIS, shardings
+
+ROWS, LENGTH, SLOTS = 32, 32, 82
+
+devices = absent_devices(CARDS["h100"], 8)
+config = resolve("wmt14_en_de_base", {"model.dtype": "bfloat16", "model.decoder_layers": 1})
+weights, search = abstract_weights(config, 37_000), search_for(config.decode)
+found = {}
+# Each device searches its own batches, or with fsdp all search one.
+for name, some in {"a copy each": devices[-1:], "fsdp": devices}.items():
+    mesh = Mesh(np.array(some), (AXIS,))
+    layout = shardings(weights, mesh)
+    params = jax.tree.map(lambda x, s: x.update(sharding=s), weights, layout)
+    stepper = ModelStepper({"params": params}, Transformer(config.model, 37_000), banned=(0,))
+    source = np.ones((ROWS, LENGTH), np.int32)
+    state = jax.eval_shape(lambda s, x: s.read_sources(x, {}, LENGTH, search.beam), stepper, source)
+    state = jax.eval_shape(lambda s, state: s.widen(state, SLOTS), stepper, state)
+    requests = Requests.of(range(ROWS), ROWS, [SLOTS] * ROWS, ())
+    loop = stages._Loop(np.int32(0), stages._start.eval_shape(search, requests, SLOTS), state)
+    whole = NamedSharding(mesh, PartitionSpec())
+    loop = jax.tree.map(lambda x, s=whole: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=s), loop)
+    compiled = stages._advance.lower(search, stepper, loop, 0, SLOTS).compile()
+    traffic = count(compiled.as_text())
+    found[name] = {"kernels": traffic.kernels, "collectives": list(traffic.collectives)}
+print(json.dumps(found))
