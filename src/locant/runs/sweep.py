@@ -1,11 +1,13 @@
 """A sweep folder: its list of runs, and what became of each. The manual gives the format."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from locant.config.keys import freeze
+from locant.config.schema import Config
 from locant.errors import InputError, LocantError
 from locant.runs.damage import UNREADABLE, damage
 from locant.runs.folder import FORMAT, RunFolder, read_manifest, require_unused
@@ -17,6 +19,108 @@ from locant.tasks.metrics import metric_for
 Entry = dict[str, Any]
 Manifest = dict[str, Any]
 Status = Literal["finished", "diverged", "failed", "unfinished", "damaged"]
+Pair = tuple[str, str]  # the labels of a system and of what it is compared against
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepRun:
+    """One variant with one seed: the weights that it has, and how they are scored.
+
+    Folders are relative to the sweep's, except the weights of an external model.
+    """
+
+    variant: str
+    kind: Literal["final", "tuning", "external"]  # an external model was trained elsewhere
+    config: Config  # as it is scored
+    folder: str  # where its scores are
+    training: Config  # as its weights are trained
+    weights: str  # where they are: `folder`, unless they are scored under another config
+    error: str = ""
+    has_config: bool = True  # format 1 stored none for a run that had not begun
+
+    @property
+    def seed(self) -> int:
+        return self.config.seed
+
+    @property
+    def learning_rate(self) -> float:
+        return self.training.train.learning_rate
+
+    @property
+    def is_scoring(self) -> bool:
+        """Whether its folder holds only scores, of weights that are in another."""
+        return self.folder != self.weights
+
+    @property
+    def name(self) -> str:
+        """What tells it from the other runs of its variant."""
+        return f"tuning at {self.learning_rate:g}" if self.kind == "tuning" else f"seed {self.seed}"
+
+
+@dataclass(frozen=True)
+class FurtherScoring:
+    """A test set or search that every final run is also scored with."""
+
+    changes: Mapping[str, Any]
+    after_the_fact: bool = False
+    runs: tuple[SweepRun, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tuning:
+    learning_rates: tuple[float, ...] = ()
+    runs: tuple[SweepRun, ...] = ()
+    chosen: Mapping[str, float] = field(default_factory=dict)  # the rate of each variant
+    at_edge: tuple[str, ...] = ()  # the variants whose rate is the lowest or highest that was tried
+
+
+@dataclass(frozen=True)
+class UntilDecided:
+    margin: float
+    looks: tuple[int, ...]  # the number of seeds at each interim analysis
+    replanned: bool = False
+
+
+@dataclass(frozen=True)
+class Published:
+    source: str
+    figures: Mapping[str, Mapping[str, float]]  # by variant, and then by metric
+    overridden: tuple[str, ...] = ()  # the keys that the launch has changed
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepRecord:
+    """The content of sweep.json."""
+
+    base: Config = field(default_factory=Config)
+    runs: tuple[SweepRun, ...] = ()  # the final ones
+    question: str = ""
+    metric: str = ""  # empty where each variant is scored by its own task's
+    baseline: str = ""
+    comparisons: tuple[Pair, ...] = ()
+    scorings: Mapping[str, FurtherScoring] = field(default_factory=dict)
+    tuning: Tuning | None = None
+    until_decided: UntilDecided | None = None
+    afterwards: tuple[str, ...] = ()  # a clause for each choice made once scores were known
+    published: Published | None = None
+    scaled_down: bool = False
+
+    @property
+    def variants(self) -> dict[str, Config]:
+        """Each label's config, as it is scored."""
+        return {run.variant: run.config for run in self.runs}
+
+    @property
+    def tuning_runs(self) -> tuple[SweepRun, ...]:
+        return self.tuning.runs if self.tuning else ()
+
+    @property
+    def further_runs(self) -> tuple[SweepRun, ...]:
+        return tuple(run for scoring in self.scorings.values() for run in scoring.runs)
+
+    @property
+    def all_runs(self) -> tuple[SweepRun, ...]:
+        return self.tuning_runs + self.runs + self.further_runs
 
 
 class SweepFolder:
@@ -58,6 +162,40 @@ class SweepFolder:
             "scaled_down": False,
         }
         return stored | {key: value for key, value in defaults.items() if key not in stored}
+
+    def read(self) -> SweepRecord:
+        """The content of sweep.json, which is empty for a folder that holds no sweep yet."""
+        stored = self.manifest()
+        try:
+            return _decoded(stored, self.path)
+        except (AttributeError, KeyError, TypeError):
+            raise InputError(f"{self._manifest} does not describe a locant sweep.") from None
+
+    def folder_of(self, run: SweepRun) -> RunFolder:
+        """The folder with the run's scores."""
+        return RunFolder(self.path / run.folder)
+
+    def weights_of(self, run: SweepRun) -> RunFolder:
+        return RunFolder(self.path / run.weights)
+
+    def status_of(self, run: SweepRun, record: SweepRecord) -> Status:
+        """The status in the report, where a run that awaits more steps or tuning has no score."""
+        if run.error:
+            return "failed"
+        folder, weights = self.folder_of(run), self.weights_of(run)
+        steps = run.config.train.steps if run.has_config else None
+        if run.is_scoring and run_status(weights) == "diverged":
+            return "diverged"
+        status = run_status(folder)
+        if status == "unfinished" and run.is_scoring and damage(weights):
+            return "damaged"
+        if status != "finished":
+            return status
+        if damage(folder):
+            return "damaged"
+        if record.tuning and run.kind == "final" and run.variant not in record.tuning.chosen:
+            return "unfinished"
+        return run_status(folder, steps)
 
     def run(self, entry: Entry) -> RunFolder:
         """The folder with the entry's scores."""
@@ -109,6 +247,59 @@ class SweepFolder:
             manifest = self.manifest()
             yield manifest
             write_json(self._manifest, manifest)
+
+
+def _decoded(stored: Mapping[str, Any], path: Path) -> SweepRecord:
+    base = freeze(stored["base"])
+    configs = {folder: freeze(base, keys) for folder, keys in stored["planned"].items()}
+
+    def run(entry: Mapping[str, Any], kind: Literal["final", "tuning"] = "final") -> SweepRun:
+        folder, weights = entry["folder"], entry.get("weights") or entry["folder"]
+        if folder not in configs:
+            with suppress(*UNREADABLE):
+                configs[folder] = RunFolder(path / folder).config()
+        own = {"seed": entry["seed"]}
+        if kind == "tuning":
+            own["train.learning_rate"] = entry["learning_rate"]
+        config = configs.get(folder, base)
+        if any(config.value(key) != value for key, value in own.items()):
+            config = freeze(config, own)
+        return SweepRun(
+            variant=entry["variant"],
+            kind="external" if Path(weights).is_absolute() else kind,
+            config=config,
+            folder=folder,
+            training=config if weights == folder else configs.get(weights, config),
+            weights=weights,
+            error=entry.get("error", ""),
+            has_config=folder in configs,
+        )
+
+    def tuning(runs: list[Any], **rest: Any) -> Tuning:
+        return Tuning(runs=tuple(run(entry, "tuning") for entry in runs), **_with_tuples(rest))
+
+    def scoring(runs: list[Any], changes: Any = (), **rest: Any) -> FurtherScoring:
+        return FurtherScoring(dict(changes), runs=tuple(map(run, runs)), **rest)
+
+    optional: dict[str, Any] = {"until_decided": UntilDecided, "published": Published}
+    return SweepRecord(
+        base=base,
+        runs=tuple(map(run, stored["runs"])),
+        comparisons=tuple((system, against) for system, against in stored["comparisons"]),
+        scorings={name: scoring(**each) for name, each in stored["scorings"].items()},
+        tuning=tuning(**stored["tuning"]) if "tuning" in stored else None,
+        afterwards=tuple(stored.get("afterwards", ())),
+        **{key: stored[key] for key in ("question", "metric", "baseline", "scaled_down")},
+        **{k: kind(**_with_tuples(stored[k])) for k, kind in optional.items() if k in stored},
+    )
+
+
+def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
+
+
+def pairs_against(labels: Iterable[str], baseline: str) -> tuple[Pair, ...]:
+    return tuple((label, baseline) for label in labels if label != baseline)
 
 
 def run_status(run: RunFolder, steps: int | None = None) -> Status:
