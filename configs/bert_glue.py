@@ -39,11 +39,8 @@ def get_config() -> ConfigDict:
     config.train.adam_beta2 = 0.999
     config.train.adam_epsilon = 1e-6
     config.train.clip_norm = 1.0
-    config.train.label_smoothing = 0.0
     config.train.log_every = 10
     config.train.eval_every = 120
     config.train.checkpoint_every = 40
     config.train.average_last = 1
-    # GLUE's dev set is what gets reported, so it must not also choose the checkpoint.
-    config.decode.weights = "latest"
     return config

@@ -44,7 +44,6 @@ def get_config() -> ConfigDict:
     config.train.warmup_steps = 5
     config.train.schedule = "linear"
     config.train.clip_norm = 1.0
-    config.train.label_smoothing = 0.0
     config.train.log_every = 4
     config.train.eval_every = 48
     config.train.checkpoint_every = 48

@@ -30,7 +30,6 @@ def get_config() -> ConfigDict:
     config.train.warmup_steps = 100
     config.train.schedule = "cosine"
     config.train.clip_norm = 1.0
-    config.train.label_smoothing = 0.0
     config.train.eval_every = 300
     config.train.checkpoint_every = 300
     config.decode.alpha = 1.0

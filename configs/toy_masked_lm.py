@@ -28,5 +28,4 @@ def get_config() -> ConfigDict:
     config.train.warmup_steps = 50
     config.train.schedule = "cosine"
     config.train.clip_norm = 1.0
-    config.train.label_smoothing = 0.0
     return config

@@ -27,6 +27,5 @@ def get_config() -> ConfigDict:
     config.train.warmup_steps = 100
     config.train.schedule = "cosine"
     config.train.clip_norm = 1.0
-    config.train.label_smoothing = 0.0
     config.train.eval_every = 250
     return config

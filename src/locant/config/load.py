@@ -1,7 +1,6 @@
 """Finds and runs config and experiment files."""
 
 import ast
-import dataclasses
 import runpy
 import traceback
 from collections.abc import Mapping
@@ -10,8 +9,8 @@ from typing import Any, Literal
 
 from ml_collections import ConfigDict
 
-from locant.config.keys import flatten, freeze
-from locant.config.schema import Config
+from locant.config.keys import EditableConfig, derived_defaults, flatten, freeze
+from locant.config.schema import DERIVED, FIELDS, Config
 from locant.errors import InputError, unknown
 from locant.plugins.loading import importing_beside
 from locant.runs.remote import fetched
@@ -32,26 +31,37 @@ def load_config(name: str | Path | None = None) -> ConfigDict:
     settings = {} if name is None else _settings(name)
     if not hasattr(settings, "items"):
         raise InputError(f"{name}: get_config() must return the config, not {settings!r}.")
-    return ConfigDict(dataclasses.asdict(freeze(settings))).lock()
+    return EditableConfig.of(freeze(settings))
 
 
 def _settings(name: str | Path) -> Any:
     if url := as_url(name):
         run = url.removesuffix("/config.json")
-        settings = stored_settings(fetched(run)) | _NOT_INHERITED
-        return settings | {"train.start_from": url} if run == url else settings
+        return _inherited(fetched(run), start_from=url if run == url else "")
     path = Path(name).expanduser()
     if path.suffix.lower() == ".json" and not path.is_dir():
         of_a_run = path.name == "config.json" and path.with_name("run.json").exists()
-        return stored_settings(path.parent) | _NOT_INHERITED if of_a_run else _json_object(path)
+        return _inherited(path.parent) if of_a_run else _json_object(path)
     if str(name) not in shipped("config") and (path / "run.json").exists():
-        return stored_settings(path) | _NOT_INHERITED | {"train.start_from": str(path)}
+        return _inherited(path, start_from=str(path))
     return run_file(name, "config")
+
+
+def _inherited(run: Path, start_from: str = "") -> dict[str, Any]:
+    """A run's settings, to resume it or to start from it. Derived defaults are unset again."""
+    settings = stored_settings(run) | _NOT_INHERITED
+    # Before format 3 no default was derived, and a new run does not inherit the fixed ones.
+    renews = start_from and _json_object(run / "run.json").get("format_version") in (1, 2)
+    for key, default in derived_defaults(freeze(settings)).items():
+        if settings.get(key) == default or (renews and settings.get(key) == FIELDS[key].default):
+            settings[key] = None
+    return settings | {"train.start_from": start_from} if start_from else settings
 
 
 def stored_settings(run: Path) -> dict[str, Any]:
     """A run's flat settings, which mean today what they meant when it was stored."""
-    settings = flatten(_json_object(run / "config.json"))
+    settings = {key: FIELDS[key].default for key in DERIVED}  # if the file is older than the key
+    settings |= flatten(_json_object(run / "config.json"))
     return with_older_ramp(settings) if has_older_yarn(_json_object(run / "run.json")) else settings
 
 

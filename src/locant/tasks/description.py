@@ -52,6 +52,7 @@ class Description(ABC):
     traits: tuple[Trait, ...]  # which keys it reads, besides those that follow from its stacks
     suite: Suite | None = None
     outputs_folder = "predictions"
+    label_smoothing = 0.0  # the default, which is that of the task's papers
 
     purpose: str  # completes "Models were trained for"
     example: str  # what a held-out set is made of
@@ -84,6 +85,16 @@ class Description(ABC):
     def subtask(self, config: Config) -> str:
         """The run's subtask of the suite, or "" if it has none."""
         return config.value(self.suite.key) if self.suite else ""
+
+    def defaults(self, config: Config) -> dict[str, Any]:
+        """The defaults that depend on the task or on other keys, for keys declared `derived`."""
+        # A dev set that is reported must not also choose the checkpoint.
+        has_test = config.data.test not in ("", config.data.dev)
+        return {
+            "decode.weights": "best" if has_test or config.decode.best_by else "latest",
+            "train.label_smoothing": self.label_smoothing,
+            "data.keep_blank_lines": self.has("documents"),
+        }
 
     def clashes(self, config: Config) -> Iterable[str]:
         """A message for each combination of keys that the task cannot work with."""

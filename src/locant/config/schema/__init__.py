@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from functools import reduce
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from locant.config.schema.data import DataConfig
 from locant.config.schema.declaration import Count, Key, Natural, NonNegative, Positive, key
@@ -29,6 +29,9 @@ class Config:
     decode: DecodeConfig = field(default_factory=DecodeConfig)
     task: str = key("translation", "What the model learns")
 
+    # The keys of DERIVED that were left unset, and so follow later changes to other keys.
+    unset: ClassVar[frozenset[str]] = frozenset()
+
     @property
     def batch_rows(self) -> int:
         return self.train.batch_tokens // self.data.max_length
@@ -51,4 +54,5 @@ KEYS: dict[str, Key] = {name: each.metadata["key"] for name, each in FIELDS.item
 MAY_CHANGE = {name for name, each in KEYS.items() if each.resume != "fixed"}
 SAME_RESULTS = {name for name, each in KEYS.items() if each.resume == "same_results"}
 SCORING = {name for name, each in KEYS.items() if each.scoring}
+DERIVED = {name for name, each in KEYS.items() if each.derived}
 BOUND_TO_WEIGHTS = {name for name, each in KEYS.items() if each.bound_to_weights}

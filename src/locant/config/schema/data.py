@@ -69,9 +69,11 @@ class DataConfig:
     regression: bool = key(False, "The labels are numbers", needs="labelled_text")
     no_label: str = key(
         "-1",
-        "The label that marks an example as having none. If empty, every label is a class",
+        "Examples with this label are left out. If empty, every label is a class. The default for "
+        "classification is `auto`, which leaves out none, and refuses a -1 that may mean no label",
         needs="labelled_text",
         resume="may_change",  # the examples' hashes still have to agree
+        derived=True,
     )
     eval_stride: Natural = key(
         0,
@@ -86,7 +88,11 @@ class DataConfig:
         scoring=True,
     )
     keep_blank_lines: bool = key(
-        False, "Reads WikiText as it stands, with its blank lines and spaces", needs="windows"
+        False,
+        "Reads WikiText as papers do, with its blank lines and spaces. It is on by default in the "
+        "tasks that read documents",
+        needs="documents",
+        derived=True,
     )
     separator: str = key(
         "", "Text between an extract and its summary. If empty, the start mark", needs="extracts"

@@ -22,6 +22,7 @@ Trait = Literal[
     "text",  # the input is tokens of a vocabulary
     "token_outputs",  # and so is the output
     "sentence_pairs",
+    "documents",
     "windows",
     "extracts",
     "prompts",
@@ -56,6 +57,8 @@ class Key(NamedTuple):
     bound_to_weights: bool = False
     # Whether only the final scoring reads it, so that neither the weights nor their choice change.
     scoring: bool = False
+    # Whether its default depends on other keys. The task's `Description.defaults` then gives it.
+    derived: bool = False
 
 
 def key(default: Any, meaning: str, **rules: Any) -> Any:

@@ -29,7 +29,10 @@ def _no_beams(c: Any) -> bool:
 @dataclass(frozen=True)
 class DecodeConfig:
     weights: Weights = scoring(
-        "best", "`best` has the highest dev BLEU or classifier's metric, then the lowest dev loss"
+        "best",
+        "`best` has the best dev metric, then the lowest dev loss. With no test set, dev is "
+        "reported and must not also choose, so the default is `latest` unless `best_by` is set",
+        derived=True,
     )
     beam: Count = scoring(
         4, "1 is greedy", idle_without="decoder", idle_if=lambda c: c.decode.sample

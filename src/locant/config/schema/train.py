@@ -36,7 +36,10 @@ class TrainConfig:
     adam_epsilon: Positive = key(1e-9, "Added to Adam's denominator")
     clip_norm: NonNegative = key(0.0, "Limit on the gradient's global norm. 0 is none")
     label_smoothing: Fraction = key(
-        0.1, "Spread evenly over the whole vocabulary", idle_if=lambda c: c.data.is_regression
+        0.1,
+        "Spread evenly over all classes. The default is 0.1 for translation and images, else 0",
+        idle_if=lambda c: c.data.is_regression,
+        derived=True,
     )
     eval_every: Count = key(
         1000, "Steps between validations: dev loss, and in translation greedy BLEU. Each also saves"

@@ -1,7 +1,7 @@
 """Classification: an encoder that labels or rates a text or a pair of texts, as in GLUE."""
 
 from collections.abc import Iterator
-from typing import get_args
+from typing import Any, get_args
 
 from locant.config.schema import Config
 from locant.config.schema.data import GlueName
@@ -27,6 +27,9 @@ class ClassificationDescription(Description):
     output = "prediction"
     scoring = "Scores are times 100"
     constant_is_suspect = True
+
+    def defaults(self, config: Config) -> dict[str, Any]:
+        return super().defaults(config) | {"data.no_label": "auto"}
 
     def clashes(self, config: Config) -> Iterator[str]:
         yield from no_room_for_marks(config)

@@ -59,8 +59,6 @@ class Classification(Task):
             warn(
                 "data.dev is empty, so dev is cut from the training set: it is not GLUE's dev set."
             )
-        elif data.glue and not data.test and config.decode.weights == "best":
-            warn("dev chooses the checkpoint, which flatters its score. Set decode.weights=latest.")
         return labelled.prepare(data, vocabulary)
 
     @staticmethod

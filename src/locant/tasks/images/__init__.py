@@ -12,6 +12,7 @@ class ImageDescription(Description):
     commands = ("predict", "evaluate")
     stacks = ("encoder",)
     traits = ("patches",)
+    label_smoothing = 0.1
     purpose = "image classification"
     example = "image"
     unit = "training images"

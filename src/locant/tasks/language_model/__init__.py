@@ -15,7 +15,7 @@ class LanguageModelDescription(Description):
     commands = ("generate", "evaluate", "inspect", "passkey")
     stacks = ("decoder",)
     family = "text_decoder"
-    traits = ("text", "token_outputs", "windows")
+    traits = ("text", "token_outputs", "documents", "windows")
     purpose = "language modelling"
     example = "document"
     unit = "tokens"

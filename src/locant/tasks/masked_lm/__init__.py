@@ -15,7 +15,7 @@ class MaskedLanguageModelDescription(Description):
     commands = ("evaluate", "inspect")
     stacks = ("encoder",)
     family = "text_encoder"
-    traits = ("text", "token_outputs", "masking")
+    traits = ("text", "token_outputs", "documents", "masking")
     purpose = "masked language modelling"
     example = "document"
     unit = "masked tokens"

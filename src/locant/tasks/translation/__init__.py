@@ -16,6 +16,7 @@ class TranslationDescription(Description):
     stacks = ("encoder", "decoder")
     traits = ("text", "token_outputs", "sentence_pairs")
     outputs_folder = "translations"
+    label_smoothing = 0.1
     example = "sentence"
     unit = "target tokens"
     translates = has_lengths = searches = True
