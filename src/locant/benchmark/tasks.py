@@ -78,8 +78,8 @@ class Multi30k(Task):
     def __init__(self, *changes: Mapping[str, Any]) -> None:
         self.config = resolve("multi30k_capped", {"data.concatenate": 0}, *changes)
         self.metric, data = metric_for(self.config, "bleu"), self.config.data
-        languages = data.source_lang, data.target_lang
-        train, others = open_splits(data, lambda name: open_corpus(name, *languages))
+        sides = data.source_lang, data.target_lang, data.columns
+        train, others = open_splits(data, lambda name: open_corpus(name, *sides))
         self.data = [corpus.fingerprint() for corpus in (train, *others.values())]
         self.lengths = np.array([count_words(pair.source) for pair in others["test"]])
         self.unseen = self.lengths > data.max_words

@@ -11,7 +11,7 @@ from locant.system.files import cache_root, json_hash, remove, replacing
 from locant.system.locks import locked
 
 # Raise this when reading or encoding changes, so that older entries are not used.
-_RECIPE = 4
+_RECIPE = 5
 _INDEX = "sizes.json"
 
 

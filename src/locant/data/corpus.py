@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from locant.data.corpora import sources
 from locant.data.corpora.tfds import translations
 from locant.data.formats.files import ONE_SIDED, read_documents, read_parallel, read_table
+from locant.data.formats.records import accepted_answers as accepted_answers
 from locant.data.formats.sides import Side
 from locant.data.formats.text import COMPRESSED, extension, is_readable, rereadable
 from locant.data.synthetic import toy
@@ -42,16 +43,22 @@ class Corpus:
         return cls(lambda: pairs, lambda: json_hash(pairs))
 
     @classmethod
-    def of_files(cls, given: Sequence[Path], source_lang: str, target_lang: str) -> Self:
-        if len(given) == 2 and source_lang == target_lang and given[0] == given[1]:
+    def of_files(cls, given: Sequence[Path], sides: Sequence[Side]) -> Self:
+        """The pairs of one table, or of a file for each side."""
+        if len(given) == 2 and sides[0].language == sides[1].language and given[0] == given[1]:
             raise InputError(f"data.source_lang and data.target_lang both choose {given[0]}.")
         paths = list(map(rereadable, given))
-        sides = Side("source", source_lang), Side("target", target_lang)
+
+        def documents() -> list[str] | None:
+            if len(paths) == 1:
+                return read_documents(paths[0], *sides)
+            return next(filter(None, map(read_documents, paths, sides)), None)
+
         return cls(
             lambda: read_table(paths[0], sides) if len(paths) == 1 else read_parallel(paths, sides),
             lambda: [sides, [(file_hash(path), path.suffixes) for path in paths]],
             paths,
-            lambda: next(filter(None, map(read_documents, paths, sides)), None),
+            documents,
         )
 
     def treebank(self) -> Path | None:
@@ -67,20 +74,29 @@ def is_treebank(path: Path) -> bool:
     return extension(path) == ".conllu"
 
 
-def open_corpus(name: str, source_lang: str, target_lang: str) -> Corpus:
-    """Opens sentence pairs. A+B joins corpora and * matches tables, if no corpus has that name."""
+def open_corpus(
+    name: str, source_lang: str, target_lang: str, columns: str = "", verbatim: bool = False
+) -> Corpus:
+    """Opens sentence pairs. Unless a corpus has that very name, A+B joins two and * is a glob.
+
+    `columns` is data.columns. `verbatim` keeps the spaces and line breaks of prompts and answers.
+    """
+    first, _, second = (part.strip() for part in columns.partition(","))
+    source = Side("source", source_lang, first, verbatim)
+    target = Side("target", target_lang, second, verbatim)
     try:
-        return _open_one(name, source_lang, target_lang)
+        return _open_one(name, (source, target))
     except InputError:
         pattern = str(Path(name).expanduser())
         parts = name.split("+") if "+" in name else sorted(glob.glob(pattern))  # noqa: PTH207
         if not ("+" in name or "*" in name) or parts in ([], [pattern]) or not all(parts):
             raise
-    corpora = [open_corpus(part, source_lang, target_lang) for part in parts]
+    corpora = [open_corpus(part, source_lang, target_lang, columns, verbatim) for part in parts]
     return Corpus(lambda: chain(*corpora), lambda: [corpus.fingerprint() for corpus in corpora])
 
 
-def _open_one(name: str, source_lang: str, target_lang: str) -> Corpus:
+def _open_one(name: str, sides: Sequence[Side]) -> Corpus:
+    source_lang, target_lang = (side.language for side in sides)
     family, split = sources.family_and_split(name)
     if family == "toy":
         return Corpus.of([(line.source, line.target) for line in toy.sentences(split)])
@@ -89,7 +105,7 @@ def _open_one(name: str, source_lang: str, target_lang: str) -> Corpus:
         return Corpus(lambda: translations.read(folder), lambda: folder.name)
     if named_set := sources.named_set(name, sources.SENTENCE_PAIRS):
         return named_set.find(split, source_lang, target_lang)
-    return Corpus.of_files(_paths(name, source_lang, target_lang), source_lang, target_lang)
+    return Corpus.of_files(_paths(name, source_lang, target_lang), sides)
 
 
 def _paths(name: str, source_lang: str, target_lang: str) -> list[Path]:

@@ -1,9 +1,10 @@
 """The `data` keys."""
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from locant.config.schema.declaration import Count, Natural, key
+from locant.config.schema.declaration import Clash, Count, Natural, key
 from locant.config.values import Bound
 from locant.errors import InputError
 
@@ -19,6 +20,16 @@ class DataConfig:
     test: str = key("", "Optional. Scored once, at the end", scoring=True)
     source_lang: str = key("en", "Picks the source's file ending or column")
     target_lang: str = key("de", "The same for the target")
+    columns: str = key(
+        "",
+        "A table's source and target columns, by number from 1 or by name, such as `3,2`. "
+        "A file without them is read as usual",
+        clash=Clash(
+            lambda c: c.task not in ("translation", "completion"),
+            "is only for the tasks translation and completion",
+        ),
+        resume="may_change",  # the examples' hashes still have to agree
+    )
     vocab_size: Count = key(
         8000, "The most pieces in the joint vocabulary", idle_without="text", bound_to_weights=True
     )
@@ -106,6 +117,13 @@ class DataConfig:
     )
 
     def __post_init__(self) -> None:
+        for name in ("source_prefix", "separator"):  # text that joins the corpus's, in its form
+            object.__setattr__(self, name, unicodedata.normalize("NFC", getattr(self, name)))
+        if self.columns and not _are_two_columns(self.columns):
+            raise InputError(
+                "data.columns must be two different numbers from 1, such as 3,2, or two different "
+                f"names, such as input,output, not {self.columns!r}."
+            )
         if not all(word.isdecimal() and int(word) for word in self._length_words()):
             raise InputError(
                 f"data.eval_lengths must be lengths such as 256,512, not {self.eval_lengths!r}."
@@ -122,3 +140,9 @@ class DataConfig:
     @property
     def is_regression(self) -> bool:
         return self.regression or self.glue == "stsb"
+
+
+def _are_two_columns(columns: str) -> bool:
+    parts = [part.strip().lower() for part in columns.split(",")]
+    numbers = [int(part) for part in parts if part.isdecimal()]
+    return len(parts) == len(set(numbers or parts)) == 2 and all(numbers or parts)

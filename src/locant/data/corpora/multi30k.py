@@ -8,6 +8,7 @@ from pathlib import Path
 
 from locant.data.corpora.sources import downloaded
 from locant.data.corpus import Corpus
+from locant.data.formats.sides import Side
 from locant.errors import unknown
 
 _COMMIT = "a3d2e0d26b56f3846f66a952536ffed4e401d05a"
@@ -43,7 +44,7 @@ TOKENISED_SHA256 = {
 
 def find(split: str, source_lang: str, target_lang: str) -> Corpus:
     paths = [_file(split, source_lang), _file(split, target_lang)]
-    return Corpus.of_files(paths, source_lang, target_lang)
+    return Corpus.of_files(paths, [Side("source", source_lang), Side("target", target_lang)])
 
 
 def _file(split: str, language: str) -> Path:

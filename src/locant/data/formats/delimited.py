@@ -2,17 +2,21 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
 from locant.data.formats.records import Numbered, header_names
-from locant.data.formats.sides import Side, columns, is_header
-from locant.data.formats.text import extension, fault, lines, name_of
+from locant.data.formats.sides import Side, is_header, named_columns, numbered_columns
+from locant.data.formats.text import extension, fault, name_of, raw_lines
 from locant.nouns import count_of
 from locant.system.terminal import note_once
 
-_NumberedRows = Iterator[tuple[int, list[str]]]
+_Row = tuple[int, list[str]]  # a row's first line, and its cells
+_NumberedRows = Iterator[_Row]
+_DELIMITERS = ",;\t"
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 _TITLE_ROWS = 5
 _SAMPLE_LINES = 200
 _ALL_QUOTED = re.compile(r'"(?:[^"]|"")*+"(?:\t"(?:[^"]|"")*+")+')
@@ -21,23 +25,26 @@ _TATOEBA = {r"[^\t]*\t[^\t]*\tCC[ -]?(BY|0)[^\t]*": (0, 1), r"\d+\t[^\t]*\t\d+\t
 
 
 def read_tsv(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
-    rows = _tsv_rows(path, lines(path), lambda row: is_header(row, sides))
+    rows = _tsv_rows(path, raw_lines(path), lambda row: is_header(row, sides))
     return _select(path, rows, sides, "tab")
 
 
 def read_csv(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
-    text = lines(path)
+    text = raw_lines(path)
     sample = list(islice(text, _SAMPLE_LINES))
     delimiter = _delimiter(path, sample, sides)
-    return _select(path, _csv_rows(path, chain(sample, text), delimiter), sides, repr(delimiter))
+    # A space after a delimiter belongs to an answer, unless the first row is padded that way.
+    keep_spaces = sides[0].verbatim and f"{delimiter} " not in "".join(sample[:1])
+    rows = _csv_rows(path, chain(sample, text), delimiter, keep_spaces=keep_spaces)
+    return _select(path, rows, sides, repr(delimiter))
 
 
 def table_records(path: Path, needed: Sequence[str]) -> Numbered:
     """Yields the rows under a header with the fields `needed`. Any file but a .csv is TSV."""
-    text = lines(path)
+    text = raw_lines(path)
     top = list(islice(text, _TITLE_ROWS + 1))
     if extension(path) == ".csv":
-        delimiter = max(",;\t", key=lambda mark: _names_found(path, top, mark, needed))
+        delimiter = max(_DELIMITERS, key=lambda each: _names_found(path, top, each, needed))
         rows = _csv_rows(path, chain(top, text), delimiter)
     else:
         rows = _tsv_rows(
@@ -61,7 +68,7 @@ def table_records(path: Path, needed: Sequence[str]) -> Numbered:
 
 
 def tab_rows(text: Iterable[str]) -> _NumberedRows:
-    """Parts each line at its tabs. A quote is text."""
+    """Splits each line at its tabs. Quotes have no special meaning."""
     return ((number, line.split("\t")) for number, line in enumerate(text, start=1))
 
 
@@ -96,14 +103,14 @@ def _tsv_rows(
 
 
 def _csv_rows(
-    path: Path, text: Iterable[str], delimiter: str, strict: bool = True
+    path: Path, text: Iterable[str], delimiter: str, strict: bool = True, keep_spaces: bool = False
 ) -> _NumberedRows:
     # The csv module would end a row at a stray CR. NUL can stand in, as no line holds one.
-    hidden = (line.replace("\r", "\0").strip(" ") + "\n" for line in text)
-    # It skips the spaces before a quoted field, and refuses those after one.
-    spaced = re.compile(f'((?:^|{delimiter}) *+"(?:[^"]|"")*+") +(?={delimiter})')
-    tight = (spaced.sub(r"\1", line) for line in hidden)
-    reader = csv.reader(tight, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    text = (line.replace("\r", "\0") for line in text)
+    # It can skip the spaces before a quoted field, but refuses those after one.
+    spaced = re.compile(f'((?:^|{delimiter}) *+"(?:[^"]|"")*+") +(?={delimiter}|$)')
+    text = (spaced.sub(r"\1", line if keep_spaces else line.strip(" ")) + "\n" for line in text)
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=not keep_spaces, strict=strict)
     start = 1
     try:
         for row in reader:
@@ -114,17 +121,20 @@ def _csv_rows(
 
 
 def _delimiter(path: Path, sample: list[str], sides: Sequence[Side]) -> str:
-    """The delimiter that gives a header, or else two fields in the most rows."""
-    two_fields = {}
-    for delimiter in ",;\t":
-        rows = [row for _, row in _csv_rows(path, sample, delimiter, strict=False)]
-        if any(len(row) > 1 and is_header(row, sides) for row in rows[: _TITLE_ROWS + 1]):
+    """The delimiter that gives a header, or else the same number of fields in the most rows."""
+    widths, regular_rows = {}, {}
+    for delimiter in _DELIMITERS:
+        rows = [row for _, row in _csv_rows(path, sample, delimiter, strict=False) if len(row) > 1]
+        if any(is_header(row, sides) for row in rows[: _TITLE_ROWS + 1]):
             return delimiter
-        two_fields[delimiter] = sum(len(row) == 2 for row in rows)
-    best, second, _ = sorted(two_fields, key=lambda delimiter: -two_fields[delimiter])
-    if two_fields[best] == two_fields[second] > 0:
-        raise fault(path, 1, f"either {best!r} or {second!r} could part the fields. Add a header")
-    return best
+        counts = Counter(map(len, rows)).most_common(1) or [(1, 0)]
+        widths[delimiter], regular_rows[delimiter] = counts[0]
+    best, second, _ = sorted(_DELIMITERS, key=lambda delimiter: -regular_rows[delimiter])
+    if not regular_rows[best] == regular_rows[second] > 0:
+        return best
+    if best == "," and widths[best] != widths[second]:
+        return second  # commas are also common in sentences and in decimal numbers
+    raise fault(path, 1, f"either {best!r} or {second!r} could separate the fields. Add a header")
 
 
 def _names_found(path: Path, top: list[str], delimiter: str, needed: Sequence[str]) -> int:
@@ -135,52 +145,77 @@ def _names_found(path: Path, top: list[str], delimiter: str, needed: Sequence[st
 def _select(
     path: Path, rows: _NumberedRows, sides: Sequence[Side], separator: str
 ) -> Iterator[list[str]]:
+    """Yields the sides' cells in each row, all of which must have the same number of cells."""
     top = list(islice(rows, _TITLE_ROWS + 1))
     if (found := _find_header(top, sides)) is not None:
-        number, header = top[found]
+        (number, header), top = top[found], top[found + 1 :]
         try:
-            chosen = columns(header, sides)
+            chosen = numbered_columns(header, sides) or named_columns(header, sides)
         except ValueError as error:
             raise fault(path, number, str(error)) from None
         above = ", and what is above it as a title" if found else ""
         note_once(f"{name_of(path)}: read line {number} as a header{above}.")
-        top, width, rule = top[found + 1 :], len(header), "as in the header"
-    elif len(sides) == 1 and all(len(row) <= 1 for _, row in top):
-        chosen, width, rule = [0], 1, "as in the first rows"
+        width, rule = len(header), "as in the header"
     else:
-        places, width = _layout(top)
-        chosen = [places[side.role != "source"] for side in sides]
-        rule = "source and target, as no header was recognised" if width == 2 else "as at the top"
-        if len(sides) < width:
-            read = " and ".join(f"field {column + 1}" for column in chosen)
-            note_once(f"{name_of(path)}: no header, so only {read} of {width} will be read.")
+        chosen, width, rule = _columns_without_header(_filled(top), sides)
+        if len(sides) < width or (sides[0].column and sides[0].number != chosen[0]):
+            read = [f"column {i + 1} as the {s.role}" for s, i in zip(sides, chosen, strict=True)]
+            note_once(f"{name_of(path)} has no header. Reading {' and '.join(read)}.")
 
     for number, row in chain(top, rows):
         if not "".join(row).strip():
             row = [""] * width
         if len(row) != width:
             fields = count_of(len(row), f"{separator}-separated fields")
-            cause = f"{fields}, but expected {width} ({rule})"
-            raise fault(path, number, cause)
-        yield [row[column] for column in chosen]
+            raise fault(path, number, f"{fields}, but expected {width}, {rule}")
+        yield [row[index] for index in chosen]
 
 
-def _layout(top: list[tuple[int, list[str]]]) -> tuple[tuple[int, int], int]:
-    """The source's and the target's column in a table without a header, and its width."""
-    filled = [row for _, row in top if "".join(row).strip()]
+def _filled(rows: Iterable[_Row]) -> list[list[str]]:
+    return [row for _, row in rows if "".join(row).strip()]
+
+
+def _columns_without_header(
+    rows: list[list[str]], sides: Sequence[Side]
+) -> tuple[list[int], int, str]:
+    """The sides' columns, the table's width, and the reason for that width in words."""
+    widths, as_at_the_top = Counter(map(len, rows)).most_common(1), "as in the first rows"
+    width = widths[0][0] if widths else 1
+    if len(sides) == 1 and all(len(row) == 1 for row in rows):
+        return [0], 1, as_at_the_top
+    if chosen := numbered_columns([""] * width, sides):
+        return chosen, width, as_at_the_top
     for pattern, places in _TATOEBA.items():
-        fits = all(re.fullmatch(pattern, "\t".join(row)) for row in filled)
-        if filled and fits and len(filled[0]) > places[1]:
-            return places, len(filled[0])
-    return (0, 1), 2
+        if width > places[1] and all(re.fullmatch(pattern, "\t".join(row)) for row in rows):
+            return [places[side.role != "source"] for side in sides], width, as_at_the_top
+    rule = "the source and the target, since no header was recognised"
+    if width > 2 and len(sides) == 1:
+        rule += ". Add a header that names the columns"
+    elif width > 2:
+        rule += (
+            ". Say which columns they are with data.columns, by number from 1 or by their names "
+            "in the header, as in --config.data.columns=2,3"
+        )
+    return [int(side.role != "source") for side in sides], 2, rule
 
 
-def _find_header(top: list[tuple[int, list[str]]], sides: Sequence[Side]) -> int | None:
-    """The header's place. Above one of several columns may stand rows with at most one cell."""
+def _find_header(top: list[_Row], sides: Sequence[Side]) -> int | None:
+    """The header's index, if there is one. Only rows with at most one cell may stand above it."""
     for i, (_, row) in enumerate(top):
         filled = sum(bool(cell.strip()) for cell in row)
         if is_header(row, sides) and (filled > 1 or (i == 0 and len(sides) == 1)):
             return i
         if filled > 1:
-            break
+            return i if _names_a_score(row, _filled(top[i + 1 :]), sides) else None
     return None
+
+
+def _names_a_score(row: list[str], below: list[list[str]], sides: Sequence[Side]) -> bool:
+    """Whether the row has a name above numbers, in a column that data.columns leaves out."""
+    chosen = numbered_columns([""] * len(row), sides)
+    columns = enumerate(zip(row, *below, strict=False)) if chosen and below else ()
+    return any(
+        re.search(r"[^\W\d]", name) and not _NUMBER.fullmatch(name)
+        for index, (name, *cells) in columns
+        if index not in (chosen or ()) and all(map(_NUMBER.fullmatch, cells))
+    )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Generic, NoReturn, TypeVar
 from xml.parsers import expat
 
-from locant.data.formats.text import MAX_NESTING, fault, lines
+from locant.data.formats.text import MAX_NESTING, fault, raw_lines
 
 _Unit = TypeVar("_Unit")
 
@@ -27,7 +27,7 @@ class XmlReader(ABC, Generic[_Unit]):
 
     def __iter__(self) -> Iterator[tuple[int, _Unit]]:
         try:
-            for line in lines(self.path):
+            for line in raw_lines(self.path):
                 # XML would read a stray CR as a line end.
                 self.parser.Parse(line.replace("\r", " ") + "\n")
                 yield from self.complete

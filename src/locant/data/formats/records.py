@@ -3,29 +3,36 @@
 import functools
 import io
 import json
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
-from locant.data.formats.sides import Side, columns
+import numpy as np
+
+from locant.data.formats.sides import Side, named_columns
 from locant.data.formats.text import (
     MAX_LINE_CHARACTERS,
     MAX_NESTING,
     NOT_TEXT,
+    composed,
     fault,
-    lines,
     name_of,
     open_bytes,
     opening,
+    raw_lines,
     rereadable,
 )
 from locant.errors import InputError
+from locant.system.terminal import note_once
 
 JSON_LINES = (".jsonl", ".ndjson", ".json")
-# An array is parsed whole, where JSON Lines stream.
+# An array is parsed whole in memory, while JSON Lines are streamed.
 MAX_ARRAY_CHARACTERS = 200_000_000
+_ANSWER_SEPARATOR = "\x1f"  # ASCII's unit separator
 _TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 
 Record = dict[str, Any]
@@ -33,7 +40,16 @@ Numbered = Iterator[tuple[int, Record]]
 _Row = TypeVar("_Row")
 _Example = TypeVar("_Example")
 
-_columns = functools.lru_cache(columns)  # record after record has the same fields
+_columns = functools.lru_cache(named_columns)  # most records have the same fields
+
+
+class _Number(str):
+    """A JSON number as the file spells it, so that 1.50 and a 30-digit integer stay as they are."""
+
+
+def accepted_answers(target: str) -> list[str]:
+    """The answers in a verbatim target. There are several if the file gave a list of strings."""
+    return target.split(_ANSWER_SEPARATOR)
 
 
 def converted(
@@ -59,18 +75,19 @@ def json_examples(
     """Yields an example for each JSON object, which must have the fields `needed`."""
     if _is_array(path := rereadable(path)):
         return _from_array(path, lambda value: convert(_record(value, needed)))
-    filled = ((number, line) for number, line in enumerate(lines(path), start=1) if line.strip())
+    numbered = enumerate(raw_lines(path), start=1)
+    filled = ((number, line) for number, line in numbered if line.strip())
     return converted(path, filled, lambda line: convert(parse_record(line, needed)))
 
 
 def read_json(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
     """Yields the sides' texts for each record of an array, or for each line, blank ones too."""
     if _is_array(path := rereadable(path)):
-        yield from _from_array(path, lambda value: _sides(value, sides))
+        yield from _from_array(path, lambda value: _sides(value, sides), _Number)
         return
-    for number, line in enumerate(lines(path), start=1):
+    for number, line in enumerate(raw_lines(path), start=1):
         try:
-            yield _sides(_parse_json(line), sides) if line.strip() else [""] * len(sides)
+            yield _sides(_parse_json(line, _Number), sides) if line.strip() else [""] * len(sides)
         except ValueError as error:
             raise fault(path, number, str(error)) from None
 
@@ -87,7 +104,7 @@ def read_parquet(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
                 for record in batch.to_pylist():
                     yield _sides(record, sides)
                     done += 1
-        except (pyarrow.ArrowException, OSError) as error:
+        except (pyarrow.ArrowException, OSError, EOFError) as error:
             raise InputError(f"{path} is not a whole Parquet file: {error}") from None
         except ValueError as error:
             raise fault(path, done + 1, str(error), "row") from None
@@ -95,7 +112,8 @@ def read_parquet(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
 
 def parse_record(line: str, needed: Sequence[str]) -> Record:
     """A line's JSON object, with its names in lower case. Raises ValueError, with the cause."""
-    return _record(_parse_json(line, f". Each line must be one, with {_fields(needed)}"), needed)
+    advice = f". Each line must be one, with {_fields(needed)}" if needed else ""
+    return _record(_parse_json(line, advice=advice), needed)
 
 
 def _record(record: Any, needed: Sequence[str]) -> Record:
@@ -114,11 +132,11 @@ def header_names(header: Sequence[str], needed: Sequence[str]) -> list[str]:
 
 
 def text_of(value: Any, name: str) -> str:
-    """The value as text. Raises ValueError unless a UTF-8 file can hold it."""
+    """The value as composed text. Raises ValueError unless a UTF-8 file can hold it."""
     text = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
     if not isinstance(text, str) or NOT_TEXT.search(text):
         raise ValueError(f"the field {name!r} is not text")
-    return text
+    return composed(text)
 
 
 def one_line(value: Any, name: str) -> str:
@@ -126,22 +144,24 @@ def one_line(value: Any, name: str) -> str:
 
 
 def _fields(names: Sequence[str]) -> str:
-    return f"the field{'s' * (len(names) > 1)} {', '.join(names)}"
+    return f"the {'field' if len(names) == 1 else 'fields'} {', '.join(names)}".strip()
 
 
 def _is_array(path: Path) -> bool:
     return opening(path).startswith("[")
 
 
-def _from_array(path: Path, convert: Callable[[Any], _Example]) -> Iterator[_Example]:
+def _from_array(
+    path: Path, convert: Callable[[Any], _Example], numbers: type[_Number] | None = None
+) -> Iterator[_Example]:
     text = io.StringIO()
-    for number, line in enumerate(lines(path, MAX_ARRAY_CHARACTERS), start=1):
+    for number, line in enumerate(raw_lines(path, MAX_ARRAY_CHARACTERS), start=1):
         text.write(f"{line}\n")
         if text.tell() > MAX_ARRAY_CHARACTERS:
             cause = f"the array is longer than the limit of {MAX_ARRAY_CHARACTERS:,} characters"
             raise fault(path, number, f"{cause}. Save it as JSON Lines")
     try:
-        values = json.loads(text.getvalue(), object_pairs_hook=_without_repeats)
+        values = _decoder(numbers).decode(text.getvalue())
     except json.JSONDecodeError as error:
         cause = f"not one JSON array ({error.msg}, character {error.colno})"
         raise fault(path, error.lineno, cause) from None
@@ -152,17 +172,25 @@ def _from_array(path: Path, convert: Callable[[Any], _Example]) -> Iterator[_Exa
     return converted(path, enumerate(values, start=1), convert, "record")
 
 
-def _parse_json(line: str, advice: str = "") -> Any:
+def _parse_json(line: str, numbers: type[_Number] | None = None, advice: str = "") -> Any:
     if line.count("[") + line.count("{") > MAX_NESTING:
         tokens = re.findall(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', line)
         steps = ({"[": 1, "{": 1, "]": -1, "}": -1}.get(token, 0) for token in tokens)
         if max(accumulate(steps)) > MAX_NESTING:
             raise ValueError(_TOO_DEEP)
     try:
-        return json.loads(line, object_pairs_hook=_without_repeats)
+        return _decoder(numbers).decode(line)
     except json.JSONDecodeError as error:
         cause = f"not one JSON object ({error.msg}, character {error.pos + 1})"
         raise ValueError(cause + advice) from None
+
+
+@functools.cache
+def _decoder(numbers: type[_Number] | None) -> json.JSONDecoder:
+    """A decoder that gives numbers the type `numbers`, or else int and float."""
+    return json.JSONDecoder(
+        object_pairs_hook=_without_repeats, parse_int=numbers, parse_float=numbers
+    )
 
 
 def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -179,11 +207,43 @@ def _sides(record: Any, sides: Sequence[Side]) -> list[str]:
         if name.lower() == "translation" and isinstance(value, dict):
             return _sides(value, sides)
     items = list(record.items())
-    return [_sentence(*items[column]) for column in _columns(tuple(record), tuple(sides))]
+    fields = [items[index] for index in _columns(tuple(record), tuple(sides))]
+    source_is_list = sides[0].role == "source" and isinstance(fields[0][1], list)
+    texts = []
+    for side, (name, value) in zip(sides, fields, strict=True):
+        if isinstance(value, list):
+            text = _list_text(value, name, side, source_is_list)
+        else:
+            text = _scalar_text(value, name)
+        if len(text) > MAX_LINE_CHARACTERS:
+            limit = f"the limit of {MAX_LINE_CHARACTERS:,} characters"
+            raise ValueError(f"the field {name!r} is longer than {limit}")
+        texts.append(text)
+    return texts
 
 
-def _sentence(name: str, value: Any) -> str:
-    text = "" if value is None else text_of(value, name)
-    if len(text) > MAX_LINE_CHARACTERS:
-        raise ValueError(f"{name!r} is longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
-    return text
+def _list_text(values: list[Any], name: str, side: Side, source_is_list: bool) -> str:
+    """A list of numbers is one sequence, and so is any list if the source is a list too.
+
+    Otherwise the strings are alternative answers, as in Natural Questions and TriviaQA.
+    """
+    texts = [text for value in values if (text := _scalar_text(value, name)).strip()]
+    if source_is_list or len(texts) < 2 or not any(type(value) is str for value in values):
+        return " ".join(texts)
+    if not side.verbatim:
+        raise ValueError(
+            f"the field {name!r} is a list of strings, which could be one text's tokens or several "
+            "texts. Give one string. Only task=completion reads such a list, as accepted answers"
+        )
+    note_once(f"A list of strings in the field {name!r} is read as a choice of right answers.")
+    return _ANSWER_SEPARATOR.join(texts)
+
+
+def _scalar_text(value: Any, name: str) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):  # pandas' missing value
+        return ""
+    if isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, float) and abs(value) < 1e6 and float(np.float32(value)) == value:
+        return min(repr(value), str(np.float32(value)), key=len)  # Parquet's float32 0.1 is "0.1"
+    return str(value) if isinstance(value, int | float | Decimal) else str(text_of(value, name))

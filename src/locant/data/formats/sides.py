@@ -1,17 +1,23 @@
-"""Which text of a file is wanted, and the column names that stand for it."""
+"""Says which text of a file is wanted, and finds the column or field that holds it."""
 
 import re
 from collections.abc import Sequence
 from itertools import product
 from typing import Literal, NamedTuple
 
+from locant.data.formats.text import composed
 from locant.data.languages import language_code
 
 _ROLE_NAMES = {
-    "source": ("source", "src", "prompt"),
-    "target": ("target", "tgt", "trg", "reference", "ref", "answer", "completion"),
+    "source": ("source", "src", "prompt", "question", "src_text"),
+    "target": (
+        *("target", "tgt", "trg", "reference", "ref"),
+        *("answer", "completion", "answers", "tgt_text"),
+    ),
     "hypothesis": ("hypothesis", "hyp", "target", "tgt", "trg"),
 }
+# Beside one of these fields, a question is not the whole prompt.
+_PARTS_OF_A_PROMPT = {"context", "passage", "choices", "options"}
 _LANGUAGE_NAMES = {
     "cs": "czech",
     "de": "german",
@@ -27,19 +33,37 @@ _LANGUAGE_TAG = re.compile(rf"[a-z]{{2,3}}([-_]({_SCRIPTS}))?([-_][a-z]{{2}})?")
 
 
 class Side(NamedTuple):
+    """One side of a corpus, as a reader is asked for it."""
+
     role: Literal["source", "target", "hypothesis"]
     language: str = ""  # empty where the command does not know it
+    column: str = ""  # its entry in data.columns: a name, or a number from 1
+    verbatim: bool = False  # keeps spaces and line breaks, as prompts and answers need
+
+    @property
+    def number(self) -> int | None:
+        """The index from 0 of its column, if data.columns gives a number."""
+        return int(self.column) - 1 if self.column.isdecimal() else None
+
+    @property
+    def language_names(self) -> list[str]:
+        code = self.language.lower()
+        return [name for name in (code, _LANGUAGE_NAMES.get(code)) if name]
 
     @property
     def names(self) -> list[str]:
-        """Its column names, best first: beside `en` and `de`, `source` means the origin."""
-        code = self.language.lower()
-        language = [name for name in (code, _LANGUAGE_NAMES.get(code)) if name]
-        roles = _ROLE_NAMES[self.role]
-        return [*roles, *language] if self.role == "hypothesis" else [*language, *roles]
+        """The names that its column may have, in order of preference.
 
-    def column(self, header: Sequence[str]) -> int | None:
-        """Its place in the header. Raises ValueError where two columns have the name."""
+        A language comes before a role: beside `en` and `de`, `source` says where a pair is from.
+        """
+        chosen = [_plain(self.column)] if self.column and self.number is None else []
+        roles = _ROLE_NAMES[self.role]
+        if self.role == "hypothesis":
+            return [*chosen, *roles, *self.language_names]
+        return [*chosen, *self.language_names, *roles]
+
+    def index_in(self, header: Sequence[str]) -> int | None:
+        """The index of the column with its name. Raises ValueError if two columns have it."""
         for name, spelling in product(self.names, (_plain, _without_region)):
             cells = [spelling(cell) for cell in header]
             if cells.count(name) > 1:
@@ -49,41 +73,72 @@ class Side(NamedTuple):
         return None
 
 
-def columns(header: Sequence[str], sides: Sequence[Side]) -> list[int]:
-    """Each side's column. Raises ValueError, with the cause, if one has none."""
-    found = []
+def named_columns(header: Sequence[str], sides: Sequence[Side]) -> list[int]:
+    """The index of each side's column, by name. Raises ValueError, with the cause."""
+    found, names = [], list(map(_plain, header))
+    # A file that has none of the names in data.columns, such as a dev set, is read as usual.
+    chosen = [side.column for side in sides if side.column]
+    missing = [name for name in chosen if _plain(name) not in names]
+    if 0 < len(missing) < len(chosen):
+        held = ", ".join(header)
+        raise ValueError(f"data.columns names {missing[0]!r}, but the names are {held}")
     for side in sides:
-        if (column := side.column(header)) is None:
-            hint = "" if side.language else ". To choose one by language, pass --target-lang"
+        if (index := side.index_in(header)) is None:
+            remedy = "Rename it, or set data.columns" if len(sides) > 1 else "Rename it"
+            if not side.language:
+                remedy = "To choose one by language, pass --target-lang"
             raise ValueError(
                 f"the {side.role} needs a column named one of {', '.join(side.names)}, "
-                f"but the names are {', '.join(header)}{hint}"
+                f"but the names are {', '.join(header)}. {remedy}"
             )
-        if column in found:
-            raise ValueError(f"source and target would both be the column {header[column]!r}")
-        found.append(column)
+        if index in found:
+            raise ValueError(f"source and target would both be the column {header[index]!r}")
+        others = _PARTS_OF_A_PROMPT.intersection(names)
+        if others and names[index] == "question" != _plain(side.column):
+            raise ValueError(
+                f"the question would be read without its {min(others)}. Join them in a field "
+                "named prompt, or set data.columns=question,answer to read the question alone"
+            )
+        found.append(index)
+    return found
+
+
+def numbered_columns(header: Sequence[str], sides: Sequence[Side]) -> list[int] | None:
+    """The indices that data.columns gives as numbers, if the table has that many columns.
+
+    Raises ValueError if the header says that one of them holds the other side's language.
+    """
+    found = [side.number for side in sides if side.number is not None]
+    if not found or max(found) >= len(header):
+        return None
+    for side, index in zip(sides, found, strict=True):
+        others = {name for other in sides for name in other.language_names}
+        if _without_region(header[index]) in others.difference(side.language_names):
+            raise ValueError(
+                f"data.columns makes column {index + 1} the {side.role}, but its name is "
+                f"{header[index]!r}. Give data.columns by name, or change the languages"
+            )
     return found
 
 
 def is_header(row: Sequence[str], sides: Sequence[Side]) -> bool:
-    """Whether the row names columns, be they the wanted ones or not."""
+    """Whether the row names columns, even if they are not the wanted ones."""
     cells = [_without_region(cell) for cell in row]
     wanted = {_without_region(name) for side in sides for name in side.names}
     known = wanted.union(*_ROLE_NAMES.values(), _LANGUAGE_NAMES, _LANGUAGE_NAMES.values())
     if len(set(cells) & known) >= 2:
         return True
     # One name is enough if no cell looks like a sentence, and no two are a word and its copy.
-    labels = all(re.fullmatch(r"[\w-]*", cell) for cell in cells)
+    labels = all(cell in wanted or re.fullmatch(r"[\w-]*", cell) for cell in cells)
     return bool(set(cells) & wanted) and labels and len(set(map(_plain, row))) == len(row)
 
 
 def _plain(name: str) -> str:
-    return name.strip().lower()
+    return composed(name).strip().lower()
 
 
 def _without_region(name: str) -> str:
-    """The "de" of "de-AT" or "deu_Latn". Any other name stays, as "src_id" does."""
+    """Gives "de" for "de-AT" or "deu_Latn". Any other name, such as "src_id", is kept."""
     plain = _plain(name)
-    return (
-        code if _LANGUAGE_TAG.fullmatch(plain) and len(code := language_code(plain)) == 2 else plain
-    )
+    is_tag = _LANGUAGE_TAG.fullmatch(plain) and len(language_code(plain)) == 2
+    return language_code(plain) if is_tag else plain

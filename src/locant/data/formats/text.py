@@ -1,37 +1,47 @@
-"""From a file's bytes to its lines."""
+"""Reads a file, a pipe or standard input as lines of text, and lists a folder's files."""
 
 import atexit
-import codecs
 import functools
-import gzip
-import io
-import lzma
+import os
 import re
 import shutil
 import sys
 import tempfile
-import zlib
+import unicodedata
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+
+import webencodings
+from xopen import xopen
 
 from locant.errors import InputError
 
 STDIN = Path("-")
-COMPRESSED = (".gz", ".xz")
+COMPRESSED = (".gz", ".xz", ".bz2", ".zst")
 MAX_LINE_CHARACTERS = 1_000_000
 MAX_NESTING = 100
-_OPENING_CHARACTERS = 4096
+_CHUNK_BYTES = 1 << 16
 
-# Undecodable bytes arrive as surrogates, so that the error can name their line.
+# Undecodable bytes arrive as surrogates, so that the error can name their line. A NUL is valid
+# UTF-8, but it is what UTF-16 without a byte order mark (BOM) looks like.
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-_OTHER_FORMATS = {
-    b"PK\3\4": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
-    b"BZh91AY": "compressed with bzip2, and locant reads gzip and xz. Unpack it",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd, and locant reads gzip and xz. Unpack it",
-    b"PAR1\x15": "Parquet, which is read only as sentence pairs and under the ending .parquet",
+# How the binary files that people give in place of text begin, and what to do with each.
+_BINARY_FORMATS = {
+    r"(?s).{1,256}\x00ustar": "a tar archive. Unpack it with `tar -xf`, and name the files in it",
+    r"PK\x03\x04": (
+        "a zip archive or a spreadsheet. Unpack an archive with `unzip`, and name the files in "
+        "it. Save a spreadsheet as CSV"
+    ),
+    r"PAR1\x15": "Parquet, which is read only as sentence pairs and with the extension .parquet",
 }
+
+
+def composed(text: str) -> str:
+    """The text in Unicode's composed form (NFC). All text is put in this form where it enters."""
+    return unicodedata.normalize("NFC", text)
 
 
 def name_of(path: Path) -> str:
@@ -39,11 +49,12 @@ def name_of(path: Path) -> str:
 
 
 def fault(path: Path, number: int, cause: str, unit: str = "line") -> InputError:
+    """The error for one line, row or record of a file."""
     return InputError(f"{name_of(path)}, {unit} {number}: {cause}.")
 
 
 def extension(path: Path) -> str:
-    """The ending in lower case, under any compression: "a.TSV.gz" gives ".tsv"."""
+    """The extension in lower case, ignoring that of compression: "a.TSV.gz" gives ".tsv"."""
     return (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower()
 
 
@@ -52,7 +63,7 @@ def is_readable(path: Path) -> bool:
 
 
 def rereadable(path: Path) -> Path:
-    """The file itself, or a copy of what a pipe holds."""
+    """A path that can be read more than once: the file itself, or a copy of a pipe's content."""
     return path if path != STDIN and path.is_file() else _copy_of_pipe(path)
 
 
@@ -61,75 +72,92 @@ def _copy_of_pipe(pipe: Path) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="locant-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     copy = folder / ("standard input" if pipe == STDIN else pipe.name)
-    with open_bytes(pipe) as stream, copy.open("wb") as file:
-        shutil.copyfileobj(stream, file)
+    with copy.open("wb") as file:
+        file.writelines(_byte_chunks(pipe))
     return copy
+
+
+def lines(path: Path, longest: int = MAX_LINE_CHARACTERS, ending: str = "") -> Iterator[str]:
+    """Each line in composed form, with `ending` in place of its LF or CRLF."""
+    return map(composed, raw_lines(path, longest, ending))
+
+
+def raw_lines(path: Path, longest: int = MAX_LINE_CHARACTERS, ending: str = "") -> Iterator[str]:
+    """Like `lines`, for a parser that composes each field after it has found the fields.
+
+    Composing first could change the syntax: a Greek question mark becomes a semicolon.
+    """
+    number, unfinished, size = 0, [], 0
+    for chunk in _text_chunks(path):
+        *finished, rest = chunk.split("\n")
+        if finished:
+            finished[0], unfinished, size = "".join([*unfinished, finished[0]]), [], 0
+        for line in finished:
+            number += 1
+            yield _checked(line, path, number, longest) + ending
+        unfinished.append(rest)
+        if (size := size + len(rest)) > longest + 2:  # too long even without a BOM and a CR
+            break
+    if last := "".join(unfinished):
+        if number == 0 and "\r" in last.strip():
+            raise fault(path, 1, "it holds CRs but no LF. If the CRs end lines, convert them to LF")
+        yield _checked(last, path, number + 1, longest)
+
+
+def opening(path: Path) -> str:
+    """The first few thousand characters after any leading whitespace, to tell formats apart."""
+    return "".join(islice(_text_chunks(path), 2)).lstrip()[:4096]
+
+
+def _checked(line: str, path: Path, number: int, longest: int) -> str:
+    # Joining files with `cat` leaves a BOM at the start of any line.
+    line = line.removeprefix("\ufeff").removesuffix("\r")
+    if len(line) > longest:
+        raise fault(path, number, f"longer than the limit of {longest:,} characters")
+    if bad := NOT_TEXT.search(line):
+        cause = "is not UTF-8 text, so the file may be in an encoding such as Windows-1252"
+        if bad[0] == "\0":
+            cause = "is a NUL and not UTF-8 text, so the file may be UTF-16 without a BOM"
+        raise fault(path, number, f"character {bad.start() + 1} {cause}. Save it as UTF-8")
+    return line
+
+
+def _text_chunks(path: Path) -> Iterator[str]:
+    """The text in pieces of any size. It is UTF-8, unless a BOM says that it is UTF-16."""
+    try:
+        chunks, _ = webencodings.iter_decode(_byte_chunks(path), "utf-8", "surrogateescape")
+        first = next(chunks, "")
+        for signature, what in _BINARY_FORMATS.items():
+            if re.match(signature, first):
+                raise InputError(f"{name_of(path)} is {what}.")
+        yield from chain([first], chunks)
+    except UnicodeDecodeError:
+        cause = "its UTF-16 text is cut short or corrupt. Save it again, as UTF-8"
+        raise InputError(f"cannot read {name_of(path)}: {cause}.") from None
+
+
+def _byte_chunks(path: Path) -> Iterator[bytes]:
+    with open_bytes(path) as stream:
+        try:
+            while chunk := stream.read1(_CHUNK_BYTES):
+                yield chunk
+        except Exception as error:  # each decompressor has its own class of error
+            raise InputError(
+                f"{name_of(path)} is truncated or corrupt ({error}). Download or copy it again."
+            ) from None
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[Any]:
-    """The file's content, decompressed if its first bytes say so."""
+    """The file's content, decompressed."""
     with ExitStack() as stack:
-        try:
-            stream: Any = (
-                sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
-            )
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}.") from None
-        if stream.peek(2).startswith(b"\x1f\x8b"):
-            stream = stack.enter_context(gzip.open(stream))
-        elif stream.peek(6).startswith(b"\xfd7zXZ\0"):
-            stream = stack.enter_context(lzma.open(stream))
-        try:
-            yield stream
-        except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
-            raise InputError(f"{name_of(path)} is a cut or damaged archive: {error}.") from None
+        file = sys.stdin.buffer if path == STDIN else stack.enter_context(_open_nameless(path))
+        yield xopen(file, "rb", threads=0)
 
 
-def lines(path: Path, longest: int = MAX_LINE_CHARACTERS, ending: str = "") -> Iterator[str]:
-    """Each line, with `ending` in place of its own. Only LF and CRLF end a line."""
-    with _open_text(path) as text:
-        number = 0
-        try:
-            while line := text.readline(longest + 3):
-                number += 1
-                yield _checked(line, path, number, longest) + ending * line.endswith("\n")
-        except UnicodeDecodeError:
-            raise fault(path, number + 1, "the UTF-16 text is cut short") from None
-
-
-def opening(path: Path) -> str:
-    """The text's start, less any space. `lines` says what is wrong with one that is no text."""
-    with _open_text(path) as text:
-        text.reconfigure(errors="replace")
-        return text.read(_OPENING_CHARACTERS).removeprefix("\ufeff").lstrip()
-
-
-@contextmanager
-def _open_text(path: Path) -> Iterator[io.TextIOWrapper]:
-    with open_bytes(path) as stream:
-        start = stream.peek(8)
-        for signature, what in _OTHER_FORMATS.items():
-            if start.startswith(signature):
-                raise InputError(f"{name_of(path)} is {what}.")
-        utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        encoding, errors = ("utf-16", "surrogatepass") if utf16 else ("utf-8", "surrogateescape")
-        text = io.TextIOWrapper(stream, encoding, errors, newline="\n")
-        try:
-            yield text
-        finally:
-            text.detach()  # or it would close standard input
-
-
-def _checked(line: str, path: Path, number: int, longest: int) -> str:
-    if number == 1 and not line.endswith("\n") and "\r" in line.strip():
-        raise fault(path, 1, "it holds CRs but no LF. If the CRs end lines, convert them to LF")
-    # Joining files with `cat` leaves a BOM at the start of any line.
-    line = line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
-    if len(line) > longest:
-        raise fault(path, number, f"longer than the limit of {longest:,} characters")
-    if bad := NOT_TEXT.search(line):
-        what = "a NUL, and so " if bad[0] == "\0" else ""
-        cause = f"character {bad.start() + 1} is {what}not UTF-8 text. Save the file as UTF-8"
-        raise fault(path, number, cause)
-    return line
+def _open_nameless(path: Path) -> Any:
+    """Hides the name, so that xopen goes by content: browsers unpack a .gz and keep its name."""
+    try:
+        return os.fdopen(os.open(path, os.O_RDONLY), "rb")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from locant.data.formats.markup import XmlReader
-from locant.data.formats.sides import Side, columns
+from locant.data.formats.sides import Side, named_columns
 from locant.data.formats.text import fault
 from locant.errors import InputError
 
@@ -29,12 +29,12 @@ def read_tmx(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
     if not seen:
         return
     try:
-        columns(list(seen), sides)
+        named_columns(list(seen), sides)
     except ValueError as error:
         raise InputError(f"{path}, whose languages are its columns: {error}.") from None
 
 
-_place = functools.lru_cache(Side.column)  # unit after unit has the same languages
+_place = functools.lru_cache(Side.index_in)  # unit after unit has the same languages
 
 
 class _Units(XmlReader[_Variants]):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from locant.data.formats.markup import XmlReader
 from locant.data.formats.sides import Side
-from locant.data.formats.text import fault, lines
+from locant.data.formats.text import fault, raw_lines
 from locant.system.terminal import note_once
 
 _SEGMENT_START = re.compile(r"(<seg\b[^<>]*>)", re.IGNORECASE)
@@ -43,7 +43,7 @@ def require_same_segments(paths: Sequence[Path]) -> None:
 def _sgml_segments(path: Path) -> Iterator[tuple[int, str, str, str]]:
     """Yields line, document, place and text by pattern: an XML parser refuses the bare &."""
     document = ""
-    for number, line in enumerate(lines(path), start=1):
+    for number, line in enumerate(raw_lines(path), start=1):
         before, *parts = _SEGMENT_START.split(line)
         if len(parts) != 2 * len(_SEGMENT_END.findall(line)):
             raise fault(path, number, "a <seg> must open and close on one line")

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from locant.data.corpora.tfds.split import Split
+from locant.data.formats.text import composed
 from locant.errors import InputError, unknown
 
 _TEXT = "pairs.txt"
@@ -58,4 +59,4 @@ def _by_language(record: dict[str, Any], builder: Any) -> dict[str, bytes]:
 
 def _line(text: bytes) -> str:
     """The sentence as the readers of files would leave it."""
-    return text.decode().removeprefix("\ufeff").strip().replace("\n", " ")
+    return composed(text.decode()).removeprefix("\ufeff").strip().replace("\n", " ")
