@@ -7,7 +7,6 @@ from typing import Any
 
 from locant.cli.outputs import paper_lines
 from locant.config.schema import Config
-from locant.config.wording import search_in_words
 from locant.nouns import count_of
 from locant.tasks.registry import describe
 
@@ -17,19 +16,12 @@ _MARGIN = "  (the model's ROUGE-L less this: {delta:+.2f}, 95% from {low:+.2f} t
 
 def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
     description = describe(config)
-    size = count_of(scores["sentences"], "synthetic " * scores["synthetic"] + description.examples)
-    titles = {metric.name: metric.title for metric in description.metrics(config)}
-    if description.translates:
-        titles = {"bleu": "BLEU", "chrf": "chrF", "perplexity": "perplexity"}
-
-    def figures(found: dict[str, Any]) -> str:
-        return "  ".join(f"{title} {found[key]:.2f}" for key, title in titles.items())
-
-    exact = f"exact match {scores['exact_match']:.2f}%  " if description.translates else ""
-    lines = [f"{figures(scores)}  {exact}({size})", *paper_lines(scores)]
+    noun = f"synthetic {description.examples}" if scores["synthetic"] else description.examples
+    size = count_of(scores["sentences"], noun)
+    lines = [f"{description.summary(config, scores)}  ({size})", *paper_lines(scores)]
     for label, found in scores.get("baselines", {}).items():
         lead = _MARGIN.format(**found["margin"]) if "margin" in found else ""
-        lines.append(f"{label}: {figures(found)}{lead}")
+        lines.append(f"{label}: {description.summary(config, found)}{lead}")
     if len(lengths := scores.get("by_length", {})) > 1:
         windows = ", ".join(f"{n}: {x:.2f}" for n, x in lengths.items())
         lines.append(f"perplexity by window: {windows}")
@@ -51,10 +43,10 @@ def _in_bands(rows: list[dict[str, Any]]) -> Iterator[str]:
 
 def method_lines(config: Config, scores: dict[str, Any], weights: dict[str, Any]) -> str:
     chosen = f"{weights['kind']} weights (step {', '.join(map(str, weights['steps']))})"
-    if describe(config).translates:
-        search = search_in_words(config.model, config.decode)
-        return f"{search}, {chosen}\nsacreBLEU {scores['signature']}"
-    how = [scores["search"]] if "search" in scores else []
-    how += [f"windows of {count_of(config.data.max_length, 'tokens')}"] * ("tokens" in scores)
-    how += [f"stride {config.data.eval_stride:,}"] * bool(config.data.eval_stride)
-    return f"{', '.join([*how, chosen])}\n{scores['signature']}"
+    description = describe(config)
+    parts = [description.search(config, scores)]
+    if "tokens" in scores:
+        parts.append(f"windows of {count_of(config.data.max_length, 'tokens')}")
+    if config.data.eval_stride:
+        parts.append(f"stride {config.data.eval_stride:,}")
+    return f"{', '.join(filter(None, [*parts, chosen]))}\n{description.stated_signature(scores)}"

@@ -1,14 +1,19 @@
 """What config, sweeps, the report and the commands may ask of a task. It imports no JAX."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
 
 from locant.config.schema import Config
 from locant.config.schema.declaration import Trait
-from locant.metrics.metric import Metric, References
+from locant.data.languages import count_words
+from locant.metrics.metric import Lines, Metric, References
 
 Rows = list[tuple[str, str]]  # of a sample: each a name and a text
+Scores = Mapping[str, Any]  # of one split, as in results.json
 Command = Literal["translate", "generate", "predict", "evaluate", "inspect", "passkey"]
 
 # Gains that are worth a warning: in points of a score, and in nats.
@@ -62,6 +67,7 @@ class Description(ABC):
     real_data = "natural language"  # what synthetic data says nothing about
     translates = False  # has sacreBLEU's scores
     has_lengths = False  # is scored in bands of source length
+    length_splits: tuple[str, ...] = ()  # those that the report cuts into bands of source length
     searches = False  # its outputs come from a search
     gives_answers = True  # its saved lines are answers, which any metric can score
     depends_on_window = False  # its scores change with data.max_length
@@ -132,3 +138,63 @@ class Description(ABC):
         """The dev curve that the report draws."""
         metric = self.metrics(config)[0]
         return Curve(f"dev_{metric.name}", metric.title)
+
+    def window(self, config: Config, metric: Metric) -> int:
+        """The length of the windows in which the metric is scored, or 0 if it has none."""
+        return 0
+
+    def search(self, config: Config, scores: Scores) -> str:
+        """The search that gave the outputs, in words. It is empty if there is none."""
+        return scores.get("search", "")
+
+    def is_trivial(self, outputs: Lines) -> bool:
+        """Whether these outputs could earn a good score although nothing was learned."""
+        return self.constant_is_suspect and len(set(outputs)) == 1
+
+    def output_lengths(
+        self, outputs: Lines, references: References
+    ) -> Float[np.ndarray, "examples 2"]:
+        """The length of each output and of its reference."""
+        return np.array([[*map(count_words, lines)] for lines in (outputs, references.texts[0])]).T
+
+    def titles(self, config: Config) -> dict[str, str]:
+        """The title of each score that is printed and put in a report's main table, by its name."""
+        return {metric.name: metric.title for metric in self.metrics(config)}
+
+    def summary(self, config: Config, scores: Scores) -> str:
+        """One split's scores, on a line."""
+        return "  ".join(f"{title} {scores[key]:.2f}" for key, title in self.titles(config).items())
+
+    def column_metrics(self, config: Config) -> list[Metric]:
+        """The metrics that results.csv has, besides the one that the study compares."""
+        return self.metrics(config)
+
+    def columns(self, config: Config, splits: Mapping[str, Scores]) -> dict[str, Any]:
+        """A run's columns in results.csv. Each split's scores include all of `column_metrics`."""
+        row: dict[str, Any] = {"task": self.name}
+        if self.suite and self.subtask(config):
+            row[self.suite.name] = self.subtask(config)
+        row |= {"unit": self.unit, "signature": next(iter(splits.values()))["signature"]}
+        for split, scores in splits.items():
+            columns = {metric.name: scores[metric.name] for metric in self.column_metrics(config)}
+            columns |= {f"perplexity_at_{n}": x for n, x in scores.get("by_length", {}).items()}
+            columns |= {"loss": scores["loss"], "examples": scores["sentences"]}
+            columns |= {key: scores[key] for key in ("synthetic", "sha256")}
+            row |= {f"{split}_{key}": value for key, value in columns.items()}
+        return row
+
+    def stated_signature(self, scores: Scores) -> str:
+        """The signature that is printed below a run's scores."""
+        return scores["signature"]
+
+    def metric_signature(self, metric: Metric, references: References, scores: Scores) -> str:
+        """The signature of one metric's score."""
+        return scores["signature"]
+
+    def training_method(self, config: Config) -> str:
+        """Completes "Models were trained for" in a report's methods paragraph."""
+        return self.purpose
+
+    def scoring_method(self, config: Config, metric: Metric, scores: Scores) -> str:
+        """Says how the scores are defined, for a report's methods paragraph."""
+        return f"{self.scoring.format(length=config.data.max_length)} ({scores['signature']})."

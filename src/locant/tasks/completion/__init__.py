@@ -21,6 +21,7 @@ class CompletionDescription(Description):
         "of the references' symbols that the answers have in the same place"
     )
     searches = has_lengths = constant_is_suspect = True
+    length_splits = ("dev", "test")
 
     def metrics(self, config: Config) -> list[Metric]:
         return [EXACT_MATCH, token_accuracy(symbol_kind(config.data.vocabulary))]

@@ -50,6 +50,9 @@ class LanguageModelDescription(Description):
         options = {"stride": config.data.eval_stride, "first_tokens": config.data.eval_tokens}
         return [f"vocabulary:{vocabulary[:8]}", *(f"{k}:{n}" for k, n in options.items() if n)]
 
+    def window(self, config: Config, metric: Metric) -> int:
+        return config.data.window_lengths[-1 if metric.name.startswith("long_") else 0]
+
     def curve(self, config: Config) -> Curve:
         return perplexity_curve("perplexity")
 

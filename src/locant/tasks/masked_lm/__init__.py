@@ -36,6 +36,9 @@ class MaskedLanguageModelDescription(Description):
     def signature_parts(self, config: Config, vocabulary: str) -> list[str]:
         return [f"vocabulary:{vocabulary[:8]}", f"mask_rate:{config.train.mask_rate}"]
 
+    def window(self, config: Config, metric: Metric) -> int:
+        return config.data.max_length
+
     def curve(self, config: Config) -> Curve:
         return perplexity_curve("masked perplexity")
 

@@ -1,12 +1,26 @@
 """Translation: an encoder-decoder that turns a sentence into another."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from locant.config.schema import Config
-from locant.metrics.metric import Metric
+import numpy as np
+from jaxtyping import Float
+
+from locant.config.schema import PAPER_METRICS, Config
+from locant.config.wording import search_in_words
+from locant.data.concatenation import CONCATENATED
+from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.translation import METRICS, score
-from locant.tasks.description import Curve, Description, Rows
+from locant.tasks.description import Curve, Description, Rows, Scores
+
+_SPLIT_COLUMNS = ("bleu", "chrf", "perplexity", "sentences", "cut", "synthetic", "sha256")
+_PAPER_METHODS = {
+    "compound_split_bleu": (
+        "Compound-split BLEU is on Moses-tokenised text with its inner hyphens split off. "
+        "It is not comparable with sacreBLEU."
+    ),
+    "tokenised_bleu": "Tokenised BLEU splits at spaces only, and is no sacreBLEU figure.",
+}
 
 
 class TranslationDescription(Description):
@@ -20,6 +34,7 @@ class TranslationDescription(Description):
     example = "sentence"
     unit = "target tokens"
     translates = has_lengths = searches = True
+    length_splits = ("dev", "test", CONCATENATED)
 
     def metrics(self, config: Config) -> list[Metric]:
         return list(METRICS.values())
@@ -39,6 +54,46 @@ class TranslationDescription(Description):
 
     def sample(self, source: str, reference: str) -> Rows:
         return [("source", source), ("reference", reference)]
+
+    def search(self, config: Config, scores: Scores) -> str:
+        return search_in_words(config.model, config.decode)
+
+    def output_lengths(
+        self, outputs: Lines, references: References
+    ) -> Float[np.ndarray, "examples 2"]:
+        """BLEU's first two counts are the lengths, in its own tokens."""
+        return METRICS["bleu"].counts(outputs, references)[:, :2]
+
+    def titles(self, config: Config) -> dict[str, str]:
+        return {"bleu": "BLEU", "chrf": "chrF", "perplexity": "perplexity"}
+
+    def summary(self, config: Config, scores: Scores) -> str:
+        return f"{super().summary(config, scores)}  exact match {scores['exact_match']:.2f}%"
+
+    def column_metrics(self, config: Config) -> list[Metric]:
+        paper = PAPER_METRICS.keys() & {config.decode.paper_metric}
+        return [METRICS[name] for name in ("bleu", "chrf", "exact_match", *paper)]
+
+    def columns(self, config: Config, splits: Mapping[str, Scores]) -> dict[str, Any]:
+        first = next(iter(splits.values()))
+        row = {key: first[key] for key in ("beam", "alpha", "signature")}
+        for keys in (_SPLIT_COLUMNS, [metric.name for metric in self.column_metrics(config)]):
+            row |= {f"{split}_{key}": splits[split][key] for split in splits for key in keys}
+        return row
+
+    def stated_signature(self, scores: Scores) -> str:
+        return f"sacreBLEU {scores['signature']}"
+
+    def metric_signature(self, metric: Metric, references: References, scores: Scores) -> str:
+        return metric.signature(references)
+
+    def training_method(self, config: Config) -> str:
+        return f"translation from {config.data.source_lang} to {config.data.target_lang}"
+
+    def scoring_method(self, config: Config, metric: Metric, scores: Scores) -> str:
+        signatures = f"{scores['signature']} and {scores['chrf_signature']}"
+        paper = _PAPER_METHODS.get(metric.name, "")
+        return f"BLEU and chrF are sacreBLEU's ({signatures}). {paper}".strip()
 
 
 DESCRIPTION = TranslationDescription()
