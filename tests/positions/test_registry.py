@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 import locant
 from locant.config.keys import freeze
+from locant.config.schema import ModelConfig
 from locant.errors import InputError
-from locant.positions.evaluation import require_same_weights
+from locant.positions.evaluation import changed_scheme, changed_schemes
 from locant.positions.parser import Term, parse
 from locant.positions.registry import SCHEMES, option_defaults
 from locant.tasks.model_checks import check_model
@@ -153,9 +154,12 @@ def test_options_that_do_not_fit_are_refused_before_any_weights_exist(options, m
     [
         ("rotary", "rotary(factor=4, scaling=yarn, trained_length=24)", None),
         ("shaw(clip=16)+rotary(factor=2)", "shaw+rotary", None),
-        ("rotary(layout=split)", "rotary(factor=4)", "layout is fixed .* may change: factor"),
+        (
+            "rotary(layout=split)",
+            "rotary(layout=interleaved)",
+            "layout is fixed .* may change: factor",
+        ),
         ("shaw", "shaw(clip=4)", "clip is fixed by training"),
-        ("rotary(base=500)", "rotary(factor=2)", "leaves out rotary's base=500.* Repeat it"),
         ("rotary(base=500)", "rotary(base=10000)", None),
         ("rotary", "alibi", "must be the same"),
         ("rotary", "rotary+none", "must be the same"),
@@ -163,9 +167,53 @@ def test_options_that_do_not_fit_are_refused_before_any_weights_exist(options, m
 )
 def test_only_options_meant_for_evaluation_may_change(trained, asked, message):
     with pytest.raises(InputError, match=message) if message else contextlib.nullcontext():
-        require_same_weights(trained, asked)
+        changed_scheme(trained, asked)
 
 
-def test_an_option_that_falls_back_to_its_default_is_named(capsys):
-    require_same_weights("rotary(factor=3)", "rotary(base=10000)")
-    assert "leaves out rotary's factor=3" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("trained", "asked", "used"),
+    [
+        ("rotary(factor=3)", "rotary", "rotary(factor=3)"),
+        ("rotary(factor=3)", "rotary(factor=1)", "rotary(factor=1)"),
+        (
+            "rotary(base=500, layout=split)",
+            "rotary(factor=2)",
+            "rotary(base=500, layout=split, factor=2)",
+        ),
+        (
+            "rotary(scaling=yarn, factor=4, trained_length=24, ramp=turns)",
+            "rotary(factor=8)+log_n",
+            "rotary(scaling=yarn, factor=8, trained_length=24, ramp=turns)+log_n",
+        ),
+        (
+            "rotary(scaling=yarn, factor=4, trained_length=24, ramp=turns)",
+            "rotary(scaling=ntk)",
+            "rotary(scaling=ntk, factor=4)",
+        ),
+        (
+            "rotary(scaling=longrope, trained_length=8, long_factors=[1, 2.5])",
+            "rotary(base=99)",
+            "rotary(scaling=longrope, trained_length=8, long_factors=[1, 2.5], base=99)",
+        ),
+        (
+            "rotary(scaling=ntk, factor=2)",
+            "rerope(window=4)",
+            "rerope(window=4, scaling=ntk, factor=2)",
+        ),
+        (
+            "shaw(clip=2)+[2*rotary(base=9), rotary(factor=2)]",
+            " shaw + [2*rotary,\n rotary(base=7)]",
+            "shaw(clip=2)+[2*rotary(base=9), rotary(factor=2, base=7)]",
+        ),
+    ],
+)
+def test_options_that_are_not_named_keep_their_trained_values(trained, asked, used):
+    assert parse(changed_scheme(trained, asked)) == parse(used)
+
+
+def test_each_stack_keeps_its_own_trained_options():
+    model = ModelConfig(positions="rotary(base=500)", decoder_positions="rotary(scaling=ntk)")
+    assert changed_schemes(model, ["encoder", "decoder"], "rotary(factor=2)") == {
+        "positions": "rotary(factor=2.0, base=500.0)",
+        "decoder_positions": "rotary(factor=2.0, scaling=ntk)",
+    }

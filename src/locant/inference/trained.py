@@ -15,11 +15,11 @@ from locant.data.corpus import is_synthetic
 from locant.data.dataset import Dataset
 from locant.data.hashes import TextHash
 from locant.errors import InputError
-from locant.positions.evaluation import has_same_terms, require_same_weights
+from locant.positions.evaluation import changed_schemes, scheme_roles
 from locant.runs.folder import RunFolder
 from locant.runs.migrations import as_first_meant, keeps_older_ramp
 from locant.runs.schemes import edited, require_fitting_schemes
-from locant.system.terminal import note, warn
+from locant.system.terminal import warn
 from locant.tasks.build import task_class
 from locant.tasks.model_checks import check_model, user_schemes
 from locant.tasks.registry import describe
@@ -28,7 +28,6 @@ from locant.training.checkpoints import Checkpoints
 from locant.training.runtime import DECODING_ADVICE, keep_compiled_programs, memory_advice
 
 LINES_AT_ONCE = 4096
-_ROLES = {"encoder": "encoder", "decoder": "decoder", "cross": "cross-attention"}
 _Item = TypeVar("_Item")
 
 
@@ -57,7 +56,11 @@ class TrainedModel:
         overrides = {key: value for key, value in decode.items() if value is not None}
         if overrides.get("sample") is False:  # how the run draws its samples then plays no part
             overrides = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "seed": 0} | overrides
-        schemes = {} if positions is None else changed_schemes(trained, positions)
+        schemes = (
+            {}
+            if positions is None
+            else changed_schemes(trained.model, description.stacks, positions)
+        )
         changes = {"decode": overrides, "model": schemes, "data": data or {}}
         config = freeze(trained, changes)
         if keeps_older_ramp(self.run, trained):
@@ -95,7 +98,9 @@ class TrainedModel:
             "sha256": TextHash(held_out.pairs).hex(),
             "synthetic": synthetic,
             "weights": {"kind": self.config.decode.weights, "steps": self.steps},
-            "positions": {role: model.schemes[role] for role in _roles(self.config)},
+            "positions": {
+                role: model.schemes[role] for role in scheme_roles(model, description.stacks)
+            },
         }
 
     def _read_stored_split(self) -> str:
@@ -123,20 +128,3 @@ def check_schemes(run: RunFolder, trained: Config) -> None:
     require_fitting_schemes(run, now)
     for name in edited(run.manifest(), now):
         warn(f"the code of the scheme {name!r} has changed since {run.path} was trained.")
-
-
-def changed_schemes(config: Config, asked: str) -> dict[str, str]:
-    """The keys that become `asked`: those trained with the schemes that it names."""
-    model, roles = config.model, _roles(config)
-    changed = [role for role in roles if has_same_terms(model.schemes[role], asked)]
-    for role in changed or roles:
-        require_same_weights(model.schemes[role], asked)
-    for role in roles:
-        if role not in changed:
-            note(f"The {_ROLES[role]} keeps its own scheme, {model.schemes[role]}.")
-    return {model.scheme_keys[role]: asked for role in changed}
-
-
-def _roles(config: Config) -> list[str]:
-    """The kinds of attention that have a scheme."""
-    return [*describe(config).stacks, *["cross"] * (config.model.cross_positions != "none")]

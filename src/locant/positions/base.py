@@ -130,6 +130,12 @@ class PositionScheme(nn.Module):
     # The options that may differ from training when a finished run is used.
     evaluation_options = tuple[str, ...]()
 
+    @staticmethod
+    @nn.nowrap
+    def unused_options(settings: dict[str, Any]) -> list[str]:
+        """The options that have no effect with these settings. `--positions` drops their values."""
+        return []
+
     @nn.nowrap
     def length_limit(self) -> int | None:
         """The longest sentence that the scheme can represent. Longer ones are refused."""

@@ -1,51 +1,81 @@
-"""How a finished run's scheme may change without training again."""
+"""Changes the position scheme of a trained model, as far as that is possible without training."""
 
+from collections.abc import Sequence
+
+from locant.config.schema import ModelConfig
 from locant.errors import InputError
-from locant.positions.parser import Term, parse
+from locant.positions.parser import Term, parse, with_options
 from locant.positions.registry import SCHEMES
-from locant.system.terminal import note_once
+from locant.system.terminal import note
 
 
-def has_same_terms(trained: str, asked: str) -> bool:
-    """Whether `asked` has the terms of `trained` in order, and besides only training-free ones."""
-    return _paired(parse(trained), parse(asked)) is not None
+def scheme_roles(model: ModelConfig, stacks: Sequence[str]) -> list[str]:
+    """The kinds of attention that have a scheme: each stack's, and perhaps cross-attention."""
+    return [*stacks] if model.cross_positions == "none" else [*stacks, "cross"]
 
 
-def require_same_weights(trained: str, asked: str) -> None:
-    """Refuses `asked` unless it differs from `trained` only in what is meant for evaluation."""
+def changed_schemes(model: ModelConfig, stacks: Sequence[str], asked: str) -> dict[str, str]:
+    """The new values of the `model` keys that `--positions` changes.
+
+    It changes every kind of attention that was trained with the terms that `asked` names.
+    """
+    roles = scheme_roles(model, stacks)
+    matching = [role for role in roles if _paired(parse(model.schemes[role]), parse(asked))]
+    # If no role matches, this raises the error that explains why.
+    changes = {
+        model.scheme_keys[role]: changed_scheme(model.schemes[role], asked)
+        for role in matching or roles
+    }
+    for role in roles:
+        if role not in matching:
+            name = "cross-attention" if role == "cross" else role
+            note(f"The {name} keeps its own scheme, {model.schemes[role]}.")
+    return changes
+
+
+def changed_scheme(trained: str, asked: str) -> str:
+    """`asked`, with the trained value of every option that it does not name.
+
+    Refuses a change to a term or an option that the weights depend on.
+    """
     refusal = f"a model trained with {trained!r} cannot be used with {asked!r}"
-    if (pairs := _paired(parse(trained), parse(asked))) is None:
+    old_terms, new_terms = parse(trained), parse(asked)
+    if not (pairs := _paired(old_terms, new_terms)):
         free = ", ".join(sorted(name for name, scheme in SCHEMES.items() if scheme.training_free))
         raise InputError(
             f"{refusal}: the schemes must be the same, in the same order. Only these need no "
             f"training: {free}. To train it further with another scheme, see train.start_from."
         )
-    for old, new in pairs:
-        options = SCHEMES[old.name].evaluation_options
+    inherited = {}
+    for index, old in pairs.items():
+        new, changeable = new_terms[index], SCHEMES[old.name].evaluation_options
         for option, value in old.settings.items():
-            if new.settings[option] == value:
-                continue
-            if option not in options:
-                hint = f" Only these may change: {', '.join(options)}." if options else ""
+            if new.options.get(option, value) != value and option not in changeable:
+                hint = f" Only these may change: {', '.join(changeable)}." if changeable else ""
                 raise InputError(f"{refusal}: {old.name}'s {option} is fixed by training.{hint}")
-            if option in new.options:
-                continue
-            reset = f"{asked!r} leaves out {old.name}'s {option}={value}, with which it trained"
-            if option == "base":  # no stretch means to change it, and every score would suffer
-                raise InputError(f"{reset}. Repeat it, or give the new base.")
-            note_once(f"warning: {reset}, so that is {new.settings[option]}.")
+        unused = SCHEMES[new.name].unused_options(old.settings | new.options)
+        inherited[index] = {
+            option: value
+            for option, value in old.settings.items()
+            if option not in new.options and option not in unused and value != new.settings[option]
+        }
+    return with_options(asked, inherited)
 
 
-def _paired(trained: list[Term], asked: list[Term]) -> list[tuple[Term, Term]] | None:
-    """Each trained term with the asked one that takes its place, which may be a subclass."""
-    waiting, pairs = list(trained), []
-    for term in asked:
+def _paired(trained: list[Term], asked: list[Term]) -> dict[int, Term]:
+    """Maps the index of an asked term to the trained term that it replaces.
+
+    The result is empty unless every trained term is replaced, in order, by the same scheme or by a
+    training-free subclass of it, and every other asked term is training-free.
+    """
+    waiting, pairs = list(trained), {}
+    for index, term in enumerate(asked):
         scheme = SCHEMES[term.name]
         if waiting and term.pattern == waiting[0].pattern:
             extends = scheme.training_free and issubclass(scheme, SCHEMES[waiting[0].name])
             if term.name == waiting[0].name or extends:
-                pairs.append((waiting.pop(0), term))
+                pairs[index] = waiting.pop(0)
                 continue
         if not scheme.training_free or (scheme.__base__ in SCHEMES.values()):
-            return None
-    return None if waiting else pairs
+            return {}
+    return {} if waiting else pairs

@@ -2,6 +2,9 @@
 
 import ast
 from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from keyword import iskeyword
 from typing import Any, NamedTuple
 
 from locant.config.values import checked
@@ -28,10 +31,9 @@ class Term(NamedTuple):
 
 def parse(text: str) -> list[Term]:
     """Reads the string as Python syntax, and runs none of it."""
-    shown = repr(text[:_SHOWN_CHARACTERS] + "..." * (len(text) > _SHOWN_CHARACTERS))
+    shown = repr(text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "...")
     try:
-        nodes = _summands(ast.parse(text.strip(), mode="eval").body)
-        terms = [term for node in nodes for term in _terms(node)]
+        terms = [_term(node)._replace(pattern=pattern) for node, pattern in _term_nodes(text)]
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise InputError(
             f"cannot read the position scheme {shown}. Write a name with optional keyword "
@@ -46,6 +48,25 @@ def parse(text: str) -> list[Term]:
     return terms
 
 
+def with_options(text: str, added: Mapping[int, dict[str, Any]]) -> str:
+    """The scheme string with more options for some terms, which are indexed as in `parse`."""
+    source = text.strip().encode()  # the syntax tree counts columns in bytes
+    line_starts = [0, *accumulate(map(len, source.splitlines(keepends=True)))]
+    nodes: list[Any] = [node for node, _ in _term_nodes(text)]
+    for index in sorted((i for i in added if added[i]), reverse=True):
+        node, term = nodes[index], _term(nodes[index])
+        options = ", ".join(f"{k}={_literal(x)}" for k, x in (term.options | added[index]).items())
+        start = line_starts[node.lineno - 1] + node.col_offset
+        end = line_starts[node.end_lineno - 1] + node.end_col_offset
+        source = source[:start] + f"{term.name}({options})".encode() + source[end:]
+    return source.decode()
+
+
+def _literal(value: Any) -> str:
+    is_word = isinstance(value, str) and value.isidentifier() and not iskeyword(value)
+    return value if is_word else repr(value)
+
+
 def tree_terms(text: str) -> list[str]:
     """The names of the terms that need dependency trees."""
     return [term.name for term in parse(text) if SCHEMES[term.name].needs_trees]
@@ -57,18 +78,16 @@ def _summands(node: ast.expr) -> list[ast.expr]:
     return [node]
 
 
-def _terms(node: ast.expr) -> list[Term]:
-    if not isinstance(node, ast.List):
-        return [_term(node)]
-    entries = list(map(_repeated, node.elts))
-    if not 0 < sum(count for count, _ in entries) <= _LONGEST_PATTERN:
-        raise ValueError
-    owners = [i for i, (count, _) in enumerate(entries) for _ in range(count)]
-    return [
-        _term(summand)._replace(pattern=tuple(owner == i for owner in owners))
-        for i, (_, entry) in enumerate(entries)
-        for summand in _summands(entry)
-    ]
+def _term_nodes(text: str) -> Iterator[tuple[ast.expr, tuple[bool, ...]]]:
+    """The syntax of each term, from left to right, with the pattern of layers that it serves."""
+    for node in _summands(ast.parse(text.strip(), mode="eval").body):
+        entries = list(map(_repeated, node.elts)) if isinstance(node, ast.List) else [(1, node)]
+        if not 0 < sum(count for count, _ in entries) <= _LONGEST_PATTERN:
+            raise ValueError
+        entry_of_layer = [i for i, (count, _) in enumerate(entries) for _ in range(count)]
+        for i, (_, entry) in enumerate(entries):
+            for summand in _summands(entry):
+                yield summand, tuple(each == i for each in entry_of_layer)
 
 
 def _repeated(node: ast.expr) -> tuple[int, ast.expr]:

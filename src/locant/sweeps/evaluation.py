@@ -8,10 +8,11 @@ from locant.config.keys import flatten, freeze, refuse_unknown
 from locant.config.schema import BOUND_TO_WEIGHTS, FIELDS, KEYS, SAME_RESULTS, SCORING, Config
 from locant.config.values import checked
 from locant.errors import InputError, unknown
-from locant.inference.trained import changed_schemes
+from locant.positions.evaluation import changed_schemes
 from locant.runs.folder import RunFolder
 from locant.runs.migrations import as_first_meant, keeps_older_ramp
 from locant.system.files import local_path
+from locant.tasks.registry import describe
 
 _PREFIX = "evaluate."
 # Validation reads some of these too. A key counts for scoring alone if it is given as one.
@@ -54,7 +55,8 @@ def evaluation_keys(trained: Config, evaluate: Mapping[str, Any]) -> dict[str, A
     """The config keys that `evaluate.` keys stand for. Refuses a scheme that needs training."""
     keys = dict(evaluate)
     if scheme := checked("evaluate.positions", keys.pop("positions", ""), str):
-        keys |= {f"model.{key}": text for key, text in changed_schemes(trained, scheme).items()}
+        schemes = changed_schemes(trained.model, describe(trained).stacks, scheme)
+        keys |= {f"model.{key}": text for key, text in schemes.items()}
     return keys
 
 

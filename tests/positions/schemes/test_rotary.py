@@ -13,7 +13,8 @@ from locant.decoding.cache import widened
 from locant.errors import InputError
 from locant.models.vision import grid_positions
 from locant.positions.base import Positions
-from locant.positions.evaluation import require_same_weights
+from locant.positions.evaluation import changed_scheme
+from locant.positions.parser import parse
 from locant.positions.schemes.rotary import Rotary
 from tests.support.logit_loops import (
     LENGTHS,
@@ -236,6 +237,5 @@ def test_rerope_serves_cross_attention():
     "asked", ["rotary(base=500000)", spelt(LONGROPE), "rerope(window=8)+log_n(trained_length=24)"]
 )
 def test_a_trained_rotary_may_be_stretched(asked):
-    require_same_weights("rotary", asked)
-    with pytest.raises(InputError, match="fraction is fixed by training"):
-        require_same_weights("rotary(fraction=0.5)", asked)
+    assert changed_scheme("rotary", asked) == asked
+    assert parse(changed_scheme("rotary(fraction=0.5)", asked))[0].options["fraction"] == 0.5

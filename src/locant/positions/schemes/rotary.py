@@ -91,6 +91,11 @@ class Rotary(PositionScheme):
         self.needs_every_key |= self.follows_length
         super().__post_init__()
 
+    @staticmethod
+    @nn.nowrap
+    def unused_options(settings: dict[str, Any]) -> list[str]:
+        return [name for name, used in _READ_ONLY_BY.items() if settings["scaling"] not in used]
+
     @property
     def follows_length(self) -> bool:
         """Whether the frequencies change once a sentence is longer than `trained_length`."""
