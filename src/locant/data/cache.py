@@ -1,4 +1,4 @@
-"""Folders under $LOCANT_CACHE that are built once, whole, by one process."""
+"""Folders under $LOCANT_CACHE that one process builds, once and atomically."""
 
 import json
 from collections.abc import Callable
@@ -11,17 +11,17 @@ from locant.system.files import cache_root, json_hash, remove, replacing
 from locant.system.locks import locked
 
 # Raise this when reading or encoding changes, so that older entries are not used.
-_RECIPE = 5
+_VERSION = 5
 _INDEX = "sizes.json"
 
 
 def cached(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
-    """The folder for `key`, which `build` fills if it is missing or has lost part of a file."""
-    folder = cache_root() / kind / json_hash([_RECIPE, key])[:32]
-    if not _is_whole(folder):
+    """The folder for `key`, which `build` fills if it is missing or has a truncated file."""
+    folder = cache_root() / kind / json_hash([_VERSION, key])[:32]
+    if not _is_complete(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with locked(folder.with_suffix(".lock")):
-            if not _is_whole(folder):
+            if not _is_complete(folder):
                 remove(folder)
                 with replacing(folder) as scratch:
                     scratch.mkdir()
@@ -41,7 +41,7 @@ def _sizes(folder: Path) -> str:
     )
 
 
-def _is_whole(folder: Path) -> bool:
+def _is_complete(folder: Path) -> bool:
     try:
         return (folder / _INDEX).read_bytes() == _sizes(folder).encode()
     except FileNotFoundError:

@@ -12,9 +12,9 @@ _Item = TypeVar("_Item")
 
 
 def groups(items: Sequence[_Item], most: int) -> Iterator[Sequence[_Item]]:
-    """Runs of 2, 3, ..., `most` neighbours in turn. A lone last item joins the run before it.
+    """Groups of 2, 3, ..., `most` neighbours in turn. A single last item joins the last group.
 
-    Each item is used once, because tests of significance take lines to be independent.
+    Each item is used once, because significance tests assume that lines are independent.
     """
     start, sizes = 0, cycle(range(2, min(most, len(items)) + 1))
     while start < len(items):

@@ -1,4 +1,4 @@
-"""Corpora of pairs, and what a CORPUS string names: a set, a prefix, files or a table."""
+"""Corpora of pairs, opened by name: a named set, a prefix, two files or a table."""
 
 import glob
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ from locant.system.terminal import note_once
 
 
 class Pair(NamedTuple):
-    """An example of any task as text: its input and its answer, each on one line."""
+    """An example of any task as text: its input and its answer."""
 
     source: str
     target: str
@@ -31,9 +31,9 @@ class Corpus:
     """Pairs that can be read any number of times."""
 
     read: Callable[[], Iterable[Sequence[str]]]
-    fingerprint: Callable[[], Any]  # JSON that changes whenever the pairs may have
+    fingerprint: Callable[[], Any]  # a JSON value that changes if the pairs may have changed
     paths: Sequence[Path] = ()  # one table, or a file for each side
-    documents: Callable[[], list[str] | None] = lambda: None  # of each pair, if the files say
+    documents: Callable[[], list[str] | None] = lambda: None  # each pair's, if the files name them
 
     def __iter__(self) -> Iterator[Pair]:
         return map(Pair._make, self.read())
@@ -48,6 +48,8 @@ class Corpus:
         if len(given) == 2 and sides[0].language == sides[1].language and given[0] == given[1]:
             raise InputError(f"data.source_lang and data.target_lang both choose {given[0]}.")
         paths = list(map(rereadable, given))
+        # Stored benchmark results hold the fingerprint, so unset options stay out of it.
+        wanted = [side if side.column or side.verbatim else side[:2] for side in sides]
 
         def documents() -> list[str] | None:
             if len(paths) == 1:
@@ -56,7 +58,7 @@ class Corpus:
 
         return cls(
             lambda: read_table(paths[0], sides) if len(paths) == 1 else read_parallel(paths, sides),
-            lambda: [sides, [(file_hash(path), path.suffixes) for path in paths]],
+            lambda: [wanted, [(file_hash(path), path.suffixes) for path in paths]],
             paths,
             documents,
         )
@@ -104,7 +106,7 @@ def _open_one(name: str, sides: Sequence[Side]) -> Corpus:
         folder = translations.find(split, source_lang, target_lang)
         return Corpus(lambda: translations.read(folder), lambda: folder.name)
     if named_set := sources.named_set(name, sources.SENTENCE_PAIRS):
-        return named_set.find(split, source_lang, target_lang)
+        return named_set(split, sides)
     return Corpus.of_files(_paths(name, source_lang, target_lang), sides)
 
 
@@ -142,15 +144,15 @@ def _is_in(path: Path, language: str) -> bool:
 
 def _with_language(prefix: Path, language: str) -> Path | None:
     endings = [
-        f".{language}{kind}{packing}".lower()
+        f".{language}{kind}{compression}".lower()
         for kind in ("", *ONE_SIDED, ".txt", ".xml")
-        for packing in ("", *COMPRESSED)
+        for compression in ("", *COMPRESSED)
     ]
-    siblings = sorted(prefix.parent.iterdir()) if prefix.parent.is_dir() else []
+    entries = sorted(prefix.parent.iterdir()) if prefix.parent.is_dir() else []
     found = [
         path
         for ending in endings
-        for path in siblings
+        for path in entries
         if path.name.startswith(prefix.name) and path.name[len(prefix.name) :].lower() == ending
     ]
     if len(found) > 1:

@@ -1,4 +1,4 @@
-"""Holding sequences to a length: refusing, cutting, and rounding up to few shapes."""
+"""Length limits: refusing or truncating a long sequence, and rounding a length up."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def shorten(ids: list[int], length: int) -> list[int]:
 
 
 def shorten_extras(extras: Extras, length: int) -> Extras:
-    """The tokens that `shorten` leaves keep their place in the whole sentence's tree."""
+    """Truncates the tree features as `shorten` does the ids, keeping those of EOS."""
     return {name: np.delete(values, np.s_[length - 1 : -1]) for name, values in extras.items()}
 
 

@@ -1,4 +1,4 @@
-"""A training corpus as token ids, written to the cache as it streams by and read memory-mapped."""
+"""A training corpus as token ids, streamed into the cache and then memory-mapped."""
 
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence

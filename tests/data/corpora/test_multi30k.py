@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from locant.data.corpora import multi30k, scan
+from locant.data.corpora import named_sets
 from locant.data.corpus import open_corpus
 from locant.errors import InputError
 from locant.system.files import file_hash
@@ -35,9 +35,9 @@ def server(monkeypatch, tmp_path):
         server.requests, server.fault = [], None
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         checksums = {name: hashlib.sha256(content).hexdigest() for name, content in FILES.items()}
-        for named_set in (multi30k, scan):
-            monkeypatch.setattr(named_set, "URL", f"http://127.0.0.1:{server.server_port}")
-            monkeypatch.setattr(named_set, "SHA256", checksums)
+        for name in ("MULTI30K", "SCAN"):
+            monkeypatch.setattr(named_sets, f"{name}_URL", f"http://127.0.0.1:{server.server_port}")
+            monkeypatch.setattr(named_sets, f"{name}_SHA256", checksums)
         monkeypatch.setenv("LOCANT_DATA", str(tmp_path))
         yield server
         server.shutdown()
@@ -76,8 +76,8 @@ def test_scan_is_downloaded_and_checked_the_same_way(server):
 
 def test_the_checksums_are_the_real_files(real_data):
     assert {
-        name: file_hash(real_data(f"multi30k/{name}")) for name in multi30k.SHA256
-    } == multi30k.SHA256
+        name: file_hash(real_data(f"multi30k/{name}")) for name in named_sets.MULTI30K_SHA256
+    } == named_sets.MULTI30K_SHA256
 
 
 def test_the_real_corpus_reads_whole(real_data):

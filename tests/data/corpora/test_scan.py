@@ -1,7 +1,7 @@
 import pytest
 
 from locant.config.load import resolve
-from locant.data.corpora import scan
+from locant.data.corpora import named_sets
 from locant.data.corpus import open_corpus
 from locant.errors import InputError
 from locant.system.files import file_hash
@@ -35,7 +35,9 @@ def test_an_unknown_split_is_refused():
 
 
 def test_the_checksums_are_the_real_files(real_data):
-    assert {name: file_hash(real_data(f"scan/{name}")) for name in scan.SHA256} == scan.SHA256
+    assert {
+        name: file_hash(real_data(f"scan/{name}")) for name in named_sets.SCAN_SHA256
+    } == named_sets.SCAN_SHA256
 
 
 def test_the_config_loses_no_pair_splits_no_word_and_cuts_no_answer(real_data):

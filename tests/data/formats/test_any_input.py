@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from locant.config.schema import DataConfig
 from locant.data import documents
-from locant.data.corpora import scan
+from locant.data.corpora import named_sets
 from locant.data.corpus import open_corpus
 from locant.data.formats.files import read_parallel
 from locant.data.formats.sides import Side
@@ -84,7 +84,7 @@ READERS = {
     "iwslt xml": (references, "c.xml", SGML),
     "conllu": (references, "c.conllu", CONLLU),
     "trees": (lambda path: list(read_trees(path)), "c.conllu", CONLLU),
-    "scan": (lambda path: list(scan._read(path)), "c.txt", "IN: jump OUT: I_JUMP\n"),
+    "scan": (lambda path: list(named_sets.read_scan(path)), "c.txt", "IN: jump OUT: I_JUMP\n"),
     "prose": (of_task(documents), "c.txt", "a\nb\n\nc<|endoftext|>d\n"),
     "wikitext": (of_task(documents), "c.raw", " = A = \n\n b \n\n = C = \n\n d \n"),
     "json documents": (of_task(documents), "c.json", ARRAY),

@@ -1,1 +1,1 @@
-"""Named sets: where each lies, and how it is fetched."""
+"""Published corpora: where each is stored, and how it is downloaded."""

@@ -1,9 +1,9 @@
 """Where a corpus comes from: a file, or a named set, which may have to be downloaded."""
 
-import importlib
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from types import ModuleType
+from typing import Any
 
 from locant.data.formats.text import is_readable, rereadable
 from locant.errors import InputError
@@ -16,8 +16,8 @@ SUMMARIES = "documents with summaries"
 LABELLED_TEXTS = "labelled texts"
 IMAGES = "images"
 
-# What each set holds. Its reader is the module of its name in this folder, with the same
-# functions as the others of its kind. The sets of `tfds` and `toy` are of several kinds.
+# What each named set holds. Its reader is the function of that name in named_sets.py, except for
+# GLUE, which has its own module. `tfds` and `toy` are not listed, as they hold several kinds.
 _NAMED_SETS = {
     "diagnostic": SENTENCE_PAIRS,
     "digits": IMAGES,
@@ -35,18 +35,20 @@ def family_and_split(name: str) -> tuple[str, str]:
     return (family, split) if colon else ("", "")
 
 
-def named_set(name: str, kind: str) -> ModuleType | None:
+def named_set(name: str, kind: str) -> Callable[..., Any] | None:
     """The reader of the named set, if the name is of one that holds this kind of example."""
+    from locant.data.corpora import named_sets  # which imports this module
+
     family, _ = family_and_split(name)
-    if _NAMED_SETS.get(family) != kind:
-        return None
-    return importlib.import_module(f"locant.data.corpora.{family}")
+    return getattr(named_sets, family, None) if _NAMED_SETS.get(family) == kind else None
 
 
 def not_found(name: str, kind: str, cause: str) -> InputError:
     """The error for a name that gives no examples of this kind."""
     if (held := _NAMED_SETS.get(family_and_split(name)[0], kind)) != kind:
         return InputError(f"{name} is a set of {held}, not of {kind}. Set --config.task.")
+    if re.search(r"\.(zip|tgz|tar(\.\w+)?)$", name.lower()) and Path(name).expanduser().is_file():
+        return InputError(f"{name} is an archive. Unpack it, and name what it holds.")
     sets = [family for family, holds in _NAMED_SETS.items() if holds == kind]
     known = ", ".join([*sets, "tfds"] if kind == IMAGES else [*sets, "tfds", "toy"])
     return InputError(f"cannot find the corpus {name!r}. {cause}. The named sets are {known}.")
@@ -62,11 +64,11 @@ def given_file(name: str, kind: str) -> Path:
 def find_file(name: str, kind: str) -> Path:
     """The one file that holds a named set's split, or else the file of that name."""
     reader = named_set(name, kind)
-    return reader.find(family_and_split(name)[1]) if reader else given_file(name, kind)
+    return reader(family_and_split(name)[1]) if reader else given_file(name, kind)
 
 
 def placed_file(name: str, places: Iterable[str]) -> Path:
-    """A named set's file, at the first of its places under $LOCANT_DATA that has it."""
+    """A file that the user has to download, from the first of `places` under $LOCANT_DATA."""
     paths = [data_root() / place for place in places]
     for path in paths:
         if path.is_file():

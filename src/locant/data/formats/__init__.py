@@ -1,1 +1,1 @@
-"""The one reading layer: files as people have them, and never a line out of place."""
+"""Readers for every file format. Each gives the file's text exactly, or refuses it by line."""

@@ -6,18 +6,18 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from locant.data.formats.delimited import read_csv, read_tsv
-from locant.data.formats.records import JSON_LINES, read_json, read_parquet
-from locant.data.formats.sides import Side
-from locant.data.formats.text import STDIN, composed, extension, lines, name_of, opening, rereadable
-from locant.data.formats.tmx import read_tmx
-from locant.data.formats.treebank import read_conllu
-from locant.data.formats.wmt import (
+from locant.data.formats.markup import (
     read_sgml,
+    read_tmx,
     read_xml,
     require_same_segments,
     sgml_documents,
     xml_documents,
 )
+from locant.data.formats.records import JSON_LINES, read_json, read_parquet
+from locant.data.formats.sides import Side
+from locant.data.formats.text import STDIN, composed, extension, lines, name_of, opening, rereadable
+from locant.data.formats.treebank import read_conllu
 from locant.data.formats.wmt25 import is_wmt25, read_wmt25, wmt25_documents
 from locant.errors import InputError
 from locant.nouns import count_of

@@ -1,12 +1,12 @@
 """A folder of images, with a subfolder for each class."""
 
-import unicodedata
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Int32, UInt8
 
 from locant.data.formats.folders import visible_entries
+from locant.data.formats.text import composed
 from locant.errors import InputError
 from locant.system.terminal import counted, note_once
 
@@ -18,7 +18,7 @@ MAX_PIXELS = 4096 * 4096
 def read_image_folder(
     folder: Path,
 ) -> tuple[UInt8[np.ndarray, "n height width channels"], Int32[np.ndarray, " n"], list[str]]:
-    """The pixels, the labels and the classes' names. Grey images beside others become RGB."""
+    """The pixels, the labels and the classes' names. If any image is RGB, all become RGB."""
     classes = _classes(folder)
     paths = [path for files in classes.values() for path in files]
     images = [read_image(paths[0])]
@@ -36,7 +36,8 @@ def read_image_folder(
 
 def _classes(folder: Path) -> dict[str, list[Path]]:
     """Each class's files. Both are in order of name."""
-    classes, unread = {}, []
+    classes: dict[str, list[Path]] = {}
+    unread = []
     for entry in visible_entries(folder):
         if not entry.is_dir():
             unread.append(entry)
@@ -50,7 +51,7 @@ def _classes(folder: Path) -> dict[str, list[Path]]:
             )
         if not entry.name.isprintable():
             raise InputError(f"the name of {str(entry)!r} cannot be a label. Rename it.")
-        classes[unicodedata.normalize("NFC", entry.name)] = images
+        classes.setdefault(composed(entry.name), []).extend(images)
         unread += sorted(set(files) - set(images))
     if not classes:
         raise InputError(f"{folder} needs a subfolder of images for each class, and has none.")

@@ -20,7 +20,7 @@ class Row(NamedTuple):
 
 
 def read_conllu(path: Path) -> Iterator[str]:
-    """Yields each sentence's text. A file without trees will do."""
+    """Yields each sentence's text. The file does not need to have trees."""
     return (text for text, _ in sentences(path))
 
 
@@ -54,7 +54,7 @@ def _rows(path: Path, block: list[tuple[int, str]]) -> list[Row]:
 
 
 def _surface(tokens: conllu.TokenList) -> str:
-    """The text, in which a multiword token (3-4) stands for its words and 3.1 for nothing."""
+    """Joins the tokens. A multiword token (3-4) replaces its words. Empty nodes are skipped."""
     parts, covered = [], 0
     for token in tokens:
         match token["id"]:

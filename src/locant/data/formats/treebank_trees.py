@@ -10,7 +10,7 @@ from locant.errors import InputError
 
 
 def read_trees(path: Path) -> Iterator[Tree]:
-    """The basic trees, in which empty nodes have no part."""
+    """Yields the basic dependency trees, without empty nodes, each checked against its text."""
     empty = True
     for text, rows in sentences(path):
         empty, words = False, [row for row in rows if row.id.isdigit()]
@@ -44,7 +44,11 @@ def _heads(path: Path, words: list[Row]) -> list[int]:
 
 
 def _written_forms(path: Path, rows: list[Row], heads: list[int]) -> list[str]:
-    """Where a token's words do not spell it, as zu and dem for zum, the highest takes it whole."""
+    """Each word's letters as the text has them.
+
+    If a multiword token is not its words joined, as "zum" is not "zu" and "dem", then the word
+    nearest the root gets all of its letters.
+    """
     forms = [letters(row.form) for row in rows if row.id.isdigit()]
     for token in (row for row in rows if "-" in row.id):
         first, last = map(int, token.id.split("-"))
@@ -53,7 +57,7 @@ def _written_forms(path: Path, rows: list[Row], heads: list[int]) -> list[str]:
         if "".join(forms[first - 1 : last]) != letters(token.form):
             span = range(first, last + 1)
             highest = min(span, key=lambda word: _depth(word, heads))
-            forms[first - 1 : last] = [letters(token.form) * (word == highest) for word in span]
+            forms[first - 1 : last] = [letters(token.form) if i == highest else "" for i in span]
     return forms
 
 

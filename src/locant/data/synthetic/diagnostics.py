@@ -1,6 +1,6 @@
 """The built-in generators: small diagnostic tasks, and those of two papers.
 
-Stored runs and recorded scores hold for exactly these examples, which a test pins.
+Stored runs and recorded scores depend on exactly these examples, so a test pins them.
 """
 
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ def addition(rng: Random, length: int) -> Texts:
 
 @register_generator("flip_flop", seen=range(4, 15), unseen=range(15, 61))
 def flip_flop(rng: Random, length: int, ignore: float = 0.8) -> Texts:
-    """So many instructions, from a write to a read, whose bit is the last that was written."""
+    """`length` instructions that start with a write and end with a read of the last written bit."""
     symbols, memory = [], ""
     for step in range(length - 1):
         bit, draw = "01"[rng.random() < 0.5], rng.random()
@@ -77,7 +77,7 @@ def selective_copy(rng: Random, length: int) -> Texts:
 
 @register_generator("recall", seen=range(1, 13), unseen=range(13, 49))
 def recall(rng: Random, length: int) -> Texts:
-    """A key, which follows its mark at some place among `length` other digits."""
+    """A key to repeat, which follows a # somewhere among `length` other digits."""
     filler, key = _drawn(rng, _DIGITS, length), _drawn(rng, _DIGITS, _KEY)
     place = _between(rng, 0, length)
     return _spaced([*filler[:place], "#", *key, *filler[place:]], key)
@@ -88,7 +88,7 @@ _ontanon = partial(register_generator, training_examples=200_000)
 
 @_ontanon("ontanon_add", seen=range(1, 9), unseen=(9, 10), held_out_examples=512)
 def ontanon_add(rng: Random, length: int) -> Texts:
-    """Add of Ontañón et al. (2022). The second number draws its own length, of the same kind."""
+    """The task Add of Ontañón et al. (2022). Both numbers are of seen lengths, or both unseen."""
     other = _between(rng, 1, 8) if length <= 8 else _between(rng, 9, 10)
     first, second = (int("".join(_drawn(rng, _DIGITS, n))) for n in (length, other))
     a, b, total = (str(n).zfill(_ONTANON_WIDTH) for n in (first, second, first + second))
@@ -101,7 +101,7 @@ _ontanon("ontanon_reverse", seen=range(1, 17), unseen=range(17, 25), held_out_ex
 
 
 def _any_read(rng: Random, length: int, ignore: float) -> Texts:
-    """A sequence up to one of its reads, each as likely as its share of all sequences' reads."""
+    """A sequence cut at a read, which is drawn uniformly from the reads of all sequences."""
     inner_reads = (length - 2) * (1 - ignore) / 2
     is_last = rng.random() * (inner_reads + 1) < 1
     return flip_flop(rng, length if is_last else _between(rng, 2, length - 1), ignore)

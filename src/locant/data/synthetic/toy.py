@@ -40,7 +40,7 @@ _PRONOUN = "that", "kiu"
 _CASE_ENDINGS = {"nsubj": "", "obj": "n", "nmod": "m"}
 
 _TRAINING_WORDS = (5, 16)
-# For each split, so many sentences from each range of source lengths in words.
+# For each split, the number of sentences in each range of source lengths, counted in words.
 _SPLITS = {
     "test": [(200, _TRAINING_WORDS), (100, (17, 32)), (100, (33, 48))],
     "dev": [(200, _TRAINING_WORDS)],
@@ -134,8 +134,8 @@ def _noun_phrase(rng: random.Random, relation: str) -> tuple[_Word, bool]:
     source, target = _pick(rng, _NOUNS)
     article = _pick(rng, _ARTICLES)
     plural = article[0] != "every" and rng.random() < 0.5
-    ending = target[-1] + "i" * plural
-    noun = _Word(source + "s" * plural, target[:-1] + ending, relation)
+    ending = target[-1] + ("i" if plural else "")
+    noun = _Word(f"{source}s" if plural else source, target[:-1] + ending, relation)
     noun.dependents.append(_Word(article[0], article[1] + ending + _CASE_ENDINGS[relation], "det"))
     for _ in range(_pick(rng, [0, 0, 1, 1, 2])):
         adjective = _pick(rng, _ADJECTIVES)
@@ -172,3 +172,60 @@ def _spell(root: _Word) -> Sentence:
         heads=tuple(0 if head is None else words.index(head) + 1 for head in heads),
         relations=tuple(word.relation for word in words),
     )
+
+
+def toy_heads(words: list[str]) -> list[int]:
+    """Parses a source sentence, which has only one tree, and gives each word's head.
+
+    Raises ValueError, with the cause, for a sentence that the grammar cannot produce.
+    """
+    parse = _Parse(words)
+    verb = parse.clause()
+    while conjunction := parse.accept("conjunction"):
+        earlier, verb = verb, parse.clause()
+        parse.heads[conjunction], parse.heads[verb] = verb, earlier
+    parse.expect("end")
+    return [parse.heads.get(word, 0) for word in range(1, len(words) + 1)]
+
+
+class _Parse:
+    """Recursive descent. Words count from 1, and each rule returns its phrase's head."""
+
+    def __init__(self, words: list[str]) -> None:
+        self.words, self.read = words, 0
+        self.classes = [*map(word_classes().get, words), "end"]
+        self.heads: dict[int, int] = {}
+
+    def accept(self, word_class: str) -> int | None:
+        if self.classes[self.read] != word_class:
+            return None
+        self.read += 1
+        return self.read
+
+    def expect(self, word_class: str) -> int:
+        if word := self.accept(word_class):
+            return word
+        found = repr(self.words[self.read]) if self.read < len(self.words) else "the end"
+        raise ValueError(f"expected its {word_class} as word {self.read + 1}, and found {found}")
+
+    def clause(self) -> int:
+        return self.verb_phrase(subject=self.noun_phrase())
+
+    def verb_phrase(self, subject: int) -> int:
+        verb = self.expect("verb")
+        self.heads[subject] = self.heads[self.noun_phrase()] = verb
+        return verb
+
+    def noun_phrase(self) -> int:
+        before = [self.expect("article")]
+        while adjective := self.accept("adjective"):
+            before.append(adjective)
+        noun = self.expect("noun")
+        self.heads |= dict.fromkeys(before, noun)
+        if preposition := self.accept("preposition"):
+            modifier = self.noun_phrase()
+            self.heads[preposition], self.heads[modifier] = modifier, noun
+        elif pronoun := self.accept("pronoun"):
+            verb = self.verb_phrase(subject=pronoun)
+            self.heads[verb] = noun
+        return noun

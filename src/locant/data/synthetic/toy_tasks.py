@@ -14,13 +14,13 @@ def subject_numbers(split: str) -> Iterator[tuple[str, str]]:
         _, verb, _ = _main_clause(sentence)
         if not verb.endswith("s"):
             yield sentence.source, "plural"
-        # The grammar makes twice as many of these.
+        # The grammar makes twice as many singular subjects, so every other one is skipped.
         elif (singulars := singulars + 1) % 2:
             yield sentence.source, "singular"
 
 
 def summaries(split: str) -> Iterator[tuple[str, list[str], str, str]]:
-    """A title, three sentences, the one that it is about, and that one's subject, verb, object."""
+    """A title, three sentences, the sentence that the title is about, and its main clause."""
     short = [s for s in toy.sentences(split) if len(s.heads) <= _LONGEST_WORDS]
     short, classes = short[:_MOST_SUMMARIES], toy.word_classes()
     for i, sentence in enumerate(short):

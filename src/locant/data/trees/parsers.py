@@ -1,12 +1,12 @@
 """What `data.parser` names: the toy grammar, or a spaCy pipeline that is installed as a package."""
 
-import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from importlib.metadata import entry_points
 from typing import Any, Protocol
 
-from locant.data.synthetic.toy_parser import toy_heads
+from locant.data.formats.text import composed
+from locant.data.synthetic.toy import toy_heads
 from locant.data.trees.tree import Tree
 from locant.errors import InputError
 
@@ -65,9 +65,9 @@ class _Spacy:
             raise InputError(f"cannot load the spaCy pipeline {self.label}: {error}") from None
 
     def parse(self, texts: Iterable[str], where: str, at_once: int) -> Iterator[Tree]:
-        # spaCy would make a word of any space but a single plain one.
-        tidy = ((" ".join(unicodedata.normalize("NFC", text).split()), text) for text in texts)
-        for words, text in self._pipeline.pipe(tidy, as_tuples=True, batch_size=at_once):
+        # spaCy makes a token of any whitespace other than a single space.
+        normalised = ((" ".join(composed(text).split()), text) for text in texts)
+        for words, text in self._pipeline.pipe(normalised, as_tuples=True, batch_size=at_once):
             if not words.has_annotation("DEP"):
                 raise InputError(f"the spaCy pipeline {self.label} has no dependency parser.")
             heads = [0 if word.head.i == word.i else word.head.i + 1 for word in words]

@@ -19,7 +19,7 @@ _PARSED_AT_ONCE = 256
 
 
 class SourceTrees:
-    """A tree for each pair, in order. A corpus's own trees come before a parser's."""
+    """A tree for each pair, in order. They come from the corpus if it has any, or else a parser."""
 
     def __init__(self, corpus: Corpus, name: str, data: DataConfig) -> None:
         if treebank := corpus.treebank():

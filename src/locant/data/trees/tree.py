@@ -1,22 +1,26 @@
 """A source sentence's dependency tree, and each token's place in it."""
 
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Int
 
+from locant.data.formats.text import composed
 from locant.data.vocabulary import Vocabulary
 
 Extras = dict[str, Int[np.ndarray, " tokens"]]
 
-# Word a is word b or above it if and only if preorder[a] <= preorder[b] < subtree_end[a].
+# The tree features of each token. Word a is word b or its ancestor
+# if and only if preorder[a] <= preorder[b] < subtree_end[a].
 EXTRAS = ("depth", "preorder", "subtree_end")
 
 
 class Tree(NamedTuple):
-    """Spaces aside, the words spell the text. A word may be empty, if another holds its letters."""
+    """A sentence and its tree. Joined, the words give the text without its spaces.
+
+    A word is empty if another word of its multiword token has all of that token's letters.
+    """
 
     text: str
     words: Sequence[str]
@@ -24,12 +28,12 @@ class Tree(NamedTuple):
 
     @classmethod
     def of(cls, text: str, words: Sequence[str], heads: Sequence[int]) -> Self:
-        """Of several sentences in one line, the later roots become children of the first."""
+        """Builds a tree. If the text has several sentences, later roots attach to the first."""
         heads = list(heads)
         roots = [word for word, head in enumerate(heads) if head == 0]
         for later in roots[1:]:
             heads[later] = roots[0] + 1
-        return cls(unicodedata.normalize("NFC", text), list(map(letters, words)), heads)
+        return cls(composed(text), list(map(letters, words)), heads)
 
     @classmethod
     def join(cls, trees: Sequence[Self]) -> Self:
@@ -41,7 +45,7 @@ class Tree(NamedTuple):
         return cls.of(" ".join(tree.text for tree in trees if tree.text), words, heads)
 
     def extras(self, vocabulary: Vocabulary) -> Extras:
-        """For the tokens of `vocabulary.encode(self.text)`, which the tree has no say in."""
+        """The tree features of each token in `vocabulary.encode(self.text)`."""
         return token_extras(self.heads, self.pieces_per_word(vocabulary))
 
     def pieces_per_word(self, vocabulary: Vocabulary) -> list[int]:
@@ -56,11 +60,11 @@ class Tree(NamedTuple):
 
 
 def token_extras(heads: Sequence[int], pieces_per_word: Sequence[int]) -> Extras:
-    """Each piece takes its word's place. EOS follows, below the deepest word and under none."""
+    """Gives each token its word's features. EOS is deeper than any word, and in no subtree."""
     order = preorder(heads)
     if len(order) != len(heads) or list(heads).count(0) > 1:
         raise ValueError(f"the heads {list(heads)} do not form one tree")
-    # Row 0 stands for what is above the root.
+    # Index 0 is the artificial parent of the root.
     depth, rank, size = np.zeros((3, len(heads) + 1), np.int32)
     depth[0] = -1
     for place, word in enumerate(order):
@@ -77,7 +81,7 @@ def token_extras(heads: Sequence[int], pieces_per_word: Sequence[int]) -> Extras
 
 
 def preorder(heads: Sequence[int]) -> list[int]:
-    """The words that hang from a root, each before its dependents. Any others lead to a cycle."""
+    """The words in preorder. A word that is in a cycle, or below one, is left out."""
     dependents: dict[int, list[int]] = {}
     for word, head in enumerate(heads, start=1):
         dependents.setdefault(head, []).append(word)
@@ -89,5 +93,5 @@ def preorder(heads: Sequence[int]) -> list[int]:
 
 
 def letters(text: str) -> str:
-    """Composed, as the vocabulary reads it, and without spaces."""
-    return "".join(unicodedata.normalize("NFC", text).split())
+    """The composed text without its spaces."""
+    return "".join(composed(text).split())

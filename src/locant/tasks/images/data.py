@@ -32,7 +32,7 @@ def read(name: str) -> Images:
     if family == "tfds":
         return Images(*pictures.read(split))
     if reader := named_set(name, IMAGES):
-        return Images(*reader.read(split))
+        return Images(*reader(split))
     if name and (folder := Path(name).expanduser()).is_dir():
         return Images(*read_image_folder(folder))
     raise not_found(name, IMAGES, "It names no images, as a folder or tfds:mnist:train would")

@@ -64,7 +64,7 @@ class Split:
                 raise InputError(f"{self.name}, record {done}: {error}.") from None
         if done != self.builder.info.splits[self.split].num_examples:
             folder = self.builder.data_dir
-            raise InputError(f"{folder} is damaged: its {self.split} split is cut short.")
+            raise InputError(f"{folder} is corrupt: its {self.split} split is cut short.")
         if not done:
             raise InputError(f"no examples in {self.name}.")
 
@@ -107,7 +107,7 @@ def class_of(record: dict[str, Any]) -> int:
 
 
 def _parquet_records(path: Any) -> Iterator[bytes]:
-    """Yields the records of a file that `prepare` wrote. A damaged one ends early."""
+    """Yields the records of a file that `prepare` wrote. A corrupt one ends early."""
     import pyarrow.parquet
 
     with path.open("rb") as file, suppress(pyarrow.ArrowInvalid):

@@ -16,14 +16,13 @@ def find(name: str, source_lang: str, target_lang: str) -> Path:
     source = Split(name)
     if source_lang == target_lang:
         raise InputError(f"data.source_lang and data.target_lang are both {source_lang}.")
-    # Before a download of gigabytes, where the dataset can tell.
+    # These checks come first, to spare the user a download of gigabytes.
     features = source.builder.info.features
     languages = getattr(features, "languages", None)
     if not (languages or {"translations", "source_sentence", "dst"} & set(features.keys())):
         raise InputError(f"{source.dataset} is not a translation set.")
-    if languages:
-        for language in {source_lang, target_lang} - set(languages):
-            raise unknown(f"language of {source.dataset}", language, languages)
+    if languages and (missing := {source_lang, target_lang} - set(languages)):
+        raise unknown(f"language of {source.dataset}", min(missing), languages)
     source.prepare()
 
     def convert(record: dict[str, Any]) -> list[bytes]:
@@ -58,5 +57,5 @@ def _by_language(record: dict[str, Any], builder: Any) -> dict[str, bytes]:
 
 
 def _line(text: bytes) -> str:
-    """The sentence as the readers of files would leave it."""
+    """The sentence composed, stripped and on one line, as it would be read from a file."""
     return composed(text.decode()).removeprefix("\ufeff").strip().replace("\n", " ")
