@@ -1,5 +1,6 @@
 import gzip
 import json
+import unicodedata
 from dataclasses import replace
 
 import numpy as np
@@ -55,11 +56,9 @@ def test_each_format_is_parted_into_documents(name, text, expected, tmp_path):
         ("a.jsonl", '{"text": " "}\n', "only empty"),
         ("a.txt", " \n\n", "no documents"),
         ("a.txt", "a\nb\n", "at least two different documents"),
-        ("a.txt", "a\n\n" + "b\n" * 60, "line 3: .*limit of 100 characters"),
     ],
 )
-def test_wrong_files_are_refused(name, text, cause, tmp_path, monkeypatch):
-    monkeypatch.setattr(prose, "MAX_DOCUMENT_CHARACTERS", 100)
+def test_wrong_files_are_refused(name, text, cause, tmp_path):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=cause):
         documents.prepare(DataConfig(train=str(tmp_path / name)), Letters())
@@ -148,12 +147,31 @@ def test_each_file_of_a_folder_is_a_document(tmp_path):
         (lambda folder: (folder / "empty").mkdir(), "no documents"),
         (lambda folder: (folder / "a.jsonl").write_text("{}"), "Give that file itself"),
         (lambda folder: (folder / "a.png").write_bytes(b"\x89PNG\n"), "a.png, line 1.*not UTF-8"),
-        (lambda folder: (folder / "a.txt").write_text("a\n" * 51), "Split the file"),
         (lambda folder: (folder / "again").symlink_to(folder), "in a circle"),
     ],
 )
-def test_wrong_folders_are_refused(make, cause, tmp_path, monkeypatch):
-    monkeypatch.setattr(prose, "MAX_DOCUMENT_CHARACTERS", 100)
+def test_wrong_folders_are_refused(make, cause, tmp_path):
     make(tmp_path)
     with pytest.raises(InputError, match=cause):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("word", ["one two ", "line\r\n", "e\N{COMBINING ACUTE ACCENT}"])
+def test_a_huge_document_is_read_in_pieces_that_add_up_to_it(word, tmp_path, monkeypatch):
+    monkeypatch.setattr("locant.data.formats.text.MAX_LINE_CHARACTERS", 70_000)
+    monkeypatch.setattr(prose, "MAX_DOCUMENT_CHARACTERS", 50_000)
+    monkeypatch.setattr(prose, "PIECE_CHARACTERS", 1000)
+    (path := tmp_path / "text").write_bytes((word * 90_000 + "end").encode())
+    expected = unicodedata.normalize("NFC", path.read_text("utf-8"))
+    for found in (read(path), read(tmp_path)):
+        assert "".join(found) == expected and max(map(len, found)) <= 1000
+        if word.isascii():
+            assert " ".join(found).split() == expected.split()
+
+
+def test_dev_is_held_out_from_a_corpus_on_one_line(tmp_path):
+    (path := tmp_path / "text").write_text(whole := "".join(f" {n}" for n in range(3000)))
+    dataset = documents.prepare(DataConfig(train=str(path), vocabulary="character"))
+    [held_out] = map(documents.text, dataset.texts["dev"])
+    trained = dataset.vocabulary.decode(dataset.train.tokens)
+    assert trained == whole.replace(held_out, "") and 0.04 < len(held_out) / len(whole) <= 0.05

@@ -41,10 +41,19 @@ def test_the_rarest_words_are_unknown_with_one_warning(capsys):
         trained("word", len(MARKS))
 
 
-def test_text_cannot_spell_a_mark():
-    vocabulary = SymbolVocabulary.train(["a </s> <unk>"], 100, "word")
-    assert min(vocabulary.encode("</s> <unk>")[:-1]) >= len(MARKS)
-    assert vocabulary.decode([UNKNOWN]) != "<unk>"
+def test_text_cannot_spell_eos():
+    assert SymbolVocabulary.train(["a </s>"], 100, "word").encode("</s>") == [len(MARKS), EOS]
+
+
+def test_a_corpus_s_own_unk_stands_for_unseen_words():
+    vocabulary = open_vocabulary(SymbolVocabulary.train(["a <unk> b"], 100, "word").model)
+    assert vocabulary.encode("a yak") == vocabulary.encode("a <unk>") == [5, UNKNOWN, EOS]
+    assert vocabulary.decode([5, UNKNOWN]) == "a <unk>" and UNKNOWN not in vocabulary.marks
+    assert vocabulary.is_closed and not SymbolVocabulary.train(["a <unk> b"], 6, "word").is_closed
+
+
+def test_a_stored_vocabulary_with_two_unknowns_keeps_its_ids():
+    assert open_vocabulary(b'["word", "<unk>", "a"]').encode("a <unk> yak") == [6, 5, UNKNOWN, EOS]
 
 
 @pytest.mark.parametrize("kind", ["character", "word"])

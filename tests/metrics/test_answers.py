@@ -1,6 +1,6 @@
 import pytest
 
-from locant.metrics.answers import by_source_length, token_accuracy
+from locant.metrics.answers import EXACT_MATCH, by_source_length, token_accuracy
 from locant.metrics.metric import References
 
 
@@ -18,7 +18,8 @@ def test_token_accuracy_is_by_place(output, counts):
 
 def test_scores_by_length():
     sources, references = ["1+1", "22+22", "3+3"], ["20", "440", "60"]
-    assert by_source_length(sources, ["20", "400", "61"], references, "character") == [
+    metrics = EXACT_MATCH, token_accuracy("character")
+    assert by_source_length(metrics, sources, ["20", "400", "61"], references, "character") == [
         {"length": 3, "examples": 2, "exact_match": 50, "token_accuracy": 75},
         {"length": 5, "examples": 1, "exact_match": 0, "token_accuracy": pytest.approx(200 / 3)},
     ]

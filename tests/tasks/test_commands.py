@@ -55,13 +55,13 @@ def test_the_flags_of_windows(run_of, command):
     assert scores["bits_per_byte_by_length"]["8"] != scores["bits_per_byte"]
 
 
-def test_wikitexts_blank_lines_count_on_request(run_of, tmp_path):
-    (wiki := tmp_path / "wiki.raw").write_text(" \n = Dog = \n \n the old dog \n \n")
+def test_wikitexts_blank_lines_count_by_default(run_of, tmp_path):
+    (wiki := tmp_path / "wiki.raw").write_bytes(b" \r\n = Dog = \r\n \r\n the old dog \r\n \r\n")
     run = run_of("language_model")
-    words = [locant.evaluate(run, wiki, keep_blank_lines=x)["words"] for x in (None, True)]
+    words = [locant.evaluate(run, wiki, keep_blank_lines=x)["words"] for x in (False, None)]
     assert words == [6, 6 + 5]
     with pytest.raises(InputError, match="name the corpus"):
-        locant.evaluate(run, keep_blank_lines=True)
+        locant.evaluate(run, keep_blank_lines=False)
 
 
 def test_a_completion_model_is_inspected(run_of, command, tmp_path):

@@ -25,9 +25,10 @@ def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
     if len(lengths := scores.get("by_length", {})) > 1:
         windows = ", ".join(f"{n}: {x:.2f}" for n, x in lengths.items())
         lines.append(f"perplexity by window: {windows}")
-    for length, bits in scores.get("bits_per_byte_by_length", {}).items():
-        by_word = f"perplexity per word {scores['word_perplexity_by_length'][length]:.5g}"
-        lines.append(f"bits per byte {bits:.4f}  {by_word}  (windows of {int(length):,})")
+    for length, by_word in scores.get("word_perplexity_by_length", {}).items():
+        bits = scores.get("bits_per_byte_by_length", {}).get(length)
+        by_byte = "" if bits is None else f"bits per byte {bits:.4f}  "
+        lines.append(f"{by_byte}perplexity per word {by_word:.5g}  (windows of {int(length):,})")
     if len(rows := scores.get("by_source_length", [])) > 1:
         lines.append(f"exact match by length: {', '.join(_in_bands(rows))}")
     return "\n".join(f"{name}: {line}" for line in lines)

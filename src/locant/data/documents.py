@@ -1,7 +1,8 @@
-"""Running text for language models. As a Pair, the source is a document's JSON string."""
+"""Documents for language models. Each is a Pair whose source is the text as a JSON string."""
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from locant.config.schema import DataConfig
@@ -11,7 +12,7 @@ from locant.data.corpora.tfds.split import Split
 from locant.data.corpus import Corpus, Pair
 from locant.data.dataset import Dataset
 from locant.data.formats.folders import files_under
-from locant.data.formats.prose import read_prose, read_whole
+from locant.data.formats.prose import PIECE_CHARACTERS, pieces, read_prose, read_whole
 from locant.data.formats.records import JSON_LINES, Record, json_examples, text_of
 from locant.data.formats.text import extension, fault
 from locant.data.hashes import hash_number
@@ -25,6 +26,7 @@ from locant.errors import InputError
 from locant.system.files import file_hash
 
 _NOT_PROSE = ".tsv", ".csv", ".parquet", ".xml", ".tmx", ".sgm", ".sgml", ".conllu"
+_FEWEST_PIECES, _SHORTEST_PIECE = 20, 200  # of a corpus that is one document
 
 
 def read(name: str, data: DataConfig) -> list[Pair]:
@@ -43,6 +45,8 @@ def prepare(data: DataConfig, vocabulary: Tokeniser | None = None) -> Dataset[Se
     """Encodes the training documents, with a vocabulary built from them unless one is given."""
     corpus, others = open_splits(data, lambda name: open_documents(name, data))
     texts = {split: list(other) for split, other in others.items()}
+    if not data.dev:
+        corpus = _divisible(corpus)
     is_folder = Path(data.train).expanduser().is_dir()
     unit = f"documents ({'a file is' if is_folder else 'a blank line ends'} one)"
     training = TrainingSplit(corpus, data, unit, lambda pair: hash_number(text(pair)))
@@ -74,14 +78,24 @@ def open_documents(name: str, data: DataConfig) -> Corpus:
     if name and (folder := Path(name).expanduser()).is_dir():
         paths = _text_files(folder)
         return Corpus(
-            lambda: (_stored(read_whole(path)) for path in paths),
+            lambda: (_stored(piece) for path in paths for piece in read_whole(path)),
             lambda: ["folder", *map(file_hash, paths)],
         )
-    path, as_it_stands = find_file(name, DOCUMENTS), data.keep_blank_lines
+    path = find_file(name, DOCUMENTS)
+    options = ["blank lines"] if data.keep_blank_lines else []
     return Corpus(
-        lambda: _from_file(path, as_it_stands),
-        lambda: [file_hash(path), extension(path), *["blank lines"] * as_it_stands],
+        lambda: _from_file(path, data.keep_blank_lines),
+        lambda: [file_hash(path), extension(path), *options],
     )
+
+
+def _divisible(corpus: Corpus) -> Corpus:
+    """The corpus itself, or the pieces of its only document, so that some can be held out."""
+    if len(first := list(islice(corpus, 2))) != 1:
+        return corpus
+    whole = text(first[0])
+    size = min(PIECE_CHARACTERS, max(_SHORTEST_PIECE, len(whole) // _FEWEST_PIECES))
+    return Corpus.of(list(map(_stored, pieces(whole, size))))
 
 
 def _text_files(folder: Path) -> list[Path]:

@@ -17,7 +17,7 @@ from locant.system.terminal import warn
 PATTERNS = {"character": r"[\s\S]", "word": r"\S+|\n"}
 MASK = 4
 MARKS = "<pad>", "<unk>", "<s>", "</s>", "<mask>"
-_UNKNOWN_TEXT = "\u2047"
+_UNK, _UNKNOWN_TEXT = MARKS[UNKNOWN], "\u2047"
 
 
 def symbols_of(text: str, kind: str) -> list[str]:
@@ -29,26 +29,40 @@ def symbols_of(text: str, kind: str) -> list[str]:
 
 
 class SymbolVocabulary:
-    """The symbols of the training text. Any other is read as UNKNOWN."""
+    """The characters or words of the training text. Any other symbol is read as UNKNOWN.
+
+    Corpora such as Penn Treebank write their rare words as <unk>. In a vocabulary built from
+    one, that word is UNKNOWN itself, which is then predicted like any other word.
+    """
 
     start, mask, spells_all = BOS, MASK, False
-    marks: tuple[int, ...] = PAD, UNKNOWN, BOS, EOS, MASK
 
     def __init__(self, model: bytes) -> None:
         self.model, self.sha256 = model, hashlib.sha256(model).hexdigest()
+        # The file is a JSON list: the kind, the symbols, and an object if <unk> is a word.
         self.kind, *self.symbols = json.loads(model)
+        self.unk_is_word = bool(self.symbols) and isinstance(self.symbols[-1], dict)
+        # A closed vocabulary has every word of such a corpus, as the papers' vocabularies do.
+        self.is_closed: bool = self.unk_is_word and self.symbols.pop()["closed"]
         self._ids = {symbol: i for i, symbol in enumerate(self.symbols, start=len(MARKS))}
         self._texts = ["", _UNKNOWN_TEXT, "", "", "", *self.symbols]
+        self.marks: tuple[int, ...] = PAD, UNKNOWN, BOS, EOS, MASK
+        if self.unk_is_word:
+            self._ids[_UNK], self._texts[UNKNOWN] = UNKNOWN, _UNK
+            self.marks = PAD, BOS, EOS, MASK
         self._has_warned = False
 
     @classmethod
     def train(cls, texts: Iterable[str], size: int, kind: str) -> Self:
-        """Keeps the commonest symbols, as many as fit in `size` beside the marks."""
-        if size <= len(MARKS):
-            raise InputError(f"data.vocab_size={size} has no room beside the {len(MARKS)} marks.")
+        """Keeps the commonest symbols, as many as fit in `size` beside the special tokens."""
+        if (room := size - len(MARKS)) < 1:
+            raise InputError(
+                f"data.vocab_size={size} has no room beside the {len(MARKS)} special tokens."
+            )
         counts = Counter(chain.from_iterable(symbols_of(text, kind) for text in texts))
-        kept = sorted(symbol for symbol, _ in counts.most_common(size - len(MARKS)))
-        return cls(json.dumps([kind, *kept]).encode())
+        options = [{"closed": len(counts) <= room}] if counts.pop(_UNK, 0) else []
+        kept = sorted(symbol for symbol, _ in counts.most_common(room))
+        return cls(json.dumps([kind, *kept, *options]).encode())
 
     def __len__(self) -> int:
         return len(self._texts)
@@ -57,13 +71,21 @@ class SymbolVocabulary:
         """The text's ids, and then EOS. A blank text stays blank, with no prefix."""
         symbols = symbols_of(text and prefix + text, self.kind)
         ids = [self._ids.get(symbol, UNKNOWN) for symbol in symbols]
-        if not self._has_warned and UNKNOWN in ids:
+        if (
+            not self._has_warned
+            and UNKNOWN in ids
+            and (lacking := self.lacking(text and prefix + text))
+        ):
             self._has_warned = True
             warn(
-                f"the vocabulary lacks the {self.kind} {shown(symbols[ids.index(UNKNOWN)])}. "
+                f"the vocabulary lacks the {self.kind} {shown(lacking[0])}. "
                 f"All {self.kind}s that it lacks are read as one token, <unk>."
             )
         return [*ids, EOS]
+
+    def lacking(self, text: str) -> list[str]:
+        """The text's symbols that the vocabulary lacks."""
+        return [symbol for symbol in symbols_of(text, self.kind) if symbol not in self._ids]
 
     def encode_all(self, texts: Sequence[str], prefix: str = "") -> list[list[int]]:
         return [self.encode(text, prefix) for text in texts]

@@ -18,7 +18,16 @@ from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.nouns import count_of
 from locant.runs.remote import fetched
-from locant.system.files import file_hash, local_path, read_json, remove, write_bytes, write_json
+from locant.system.files import (
+    file_hash,
+    local_path,
+    read_json,
+    read_texts,
+    remove,
+    write_bytes,
+    write_json,
+    write_texts,
+)
 from locant.system.locks import locked
 from locant.tasks.registry import describe
 
@@ -169,7 +178,7 @@ class RunFolder:
     def text(self, split: str, side: str) -> list[str]:
         """A stored side of a split, exactly as written: the readers of outside files tidy text."""
         path = self._outputs / f"{split}.{side}.txt"
-        lines = path.read_bytes().decode().split("\n")[:-1]
+        lines = read_texts(path)
         if len(lines) != (expected := self.manifest()["data"][split]["pairs"]):
             raise InputError(
                 f"{path} has {count_of(len(lines), 'lines')}, but was written with {expected}."
@@ -303,9 +312,8 @@ class RunFolder:
         self.write_config(config)
 
     def write_text(self, split: str, side: str, lines: Iterable[str]) -> None:
-        content = "".join(f"{line}\n" for line in lines).encode()
         self._outputs.mkdir(exist_ok=True)
-        write_bytes(self._outputs / f"{split}.{side}.txt", content)
+        write_texts(self._outputs / f"{split}.{side}.txt", lines)
 
     def write_results(self, results: dict[str, Any]) -> None:
         write_json(self._results, results)

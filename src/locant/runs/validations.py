@@ -6,12 +6,12 @@ from pathlib import Path
 from locant.errors import InputError
 from locant.metrics.metric import Metric, References
 from locant.runs.folder import RunFolder
-from locant.system.files import write_bytes
+from locant.system.files import read_texts, write_texts
 
 
 def write_validation(run: RunFolder, step: int, outputs: Sequence[str]) -> None:
     _path(run, step).parent.mkdir(exist_ok=True)
-    write_bytes(_path(run, step), "".join(f"{line}\n" for line in outputs).encode())
+    write_texts(_path(run, step), outputs)
 
 
 def has_validations(run: RunFolder, steps: Iterable[int]) -> bool:
@@ -23,7 +23,7 @@ def validation_scores(run: RunFolder, metric: Metric, steps: Iterable[int]) -> d
     references = References((wanted,), config.data.target_lang, config.decode.bleu_tokeniser)
     scores = {}
     for step in steps:
-        outputs = tuple(_path(run, step).read_bytes().decode().split("\n")[:-1])
+        outputs = tuple(read_texts(_path(run, step)))
         if len(outputs) != len(wanted):
             raise InputError(f"{_path(run, step)} has changed since it was written.")
         scores[step] = metric.total(metric.counts(outputs, references))

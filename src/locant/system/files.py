@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -150,3 +150,30 @@ def json_hash(value: Any) -> str:
 
 def as_one_line(text: str) -> str:
     return _LINE_BREAKS.sub(" ", text)
+
+
+def escape_line_breaks(text: str) -> str:
+    """The text on one line, with each line break spelt as in a JSON string."""
+    return _LINE_BREAKS.sub(lambda found: json.dumps(found[0])[1:-1], text)
+
+
+def write_texts(path: Path, texts: Iterable[str]) -> None:
+    """Writes one text on each line. If any has several lines, a .jsonl file holds them exactly."""
+    lines, exact = list(texts), path.with_suffix(".jsonl")
+    if any("\n" in text for text in lines):
+        write_bytes(exact, "".join(f"{json.dumps(text)}\n" for text in lines).encode())
+        lines = list(map(escape_line_breaks, lines))
+    else:
+        remove(exact)
+    write_bytes(path, "".join(f"{line}\n" for line in lines).encode())
+
+
+def read_texts(path: Path) -> list[str]:
+    """The texts that `write_texts` wrote."""
+    lines, exact = path.read_bytes().decode().split("\n")[:-1], path.with_suffix(".jsonl")
+    if not exact.exists():
+        return lines
+    texts = list(map(json.loads, exact.read_text().split("\n")[:-1]))
+    if list(map(escape_line_breaks, texts)) != lines:
+        raise InputError(f"{path} or {exact.name} has changed since it was written.")
+    return texts

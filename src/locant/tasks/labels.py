@@ -37,7 +37,9 @@ class LabelledSet(HeldOut):
         pairs: Sequence[Pair],
         targets: np.ndarray,
         outputs: Callable[[Params], Outputs],
+        shortened: int = 0,
     ) -> None:
+        self.counts = {"shortened": shortened} if shortened else {}  # of truncated examples
         self.config, self.labels, self.targets, self.outputs = config, labels, targets, outputs
         self.pairs, self.references = pairs, [pair.target for pair in pairs]
 
@@ -50,4 +52,5 @@ class LabelledSet(HeldOut):
         outputs = self.outputs(params)
         answers = answers_of(outputs, self.labels)
         loss = float(label_losses(jnp.asarray(outputs), self.targets).mean())
-        return task_scores(self.config, answers, self.references) | {"loss": loss}, answers
+        scores = task_scores(self.config, answers, self.references)
+        return scores | {"loss": loss} | self.counts, answers

@@ -167,21 +167,11 @@ def test_splits_that_do_not_fit_are_refused(train, dev, cause, tmp_path):
         labelled.prepare(DataConfig(train=train, dev=dev), Letters())
 
 
-@pytest.mark.parametrize(
-    ("labels", "classes", "warning"),
-    [
-        (["NEG", "neg"], 2, "'NEG' and 'neg'"),
-        (["1", "1.0"], 2, "'1' and '1.0'"),
-        (["0.5", "2"], 2, "data.regression=True"),
-        (["\xe9", "e\N{COMBINING ACUTE ACCENT}", "1"], 2, ""),
-    ],
-)
-def test_doubtful_classes_get_a_warning(labels, classes, warning, tmp_path, capsys):
+def test_composed_and_decomposed_labels_are_one_class(tmp_path):
+    labels = ["\xe9", "e\N{COMBINING ACUTE ACCENT}", "1"]
     name = written(tmp_path / "a.csv", "text,label\n" + "".join(f"abc,{c}\n" for c in labels))
     dataset = labelled.prepare(DataConfig(train=name, dev=name, max_length=4), Letters())
-    said = capsys.readouterr().err
-    assert len(dataset.summary["train"]["labels"]) == classes
-    assert warning in said and bool(said) == bool(warning)
+    assert dataset.summary["train"]["labels"] == ["1", "\xe9"]
     size = len(labels)
     assert dataset.describe()[0] == f"train: {size} examples, {size} cut to data.max_length"
 

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from locant.config.keys import freeze
+from locant.data.corpus import Pair
 from locant.data.packing import Sentences
 from locant.data.vocabulary import BOS, EOS
+from locant.errors import InputError
 from locant.training.start import checked_data
 from tests.support import glue_files
 from tests.tasks.support import (
@@ -37,17 +39,34 @@ def test_a_column_of_text_that_is_not_read(tmp_path, capsys):
     assert "Not read: text2." in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    "has_dev, weights, warning",
-    [(False, "latest", "not GLUE's dev set"), (True, "best", "flatters"), (True, "latest", "")],
-)
-def test_a_glue_score_that_is_not_the_usual_one(has_dev, weights, warning, tmp_path, capsys):
+@pytest.mark.parametrize("has_dev, warning", [(False, "not GLUE's dev set"), (True, "")])
+def test_a_glue_score_that_is_not_the_usual_one(has_dev, warning, tmp_path, capsys):
     for file, text in glue_files.files("mrpc").items():
         (tmp_path / file).write_text(text)
     with (tmp_path / "train.tsv").open("a") as file:
         file.write("0\t5\t6\tA dog.\tA cat.\n1\t7\t8\tA cow.\tOne cow.\n")
     data = {"glue": "mrpc", "train": tmp_path / "train.tsv"}
     data["dev"] = tmp_path / "dev.tsv" if has_dev else ""
-    checked_data(freeze(config_of("classification", decode__weights=weights), {"data": data}))
+    checked_data(freeze(config_of("classification"), {"data": data}))
     err = capsys.readouterr().err
     assert warning in err and ("dev" in err) == bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("truncated_in_training", "keys", "reads_all"),
+    [(0, {}, True), (3, {}, False), (0, {"data__truncate": True}, False)],
+)
+def test_a_long_example_is_truncated_only_as_in_training(truncated_in_training, keys, reads_all):
+    summary = {"labels": ["a", "b"], "shortened": truncated_in_training}
+    task, params = random_task("classification", summary, **keys)
+    held_out = task.held_out_set("test", [Pair("5 " * 9 + end, "a") for end in "67"])
+    first, second = held_out.outputs(params)
+    assert np.allclose(first, second, atol=1e-6) != reads_all
+    assert held_out.evaluate(params)[0].get("shortened", 0) == (0 if reads_all else 2)
+
+
+def test_an_example_past_a_learned_table_is_refused():
+    summary = {"labels": ["a", "b"], "shortened": 0}
+    task, _ = random_task("classification", summary, model__positions="learned(max_length=8)")
+    with pytest.raises(InputError, match="example 2 has 11 tokens"):
+        task.held_out_set("test", [Pair("5", "a"), Pair("5 " * 9, "b")])

@@ -5,12 +5,16 @@ import pytest
 from tokenizers import Tokenizer, models
 
 import locant
+from locant.config.schema import DataConfig
 from locant.data.corpus import Pair, open_corpus
 from locant.data.huggingface_tokeniser import PublishedVocabulary
 from locant.data.packing import Sentences
-from locant.data.vocabulary import BOS, EOS
+from locant.data.vocabulary import BOS, EOS, Vocabulary
 from locant.errors import InputError
+from locant.runs.folder import RunFolder
 from locant.tasks.build import build_task
+from locant.tasks.completion.task import AnswerCodec
+from locant.tasks.metrics import task_scores
 from tests.tasks.support import alone, config_of, first_batch, nats, random_task
 
 PROMPTS, ANSWERS = [[5, 6, 7], [8]], [[9, 10], [11]]
@@ -20,6 +24,7 @@ TRAIN = tuple(Sentences.of([[*ids, EOS] for ids in side]) for side in (PROMPTS, 
 @pytest.mark.parametrize("separator, prompt_loss", [(True, 0.0), (False, 0.5)])
 def test_the_loss_is_of_each_answer_given_its_own_prompt(separator, prompt_loss):
     settings = {"data__answer_mark": separator, "train__prompt_loss": prompt_loss}
+    settings["data__verbatim"] = False  # the vocabulary spells only numbers
     settings |= {"data__max_length": 12, "train__batch_tokens": 12}  # one packed row
     task, params = random_task("completion", train=TRAIN, **settings)
     of_prompts, of_answers = [], []
@@ -66,6 +71,40 @@ def test_a_published_vocabulary_serves_and_its_second_id_is_no_unknown(tmp_path)
     task = build_task(config_of("completion", **sums(tmp_path)), vocabulary)
     assert task.data.vocabulary_remark == "" and task.summary["pairs"] == 134
     assert task.lead_in(vocabulary.encode("1+1=")) == [EOS, 1, 10, 1, 11, EOS]
+
+
+@pytest.mark.parametrize("answer", [" blue", "blue", "\nblue  sky\n"])
+def test_an_answer_that_continues_its_prompt_gets_no_extra_space(answer):
+    vocabulary = Vocabulary.train(["the sky is blue"] * 9, 300)
+    codec = AnswerCodec(vocabulary, DataConfig(verbatim=True, answer_mark=False))
+    [ids] = codec.encode([answer])
+    assert vocabulary.decode(vocabulary.encode("the sky is")[:-1] + ids) == f"the sky is{answer}"
+    assert codec.decode(ids[:-1]) == answer
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "expected"), [("subword", [0, 0, 100]), ("word", [100, 0, 100])]
+)
+def test_exact_match_counts_the_whitespace_that_a_model_can_write(vocabulary, expected):
+    config = config_of("completion", data__vocabulary=vocabulary)
+    pairs = [("a", " a"), ("a b", "a\nb"), ("e\N{COMBINING ACUTE ACCENT}", "\xe9")]
+    assert [task_scores(config, [x], [y])["exact_match"] for x, y in pairs] == expected
+
+
+def test_spaces_and_line_breaks_reach_the_stored_files_and_the_outputs(command, tmp_path):
+    record = json.dumps({"prompt": "a\nb", "answer": [" c\nd", "e"]})
+    (path := tmp_path / "pairs.jsonl").write_text(f"{record}\n" * 4)
+    keys = {"data__train": path, "data__dev": path, "data__vocabulary": "character"}
+    config = config_of("completion", **keys, train__steps=40, model__decoder_layers=1)
+    run = tmp_path / "run"
+    assert locant.train(config, run)["dev"]["exact_match"] == 100
+    assert RunFolder(run).text("dev", "hypothesis") == [" c\nd"] * 4
+    assert (run / "predictions/dev.source.txt").read_text() == "a\\nb\n" * 4
+    assert locant.evaluate(run)["exact_match"] == 100
+    (tmp_path / "in").write_text("b\n")
+    [answer] = locant.generate(run, ["b"])
+    assert json.loads(command("generate", run, "--input", tmp_path / "in", "--json")[1]) == answer
+    assert locant.generate(run, ["a\nb"]) == [" c\nd"]
 
 
 def test_a_header_may_name_the_prompt_and_the_answer(tmp_path):

@@ -88,3 +88,16 @@ def test_a_long_window_never_holds_all_its_logits():
     rows = Rows(*[jax.ShapeDtypeStruct((1, length), np.int32)] * 3)
     compiled = jax.jit(objective.token_values).lower(params, Batch(rows, rows)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 4 * length * vocabulary / 8
+
+
+def test_a_closed_vocabulary_is_scored_as_in_papers(tmp_path):
+    texts = {"train": "a <unk> sings\na lark sings", "dev": "a <unk> sings\na lark"}
+    for split, text in (texts | {"test": "a wren sings\na lark"}).items():
+        (tmp_path / split).write_text(f"{text}\n")
+    keys = {f"data__{split}": tmp_path / split for split in ("train", "dev", "test")}
+    task = build_task(config_of("language_model", data__vocabulary="word", **keys))
+    params = task.objective.init(jax.random.key(0))
+    given, raw = (task.held_out[split].evaluate(params)[0] for split in ("dev", "test"))
+    assert given["words"] == raw["words"] == given["tokens"] == 5 + 2
+    assert raw["word_perplexity"] == pytest.approx(given["perplexity"])
+    assert "bits_per_byte" in given and "bits_per_byte" not in raw

@@ -86,6 +86,13 @@ class DataConfig:
         resume="may_change",  # the examples' hashes still have to agree
         derived=True,
     )
+    truncate: bool = key(
+        True,
+        "Truncates dev and test to `data.max_length`. By default, classification does so only if "
+        "it truncated training examples too",
+        needs="labelled_text",
+        derived=True,
+    )
     eval_stride: Natural = key(
         0,
         "Tokens by which the windows of the final scores advance. 0 is no overlap",
@@ -111,6 +118,12 @@ class DataConfig:
     with_title: bool = key(False, "The extract opens with the title, on a line", needs="extracts")
     vocabulary: Literal["subword", "character", "word"] = key(
         "subword", "What a token is", idle_without="text", bound_to_weights=True
+    )
+    verbatim: bool = key(
+        False,
+        "Keeps the spaces and line breaks of prompts and answers. On by default in completion",
+        needs="prompts",
+        derived=True,
     )
     answer_mark: bool = key(
         True, "The start mark also stands between a prompt and its answer", needs="prompts"

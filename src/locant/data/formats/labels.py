@@ -1,4 +1,4 @@
-"""The one spelling of a class's name or a regression's value, whichever format held it."""
+"""Gives a class name or a regression value the same spelling in every file format."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from locant.data.formats.records import one_line
-from locant.system.terminal import warn
+from locant.errors import InputError
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
@@ -37,16 +37,20 @@ def number(label: Any) -> str:
     return str(np.float32(text))
 
 
-def warn_of_doubtful_classes(labels: Sequence[str], corpus: str) -> None:
+def require_distinct_classes(labels: Sequence[str], corpus: str) -> None:
+    """Refuses labels that look like a regression's values, or like two spellings of one class."""
+    remedy = "If every label is a class of its own, pass --config.data.no_label=''."
     if all(map(_NUMBER.fullmatch, labels)) and any(float(label) % 1 for label in labels):
-        warn(
-            f"each of the {len(labels):,} numbers that label {corpus} is taken as a class. "
-            "If they are values, pass --config.data.regression=True."
+        raise InputError(
+            f"the labels of {corpus} are {len(labels):,} numbers, some with a fraction. To predict "
+            f"them as values, pass --config.data.regression=True. {remedy}"
         )
     spellings: dict[str | float, str] = {}
     for label in labels:
         plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
         other = spellings.setdefault(float(plain) if _NUMBER.fullmatch(plain) else plain, label)
         if other != label:
-            warn(f"the labels {other!r} and {label!r} of {corpus} are taken as two classes.")
-            return
+            raise InputError(
+                f"{corpus} has the labels {other!r} and {label!r}. If they are one class, spell "
+                f"them alike. {remedy}"
+            )

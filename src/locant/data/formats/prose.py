@@ -1,95 +1,131 @@
-"""The documents of a plain text file, the articles of a WikiText file, or a file as one."""
+"""Splits plain text into documents: paragraphs, WikiText's articles, or a whole file."""
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 
-from locant.data.formats.text import fault, lines, name_of
+from locant.data.formats.text import composed, line_parts, name_of
 from locant.errors import InputError
 from locant.system.terminal import note_once
 
-# Without a limit, a corpus with no blank line would be read into memory whole.
-MAX_DOCUMENT_CHARACTERS = 10_000_000
-_END_OF_TEXT = "<|endoftext|>"  # GPT-2's mark, which corpora put between documents
+# A longer document, such as text8's one line, is read in pieces, so that memory stays bounded.
+MAX_DOCUMENT_CHARACTERS, PIECE_CHARACTERS = 10_000_000, 100_000
+_END_OF_TEXT = "<|endoftext|>"  # GPT-2's EOS token, which corpora put between documents
 _TITLE = re.compile(r"= [^=].* =")
-_AS_IN_WIKITEXT = re.compile(rf"\s*{_TITLE.pattern} ?\n ?\n")
+_WIKITEXT_ARTICLE = re.compile(rf"\s*{_TITLE.pattern} ?\n ?\n")
 
-# A line's number, its text, and whether a document starts with it.
-_Marked = Iterator[tuple[int, str, bool]]
+_Lines = Iterator[tuple[str, bool]]  # each line, and whether it starts a document
 
 
 def read_prose(path: Path, keep_blank_lines: bool = False) -> Iterator[str]:
-    """With `keep_blank_lines`, WikiText's articles together are the file, but for any CR."""
-    numbered, opening = _numbered_lines(path), []
-    for item in numbered:
-        opening.append(item)
-        if item[1].strip():
+    """The documents of a text file. A blank line ends one, except in WikiText, where a title does.
+
+    With `keep_blank_lines`, WikiText's articles add up to the file, with LF for each line ending.
+    """
+    lines, opening = _lines(path), []
+    for line in lines:
+        opening.append(line)
+        if line.strip():
             break
     else:
         raise InputError(f"no documents in {name_of(path)}.")
-    (first, title), marked = opening[-1], _paragraphs(chain(opening, numbered))
-    ending = ""
-    if _TITLE.fullmatch(title.strip()):
-        marked, ending = _articles(chain(opening, numbered)), "\n" * keep_blank_lines
-        fate = "stay" if keep_blank_lines else "go. Papers keep them: data.keep_blank_lines"
-        note_once(
-            f"{name_of(path)}: read as WikiText: titles start documents, and blank lines {fate}."
-        )
-        if not keep_blank_lines:
-            marked = ((n, line.strip(), starts) for n, line, starts in marked if line.strip())
-    document: list[str] = []
-    start, size = first, 0
-    for number, line, starts in marked:
-        if starts and any(map(str.strip, document)):
-            yield "\n".join(document) + ending
-            document, start, size = [], number, 0
-        document.append(line)
-        if (size := size + len(line) + 1) > MAX_DOCUMENT_CHARACTERS:
-            raise _too_long(path, start, "Put blank lines between documents")
-    yield "\n".join(document) + ending
+    text, ending = chain(opening, lines), ""
+    if not _TITLE.fullmatch(opening[-1].strip()):
+        found = _paragraphs(text)
+    elif keep_blank_lines:
+        found, ending = _articles(text), "\n"
+    else:
+        found = ((f"{line.strip()}\n", starts) for line, starts in _articles(text) if line.strip())
+    for document_lines in _grouped(found):
+        last = ""
+        for piece in _bounded(document_lines):
+            if last:
+                yield last
+            last = piece
+        yield last.removesuffix("\n") + ending
 
 
-def read_whole(path: Path) -> str:
-    """The file as one document, with LF for each line's ending."""
-    document, size = [], 0
-    for line in lines(path, MAX_DOCUMENT_CHARACTERS, ending="\n"):
-        if (size := size + len(line)) > MAX_DOCUMENT_CHARACTERS:
-            raise _too_long(path, 1, "Split the file")
-        document.append(line)
-    return "".join(document)
+def read_whole(path: Path) -> Iterator[str]:
+    """The file as one document, with LF for each line ending. A very long one comes in pieces."""
+    return _bounded(line_parts(path))
 
 
-def count_words(document: str) -> int:
-    """The words between spaces. WikiText's published count also has one for each line's end."""
-    return len(document.split()) + document.count("\n") * bool(_AS_IN_WIKITEXT.match(document))
+def pieces(text: str, size: int) -> list[str]:
+    """Cuts the text into pieces of at most `size` characters, between lines or else words."""
+    cuts = [0]
+    while (end := cuts[-1] + size) < len(text):
+        half = end - size // 2
+        between_lines, between_words = text.rfind("\n", half, end) + 1, text.rfind(" ", half, end)
+        cuts.append(between_lines or (between_words if between_words > 0 else end))
+    return [text[start:end] for start, end in pairwise([*cuts, len(text)])]
 
 
-def _too_long(path: Path, line: int, remedy: str) -> InputError:
-    cause = f"this document is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,} characters"
-    return fault(path, line, f"{cause}. {remedy}")
+def is_tokenised(documents: Sequence[str]) -> bool:
+    """Whether this is a corpus like Penn Treebank: it has <unk>, or a space around every line."""
+    lines = [line for document in documents for line in document.split("\n") if line]
+    return all(line[0] == line[-1] == " " for line in lines) or any(
+        "<unk>" in line.split() for line in lines
+    )
 
 
-def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Yields the lines, with a blank one in place of each end mark."""
-    for number, line in enumerate(lines(path), start=1):
-        first, *rest = line.split(_END_OF_TEXT)
-        yield number, first
-        for part in rest:
+def count_words(document: str, line_ends: bool = False) -> int:
+    """The words between spaces, and with `line_ends` one more for each line.
+
+    Papers count the line ends of tokenised corpora, and always those of WikiText.
+    """
+    words = len(document.split())
+    if _WIKITEXT_ARTICLE.match(document):
+        return words + document.count("\n")
+    return words + document.removesuffix("\n").count("\n") + 1 if line_ends and words else words
+
+
+def _bounded(parts: Iterable[str]) -> Iterator[str]:
+    """Joins the parts into one document, or into pieces if that would be too long."""
+    held, size, limit = [], 0, MAX_DOCUMENT_CHARACTERS
+    for part in parts:
+        held.append(part)
+        if (size := size + len(part)) > limit:
+            *whole, rest = pieces(composed("".join(held)), PIECE_CHARACTERS)
+            yield from whole
+            held, size, limit = [rest], len(rest), PIECE_CHARACTERS
+    yield composed("".join(held))
+
+
+def _grouped(lines: _Lines) -> Iterator[Iterator[str]]:
+    """The lines of each document. Blank lines before the first one belong to it."""
+    number, has_text = 0, False
+
+    def document_of(item: tuple[str, bool]) -> int:
+        nonlocal number, has_text
+        line, starts = item
+        number += starts and has_text
+        has_text = has_text or bool(line.strip())
+        return number
+
+    return ((line for line, _ in group) for _, group in groupby(lines, document_of))
+
+
+def _lines(path: Path) -> Iterator[str]:
+    """Yields the lines with their endings, and a blank line in place of each GPT-2 EOS token."""
+    for line in line_parts(path):
+        *ended, last = line.split(_END_OF_TEXT)
+        for part in ended:
             note_once(f"{name_of(path)}: {_END_OF_TEXT} is read as the end of a document.")
-            yield from [(number, ""), (number, part)]
+            yield from [f"{part}\n", "\n"]
+        yield last
 
 
-def _paragraphs(numbered: Iterable[tuple[int, str]]) -> _Marked:
-    for (_, before), (number, line) in pairwise(chain([(0, "")], numbered)):
+def _paragraphs(lines: Iterable[str]) -> _Lines:
+    for before, line in pairwise(chain([""], lines)):
         if line.strip():
-            yield number, line, not before.strip()
+            yield line, not before.strip()
 
 
-def _articles(numbered: Iterable[tuple[int, str]]) -> _Marked:
-    """Marks the titles. A formula can look like one, but has no blank lines around it."""
+def _articles(lines: Iterable[str]) -> _Lines:
+    """Finds the titles. A formula can look like one, but has no blank lines around it."""
     before = ""
-    for (number, line), (_, after) in pairwise(chain(numbered, [(0, "")])):
+    for line, after in pairwise(chain(lines, [""])):
         is_apart = not (before.strip() or after.strip())
-        yield number, line, is_apart and bool(_TITLE.fullmatch(line.strip()))
+        yield line, is_apart and bool(_TITLE.fullmatch(line.strip()))
         before = line

@@ -82,7 +82,14 @@ def lines(path: Path, longest: int = MAX_LINE_CHARACTERS, ending: str = "") -> I
     return map(composed, raw_lines(path, longest, ending))
 
 
-def raw_lines(path: Path, longest: int = MAX_LINE_CHARACTERS, ending: str = "") -> Iterator[str]:
+def line_parts(path: Path) -> Iterator[str]:
+    """Each line with LF as its ending, not yet composed. A very long line comes in parts."""
+    return raw_lines(path, 2 * MAX_LINE_CHARACTERS, "\n", part_size=MAX_LINE_CHARACTERS)
+
+
+def raw_lines(
+    path: Path, longest: int = MAX_LINE_CHARACTERS, ending: str = "", part_size: int = 0
+) -> Iterator[str]:
     """Like `lines`, for a parser that composes each field after it has found the fields.
 
     Composing first could change the syntax: a Greek question mark becomes a semicolon.
@@ -98,6 +105,11 @@ def raw_lines(path: Path, longest: int = MAX_LINE_CHARACTERS, ending: str = "") 
         unfinished.append(rest)
         if (size := size + len(rest)) > longest + 2:  # too long even without a BOM and a CR
             break
+        if 0 < part_size < size:
+            line = "".join(unfinished)
+            cut = max(line.rfind(" ", 0, -100), size - 1000)  # before a space, if one is near
+            yield _checked(line[:cut], path, number + 1, longest)
+            unfinished, size = [line[cut:]], size - cut
     if last := "".join(unfinished):
         if number == 0 and "\r" in last.strip():
             raise fault(path, 1, "it holds CRs but no LF. If the CRs end lines, convert them to LF")

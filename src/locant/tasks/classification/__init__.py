@@ -29,7 +29,7 @@ class ClassificationDescription(Description):
     constant_is_suspect = True
 
     def defaults(self, config: Config) -> dict[str, Any]:
-        return super().defaults(config) | {"data.no_label": "auto"}
+        return super().defaults(config) | {"data.no_label": "auto", "data.truncate": False}
 
     def clashes(self, config: Config) -> Iterator[str]:
         yield from no_room_for_marks(config)

@@ -1,6 +1,6 @@
 """Sentences and sentence pairs, each with a class or a number.
 
-As a Pair, the source is the text, or two texts with a tab between them.
+An example is a Pair whose source is the text, or two texts with a tab between them.
 """
 
 import re
@@ -18,7 +18,7 @@ from locant.data.corpora.tfds.split import Split, class_of
 from locant.data.corpus import Corpus, Pair
 from locant.data.dataset import Dataset
 from locant.data.formats.delimited import table_records
-from locant.data.formats.labels import class_name, number, warn_of_doubtful_classes
+from locant.data.formats.labels import class_name, number, require_distinct_classes
 from locant.data.formats.records import JSON_LINES, Record, converted, json_examples, one_line
 from locant.data.formats.text import extension
 from locant.data.packing import Sentences
@@ -28,12 +28,13 @@ from locant.data.vocabulary import EOS, Tokeniser
 from locant.data.vocabulary_building import vocabulary_of_texts
 from locant.errors import InputError
 from locant.system.terminal import note_once
-from locant.tasks.classification.unlabelled import without_unlabelled
 
 _UNIT = "examples"
 _FIELDS = "text", "label"
 _SECOND_TEXT = re.compile("text[ _-]?pair")
 _AT_ONCE = 4096
+
+Splits = dict[str, list[Pair]]
 
 
 def read(name: str, data: DataConfig) -> list[Pair]:
@@ -58,7 +59,7 @@ def read(name: str, data: DataConfig) -> list[Pair]:
 
 
 def encode(pairs: Sequence[Pair], vocabulary: Tokeniser, data: DataConfig) -> tuple[Sentences, int]:
-    """Each example as BERT takes it, and how many had to be cut to `data.max_length`."""
+    """Each example as BERT takes it, and how many were truncated to `data.max_length`."""
     examples, types, shortened = [], [], 0
     for start in range(0, len(pairs), _AT_ONCE):
         block = [pair.source.split("\t", 1) for pair in pairs[start : start + _AT_ONCE]]
@@ -98,7 +99,7 @@ def prepare(
 ) -> Dataset[tuple[Sentences, np.ndarray]]:
     """Encodes the training examples, with a vocabulary built from them unless one is given."""
     given, others = open_splits(data, lambda name: read(name, data))
-    texts, unlabelled = without_unlabelled({"train": given} | others, data)
+    texts, unlabelled = _without_unlabelled({"train": given} | others, data)
     whole = texts.pop("train")
     training = TrainingSplit(Corpus.of(whole), data, _UNIT)
     filled, kept = [pair for pair, fate in training if fate != "empty"], list(training.kept())
@@ -114,6 +115,51 @@ def prepare(
     for split, count in unlabelled.items():
         summary[split]["dropped"]["no_label"] = count
     return Dataset(_UNIT, vocabulary, (sentences, targets(kept, labels)), texts, summary)
+
+
+def scorable(name: str, pairs: list[Pair], labels: Sequence[str], data: DataConfig) -> list[Pair]:
+    """The examples on which a model with the classes `labels` is scored."""
+    is_missing = _missing_label(data, labels)
+    count = sum(is_missing(pair.target) for pair in pairs)
+    found = f"{name}: {count:,} of {len(pairs):,} examples have"
+    if data.no_label == "auto" and count == len(pairs):
+        raise InputError(f"{found} the label -1, so this set has no labels. Leave it out.")
+    if data.is_regression or not count:
+        return pairs
+    if data.no_label == "auto":
+        raise InputError(
+            f"{found} the label -1, which may be a class or, as in SNLI, mean that there is no "
+            "label. Train with --config.data.no_label='' if it is a class, or with "
+            "--config.data.no_label=-1 to leave these examples out."
+        )
+    if count == len(pairs):
+        raise InputError(f"{found} {data.no_label} for no label, so none is left.")
+    note_once(f"{found} {data.no_label} for no label, and are left out.")
+    return [pair for pair in pairs if not is_missing(pair.target)]
+
+
+def _missing_label(data: DataConfig, classes: Sequence[str] = ()) -> Callable[[str], bool]:
+    """Tests whether a label may stand for having none. One of the `classes` never does."""
+    value = "-1" if data.no_label == "auto" else data.no_label
+    spellings = {value, f"{value}.0"}  # a column of floats has the second
+    return (spellings if value and spellings.isdisjoint(classes) else set()).__contains__
+
+
+def _without_unlabelled(splits: Splits, data: DataConfig) -> tuple[Splits, dict[str, int]]:
+    """The labelled examples of each split, and how many others each had, if any."""
+    labels = {pair.target for pair in splits["train"]}
+    numbers = {label.removeprefix("+").removesuffix(".0") for label in labels}
+    # -1 can only be a class if the one other class is 1, or if the scale goes on below it.
+    is_a_class = data.no_label in ("auto", "-1") and (numbers == {"-1", "1"} or "-2" in numbers)
+    classes, kept = sorted(labels) if is_a_class else [], {}
+    for split, pairs in splits.items():
+        has_none = all(map(_missing_label(data, classes), (pair.target for pair in pairs)))
+        if split == "test" and has_none and data.no_label != "auto" and not data.is_regression:
+            note_once(f"{data.test} has no labels, so no test set is scored.")
+        else:
+            kept[split] = scorable(getattr(data, split), pairs, classes, data)
+    dropped = {split: len(splits[split]) - len(pairs) for split, pairs in kept.items()}
+    return kept, {split: count for split, count in dropped.items() if count}
 
 
 def _pair(record: Record, spell: Callable[[Any], str]) -> Pair:
@@ -143,7 +189,7 @@ def _cut(parts: list[list[int]], max_length: int) -> bool:
     room = max_length - 1 - len(parts)
     if room < len(parts):
         raise InputError(
-            f"data.max_length={max_length} leaves no room for text beside {1 + len(parts)} marks."
+            f"data.max_length={max_length} leaves no room for text beside the special tokens."
         )
     excess = sum(map(len, parts)) - room
     for _ in range(excess):
@@ -163,7 +209,8 @@ def _labels(pairs: Sequence[Pair], kept: Sequence[Pair], data: DataConfig) -> li
     if data.glue:
         return list(glue.TASKS[data.glue].labels)
     labels = sorted({pair.target for pair in pairs})
-    warn_of_doubtful_classes(labels, data.train)
+    if data.no_label == "auto":
+        require_distinct_classes(labels, data.train)
     return labels
 
 

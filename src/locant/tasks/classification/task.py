@@ -1,6 +1,8 @@
 """A label or a number for a text, or for a pair of texts."""
 
+import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from locant.config.schema import Config, ModelConfig
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
-from locant.data.lengths import require_within
+from locant.data.lengths import power_of_two, require_within
 from locant.data.packing import Batch, Sentences
 from locant.data.vocabulary import EOS
 from locant.errors import InputError
@@ -20,10 +22,9 @@ from locant.models.base import Params
 from locant.models.encoder_only import TYPE, TextClassifier
 from locant.models.flops import one_stack_flops
 from locant.nouns import count_of
-from locant.system.terminal import warn
+from locant.system.terminal import note, warn
 from locant.tasks.base import StackInput, Summary, Task
 from locant.tasks.classification import data as labelled
-from locant.tasks.classification.unlabelled import scorable
 from locant.tasks.labels import LabelledSet, Outputs, answers_of
 from locant.tasks.objective import Loss, Objective, Step, positions_of
 from locant.tasks.scoring import token_values
@@ -32,7 +33,7 @@ _LINES = "one text", "two texts with a tab between them"  # by the number of tab
 
 
 class LabelObjective(Objective):
-    """The loss of each text's label. A batch's target repeats it: a number as its bits."""
+    """The loss of each text's label. The target repeats it at every token, a float bit-cast."""
 
     def loss(
         self, params: Params, batch: Batch, key: PRNGKeyArray | None = None, step: Step = 0
@@ -59,7 +60,14 @@ class Classification(Task):
             warn(
                 "data.dev is empty, so dev is cut from the training set: it is not GLUE's dev set."
             )
-        return labelled.prepare(data, vocabulary)
+        dataset = labelled.prepare(data, vocabulary)
+        is_default_best = config.decode.weights == "best" and "decode.weights" in config.unset
+        if data.test and "test" not in dataset.texts and is_default_best:
+            raise InputError(
+                f"{data.test} has no labels, so dev is reported and must not also choose the "
+                "checkpoint. Pass --config.data.test=''."
+            )
+        return dataset
 
     @staticmethod
     def build_model(config: ModelConfig, vocab_size: int, summary: Summary) -> TextClassifier:
@@ -76,11 +84,12 @@ class Classification(Task):
 
     def read(self, corpus: str) -> list[Pair]:
         data = self.config.data
-        return scorable(corpus, labelled.read(corpus, data), self.summary["labels"], data)
+        return labelled.scorable(corpus, labelled.read(corpus, data), self.summary["labels"], data)
 
     def held_out_set(self, name: str, pairs: Sequence[Pair]) -> LabelledSet:
-        labels, outputs = self.summary["labels"], partial(self._outputs, self._encoded(pairs, name))
-        return LabelledSet(self.config, labels, pairs, labelled.targets(pairs, labels), outputs)
+        labels, (texts, shortened) = self.summary["labels"], self._encoded(pairs, name)
+        targets, outputs = labelled.targets(pairs, labels), partial(self._outputs, texts)
+        return LabelledSet(self.config, labels, pairs, targets, outputs, shortened)
 
     def predict(self, params: Params, texts: Mapping[int, str], name: str) -> list[str]:
         known = {pair.source.count("\t") for pair in self.data.texts.get("dev", ())} or {0, 1}
@@ -89,27 +98,43 @@ class Classification(Task):
                 wanted = " or ".join(_LINES[n] for n in sorted(known))
                 found = count_of(tabs, "tabs")
                 raise InputError(f"{name}, line {line + 1} has {found}. This model reads {wanted}.")
-        encoded = self._encoded(list(map(_unlabelled, texts.values())), name)
+        encoded, _ = self._encoded(list(map(_unlabelled, texts.values())), name)
         return answers_of(self._outputs(encoded, params), self.summary["labels"])
 
     def input_ids(self, text: str) -> list[int]:
-        return self._encoded([_unlabelled(text)], "the text").tokens.tolist()
+        return self._encoded([_unlabelled(text)], "the text")[0].tokens.tolist()
 
     def stack_inputs(self, *ids: list[int]) -> list[StackInput]:
         """The second text of a pair is what follows the first EOS."""
         [(tokens, _)] = super().stack_inputs(*ids)
         return [(tokens, {TYPE: np.arange(len(tokens)) > [*tokens, EOS].index(EOS)})]
 
-    def _encoded(self, pairs: Sequence[Pair], name: str) -> Sentences:
-        texts, shortened = labelled.encode(pairs, self.vocabulary, self.config.data)
+    def _encoded(self, pairs: Sequence[Pair], name: str) -> tuple[Sentences, int]:
+        """The texts' tokens, and how many texts were truncated.
+
+        Truncation is part of the model only if training truncated too, as BERT's recipe does.
+        An imported classifier has no such record, and reads as much as its positions cover.
+        """
+        data, limit = self.config.data, sys.maxsize
+        if data.truncate or self.summary.get("shortened"):
+            limit = data.max_length
+        elif "shortened" not in self.summary:
+            limit = self.length_limit or limit
+        texts, shortened = labelled.encode(pairs, self.vocabulary, replace(data, max_length=limit))
         if shortened:
-            examples = count_of(shortened, "examples are", "example is")
-            lose = "loses its" if shortened == 1 else "lose their"
-            warn(f"{name}: {examples} over data.max_length, and {lose} end.")
-        return texts
+            note(f"{name}: {count_of(shortened, 'examples')} truncated to {limit:,} tokens.")
+        if self.length_limit and texts.longest > self.length_limit:
+            raise InputError(
+                f"{name}: example {np.diff(texts.offsets).argmax() + 1} has {texts.longest:,} "
+                f"tokens, but the position scheme covers only {self.length_limit:,}. Shorten it, "
+                "or train with a larger table or with --config.data.truncate=True."
+            )
+        return texts, shortened
 
     def _outputs(self, texts: Sentences, params: Params) -> Outputs:
-        values = token_values(self.objective, params, texts, texts, self.config.data.max_length)
+        trained = self.config.data.max_length
+        length = trained if texts.longest <= trained else power_of_two(texts.longest)
+        values = token_values(self.objective, params, texts, texts, length)
         return values[texts.offsets[:-1]]
 
     def counted(self, batch: Batch) -> int:

@@ -1,19 +1,22 @@
-"""A decoder that reads the start mark, a prompt and a separator, and then writes the answer."""
+"""A decoder that reads BOS, a prompt and a separator, and then writes the answer."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from locant.config.schema import Config, DecodeConfig
+from locant.config.schema import Config, DataConfig, DecodeConfig
 from locant.config.wording import search_in_words
 from locant.data.corpus import Pair, open_corpus
 from locant.data.dataset import Dataset
+from locant.data.formats.records import accepted_answers
 from locant.data.lengths import power_of_two, require_within
 from locant.data.packing import Sentences
-from locant.data.vocabulary import UNKNOWN
+from locant.data.vocabulary import UNKNOWN, Tokeniser, Vocabulary
+from locant.data.vocabulary_symbols import SymbolVocabulary
 from locant.decoding.continuation import Continuer
 from locant.metrics.answers import by_source_length, symbol_kind
 from locant.models.base import Params
@@ -22,26 +25,67 @@ from locant.system import hosts
 from locant.system.files import as_one_line
 from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
-from locant.tasks.metrics import task_scores
+from locant.tasks.metrics import metrics_for, task_scores
 from locant.tasks.next_token import GIVEN, NextTokenTask, preceding
 from locant.tasks.scoring import token_values
 from locant.tasks.translation.data import prepare
 
-# Beyond a held-out set's longest answer, so that stopping is the model's own doing.
+# An output may be this much longer than the longest reference, so the model must stop by itself.
 _SPARE_TOKENS = 4
+_ANCHOR = "\0"  # stands for preceding text, and merges with nothing after it
+
+
+class AnswerCodec:
+    """Encodes and decodes answers, so that their leading space is neither lost nor doubled.
+
+    Many subword vocabularies add a space before a text, and remove it when they decode. An answer
+    that continues its prompt must not get that space, so it is encoded after an anchor.
+    """
+
+    def __init__(self, vocabulary: Tokeniser, data: DataConfig) -> None:
+        self.vocabulary, self.verbatim = vocabulary, data.verbatim
+        # Our own subwords reproduce any text, so after BOS an answer can begin as a text does.
+        starts_a_text = data.answer_mark and isinstance(vocabulary, Vocabulary)
+        is_plain = starts_a_text or not data.verbatim or isinstance(vocabulary, SymbolVocabulary)
+        self._anchor = [] if is_plain else vocabulary.encode(_ANCHOR)[:-1]
+
+    def encode(self, targets: Sequence[str]) -> list[list[int]]:
+        """The ids of each target's first accepted answer, and then EOS."""
+        texts, skip = [accepted_answers(target)[0] for target in targets], len(self._anchor)
+        if not skip:
+            return self.vocabulary.encode_all(texts)
+        anchored = self.vocabulary.encode_all([_ANCHOR + text for text in texts])
+        return [
+            ids[skip:] if ids[:skip] == self._anchor else self.vocabulary.encode(text)
+            for text, ids in zip(texts, anchored, strict=True)
+        ]
+
+    def decode(self, ids: list[int]) -> str:
+        before = self.vocabulary.decode(self._anchor)
+        text = self.vocabulary.decode(self._anchor + ids).removeprefix(before)
+        return text if self.verbatim else as_one_line(text).strip()
 
 
 class Completion(NextTokenTask):
     @staticmethod
     def prepare(config: Config, vocabulary: Any) -> Dataset[tuple[Sentences, Sentences]]:
-        return prepare(config.data, vocabulary, joined=True)
+        def encode_answers(vocabulary: Tokeniser, targets: list[str]) -> list[list[int]]:
+            return AnswerCodec(vocabulary, config.data).encode(targets)
+
+        return prepare(config.data, vocabulary, encode_answers=encode_answers)
+
+    @cached_property
+    def codec(self) -> AnswerCodec:
+        return AnswerCodec(self.vocabulary, self.config.data)
 
     @property
     def input_loss(self) -> float:
         return self.config.train.prompt_loss
 
     def read(self, corpus: str) -> list[Pair]:
-        return list(open_corpus(corpus, self.config.data.source_lang, self.config.data.target_lang))
+        data = self.config.data
+        languages = data.source_lang, data.target_lang
+        return list(open_corpus(corpus, *languages, data.columns, data.verbatim))
 
     def training_set(self) -> tuple[Sentences, Sentences]:
         prompts, answers = self.data.train
@@ -55,8 +99,8 @@ class Completion(NextTokenTask):
         self, params: Params, texts: Sequence[str], lines: range, name: str, max_tokens: int
     ) -> list[str]:
         """Each prompt's answer. A blank line gets a blank one."""
-        asked = zip(lines, map(str.strip, texts), strict=True)
-        prompts = {line: self.vocabulary.encode(text) for line, text in asked if text}
+        asked = zip(lines, texts, strict=True)
+        prompts = {line: self._encode_prompt(text) for line, text in asked if text.strip()}
         for line, ids in prompts.items():
             require_within(self.length_limit, len(self.lead_in(ids)), f"{name}, line {line + 1}")
         found = self.answer(params, prompts, max_tokens, self.config.decode) if prompts else []
@@ -66,10 +110,19 @@ class Completion(NextTokenTask):
         return [answers.get(line, "") for line in lines]
 
     def input_ids(self, text: str) -> list[int]:
-        return self.lead_in(self.vocabulary.encode(text))
+        return self.lead_in(self._encode_prompt(text))
+
+    def _encode_prompt(self, text: str) -> list[int]:
+        """Spaces around a prompt count, unless the model was trained without any."""
+        vocabulary = self.vocabulary
+        if not self.config.data.verbatim:
+            text = text.strip()
+        elif isinstance(vocabulary, SymbolVocabulary) and " " not in vocabulary.symbols:
+            text = text.strip(" ")
+        return vocabulary.encode(text)
 
     def lead_in(self, prompt: list[int]) -> list[int]:
-        """What the decoder reads before it answers. The start mark is also the separator."""
+        """What the decoder reads before it answers. BOS is also the separator."""
         start = self.vocabulary.start
         return [start, *prompt[:-1], *[start] * self.config.data.answer_mark]
 
@@ -81,10 +134,7 @@ class Completion(NextTokenTask):
         tokens = int(min(tokens, whole))
         continuer = Continuer(self.model, self.vocabulary, settings, tokens, may_be_empty=False)
         found = continuer(params, list(map(self.lead_in, prompts.values())), list(prompts))
-        return [
-            (as_one_line(self.vocabulary.decode(ids)).strip(), cut and len(ids) < whole)
-            for ids, cut in found
-        ]
+        return [(self.codec.decode(ids), cut and len(ids) < whole) for ids, cut in found]
 
 
 class AnswerSet(HeldOut):
@@ -94,7 +144,7 @@ class AnswerSet(HeldOut):
         self.task, self.name, self.pairs = task, name, pairs
         self.sources, self.references = zip(*pairs, strict=True)
         self.prompts = task.vocabulary.encode_all(self.sources)
-        self.answers = task.vocabulary.encode_all(self.references)
+        self.answers = task.codec.encode(self.references)
         sides = Sentences.of(self.prompts), Sentences.of(self.answers)
         self.texts = joined(*sides, task.config.data.answer_mark)
         for line, length in enumerate(np.diff(self.texts.offsets).tolist(), start=1):
@@ -124,13 +174,16 @@ class AnswerSet(HeldOut):
             "cut": cut,
             "unknown": unknown,
             "search": search_in_words(config.model, config.decode),
-            "by_source_length": by_source_length(self.sources, texts, self.references, kind),
+            "by_source_length": by_source_length(
+                metrics_for(config), self.sources, texts, self.references, kind
+            ),
         }
         return scores, texts
 
     def _answers(self, params: Params, settings: DecodeConfig) -> tuple[list[str], int]:
         """The model's answers, and how many of them ran on to the limit."""
-        tokens = max(map(len, self.answers)) + _SPARE_TOKENS
+        accepted = [text for target in self.references for text in accepted_answers(target)]
+        tokens = max(map(len, self.task.codec.encode(accepted))) + _SPARE_TOKENS
 
         def answer(share: range) -> list[tuple[str, bool]]:
             return self.task.answer(params, {i: self.prompts[i] for i in share}, tokens, settings)

@@ -10,10 +10,11 @@ from jaxtyping import Float, Int
 
 from locant.data import documents
 from locant.data.corpus import Pair
-from locant.data.formats.prose import count_words
+from locant.data.formats.prose import count_words, is_tokenised
 from locant.data.lengths import require_within
 from locant.data.packing import Sentences, counting
 from locant.data.vocabulary import EOS, UNKNOWN
+from locant.data.vocabulary_symbols import SymbolVocabulary
 from locant.models.base import Params
 from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
@@ -95,24 +96,42 @@ class DocumentSet(HeldOut):
         return Scored(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _by_byte_and_word(self, texts: Sentences, nats: dict[int, float]) -> dict[str, Any]:
-        """The scores that compare across vocabularies, from the total at each window length."""
+        """The scores that compare across vocabularies, from the total nats at each window length.
+
+        Unknown tokens hide text from the model, and would flatter both scores. The exception is
+        the perplexity per word of a closed vocabulary, where papers predict <unk> too.
+        """
         vocabulary = self.task.vocabulary
-        if UNKNOWN in vocabulary.marks and UNKNOWN in texts.tokens:
-            warn(f"{self.name} has unknown tokens, so it gets no score by the byte or the word.")
-            return {}
-        rows = np.split(texts.tokens, texts.offsets[1:-1])
         spelt = [
             documents.text(pair) if ids[-1] == EOS else vocabulary.decode(ids)
-            for pair, ids in zip(self.pairs, rows, strict=True)
+            for pair, ids in zip(
+                self.pairs, np.split(texts.tokens, texts.offsets[1:-1]), strict=True
+            )
         ]
-        size, words = sum(len(text.encode()) for text in spelt), sum(map(count_words, spelt))
+        is_closed, loses_text = False, UNKNOWN in vocabulary.marks and UNKNOWN in texts.tokens
+        if isinstance(vocabulary, SymbolVocabulary) and vocabulary.unk_is_word:
+            is_closed = vocabulary.is_closed
+            loses_text = any(vocabulary.lacking(documents.text(pair)) for pair in self.pairs)
+        if loses_text and not is_closed:
+            warn(
+                f"{self.name} has text that the vocabulary lacks, so it gets no bits per byte and "
+                "no perplexity per word. A larger data.vocab_size may cover it."
+            )
+            return {}
+        line_ends = self.task.config.data.keep_blank_lines and (is_closed or is_tokenised(spelt))
+        size = sum(len(text.encode()) for text in spelt)
+        words = sum(count_words(text, line_ends) for text in spelt)
         scores: dict[str, Any] = {"bytes": size, "words": words}
         if not words:
             return scores
-        bits = {n: total / (math.log(2) * size) for n, total in nats.items()}
-        by_word = {n: perplexity(total / words) for n, total in nats.items()}
+        found = {
+            "bits_per_byte": {n: total / (math.log(2) * size) for n, total in nats.items()},
+            "word_perplexity": {n: perplexity(total / words) for n, total in nats.items()},
+        }
+        if loses_text:
+            del found["bits_per_byte"]
         trained, longest = self.lengths[0], max(self.lengths)
-        for name, by_length in {"bits_per_byte": bits, "word_perplexity": by_word}.items():
+        for name, by_length in found.items():
             scores[name] = by_length[trained]
             scores |= {f"long_{name}": by_length[longest]} if longest > trained else {}
             scores[f"{name}_by_length"] = {str(n): x for n, x in by_length.items()}

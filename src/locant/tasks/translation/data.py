@@ -23,7 +23,7 @@ from locant.data.token_files import load_sentences, write_tokens
 from locant.data.trees.parsers import open_parser
 from locant.data.trees.source_trees import SourceTrees, trees_hash, warn_of_other_origin
 from locant.data.trees.tree import EXTRAS, Tree
-from locant.data.vocabulary import UNKNOWN, Vocabulary
+from locant.data.vocabulary import UNKNOWN, Tokeniser, Vocabulary
 from locant.data.vocabulary_building import OwnVocabulary, build_vocabulary
 from locant.errors import InputError
 from locant.nouns import count_of
@@ -31,6 +31,7 @@ from locant.system.files import file_hash
 from locant.system.terminal import counted
 
 Prepared = Dataset[tuple[Sentences, Sentences]]
+AnswerEncoder = Callable[[Tokeniser, list[str]], list[list[int]]]
 
 _VOCABULARY_PAIRS = 500_000
 
@@ -40,15 +41,17 @@ def prepare(
     vocabulary: OwnVocabulary | None = None,
     *,
     trees: bool = False,
-    joined: bool = False,
+    encode_answers: AnswerEncoder | None = None,
 ) -> Prepared:
     """Encodes the training pairs, with a vocabulary built from them unless one is given.
 
-    `trees` adds the sources' dependency trees, and changes nothing else. With `joined`, a pair's
-    two sides must fit one row together.
+    `trees` adds the sources' dependency trees, and changes nothing else. Completion gives
+    `encode_answers` for its targets. The two sides of a pair must then fit one row together.
     """
-    languages = data.source_lang, data.target_lang
-    corpus, others = open_splits(data, lambda name: open_corpus(name, *languages))
+    languages, joined = (data.source_lang, data.target_lang), encode_answers is not None
+    corpus, others = open_splits(
+        data, lambda name: open_corpus(name, *languages, data.columns, data.verbatim)
+    )
     texts = {split: list(other) for split, other in others.items()}
     if data.concatenate:
         if len(texts.get("test", [])) < 2:
@@ -60,8 +63,10 @@ def prepare(
     tokeniser = vocabulary or build_vocabulary(training, lambda: _sample(training))
     cleaning = data.max_length, data.max_words, data.max_ratio, data.drop_duplicates
     key = [training.key, tokeniser.sha256, data.source_prefix, cleaning]
-    key += ["joined"] * joined
-    folder = cached("tokens", key, lambda path: _write_tokens(path, training, tokeniser, joined))
+    key += [["joined", data.answer_mark, data.verbatim]] if joined else []
+    folder = cached(
+        "tokens", key, lambda path: _write_tokens(path, training, tokeniser, encode_answers)
+    )
 
     source, target = (load_sentences(folder, side) for side in Pair._fields)
     longest = max(source.longest, target.longest)
@@ -116,8 +121,12 @@ def _flaw(pair: Pair, data: DataConfig, count: Callable[[str], int] = count_word
 
 
 def _write_tokens(
-    folder: Path, training: TrainingSplit, vocabulary: OwnVocabulary, joined: bool
+    folder: Path,
+    training: TrainingSplit,
+    vocabulary: OwnVocabulary,
+    encode_answers: AnswerEncoder | None,
 ) -> None:
+    joined = encode_answers is not None
     data, longest_words, recounted = training.data, 0, False
     slots: Callable[[Iterable[int]], int] = sum if joined else max
 
@@ -126,7 +135,11 @@ def _write_tokens(
         flaws = [_flaw(pair, data) for pair in pairs]
         sound = [pair for pair, flaw in zip(pairs, flaws, strict=True) if not flaw]
         sources = vocabulary.encode_all([pair.source for pair in sound], data.source_prefix)
-        encoded = zip(sources, vocabulary.encode_all([pair.target for pair in sound]), strict=True)
+        texts = [pair.target for pair in sound]
+        targets = (
+            encode_answers(vocabulary, texts) if encode_answers else vocabulary.encode_all(texts)
+        )
+        encoded = zip(sources, targets, strict=True)
         for pair, flaw in zip(pairs, flaws, strict=True):
             recounted |= bool(flaw) != bool(_flaw(pair, data, count_spaced_words))
             if flaw:
