@@ -5,7 +5,8 @@ import pytest
 import locant
 from locant.config.keys import freeze
 from locant.errors import InputError
-from locant.tasks.model_checks import check_model
+from locant.tasks.made_up import made_up_task
+from locant.tasks.model_checks import check_causal_training, check_model
 
 
 @pytest.mark.parametrize(
@@ -31,3 +32,19 @@ def test_what_cannot_work_is_refused_with_its_reason(settings, cause):
 def test_the_public_transformer_is_never_silently_another_model():
     with pytest.raises(InputError, match="lstm"):
         locant.Transformer(locant.ModelConfig(architecture="lstm"), 10).length_limits()
+
+
+@pytest.mark.parametrize("key", ["positions", "decoder_positions", "encoder_positions"])
+@pytest.mark.parametrize("scaling", ["dynamic", "longrope, long_factors=[1, 2]"])
+def test_a_decoder_trains_with_length_dependent_rope_only_where_it_is_causal(key, scaling):
+    def check(trained_length):
+        scheme = f"rotary(scaling={scaling}, factor=2, trained_length={trained_length})"
+        model = {key: scheme, "d_model": 8, "heads": 2}
+        check_causal_training(made_up_task(freeze({"model": model, "data.max_length": 128}), 16))
+
+    check(56)  # the longest random sentence
+    if key == "encoder_positions":
+        check(55)
+    else:
+        with pytest.raises(InputError, match="causal only up to 55"):
+            check(55)

@@ -250,10 +250,11 @@ def test_a_run_from_converged_weights_is_judged_by_an_untrained_loss(
     assert train_through([1e-4, 99], "imported") == "finished"
 
 
-def test_a_peak_measured_too_low_gives_no_share_above_1(micro, tmp_path, monkeypatch):
+def test_the_peak_share_is_not_capped(micro, tmp_path, monkeypatch):
     monkeypatch.setattr("locant.training.devices.product_rate", lambda size, dtype: 1.0)
-    train(micro, tmp_path, train__steps=3, data__test="")
-    assert [row["peak_share"] for row in read_rows(tmp_path / "metrics.jsonl")] == [1, 1]
+    results = train(micro, tmp_path, train__steps=3, data__test="")
+    last = read_rows(tmp_path / "metrics.jsonl")[-1]
+    assert last["peak_share"] == pytest.approx(results["flops"] / results["train_seconds"])
 
 
 def test_validating_on_with_another_tokeniser_is_warned_of(micro, run_copy, command):

@@ -7,9 +7,12 @@ import optax
 import pytest
 from flax.core.meta import unbox
 
+from locant.config.keys import freeze
 from locant.config.schema import ModelConfig, TrainConfig
+from locant.data.packing import Cursor
 from locant.layers.ops.dropout import keep_mask
 from locant.models.base import Model
+from locant.tasks.made_up import made_up_task
 from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from locant.training.devices import DataParallel
 from locant.training.schedule import learning_rate
@@ -73,6 +76,44 @@ def test_steps_equal_optax_with_clipping():
         params, moments = plain_step(params, moments)
         assert outcome.gradient_norm > 0.5
     assert_trees_close(run.fetch(state).params, params, atol=1e-5)
+
+
+NOISY = {
+    "shifted": {
+        "model.positions": "shifted",
+        "model.attention_dropout": 0.2,
+        "train.input_noise": 0.3,
+    },
+    "randomised": {"model.positions": "randomised+abacus", "train.scheduled_sampling": 0.5},
+    "lstm": {"model.architecture": "lstm"},
+    "masked_lm": {"task": "masked_lm"},
+    "blocks": {
+        "task": "language_model",
+        "model.positions": "shifted",
+        "model.attention_dropout": 0.2,
+        "model.attention_block": 1,
+        "model.rematerialise": True,
+    },
+}
+
+
+@pytest.mark.parametrize(
+    "name", ["shifted", *(pytest.param(x, marks=pytest.mark.slow) for x in [*NOISY][1:])]
+)
+def test_random_draws_do_not_depend_on_devices_or_accumulation(name):
+    sizes = {"d_model": 8, "d_ff": 8, "heads": 2, "encoder_layers": 1, "decoder_layers": 1}
+    data = {"data.max_length": 12, "train.batch_tokens": 7 * 12}
+    task = made_up_task(freeze({"model": sizes | {"dropout": 0.3}}, data, NOISY[name]), 16)
+    state, (batch, _) = (
+        State.initial(task.objective.init(jax.random.key(0))),
+        next(task.batches(Cursor())),
+    )
+
+    def loss(devices, accumulation):
+        run = runner(task.objective, devices, accumulation=accumulation)
+        return run.fetch(run.step(run.place(state), run.feed(batch), 0, 1, 0.1)[1]).loss
+
+    assert loss(2, 2) == pytest.approx(loss(1, 1), rel=1e-5)
 
 
 @dataclasses.dataclass(frozen=True)

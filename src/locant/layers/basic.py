@@ -9,6 +9,7 @@ from locant.layers.ops.dropout import keep_mask
 from locant.layers.ops.layout import as_rows, from_rows
 from locant.layers.ops.linear import TRANSPOSED, add_bias, matmul
 from locant.layers.ops.normalise import normalise
+from locant.positions.microbatch import batch_key
 
 
 class Linear(nn.Module):
@@ -49,7 +50,7 @@ class Dropout(nn.Module):
     rate: float
 
     def __call__(self, x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-        if self.rate == 0 or not self.has_rng("dropout"):
+        if self.rate == 0 or (key := batch_key(self)) is None:
             return x
-        keep = keep_mask(self.make_rng("dropout"), x.shape, self.rate)
+        keep = keep_mask(key, x.shape, self.rate)
         return jnp.where(keep, x * (1 / (1 - self.rate)), 0)

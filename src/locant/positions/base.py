@@ -1,6 +1,7 @@
 """Where a token stands, and the hooks through which a scheme tells the model."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -8,7 +9,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from locant.positions.microbatch import batch_key, draw_rows
 
 Stream = Float[Array, "batch length d_model"]
 Heads = Float[Array, "batch heads length width"]  # queries, keys, values or attention's output
@@ -140,6 +143,30 @@ class PositionScheme(nn.Module):
     def length_limit(self) -> int | None:
         """The longest sentence that the scheme can represent. Longer ones are refused."""
         return None
+
+    @nn.nowrap
+    def causal_limit(self) -> int | None:
+        """The longest sentence in which no token's output depends on the sentence's length.
+
+        A decoder is not trained on longer ones, since it could learn from that where they end.
+        """
+        return None
+
+    @nn.nowrap
+    def batch_key(self) -> PRNGKeyArray | None:
+        """A random key that all devices and accumulation steps share, or None outside training."""
+        return batch_key(self)
+
+    @nn.nowrap
+    def draw_rows(
+        self,
+        sample: Callable[..., Array],
+        key: PRNGKeyArray,
+        shape: tuple[int, ...],
+        **options: Any,
+    ) -> Array:
+        """Samples with a `batch_key`, so that a row's values do not depend on the batch's split."""
+        return draw_rows(sample, key, shape, **options)
 
     @nn.nowrap
     def uses_hook(self, name: str) -> bool:

@@ -84,6 +84,11 @@ class Combined(nn.Module):
         return min((limit for limit in limits if limit is not None), default=None)
 
     @nn.nowrap
+    def causal_limit(self) -> int | None:
+        limits = [term.causal_limit() for term in self._build_terms(parent=None)]
+        return min((limit for limit in limits if limit is not None), default=None)
+
+    @nn.nowrap
     def using(self, *hooks: str) -> list[str]:
         """The names of the terms that use any of the hooks."""
         pairs = zip(self._parsed(), self._build_terms(parent=None), strict=True)

@@ -8,6 +8,7 @@ from locant.positions.combined import Combined
 from locant.positions.parser import Term, parse
 from locant.positions.registry import USER_SOURCE_HASHES
 from locant.system.terminal import note_once
+from locant.tasks.base import Task
 from locant.tasks.build import task_class
 from locant.tasks.registry import describe
 from locant.tasks.sizes import check_scheme_sizes
@@ -46,6 +47,21 @@ def check_model(config: Config) -> None:
         )
     if config.model.attention_kernel == "cudnn" and (why := _why_not_fused(config, schemes)):
         raise InputError(f"model.attention_kernel=cudnn {why}. Use xla.")
+
+
+def check_causal_training(task: Task) -> None:
+    """Refuses to train a decoder on sequences in which its scheme shows how many tokens follow."""
+    for scheme in task.checked_schemes(task.config):
+        if not scheme.stack.causal or (limit := scheme.causal_limit()) is None:
+            continue
+        _, targets = task.train
+        if (longest := min(targets.longest, task.config.data.max_length)) > limit:
+            raise InputError(
+                f"the scheme {scheme.text!r} is causal only up to {limit:,} tokens, and the "
+                f"training data has sequences of {longest:,}. The model could learn from it "
+                f"where a text ends. Lower data.max_length to {limit:,}, raise the scheme's "
+                "trained_length, or train with a fixed scaling such as yarn."
+            )
 
 
 def stack_schemes(config: Config) -> dict[str, Combined]:

@@ -13,6 +13,7 @@ from locant.data.packing import Rows
 from locant.layers.ops.cross_entropy import summed_cross_entropy
 from locant.models.base import Params
 from locant.positions.base import Positions
+from locant.positions.microbatch import training_rngs
 from locant.tasks.own_loss import OwnLoss
 
 Scalar = Float[Array, ""]
@@ -42,7 +43,7 @@ class Objective(ABC):
 
     def bound(self, params: Params, key: PRNGKeyArray | None = None) -> Any:
         """The model with these weights, and with dropout if there is a key."""
-        return self.model.bind({"params": params}, rngs=None if key is None else {"dropout": key})
+        return self.model.bind({"params": params}, rngs=None if key is None else training_rngs(key))
 
     def cross_entropy(
         self,

@@ -1,7 +1,7 @@
 """Runs an update on the devices of all processes: through jit and a mesh, sharded, or by pmap."""
 
 import functools
-import time
+import timeit
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +12,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from locant.config.schema import TrainConfig
+from locant.layers.ops.linear import project
+from locant.layers.target import Target
 from locant.models.base import Params
 from locant.system import hosts
 from locant.training.sharding import AXIS, as_slices, shardings
@@ -144,16 +146,21 @@ def for_scoring(params: Params, train: TrainConfig) -> Params:
 
 
 @functools.cache
-def product_rate(size: int, dtype: str, tries: int = 5) -> float:
-    """FLOP/s of the fastest of some products of square matrices, on one device."""
-    # Not constant: a GPU multiplies zeros faster than real data.
+def product_rate(size: int, dtype: str, tries: int = 10) -> float:
+    """One device's FLOP/s on a product of square matrices, in the fastest of several tries.
+
+    The product is the one that the layers use, at the precision of training. Another form could
+    run on other hardware units, such as TF32 on a GPU, and so give a peak that is not training's.
+    """
+    # The values vary, because a GPU multiplies zeros faster than real data.
     x = jax.jit(lambda: jnp.sin(jnp.arange(size**2.0)).reshape(size, size).astype(dtype))()
-    seconds = []
-    for _ in range(tries):
-        began = time.perf_counter()
-        (x @ x).block_until_ready()
-        seconds.append(time.perf_counter() - began)
-    return 2 * size**3 / min(seconds)
+    with Target(dtype).precision():
+        product = jax.jit(project).lower(x, x).compile()
+    return (
+        2
+        * size**3
+        / min(timeit.repeat(lambda: product(x, x).block_until_ready(), number=1, repeat=tries))
+    )
 
 
 def _mesh(devices: Sequence[Any]) -> Mesh:

@@ -35,7 +35,13 @@ from locant.system import hosts
 from locant.system.terminal import note, warn
 from locant.tasks.base import Summary, Task
 from locant.tasks.build import abstract_weights, build_task
-from locant.tasks.model_checks import WEIGHTS_AT, check_model, stack_schemes, user_schemes
+from locant.tasks.model_checks import (
+    WEIGHTS_AT,
+    check_causal_training,
+    check_model,
+    stack_schemes,
+    user_schemes,
+)
 from locant.tasks.own_loss import OwnLoss
 from locant.tasks.registry import describe
 from locant.tasks.scheme_records import identify, position_tables
@@ -51,7 +57,7 @@ def checked_task(config: Config, run: RunFolder) -> Task:
     config, pieces = hosts.on_leader(lambda: _checked_folder(config, run))
     task = hosts.locally(lambda: build_task(config, open_vocabulary(pieces) if pieces else None))
     hosts.on_leader(
-        lambda: run.check_data(task.data) if run.has_trained() else _require_fitting_weights(task)
+        lambda: run.check_data(task.data) if run.has_trained() else _check_new_run(task)
     )
     vocabulary = task.vocabulary
     first, *others = hosts.on_each(lambda: (task.data.summary, vocabulary and vocabulary.sha256))
@@ -64,7 +70,7 @@ def checked_data(config: Config) -> Dataset:
     """The config's data, after the checks that `train` would make of a new run."""
     check_model(config)
     task = build_task(config, inherited_vocabulary(config))
-    _require_fitting_weights(task)
+    _check_new_run(task)
     return task.data
 
 
@@ -159,6 +165,11 @@ def _wanted_weights(task: Task) -> Params:
 
 def _summary(run: RunFolder) -> Summary:
     return run.manifest()["data"].get("train", {})
+
+
+def _check_new_run(task: Task) -> None:
+    check_causal_training(task)
+    _require_fitting_weights(task)
 
 
 def _require_fitting_weights(task: Task) -> None:

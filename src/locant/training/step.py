@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from locant.config.schema import TrainConfig
 from locant.models.base import Params
+from locant.positions.microbatch import microbatch
 from locant.tasks.objective import Objective
 from locant.training.optimiser import Optimiser, State
 from locant.training.sharding import AXIS, summed_over_devices, with_whole_schemes
@@ -56,7 +57,9 @@ class Update:
         def loss_of(params: Params, batch: Any, key: PRNGKeyArray) -> Any:
             return self.objective.loss(with_whole_schemes(params), batch, key, step=step)
 
+        # Stored runs resume with the same noise only if the key is derived in exactly this way.
         key = jax.random.fold_in(jax.random.key(seed), step)
+        [key] = jax.random.split(jax.random.fold_in(key, 0), 1)
         with self.objective.model.target.precision():
             return mean_gradient(loss_of, params, microbatches, key)
 
@@ -78,13 +81,15 @@ def mean_gradient(
     A mean of means would weigh a token by how full its microbatch happened to be.
     """
     count = len(jax.tree.leaves(microbatches)[0])
-    keys = jax.random.split(jax.random.fold_in(key, jax.lax.axis_index(AXIS)), count)
+    indices = count * jax.lax.axis_index(AXIS) + jnp.arange(count)
 
-    def add(sums: Any, inputs: tuple[Any, PRNGKeyArray]) -> tuple[Any, None]:
-        part = jax.value_and_grad(loss_of, has_aux=True)(params, *inputs)
+    def add(sums: Any, inputs: tuple[Any, Int[Array, ""]]) -> tuple[Any, None]:
+        batch, index = inputs
+        with microbatch(index, count * jax.lax.axis_size(AXIS)):
+            part = jax.value_and_grad(loss_of, has_aux=True)(params, batch, key)
         return optax.tree.add(sums, part), None
 
     zeros = (jnp.float32(0), jnp.int32(0)), optax.tree.zeros_like(params)
-    (sums, gradient), _ = jax.lax.scan(add, zeros, (microbatches, keys))
+    (sums, gradient), _ = jax.lax.scan(add, zeros, (microbatches, indices))
     loss, tokens = jax.lax.psum(sums, AXIS)
     return loss / tokens, tokens, optax.tree.scale(1 / tokens, summed_over_devices(gradient))

@@ -1,6 +1,7 @@
 """One run's side of the loop: when to log, validate, save and stop."""
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 
 import jax
@@ -42,6 +43,9 @@ class Trainer:
         self.divergence = ""
         self.peak_flops = math.inf  # its share of the devices'
         self._waiting = [state]
+        # The times of the steps since the last log row. Unlike the sums in `progress`, these leave
+        # out steps from before a resume, which may have run on devices with another peak.
+        self._step_seconds: list[float] = []
 
     @property
     def has_steps(self) -> bool:
@@ -77,6 +81,8 @@ class Trainer:
             return
         if (step - 1) % self.train.log_every == 0:
             progress.window_loss, progress.window_tokens, progress.window_seconds = 0, 0, 0
+            self._step_seconds.clear()
+        self._step_seconds.append(seconds)
         progress.target_tokens += tokens
         progress.train_seconds += seconds
         progress.window_loss += loss * tokens
@@ -130,7 +136,7 @@ class Trainer:
     def _training_row(self) -> dict[str, float]:
         progress = self.progress
         speed = progress.window_tokens / progress.window_seconds
-        flops_a_token = self.task.step_flops * progress.step / progress.target_tokens
+        flops_per_second = self.task.step_flops / statistics.fmean(self._step_seconds or [math.inf])
         return {
             "step": progress.step,
             "loss": progress.window_loss / progress.window_tokens,
@@ -138,8 +144,7 @@ class Trainer:
             "learning_rate": learning_rate(self.train, progress.step),
             "gradient_norm": progress.gradient_norm,
             "tokens_per_second": speed,
-            # A peak measured while the machine was busy is too low: training shows a higher one.
-            "peak_share": min(1.0, speed * flops_a_token / self.peak_flops),
+            "peak_share": flops_per_second / self.peak_flops,
         }
 
     def _validate(self, state: State) -> tuple[dict[str, float], Sequence[str]]:

@@ -4,7 +4,6 @@ To a scheme, a block is a cached step of several tokens. Each query still meets 
 once, so no hook needs a running softmax. The backward pass computes each block again.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -18,9 +17,10 @@ from jaxtyping import Array, Int
 from locant.layers.attention import Context
 from locant.layers.basic import Dropout
 from locant.layers.ops.cache import KVCache, padded
-from locant.layers.ops.dropout import keep_elements
+from locant.layers.ops.dropout import first_numbers, keep_elements
 from locant.positions.base import Heads, History, Pairs, Slot
 from locant.positions.combined import Combined
+from locant.positions.microbatch import batch_key
 
 Attend = Callable[..., tuple[Heads, Pairs]]
 
@@ -90,16 +90,15 @@ def _stages(
 
 def _dropout_of_part(dropout: Dropout, length: int) -> Callable[[Slot, Slot, Pairs], Pairs]:
     """Drops the weights that `dropout` would drop in the whole row."""
-    if dropout.rate == 0 or not dropout.has_rng("dropout"):
+    if dropout.rate == 0 or (key := batch_key(dropout)) is None:
         return lambda first, start, weights: weights
-    key = dropout.make_rng("dropout")
 
     def drop(first: Slot, start: Slot, weights: Pairs) -> Pairs:
-        row, head, i, j = jnp.indices(weights.shape, jnp.uint32, sparse=True)
-        i, j = i + jnp.uint32(first), j + jnp.uint32(start)
-        numbers = ((row * weights.shape[1] + head) * length + i) * length + j
-        heads = np.arange(math.prod(weights.shape[:2])).reshape(*weights.shape[:2], 1, 1)
-        keep = keep_elements(key, numbers, dropout.rate, heads * length**2 >> 32)
+        rows, heads = weights.shape[:2]
+        low, high = (x.reshape(rows, heads, 1, 1) for x in first_numbers(rows * heads, length**2))
+        i, j = jnp.indices(weights.shape[2:], jnp.uint32, sparse=True)
+        numbers = low + (i + jnp.uint32(first)) * length + j + jnp.uint32(start)
+        keep = keep_elements(key, numbers, dropout.rate, high)
         return jnp.where(keep, weights * (1 / (1 - dropout.rate)), 0)
 
     return drop

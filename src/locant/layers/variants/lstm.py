@@ -18,12 +18,13 @@ from locant.layers.ops.cache import KVCache
 from locant.layers.stack import Stack, StackOutput
 from locant.layers.variants.location import LocationScore
 from locant.positions.base import Positions, Stream
+from locant.positions.microbatch import BATCH_RNG
 
 Vector = Float[Array, "rows width"]
 _over_time = partial(
     nn.scan,
     variable_broadcast="params",
-    split_rngs={"params": False, "dropout": True},
+    split_rngs={"params": False, "dropout": True, BATCH_RNG: True},
     in_axes=1,
     out_axes=1,
 )

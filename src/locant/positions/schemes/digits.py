@@ -15,6 +15,7 @@ from locant.errors import InputError
 from locant.positions.base import Positions, Tokens
 from locant.positions.registry import register
 from locant.positions.schemes.absolute import Absolute
+from locant.positions.schemes.stochastic import sentence_shifts
 from locant.system.terminal import note_once
 
 Numbers = Int[Array, "batch length"]
@@ -54,7 +55,7 @@ class DigitPlaces(Absolute):
         initial = nn.initializers.normal(1.0)  # as large as the scaled tokens, as in both papers
         self.table = self.param("table", initial, (rows, self.width))
         # Taken once, so that every layer sees the same draw.
-        self.key = self.make_rng("dropout") if self.has_rng("dropout") else None
+        self.key = self.batch_key()
 
     def places(self, symbol: Numbers, count: Numbers, first: Flags) -> Numbers:
         """`count` is the digits so far in a token's number, and `first` starts a sentence."""
@@ -140,9 +141,7 @@ class Coupling(DigitPlaces):
 
     def shifts(self, key: PRNGKeyArray, positions: Positions) -> Numbers:
         """One for each sentence."""
-        rows, length = positions.index.shape
-        shifts = jax.random.randint(key, (rows, length + 1), 0, self.max_shift + 1)
-        return jnp.take_along_axis(shifts, positions.segment, axis=1)
+        return sentence_shifts(key, positions, self.max_shift)
 
 
 def _digits_so_far(symbol: Numbers, first: Flags) -> Numbers:

@@ -120,6 +120,10 @@ class Rotary(PositionScheme):
         return 0.1 * math.log(self.factor) + 1 if self.scaling == "yarn" else 1.0
 
     @nn.nowrap
+    def causal_limit(self) -> int | None:
+        return self.trained_length if self.follows_length else None
+
+    @nn.nowrap
     def frequencies(self) -> PerPair:
         """Each pair's radians for each position, in a sentence of up to `trained_length` tokens."""
         theta = plain_frequencies(self.base, self.width // 2)

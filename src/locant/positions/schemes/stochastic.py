@@ -10,6 +10,7 @@ from locant.config.schema import Count, Natural
 from locant.errors import InputError
 from locant.positions.base import Positions
 from locant.positions.distances import sentence_lengths
+from locant.positions.microbatch import draw_rows
 from locant.positions.registry import register
 from locant.positions.schemes.absolute import Sinusoidal, sinusoids
 
@@ -19,7 +20,7 @@ class Stochastic(Sinusoidal):
 
     def setup(self) -> None:
         # Taken once, so that every layer sees the same draw.
-        self.key = self.make_rng("dropout") if self.has_rng("dropout") else None
+        self.key = self.batch_key()
 
     def renumber(self, positions: Positions) -> Int[Array, "batch length"]:
         raise NotImplementedError
@@ -38,9 +39,7 @@ class Shifted(Stochastic):
         """i + k, with k uniform on 0..max_shift for each sentence."""
         if self.key is None:
             return positions.index
-        rows, length = positions.index.shape
-        shifts = jax.random.randint(self.key, (rows, length + 1), 0, self.max_shift + 1)
-        return positions.index + jnp.take_along_axis(shifts, positions.segment, axis=1)
+        return positions.index + sentence_shifts(self.key, positions, self.max_shift)
 
 
 @register("randomised")
@@ -74,6 +73,15 @@ class Randomised(Stochastic):
         return sorted_subsets(self.key, index, size, self.span, largest)
 
 
+def sentence_shifts(
+    key: PRNGKeyArray, positions: Positions, max_shift: int
+) -> Int[Array, "batch length"]:
+    """For each token, a shift from 0 to `max_shift` that its whole sentence shares."""
+    rows, length = positions.index.shape
+    shifts = draw_rows(jax.random.randint, key, (rows, length + 1), minval=0, maxval=max_shift + 1)
+    return jnp.take_along_axis(shifts, positions.segment, axis=1)
+
+
 def sorted_subsets(
     key: PRNGKeyArray,
     index: Int[Array, "batch length"],
@@ -97,6 +105,6 @@ def sorted_subsets(
         room = (log_ways[n - 1] < bound[:, None]).sum(axis=1) - 1
         return room, span - 1 - room
 
-    log_uniform = jnp.log1p(-jax.random.uniform(key, index.shape))
+    log_uniform = jnp.log1p(-draw_rows(jax.random.uniform, key, index.shape))
     tokens = (index == 0).T, (size - index).T, log_uniform.T
     return jax.lax.scan(draw, jnp.full_like(index[:, 0], span), tokens)[1].T

@@ -21,6 +21,7 @@ from locant.layers.ops.cross_entropy import token_cross_entropy
 from locant.models.base import Params, Tokens
 from locant.models.encoder_only import MaskedLanguageModel
 from locant.models.flops import one_stack_flops
+from locant.positions.microbatch import draw_rows
 from locant.tasks.base import HeldOut, Summary, Task, Validation
 from locant.tasks.metrics import task_scores
 from locant.tasks.next_token import windows
@@ -56,11 +57,13 @@ class MaskedTokenObjective(Objective):
         maskable = real & ~jnp.isin(tokens, jnp.array(self.marks))
         most = int(self.wanted(np.array(tokens.shape[1])))
         _, slots = jax.lax.top_k(
-            jnp.where(maskable, jax.random.uniform(order, tokens.shape), -1), most
+            jnp.where(maskable, draw_rows(jax.random.uniform, order, tokens.shape), -1), most
         )
         chosen = jnp.arange(most) < self.wanted(maskable.sum(axis=1, keepdims=True))
-        draw = jnp.where(chosen, jax.random.uniform(fate, slots.shape), 1)
-        random = jax.random.randint(other, slots.shape, 0, self.model.vocab_size)
+        draw = jnp.where(chosen, draw_rows(jax.random.uniform, fate, slots.shape), 1)
+        random = draw_rows(
+            jax.random.randint, other, slots.shape, minval=0, maxval=self.model.vocab_size
+        )
         kept = jnp.take_along_axis(tokens, slots, axis=1)
         shown = jnp.where(draw < 0.8, self.mask, jnp.where(draw < 0.9, random, kept))
         return tokens.at[jnp.arange(len(tokens))[:, None], slots].set(shown), slots, chosen

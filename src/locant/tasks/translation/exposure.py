@@ -11,6 +11,7 @@ from locant.layers.stack import Memory
 from locant.models.base import Tokens
 from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.base import Positions
+from locant.positions.microbatch import draw_rows
 from locant.tasks.objective import Step
 from locant.tasks.translation.objective import shifted
 
@@ -33,7 +34,7 @@ class ScheduledSampling:
     ) -> Tokens:
         first_pass = model.log_probs(model.decode(tokens, positions, memory), memory)
         share = self.share * (jnp.minimum(1, step / self.steps) if self.steps else 1)
-        replaced = jax.random.bernoulli(key, share, tokens.shape)
+        replaced = draw_rows(jax.random.bernoulli, key, tokens.shape, p=share)
         return jnp.where(replaced, shifted(first_pass.argmax(axis=-1), positions), tokens)
 
 
@@ -53,6 +54,9 @@ class InputNoise:
         step: Step,
     ) -> Tokens:
         where, what = jax.random.split(key)
-        replaced = jax.random.bernoulli(where, self.share, tokens.shape) & (positions.index > 0)
-        noise = jax.random.randint(what, tokens.shape, EOS + 1, model.vocab_size)
+        replaced = draw_rows(jax.random.bernoulli, where, tokens.shape, p=self.share)
+        replaced &= positions.index > 0
+        noise = draw_rows(
+            jax.random.randint, what, tokens.shape, minval=EOS + 1, maxval=model.vocab_size
+        )
         return jnp.where(replaced, noise, tokens)

@@ -12,6 +12,7 @@ from locant.models.base import Params
 from locant.models.non_autoregressive import MASK, REACH
 from locant.positions.base import Positions
 from locant.positions.distances import attention_mask, sentence_lengths
+from locant.positions.microbatch import local_rows
 from locant.tasks.objective import Loss, Step
 from locant.tasks.translation.objective import (
     TranslationObjective,
@@ -46,7 +47,9 @@ class MaskedObjective(TranslationObjective):
 
 def some_words(words: Slots, positions: Positions, key: PRNGKeyArray) -> Slots:
     """A random choice among each sentence's N words, whose size is drawn evenly from 1 to N."""
-    order, amount = jax.random.uniform(key, (2, *words.shape))
+    rows, length = words.shape
+    draws = local_rows(lambda n: jax.random.uniform(key, (2, n, length)).swapaxes(0, 1), rows)
+    order, amount = draws.swapaxes(0, 1)
     peers = attention_mask(positions, positions) & words[:, None]
     rank = (peers & (order[:, None] < order[:, :, None])).sum(axis=-1)
     share = jnp.take_along_axis(amount, positions.segment - 1, axis=1, mode="clip")

@@ -1,0 +1,61 @@
+"""Random draws in training that do not depend on how a batch is divided.
+
+Devices and gradient accumulation split a batch into equal microbatches of consecutive rows. Every
+microbatch gets the same key, and takes its own rows of a draw for the whole batch.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import flax.linen as nn
+import jax
+from jaxtyping import Array, Int, PRNGKeyArray, Shaped
+
+BATCH_RNG = "batch"  # the Flax stream whose key all microbatches share
+
+# The index of the microbatch that is being traced, and the number of microbatches.
+_CURRENT: ContextVar[tuple[Any, int]] = ContextVar("microbatch", default=(0, 1))
+
+
+@contextmanager
+def microbatch(index: Int[Array, ""], count: int) -> Iterator[None]:
+    """Tells the code that is traced inside this block which part of the batch it has."""
+    token = _CURRENT.set((index, count))
+    try:
+        yield
+    finally:
+        _CURRENT.reset(token)
+
+
+def training_rngs(key: PRNGKeyArray) -> dict[str, PRNGKeyArray]:
+    """A model's random streams in training.
+
+    The "dropout" stream differs between microbatches, so that a plug-in which draws from it
+    directly does not give each of them the same noise.
+    """
+    index, count = _CURRENT.get()
+    return {BATCH_RNG: key, "dropout": key if count == 1 else jax.random.fold_in(key, index)}
+
+
+def batch_key(module: nn.Module) -> PRNGKeyArray | None:
+    """A new key that is the same in every microbatch, or None outside training."""
+    if not module.has_rng("dropout"):
+        return None
+    return module.make_rng(BATCH_RNG if module.has_rng(BATCH_RNG) else "dropout")
+
+
+def local_rows(whole: Callable[[int], Any], rows: int) -> Shaped[Array, "rows ..."]:
+    """This microbatch's `rows` rows of `whole(n)`, where n is the whole batch's number of rows."""
+    index, count = _CURRENT.get()
+    if count == 1:
+        return whole(rows)
+    return jax.lax.dynamic_slice_in_dim(whole(count * rows), index * rows, rows)
+
+
+def draw_rows(
+    sample: Callable[..., Array], key: PRNGKeyArray, shape: tuple[int, ...], **options: Any
+) -> Shaped[Array, "rows ..."]:
+    """Calls a sampler such as `jax.random.uniform`, for an array whose first axis is the rows."""
+    return local_rows(lambda rows: sample(key, shape=(rows, *shape[1:]), **options), shape[0])
