@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.data_scale import CONFIG, PAIRS, SETTINGS
 from locant.config.load import resolve
+from locant.data.encoding import load_sentences
 from locant.data.packing import Cursor, Sentences, training_batches
-from locant.data.token_files import load_sentences
 from locant.tasks.translation.data import prepare
 
 

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.turns import peak_megabytes
 from locant.config.schema import ModelConfig, TrainConfig
-from locant.data.packing import Batch, Rows
+from locant.data.packing import Batch, PackedSequences
 from locant.data.vocabulary import BOS
 from locant.layers.variants.lstm import LstmEncoder
 from locant.layers.variants.stack import VariantStack
@@ -100,7 +100,9 @@ def long_step(length: int) -> None:
     state = devices.place(State.initial(objective.init(jax.random.key(0))))
     tokens = np.random.default_rng(0).integers(4, 32_000, (1, length + 1), np.int32)
     where = np.arange(length, dtype=np.int32)[None], np.ones((1, length), np.int32)
-    fed = devices.feed(Batch(Rows(tokens[:, :-1], *where), Rows(tokens[:, 1:], *where)))
+    fed = devices.feed(
+        Batch(PackedSequences(tokens[:, :-1], *where), PackedSequences(tokens[:, 1:], *where))
+    )
     began = time.perf_counter()
     outcome = devices.fetch(devices.step(state, fed, 0, 1, 1e-4)[1])
     print(

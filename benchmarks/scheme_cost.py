@@ -18,7 +18,7 @@ import numpy as np
 
 from locant.checks.conformance.sentences import PIECES, lay_out, random_sentence
 from locant.config.schema import ModelConfig, TrainConfig
-from locant.data.packing import Batch, Rows
+from locant.data.packing import Batch, PackedSequences
 from locant.models.architectures import Transformer
 from locant.models.decoder_only import DecoderOnly
 from locant.positions.base import Pieces
@@ -48,7 +48,7 @@ def compiled_update(
     state = devices.place(State.initial(objective.init(jax.random.key(0))))
     where = lay_out([[random_sentence(length, 1, with_source, seed=0)]] * rows, length).positions
     tokens = np.random.default_rng(0).integers(4, VOCABULARY, (rows, length), np.int32)
-    target = Rows(tokens, where.index, where.segment)
+    target = PackedSequences(tokens, where.index, where.segment)
     fed = devices.feed(Batch(target._replace(extras=where.extras if with_source else {}), target))
     scalars = np.int32(0), np.int32(1), np.float32(1e-4)
     program = devices._step.lower(state, fed, *scalars).compile()

@@ -3,8 +3,8 @@ from itertools import chain
 from hypothesis import given
 from hypothesis import strategies as st
 
-from locant.data.concatenation import groups, join_pairs
 from locant.data.corpus import Pair
+from locant.data.lengths import groups, join_pairs
 
 
 @given(st.integers(2, 40), st.integers(2, 50))

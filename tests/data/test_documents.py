@@ -65,7 +65,7 @@ def test_wrong_files_are_refused(name, text, cause, tmp_path):
 
 
 def test_training_tokens_are_mapped_and_lack_the_held_out_documents(tmp_path, monkeypatch):
-    monkeypatch.setattr("locant.data.token_files._CHARACTERS_AT_ONCE", 50)
+    monkeypatch.setattr("locant.data.encoding._CHARACTERS_AT_ONCE", 50)
     texts, path = [f"_{n:02}\nx" for n in range(40)], tmp_path / "a.jsonl"
     path.write_text("".join(json.dumps({"text": text}) + "\n" for text in ["", *texts]))
     data = DataConfig(train=str(path), max_length=4)

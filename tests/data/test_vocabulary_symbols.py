@@ -5,8 +5,7 @@ import pytest
 import tokenizers
 
 from locant.data.huggingface_tokeniser import open_vocabulary
-from locant.data.vocabulary import EOS, UNKNOWN
-from locant.data.vocabulary_symbols import MARKS, SymbolVocabulary
+from locant.data.vocabulary import EOS, MARKS, UNKNOWN, SymbolVocabulary
 from locant.errors import InputError
 from locant.huggingface.tokenizer_files import tokenizer_files
 from locant.tasks.build import task_class

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import locant
-from locant.data.trees.tree import token_extras
+from locant.data.trees import token_extras
 from locant.data.vocabulary import BOS
 from locant.inspection.attention import by_offset, one_sentence, record
 from locant.inspection.schemes import probe

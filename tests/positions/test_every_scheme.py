@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from locant.config.schema import TrainConfig
-from locant.data.trees.tree import token_extras
+from locant.data.trees import token_extras
 from locant.decoding.stepper import ModelStepper
 from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from locant.training.devices import DataParallel

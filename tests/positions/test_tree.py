@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from locant.data.packing import Sentences, evaluation_batches
-from locant.data.trees.tree import token_extras
+from locant.data.trees import token_extras
 from locant.errors import InputError
 from locant.positions.base import Positions, StackShape
 from locant.positions.registry import SCHEMES

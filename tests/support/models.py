@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from locant.config.schema import ModelConfig
-from locant.data.packing import Batch, Rows
+from locant.data.packing import Batch, PackedSequences
 from locant.data.vocabulary import BOS, PAD, UNKNOWN
 from locant.decoding.beam import BeamSearch
 from locant.decoding.greedy import GreedySearch
@@ -54,7 +54,7 @@ def lay_out(rows, length):
                 for index, token in enumerate(pair[which])
             ]
             arrays[:, r, : len(slots)] = np.reshape(slots, (-1, 3)).T
-        return Rows(*arrays)
+        return PackedSequences(*arrays)
 
     return Batch(side(0), side(1))
 

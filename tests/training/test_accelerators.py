@@ -9,7 +9,7 @@ import pytest
 import locant
 from locant.config.keys import freeze
 from locant.config.load import resolve
-from locant.data.packing import Batch, Rows
+from locant.data.packing import Batch, PackedSequences
 from locant.errors import InputError
 from locant.layers.ops import fused
 from locant.models.architectures import Transformer
@@ -51,7 +51,7 @@ def test_the_train_step_lowers_for_cuda_and_tpu(name, options):
     config = freeze(resolve(name), options, fewer, {"model.dtype": "bfloat16"})
     objective = TranslationObjective(Transformer(config.model, config.data.vocab_size), 0.1)
     parallel = DataParallel(Update.of(objective, config.train), config.train)
-    rows = Rows(*np.zeros((3, config.batch_rows, config.data.max_length), np.int32))
+    rows = PackedSequences(*np.zeros((3, config.batch_rows, config.data.max_length), np.int32))
     state = State(*[abstract_weights(config, config.data.vocab_size)] * 3)
     scalars = np.int32(0), np.int32(1), np.float32(0)
     traced = parallel._step.trace(state, parallel.feed(Batch(rows, rows)), *scalars)

@@ -7,13 +7,13 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from locant.data.corpora import sources
-from locant.data.corpora.tfds import translations
+from locant.data.corpora import sources, tfds
 from locant.data.formats.files import ONE_SIDED, read_documents, read_parallel, read_table
 from locant.data.formats.records import accepted_answers as accepted_answers
 from locant.data.formats.sides import Side
-from locant.data.formats.text import COMPRESSED, extension, is_readable, rereadable
+from locant.data.formats.text import COMPRESSED, composed, extension, is_readable, rereadable
 from locant.data.synthetic import toy
+from locant.data.synthetic.generators import examples
 from locant.errors import InputError
 from locant.system.files import file_hash, json_hash
 from locant.system.terminal import note_once
@@ -103,10 +103,16 @@ def _open_one(name: str, sides: Sequence[Side]) -> Corpus:
     if family == "toy":
         return Corpus.of([(line.source, line.target) for line in toy.sentences(split)])
     if family == "tfds":
-        folder = translations.find(split, source_lang, target_lang)
-        return Corpus(lambda: translations.read(folder), lambda: folder.name)
-    if named_set := sources.named_set(name, sources.SENTENCE_PAIRS):
-        return named_set(split, sides)
+        folder = tfds.export_translations(split, source_lang, target_lang)
+        return Corpus(lambda: tfds.read_translations(folder), lambda: folder.name)
+    if family == "diagnostic":
+        generator, _, part = split.partition(":")
+        return Corpus.of([tuple(map(composed, each[:2])) for each in examples(generator, part)])
+    if family == "scan":
+        path = sources.scan_file(split)
+        return Corpus(lambda: sources.read_scan(path), lambda: ["scan", file_hash(path)])
+    if family == "multi30k":
+        return Corpus.of_files([sources.multi30k_file(split, s.language) for s in sides], sides)
     return Corpus.of_files(_paths(name, source_lang, target_lang), sides)
 
 

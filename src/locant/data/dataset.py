@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from locant.data.corpus import Pair
-from locant.data.trees.tree import Tree
+from locant.data.trees import Tree
 from locant.nouns import count_of
 
 _OVERLAP = " (also in train: {sources:,} of the sources, {pairs:,} with their target)"

@@ -8,20 +8,18 @@ from pathlib import Path
 from locant.config.schema import DataConfig
 from locant.data.cache import cached
 from locant.data.corpora.sources import DOCUMENTS, family_and_split, find_file
-from locant.data.corpora.tfds.split import Split
+from locant.data.corpora.tfds import Split
 from locant.data.corpus import Corpus, Pair
 from locant.data.dataset import Dataset
-from locant.data.formats.folders import files_under
+from locant.data.encoding import load_sentences, vocabulary_of_texts, write_tokens
 from locant.data.formats.prose import PIECE_CHARACTERS, pieces, read_prose, read_whole
 from locant.data.formats.records import JSON_LINES, Record, json_examples, text_of
-from locant.data.formats.text import extension, fault
+from locant.data.formats.text import extension, fault, files_under
 from locant.data.hashes import hash_number
 from locant.data.packing import Sentences
 from locant.data.splits import Tally, TrainingSplit, open_splits
 from locant.data.synthetic import toy
-from locant.data.token_files import load_sentences, write_tokens
 from locant.data.vocabulary import Tokeniser
-from locant.data.vocabulary_building import vocabulary_of_texts
 from locant.errors import InputError
 from locant.system.files import file_hash
 

@@ -8,9 +8,16 @@ from typing import Self
 import numpy as np
 from jaxtyping import Int
 
-from locant.data.lost_text import LostCharacters
-from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Tokeniser, Vocabulary
-from locant.data.vocabulary_symbols import SymbolVocabulary
+from locant.data.vocabulary import (
+    BOS,
+    EOS,
+    PAD,
+    UNKNOWN,
+    LostCharacters,
+    SymbolVocabulary,
+    Tokeniser,
+    Vocabulary,
+)
 from locant.system.terminal import warn
 
 

@@ -1,8 +1,13 @@
-"""Length limits: refusing or truncating a long sequence, and rounding a length up."""
+"""Lengths of examples: refusing or truncating long ones, and joining short ones to be longer."""
+
+from collections.abc import Iterator, Sequence
+from itertools import cycle
+from typing import TypeVar
 
 import numpy as np
 
-from locant.data.trees.tree import Extras
+from locant.data.corpus import Pair
+from locant.data.trees import Extras
 from locant.data.vocabulary import EOS
 from locant.errors import InputError
 
@@ -26,3 +31,25 @@ def shorten_extras(extras: Extras, length: int) -> Extras:
 
 def power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()
+
+
+CONCATENATED = "concatenated"
+
+_Item = TypeVar("_Item")
+
+
+def groups(items: Sequence[_Item], most: int) -> Iterator[Sequence[_Item]]:
+    """Groups of 2, 3, ..., `most` neighbours in turn. A single last item joins the last group.
+
+    Each item is used once, because significance tests assume that lines are independent.
+    """
+    start, sizes = 0, cycle(range(2, min(most, len(items)) + 1))
+    while start < len(items):
+        end = start + next(sizes)
+        end += end == len(items) - 1
+        yield items[start:end]
+        start = end
+
+
+def join_pairs(pairs: Sequence[Pair]) -> Pair:
+    return Pair(*(" ".join(filter(None, side)) for side in zip(*pairs, strict=True)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from locant.config.schema import DecodeConfig
 from locant.data.lengths import require_within, shorten, shorten_extras
-from locant.data.trees.tree import Extras
+from locant.data.trees import Extras
 from locant.data.vocabulary import EOS, UNKNOWN, Vocabulary
 from locant.decoding.batching import LengthBatch, length_batches, search_batches
 from locant.decoding.monotonic_window import MonotonicWindow

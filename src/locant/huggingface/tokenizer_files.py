@@ -8,8 +8,16 @@ from sentencepiece import sentencepiece_model_pb2
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from locant.data.huggingface_tokeniser import PublishedVocabulary, published_ids
-from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Vocabulary
-from locant.data.vocabulary_symbols import MARKS, PATTERNS, SymbolVocabulary
+from locant.data.vocabulary import (
+    BOS,
+    EOS,
+    MARKS,
+    PAD,
+    PATTERNS,
+    UNKNOWN,
+    SymbolVocabulary,
+    Vocabulary,
+)
 from locant.errors import InputError
 from locant.huggingface import t5
 from locant.huggingface.weight_map import Order

@@ -8,7 +8,7 @@ import numpy as np
 
 from locant.data.formats.records import accepted_answers
 from locant.data.formats.text import composed
-from locant.data.vocabulary_symbols import symbols_of
+from locant.data.vocabulary import symbols_of
 from locant.metrics.metric import Counts, Lines, Metric, References, percentage
 
 

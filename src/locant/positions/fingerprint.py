@@ -17,7 +17,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from locant.data.trees.tree import token_extras
+from locant.data.trees import token_extras
 from locant.positions.base import TOKEN, History, Positions, PositionScheme, Site, StackShape
 from locant.positions.combined import Combined
 from locant.positions.distances import attention_mask

@@ -12,7 +12,7 @@ from locant.config.keys import freeze
 from locant.config.schema import Config
 from locant.config.wording import search_in_words
 from locant.data.languages import count_spaced_words, count_words
-from locant.data.vocabulary_symbols import symbols_of
+from locant.data.vocabulary import symbols_of
 from locant.errors import InputError
 from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.own import OWN_METRICS

@@ -6,7 +6,7 @@ from statistics import mean, median
 import numpy as np
 
 from locant.config.keys import flatten
-from locant.data.concatenation import CONCATENATED
+from locant.data.lengths import CONCATENATED
 from locant.metrics.metric import Metric
 from locant.nouns import count_of
 from locant.report.difference_tables import PAIR_TITLES, pair_cells

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from locant.data.concatenation import CONCATENATED
+from locant.data.lengths import CONCATENATED
 from locant.report.extracts import extracts_of, not_above
 from locant.report.run import Run
 from locant.report.study import Arm, Study

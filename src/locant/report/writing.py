@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from locant.data.concatenation import CONCATENATED
+from locant.data.lengths import CONCATENATED
 from locant.errors import InputError
 from locant.report import difference_tables, figures, published, scorings, tables, windows
 from locant.report.answer import answer

@@ -12,8 +12,8 @@ from locant.config.schema import MAY_CHANGE, SAME_RESULTS, SCORING, Config
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.huggingface_tokeniser import open_vocabulary
-from locant.data.trees.source_trees import load_trees, tree_lines
-from locant.data.trees.tree import Tree
+from locant.data.parsing import load_trees, tree_lines
+from locant.data.trees import Tree
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.nouns import count_of

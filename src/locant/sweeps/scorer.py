@@ -7,10 +7,10 @@ from typing import Any
 
 from locant.config.keys import differences
 from locant.config.schema import Config
-from locant.data.concatenation import CONCATENATED
 from locant.data.corpus import is_synthetic
 from locant.data.dataset import Dataset
 from locant.data.hashes import TextHash
+from locant.data.lengths import CONCATENATED
 from locant.errors import InputError
 from locant.inference.trained import check_schemes
 from locant.runs.folder import RunFolder, sole_writer

@@ -14,7 +14,7 @@ from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.lengths import require_within
 from locant.data.packing import Cursor, training_batches
-from locant.data.trees.tree import Extras
+from locant.data.trees import Extras
 from locant.errors import InputError
 from locant.models.base import Params
 from locant.positions.base import Pieces

@@ -8,7 +8,7 @@ import numpy as np
 from locant.config.schema import Config
 from locant.data.dataset import Dataset
 from locant.data.packing import Sentences
-from locant.data.trees.tree import EXTRAS
+from locant.data.trees import EXTRAS
 from locant.data.vocabulary import Vocabulary
 from locant.tasks.base import Task
 from locant.tasks.build import build_task, task_class

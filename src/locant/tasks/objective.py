@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from locant.data.packing import Rows
+from locant.data.packing import PackedSequences
 from locant.layers.ops.cross_entropy import summed_cross_entropy
 from locant.models.base import Params
 from locant.positions.base import Positions
@@ -94,6 +94,6 @@ def initial_weights(model: Any, key: PRNGKeyArray, shapes: tuple[Any, ...] = TEX
     return dict(model.unfused().lazy_init(key, *shapes)["params"])
 
 
-def positions_of(rows: Rows) -> Positions:
+def positions_of(rows: PackedSequences) -> Positions:
     extras = {name: jnp.asarray(values) for name, values in rows.extras.items()}
     return Positions(jnp.asarray(rows.position), jnp.asarray(rows.segment), extras)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 
 from locant.data.lengths import power_of_two
 from locant.data.packing import Batch, Sentences, evaluation_batches
-from locant.data.trees.tree import Extras
+from locant.data.trees import Extras
 from locant.models.base import Params
 from locant.nouns import count_of
 from locant.system.replicas import dealt_out

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from locant.data.corpora import named_sets
+from locant.data.corpora import sources
 from locant.data.corpus import open_corpus
 from locant.errors import InputError
 from locant.system.files import file_hash
@@ -36,8 +36,8 @@ def server(monkeypatch, tmp_path):
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         checksums = {name: hashlib.sha256(content).hexdigest() for name, content in FILES.items()}
         for name in ("MULTI30K", "SCAN"):
-            monkeypatch.setattr(named_sets, f"{name}_URL", f"http://127.0.0.1:{server.server_port}")
-            monkeypatch.setattr(named_sets, f"{name}_SHA256", checksums)
+            monkeypatch.setattr(sources, f"{name}_URL", f"http://127.0.0.1:{server.server_port}")
+            monkeypatch.setattr(sources, f"{name}_SHA256", checksums)
         monkeypatch.setenv("LOCANT_DATA", str(tmp_path))
         yield server
         server.shutdown()
@@ -76,8 +76,8 @@ def test_scan_is_downloaded_and_checked_the_same_way(server):
 
 def test_the_checksums_are_the_real_files(real_data):
     assert {
-        name: file_hash(real_data(f"multi30k/{name}")) for name in named_sets.MULTI30K_SHA256
-    } == named_sets.MULTI30K_SHA256
+        name: file_hash(real_data(f"multi30k/{name}")) for name in sources.MULTI30K_SHA256
+    } == sources.MULTI30K_SHA256
 
 
 def test_the_real_corpus_reads_whole(real_data):

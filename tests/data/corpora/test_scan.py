@@ -1,7 +1,7 @@
 import pytest
 
 from locant.config.load import resolve
-from locant.data.corpora import named_sets
+from locant.data.corpora import sources
 from locant.data.corpus import open_corpus
 from locant.errors import InputError
 from locant.system.files import file_hash
@@ -36,8 +36,8 @@ def test_an_unknown_split_is_refused():
 
 def test_the_checksums_are_the_real_files(real_data):
     assert {
-        name: file_hash(real_data(f"scan/{name}")) for name in named_sets.SCAN_SHA256
-    } == named_sets.SCAN_SHA256
+        name: file_hash(real_data(f"scan/{name}")) for name in sources.SCAN_SHA256
+    } == sources.SCAN_SHA256
 
 
 def test_the_config_loses_no_pair_splits_no_word_and_cuts_no_answer(real_data):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from locant.data.corpora.tfds import builder as building
-from locant.data.corpora.tfds.translations import _by_language
+from locant.data.corpora import tfds_builder as building
+from locant.data.corpora.tfds import _by_language
 from locant.data.corpus import Pair, open_corpus
 from locant.errors import InputError
 

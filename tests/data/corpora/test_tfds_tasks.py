@@ -12,8 +12,8 @@ import pytest
 
 from locant.config.schema import DataConfig
 from locant.data import documents
-from locant.data.corpora.tfds import builder as building
-from locant.data.corpora.tfds.split import Split
+from locant.data.corpora import tfds_builder as building
+from locant.data.corpora.tfds import Split
 from locant.errors import InputError
 from locant.tasks.classification import data as labelled
 from locant.tasks.images import data as images

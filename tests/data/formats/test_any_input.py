@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from locant.config.schema import DataConfig
 from locant.data import documents
-from locant.data.corpora import named_sets
+from locant.data.corpora import sources
 from locant.data.corpus import open_corpus
 from locant.data.formats.files import read_parallel
 from locant.data.formats.sides import Side
-from locant.data.formats.treebank_trees import read_trees
+from locant.data.formats.treebank import read_trees
 from locant.errors import LocantError
 from locant.tasks.classification import data as labelled
 from locant.tasks.images import data as images
@@ -84,7 +84,7 @@ READERS = {
     "iwslt xml": (references, "c.xml", SGML),
     "conllu": (references, "c.conllu", CONLLU),
     "trees": (lambda path: list(read_trees(path)), "c.conllu", CONLLU),
-    "scan": (lambda path: list(named_sets.read_scan(path)), "c.txt", "IN: jump OUT: I_JUMP\n"),
+    "scan": (lambda path: list(sources.read_scan(path)), "c.txt", "IN: jump OUT: I_JUMP\n"),
     "prose": (of_task(documents), "c.txt", "a\nb\n\nc<|endoftext|>d\n"),
     "wikitext": (of_task(documents), "c.raw", " = A = \n\n b \n\n = C = \n\n d \n"),
     "json documents": (of_task(documents), "c.json", ARRAY),

@@ -2,8 +2,8 @@ from importlib.metadata import entry_points
 
 import pytest
 
+from locant.data.parsing import open_parser
 from locant.data.synthetic import toy
-from locant.data.trees.parsers import open_parser
 from locant.errors import InputError
 
 # Stands in for a spaCy pipeline: "!" ends a sentence, and every word hangs from the one before.

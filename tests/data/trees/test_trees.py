@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from locant.data.formats.treebank import read_conllu
-from locant.data.formats.treebank_trees import read_trees
-from locant.data.trees.tree import Tree, token_extras
+from locant.data.formats.treebank import read_conllu, read_trees
+from locant.data.trees import Tree, token_extras
 from locant.data.vocabulary import Vocabulary
 from locant.errors import InputError
 from tests.support import naive_trees

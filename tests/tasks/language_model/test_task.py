@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from locant.data.packing import Batch, Rows
+from locant.data.packing import Batch, PackedSequences
 from locant.data.vocabulary import BOS, EOS
 from locant.errors import InputError
 from locant.tasks.build import build_task
@@ -85,7 +85,7 @@ def test_a_long_window_never_holds_all_its_logits():
     length, vocabulary = 8192, 50_000
     objective = replace(task.objective, model=task.model.clone(vocab_size=vocabulary))
     params = jax.eval_shape(objective.init, jax.random.key(0))
-    rows = Rows(*[jax.ShapeDtypeStruct((1, length), np.int32)] * 3)
+    rows = PackedSequences(*[jax.ShapeDtypeStruct((1, length), np.int32)] * 3)
     compiled = jax.jit(objective.token_values).lower(params, Batch(rows, rows)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 4 * length * vocabulary / 8
 

@@ -6,7 +6,7 @@ import pytest
 
 import locant
 from locant.config.load import resolve
-from locant.data.synthetic.toy_tasks import subject_numbers
+from locant.data.synthetic.toy import subject_numbers
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import pytest
 import locant
 from locant.config.load import resolve
 from locant.data.synthetic import toy
-from locant.data.trees.tree import Tree
+from locant.data.trees import Tree
 from locant.errors import InputError
 from locant.inference.trained import TrainedModel
 from locant.runs.folder import RunFolder

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from locant.data.trees.tree import Extras, token_extras
+from locant.data.trees import Extras, token_extras
 from locant.positions.base import TOKEN, Positions
 
 # Mostly digits, so that there are numbers of several lengths.

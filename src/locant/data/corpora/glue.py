@@ -4,15 +4,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from locant.data.corpora.sources import LABELLED_TEXTS, family_and_split, given_file, placed_file
-from locant.data.corpora.tfds.split import Split, class_of
+from locant.data.corpora.tfds import Split, class_of
 from locant.data.corpus import Pair
 from locant.data.formats.delimited import tab_rows, under_header
-from locant.data.formats.labels import class_name, number
 from locant.data.formats.records import (
     Numbered,
     Record,
+    class_name,
     converted,
     header_names,
+    number,
     one_line,
 )
 from locant.data.formats.text import fault, lines

@@ -1,12 +1,14 @@
 """Where a corpus comes from: a file, or a named set, which may have to be downloaded."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
-from locant.data.formats.text import is_readable, rereadable
-from locant.errors import InputError
+import numpy as np
+from jaxtyping import Int32, UInt8
+
+from locant.data.formats.text import fault, is_readable, lines, rereadable
+from locant.errors import InputError, unknown
 from locant.system.files import data_root
 from locant.system.terminal import note
 
@@ -16,8 +18,7 @@ SUMMARIES = "documents with summaries"
 LABELLED_TEXTS = "labelled texts"
 IMAGES = "images"
 
-# What each named set holds. Its reader is the function of that name in named_sets.py, except for
-# GLUE, which has its own module. `tfds` and `toy` are not listed, as they hold several kinds.
+# What each named set holds. `tfds` and `toy` are not listed, as they hold several kinds.
 _NAMED_SETS = {
     "diagnostic": SENTENCE_PAIRS,
     "digits": IMAGES,
@@ -33,14 +34,6 @@ def family_and_split(name: str) -> tuple[str, str]:
     """The parts of FAMILY:SPLIT. Both are empty if the name has no colon."""
     family, colon, split = name.partition(":")
     return (family, split) if colon else ("", "")
-
-
-def named_set(name: str, kind: str) -> Callable[..., Any] | None:
-    """The reader of the named set, if the name is of one that holds this kind of example."""
-    from locant.data.corpora import named_sets  # which imports this module
-
-    family, _ = family_and_split(name)
-    return getattr(named_sets, family, None) if _NAMED_SETS.get(family) == kind else None
 
 
 def not_found(name: str, kind: str, cause: str) -> InputError:
@@ -63,8 +56,14 @@ def given_file(name: str, kind: str) -> Path:
 
 def find_file(name: str, kind: str) -> Path:
     """The one file that holds a named set's split, or else the file of that name."""
-    reader = named_set(name, kind)
-    return reader(family_and_split(name)[1]) if reader else given_file(name, kind)
+    family, split = family_and_split(name)
+    if (family, kind) == ("scitldr", SUMMARIES):  # by Cachola et al. (2020)
+        _require_split(family, split, ["train", "dev", "test"])
+        return placed_file(name, [f"scitldr/{split}.jsonl"])
+    if (family, kind) == ("wikitext2", DOCUMENTS):  # by Merity et al. (2017)
+        _require_split(family, split, ["train", "valid", "test"])
+        return placed_file(name, [f"wikitext2/wiki.{split}.raw"])
+    return given_file(name, kind)
 
 
 def placed_file(name: str, places: Iterable[str]) -> Path:
@@ -97,3 +96,104 @@ def downloaded(place: str, url: str, sha256: str) -> Path:
             f"could not download {url}: {cause}. Try again, or put the file at {path}."
         ) from None
     return path
+
+
+_MULTI30K_COMMIT = "a3d2e0d26b56f3846f66a952536ffed4e401d05a"
+MULTI30K_URL = f"https://raw.githubusercontent.com/multi30k/dataset/{_MULTI30K_COMMIT}/data/task1"
+_MULTI30K_STEMS = {
+    "train": "train",
+    "val": "val",
+    "dev": "val",
+    "test": "test_2016_flickr",
+    "test_2016_flickr": "test_2016_flickr",
+}
+MULTI30K_SHA256 = {
+    "test_2016_flickr.de.gz": "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
+    "test_2016_flickr.en.gz": "611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9",
+    "test_2016_flickr.fr.gz": "6d326e188d259fb1d04ac19eae3af956559b3a0b93d7635e56c90987c40c8b90",
+    "train.de.gz": "726e39b2fa9eb9ffb6dc763fb35a179f80fae06ffc5d28b6ace5faa883de28a6",
+    "train.en.gz": "d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f",
+    "train.fr.gz": "622e75069e9f4c577425c4f277116ce66e63a2401c0a2312d90073cb12379a3c",
+    "val.de.gz": "f0cba2f995189cf5770f29a8a9a537a3ad3f51657ad873405082ff6863a5e75a",
+    "val.en.gz": "14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28",
+    "val.fr.gz": "ca3106f1a72390591d25f6c45cb4cd39dec4cd3f123e099748a3ce5256c160e9",
+}
+# The lower-cased, tokenised form, on which papers score.
+MULTI30K_TOKENISED_SHA256 = {
+    "test_2016_flickr.de": "c6a33d39d48f9f510de147651316cd9d918e09ad0219df734a2f16b6baccacc4",
+    "test_2016_flickr.en": "5b7f32627cf99eced828311b955dae9800bb52bc8b91cf8b6526829e605b29d2",
+    "train.de": "cb5a23529b65ec2061f1dc446192a9c37382b63cc75f81a0be59d34894b3a505",
+    "train.en": "08925f8e0572bcd5a006702fc5fe20e2d77c6917d4eebd576fc20de6693c2119",
+    "val.de": "97232bd273eceb7207f689527386a97e4be2616b18ada47576bdaf96c8ae1f00",
+    "val.en": "46573ce391ae227f1c72f873392436a20ef18e0a6d518098cfbd70b77c8572ec",
+}
+
+SCAN_URL = "https://raw.githubusercontent.com/brendenlake/SCAN/master/length_split"
+_SCAN_FILES = {"length_train": "tasks_train_length.txt", "length_test": "tasks_test_length.txt"}
+SCAN_SHA256 = {
+    "tasks_test_length.txt": "0760752ed34a75116ae11dcc1ee17526b7500060da1366540730fa24894d7db3",
+    "tasks_train_length.txt": "b034212dc7cf87ce62f3a067dd6ad49c4d5cd18d51d615d13825516bcb1ebbc2",
+}
+
+
+def multi30k_file(split: str, language: str) -> Path:
+    """Image captions, by Elliott, Frank, Sima'an and Specia (2016) and Elliott et al. (2017).
+
+    The corpus states no licence, so it is fetched from its publisher and not shipped.
+    """
+    splits = [*_MULTI30K_STEMS, *(f"{name}.tok" for name in _MULTI30K_STEMS)]
+    _require_split("multi30k", split, splits)
+    stem = _MULTI30K_STEMS[split.removesuffix(".tok")]
+    if split.endswith(".tok"):
+        name = remote = f"tok/{stem}.lc.norm.tok.{language}"
+        sha256, languages = MULTI30K_TOKENISED_SHA256.get(f"{stem}.{language}"), ["de", "en"]
+    else:
+        name = f"{stem}.{language}.gz"
+        remote, sha256, languages = f"raw/{name}", MULTI30K_SHA256.get(name), ["de", "en", "fr"]
+    if sha256 is None:
+        raise unknown(f"language of multi30k:{split}", language, languages)
+    return downloaded(f"multi30k/{name}", f"{MULTI30K_URL}/{remote}", sha256)
+
+
+def scan_file(split: str) -> Path:
+    """Commands and the actions that they mean, by Lake and Baroni (2018), under a BSD licence."""
+    _require_split("scan", split, _SCAN_FILES)
+    name = _SCAN_FILES[split]
+    return downloaded(f"scan/{name}", f"{SCAN_URL}/{name}", SCAN_SHA256[name])
+
+
+def read_scan(path: Path) -> Iterator[tuple[str, str]]:
+    """Yields the pairs. Skipping blank lines is safe, since a line holds both sides."""
+    empty = True
+    for number, line in enumerate(lines(path), start=1):
+        if words := line.split():
+            if not (sides := re.fullmatch(r"IN: ([^:]+) OUT: ([^:]+)", " ".join(words))):
+                raise fault(path, number, "expected 'IN: command OUT: actions'")
+            empty = False
+            yield sides[1], sides[2]
+    if empty:
+        raise InputError(f"no sentences in {path}.")
+
+
+def digits(split: str) -> tuple[UInt8[np.ndarray, "n 8 8 1"], Int32[np.ndarray, " n"], list[str]]:
+    """The pixels, labels and class names of scikit-learn's handwritten digits.
+
+    Every fifth image is in test, and every tenth of the rest is in dev.
+    """
+    _require_split("digits", split, ["train", "dev", "test"])
+    try:
+        from sklearn.datasets import load_digits
+    except ImportError:
+        raise InputError("the digits need scikit-learn: pip install 'locant[images]'") from None
+    data = load_digits()
+    pixels = np.rint(data.images[..., None] * 255 / 16).astype(np.uint8)
+    places = np.full(len(pixels), "train")
+    places[::5] = "test"
+    places[np.flatnonzero(places == "train")[::10]] = "dev"
+    chosen, names = places == split, list(map(str, data.target_names))
+    return pixels[chosen], data.target[chosen].astype(np.int32), names
+
+
+def _require_split(name: str, split: str, splits: Collection[str]) -> None:
+    if split not in splits:
+        raise unknown(f"split of {name}", split, splits)

@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int32, UInt8
 
-from locant.data.formats.folders import visible_entries
-from locant.data.formats.text import composed
+from locant.data.formats.text import composed, visible_entries
 from locant.errors import InputError
 from locant.system.terminal import counted, note_once
 

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from locant.data.trees.tree import EXTRAS
+from locant.data.trees import EXTRAS
 from locant.errors import InputError
 from locant.positions.base import Positions, PositionScheme, Stream
 from locant.positions.registry import register

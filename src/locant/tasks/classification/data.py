@@ -14,18 +14,26 @@ from jaxtyping import Shaped
 from locant.config.schema import DataConfig
 from locant.data.corpora import glue
 from locant.data.corpora.sources import LABELLED_TEXTS, family_and_split, find_file
-from locant.data.corpora.tfds.split import Split, class_of
+from locant.data.corpora.tfds import Split, class_of
 from locant.data.corpus import Corpus, Pair
 from locant.data.dataset import Dataset
+from locant.data.encoding import vocabulary_of_texts
 from locant.data.formats.delimited import table_records
-from locant.data.formats.labels import class_name, number, require_distinct_classes
-from locant.data.formats.records import JSON_LINES, Record, converted, json_examples, one_line
+from locant.data.formats.records import (
+    JSON_LINES,
+    Record,
+    class_name,
+    converted,
+    json_examples,
+    number,
+    one_line,
+    require_distinct_classes,
+)
 from locant.data.formats.text import extension
 from locant.data.packing import Sentences
 from locant.data.splits import Tally, TrainingSplit, open_splits
-from locant.data.synthetic import toy_tasks
+from locant.data.synthetic import toy
 from locant.data.vocabulary import EOS, Tokeniser
-from locant.data.vocabulary_building import vocabulary_of_texts
 from locant.errors import InputError
 from locant.system.terminal import note_once
 
@@ -48,7 +56,7 @@ def read(name: str, data: DataConfig) -> list[Pair]:
     if family in ("toy", "tfds") and data.regression:
         raise InputError(f"{name} is read as classes, so data.regression must be off.")
     if family == "toy":
-        return list(map(Pair._make, toy_tasks.subject_numbers(split)))
+        return list(map(Pair._make, toy.subject_numbers(split)))
     if family == "tfds":
         return _from_tfds(Split(split))
     path = find_file(name, LABELLED_TEXTS)

@@ -15,8 +15,7 @@ from locant.data.dataset import Dataset
 from locant.data.formats.records import accepted_answers
 from locant.data.lengths import power_of_two, require_within
 from locant.data.packing import Sentences
-from locant.data.vocabulary import UNKNOWN, Tokeniser, Vocabulary
-from locant.data.vocabulary_symbols import SymbolVocabulary
+from locant.data.vocabulary import UNKNOWN, SymbolVocabulary, Tokeniser, Vocabulary
 from locant.decoding.continuation import Continuer
 from locant.metrics.answers import by_source_length, symbol_kind
 from locant.models.base import Params

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Bool, Int32, UInt8
 
 from locant.config.schema import DataConfig
-from locant.data.corpora.sources import IMAGES, family_and_split, named_set, not_found
-from locant.data.corpora.tfds import pictures
+from locant.data.corpora import tfds
+from locant.data.corpora.sources import IMAGES, digits, family_and_split, not_found
 from locant.data.corpus import Corpus, Pair
 from locant.data.dataset import Dataset
 from locant.data.formats.image_folder import read_image_folder
@@ -30,9 +30,9 @@ class Images(NamedTuple):
 def read(name: str) -> Images:
     family, split = family_and_split(name)
     if family == "tfds":
-        return Images(*pictures.read(split))
-    if reader := named_set(name, IMAGES):
-        return Images(*reader(split))
+        return Images(*tfds.read_images(split))
+    if family == "digits":
+        return Images(*digits(split))
     if name and (folder := Path(name).expanduser()).is_dir():
         return Images(*read_image_folder(folder))
     raise not_found(name, IMAGES, "It names no images, as a folder or tfds:mnist:train would")

@@ -13,8 +13,7 @@ from locant.data.corpus import Pair
 from locant.data.formats.prose import count_words, is_tokenised
 from locant.data.lengths import require_within
 from locant.data.packing import Sentences, counting
-from locant.data.vocabulary import EOS, UNKNOWN
-from locant.data.vocabulary_symbols import SymbolVocabulary
+from locant.data.vocabulary import EOS, UNKNOWN, SymbolVocabulary
 from locant.models.base import Params
 from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation

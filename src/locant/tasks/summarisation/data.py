@@ -10,16 +10,16 @@ from typing import Any
 
 from locant.config.schema import DataConfig
 from locant.data.corpora.sources import SUMMARIES, family_and_split, find_file
-from locant.data.corpora.tfds.split import Split
+from locant.data.corpora.tfds import Split
 from locant.data.corpus import Corpus, Pair
 from locant.data.dataset import Dataset
+from locant.data.encoding import vocabulary_of_texts
 from locant.data.formats.records import Record, json_examples, one_line, parse_record, text_of
 from locant.data.hashes import hash_number
 from locant.data.packing import Sentences
 from locant.data.splits import Tally, TrainingSplit, open_splits
-from locant.data.synthetic import toy_tasks
+from locant.data.synthetic import toy
 from locant.data.vocabulary import EOS, Tokeniser
-from locant.data.vocabulary_building import vocabulary_of_texts
 from locant.errors import InputError
 from locant.tasks.summarisation.extraction import by_tfidf, split_passages, split_sentences
 
@@ -31,7 +31,7 @@ def read(name: str, data: DataConfig) -> list[Pair]:
     if family == "toy":
         return [
             _pair({"title": title, "source": passages, "target": summary})
-            for title, passages, picked, summary in toy_tasks.summaries(split)
+            for title, passages, picked, summary in toy.summaries(split)
             if by_tfidf(title, passages)[0] == picked
         ]
     if family == "tfds":

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from locant.config.schema import PAPER_METRICS, Config
 from locant.config.wording import search_in_words
-from locant.data.concatenation import CONCATENATED
+from locant.data.lengths import CONCATENATED
 from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.translation import METRICS, score
 from locant.tasks.description import Curve, Description, Rows, Scores

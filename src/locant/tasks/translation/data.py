@@ -12,19 +12,17 @@ import numpy as np
 
 from locant.config.schema import DataConfig
 from locant.data.cache import cached, mapped
-from locant.data.concatenation import CONCATENATED, groups, join_pairs
 from locant.data.corpus import Corpus, Pair, open_corpus
 from locant.data.dataset import Dataset
+from locant.data.encoding import OwnVocabulary, build_vocabulary, load_sentences, write_tokens
 from locant.data.hashes import canonical
 from locant.data.languages import count_spaced_words, count_words
+from locant.data.lengths import CONCATENATED, groups, join_pairs
 from locant.data.packing import Sentences
+from locant.data.parsing import SourceTrees, open_parser, trees_hash, warn_of_other_origin
 from locant.data.splits import FATES, Tally, TrainingSplit, open_splits
-from locant.data.token_files import load_sentences, write_tokens
-from locant.data.trees.parsers import open_parser
-from locant.data.trees.source_trees import SourceTrees, trees_hash, warn_of_other_origin
-from locant.data.trees.tree import EXTRAS, Tree
+from locant.data.trees import EXTRAS, Tree
 from locant.data.vocabulary import UNKNOWN, Tokeniser, Vocabulary
-from locant.data.vocabulary_building import OwnVocabulary, build_vocabulary
 from locant.errors import InputError
 from locant.nouns import count_of
 from locant.system.files import file_hash

@@ -9,7 +9,7 @@ from typing import Any
 from locant.config.wording import search_in_words
 from locant.data.corpus import Pair
 from locant.data.lengths import shorten, shorten_extras
-from locant.data.trees.tree import Tree
+from locant.data.trees import Tree
 from locant.data.vocabulary import EOS, UNKNOWN
 from locant.decoding.translator import Translation, Translator
 from locant.metrics.tokenisers import check_tokeniser, warn_unless_plain

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from locant.data.packing import Batch
-from locant.data.trees.tree import EXTRAS
+from locant.data.trees import EXTRAS
 from locant.data.vocabulary import BOS
 from locant.layers.ops.cross_entropy import token_cross_entropy
 from locant.layers.stack import Memory, StackOutput

@@ -12,11 +12,11 @@ from locant.data.corpus import Pair, is_treebank, open_corpus
 from locant.data.dataset import Dataset
 from locant.data.formats.files import read_sentences
 from locant.data.formats.sides import Side
-from locant.data.formats.treebank_trees import read_trees
+from locant.data.formats.treebank import read_trees
 from locant.data.lengths import require_within
 from locant.data.packing import Sentences
-from locant.data.trees.source_trees import TREEBANK, SourceTrees, parser_for, warn_of_other_origin
-from locant.data.trees.tree import Extras, Tree
+from locant.data.parsing import TREEBANK, SourceTrees, parser_for, warn_of_other_origin
+from locant.data.trees import Extras, Tree
 from locant.data.vocabulary import BOS
 from locant.decoding.translator import Translator
 from locant.errors import InputError

@@ -1,14 +1,19 @@
-"""One split of any TFDS dataset, record by record."""
+"""Reads splits of tensorflow-datasets (TFDS), which is imported only when one is named."""
 
 import importlib
+import io
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from locant.data.cache import cached
-from locant.data.corpora.tfds.builder import load_tfds, open_builder, prepare
+import numpy as np
+from jaxtyping import Int32, UInt8
+
+from locant.data.cache import cached, mapped
+from locant.data.corpora.tfds_builder import load_tfds, open_builder, prepare, replaced
+from locant.data.formats.text import composed
 from locant.errors import InputError, unknown
 from locant.system.terminal import counted
 
@@ -126,3 +131,103 @@ def _tfrecords(path: Any) -> Iterator[bytes]:
             if size > 1 << 30 or len(content := file.read(size + 4)) < size + 4:
                 return
             yield content[:size]
+
+
+_PAIRS_FILE = "pairs.txt"
+
+
+def export_translations(name: str, source_lang: str, target_lang: str) -> Path:
+    """The folder with the split's pairs. The direction in the config's name does not matter."""
+    source = Split(name)
+    if source_lang == target_lang:
+        raise InputError(f"data.source_lang and data.target_lang are both {source_lang}.")
+    # These checks come first, to spare the user a download of gigabytes.
+    features = source.builder.info.features
+    languages = getattr(features, "languages", None)
+    if not (languages or {"translations", "source_sentence", "dst"} & set(features.keys())):
+        raise InputError(f"{source.dataset} is not a translation set.")
+    if languages and (missing := {source_lang, target_lang} - set(languages)):
+        raise unknown(f"language of {source.dataset}", min(missing), languages)
+    source.prepare()
+
+    def convert(record: dict[str, Any]) -> list[bytes]:
+        texts = _by_language(record, source.builder)
+        if source_lang not in texts or target_lang not in texts:
+            return [b""]
+        return [f"{_line(texts[source_lang])}\n{_line(texts[target_lang])}\n".encode()]
+
+    folder = source.export([_PAIRS_FILE], convert, source_lang, target_lang)
+    if not (folder / _PAIRS_FILE).stat().st_size:
+        raise InputError(f"{source.name} has no pair of {source_lang} and {target_lang}.")
+    return folder
+
+
+def read_translations(folder: Path) -> Iterator[tuple[str, str]]:
+    with (folder / _PAIRS_FILE).open(encoding="utf-8", newline="\n") as file:
+        for source, target in zip(file, file, strict=True):
+            yield source[:-1], target[:-1]
+
+
+def _by_language(record: dict[str, Any], builder: Any) -> dict[str, bytes]:
+    if "translations" in record:  # ted_multi_translate
+        languages, texts = (record["translations"][key] for key in ("language", "translation"))
+        return dict(zip(map(bytes.decode, languages), texts, strict=True))
+    if "source_sentence" in record:  # tatoeba
+        sides = "source", "target"
+        return {record[f"{s}_language"].decode(): record[f"{s}_sentence"] for s in sides}
+    if "dst" in record:  # mtnt
+        config = builder.builder_config
+        return {config.src_lang: record["src"], config.dst_lang: record["dst"]}
+    return record
+
+
+def _line(text: bytes) -> str:
+    """The sentence composed, stripped and on one line, as it would be read from a file."""
+    return composed(text.decode()).removeprefix("\ufeff").strip().replace("\n", " ")
+
+
+def read_images(
+    name: str,
+) -> tuple[UInt8[np.ndarray, "n height width channels"], Int32[np.ndarray, " n"], list[str]]:
+    """The pixels, the labels and the classes' names. The arrays are memory-mapped."""
+    source = Split(name)
+    image = source.feature("image", "Image")
+    source.feature("label", "ClassLabel")
+    if None in (shape := tuple(image.shape)) or image.np_dtype != np.uint8:
+        raise InputError(
+            f"the images must be uint8 and of one size, but those of {source.dataset} are "
+            f"{np.dtype(image.np_dtype)} of shape {shape}."
+        )
+    _prepare_images(source)
+
+    def convert(record: dict[str, Any]) -> tuple[bytes, bytes]:
+        if record["image"].shape != shape:
+            raise ValueError(f"the image has the shape {record['image'].shape}, not {shape}")
+        return record["image"].tobytes(), np.int32(class_of(record)).tobytes()
+
+    folder = source.export(["pixels", "labels"], convert)
+    return (
+        mapped(folder / "pixels", np.uint8).reshape(-1, *shape),
+        mapped(folder / "labels", np.int32),
+        list(source.feature("label", "ClassLabel").names),  # some sets learn them in preparing
+    )
+
+
+def _prepare_images(source: Split) -> None:
+    """Prepares the split with Pillow, where TFDS would compress the pixels with TensorFlow."""
+    from tensorflow_datasets.core.features import image_feature
+
+    try:
+        from PIL import Image
+    except ImportError:
+        raise InputError("images from TFDS need Pillow: pip install 'locant[images]'") from None
+
+    def encode(encoder: Any, pixels: UInt8[np.ndarray, "height width channels"]) -> bytes:
+        image_feature._validate_np_array(pixels, encoder.shape, encoder.np_dtype)
+        file = io.BytesIO()
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        image.save(file, encoder.encoding_format, quality=95)  # TensorFlow's default for JPEG
+        return file.getvalue()
+
+    with replaced(image_feature._ImageEncoder, "_encode_image", encode):
+        source.prepare()

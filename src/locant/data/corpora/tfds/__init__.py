@@ -1,1 +1,0 @@
-"""Corpora from tensorflow-datasets, which is loaded only when one is named."""

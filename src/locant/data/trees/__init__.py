@@ -1,1 +1,0 @@
-"""Dependency trees, and the parsers that give them."""
