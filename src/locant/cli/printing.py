@@ -18,6 +18,10 @@ def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
     description = describe(config)
     noun = f"synthetic {description.examples}" if scores["synthetic"] else description.examples
     size = count_of(scores["sentences"], noun)
+    if "all_examples" in scores:
+        size += " not in the training data"
+    elif "in_training_data" in scores:
+        size += ", all of them in the training data"
     lines = [f"{description.summary(config, scores)}  ({size})", *paper_lines(scores)]
     for label, found in scores.get("baselines", {}).items():
         lead = _MARGIN.format(**found["margin"]) if "margin" in found else ""
@@ -31,6 +35,10 @@ def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
         lines.append(f"{by_byte}perplexity per word {by_word:.5g}  (windows of {int(length):,})")
     if len(rows := scores.get("by_source_length", [])) > 1:
         lines.append(f"exact match by length: {', '.join(_in_bands(rows))}")
+    if whole := scores.get("all_examples"):
+        seen = f"{scores['in_training_data']:,} of them in the training data"
+        size = count_of(whole["sentences"], noun)
+        lines.append(f"all examples: {description.summary(config, whole)}  ({size}, {seen})")
     return "\n".join(f"{name}: {line}" for line in lines)
 
 

@@ -1,9 +1,14 @@
 """A task's data, ready to train on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+from jaxtyping import Bool
+
 from locant.data.corpus import Pair
+from locant.data.hashes import Hashes, is_among, short_hash
 from locant.data.trees import Tree
 from locant.nouns import count_of
 
@@ -24,6 +29,14 @@ class Dataset(Generic[_Train]):
     trees: dict[str, list[Tree]] = field(default_factory=dict)
     vocabulary_remark: str = ""
     documents: dict[str, list[str]] = field(default_factory=dict)  # of each held-out example
+    trained_on: Hashes | None = None  # of the training sources, sorted; None if they are unknown
+
+    def is_trained_on(self, pairs: Sequence[Pair]) -> Bool[np.ndarray, " examples"]:
+        """Whether each example's source is known to be in the training data."""
+        if self.trained_on is None:
+            return np.zeros(len(pairs), bool)
+        asked = np.frombuffer(b"".join(short_hash(pair.source) for pair in pairs), np.uint64)
+        return is_among(asked, self.trained_on)
 
     def describe(self) -> list[str]:
         lines = []

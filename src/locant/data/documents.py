@@ -58,10 +58,13 @@ def prepare(data: DataConfig, vocabulary: Tokeniser | None = None) -> Dataset[Se
 
     folder = cached("tokens", [training.key, tokeniser.sha256], write)
     sentences = load_sentences(folder, "source")
-    texts, summary = Tally.read(folder).summarise(
+    tally = Tally.read(folder)
+    texts, summary = tally.summarise(
         texts, data, tokens=len(sentences.tokens), longest_tokens=data.max_length
     )
-    return Dataset(DOCUMENTS, tokeniser, sentences, texts, summary)
+    return Dataset(
+        DOCUMENTS, tokeniser, sentences, texts, summary, trained_on=tally.known["sources"]
+    )
 
 
 def open_documents(name: str, data: DataConfig) -> Corpus:

@@ -5,12 +5,13 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from jaxtyping import UInt64
+from jaxtyping import Bool, UInt64
 
 from locant.data.corpus import Pair
 
 _KINDS = "sources", "pairs"
-Known = dict[str, UInt64[np.ndarray, " hashes"]]  # of each kind, sorted
+Hashes = UInt64[np.ndarray, " hashes"]
+Known = dict[str, Hashes]  # of each kind, sorted
 
 
 class TextHash:
@@ -50,9 +51,14 @@ class TrainedOn:
 def overlap(pairs: Sequence[Pair], known: Known) -> dict[str, int]:
     """How many of the sources, and of the whole pairs, training has seen."""
     return {
-        kind: int((known[kind].take(known[kind].searchsorted(asked), mode="clip") == asked).sum())
+        kind: int(is_among(asked, known[kind]).sum())
         for kind, asked in TrainedOn(pairs).sorted().items()
     }
+
+
+def is_among(asked: Hashes, known: Hashes) -> Bool[np.ndarray, " hashes"]:
+    """Whether each hash is one of the `known` ones, which are sorted."""
+    return known.take(known.searchsorted(asked), mode="clip") == asked
 
 
 def short_hash(*texts: str) -> bytes:

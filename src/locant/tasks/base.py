@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Bool, PRNGKeyArray
 
 from locant.config.schema import Config, ModelConfig
 from locant.data.corpus import Pair
@@ -24,6 +25,7 @@ from locant.tasks.objective import Objective, initial_weights
 from locant.tasks.own_loss import OwnLoss
 
 Summary = dict[str, Any]  # of the training set, which gives the labels and an image's shape
+Mask = Bool[np.ndarray, " examples"]
 StackInput = tuple[Any, Extras]  # the ids that a stack reads of one example, and more about each
 
 
@@ -36,6 +38,7 @@ class Validation(NamedTuple):
 class HeldOut(ABC):
     """A dev or test set, ready to score."""
 
+    name: str  # what messages call it
     pairs: Sequence[Pair]  # each example's input and answer, as a run stores them
 
     @abstractmethod
@@ -45,6 +48,13 @@ class HeldOut(ABC):
     @abstractmethod
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         """The final scores, and for each example the line that earned them."""
+
+    def rescore(self, params: Params, outputs: list[str]) -> dict[str, Any]:
+        """The scores of the lines that `evaluate` gave for these examples within a larger set.
+
+        A score that is left out keeps the larger set's value. The default runs the model again.
+        """
+        return self.evaluate(params)[0]
 
 
 class Task(ABC):
@@ -114,6 +124,10 @@ class Task(ABC):
     def examples(self, split: str) -> Any:
         """The examples of a held-out split in `data`, as `read` would give them."""
         return self.data.texts[split]
+
+    def subset(self, held_out: HeldOut, mask: Mask) -> HeldOut:
+        """The held-out set of the examples that the mask picks."""
+        return self.held_out_set(held_out.name, list(compress(held_out.pairs, mask)))
 
     def counted(self, batch: Any) -> int:
         """How many of the description's `unit` a batch holds."""

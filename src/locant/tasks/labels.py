@@ -33,6 +33,7 @@ class LabelledSet(HeldOut):
     def __init__(
         self,
         config: Config,
+        name: str,
         labels: Sequence[str],
         pairs: Sequence[Pair],
         targets: np.ndarray,
@@ -41,7 +42,7 @@ class LabelledSet(HeldOut):
     ) -> None:
         self.counts = {"shortened": shortened} if shortened else {}  # of truncated examples
         self.config, self.labels, self.targets, self.outputs = config, labels, targets, outputs
-        self.pairs, self.references = pairs, [pair.target for pair in pairs]
+        self.name, self.pairs, self.references = name, pairs, [pair.target for pair in pairs]
 
     def validate(self, params: Params) -> Validation:
         (scores, answers), main = self.evaluate(params), metrics_for(self.config)[0].name
@@ -49,8 +50,13 @@ class LabelledSet(HeldOut):
         return Validation(metrics, [scores[main], -scores["loss"]], answers)
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
-        outputs = self.outputs(params)
-        answers = answers_of(outputs, self.labels)
-        loss = float(label_losses(jnp.asarray(outputs), self.targets).mean())
-        scores = task_scores(self.config, answers, self.references)
-        return scores | {"loss": loss} | self.counts, answers
+        logits = self.outputs(params)
+        answers = answers_of(logits, self.labels)
+        return self._scores(logits, answers), answers
+
+    def rescore(self, params: Params, outputs: list[str]) -> dict[str, Any]:
+        return self._scores(self.outputs(params), outputs)
+
+    def _scores(self, logits: Outputs, answers: list[str]) -> dict[str, Any]:
+        loss = float(label_losses(jnp.asarray(logits), self.targets).mean())
+        return task_scores(self.config, answers, self.references) | {"loss": loss} | self.counts

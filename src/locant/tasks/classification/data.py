@@ -117,12 +117,14 @@ def prepare(
 
     vocabulary = vocabulary or vocabulary_of_texts(training, lambda pair: pair.source.split("\t"))
     sentences, shortened = encode(kept, vocabulary, data)
-    texts, summary = Tally.of(training).summarise(
+    tally = Tally.of(training)
+    texts, summary = tally.summarise(
         texts, data, labels=labels, longest_tokens=sentences.longest, shortened=shortened
     )
     for split, count in unlabelled.items():
         summary[split]["dropped"]["no_label"] = count
-    return Dataset(_UNIT, vocabulary, (sentences, targets(kept, labels)), texts, summary)
+    train = sentences, targets(kept, labels)
+    return Dataset(_UNIT, vocabulary, train, texts, summary, trained_on=tally.known["sources"])
 
 
 def scorable(name: str, pairs: list[Pair], labels: Sequence[str], data: DataConfig) -> list[Pair]:

@@ -89,7 +89,7 @@ class Classification(Task):
     def held_out_set(self, name: str, pairs: Sequence[Pair]) -> LabelledSet:
         labels, (texts, shortened) = self.summary["labels"], self._encoded(pairs, name)
         targets, outputs = labelled.targets(pairs, labels), partial(self._outputs, texts)
-        return LabelledSet(self.config, labels, pairs, targets, outputs, shortened)
+        return LabelledSet(self.config, name, labels, pairs, targets, outputs, shortened)
 
     def predict(self, params: Params, texts: Mapping[int, str], name: str) -> list[str]:
         known = {pair.source.count("\t") for pair in self.data.texts.get("dev", ())} or {0, 1}

@@ -157,8 +157,7 @@ class AnswerSet(HeldOut):
         return Validation({"dev_loss": loss} | logged, [scores["exact_match"], -loss], texts)
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
-        config = self.task.config
-        texts, cut = self._answers(params, config.decode)
+        texts, cut = self._answers(params, self.task.config.decode)
         encoded = zip(self.prompts, self.answers, strict=True)
         lacking = () if self.task.vocabulary.spells_all else encoded
         if unknown := sum(UNKNOWN in prompt + answer for prompt, answer in lacking):
@@ -167,17 +166,18 @@ class AnswerSet(HeldOut):
         if blank := sum(not all(pair) for pair in self.pairs):
             have = count_of(blank, "examples have", "example has")
             warn(f"{self.name}: {have} a blank side. Such examples are scored like the rest.")
+        return self.rescore(params, texts) | {"cut": cut, "unknown": unknown}, texts
+
+    def rescore(self, params: Params, outputs: list[str]) -> dict[str, Any]:
+        config = self.task.config
         kind = symbol_kind(config.data.vocabulary)
-        scores = task_scores(config, texts, self.references) | {
+        return task_scores(config, outputs, self.references) | {
             "loss": self._loss(params),
-            "cut": cut,
-            "unknown": unknown,
             "search": search_in_words(config.model, config.decode),
             "by_source_length": by_source_length(
-                metrics_for(config), self.sources, texts, self.references, kind
+                metrics_for(config), self.sources, outputs, self.references, kind
             ),
         }
-        return scores, texts
 
     def _answers(self, params: Params, settings: DecodeConfig) -> tuple[list[str], int]:
         """The model's answers, and how many of them ran on to the limit."""

@@ -69,14 +69,15 @@ def prepare(data: DataConfig) -> Dataset[dict[str, Images]]:
     layout = whole.pixels.shape[1:], whole.names
     others = {split: read_like_training(name, *layout) for split, name in names.items()}
     training = TrainingSplit(Corpus.of(stored(whole)), data, IMAGES)
-    texts, summary = Tally.of(training).summarise(
+    tally = Tally.of(training)
+    texts, summary = tally.summarise(
         {split: stored(images) for split, images in others.items()},
         data,
         labels=whole.names,
         image_shape=list(whole.pixels.shape[1:]),
     )
-    if data.dev:
-        return Dataset(IMAGES, None, {"train": whole} | others, texts, summary)
-    held = np.array([fate == "held_out" for _, fate in training])
-    parts = {"train": whole.where(~held), "dev": whole.where(held)}
-    return Dataset(IMAGES, None, parts | others, texts, summary)
+    parts = {"train": whole}
+    if not data.dev:
+        held = np.array([fate == "held_out" for _, fate in training])
+        parts = {"train": whole.where(~held), "dev": whole.where(held)}
+    return Dataset(IMAGES, None, parts | others, texts, summary, trained_on=tally.known["sources"])

@@ -22,7 +22,7 @@ from locant.models.base import Params
 from locant.models.flops import one_stack_flops
 from locant.models.vision import VisionTransformer
 from locant.system.replicas import dealt_out
-from locant.tasks.base import Summary, Task
+from locant.tasks.base import Mask, Summary, Task
 from locant.tasks.images import data as images
 from locant.tasks.labels import LabelledSet, Outputs, answers_of
 from locant.tasks.objective import Loss, Objective, Step, initial_weights
@@ -107,15 +107,17 @@ class ImageClassification(Task):
             raise InputError(f"the images of data.{split} have changed since the run was trained.")
         return found
 
-    def held_out_set(self, name: str, examples: images.Images) -> LabelledSet:
-        pairs, outputs = images.stored(examples), partial(self._outputs, examples.pixels)
-        return LabelledSet(self.config, examples.names, pairs, examples.labels, outputs)
+    def held_out_set(self, name: str, examples: images.Images) -> "ImageSet":
+        return ImageSet(self, name, examples)
+
+    def subset(self, held_out: Any, mask: Mask) -> "ImageSet":
+        return ImageSet(self, held_out.name, held_out.images.where(mask))
 
     def predict(self, params: Params, texts: Mapping[int, str], name: str) -> list[str]:
         """Each line is the path of an image."""
         paths = [Path(text.strip()).expanduser() for text in texts.values()]
         pixels = np.concatenate([self.checked_pixels(read_image(p), str(p)) for p in paths])
-        return answers_of(self._outputs(pixels, params), self.summary["labels"])
+        return answers_of(self.outputs(pixels, params), self.summary["labels"])
 
     def checked_pixels(self, given: Any, name: str = "an image") -> Pixels:
         """One image or several, as a batch in the shape of training. Grey ones may become RGB."""
@@ -128,7 +130,7 @@ class ImageClassification(Task):
             )
         return np.broadcast_to(pixels, (len(pixels) if pixels.ndim == 4 else 1, *shape))
 
-    def _outputs(self, pixels: Pixels, params: Params) -> Outputs:
+    def outputs(self, pixels: Pixels, params: Params) -> Outputs:
         model, total = self.model.unfused(), len(pixels)
         rows = max(1, min(total, _EVALUATION_SLOTS // self.length))
         # The last batch wraps round, so all have one shape.
@@ -166,6 +168,13 @@ class ImageClassification(Task):
         model = self.config.model
         patch = model.d_model * model.patch_size**2 * self.summary["image_shape"][2]
         return one_stack_flops(model, model.encoder_layers, self.rows, self.length, patch)
+
+
+class ImageSet(LabelledSet):
+    def __init__(self, task: ImageClassification, name: str, examples: images.Images) -> None:
+        pairs, outputs = images.stored(examples), partial(task.outputs, examples.pixels)
+        super().__init__(task.config, name, examples.names, pairs, examples.labels, outputs)
+        self.images = examples
 
 
 def _shuffled(size: int, seed: int, start: Cursor) -> Iterator[tuple[int, Cursor]]:

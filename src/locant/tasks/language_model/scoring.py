@@ -40,6 +40,7 @@ class DocumentSet(HeldOut):
         self.lengths = task.config.data.window_lengths
         require_within(task.length_limit, max(self.lengths), "data.eval_lengths")
         self.documents = documents.encode(pairs, task.vocabulary)
+        self.texts = _openings(self.documents, task.config.data.eval_tokens)
 
     def validate(self, params: Params) -> Validation:
         length = self.lengths[0]
@@ -47,14 +48,10 @@ class DocumentSet(HeldOut):
         return Validation({"dev_loss": loss, "dev_perplexity": perplexity(loss)}, [-loss])
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
-        task, data = self.task, self.task.config.data
         trained, longest = self.lengths[0], max(self.lengths)
-        texts = _openings(self.documents, data.eval_tokens)
-        scored = {
-            n: self._scored(params, texts, n, min(data.eval_stride or n, n)) for n in self.lengths
-        }
-        sums = [summed(each.nats, texts).tolist() for each in scored.values()]
-        counts = zip(np.diff(texts.offsets).tolist(), *sums, strict=True)
+        scored = {length: self._final(params, length) for length in self.lengths}
+        sums = [summed(each.nats, self.texts).tolist() for each in scored.values()]
+        counts = zip(np.diff(self.texts.offsets).tolist(), *sums, strict=True)
         lines = ["\t".join(map(repr, document)) for document in counts]
         beyond, full = (scored[longest].position >= trained).mean(), 1 - trained / longest
         if beyond < full / 2:
@@ -63,15 +60,27 @@ class DocumentSet(HeldOut):
                 f"{beyond:.0%} of the tokens lie past the training length, where full windows "
                 f"have {full:.0%}, so the score says little about length."
             )
+        return self._scores(lines, scored[longest]), lines
+
+    def rescore(self, params: Params, outputs: list[str]) -> dict[str, Any]:
+        return self._scores(outputs, self._final(params, max(self.lengths)))
+
+    def _scores(self, lines: list[str], longest: Scored) -> dict[str, Any]:
+        """The scores from each document's line, and by position from the longest windows."""
+        task, (tokens, *totals) = self.task, np.loadtxt(lines, ndmin=2).sum(axis=0).tolist()
+        nats = dict(sorted(zip(self.lengths, totals, strict=True)))
         scores = task_scores(task.config, lines, [""] * len(lines), task.vocabulary.sha256) | {
-            "loss": float(scored[trained].nats.mean()),
-            "tokens": len(texts.tokens),
-            "by_length": {str(n): perplexity(scored[n].nats.mean()) for n in sorted(scored)},
-            "by_position": by_position(*scored[longest]),
-            "attention_blocks": {str(n): attention_blocks(task.config, n) for n in sorted(scored)},
+            "loss": totals[0] / tokens,
+            "tokens": int(tokens),
+            "by_length": {str(n): perplexity(total / tokens) for n, total in nats.items()},
+            "by_position": by_position(*longest),
+            "attention_blocks": {str(n): attention_blocks(task.config, n) for n in nats},
         }
-        nats = {n: float(scored[n].nats.sum()) for n in sorted(scored)}
-        return scores | self._by_byte_and_word(texts, nats), lines
+        return scores | self._by_byte_and_word(self.texts, nats)
+
+    def _final(self, params: Params, length: int) -> Scored:
+        stride = min(self.task.config.data.eval_stride or length, length)
+        return self._scored(params, self.texts, length, stride)
 
     def _scored(self, params: Params, texts: Sentences, length: int, stride: int) -> Scored:
         """Windows advance by `stride` until one ends the document. Each scores its new tokens."""

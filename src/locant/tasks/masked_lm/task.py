@@ -138,7 +138,7 @@ class MaskedSet(HeldOut):
     """Held-out documents. The same tokens show the mask for every seed and length."""
 
     def __init__(self, task: MaskedLanguageModelling, name: str, pairs: Sequence[Pair]) -> None:
-        self.task, self.pairs = task, pairs
+        self.task, self.name, self.pairs = task, name, pairs
         self.documents = documents.encode(pairs, task.vocabulary)
         is_text = ~np.isin(self.documents.tokens, task.vocabulary.marks)
         if not is_text.any():
@@ -159,9 +159,12 @@ class MaskedSet(HeldOut):
         counts[self.hidden], totals[self.hidden] = 1, nats
         sums = (summed(x, self.documents).tolist() for x in (counts, totals))
         lines = [f"{count:.0f}\t{total!r}" for count, total in zip(*sums, strict=True)]
-        task = self.task
-        scores = task_scores(task.config, lines, [""] * len(lines), task.vocabulary.sha256)
-        return scores | {"loss": float(nats.mean()), "tokens": len(nats)}, lines
+        return self.rescore(params, lines), lines
+
+    def rescore(self, params: Params, outputs: list[str]) -> dict[str, Any]:
+        task, (tokens, nats) = self.task, np.loadtxt(outputs, ndmin=2).sum(axis=0)
+        scores = task_scores(task.config, outputs, [""] * len(outputs), task.vocabulary.sha256)
+        return scores | {"loss": float(nats / tokens), "tokens": int(tokens)}
 
     def _nats(self, params: Params) -> Float[np.ndarray, " hidden"]:
         length = self.task.config.data.max_length

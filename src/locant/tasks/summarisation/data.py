@@ -99,7 +99,9 @@ def prepare(
         texts, data, pairs=len(summaries), dropped=dropped, longest_tokens=longest
     )
     sentences = Sentences.of(extracts), Sentences.of(summaries)
-    return Dataset("summaries", vocabulary, sentences, texts, counts)
+    return Dataset(
+        "summaries", vocabulary, sentences, texts, counts, trained_on=tally.known["sources"]
+    )
 
 
 def _input_hash(pair: Pair) -> int | None:

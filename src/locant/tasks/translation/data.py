@@ -70,11 +70,13 @@ def prepare(
     longest = max(source.longest, target.longest)
     if joined:
         longest = int(np.diff(source.offsets + target.offsets).max())
-    texts, summary = Tally.read(folder).summarise(texts, data, longest_tokens=longest)
+    tally = Tally.read(folder)
+    texts, summary = tally.summarise(texts, data, longest_tokens=longest)
     if joined and data.vocabulary == "character":
         summary["train"]["longest_source_characters"] = source.longest - 1
     documents = _documents(others, texts, data)
     prepared = Dataset("pairs", tokeniser, (source, target), texts, summary, documents=documents)
+    prepared = replace(prepared, trained_on=tally.known["sources"])
     if not tokeniser.spells_all and (lacking := _pairs_with_unknown(source, target)):
         symbols = "words" if data.vocabulary == "word" else "characters"
         remark = f" (lacks {symbols} of {count_of(lacking, 'training pairs')})"

@@ -58,6 +58,7 @@ class EvaluationSet(HeldOut):
         self.targets = list(
             translator.encode(self.references, f"{name} reference", translator.target_limit)
         )
+        self.trees = trees
         self.extras = [tree.extras(translator.vocabulary) for tree in trees] or [{}] * len(pairs)
 
     def translate(self, translator: Translator, params: Params) -> list[Translation]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from locant.models.encoder_decoder import EncoderDecoder
 from locant.models.flops import step_flops
 from locant.positions.combined import Combined
 from locant.positions.parser import parse, tree_terms
-from locant.tasks.base import StackInput, Summary, Task
+from locant.tasks.base import Mask, StackInput, Summary, Task
 from locant.tasks.translation.data import prepare
 from locant.tasks.translation.evaluation import EvaluationSet
 from locant.tasks.translation.objective import TranslationObjective
@@ -83,6 +84,10 @@ class Translation(Task):
         for side, texts, limit in sides:
             require_within(limit, texts.longest, f"the longest {side} of {self.config.data.train}")
         return self.data.train
+
+    def subset(self, held_out: Any, mask: Mask) -> EvaluationSet:
+        pairs, trees = list(compress(held_out.pairs, mask)), list(compress(held_out.trees, mask))
+        return self.held_out_set(held_out.name, (pairs, trees))
 
     def examples(self, split: str) -> Examples:
         return self.data.texts[split], self.data.trees.get(split, ())
