@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from locant.checks.conformance.sentences import PIECES, lay_out, random_sentence
+from locant.checks.conformance.probe import PIECES, lay_out, random_sentence
 from locant.config.schema import ModelConfig, TrainConfig
 from locant.data.packing import Batch, PackedSequences
 from locant.models.architectures import Transformer

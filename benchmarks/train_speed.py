@@ -51,12 +51,13 @@ def locant_steps(config: Config, data: Dataset) -> tuple[int, Steps]:
 def product_turns(config: Config) -> Iterator[Turn]:
     import jax
 
-    from locant.layers.target import target_of
+    from locant.models.base import Model
     from locant.training.devices import product_rate
 
     size = 2048 if jax.default_backend() == "cpu" else 8192
     while True:
-        yield {"flops": product_rate.__wrapped__(size, target_of(config.model).dtype), "seconds": 1}
+        dtype = Model(config.model).target.dtype
+        yield {"flops": product_rate.__wrapped__(size, dtype), "seconds": 1}
 
 
 def turns(side: str, config: Config, count: int) -> Iterator[Turn]:

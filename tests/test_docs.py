@@ -10,7 +10,7 @@ import pytest
 
 import locant
 from locant.cli.arguments import parse as parse_arguments
-from locant.positions.catalogue import catalogue
+from locant.positions.parser import catalogue
 from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
 from tests.tasks.support import config_of
 

@@ -15,7 +15,7 @@ from locant.runs.folder import RunFolder
 from locant.sweeps.experiment import load_experiment, plan
 from locant.tasks.build import abstract_weights, build_task
 from locant.tasks.model_checks import check_model
-from locant.training.schedule import learning_rate
+from locant.training.optimiser import learning_rate
 from tests.support import glue_files
 from tests.support.small_runs import write_run
 

@@ -12,7 +12,7 @@ from locant.config.keys import freeze
 from locant.config.load import resolve
 from locant.config.schema import KEYS
 from locant.errors import InputError
-from locant.positions.catalogue import catalogue
+from locant.positions.parser import catalogue
 from locant.positions.registry import SCHEMES
 from locant.sweeps.experiment import plan
 from locant.tasks import sizes

@@ -7,8 +7,7 @@ import pytest
 import locant
 from locant.data.trees import token_extras
 from locant.data.vocabulary import BOS
-from locant.inspection.attention import by_offset, one_sentence, record
-from locant.inspection.schemes import probe
+from locant.inspection.probing import by_offset, one_sentence, probe, record
 from locant.tasks.translation.task import Source
 from tests.support.models import random_model
 

@@ -9,7 +9,7 @@ import locant
 from locant.config.keys import freeze
 from locant.config.schema import ModelConfig
 from locant.errors import InputError
-from locant.positions.evaluation import changed_scheme, changed_schemes
+from locant.positions.changes import changed_scheme, changed_schemes
 from locant.positions.parser import Term, parse
 from locant.positions.registry import SCHEMES, option_defaults
 from locant.tasks.model_checks import check_model

@@ -7,7 +7,7 @@ import inspect
 
 import locant
 from locant.cli.commands import SUMMARIES
-from locant.positions.catalogue import catalogue
+from locant.positions.parser import catalogue
 
 HOOKS = ("embed", "embed_layer", "relate", "rotate", "score", "mix", "length_limit")
 FUNCTIONS = ("compare", "generate", "load_config", "register", "sweep", "train", "translate")

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.testing import assert_allclose
 
-from locant.checks.conformance.sentences import lay_out, random_sentence
+from locant.checks.conformance.probe import lay_out, random_sentence
 from locant.config.schema import ModelConfig
 from locant.layers.attention import Context
 from locant.layers.stack import Stack

@@ -11,7 +11,7 @@ from locant.config.keys import freeze
 from locant.config.load import resolve
 from locant.data.packing import Batch, PackedSequences
 from locant.errors import InputError
-from locant.layers.ops import fused
+from locant.layers.ops import gpu
 from locant.models.architectures import Transformer
 from locant.tasks.build import abstract_weights
 from locant.tasks.model_checks import check_model
@@ -125,7 +125,7 @@ def test_rematerialising_saves_memory():
 
 def test_the_fused_path_equals_the_reference(monkeypatch):
     """With XLA in place of cuDNN behind the same call. `locant doctor` checks cuDNN itself."""
-    monkeypatch.setattr(fused, "IMPLEMENTATION", "xla")
+    monkeypatch.setattr(gpu, "IMPLEMENTATION", "xla")
     options = {"positions": "sinusoidal+rotary+t5+alibi", "encoder_layers": 1, "decoder_layers": 1}
     assert_same_gradients(options, attention_kernel="cudnn")
 

@@ -9,8 +9,8 @@ import pytest
 from locant.config.schema import TrainConfig
 from locant.errors import LocantError
 from locant.training.checkpoints import Checkpoints
+from locant.training.optimiser import learning_rate
 from locant.training.progress import Progress
-from locant.training.schedule import learning_rate
 from locant.training.step import State
 from tests.support.micro import assert_same_state, logged
 

@@ -12,8 +12,8 @@ import pytest
 
 import locant
 from locant.system import hosts
+from locant.system.jax_runtime import keep_compiled_programs
 from locant.training.checkpoints import Checkpoints
-from locant.training.runtime import keep_compiled_programs
 from tests.support.micro import logged
 
 # Dropout masks follow the devices, and Adam would blow up rounding in gradients near 0.

@@ -9,8 +9,7 @@ from locant.tasks.translation.evaluation import EvaluationSet
 from locant.tasks.translation.objectives import objective_for
 from locant.training.checkpoints import Checkpoints
 from locant.training.devices import DataParallel, drawn_weights, lowered_update
-from locant.training.sharding import split_axis
-from locant.training.step import State, Update
+from locant.training.step import State, Update, split_axis
 from tests.support.micro import logged
 from tests.support.models import lay_out, random_model, random_pairs
 

@@ -13,7 +13,7 @@ from locant.cli import main
 from locant.errors import Interrupted
 from locant.system import hosts
 from locant.training.checkpoints import Checkpoints
-from locant.training.signals import deferred_signals
+from locant.training.loop import deferred_signals
 from tests.support.micro import assert_same_state, logged
 from tests.sweeps.support import manifest
 

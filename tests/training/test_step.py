@@ -15,7 +15,7 @@ from locant.models.base import Model
 from locant.tasks.made_up import made_up_task
 from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from locant.training.devices import DataParallel
-from locant.training.schedule import learning_rate
+from locant.training.optimiser import learning_rate
 from locant.training.step import State, Update
 from tests.support.models import VOCAB, lay_out, random_model, random_pairs
 

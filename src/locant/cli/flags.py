@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from locant.checks.planning.cards import CARDS
+from locant.checks.planning.gpus import CARDS
 from locant.config.schema import PAPER_METRICS, Count
 from locant.config.schema.decode import BleuTokeniser
 from locant.config.values import checked

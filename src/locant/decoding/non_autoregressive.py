@@ -13,7 +13,7 @@ from locant.decoding.mask_predict import Confidence, mask_predict
 from locant.decoding.search import Hypotheses
 from locant.decoding.stepper import ModelStepper, in_its_precision
 from locant.layers.stack import Memory
-from locant.models.non_autoregressive import MASK, REACH
+from locant.models.architectures import MASK, REACH
 from locant.positions.base import Positions, Tokens
 
 Lengths = Int[Array, "batch beam"]

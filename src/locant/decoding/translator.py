@@ -17,8 +17,8 @@ from locant.decoding.search import Hypotheses, Requests
 from locant.decoding.stages import Stage, run_search, shrinking
 from locant.decoding.stepper import ModelStepper
 from locant.decoding.strategies import search_for
+from locant.models.architectures import SequenceToSequence
 from locant.models.base import Params
-from locant.models.sequence_to_sequence import SequenceToSequence
 from locant.system.files import as_one_line
 
 # From about so many multiply-adds in a bucket, stages save a CPU more than they take to compile.

@@ -9,7 +9,7 @@ from locant.config.values import checked
 from locant.data.formats.text import lines as lines_of
 from locant.errors import InputError
 from locant.inference.trained import LINES_AT_ONCE, TrainedModel, stretches
-from locant.training.runtime import memory_advice
+from locant.system.jax_runtime import memory_advice
 
 NEW_TOKENS = 50
 _ADVICE = "Lower --max-tokens, --batch-size or --beam."

@@ -15,8 +15,8 @@ from locant.inference.recording import Part, model_inputs, record
 from locant.inference.trained import TrainedModel
 from locant.models.base import Params
 from locant.positions.base import Pieces
+from locant.system.jax_runtime import memory_advice
 from locant.tasks.registry import describe
-from locant.training.runtime import memory_advice
 
 Ids = Sequence[int] | Sequence[Sequence[int]] | Any  # one example, or a batch
 Lengths = dict[str, Int[np.ndarray, " batch"]]  # of each example, in each stack

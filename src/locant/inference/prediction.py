@@ -7,7 +7,7 @@ from locant.data.formats.records import JSON_LINES
 from locant.data.formats.text import extension, lines, name_of
 from locant.errors import InputError
 from locant.inference.trained import LINES_AT_ONCE, TrainedModel, stretches
-from locant.training.runtime import memory_advice
+from locant.system.jax_runtime import memory_advice
 
 
 def predictions(

@@ -10,22 +10,22 @@ import jax
 from locant.config.combinations import idle_keys
 from locant.config.keys import freeze
 from locant.config.schema import Config
-from locant.config.wording import search_in_words
+from locant.config.schema.decode import search_in_words
 from locant.data.corpus import is_synthetic
 from locant.data.dataset import Dataset
 from locant.data.hashes import TextHash
 from locant.errors import InputError
-from locant.positions.evaluation import changed_schemes, scheme_roles
+from locant.positions.changes import changed_schemes, scheme_roles
 from locant.runs.folder import RunFolder
 from locant.runs.migrations import as_first_meant, keeps_older_ramp
 from locant.runs.schemes import edited, require_fitting_schemes
+from locant.system.jax_runtime import DECODING_ADVICE, keep_compiled_programs, memory_advice
 from locant.system.terminal import warn
 from locant.tasks.build import task_class
 from locant.tasks.model_checks import check_model, user_schemes
 from locant.tasks.registry import describe
 from locant.tasks.scheme_records import identify
 from locant.training.checkpoints import Checkpoints
-from locant.training.runtime import DECODING_ADVICE, keep_compiled_programs, memory_advice
 
 LINES_AT_ONCE = 4096
 _Item = TypeVar("_Item")

@@ -12,9 +12,9 @@ from locant.decoding.translator import Translation, Translator
 from locant.errors import InputError
 from locant.inference.trained import LINES_AT_ONCE, TrainedModel, stretches
 from locant.nouns import count_of
+from locant.system.jax_runtime import DECODING_ADVICE, memory_advice
 from locant.tasks.scoring import pair_losses
 from locant.tasks.translation.evaluation import count_flags, warn_of_flags
-from locant.training.runtime import DECODING_ADVICE, memory_advice
 
 
 def translate(

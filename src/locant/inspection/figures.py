@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from locant.inspection.attention import Maps
+from locant.inspection.probing import Maps
 from locant.report.drawing import LINES, WIDTH
 
 _MOST_LABELS, _MOST_LAYERS = 48, 6

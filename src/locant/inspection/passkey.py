@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from locant.inference.trained import TrainedModel
 from locant.report.drawing import WIDTH, Picture, house_style
 from locant.system.files import write_bytes, write_json
+from locant.system.jax_runtime import memory_advice
 from locant.system.terminal import warn
 from locant.tasks.language_model.passkey import retrieve
 from locant.tasks.model_checks import attention_blocks
-from locant.training.runtime import memory_advice
 
 
 def write_passkey(

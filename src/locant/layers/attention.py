@@ -12,9 +12,18 @@ from locant.config.schema import ModelConfig
 from locant.layers.basic import Dropout, Linear
 from locant.layers.ops import attention as ops
 from locant.layers.ops.cache import KVCache, dense, write
-from locant.positions.base import Heads, History, Mask, Pairs, Positions, Site, Slot, Stream
+from locant.positions.base import (
+    Heads,
+    History,
+    Mask,
+    Pairs,
+    Positions,
+    Site,
+    Slot,
+    Stream,
+    attention_mask,
+)
 from locant.positions.combined import Combined
-from locant.positions.distances import attention_mask
 
 
 class Context(NamedTuple):

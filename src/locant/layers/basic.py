@@ -1,12 +1,16 @@
 """The linear map, the norm and dropout, as the config describes them."""
 
+from collections.abc import Callable
+from functools import partial
+
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from locant.config.schema import ModelConfig
 from locant.layers.ops.dropout import keep_mask
-from locant.layers.ops.layout import as_rows, from_rows
+from locant.layers.ops.gpu import as_rows, from_rows
 from locant.layers.ops.linear import TRANSPOSED, add_bias, matmul
 from locant.layers.ops.normalise import normalise
 from locant.positions.microbatch import batch_key
@@ -54,3 +58,19 @@ class Dropout(nn.Module):
             return x
         keep = keep_mask(key, x.shape, self.rate)
         return jnp.where(keep, x * (1 / (1 - self.rate)), 0)
+
+
+@jax.custom_jvp
+def relu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """max(0, x). Its gradient reads its output, so cuBLAS can apply it as it writes a product."""
+    return jnp.maximum(x, 0)
+
+
+relu.defjvps(lambda dx, y, x: jnp.where(y != 0, dx, 0))  # XLA turns y > 0 back into x > 0
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": relu,
+    "gelu": partial(jax.nn.gelu, approximate=False),
+    "gelu_tanh": partial(jax.nn.gelu, approximate=True),
+    "silu": jax.nn.silu,
+}

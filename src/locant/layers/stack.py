@@ -11,8 +11,7 @@ from jaxtyping import Array, Float
 
 from locant.config.schema import ModelConfig
 from locant.layers.attention import Context, CrossAttention, SelfAttention
-from locant.layers.basic import Dropout, Linear, Norm
-from locant.layers.ops.activations import ACTIVATIONS
+from locant.layers.basic import ACTIVATIONS, Dropout, Linear, Norm
 from locant.layers.ops.cache import Cache, KVCache, Memory, write_positions
 from locant.positions.base import NO_PIECES, Pieces, Positions, Slot, StackShape, Stream
 from locant.positions.combined import Combined

@@ -11,8 +11,8 @@ from jaxtyping import Array, Float
 from locant.config.schema import ModelConfig
 from locant.layers.ops.linear import TRANSPOSED, table_logits
 from locant.layers.stack import Memory, StackOutput
-from locant.layers.target import Target, target_of
 from locant.positions.base import NO_PIECES, Pieces, Positions, Slot, Stream, Tokens
+from locant.system.jax_runtime import Target, best_dtype
 
 Params = dict[str, Any]
 Table = Float[Array, "vocab d_model"]
@@ -25,7 +25,7 @@ class Model(nn.Module):
 
     @property
     def target(self) -> Target:
-        return target_of(self.config)
+        return Target(best_dtype() if self.config.dtype == "auto" else self.config.dtype)
 
     @property
     def layer_config(self) -> ModelConfig:

@@ -5,8 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from locant.config.schema import ModelConfig
-from locant.layers.basic import Dropout, Linear, Norm
-from locant.layers.ops.activations import ACTIVATIONS
+from locant.layers.basic import ACTIVATIONS, Dropout, Linear, Norm
 from locant.layers.variants.stack import VariantStack
 from locant.models.base import TokenModel, Tokens
 from locant.positions.base import Positions, Stream

@@ -18,9 +18,16 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from locant.data.trees import token_extras
-from locant.positions.base import TOKEN, History, Positions, PositionScheme, Site, StackShape
+from locant.positions.base import (
+    TOKEN,
+    History,
+    Positions,
+    PositionScheme,
+    Site,
+    StackShape,
+    attention_mask,
+)
 from locant.positions.combined import Combined
-from locant.positions.distances import attention_mask
 from locant.positions.parser import Term
 from locant.positions.registry import SCHEMES
 

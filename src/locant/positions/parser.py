@@ -1,6 +1,7 @@
 """The strings that choose schemes: `sinusoidal+shaw(clip=4)`, or by layer `[3*rotary, none]`."""
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from locant.config.values import checked
 from locant.errors import InputError, unknown
+from locant.positions.base import PositionScheme
 from locant.positions.registry import SCHEMES, all_schemes, option_defaults, option_types
 
 _LONGEST_PATTERN, _SHOWN_CHARACTERS = 1024, 200
@@ -127,3 +129,25 @@ def _term(node: ast.expr) -> Term:
         value = given.id if isinstance(given, ast.Name) else ast.literal_eval(given)
         options[option] = checked(f"{name}'s option {option}", value, annotations[option])
     return Term(name, options)
+
+
+_CITATION = re.compile(r" \(([^()]*\b\d{4}\b[^()]*)\)")
+
+
+class Entry(NamedTuple):
+    summary: str
+    paper: str
+    options: dict[str, Any]
+
+
+def catalogue() -> dict[str, Entry]:
+    return {name: _entry(scheme) for name, scheme in sorted(all_schemes().items())}
+
+
+def _entry(scheme: type[PositionScheme]) -> Entry:
+    """A docstring's first line sums the scheme up, and cites its paper in brackets."""
+    text = (scheme.__doc__ or "").strip()
+    # A dataclass with no docstring gets its signature as one.
+    line = "" if text.startswith(f"{scheme.__name__}(") else text.partition("\n")[0]
+    papers = "; ".join(_CITATION.findall(line))
+    return Entry(_CITATION.sub("", line), papers, option_defaults(scheme))

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from locant.config.keys import freeze
 from locant.config.schema import Config
-from locant.config.wording import search_in_words
+from locant.config.schema.decode import search_in_words
 from locant.data.languages import count_spaced_words, count_words
 from locant.data.vocabulary import symbols_of
 from locant.errors import InputError

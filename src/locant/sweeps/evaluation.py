@@ -8,7 +8,7 @@ from locant.config.keys import flatten, freeze, refuse_unknown
 from locant.config.schema import BOUND_TO_WEIGHTS, FIELDS, KEYS, SAME_RESULTS, SCORING, Config
 from locant.config.values import checked
 from locant.errors import InputError, unknown
-from locant.positions.evaluation import changed_schemes
+from locant.positions.changes import changed_schemes
 from locant.runs.folder import RunFolder
 from locant.runs.migrations import as_first_meant, keeps_older_ramp
 from locant.system.files import local_path

@@ -15,6 +15,7 @@ from locant.errors import InputError
 from locant.inference.trained import check_schemes
 from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.scoring import begin_scoring
+from locant.system.jax_runtime import keep_compiled_programs, memory_advice
 from locant.system.terminal import note_once
 from locant.tasks.base import Task
 from locant.tasks.build import task_class
@@ -24,7 +25,6 @@ from locant.tasks.scheme_records import identify
 from locant.training.best import chooses_anew
 from locant.training.checkpoints import Checkpoints
 from locant.training.devices import for_scoring
-from locant.training.runtime import keep_compiled_programs, memory_advice
 
 _ADVICE = "Lower data.eval_lengths, decode.batch_size or decode.beam."
 _NO_TRAINING = {"steps": 0, "stopped_early": False, "target_tokens": 0, "train_seconds": 0.0}

@@ -3,7 +3,7 @@
 from locant.config.schema import Config, ModelConfig
 from locant.config.schema.model import WITH_BLOCKS
 from locant.errors import InputError
-from locant.layers.ops.blockwise import is_long
+from locant.layers.variants.long_attention import is_long
 from locant.positions.combined import Combined
 from locant.positions.parser import Term, parse
 from locant.positions.registry import USER_SOURCE_HASHES

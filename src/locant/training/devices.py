@@ -13,11 +13,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from locant.config.schema import TrainConfig
 from locant.layers.ops.linear import project
-from locant.layers.target import Target
 from locant.models.base import Params
 from locant.system import hosts
-from locant.training.sharding import AXIS, as_slices, shardings
-from locant.training.step import Outcome, State, Update
+from locant.system.jax_runtime import Target
+from locant.training.step import AXIS, Outcome, State, Update, as_slices, shardings
 
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 _BY_ROWS = _SPLIT, _WHOLE, _WHOLE  # the microbatches, the seed and the step

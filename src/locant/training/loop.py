@@ -1,10 +1,13 @@
 """The training loop: step, and let each run record, until all have ended."""
 
+import os
+import signal
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -14,11 +17,10 @@ import numpy as np
 from locant.data.packing import Cursor
 from locant.errors import Interrupted
 from locant.system import hosts
+from locant.system.jax_runtime import WEIGHTS_ADVICE, memory_advice
 from locant.system.terminal import progress_bar
 from locant.training.devices import DataParallel
-from locant.training.runtime import WEIGHTS_ADVICE, memory_advice
-from locant.training.schedule import learning_rate
-from locant.training.signals import agreed_signal, deferred_signals
+from locant.training.optimiser import learning_rate
 from locant.training.step import Outcome, State, Update
 from locant.training.trainer import Trainer
 
@@ -137,3 +139,36 @@ class Loop:
     def _lap(self) -> float:
         before, self._clock = self._clock, time.perf_counter()
         return self._clock - before
+
+
+@contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Yields the list that a first signal is added to. A second one interrupts at once.
+
+    A signal that the block has not acted on takes effect at its end.
+    """
+    received: list[int] = []
+
+    def defer(number: int, _: object) -> None:
+        if not received:
+            received.append(number)
+        # Slurm sends SIGTERM twice as it pre-empts or cancels, and kills in its own time.
+        elif number != signal.SIGTERM or "SLURM_JOB_ID" not in os.environ:
+            raise Interrupted(number)
+
+    # Python lets only its main thread set handlers.
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = [signal.SIGINT, signal.SIGTERM] if in_main_thread else []
+    before = {number: signal.signal(number, defer) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if received:
+        raise Interrupted(received[0])
+
+
+def agreed_signal(received: list[int]) -> int:
+    """The signal that any process has received, or 0. All must stop at the same step."""
+    return max(hosts.on_each(lambda: max(received, default=0)))

@@ -24,6 +24,12 @@ from locant.runs.schemes import record_schemes
 from locant.runs.validations import write_validation
 from locant.runs.weights_and_biases import tracking
 from locant.system import hosts
+from locant.system.jax_runtime import (
+    TRAINING_ADVICE,
+    WEIGHTS_ADVICE,
+    keep_compiled_programs,
+    memory_advice,
+)
 from locant.system.terminal import note, warn
 from locant.tasks.model_checks import attention_blocks, user_schemes
 from locant.tasks.registry import describe
@@ -31,19 +37,12 @@ from locant.tasks.sizes import check_layers, check_weights
 from locant.training.checkpoints import Checkpoints
 from locant.training.devices import for_scoring
 from locant.training.loop import train_all
+from locant.training.optimiser import learning_rate
 from locant.training.places import Place
 from locant.training.progress import Progress
-from locant.training.runtime import (
-    TRAINING_ADVICE,
-    WEIGHTS_ADVICE,
-    keep_compiled_programs,
-    memory_advice,
-)
 from locant.training.saving import Saver
-from locant.training.schedule import learning_rate
-from locant.training.sharding import unsplit_share
 from locant.training.start import checked_schemes, checked_task, first_weights
-from locant.training.step import State
+from locant.training.step import State, unsplit_share
 from locant.training.trainer import Trainer
 
 Results = dict[str, Any]

@@ -16,8 +16,8 @@ from locant.errors import InputError
 from locant.models.base import Params
 from locant.models.encoder_only import HEADS
 from locant.nouns import count_of
+from locant.positions.changes import Transfer, transfer
 from locant.positions.registry import SCHEMES
-from locant.positions.transfer import Transfer, transfer
 from locant.runs.folder import RunFolder, carried_over
 from locant.runs.migrations import as_first_meant, keeps_older_ramp
 from locant.runs.own_code import refuse_edited_code

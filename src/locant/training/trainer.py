@@ -15,9 +15,9 @@ from locant.tasks.base import Task
 from locant.tasks.registry import describe
 from locant.training.best import judged
 from locant.training.devices import for_scoring
+from locant.training.optimiser import learning_rate
 from locant.training.progress import Progress
 from locant.training.saving import Saver
-from locant.training.schedule import learning_rate
 from locant.training.step import Outcome, State
 
 # Adam and the norms can keep a ruined model's loss finite.

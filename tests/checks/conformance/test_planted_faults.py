@@ -9,7 +9,7 @@ import pytest
 
 import locant
 from locant.checks.conformance.check import PROPERTIES, probes_of, verdict
-from locant.positions.distances import offsets, sentence_lengths
+from locant.positions.base import offsets, sentence_lengths
 from locant.positions.schemes.absolute import sinusoids
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")

@@ -6,8 +6,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from locant.checks.planning.cards import CARDS
-from locant.checks.planning.compiler import absent_devices
+from locant.checks.planning.gpus import CARDS, absent_devices
 from locant.checks.planning.traffic import count
 from locant.config.load import resolve
 from locant.decoding import stages
@@ -16,7 +15,7 @@ from locant.decoding.stepper import ModelStepper
 from locant.decoding.strategies import search_for
 from locant.models.architectures import Transformer
 from locant.tasks.build import abstract_weights
-from locant.training.sharding import AXIS, shardings
+from locant.training.step import AXIS, shardings
 
 ROWS, LENGTH, SLOTS = 32, 32, 82
 

@@ -10,12 +10,10 @@ from pathlib import Path
 import jax
 import pytest
 
-from locant.checks.planning import compiler
-from locant.checks.planning.cards import CARDS
-from locant.checks.planning.memory import Memory, advice
-from locant.checks.planning.plan import Plan
+from locant.checks.planning import gpus
+from locant.checks.planning.gpus import CARDS
+from locant.checks.planning.plan import Memory, Plan, advice, as_table, in_words
 from locant.checks.planning.traffic import Collectives, Traffic
-from locant.checks.planning.wording import as_table, in_words
 from locant.config.load import resolve
 from locant.data.packing import Cursor
 from locant.tasks.made_up import made_up_task
@@ -114,7 +112,7 @@ def test_advice(state, temporary, settings, wanted):
     ],
 )
 def test_refusals(command, monkeypatch, words, cause):
-    monkeypatch.setattr(compiler, "entry_points", lambda group: [])
+    monkeypatch.setattr(gpus, "entry_points", lambda group: [])
     status, _, errors = command(*words.split(), "--config", "toy")
     assert status == 2 and cause in errors
 
@@ -134,8 +132,8 @@ def test_tasks_give_batches_with_no_corpus(name):
 def test_the_counter_on_a_compiled_product(with_compiler):
     script = """
 import jax
-from locant.checks.planning.cards import CARDS
-from locant.checks.planning.compiler import absent_devices
+from locant.checks.planning.gpus import CARDS
+from locant.checks.planning.gpus import absent_devices
 from locant.checks.planning.traffic import count
 on = jax.sharding.SingleDeviceSharding(absent_devices(CARDS["h100"], 1)[0])
 x, w = (jax.ShapeDtypeStruct((n, 512), "bfloat16", sharding=on) for n in (4096, 512))

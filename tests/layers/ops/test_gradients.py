@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from locant.layers.ops.activations import relu
+from locant.layers.basic import relu
 from locant.layers.ops.attention import dot_products, softmax, weighted_sum
-from locant.layers.ops.layout import as_rows, from_rows
+from locant.layers.ops.gpu import as_rows, from_rows
 from locant.layers.ops.linear import add_bias, project
 from locant.layers.ops.normalise import normalise
 from locant.positions.labels import by_head, look_up, select_by_label, sum_by_label

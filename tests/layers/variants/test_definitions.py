@@ -14,8 +14,8 @@ from locant.decoding.mask_predict import mask_predict
 from locant.decoding.monotonic_window import MonotonicWindow
 from locant.decoding.stepper import ModelStepper
 from locant.layers.stack import Residual
-from locant.layers.variants.relu_attention import relu_weights
-from locant.layers.variants.views import Views
+from locant.layers.variants.attention import relu_weights
+from locant.layers.variants.stack import Views
 from locant.tasks.translation.exposure import InputNoise, ScheduledSampling
 from locant.tasks.translation.guided_attention import GuidedAttention
 from locant.tasks.translation.masked_objective import some_words

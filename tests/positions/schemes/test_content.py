@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 
-from locant.checks.conformance.compiling import compiled
+from locant.checks.conformance.probe import compiled
 from locant.config.schema import DecodeConfig, ModelConfig
 from locant.data.vocabulary import EOS
 from locant.decoding import continuation

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from locant.checks.conformance.sentences import lay_out
+from locant.checks.conformance.probe import lay_out
 from locant.decoding.cache import widened
 from locant.errors import InputError
 from locant.models.vision import grid_positions
 from locant.positions.base import Positions
-from locant.positions.evaluation import changed_scheme
+from locant.positions.changes import changed_scheme
 from locant.positions.parser import parse
 from locant.positions.schemes.rotary import Rotary
 from tests.support.logit_loops import (

@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from locant.checks.conformance import precision, properties
+from locant.checks.conformance import properties
 from locant.checks.conformance.probe import Probe, Role
 from locant.checks.conformance.properties import Broken
 from locant.errors import LocantError
@@ -48,7 +48,7 @@ PROPERTIES = {
     "cached decoding": Property(properties.cached_decoding, _decodes, "encoder only"),
     "beam search": Property(properties.beam_search, _decodes, "encoder only"),
     "gradients": Property(properties.gradients),
-    "bfloat16": Property(precision.bfloat16, _in_self_attention),
+    "bfloat16": Property(properties.bfloat16, _in_self_attention),
     "shift invariance": Property(
         properties.shift_invariance, _claims_shift_invariance, "not claimed"
     ),

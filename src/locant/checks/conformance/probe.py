@@ -1,7 +1,8 @@
 """A small encoder or decoder that records what each of a scheme's hooks gives."""
 
+import functools
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
@@ -13,19 +14,98 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float
 
-from locant.checks.conformance.compiling import compiled
-from locant.checks.conformance.sentences import PIECES, Inputs, Sentence, lay_out, random_sentence
 from locant.config.schema import ModelConfig
+from locant.data.trees import Extras, token_extras
 from locant.decoding.cache import following, for_beams, widened
 from locant.errors import InputError
 from locant.layers.ops.cache import Cache, Memory
 from locant.layers.stack import Stack, StackOutput
 from locant.layers.variants.stack import VariantStack
 from locant.models.base import Params
-from locant.positions.base import Mask, Pairs, Pieces
+from locant.positions.base import TOKEN, Mask, Pairs, Pieces, Positions
 from locant.positions.combined import Combined
 from locant.positions.parser import parse
 from locant.positions.registry import SCHEMES
+
+# Mostly digits, so that there are numbers of several lengths.
+PIECES = (*"0123456789+=", "a", "b")
+
+
+class Sentence(NamedTuple):
+    embedded: Float[np.ndarray, "length d_model"]
+    extras: Extras
+
+    def cut(self, kept: int, rest: "Sentence | None" = None) -> "Sentence":
+        """Its first tokens, and after them those of another sentence."""
+        start = jax.tree.map(lambda x: x[:kept], self)
+        return jax.tree.map(lambda x, y: np.r_[x, y[kept:]], start, rest) if rest else start
+
+
+class Inputs(NamedTuple):
+    embedded: Float[Array, "batch length d_model"]
+    positions: Positions
+
+
+def random_sentence(length: int, d_model: int, tree: bool, seed: int) -> Sentence:
+    rng = np.random.default_rng(seed)
+    embedded = rng.normal(size=(length, d_model)).astype(np.float32)
+    trees = _random_tree(rng, length) if tree else {}
+    return Sentence(embedded, trees | {TOKEN: rng.integers(len(PIECES), size=length, dtype="i")})
+
+
+def _random_tree(rng: np.random.Generator, length: int) -> Extras:
+    """About a quarter of the pieces continue a word. The last token is EOS."""
+    words = length - 1 - (length - 1) // 4
+    pieces = 1 + rng.multinomial(length - 1 - words, [1 / words] * words)
+    order, heads = rng.permutation(words), np.zeros(words, int)
+    for attached, word in enumerate(order[1:], start=1):
+        heads[word] = order[rng.integers(attached)] + 1
+    return token_extras(heads.tolist(), pieces.tolist())
+
+
+def lay_out(rows: Sequence[Sequence[Sentence]], length: int) -> Inputs:
+    """Packs each row's sentences, and pads with zeros."""
+
+    def alone(sentence: Sentence, segment: int) -> Inputs:
+        index = np.arange(len(sentence.embedded), dtype=np.int32)
+        parts = index, np.full_like(index, segment), sentence.extras
+        return Inputs(sentence.embedded, Positions(*parts))  # type: ignore[arg-type]
+
+    def padded(*parts: np.ndarray) -> np.ndarray:
+        filled = np.concatenate(parts)
+        return np.pad(filled, [(0, length - len(filled))] + [(0, 0)] * (filled.ndim - 1))
+
+    nothing = jax.tree.map(lambda x: x[:0], alone(rows[0][0], 0))
+    packed = [
+        jax.tree.map(padded, nothing, *(alone(s, n) for n, s in enumerate(row, start=1)))
+        for row in rows
+    ]
+    return jax.tree.map(lambda *row: np.stack(row), *packed)
+
+
+_QUICK = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `jax.jit`, with results on the host."""
+    jitted = jax.jit(function, compiler_options=_quick_options())
+
+    def run(*inputs: Any) -> Any:
+        # A GPU would otherwise round float32 products, by more than the checks allow.
+        with jax.default_matmul_precision("highest"):
+            return jax.device_get(jitted(*inputs))
+
+    return run
+
+
+@functools.cache
+def _quick_options() -> dict[str, Any]:
+    try:
+        jax.jit(lambda x: -x, compiler_options=_QUICK)(1.0)
+    except jax.errors.JaxRuntimeError:  # XLA's options come and go between versions
+        return {}
+    return _QUICK
+
 
 # What a hook gave for each token, in the order of the calls: "layer 0, score" and so on.
 Stages = OrderedDict[str, Float[Array, "batch length features"]]

@@ -1,18 +1,21 @@
 """Compiles a config's update for some cards, and reads its cost from the program."""
 
+import math
+import os
 from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import jax
+from tabulate import tabulate
 
-from locant.checks.planning.cards import Card
-from locant.checks.planning.compiler import absent_devices
-from locant.checks.planning.memory import Memory, advice, usable_bytes
+from locant.checks.planning.gpus import Card, absent_devices
 from locant.checks.planning.traffic import Traffic, count
 from locant.config.keys import freeze
 from locant.config.limits import too_large
 from locant.config.schema import Config
 from locant.data.packing import Cursor
 from locant.errors import InputError
+from locant.nouns import count_of
 from locant.system.terminal import note
 from locant.tasks.made_up import made_up_task
 from locant.tasks.model_checks import check_model
@@ -20,6 +23,53 @@ from locant.training.devices import lowered_update
 from locant.training.optimiser import State
 from locant.training.start import inherited_vocabulary
 from locant.training.step import Update
+
+SHARE_VARIABLE = "XLA_PYTHON_CLIENT_MEM_FRACTION"
+_DEFAULT_SHARE = 0.75  # JAX's
+_LARGEST_SHARE = 0.9  # the driver, cuBLAS and NCCL need the rest
+_WITH_GRADIENT = 4 / 3  # beside each weight and Adam's two moments
+
+
+class Memory(NamedTuple):
+    state: int  # the weights and the optimiser's state, with the batch
+    temporary: int  # gradients and activations
+
+    @classmethod
+    def of(cls, analysis: Any) -> Self:
+        fresh_outputs = analysis.output_size_in_bytes - analysis.alias_size_in_bytes
+        return cls(analysis.argument_size_in_bytes, analysis.temp_size_in_bytes + fresh_outputs)
+
+    @property
+    def total(self) -> int:
+        return self.state + self.temporary
+
+
+def usable_bytes(card: Card) -> int:
+    """The part of the card's memory that JAX takes."""
+    return int(card.memory * float(os.environ.get(SHARE_VARIABLE) or _DEFAULT_SHARE))
+
+
+def advice(memory: Memory, config: Config, card: Card, devices: int) -> str:
+    """The least change that should make it fit, and if possible one that keeps the recipe."""
+    train, usable = config.train, usable_bytes(card)
+    fixed = min(memory.state * _WITH_GRADIENT, memory.total)
+    if memory.total <= _LARGEST_SHARE * card.memory:
+        return f"Let JAX take more of the card, with {SHARE_VARIABLE}={_LARGEST_SHARE}."
+    if fixed > usable / 2:
+        # Shards that take half of a card leave the rest for activations.
+        whole = fixed * (devices if train.parallel == "fsdp" else 1)
+        enough = max(devices, 2 ** math.ceil(math.log2(2 * whole / usable)))
+        return f"Shard the weights, with --config.train.parallel=fsdp on {enough} devices."
+    rows = -(-config.batch_rows // devices)
+    parts = math.ceil(train.accumulation * (memory.total - fixed) / (usable - fixed))
+    if parts <= rows:
+        return f"Split each update, with --config.train.accumulation={parts}."
+    flags = [f"--config.train.accumulation={rows}"] * (train.accumulation < rows)
+    flags += ["--config.model.rematerialise"] * (not config.model.rematerialise)
+    if flags:
+        return f"Keep fewer activations, with {' '.join(flags)}."
+    return "Even one row at a time is too much. Lower data.max_length, or choose a larger card."
+
 
 _MOST_DEVICES = 4096
 
@@ -92,3 +142,69 @@ class Planner:
             memory=Memory.of(compiled.memory_analysis()),
             traffic=count(compiled.as_text() or ""),
         )
+
+
+def as_json(plan: Plan) -> dict[str, Any]:
+    return {
+        "card": plan.card.name,
+        "devices": plan.devices,
+        "dtype": plan.config.model.dtype,
+        "parameters": plan.parameters,
+        "bytes_per_device": plan.memory.total,
+        "fits": plan.fits,
+        "advice": plan.advice,
+        "kernels": plan.traffic.kernels,
+        "bytes_moved": plan.traffic.bytes_moved,
+        "collectives": {kind: x._asdict() for kind, x in plan.traffic.collectives.items()},
+        "flops": plan.flops,
+        "hours": plan.hours,
+    }
+
+
+def in_words(plan: Plan) -> str:
+    memory, traffic, train = plan.memory, plan.traffic, plan.config.train
+    limits = ", ".join(f"{figure(1000 * time)} ms of {name}" for name, time in plan.seconds.items())
+    collectives = [
+        f"{calls:,} x {kind} ({size(bytes)})"
+        for kind, (calls, bytes) in traffic.collectives.items()
+    ]
+    rows = {
+        "devices": f"{plan.devices} x {plan.card.name}, in {plan.config.model.dtype}",
+        "parameters": f"{plan.parameters:,}",
+        "memory": f"{size(memory.total)} on each device, of which {size(memory.state)} are "
+        "weights and optimiser state",
+        "fits": f"{'yes' if plan.fits else 'no'}: JAX takes {size(usable_bytes(plan.card))} of the "
+        f"card's {size(plan.card.memory)}. {plan.advice}",
+        "kernels": f"{traffic.kernels:,} on each device in an update, which move "
+        f"{size(traffic.bytes_moved)}",
+        "collectives": ", ".join(collectives) or "none",
+        "an update": f"at least {limits}",
+        "hours": f"at least {figure(plan.hours)} for {count_of(train.steps, 'steps')}. This is an "
+        "estimate, at the card's peak rates",
+    }
+    return "\n".join(f"{name:<13}{text}".rstrip() for name, text in rows.items())
+
+
+def as_table(plans: dict[str, Plan]) -> str:
+    """A line for each variant of a sweep, and advice for those that do not fit."""
+    rows = [
+        [label, size(plan.memory.total), "yes" if plan.fits else "no", figure(plan.hours)]
+        for label, plan in plans.items()
+    ]
+    headers = ["variant", "memory a device", "fits", "hours a run, at least"]
+    table = tabulate(rows, headers, colalign=["left"] + ["right"] * 3, disable_numparse=True)
+    first = next(iter(plans.values()))
+    closing = f"These are estimates for {first.devices} x {first.card.name} a run, at peak rates."
+    advice = [f"{label}: {plan.advice}" for label, plan in plans.items() if not plan.fits]
+    return "\n".join([table, "", closing, *advice])
+
+
+def size(count: float) -> str:
+    return f"{figure(count / 1e9)} GB" if count >= 1e8 else f"{figure(count / 1e6)} MB"
+
+
+def figure(number: float) -> str:
+    """Two significant digits, or more if they come before the point."""
+    return (
+        f"{number:,.0f}" if number >= 10 else f"{float(f'{number:.2g}'):f}".rstrip("0").rstrip(".")
+    )

@@ -12,8 +12,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.checks.doctor.checks import examine
-    from locant.training.runtime import keep_compiled_programs
+    from locant.checks.doctor import examine
+    from locant.system.jax_runtime import keep_compiled_programs
 
     keep_compiled_programs()
     checks = []

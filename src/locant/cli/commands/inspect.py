@@ -20,8 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.inspection.example import example_of
-    from locant.inspection.page import write_inspection
+    from locant.inspection.page import example_of, write_inspection
 
     if as_url(arguments.run) and not arguments.output:
         raise InputError("for a run at a URL, give a folder as --output.")

@@ -17,7 +17,7 @@ def run(arguments: Namespace) -> None:
 
     config = resolve(arguments.config, arguments.overrides)
 
-    from locant.checks.planning.wording import as_json, in_words
+    from locant.checks.planning.plan import as_json, in_words
 
     planned = named_planner(arguments).plan(config)
     print(json.dumps(as_json(planned)) if arguments.json else in_words(planned))

@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.positions.catalogue import catalogue
+    from locant.positions.parser import catalogue
 
     entries = catalogue()
     if arguments.json:

@@ -75,7 +75,7 @@ def run(arguments: Namespace) -> None:
         script = cluster.dry_run(launch.trials, launch.finals) if cluster else ""
         print(f"{dry_run(launch)}\n\n{script}".rstrip())
         if planner and launch.tasks:
-            from locant.checks.planning.wording import as_table
+            from locant.checks.planning.plan import as_table
 
             plans = {
                 label: planner.plan(task.config, len(task.vocabulary or ()))

@@ -46,7 +46,7 @@ def run(arguments: Namespace) -> None:
     if arguments.dry_run or arguments.slurm is not None:
         task = _without_training(config, arguments)
         if planner:
-            from locant.checks.planning.wording import in_words
+            from locant.checks.planning.plan import in_words
 
             print(in_words(planner.plan(task.config, len(task.vocabulary or ()))))
         return

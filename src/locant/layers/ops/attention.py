@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from locant.layers.ops.cache import BeamArray
-from locant.layers.ops.layout import kept
+from locant.layers.ops.gpu import kept
 from locant.layers.ops.linear import transposed_product
 from locant.positions.base import Heads, Mask, Pairs
 

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from locant.positions.base import Heads, Mask, Pairs, Positions, Slot, Tokens
-from locant.positions.distances import attention_mask
+from locant.positions.base import Heads, Mask, Pairs, Positions, Slot, Tokens, attention_mask
 
 
 class KVCache(NamedTuple):

@@ -22,7 +22,9 @@ def keep_mask(key: PRNGKeyArray, shape: tuple[int, ...], rate: float) -> Bool[Ar
 
 def first_numbers(parts: int, size: int) -> tuple[UInt32[Array, " parts"], UInt32[Array, " parts"]]:
     """The low and high 32 bits of the first element's number, in each part of a microbatch."""
-    words = local_rows(lambda n: np.uint32(np.divmod(np.arange(n) * size, 2**32)).T, parts)
+    words = local_rows(
+        lambda n: np.array(np.divmod(np.arange(n) * size, 2**32), np.uint32).T, parts
+    )
     return words[:, 1], words[:, 0]
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from locant.layers.ops.layout import Vectors, in_row_order, kept
+from locant.layers.ops.gpu import Vectors, in_row_order, kept
 
 Scale = Float[Array, " width"]
 Saved = tuple[Vectors, Float[Array, "*tokens 1"], Scale]

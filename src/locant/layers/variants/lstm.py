@@ -16,7 +16,6 @@ from locant.layers.basic import Dropout, Linear
 from locant.layers.ops.attention import dot_products, softmax, weighted_sum
 from locant.layers.ops.cache import KVCache
 from locant.layers.stack import Stack, StackOutput
-from locant.layers.variants.location import LocationScore
 from locant.positions.base import Positions, Stream
 from locant.positions.microbatch import BATCH_RNG
 
@@ -156,3 +155,24 @@ class _Step(nn.Module):
 
 def _restarted(state: Any, start: Any, begins: Bool[Array, " rows"]) -> Any:
     return jax.tree.map(lambda old, new: jnp.where(begins[:, None], new, old), state, start)
+
+
+REACH = 7
+
+
+class LocationScore(nn.Module):
+    """e_j += sum_o f_o alpha'_(j+o): the last weights, convolved with the filter f = W h + b.
+
+    That is Luong's score for keys that have the convolution's features added to them.
+    """
+
+    config: ModelConfig
+
+    @nn.compact
+    def __call__(
+        self, hidden: Float[Array, "rows width"], previous: Float[Array, "rows source"]
+    ) -> Float[Array, "rows source"]:
+        taps, length = 2 * REACH + 1, previous.shape[1]
+        padded = jnp.pad(previous, [(0, 0), (REACH, REACH)])
+        around = jnp.stack([padded[:, tap : tap + length] for tap in range(taps)], axis=1)
+        return (Linear(self.config, taps, name="filter")(hidden)[:, :, None] * around).sum(axis=1)

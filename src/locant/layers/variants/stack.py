@@ -1,6 +1,6 @@
 """The Transformer's stack with the changes that a config asks for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,19 +9,17 @@ import jax.numpy as jnp
 
 from locant.config.schema import ModelConfig
 from locant.layers.attention import Context, CrossAttention, SelfAttention, attend
-from locant.layers.basic import Dropout
-from locant.layers.ops.blockwise import attend_in_blocks
+from locant.layers.basic import ACTIVATIONS, Dropout, Linear, Norm
 from locant.layers.ops.cache import KVCache, dense
-from locant.layers.ops.fused import fused_attention
-from locant.layers.stack import Block, FeedForward, Stack, StackOutput
-from locant.layers.variants.compressed import CompressedAttention
-from locant.layers.variants.gated import GatedFeedForward
-from locant.layers.variants.grouped import GroupedAttention
-from locant.layers.variants.local import attend_locally
-from locant.layers.variants.parallel import ParallelBlock
-from locant.layers.variants.relu_attention import relu_weights
-from locant.layers.variants.views import Views
-from locant.positions.base import Heads, Pairs
+from locant.layers.ops.gpu import fused_attention
+from locant.layers.stack import Alignment, Block, FeedForward, Stack, StackOutput
+from locant.layers.variants.attention import GroupedAttention, relu_weights
+from locant.layers.variants.long_attention import (
+    CompressedAttention,
+    attend_in_blocks,
+    attend_locally,
+)
+from locant.positions.base import Heads, Pairs, Stream
 
 
 class VariantStack(Stack):
@@ -71,3 +69,58 @@ def _attend_fused(
     if scheme.using("score"):
         bias = scheme.score(jnp.zeros_like(weights), queries, keys, relation, layer)
     return fused_attention(queries, keys, values, history.mask, bias), weights
+
+
+class GatedFeedForward(FeedForward):
+    """(activation(x W) * x V) W_2. A scheme mixes the tokens of x W and x V, side by side."""
+
+    @nn.compact
+    def __call__(self, x: Stream, context: Context) -> Stream:
+        c = self.config
+        x = context.mix_tokens(x, "feed_forward")
+        both = jnp.concatenate([Linear(c, c.d_ff, name=n)(x) for n in ("gate", "hidden")], -1)
+        gate, hidden = jnp.split(context.mix_tokens(both, "hidden"), 2, -1)
+        x = ACTIVATIONS[c.activation](gate) * hidden
+        return Linear(c, c.d_model, name="output")(Dropout(c.activation_dropout, name="dropout")(x))
+
+
+class ParallelBlock(Block):
+    """x + attention(norm_1(x)) + feed_forward(norm_2(x)): each sublayer reads the block's input."""
+
+    def __call__(
+        self, x: Stream, context: Context, cache: Any, source: tuple[KVCache, Context] | None
+    ) -> tuple[Stream, KVCache, Alignment | None]:
+        context, alignment = context.in_layer(self.layer, cache), None
+        update, cache = self.self_attention(self.self_residual.read(x), context, cache)
+        y = self.self_residual.add(x, update)
+        if source is not None:
+            update, weights = self.cross_attention(self.cross_residual.read(x), *source)
+            y, alignment = self.cross_residual.add(y, update), weights.mean(axis=1)
+        update = self.feed_forward(self.feed_forward_residual.read(x), context)
+        y = self.feed_forward_residual.add(y, update)
+        return y, cache._replace(kept=tuple(context.history.kept)), alignment
+
+
+class Views(nn.Module):
+    """Decoder layer i reads norm(g_i + S_N), where S_1 to S_N are the encoder's layers."""
+
+    config: ModelConfig
+
+    @nn.compact
+    def __call__(self, layers: Sequence[Stream]) -> list[Stream]:
+        readers = self.config.decoder_layers
+        match self.config.encoder_view:
+            case "last":
+                return [layers[-1]] * readers
+            case "parallel":
+                chosen = layers
+            case "reversed":
+                chosen = layers[::-1]
+            case "first":
+                chosen = [layers[0]] * readers
+            case "learned":
+                shares = nn.softmax(
+                    self.param("mix", nn.initializers.zeros, (readers, len(layers)))
+                )
+                chosen = list(jnp.tensordot(shares, jnp.stack(layers), axes=1))
+        return [Norm(self.config, name=f"norm_{i}")(g + layers[-1]) for i, g in enumerate(chosen)]

@@ -13,8 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from locant.config.schema import Count
 from locant.config.values import Bound
 from locant.errors import InputError
-from locant.positions.base import Heads, Pairs, Positions, PositionScheme
-from locant.positions.distances import offsets
+from locant.positions.base import Heads, Pairs, Positions, PositionScheme, offsets
 from locant.positions.labels import look_up
 from locant.positions.registry import register
 

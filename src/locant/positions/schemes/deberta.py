@@ -7,8 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from locant.config.schema import Count
-from locant.positions.base import Heads, Pairs, Positions, PositionScheme
-from locant.positions.distances import offsets
+from locant.positions.base import Heads, Pairs, Positions, PositionScheme, offsets
 from locant.positions.registry import register
 
 Labels = Int[Array, "batch query key"]

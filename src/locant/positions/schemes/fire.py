@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from locant.config.schema import Count, Positive
-from locant.positions.base import Heads, Pairs, Positions, PositionScheme
-from locant.positions.distances import attention_mask, offsets
+from locant.positions.base import Heads, Pairs, Positions, PositionScheme, attention_mask, offsets
 from locant.positions.registry import register
 
 # A CPU wants a chunk to stay in its cache, and an accelerator wants few kernels.

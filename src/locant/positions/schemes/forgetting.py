@@ -3,9 +3,8 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
-from locant.positions.base import Heads, History, Pairs, Stream
+from locant.positions.base import Heads, History, Pairs, Stream, attention_mask
 from locant.positions.causal import CausalScheme, sums_after, uniform_by_fan_in
-from locant.positions.distances import attention_mask
 from locant.positions.registry import register
 
 

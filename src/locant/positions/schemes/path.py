@@ -14,9 +14,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from locant.config.schema import Count
-from locant.positions.base import Heads, History, Mask, Pairs, Stream
+from locant.positions.base import Heads, History, Mask, Pairs, Stream, attention_mask
 from locant.positions.causal import CausalScheme, convolve, exact_matmul, uniform_by_fan_in
-from locant.positions.distances import attention_mask
 from locant.positions.registry import register
 
 Vectors = Float[Array, "*chunks token width"]

@@ -4,8 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from locant.positions.base import Heads, Pairs, Positions, PositionScheme
-from locant.positions.distances import offsets
+from locant.positions.base import Heads, Pairs, Positions, PositionScheme, offsets
 from locant.positions.registry import register
 
 

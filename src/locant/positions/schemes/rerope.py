@@ -4,8 +4,7 @@ import jax.numpy as jnp
 
 from locant.config.schema import Count
 from locant.errors import InputError
-from locant.positions.base import Heads, Pairs, Positions
-from locant.positions.distances import offsets
+from locant.positions.base import Heads, Pairs, Positions, offsets
 from locant.positions.registry import register
 from locant.positions.schemes.rotary import Rotary, dot_products, turn
 

@@ -12,8 +12,15 @@ from jaxtyping import Array, Float, Int
 from locant.config.schema import Natural, NonNegative, Positive
 from locant.config.values import Bound, checked
 from locant.errors import InputError
-from locant.positions.base import Heads, History, Pairs, Positions, PositionScheme, Stream
-from locant.positions.distances import attention_mask
+from locant.positions.base import (
+    Heads,
+    History,
+    Pairs,
+    Positions,
+    PositionScheme,
+    Stream,
+    attention_mask,
+)
 from locant.positions.registry import register
 from locant.positions.schemes.absolute import Layout
 

@@ -5,8 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from locant.config.schema import Natural
-from locant.positions.base import Heads, Pairs, Positions, PositionScheme
-from locant.positions.distances import offsets
+from locant.positions.base import Heads, Pairs, Positions, PositionScheme, offsets
 from locant.positions.labels import by_head, select_by_label, sum_by_label
 from locant.positions.registry import register
 

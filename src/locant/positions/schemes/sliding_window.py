@@ -3,8 +3,7 @@
 import jax.numpy as jnp
 
 from locant.config.schema import Count
-from locant.positions.base import Mask, Positions, PositionScheme
-from locant.positions.distances import offsets
+from locant.positions.base import Mask, Positions, PositionScheme, offsets
 from locant.positions.registry import register
 
 

@@ -3,9 +3,8 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
-from locant.positions.base import Mask, Pairs, Positions
+from locant.positions.base import Mask, Pairs, Positions, offsets
 from locant.positions.causal import CausalScheme, sums_after
-from locant.positions.distances import offsets
 from locant.positions.registry import register
 
 

@@ -8,8 +8,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from locant.config.schema import Count, Natural
 from locant.errors import InputError
-from locant.positions.base import Positions
-from locant.positions.distances import sentence_lengths
+from locant.positions.base import Positions, sentence_lengths
 from locant.positions.microbatch import draw_rows
 from locant.positions.registry import register
 from locant.positions.schemes.absolute import Sinusoidal, sinusoids

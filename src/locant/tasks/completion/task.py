@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from locant.config.schema import Config, DataConfig, DecodeConfig
-from locant.config.wording import search_in_words
+from locant.config.schema.decode import search_in_words
 from locant.data.corpus import Pair, open_corpus
 from locant.data.dataset import Dataset
 from locant.data.formats.records import accepted_answers

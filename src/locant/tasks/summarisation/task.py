@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from locant.config.schema import Config, DecodeConfig
-from locant.config.wording import search_in_words
+from locant.config.schema.decode import search_in_words
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.lengths import shorten

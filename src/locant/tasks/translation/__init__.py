@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from locant.config.schema import PAPER_METRICS, Config
-from locant.config.wording import search_in_words
+from locant.config.schema.decode import search_in_words
 from locant.data.lengths import CONCATENATED
 from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.translation import METRICS, score

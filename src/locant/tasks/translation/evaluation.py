@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from locant.config.wording import search_in_words
+from locant.config.schema.decode import search_in_words
 from locant.data.corpus import Pair
 from locant.data.lengths import shorten, shorten_extras
 from locant.data.trees import Tree

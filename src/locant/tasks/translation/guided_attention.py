@@ -6,8 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from locant.layers.stack import Memory, StackOutput
-from locant.positions.base import Positions
-from locant.positions.distances import sentence_lengths
+from locant.positions.base import Positions, sentence_lengths
 
 
 @dataclass(frozen=True)

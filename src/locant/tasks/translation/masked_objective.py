@@ -8,10 +8,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from locant.data.packing import Batch
 from locant.layers.stack import Memory, StackOutput
+from locant.models.architectures import MASK, REACH
 from locant.models.base import Params
-from locant.models.non_autoregressive import MASK, REACH
-from locant.positions.base import Positions
-from locant.positions.distances import attention_mask, sentence_lengths
+from locant.positions.base import Positions, attention_mask, sentence_lengths
 from locant.positions.microbatch import local_rows
 from locant.tasks.objective import Loss, Step
 from locant.tasks.translation.objective import (

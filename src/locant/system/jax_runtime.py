@@ -1,7 +1,8 @@
-"""JAX as the entry points want it: compiled programs kept, and a full device explained."""
+"""How JAX uses the device: its precision, its compilation cache, and running out of memory."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
@@ -9,6 +10,31 @@ from jax.experimental.compilation_cache import compilation_cache
 from locant.errors import LocantError
 from locant.system import hosts
 from locant.system.files import cache_root
+
+
+class Target(NamedTuple):
+    dtype: str  # of the matrix products
+
+    @property
+    def platform(self) -> str:
+        """One of "cpu", "gpu" and "tpu". Asking opens the device, so a dry run never does."""
+        return jax.default_backend()
+
+    def precision(self) -> AbstractContextManager[Any]:
+        """Keeps float32 products in float32: a GPU would round to TF32, and a TPU to bfloat16.
+
+        It goes around the body of a jitted function, so that it covers every scheme and gradient.
+        """
+        exact = self.dtype == "float32"
+        return jax.default_matmul_precision("highest") if exact else nullcontext()
+
+
+def best_dtype() -> str:
+    """The fastest dtype of the device at hand."""
+    device = jax.local_devices()[0]
+    # Cards before Ampere (capability 8) only emulate bfloat16.
+    old_card = "cuda" in device.client.platform_version and float(device.compute_capability) < 8
+    return "float32" if device.platform == "cpu" or old_card else "bfloat16"
 
 
 def keep_compiled_programs() -> None:

@@ -5,12 +5,15 @@ then lie at one stride, so cuBLAS reads and writes them in place, with no transp
 """
 
 from functools import partial
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jax.experimental.layout import Layout, with_layout_constraint
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
+
+from locant.positions.base import Heads, Mask, Pairs
 
 Vectors = Float[Array, "*tokens width"]
 Rows = Float[Array, "rows width"]
@@ -47,3 +50,24 @@ def in_row_order(x: Vectors) -> Vectors:
 def kept(x: Array, dtype: DTypeLike) -> Array:
     """x in `dtype`, for a gradient to read. Without the barrier, XLA would keep the wider array."""
     return x if x.dtype == dtype else jax.lax.optimization_barrier(x.astype(dtype))
+
+
+IMPLEMENTATION: Literal["cudnn", "xla"] = "cudnn"
+
+
+def fused_attention(
+    queries: Heads, keys: Heads, values: Heads, mask: Mask, bias: Pairs | None = None
+) -> Heads:
+    """softmax(q . k + bias) v over the visible keys. The queries already carry their scale."""
+    # Only padding can have no visible key. Letting it see them all keeps its softmax finite.
+    mask = mask | ~mask.any(axis=-1, keepdims=True)
+    output = jax.nn.dot_product_attention(
+        queries.swapaxes(1, 2),
+        keys.swapaxes(1, 2),
+        values.swapaxes(1, 2),
+        bias=None if bias is None else bias.astype(queries.dtype),
+        mask=mask[:, None].repeat(queries.shape[1], axis=1),  # under vmap, JAX wants one a head
+        scale=1.0,
+        implementation=IMPLEMENTATION,
+    )
+    return output.swapaxes(1, 2)

@@ -1,6 +1,13 @@
 """The cards that a run can be planned for, as XLA describes them."""
 
 from dataclasses import dataclass, replace
+from importlib.metadata import entry_points
+from typing import Any
+
+import jax
+from jax.experimental import topologies
+
+from locant.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -80,3 +87,18 @@ CARDS = {
     "h100": _H100,
     "h200": replace(_H100, name="H200", memory=151_397_597_184, bandwidth=4_800_000_000_000),
 }
+
+
+def absent_devices(card: Card, count: int) -> list[Any]:
+    """Devices that programs can be compiled for, but not run on. The process opens no real card."""
+    if not any("cuda" in plugin.name for plugin in entry_points(group="jax_plugins")):
+        raise InputError(
+            "planning needs XLA's GPU compiler, which runs on Linux without a GPU. In locant's "
+            'folder: pip install --constraint constraints.txt --editable ".[plan]"'
+        )
+    jax.config.update("jax_platforms", "cpu")
+    # A real card must not find these programs, for which no kernel was timed.
+    jax.config.update("jax_enable_compilation_cache", False)
+    return topologies.get_topology_desc(
+        platform="cuda", target_config=card.target_config, topology=f"1x1x{count}"
+    ).devices

@@ -6,13 +6,15 @@ may be normed (Dehghani et al. 2023), and the three may have the only biases (Ya
 
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from locant.layers.attention import Context, MultiHeadAttention, SelfAttention
 from locant.layers.basic import Linear, Norm
 from locant.layers.ops.cache import KVCache, dense, write
-from locant.positions.base import Heads, Stream
+from locant.positions.base import Heads, Mask, Pairs, Stream
 from locant.positions.combined import Combined
 from locant.positions.schemes.rotary import Rotary
 
@@ -71,3 +73,9 @@ def _normed(norm: Norm, x: Heads) -> Heads:
 
 def _merged(x: Heads) -> Features:
     return x.swapaxes(1, 2).reshape(len(x), x.shape[2], -1)
+
+
+def relu_weights(logits: Pairs, mask: Mask, dtype: DTypeLike = "float32") -> Pairs:
+    """relu(e_ij) / L, with L the keys that i may see: a row's length would count its neighbours."""
+    visible = jnp.maximum(mask.sum(axis=-1, keepdims=True), 1)
+    return jnp.where(mask[:, None], jax.nn.relu(logits), 0) / visible[:, None]

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from locant.checks.doctor import checks, kernels, whole_runs
-from locant.checks.doctor.verdicts import Failed, Skipped, within
+from locant.checks import doctor
+from locant.checks.doctor import Failed, Skipped, within
 
 
 def test_a_failure_gives_status_1_and_later_checks_still_run(command, monkeypatch):
@@ -11,7 +11,7 @@ def test_a_failure_gives_status_1_and_later_checks_still_run(command, monkeypatc
         raise Skipped("not here")
 
     planted = {"nan": lambda: within(1, {"x": float("nan")}), "crash": lambda: 1 / 0, "skip": skip}
-    monkeypatch.setattr(checks, "CHECKS", planted | {"devices": checks.devices})
+    monkeypatch.setattr(doctor, "CHECKS", planted | {"devices": doctor.devices})
     status, out, errors = command("doctor", "--json")
     statuses = [check["status"] for check in json.loads(out)["checks"]]
     assert statuses == ["failed", "failed", "skipped", "passed"]
@@ -19,20 +19,20 @@ def test_a_failure_gives_status_1_and_later_checks_still_run(command, monkeypatc
 
 
 def test_a_kernel_that_is_a_thousandth_off_fails(monkeypatch):
-    tuned, *rest = kernels.KERNELS["linear"]
-    monkeypatch.setattr(kernels, "KERNELS", {"linear": (lambda *x: 1.001 * tuned(*x), *rest)})
+    tuned, *rest = doctor.KERNELS["linear"]
+    monkeypatch.setattr(doctor, "KERNELS", {"linear": (lambda *x: 1.001 * tuned(*x), *rest)})
     with pytest.raises(Failed, match=r"linear 1\.0e-03"):
-        kernels.kernels("float32")
+        doctor.kernels("float32")
 
 
 @pytest.mark.slow
 def test_an_accelerators_kernels_would_pass(platform):
-    assert all("loss" in kernels.kernels(dtype) for dtype in ("float32", "bfloat16"))
+    assert all("loss" in doctor.kernels(dtype) for dtype in ("float32", "bfloat16"))
 
 
 @pytest.mark.slow
 def test_every_check_on_simulated_devices(command, monkeypatch):
-    monkeypatch.setattr(whole_runs, "TIMED", "toy")
+    monkeypatch.setattr(doctor, "TIMED", "toy")
     status, out, _ = command("doctor", "--json")
     found = {check["name"]: check for check in json.loads(out)["checks"]}
     assert status == 0, found

@@ -9,14 +9,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 import locant
-from locant.checks.conformance.sentences import PIECES, lay_out, random_sentence
+from locant.checks.conformance.probe import PIECES, lay_out, random_sentence
 from locant.config.schema import ModelConfig
 from locant.errors import InputError
 from locant.layers.basic import Dropout
-from locant.layers.ops.blockwise import _dropout_of_part
+from locant.layers.variants.long_attention import _dropout_of_part
 from locant.layers.variants.stack import VariantStack
-from locant.positions.base import Pieces, Positions
-from locant.positions.distances import sentence_lengths
+from locant.positions.base import Pieces, Positions, sentence_lengths
 from locant.positions.registry import SCHEMES
 from tests.support.models import randomised
 

@@ -1,1 +1,0 @@
-"""Checks that the devices at hand compute what they should. It needs no data and no download."""
