@@ -36,12 +36,14 @@ def test_our_own_vocabulary_loses_nothing(capsys):
     assert not capsys.readouterr().err
 
 
-def test_unknown_characters_and_spelt_marks_are_reported(capsys):
+def test_unknown_characters_are_reported(capsys):
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"sep[]a"]
     theirs = tokenizers.BertWordPieceTokenizer({piece: i for i, piece in enumerate(pieces)})
-    vocabulary = PublishedVocabulary.of(json.loads(theirs.to_str()), 2, 3, 4, range(5))
+    vocabulary = PublishedVocabulary.of(
+        json.loads(theirs.to_str()), 2, 3, 4, [0], split_special_tokens=False
+    )
     vocabulary.encode("A a")
     assert not capsys.readouterr().err
     vocabulary.encode_all(["a [SEP] a", "a \N{SNOWMAN} [SEP]"])
-    mark, unknown = capsys.readouterr().err.splitlines()
-    assert "mark [SEP], which is read as plain" in mark and "lacks '\N{SNOWMAN}'" in unknown
+    [unknown] = capsys.readouterr().err.splitlines()
+    assert "lacks '\N{SNOWMAN}'" in unknown

@@ -84,7 +84,7 @@ def test_a_prompt_gets_the_start_mark_only_if_the_tokeniser_adds_it(llama, tmp_p
         ({"architectures": ["LlamaForSequenceClassification"]}, "ForCausalLM"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"vocab_size": 9}, "and the model 9"),
-        ({"eos_token_id": None}, "eos_token_id"),
+        ({"eos_token_id": "</s>"}, "eos_token_id"),
     ],
 )
 def test_a_refusal_comes_before_the_weights_are_fetched(
@@ -139,7 +139,7 @@ def test_rows_longer_than_the_default_batch_are_exported_and_imported(tmp_path):
         ("language_model", LLAMA | {"positions": "rotary+alibi"}, "Llama, needs model.positions="),
         ("language_model", LLAMA | {"d_v": 6}, "needs model.d_v=8"),
         ("language_model", {"positions": "learned", "residuals": False}, "model.residuals=True"),
-        ("translation", T5 | {"tie_embeddings": False, "scale_output": False}, "table of its own"),
+        ("translation", T5 | {"tie_embeddings": False, "scale_output": False}, "separate table"),
     ],
 )
 def test_any_other_run_gets_safetensors_and_the_reason(task, model, cause, command, tmp_path):

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 import locant
 from locant.config.load import resolve
-from locant.data.huggingface_tokeniser import t5_ids
+from locant.data.huggingface_tokeniser import published_ids
 from locant.huggingface import checkpoint as published
 from locant.huggingface.run import import_model
 from locant.inference.trained import TrainedModel
@@ -37,7 +37,8 @@ def checkpoint(imported, tmp_path):
 
 
 def test_ids_and_logits_are_t5s(imported):
-    model, order = TrainedModel(imported), t5_ids(ROWS)
+    model = TrainedModel(imported)
+    order = published_ids(model.vocabulary)
     pieces = sentencepiece.SentencePieceProcessor(str(imported.with_name("t5") / "spiece.model"))
     text = "the dog sees a cat \N{SNOWMAN}"
     [source], vocabulary = model.task.sources([text], "", 1), model.vocabulary
@@ -119,15 +120,15 @@ def test_imported_weights_can_take_another_scheme(imported, tmp_path):
 def test_a_stray_file_is_ignored_and_shards_may_not_overlap(checkpoint):
     whole = load_file(checkpoint / "model.safetensors")
     save_file({"shared.weight": np.zeros(1)}, checkpoint / "model_old.safetensors")
-    assert published.Published(str(checkpoint)).tensors()["shared.weight"].any()
+    assert published.Checkpoint(str(checkpoint)).tensors()["shared.weight"].any()
     (checkpoint / "model.safetensors").unlink()
     last = {"shared.weight": whole.pop("shared.weight")}
     for number, part in enumerate([whole, last], start=1):
         save_file(part, checkpoint / f"model-0{number}-of-02.safetensors")
-    assert published.Published(str(checkpoint)).tensors().keys() == (whole | last).keys()
+    assert published.Checkpoint(str(checkpoint)).tensors().keys() == (whole | last).keys()
     save_file(last, checkpoint / "model-01-of-01.safetensors")
     with pytest.raises(locant.LocantError, match="both hold shared"):
-        published.Published(str(checkpoint)).tensors()
+        published.Checkpoint(str(checkpoint)).tensors()
 
 
 def test_the_languages_choose_the_prefix(checkpoint, command, tmp_path):
@@ -157,8 +158,8 @@ FAULTS = {
     "does not give d_kv": lambda f: change_settings(f, d_kv=None),
     "lacks the tensor": lambda f: change_settings(f, num_layers=3),
     "no part of T5": lambda f: change_tensors(f, lambda t: t | {"extra": np.ones(1)}),
-    "safetensors is cut": lambda f: cut(f / "model.safetensors"),
-    "spiece.model is cut": lambda f: cut(f / "spiece.model"),
+    "safetensors is truncated": lambda f: cut(f / "model.safetensors"),
+    "spiece.model is truncated": lambda f: cut(f / "spiece.model"),
     "no model.safetensors": lambda f: (f / "model.safetensors").unlink(),
     "no spiece.model": lambda f: (f / "spiece.model").unlink(),
 }
@@ -173,7 +174,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused(checkpoint, command, tmp_path
 
 def test_weights_in_bfloat16_are_read(checkpoint):
     change_tensors(checkpoint, lambda t: {k: v.astype(jax.numpy.bfloat16) for k, v in t.items()})
-    assert published.Published(str(checkpoint)).tensors()["shared.weight"].dtype == np.float32
+    assert published.Checkpoint(str(checkpoint)).tensors()["shared.weight"].dtype == np.float32
 
 
 def test_a_failed_download_says_which_files_a_folder_needs(command, monkeypatch, tmp_path):

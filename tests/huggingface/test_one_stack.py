@@ -35,7 +35,7 @@ def test_gpt2s_ids_and_logits(tmp_path):
     ids, theirs = model.vocabulary.encode(text), tokenizer.encode(text).ids
     assert model.vocabulary.exchanged[ids].tolist() == [*theirs, end]
     assert model.vocabulary.decode(ids) == text and model.config.data.keep_blank_lines
-    assert model.vocabulary.encode("<|endoftext|>").count(ids[-1]) == 1
+    assert model.vocabulary.encode("<|endoftext|>") == [ids[-1]] * 2
     found = logits(model, [model.vocabulary.start, *ids[:-1]])
     np.testing.assert_allclose(found, gpt2_logits(tensors, [end, *theirs]), atol=1e-4)
 
@@ -71,11 +71,11 @@ def test_fine_tuning_keeps_berts_encoder_and_pooler(tmp_path, command):
 @pytest.mark.parametrize(
     "family, settings, without, cause",
     [
-        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "", "imports only False"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "", "inverse_layer_idx=True"),
         ("gpt2", {"activation_function": "mish"}, "", "activation mish"),
         ("gpt2", {"n_inner": 13}, "", "do not fit"),
         ("gpt2", {}, "ln_f.bias", "lacks the tensor transformer.ln_f.bias"),
-        ("bert", {"position_embedding_type": "relative_key"}, "", "imports only absolute"),
+        ("bert", {"position_embedding_type": "relative_key"}, "", "type=relative_key"),
         ("bert", {"architectures": ["BertForQuestionAnswering"]}, "", "ForMaskedLM or"),
         ("bert", {}, "cls.predictions.bias", "no head for masked tokens"),
     ],
@@ -96,7 +96,7 @@ def test_tokenizer_files_must_agree_on_lower_casing(tmp_path):
     for text, cause in [
         ('{"do_lower_case": false}', "lowercase=True"),
         ('{"tokenize_chinese_chars": false}', "handle_chinese_chars=True"),
-        ("[]", "not describe"),
+        ("[]", "JSON object"),
     ]:
         options.write_text(text)
         with pytest.raises(locant.LocantError, match=cause):

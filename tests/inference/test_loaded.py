@@ -37,9 +37,9 @@ def test_an_imported_decoder_has_its_published_ids(tmp_path):
     model, tokenizer, tensors = imported("gpt2", tmp_path)
     text, end = f"the dog {tokenizer.id_to_token(3)}", tokenizer.token_to_id("<|endoftext|>")
     ids = model.encode(text)
-    assert ids == [end, *tokenizer.encode(text).ids] and 3 in ids  # which is EOS inside locant
+    assert ids == tokenizer.encode(text).ids and 3 in ids  # which is EOS inside locant
     assert model.decode(ids) == text and model.marks == {"start": end, "end": end}
-    assert locant.load(tmp_path / "run", start_mark=False).encode(text) == ids[1:]
+    assert locant.load(tmp_path / "run", start_mark=True).encode(text) == [end, *ids]
     np.testing.assert_array_equal(model.params["embedding"], tensors["wte.weight"])
     np.testing.assert_allclose(model.logits(ids), gpt2_logits(tensors, ids), atol=1e-4)
 

@@ -28,9 +28,7 @@ def exported(folder, auto):
     family = export_run(folder / "run", folder / "out").family
     theirs, loading = auto.from_pretrained(folder / "out", output_loading_info=True)
     assert not any(loading.values())
-    # For a Qwen2, export warns that AutoTokenizer would build Qwen's own.
-    reader = "PreTrainedTokenizerFast" if family == "Qwen2" else "AutoTokenizer"
-    tokenizer = getattr(transformers, reader).from_pretrained(folder / "out")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "out")
     return TrainedModel(folder / "run"), theirs.eval().requires_grad_(False), tokenizer, family
 
 
@@ -53,7 +51,7 @@ def test_a_llama_that_was_trained_here(command, tmp_path):
 def test_a_decoder(name, tmp_path):
     write_run(tmp_path / "run", DECODERS[name])
     ours, theirs, tokenizer, family = exported(tmp_path, transformers.AutoModelForCausalLM)
-    assert family == name
+    assert family == name.replace("Qwen2", "Llama")
     small.assert_same_logits(ours, theirs, small.IDS)
     assert tokenizer.encode(TEXT) == [ours.vocabulary.start, *ours.vocabulary.encode(TEXT)[:-1]]
 

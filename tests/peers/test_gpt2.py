@@ -42,7 +42,7 @@ def test_greedy_continuations(models):
     for prompt, text in zip(
         PROMPTS, locant.generate(ours.run.path, PROMPTS, max_tokens=20), strict=True
     ):
-        ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode(prompt)]])
+        ids = torch.tensor([tokenizer.encode(prompt)])
         found = theirs.generate(
             ids, attention_mask=torch.ones_like(ids), max_new_tokens=20, do_sample=False
         )

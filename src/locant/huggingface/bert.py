@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from locant.config.schema import Config
+from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
-from locant.huggingface.checkpoint import Published
-from locant.huggingface.family import Family
+from locant.huggingface.checkpoint import Checkpoint, ConfigJson, their_activation
+from locant.huggingface.family import Family, Link, Order, Tensors, linear, norm
 from locant.huggingface.rotary import options_of
-from locant.huggingface.settings import TheirSettings, their_activation
-from locant.huggingface.weight_map import Link, Order, Tensors, linear, norm
+from locant.huggingface.tokenizer import CheckpointTokenizer
 from locant.tasks.registry import describe
 
 # Each of our modules in a block, and theirs.
@@ -33,9 +33,12 @@ class Bert(Family):
     name, model_type, tasks = "BERT", "bert", ("masked_lm", "classification")
     table, head = "bert.embeddings.word_embeddings.weight", f"{_HEAD}.decoder.weight"
     template = "<s> $A </s>"
+    special_tokens: ClassVar = {
+        f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")
+    }
 
-    def our_settings(self, model: TheirSettings) -> dict[str, Any]:
-        model.require(position_embedding_type="absolute", type_vocab_size=2, is_decoder=False)
+    def our_settings(self, model: ConfigJson) -> dict[str, Any]:
+        model.require(position_embedding_type="absolute", type_vocab_size=2)
         model.require_class("ForMaskedLM", "ForPreTraining", "ForSequenceClassification")
         given, limit, labels = model.settings, self.trained_length(model), self.labels(model)
         return {
@@ -56,7 +59,6 @@ class Bert(Family):
             "model.tie_embeddings": labels is not None or given.get("tie_word_embeddings", True),
             "model.scale_embeddings": False,
             "train.learning_rate": 2e-5,
-            "train.label_smoothing": 0.0,
         }
 
     def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
@@ -99,17 +101,21 @@ class Bert(Family):
         if not config.model.tie_embeddings:
             yield Link("output_embedding", [self.head], order=order)
 
-    def vocabulary(self, model: Published) -> tuple[Any, Order]:
-        marks = "[CLS]", "[SEP]", "[MASK]", "[PAD]"
-        if model.has_mark("<s>") and not any(map(model.has_mark, ("[CLS]", "<mask>"))):
-            marks = "<s>", "</s>", "<unk>", "<pad>"  # as in a vocabulary of ours
-        vocabulary = model.vocabulary(*marks)
-        return vocabulary, vocabulary.exchanged
+    def require_plain_attention(self, model: ConfigJson) -> None:
+        model.require(is_causal=False, is_decoder=False, add_cross_attention=False)
 
-    def text_settings(self, model: Published, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    def vocabulary(self, tokenizer: CheckpointTokenizer) -> Tokeniser:
+        has = tokenizer.has_special_token
+        if has("<s>") and not has("[CLS]") and not has("<mask>"):  # an exported vocabulary of ours
+            return tokenizer.encoder_vocabulary("<s>", "</s>", "<unk>", "<pad>")
+        return tokenizer.encoder_vocabulary("[CLS]", "[SEP]", "[MASK]", "[PAD]")
+
+    def text_settings(
+        self, tokenizer: CheckpointTokenizer, overrides: Mapping[str, Any]
+    ) -> dict[str, Any]:
         return {}
 
-    def labels(self, model: TheirSettings) -> list[str] | None:
+    def labels(self, model: ConfigJson) -> list[str] | None:
         if _CLASSIFIER not in (model.settings.get("architectures") or ()):
             return None
         names = _label_names(model)
@@ -118,8 +124,10 @@ class Bert(Family):
             model.require(problem_type=kind)
         return [] if len(names) == 1 else names
 
-    def tidied(self, model: TheirSettings, tensors: Tensors) -> Tensors:
-        named = {_modern(name): x for name, x in tensors.items()}
+    def normalise_state_dict(self, model: Checkpoint, tensors: Tensors) -> Tensors:
+        named = {_current_name(name): x for name, x in tensors.items()}
+        if f"{_HEAD}.decoder.bias" in named:  # the same bias, which a checkpoint may store once
+            named.setdefault(f"{_HEAD}.bias", named[f"{_HEAD}.decoder.bias"])
         if self.labels(model) is None and f"{_HEAD}.bias" not in named:
             raise InputError(
                 f"{model.name} has no head for masked tokens, and is no {_CLASSIFIER}."
@@ -134,15 +142,17 @@ def _classifies(config: Config) -> bool:
     return describe(config).has("labelled_text")
 
 
-def _label_names(model: TheirSettings) -> list[str]:
-    """The label of each output. One with no name of its own, such as LABEL_1, is its number."""
+def _label_names(model: ConfigJson) -> list[str]:
+    """The label of each output. A default name, such as LABEL_1, becomes its number."""
     numbers = [str(i) for i in range(model.settings.get("num_labels", 2))]
     given = model.settings.get("id2label") or dict(zip(numbers, numbers, strict=True))
     if given.keys() != set(map(str, range(len(given)))) or len(set(given.values())) < len(given):
-        raise InputError(f"the id2label of {model.name} does not give each output its own name.")
+        raise InputError(
+            f"the id2label of {model.name} does not give each output a different name."
+        )
     return [re.sub(r"^LABEL_(?=\d+$)", "", str(given[str(i)])) for i in range(len(given))]
 
 
-def _modern(name: str) -> str:
+def _current_name(name: str) -> str:
     name = f"bert.{name}" if name.startswith(("embeddings.", "encoder.", "pooler.")) else name
     return name.replace(".gamma", ".weight").replace(".beta", ".bias")

@@ -1,104 +1,109 @@
-"""A published model's files, from a local folder or the Hugging Face Hub."""
+"""A checkpoint of the transformers library, from a local folder or the Hugging Face Hub."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
-import tokenizers
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError
 
-from locant.data.huggingface_tokeniser import PublishedVocabulary
 from locant.errors import InputError
-from locant.huggingface.settings import TheirSettings
 from locant.system.files import file_hash, read_json
 
+# The files on special tokens, chat and generation, which an export copies.
+TEXT_FILES = [
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "additional_chat_templates/*.jinja",
+    "generation_config.json",
+]
 _INDEX = "model.safetensors.index.json"
-_DESCRIPTIONS = ["config.json", "spiece.model", "tokenizer.json", "tokenizer_config.json"]
+_DESCRIPTIONS = ["config.json", "spiece.model", "tokenizer.json", *TEXT_FILES]
 _WEIGHTS = [_INDEX, "model*.safetensors"]
-# The options of tokenizer_config.json, and where tokenizer.json has each again.
-_SAID_TWICE = {
-    "do_lower_case": ("normalizer", "lowercase"),
-    "strip_accents": ("normalizer", "strip_accents"),
-    "tokenize_chinese_chars": ("normalizer", "handle_chinese_chars"),
-    "add_prefix_space": ("pre_tokenizer", "add_prefix_space"),
-}
+_ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "silu": "silu", "swish": "silu"} | dict.fromkeys(
+    ["gelu_new", "gelu_fast", "gelu_pytorch_tanh"], "gelu_tanh"
+)
 
 
-class Published(TheirSettings):
-    """A checkpoint. Its weights are fetched only when they are first asked for."""
+@dataclass
+class ConfigJson:
+    """The keys of a config.json."""
+
+    name: str  # of the model, for messages
+    settings: dict[str, Any]
+
+    def setting(self, key: str) -> int:
+        """A size that must be given."""
+        if (size := self.settings.get(key)) is None:
+            raise InputError(f"the config.json of {self.name} does not give {key}.")
+        if type(size) is not int or size < 0:
+            raise InputError(f"the config.json of {self.name} has {key}={size!r}, not a count.")
+        return size
+
+    def require(self, **supported: Any) -> None:
+        """Refuses a key that makes transformers compute something that our layers do not."""
+        for key, value in supported.items():
+            if (given := self.settings.get(key)) not in (value, None):
+                wanted = "models without that key" if value is None else f"{key}={value}"
+                raise InputError(
+                    f"the config.json of {self.name} has {key}={given}, which changes the model. "
+                    f"locant imports only {wanted}."
+                )
+
+    def require_class(self, *endings: str) -> None:
+        """Refuses a checkpoint whose head is for another task."""
+        for given in self.settings.get("architectures") or ():
+            if not given.endswith(endings):
+                raise InputError(
+                    f"{self.name} is a {given}. Of its family, locant imports those whose class "
+                    f"ends in {' or '.join(endings)}."
+                )
+
+    def activation(self, name: str) -> str:
+        if name not in _ACTIVATIONS:
+            raise InputError(f"{self.name} has the activation {name}, which locant lacks.")
+        return _ACTIVATIONS[name]
+
+
+def their_activation(ours: str) -> str:
+    return "gelu_new" if ours == "gelu_tanh" else ours
+
+
+class Checkpoint(ConfigJson):
+    """A checkpoint's files. Its weights are fetched only when they are first asked for."""
 
     def __init__(self, name: str) -> None:
         self.name, path = name, Path(name).expanduser()
         self._is_local = path.is_dir()
         self.folder = path if self._is_local else _download(name, _DESCRIPTIONS)
-        self.settings = _read_settings(self.file("config.json"), "model")
+        self.settings = _read_object(self.file("config.json"))
 
     def file(self, name: str) -> Path:
         if not (self.folder / name).is_file():
             raise InputError(f"{self.name} has no {name}.")
         return self.folder / name
 
-    def vocabulary(self, *marks: str) -> PublishedVocabulary:
-        """The tokeniser. `marks` spells the start, the end, the mask, and any other non-text."""
-        if missing := [mark for mark in marks if not self.has_mark(mark)]:
-            path = self.file("tokenizer.json")
-            raise InputError(f"{path} is no tokenizer of this family: it lacks {missing[0]}.")
-        return self._vocabulary(*map(self._tokenizer.token_to_id, marks))
+    def optional_json(self, name: str) -> dict[str, Any]:
+        """The file's content, which is empty if the checkpoint lacks the file."""
+        return _read_object(self.folder / name) if (self.folder / name).is_file() else {}
 
-    def decoder_vocabulary(self) -> PublishedVocabulary:
-        """The tokeniser, with the end that config.json names. Without a start, that is both."""
-        ends = np.ravel(self.settings.get("eos_token_id", [])).tolist()
-        if not ends or ends[0] not in range(self._tokenizer.get_vocab_size()):
-            raise InputError(f"{self.file('config.json')} names no token as its eos_token_id.")
-        # A chat model lists several. Its tokeniser's is the one that ends an answer.
-        own = self._tokenizer.token_to_id(str(self._tokenizer_options.get("eos_token")))
-        end, start = own if own in ends else ends[0], self.start_mark()
-        return self._vocabulary(end if start is None else start, end, end)
+    def token_ids(self, key: str, generation: bool = False) -> list[int]:
+        """The ids that config.json gives for a key, or with `generation` the generation config."""
+        name = "generation_config.json" if generation else "config.json"
+        given = self.optional_json(name).get(key)
+        ids = [] if given is None else given if isinstance(given, list) else [given]
+        if any(type(token) is not int for token in ids):
+            raise InputError(f"{self.file(name)} has {key}={given!r}, where token ids belong.")
+        return ids
 
-    def has_mark(self, mark: str) -> bool:
-        return mark in (x.content for x in self._tokenizer.get_added_tokens_decoder().values())
-
-    def start_mark(self) -> int | None:
-        """The token that the model's own tokeniser puts before a text, if any."""
-        encoded = self._tokenizer.encode("a")
-        return encoded.ids[0] if encoded.ids and encoded.special_tokens_mask[0] else None
-
-    def _vocabulary(self, *marks: Any) -> PublishedVocabulary:
-        path, tokens = self.file("tokenizer.json"), self._tokenizer.get_vocab_size()
-        rows = self.setting("vocab_size") if "vocab_size" in self.settings else tokens
-        if tokens > rows:
-            raise InputError(f"{path} has {tokens:,} tokens, and the model {rows:,}.")
-        self._require_agreement(tokenizer := read_json(path))
-        return PublishedVocabulary.of(tokenizer, marks[0], marks[1], marks[2], marks, rows - tokens)
-
-    @cached_property
-    def _tokenizer(self) -> tokenizers.Tokenizer:
-        path = self.file("tokenizer.json")
-        try:
-            tokenizer = tokenizers.Tokenizer.from_file(str(path))
-        except Exception as error:  # the tokenizers library raises bare Exception
-            raise InputError(f"{path} is no tokenizer of this family ({error}).") from None
-        tokenizer.no_padding()
-        return tokenizer
-
-    @cached_property
-    def _tokenizer_options(self) -> dict[str, Any]:
-        path = self.folder / "tokenizer_config.json"
-        return _read_settings(path, "tokenizer") if path.is_file() else {}
-
-    def _require_agreement(self, tokenizer: dict[str, Any]) -> None:
-        """Refuses two files that differ: transformers follows the one that we do not use."""
-        path, options = self.folder / "tokenizer_config.json", self._tokenizer_options
-        for option, (part, name) in _SAID_TWICE.items():
-            used = (tokenizer.get(part) or {}).get(name)
-            if None not in (used, options.get(option)) and options[option] != used:
-                raise InputError(
-                    f"{path} has {option}={options[option]}, and tokenizer.json has {name}={used}. "
-                    "Correct the wrong one in a copy of the folder, and import that."
-                )
+    def eos_ids(self) -> list[int]:
+        """The tokens that stop generation. The generation config overrides config.json."""
+        return self.token_ids("eos_token_id", generation=True) or self.token_ids("eos_token_id")
 
     def tensors(self) -> dict[str, np.ndarray]:
         if not self._weight_files:
@@ -112,7 +117,7 @@ class Published(TheirSettings):
                 with safetensors.safe_open(path, "numpy") as file:
                     shard = {k: file.get_tensor(k).astype(np.float32) for k in file.keys()}  # noqa: SIM118
             except safetensors.SafetensorError as error:
-                raise InputError(f"{path} is cut or damaged: {error}.") from None
+                raise InputError(f"{path} is truncated or corrupt: {error}.") from None
             if twice := shard.keys() & tensors.keys():
                 raise InputError(f"{path} and another shard both hold {min(twice)}.")
             tensors |= shard
@@ -129,13 +134,13 @@ class Published(TheirSettings):
             return [whole]
         if not (self.folder / _INDEX).exists():
             return sorted(self.folder.glob("model-[0-9]*-of-*[0-9].safetensors"))
-        shards = _read_settings(self.folder / _INDEX, "set of shards").get("weight_map", {})
+        shards = self.optional_json(_INDEX).get("weight_map", {})
         return [self.file(name) for name in sorted({Path(x).name for x in shards.values()})]
 
 
-def _read_settings(path: Path, subject: str) -> dict[str, Any]:
+def _read_object(path: Path) -> dict[str, Any]:
     if not isinstance(settings := read_json(path), dict):
-        raise InputError(f"{path} does not describe a {subject}.")
+        raise InputError(f"{path} does not hold a JSON object.")
     return settings
 
 
@@ -144,7 +149,7 @@ def _download(name: str, files: list[str]) -> Path:
         return Path(snapshot_download(name, allow_patterns=files))
     except HFValidationError:
         raise InputError(f"{name} is no folder, and no name such as google-t5/t5-small.") from None
-    except Exception as error:  # the kinds are those of the Hub's HTTP library, which has changed
+    except Exception as error:  # the types depend on the version of the Hub's client
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(
             f"{name} is no folder, and could not be fetched from the Hugging Face Hub: {cause}. "

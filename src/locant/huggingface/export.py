@@ -12,19 +12,22 @@ from safetensors.numpy import save
 from locant.config.combinations import idle_keys
 from locant.config.keys import freeze
 from locant.config.schema import BOUND_TO_WEIGHTS, Config
-from locant.data.huggingface_tokeniser import PublishedVocabulary
-from locant.data.vocabulary import EOS, PAD
+from locant.data.huggingface_tokeniser import PublishedVocabulary, published_ids
 from locant.errors import InputError
-from locant.huggingface.equivalents import in_their_form
-from locant.huggingface.families import FAMILIES
-from locant.huggingface.family import Family
-from locant.huggingface.settings import TheirSettings, with_room_for_a_row
+from locant.huggingface import FAMILIES
+from locant.huggingface.checkpoint import ConfigJson
+from locant.huggingface.family import (
+    Family,
+    NotExportableError,
+    Tensors,
+    their_tensors,
+    with_batch_size,
+)
+from locant.huggingface.rotary import scheme_text
 from locant.huggingface.tokenizer_files import tokenizer_files
-from locant.huggingface.weight_map import MisfitError, Tensors, their_tensors
 from locant.positions.parser import parse
 from locant.runs.folder import RunFolder
 from locant.system.files import local_path, write_bytes, write_json
-from locant.system.terminal import warn
 from locant.tasks.registry import describe
 from locant.training.checkpoints import Checkpoints
 
@@ -55,13 +58,13 @@ def export_run(path: str | Path, output: str | Path, weights: str | None = None)
     try:
         family, folder = _for_transformers(run, config, flat)
         exported = Exported(family.name, "")
-    except MisfitError as misfit:
+    except NotExportableError as error:
         vocabulary = run.vocabulary()
         files = {"vocabulary.model": vocabulary.model} if vocabulary else {}
         if labels := _labels(run):
             files["labels.json"] = json.dumps(labels).encode()
         folder = _Folder(asdict(config), "weights.safetensors", flat, files)
-        exported = Exported("", str(misfit))
+        exported = Exported("", str(error))
 
     output.mkdir(parents=True, exist_ok=True)
     tensors = {name: np.ascontiguousarray(x) for name, x in folder.tensors.items()}
@@ -75,29 +78,27 @@ def export_run(path: str | Path, output: str | Path, weights: str | None = None)
 def _for_transformers(run: RunFolder, config: Config, weights: Tensors) -> tuple[Family, _Folder]:
     families = [family for family in FAMILIES.values() if config.task in family.tasks]
     if not families:
-        raise MisfitError(f"locant knows none of its families for task={config.task}")
+        raise NotExportableError(f"none of the supported families is for task={config.task}")
     if describe(config).has("decoder_only"):
-        config, weights = in_their_form(config, weights)
+        config, weights = _with_split_pairs(*_without_embedding_scale(config, weights))
     longest, labels, vocabulary = run.training_tokens(), _labels(run), run.vocabulary()
-    family = _fitting(families, config, longest)
+    family = _matching_family(families, config, longest)
 
-    files, order = tokenizer_files(vocabulary, family.template)
-    if family.name == "Qwen2" and not isinstance(vocabulary, PublishedVocabulary):
-        warn(
-            "AutoTokenizer splits text in Qwen's way for every Qwen2, which is wrong for this "
-            "vocabulary. Load it with PreTrainedTokenizerFast.from_pretrained."
-        )
-    start, end = int(order[vocabulary.start]), int(order[EOS])
-    settings = family.their_settings(config, longest) | {
-        "model_type": family.model_type,
-        "vocab_size": len(order),
-        "tie_word_embeddings": config.model.tie_embeddings,
-        "bos_token_id": start,
-        "eos_token_id": end,
-    }
-    if describe(config).has("encoder_decoder"):
-        padding = start if "spiece.model" in files else PAD  # T5 starts with its padding
-        settings |= {"decoder_start_token_id": start, "pad_token_id": padding}
+    if family.model_type == "qwen2" and not isinstance(vocabulary, PublishedVocabulary):
+        # AutoTokenizer gives every Qwen2 the text splitting of Qwen, whatever its files say.
+        family, (config, weights) = FAMILIES["llama"], _with_all_biases(config, weights)
+
+    files, token_ids = tokenizer_files(vocabulary, family.template)
+    order = published_ids(vocabulary)
+    settings = (
+        family.their_settings(config, longest)
+        | token_ids
+        | {
+            "model_type": family.model_type,
+            "vocab_size": len(order),
+            "tie_word_embeddings": config.model.tie_embeddings,
+        }
+    )
     if labels is not None:
         settings["id2label"] = dict(enumerate(labels or ["LABEL_0"]))
     tensors = their_tensors(family.weight_map(config, order), weights)
@@ -108,7 +109,7 @@ def _labels(run: RunFolder) -> list[str] | None:
     return run.manifest()["data"].get("train", {}).get("labels")
 
 
-def _fitting(families: list[Family], config: Config, longest: int) -> Family:
+def _matching_family(families: list[Family], config: Config, longest: int) -> Family:
     needs, refusal = {}, ""
     for family in families:
         try:
@@ -116,17 +117,19 @@ def _fitting(families: list[Family], config: Config, longest: int) -> Family:
         except InputError as error:  # the family cannot even describe the model
             refusal = f"as a {family.name}, {str(error).rstrip('.')}"
     if not needs:
-        raise MisfitError(refusal)
+        raise NotExportableError(refusal)
     nearest = min(needs, key=lambda family: len(needs[family]))
     if needs[nearest]:
-        raise MisfitError(f"the nearest family, {nearest.name}, needs {', '.join(needs[nearest])}")
+        raise NotExportableError(
+            f"the nearest family, {nearest.name}, needs {', '.join(needs[nearest])}"
+        )
     return nearest
 
 
 def _differences(family: Family, config: Config, longest: int) -> list[str]:
-    """The settings that would change on the way to the family's config.json and back."""
-    written = TheirSettings("this model", family.their_settings(config, longest))
-    back = freeze(with_room_for_a_row(family.our_settings(written))).model
+    """The settings that an export to this family, and an import of that, would change."""
+    written = ConfigJson("this model", family.their_settings(config, longest))
+    back = freeze(with_batch_size(family.our_settings(written))).model
     ours, changed = config.model, []
     for key in sorted(BOUND_TO_WEIGHTS - idle_keys(config) - {"model.tie_embeddings"}):
         section, _, name = key.partition(".")
@@ -134,11 +137,62 @@ def _differences(family: Family, config: Config, longest: int) -> list[str]:
         if section == "model" and getattr(ours, name) != getattr(back, name):
             changed.append(f"{key}={getattr(back, name)}")
     for role in (*describe(config).stacks, "cross"):
-        if _meaning(ours.schemes[role]) != _meaning(back.schemes[role]):
+        if _parsed(ours.schemes[role]) != _parsed(back.schemes[role]):
             changed.append(f"model.{ours.scheme_keys[role]}={back.schemes[role]}")
     return list(dict.fromkeys(changed))
 
 
-def _meaning(scheme: str) -> list[Any]:
-    """A scheme without its spelling."""
+def _parsed(scheme: str) -> list[Any]:
+    """A scheme's terms and options, so that two ways to write one scheme compare equal."""
     return [(x.name, all(x.pattern), json.loads(json.dumps(x.settings))) for x in parse(scheme)]
+
+
+def _without_embedding_scale(config: Config, weights: Tensors) -> tuple[Config, Tensors]:
+    """Multiplies the scale into the embedding. If that is tied, the final norm divides it out."""
+    if not config.model.scale_embeddings:
+        return config, weights
+    scale = config.model.d_model**0.5
+    changed = {"embedding": weights["embedding"] * scale}
+    if config.model.tie_embeddings:
+        changed |= {k: x / scale for k, x in weights.items() if k.startswith("decoder/norm/")}
+    return freeze(config, {"model.scale_embeddings": False}), weights | changed
+
+
+def _with_split_pairs(config: Config, weights: Tensors) -> tuple[Config, Tensors]:
+    """Rewrites rotary positions in the form that transformers has, with the same logits.
+
+    Interleaved pairs become split halves, by reordering the features of queries and keys alike.
+    NTK scaling becomes a larger base.
+    """
+    c, (term, *others) = config.model, parse(config.model.positions)
+    if term.name != "rotary" or others or not all(term.pattern):
+        return config, weights
+    options, d_k = term.settings, c.key_width
+    width = d_k if options["proportional"] else int(options["fraction"] * d_k)
+    if options["scaling"] == "ntk" and width > 2:
+        base = options["base"] * options["factor"] ** (width / (width - 2))
+        options |= {"scaling": "interpolation", "factor": 1, "base": base}
+    if options["scaling"] == "longrope" and not options["short_factors"]:
+        options["short_factors"] = [1.0] * (width // 2)
+    if options["layout"] == "interleaved":
+        in_head = np.r_[0:width:2, 1:width:2, width:d_k]
+        rotated = (d_k * np.arange(c.heads + c.shared_heads)[:, None] + in_head).ravel()
+        weights = dict(weights)
+        for name, x in weights.items():
+            if "/query_key_value/" in name:
+                weights[name] = x[..., np.r_[rotated, len(rotated) : x.shape[-1]]]
+            elif name.endswith(("/query_norm/scale", "/key_norm/scale")):
+                weights[name] = x[in_head]
+    scheme = scheme_text("rotary", options | {"layout": "split"})
+    return freeze(config, {"model.positions": scheme}), weights
+
+
+def _with_all_biases(config: Config, weights: Tensors) -> tuple[Config, Tensors]:
+    """Gives a bias of zeros to each linear layer that has none, which makes a Qwen2 a Llama."""
+    zeros = {
+        name.removesuffix("kernel") + "bias": np.zeros_like(x[0])
+        for name, x in weights.items()
+        if name.endswith("/kernel")
+    }
+    changes = {"model.bias": True, "model.query_key_value_bias": False}
+    return freeze(config, changes), zeros | weights

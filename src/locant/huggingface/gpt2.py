@@ -1,14 +1,14 @@
 """GPT-2 (Radford et al. 2019), as the transformers library stores it."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 from locant.config.schema import Config
-from locant.huggingface.checkpoint import Published
-from locant.huggingface.family import Family
+from locant.data.vocabulary import Tokeniser
+from locant.huggingface.checkpoint import Checkpoint, ConfigJson, their_activation
+from locant.huggingface.family import Family, Link, Order, Tensors, linear, norm
 from locant.huggingface.rotary import options_of
-from locant.huggingface.settings import TheirSettings, their_activation
-from locant.huggingface.weight_map import Link, Order, Tensors, linear, norm
+from locant.huggingface.tokenizer import CheckpointTokenizer
 
 # Each of our modules in a block, and theirs. Their linear maps are [inputs, outputs], as ours.
 _LINEAR = {
@@ -23,9 +23,16 @@ _CAUSAL_MASKS = (".attn.bias", ".attn.masked_bias")
 
 class Gpt2(Family):
     name, model_type, table = "GPT-2", "gpt2", "transformer.wte.weight"
+    special_tokens: ClassVar = {"eos_token": "<|endoftext|>"}
+    aliases: ClassVar = {
+        "hidden_size": "n_embd",
+        "max_position_embeddings": "n_positions",
+        "num_attention_heads": "n_head",
+        "num_hidden_layers": "n_layer",
+    }
 
-    def our_settings(self, model: TheirSettings) -> dict[str, Any]:
-        model.require(scale_attn_by_inverse_layer_idx=False, add_cross_attention=False)
+    def our_settings(self, model: ConfigJson) -> dict[str, Any]:
+        model.require(scale_attn_by_inverse_layer_idx=False)
         model.require_class("LMHeadModel", "GPT2Model")
         given, width, limit = model.settings, model.setting("n_embd"), self.trained_length(model)
         return {
@@ -43,7 +50,6 @@ class Gpt2(Family):
             "model.tie_embeddings": given.get("tie_word_embeddings", True),
             "model.scale_embeddings": False,
             "model.scale_attention": given.get("scale_attn_weights", True),
-            "train.label_smoothing": 0.0,
         }
 
     def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
@@ -78,20 +84,13 @@ class Gpt2(Family):
             for module, part in _NORMS.items():
                 yield from norm(f"{ours}/{module}", f"{theirs}.{part}", bias=True)
 
-    def trained_length(self, model: TheirSettings) -> int:
+    def trained_length(self, model: ConfigJson) -> int:
         return model.setting("n_positions")
 
-    def vocabulary(self, model: Published) -> tuple[Any, Order]:
-        if "eos_token_id" in model.settings and not model.has_mark("<|endoftext|>"):
-            return super().vocabulary(model)
-        vocabulary = model.vocabulary(*["<|endoftext|>"] * 3)
-        return vocabulary, vocabulary.exchanged
+    def vocabulary(self, tokenizer: CheckpointTokenizer) -> Tokeniser:
+        return tokenizer.decoder_vocabulary(default_eos=self.special_tokens["eos_token"])
 
-    def text_settings(self, model: Published, overrides: Mapping[str, Any]) -> dict[str, Any]:
-        """A prompt gets the start mark, though GPT-2's tokeniser adds none."""
-        return {}
-
-    def tidied(self, model: TheirSettings, tensors: Tensors) -> Tensors:
+    def normalise_state_dict(self, model: Checkpoint, tensors: Tensors) -> Tensors:
         return {
             name if name == self.head else f"transformer.{name.removeprefix('transformer.')}": x
             for name, x in tensors.items()

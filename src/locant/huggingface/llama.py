@@ -1,30 +1,53 @@
-"""Llama (Touvron et al. 2023), and Qwen2 and Qwen3, which each add one thing to it."""
+"""The decoders with rotary positions: Llama (Touvron et al. 2023), Qwen2, Qwen3 and GPT-NeoX."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
+
+import numpy as np
 
 from locant.config.schema import Config
-from locant.huggingface import rotary
-from locant.huggingface.family import Family
-from locant.huggingface.settings import TheirSettings, their_activation
-from locant.huggingface.weight_map import Link, Order, Tensors, linear, norm
+from locant.huggingface.checkpoint import Checkpoint, ConfigJson, their_activation
+from locant.huggingface.family import Family, Link, Order, Tensors, linear, norm
+from locant.huggingface.rotary import our_scheme, rope_settings
 
 # Attention's memory grows with the square of a window, so a longer one is left to the user.
-LONGEST_WINDOW = 2048
+_LONGEST_WINDOW = 2048
+# Each of our modules in a block, and theirs.
+_LINEAR = {
+    "self_attention/output": "self_attn.o_proj",
+    "feed_forward/gate": "mlp.gate_proj",
+    "feed_forward/hidden": "mlp.up_proj",
+    "feed_forward/output": "mlp.down_proj",
+}
+_NORMS = {
+    "self_residual/norm": "input_layernorm",
+    "feed_forward_residual/norm": "post_attention_layernorm",
+}
+_QK_NORMS = {
+    "self_attention/query_norm": "self_attn.q_norm",
+    "self_attention/key_norm": "self_attn.k_norm",
+}
+_NEOX_LINEAR = {
+    "self_attention/output": "attention.dense",
+    "feed_forward/hidden": "mlp.dense_h_to_4h",
+    "feed_forward/output": "mlp.dense_4h_to_h",
+}
+_NEOX_BUFFERS = (".attention.bias", ".attention.masked_bias", "rotary_emb.inv_freq")
+_END_OF_TEXT = "<|endoftext|>"
 
 
 class Llama(Family):
     name, model_type, table = "Llama", "llama", "model.embed_tokens.weight"
 
-    def our_settings(self, model: TheirSettings) -> dict[str, Any]:
+    def our_settings(self, model: ConfigJson) -> dict[str, Any]:
         model.require_class("ForCausalLM")
         given, width = model.settings, model.setting("hidden_size")
         heads = model.setting("num_attention_heads")
         base, fraction = given.get("rope_theta", 10000.0), given.get("partial_rotary_factor") or 1
         return self.additions(model) | {
             "task": "language_model",
-            "data.max_length": min(self.trained_length(model), LONGEST_WINDOW),
-            "model.positions": rotary.our_scheme(model, base, fraction, may_be_partial=False),
+            "data.max_length": min(self.trained_length(model), _LONGEST_WINDOW),
+            "model.positions": our_scheme(model, base, fraction, may_be_partial=False),
             "model.decoder_layers": model.setting("num_hidden_layers"),
             "model.d_model": width,
             "model.d_ff": model.setting("intermediate_size"),
@@ -39,17 +62,16 @@ class Llama(Family):
             "model.norm_epsilon": given.get("rms_norm_eps", 1e-6),
             "model.tie_embeddings": given.get("tie_word_embeddings", False),
             "model.scale_embeddings": False,
-            "train.label_smoothing": 0.0,
         }
 
-    def additions(self, model: TheirSettings) -> dict[str, Any]:
-        """The keys in which the three families differ."""
+    def additions(self, model: ConfigJson) -> dict[str, Any]:
+        """The keys in which Llama, Qwen2 and Qwen3 differ."""
         bias = model.settings.get("attention_bias", False)
         if bias != model.settings.get("mlp_bias", False):
             model.require(attention_bias=False, mlp_bias=False)
         return {"model.bias": bias}
 
-    def head_width(self, model: TheirSettings) -> int:
+    def head_width(self, model: ConfigJson) -> int:
         return model.settings.get("head_dim") or 0
 
     def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
@@ -57,7 +79,7 @@ class Llama(Family):
         biases = dict.fromkeys(["attention_bias", "mlp_bias"], c.bias)
         return {
             "architectures": [f"{self.name}ForCausalLM"],
-            **rotary.their_settings(c.positions, longest),
+            **rope_settings(c.positions, longest),
             **(biases if self.model_type == "llama" else {}),
             "num_hidden_layers": c.decoder_layers,
             "hidden_size": c.d_model,
@@ -91,41 +113,98 @@ class Llama(Family):
             for module, part in (_NORMS | (_QK_NORMS if c.qk_norm else {})).items():
                 yield from norm(f"{ours}/{module}", f"{theirs}.{part}", bias=False)
 
-    def tidied(self, model: TheirSettings, tensors: Tensors) -> Tensors:
+    def normalise_state_dict(self, model: Checkpoint, tensors: Tensors) -> Tensors:
         return {name: x for name, x in tensors.items() if not name.endswith("rotary_emb.inv_freq")}
 
 
 class Qwen2(Llama):
     name, model_type = "Qwen2", "qwen2"
+    special_tokens: ClassVar = dict.fromkeys(["unk_token", "eos_token", "pad_token"], _END_OF_TEXT)
 
-    def additions(self, model: TheirSettings) -> dict[str, Any]:
+    def has_sliding_window(self, model: ConfigJson) -> bool:
+        return False  # Qwen ignores `sliding_window` unless `use_sliding_window` is set
+
+    def additions(self, model: ConfigJson) -> dict[str, Any]:
         model.require(use_sliding_window=False)
         return {"model.bias": False, "model.query_key_value_bias": True}
 
 
-class Qwen3(Llama):
+class Qwen3(Qwen2):
     name, model_type = "Qwen3", "qwen3"
 
-    def additions(self, model: TheirSettings) -> dict[str, Any]:
+    def additions(self, model: ConfigJson) -> dict[str, Any]:
         model.require(use_sliding_window=False, attention_bias=False)
         return {"model.bias": False, "model.qk_norm": True}
 
-    def head_width(self, model: TheirSettings) -> int:
+    def head_width(self, model: ConfigJson) -> int:
         return model.settings.get("head_dim") or 128
 
 
-# Each of our modules in a block, and theirs.
-_LINEAR = {
-    "self_attention/output": "self_attn.o_proj",
-    "feed_forward/gate": "mlp.gate_proj",
-    "feed_forward/hidden": "mlp.up_proj",
-    "feed_forward/output": "mlp.down_proj",
-}
-_NORMS = {
-    "self_residual/norm": "input_layernorm",
-    "feed_forward_residual/norm": "post_attention_layernorm",
-}
-_QK_NORMS = {
-    "self_attention/query_norm": "self_attn.q_norm",
-    "self_attention/key_norm": "self_attn.k_norm",
-}
+class NeoX(Family):
+    """GPT-NeoX (Black et al. 2022), the family of Pythia."""
+
+    name, model_type = "GPT-NeoX", "gpt_neox"
+    table, head = "gpt_neox.embed_in.weight", "embed_out.weight"
+    special_tokens: ClassVar = {"eos_token": _END_OF_TEXT, "pad_token": "<|padding|>"}
+
+    def our_settings(self, model: ConfigJson) -> dict[str, Any]:
+        model.require_class("ForCausalLM")
+        head_width = model.setting("hidden_size") // (model.setting("num_attention_heads") or 1)
+        model.require(attention_bias=True, head_dim=head_width)
+        given = model.settings
+        base, fraction = given.get("rotary_emb_base", 10000.0), given.get("rotary_pct", 0.25)
+        return {
+            "task": "language_model",
+            "data.max_length": min(self.trained_length(model), _LONGEST_WINDOW),
+            "model.positions": our_scheme(model, base, fraction, may_be_partial=True),
+            "model.decoder_layers": model.setting("num_hidden_layers"),
+            "model.d_model": model.setting("hidden_size"),
+            "model.d_ff": model.setting("intermediate_size"),
+            "model.heads": model.setting("num_attention_heads"),
+            "model.dropout": given.get("hidden_dropout", 0.0),
+            "model.attention_dropout": given.get("attention_dropout", 0.0),
+            "model.activation": model.activation(given.get("hidden_act", "gelu")),
+            "model.parallel_residual": given.get("use_parallel_residual", True),
+            "model.norm_epsilon": given.get("layer_norm_eps", 1e-5),
+            "model.tie_embeddings": given.get("tie_word_embeddings", False),
+            "model.scale_embeddings": False,
+        }
+
+    def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
+        c, rope = config.model, rope_settings(config.model.positions, longest)
+        return {
+            "architectures": ["GPTNeoXForCausalLM"],
+            "rotary_emb_base": rope.pop("rope_theta"),
+            "rotary_pct": rope.pop("partial_rotary_factor"),
+            **rope,
+            "num_hidden_layers": c.decoder_layers,
+            "hidden_size": c.d_model,
+            "intermediate_size": c.d_ff,
+            "num_attention_heads": c.heads,
+            "hidden_dropout": c.dropout,
+            "attention_dropout": c.attention_dropout,
+            "hidden_act": their_activation(c.activation),
+            "use_parallel_residual": c.parallel_residual,
+            "layer_norm_eps": c.norm_epsilon,
+            "tie_word_embeddings": c.tie_embeddings,
+        }
+
+    def weight_map(self, config: Config, order: Order) -> Iterator[Link]:
+        c = config.model
+        yield Link("embedding", [self.table], order=order)
+        if not c.tie_embeddings:
+            yield Link("output_embedding", [self.head], order=order)
+        yield from norm("decoder/norm", "gpt_neox.final_layer_norm", bias=True)
+        # Their rows hold a head's query, key and value together. Ours hold all the queries first.
+        by_part = np.arange(3 * c.d_model).reshape(c.heads, 3, -1).swapaxes(0, 1).ravel()
+        for i in range(c.decoder_layers):
+            ours, theirs = f"decoder/block_{i}", f"gpt_neox.layers.{i}"
+            fused = f"{ours}/self_attention/query_key_value", f"{theirs}.attention.query_key_value"
+            yield from linear(*fused, bias=True, order=by_part)
+            for module, part in _NEOX_LINEAR.items():
+                yield from linear(f"{ours}/{module}", f"{theirs}.{part}", bias=True)
+            for module, part in _NORMS.items():
+                yield from norm(f"{ours}/{module}", f"{theirs}.{part}", bias=True)
+
+    def normalise_state_dict(self, model: Checkpoint, tensors: Tensors) -> Tensors:
+        return {name: x for name, x in tensors.items() if not name.endswith(_NEOX_BUFFERS)}

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from locant.errors import InputError
-from locant.huggingface.settings import TheirSettings
+from locant.huggingface.checkpoint import ConfigJson
 from locant.positions.parser import parse
 from locant.positions.registry import SCHEMES, option_defaults
 
@@ -31,8 +31,8 @@ def options_of(scheme: str, name: str) -> dict[str, Any]:
     return first.settings if first.name == name else option_defaults(SCHEMES[name])
 
 
-def our_scheme(model: TheirSettings, base: float, fraction: float, may_be_partial: bool) -> str:
-    """`base` and `fraction` stand at the top of an older file."""
+def our_scheme(model: ConfigJson, base: float, fraction: float, may_be_partial: bool) -> str:
+    """Our scheme string. `base` and `fraction` are top-level keys of an older config.json."""
     rope = model.settings.get("rope_scaling") or model.settings.get("rope_parameters") or {}
     if not isinstance(rope, dict) or any(isinstance(value, dict) for value in rope.values()):
         raise InputError(f"{model.name} does not give one set of rotary parameters for all layers.")
@@ -52,7 +52,7 @@ def our_scheme(model: TheirSettings, base: float, fraction: float, may_be_partia
     return scheme_text("rotary", options)
 
 
-def _scaling(model: TheirSettings, kind: str, rope: dict[str, Any]) -> dict[str, Any]:
+def _scaling(model: ConfigJson, kind: str, rope: dict[str, Any]) -> dict[str, Any]:
     longest, key = model.setting("max_position_embeddings"), "original_max_position_embeddings"
     trained = longest if kind == "dynamic" else model.settings.get(key) or rope.get(key, longest)
     if "factor" not in rope and kind not in ("yarn", "longrope"):
@@ -71,11 +71,11 @@ def _scaling(model: TheirSettings, kind: str, rope: dict[str, Any]) -> dict[str,
             options["attention_factor"] = over / under
     if kind in ("yarn", "longrope") and "attention_factor" in rope:
         options["attention_factor"] = rope["attention_factor"]
-        options["factor"] = factor if kind == "yarn" else 1  # LongRoPE's served only the gain
+        options["factor"] = factor if kind == "yarn" else 1  # LongRoPE's factor only sets this
     return options
 
 
-def their_settings(scheme: str, longest: int) -> dict[str, Any]:
+def rope_settings(scheme: str, longest: int) -> dict[str, Any]:
     """The keys of config.json, in the form that transformers 4 and 5 both read."""
     ours = options_of(scheme, "rotary")
     kind, trained = ours["scaling"], ours["trained_length"]

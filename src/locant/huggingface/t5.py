@@ -1,7 +1,7 @@
 """T5 (Raffel et al. 2020), and with a gated feed-forward network T5 1.1 and Flan-T5."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -9,20 +9,19 @@ from sentencepiece import sentencepiece_model_pb2
 
 from locant.config.keys import freeze
 from locant.config.schema import Config, DataConfig
-from locant.data.huggingface_tokeniser import t5_ids
-from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Vocabulary
+from locant.data.huggingface_tokeniser import T5Vocabulary, published_ids, t5_ids
+from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Tokeniser, Vocabulary
 from locant.errors import InputError
-from locant.huggingface.checkpoint import Published
-from locant.huggingface.family import Family
+from locant.huggingface.checkpoint import Checkpoint, ConfigJson, their_activation
+from locant.huggingface.family import Family, Link, Order, Tensors, linear, norm
 from locant.huggingface.rotary import options_of
-from locant.huggingface.settings import TheirSettings, their_activation
-from locant.huggingface.weight_map import Link, Order, Tensors, linear, norm
+from locant.huggingface.tokenizer import CheckpointTokenizer
 
 _TARGETS = {"de": "German", "fr": "French", "ro": "Romanian"}
 # Their ids. T5 starts its decoder with its padding, which thus becomes our BOS.
 _START, _EOS, _UNKNOWN = range(3)
 _INPUT_TABLES = ("source_embedding", "target_embedding")
-# For each sublayer: their module, and which of its maps go side by side into each of ours.
+# For each sublayer: their module, and which of its linear layers are fused into each of ours.
 _SUBLAYERS = {
     "self": (
         "SelfAttention",
@@ -42,19 +41,22 @@ _SUBLAYERS = {
     ),
 }
 _GATED = {"feed_forward/gate": ["wi_0"], "feed_forward/hidden": ["wi_1"]}
-# Copies of the shared table, and a bias that old checkpoints hold but no version of T5 applies.
-_UNUSED = {
-    "encoder.embed_tokens.weight",
-    "decoder.embed_tokens.weight",
-    "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight",
-}
+_COPIES = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"  # of the shared embedding
+# Old checkpoints hold this bias, but no version of T5 applies it.
+_UNUSED_BIAS = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
 
 
 class T5(Family):
     name, model_type, tasks, table = "T5", "t5", ("translation",), "shared.weight"
     template = "$A </s>"
+    aliases: ClassVar = {
+        "hidden_size": "d_model",
+        "num_attention_heads": "num_heads",
+        "num_hidden_layers": "num_layers",
+        "head_dim": "d_kv",
+    }
 
-    def our_settings(self, model: TheirSettings) -> dict[str, Any]:
+    def our_settings(self, model: ConfigJson) -> dict[str, Any]:
         model.require_class("ForConditionalGeneration", "WithLMHeadModel", "T5Model")
         given = model.settings
         buckets = model.setting("relative_attention_num_buckets")
@@ -86,6 +88,7 @@ class T5(Family):
 
     def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
         c, scheme = config.model, options_of(config.model.schemes["encoder"], "t5")
+        activation = their_activation(c.activation)
         return {
             "architectures": ["T5ForConditionalGeneration"],
             "n_positions": longest,
@@ -98,7 +101,7 @@ class T5(Family):
             "num_heads": c.heads,
             "d_kv": c.key_width,
             "dropout_rate": c.dropout,
-            "feed_forward_proj": "gated-" * c.gated_feed_forward + their_activation(c.activation),
+            "feed_forward_proj": f"gated-{activation}" if c.gated_feed_forward else activation,
             "layer_norm_epsilon": c.norm_epsilon,
             "tie_word_embeddings": c.tie_embeddings,
         }
@@ -113,26 +116,47 @@ class T5(Family):
             bias = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"
             yield Link(f"{stack}/positions/t5/table", [bias])
             yield from norm(f"{stack}/norm", f"{stack}.final_layer_norm", bias=False)
-            sublayers = ["self", *["cross"] * (stack == "decoder"), "feed_forward"]
+            sublayers = [name for name in _SUBLAYERS if name != "cross" or stack == "decoder"]
             for i in range(layers):
                 for j, sublayer in enumerate(sublayers):
                     ours, theirs = f"{stack}/block_{i}", f"{stack}.block.{i}.layer.{j}"
                     yield from _sublayer(sublayer, ours, theirs, c.gated_feed_forward)
 
-    def trained_length(self, model: TheirSettings) -> int:
+    def trained_length(self, model: ConfigJson) -> int:
         return model.settings.get("n_positions", 512)
 
-    def vocabulary(self, model: Published) -> tuple[Any, Order]:
-        size = model.settings.get("vocab_size") or len(model.tensors().get(self.table, ()))
-        return _vocabulary(model, size), t5_ids(size)
+    def require_plain_attention(self, model: ConfigJson) -> None:
+        model.require(is_causal=None, is_encoder_decoder=True)
+        model.require(sliding_window=None, attention_chunk_size=None, layer_types=None)
 
-    def text_settings(self, model: Published, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    def vocabulary(self, tokenizer: CheckpointTokenizer) -> Tokeniser:
+        model = tokenizer.checkpoint
+        generation = ConfigJson(model.name, model.optional_json("generation_config.json"))
+        for keys in (model, generation):
+            keys.require(decoder_start_token_id=_START)
+        if _EOS not in (model.eos_ids() or [_EOS]):
+            raise InputError(f"the eos_token_id of {model.name} lacks </s>, which has the id 1.")
+        if "vocab_size" in model.settings:
+            return _vocabulary(tokenizer, model.setting("vocab_size"))
+        tensors = self.normalise_state_dict(model, model.tensors())
+        return _vocabulary(tokenizer, len(tensors.get(self.table, tensors.get(self.head, ()))))
+
+    def text_settings(
+        self, tokenizer: CheckpointTokenizer, overrides: Mapping[str, Any]
+    ) -> dict[str, Any]:
         if "data.source_prefix" in overrides:
             return {}
         return {"data.source_prefix": task_prefix(freeze(overrides).data)}
 
-    def tidied(self, model: TheirSettings, tensors: Tensors) -> Tensors:
-        return {name: x for name, x in tensors.items() if name not in _UNUSED}
+    def normalise_state_dict(self, model: Checkpoint, tensors: Tensors) -> Tensors:
+        kept = {name: x for name, x in tensors.items() if name not in (*_COPIES, _UNUSED_BIAS)}
+        for name in tensors.keys() & _COPIES:
+            if not np.array_equal(kept.setdefault(self.table, tensors[name]), tensors[name]):
+                raise InputError(
+                    f"the input embeddings of {model.name} differ, and locant imports only a T5 "
+                    "whose encoder and decoder share theirs."
+                )
+        return kept
 
 
 def _sublayer(sublayer: str, ours: str, theirs: str, gated: bool) -> Iterator[Link]:
@@ -151,34 +175,56 @@ def task_prefix(data: DataConfig) -> str:
     return f"translate English to {_TARGETS[data.target_lang]}: "
 
 
-def _vocabulary(model: Published, size: int) -> Vocabulary:
-    """Their pieces under our ids. The rows past them, such as sentinels, spell nothing."""
-    path = model.file("spiece.model")
+def _vocabulary(tokenizer: CheckpointTokenizer, size: int) -> T5Vocabulary:
+    """T5's pieces under our ids, with a piece for each further row of an embedding of `size`."""
+    path = tokenizer.checkpoint.file("spiece.model")
     proto = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
     try:
         proto.ParseFromString(path.read_bytes())
     except DecodeError:
-        raise InputError(f"{path} is cut or damaged.") from None
-    marks = [piece.piece for piece in proto.pieces[:3]]
-    if marks != ["<pad>", "</s>", "<unk>"] or len(proto.pieces) >= size:
+        raise InputError(f"{path} is truncated or corrupt.") from None
+    special = [piece.piece for piece in proto.pieces[:3]]
+    if special != ["<pad>", "</s>", "<unk>"] or len(proto.pieces) >= size:
         raise InputError(f"{path} is not a T5 vocabulary for an embedding of {size} rows.")
-    piece = proto.SentencePiece
+    piece, first_added = proto.SentencePiece, len(proto.pieces)
     pieces = [piece(piece=p.piece, score=p.score, type=p.type) for p in proto.pieces]
-    pieces[_START].piece = "<s>"
-    pieces += [piece(piece=f"<spare_{i}>", type=piece.CONTROL) for i in range(len(pieces), size)]
-    pieces[-1].piece = "<pad>"
+    pieces += [piece(piece=f"<spare_{i}>", type=piece.CONTROL) for i in range(first_added, size)]
+    added = _added_tokens(tokenizer, [p.piece for p in proto.pieces])
+    for text, (row, is_special) in added.items():
+        if first_added <= row < size:  # encoding chooses neither type, and decoding skips CONTROL
+            pieces[row] = piece(piece=text, type=piece.CONTROL if is_special else piece.UNUSED)
+    # Our padding needs a row. If no row is unused, it takes that of the last sentinel.
+    unused = set(range(first_added, size)) - {row for row, _ in added.values()}
+    padding = max(unused, default=first_added)
+    pieces[_START].piece, pieces[padding] = "<s>", piece(piece="<pad>", type=piece.CONTROL)
     del proto.pieces[:]
-    proto.pieces.extend(pieces[i] for i in t5_ids(size))
+    proto.pieces.extend(pieces[i] for i in t5_ids(size, padding))
     spec = proto.trainer_spec
     spec.pad_id, spec.unk_id, spec.bos_id, spec.eos_id = PAD, UNKNOWN, BOS, EOS
-    spec.unk_surface = ""  # as the transformers library leaves it out. It is counted all the same
-    return Vocabulary(proto.SerializeToString(deterministic=True))
+    spec.unk_surface = ""  # transformers leaves <unk> out of decoded text
+    split = tokenizer.options.get("split_special_tokens")
+    matched = {text: row for text, (row, is_special) in added.items() if not (split and is_special)}
+    metadata = tokenizer.metadata("spiece.model", "tokenizer.json")
+    return T5Vocabulary.of(proto.SerializeToString(deterministic=True), matched, padding, metadata)
 
 
-def their_pieces(vocabulary: Vocabulary) -> bytes:
-    """The spiece.model that an imported vocabulary came from."""
+def _added_tokens(tokenizer: CheckpointTokenizer, pieces: list[str]) -> dict[str, tuple[int, bool]]:
+    """The tokens that are matched whole in a text: each one's id, and whether it is special."""
+    ids, sentinels = {text: i for i, text in enumerate(pieces)}, tokenizer.options.get("extra_ids")
+    sentinels = [f"<extra_id_{i}>" for i in range(100 if sentinels is None else sentinels)]
+    listed = tokenizer.added_tokens()
+    numbered = {token.content: i for i, token in listed if i is not None}
+    # Sentinels are numbered down from the last. Other tokens with no id follow them.
+    for text in (*reversed(sentinels), *(token.content for _, token in listed)):
+        ids.setdefault(text, numbered.get(text, len(ids)))
+    added = {text: (ids[text], True) for text in (*pieces[:3], *sentinels)}
+    return {token.content: (ids[token.content], token.special) for _, token in listed} | added
+
+
+def original_pieces(vocabulary: Vocabulary) -> bytes:
+    """The spiece.model that a run of format 1 or 2 was imported from."""
     proto = sentencepiece_model_pb2.ModelProto.FromString(vocabulary.model)  # type: ignore[attr-defined]
-    piece, ours = proto.SentencePiece, np.argsort(t5_ids(len(vocabulary)))[:-1]
+    piece, ours = proto.SentencePiece, np.argsort(published_ids(vocabulary))[:-1]
     kept = (proto.pieces[i] for i in ours if not proto.pieces[i].piece.startswith("<spare_"))
     pieces = [piece(piece=p.piece, score=p.score, type=p.type) for p in kept]
     pieces[_START].piece = "<pad>"

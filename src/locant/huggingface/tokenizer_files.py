@@ -7,7 +7,7 @@ import tokenizers
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
-from locant.data.huggingface_tokeniser import PublishedVocabulary, published_ids
+from locant.data.huggingface_tokeniser import PublishedVocabulary, metadata_of, published_ids
 from locant.data.vocabulary import (
     BOS,
     EOS,
@@ -19,51 +19,74 @@ from locant.data.vocabulary import (
     Vocabulary,
 )
 from locant.errors import InputError
-from locant.huggingface import t5
-from locant.huggingface.weight_map import Order
+from locant.huggingface.bert import Bert
+from locant.huggingface.t5 import T5, original_pieces
 
-_SPACE_MARK = "\u2581"
+_SPACE = "\u2581"
+_ENCODER, _ENCODER_DECODER = Bert.template, T5.template
+_PAD_AND_UNKNOWN = {"pad": PAD, "unk": UNKNOWN}
+_WITH_IDS = "bos", "eos", "pad"  # the special tokens whose ids config.json gives
 
 
 class TokenizerFiles(NamedTuple):
     files: dict[str, bytes]
-    order: Order  # their id for each of ours
+    settings: dict[str, Any]  # for config.json, such as the ids of the special tokens
 
 
 def tokenizer_files(vocabulary: Any, template: str) -> TokenizerFiles:
-    """A published vocabulary goes back as it came. Ours gets the marks that `template` shows."""
-    order = published_ids(vocabulary)
+    """The tokeniser and the generation config.
+
+    An imported vocabulary gets the files that it came with. Ours adds the special tokens that
+    `template` shows around a text.
+    """
+    order, metadata = published_ids(vocabulary), metadata_of(vocabulary)
+    roles = {"bos": vocabulary.start, "eos": EOS}
+    options: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    generation: dict[str, Any] = {}
     if isinstance(vocabulary, PublishedVocabulary):
-        text = json.dumps(json.loads(vocabulary.model)["tokenizer"])
-        tokenizer, marks = tokenizers.Tokenizer.from_str(text), {}
+        files = {"tokenizer.json": json.dumps(json.loads(vocabulary.model)["tokenizer"]).encode()}
+        tokenizer = tokenizers.Tokenizer.from_buffer(files["tokenizer.json"])
     elif vocabulary.spells_all or isinstance(vocabulary, SymbolVocabulary):
         tokenizer = _subwords(vocabulary) if vocabulary.spells_all else _symbols(vocabulary)
         tokenizer.add_special_tokens(vocabulary.pieces(vocabulary.marks))
         tokenizer.post_processor = processors.TemplateProcessing(
             template, f"{template} $B:1 </s>:1", [("<s>", BOS), ("</s>", EOS)]
         )
-        marks = {"pad": PAD, "unk": UNKNOWN}
+        files, roles = {"tokenizer.json": tokenizer.to_str().encode()}, roles | _PAD_AND_UNKNOWN
+        # Our vocabularies read "<s>" in a text as plain characters, and never generate these.
+        options["split_special_tokens"] = template != _ENCODER
+        writes_unknown = template == _ENCODER_DECODER and not vocabulary.spells_all
+        writable = {EOS, UNKNOWN} if writes_unknown else {EOS}
+        generation["suppress_tokens"] = sorted(set(vocabulary.marks) - writable)
     else:
-        options = json.dumps({"tokenizer_class": "T5Tokenizer"}).encode()
-        files = {"spiece.model": t5.their_pieces(vocabulary), "tokenizer_config.json": options}
-        return TokenizerFiles(files, order)
+        return _t5_files(vocabulary)
 
-    marks |= {"bos": vocabulary.start, "eos": EOS}
-    inputs = ["input_ids", "attention_mask"]
-    if template == "<s> $A </s>":  # an encoder, which also reads pairs and masks
-        [marks["pad"], *_] = set(vocabulary.marks) - {vocabulary.start, vocabulary.mask, EOS}
-        marks["mask"], inputs = vocabulary.mask, [*inputs, "token_type_ids"]
-    config: dict[str, Any] = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_input_names": inputs,
-        **{f"{role}_token": tokenizer.id_to_token(order[i]) for role, i in marks.items()},
-    }
-    texts = {"tokenizer.json": tokenizer.to_str(), "tokenizer_config.json": json.dumps(config)}
-    return TokenizerFiles({name: text.encode() for name, text in texts.items()}, order)
+    options["model_input_names"] = ["input_ids", "attention_mask"]
+    if template == _ENCODER:
+        roles["pad"] = min(set(vocabulary.marks) - {vocabulary.start, vocabulary.mask, EOS})
+        roles["mask"] = vocabulary.mask
+        options["model_input_names"].append("token_type_ids")
+    options |= {f"{role}_token": tokenizer.id_to_token(order[i]) for role, i in roles.items()}
+    ids = {f"{role}_token_id": int(order[roles[role]]) for role in _WITH_IDS if role in roles}
+    if template == _ENCODER_DECODER:
+        ids["decoder_start_token_id"] = ids["bos_token_id"]
+    files["tokenizer_config.json"] = json.dumps(options).encode()
+    if generation and template != _ENCODER:
+        files["generation_config.json"] = json.dumps(ids | generation).encode()
+    return TokenizerFiles(files | metadata.file_contents(), ids | dict(metadata.config))
+
+
+def _t5_files(vocabulary: Vocabulary) -> TokenizerFiles:
+    metadata = metadata_of(vocabulary)
+    files = {"tokenizer_config.json": json.dumps({"tokenizer_class": "T5Tokenizer"}).encode()}
+    files |= metadata.file_contents() or {"spiece.model": original_pieces(vocabulary)}
+    start, eos = published_ids(vocabulary)[[BOS, EOS]].tolist()  # T5 starts with its padding
+    ids = {"decoder_start_token_id": start, "pad_token_id": start, "eos_token_id": eos}
+    return TokenizerFiles(files, ids | dict(metadata.config))
 
 
 def _subwords(vocabulary: Vocabulary) -> tokenizers.Tokenizer:
-    """SentencePiece's BPE joins the neighbours that make its earliest piece, as do the merges."""
+    """SentencePiece's BPE as a list of merges. Both prefer the earliest resulting piece."""
     proto = sentencepiece_model_pb2.ModelProto.FromString(vocabulary.model)  # type: ignore[attr-defined]
     ids = {x.piece: i for i, x in enumerate(proto.pieces)}
     text = {x.piece: None for x in proto.pieces if x.type == x.NORMAL}
@@ -71,9 +94,9 @@ def _subwords(vocabulary: Vocabulary) -> tokenizers.Tokenizer:
     merges = [(left, right) for left, right in cuts if left in text and right in text]
     tokenizer = tokenizers.Tokenizer(models.BPE(ids, merges, byte_fallback=True))
     tokenizer.normalizer = normalizers.Sequence(
-        [normalizers.NFC(), normalizers.Prepend(_SPACE_MARK), normalizers.Replace(" ", _SPACE_MARK)]
+        [normalizers.NFC(), normalizers.Prepend(_SPACE), normalizers.Replace(" ", _SPACE)]
     )
-    spaces, first_space = decoders.Replace(_SPACE_MARK, " "), decoders.Strip(" ", left=1)
+    spaces, first_space = decoders.Replace(_SPACE, " "), decoders.Strip(" ", left=1)
     tokenizer.decoder = decoders.Sequence(
         [spaces, decoders.ByteFallback(), decoders.Fuse(), first_space]
     )
@@ -81,10 +104,10 @@ def _subwords(vocabulary: Vocabulary) -> tokenizers.Tokenizer:
 
 
 def _symbols(vocabulary: SymbolVocabulary) -> tokenizers.Tokenizer:
-    for mark in sorted(set(MARKS) & set(vocabulary.symbols)):
+    if clashes := sorted(set(MARKS) & set(vocabulary.symbols)):
         raise InputError(
-            f"the vocabulary has the word {mark}, which transformers would take for the mark of "
-            "that name, so it cannot be exported."
+            f"the vocabulary has the word {clashes[0]}, which transformers would read as the "
+            "special token of that name, so it cannot be exported."
         )
     ids = {piece: i for i, piece in enumerate([*MARKS, *vocabulary.symbols])}
     tokenizer = tokenizers.Tokenizer(models.WordLevel(ids, MARKS[UNKNOWN]))

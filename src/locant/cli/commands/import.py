@@ -29,8 +29,11 @@ def run(arguments: Namespace) -> None:
     results = import_model(arguments.model, arguments.workdir, arguments.overrides)
     task = describe(results["task"])
     command = next(name for name in _TO_TRY if name in task.commands)
-    prefix = f" Each source gets the prefix {results['prefix']!r}." * (command == "translate")
-    print(f"{results['parameters']:,} parameters.{prefix}")
+    print(f"{results['parameters']:,} parameters.")
+    if command == "translate":
+        print(f"Each source gets the prefix {results['prefix']!r}.")
+    if results["needs_float32"]:
+        print("bfloat16 moves this model's loss by over 1%, so it trains in float32 by default.")
     to_try = _TO_TRY[command]
     if task.has("labelled_text"):
         to_try = "locant evaluate {run} --data FILE"
