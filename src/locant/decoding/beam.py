@@ -28,6 +28,7 @@ class BeamSearch(struct.PyTreeNode):
     alpha: float
     offset: int
     n_best: int = struct.field(pytree_node=False)
+    eos_ids: tuple[int, ...] = struct.field(pytree_node=False, default=(EOS,))
 
     @classmethod
     def of(cls, beam: int, alpha: float, form: LengthPenalty = "gnmt", n_best: int = 1) -> Self:
@@ -59,12 +60,13 @@ class BeamSearch(struct.PyTreeNode):
         self, frontier: _Frontier, log_probs: LogProbs, t: Step
     ) -> tuple[_Frontier, Parents]:
         beam, sentence = self.beam, jnp.arange(len(log_probs))
-        # A beam has one way to end, so 2 * beam candidates hold `beam` that go on.
-        totals, parent, token = _likeliest(frontier.log_probability, log_probs, 2 * beam)
+        # Each beam can end once for each EOS token, so these candidates hold `beam` that go on.
+        candidates = (1 + len(self.eos_ids)) * beam
+        totals, parent, token = _likeliest(frontier.log_probability, log_probs, candidates)
         tokens = frontier.tokens[sentence[:, None], parent].at[:, :, t].set(token)
 
-        length, is_eos = t + 1, token == EOS
-        ends = (is_eos | (length == frontier.limits[:, None])) & (jnp.arange(2 * beam) < beam)
+        length, is_eos = t + 1, jnp.isin(token, jnp.array(self.eos_ids))
+        ends = (is_eos | (length == frontier.limits[:, None])) & (jnp.arange(candidates) < beam)
         ends &= self.active(frontier, t)[:, None]
         scores = jnp.where(ends, totals / self.penalty(length), -jnp.inf)
         best = _best_of(frontier.best, Hypotheses(tokens, totals, scores, cut=~is_eos))

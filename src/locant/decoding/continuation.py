@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from locant.config.schema import DecodeConfig
+from locant.data.huggingface_tokeniser import eos_ids
 from locant.data.vocabulary import EOS, Tokeniser
 from locant.decoding.batching import LengthBatch, length_batches, search_batches
 from locant.decoding.search import Hypotheses, Requests
@@ -22,7 +23,7 @@ class Continuation(NamedTuple):
 
 
 class Continuer:
-    """Adds up to so many `tokens`, EOS included, and fewer where the scheme's table ends."""
+    """Generates at most `tokens` tokens, EOS included, or fewer if the positions run out."""
 
     def __init__(
         self,
@@ -34,14 +35,17 @@ class Continuer:
     ) -> None:
         self.model, self.settings = model, settings
         self.tokens, self.may_be_empty = tokens, may_be_empty
-        self.banned = tuple(mark for mark in vocabulary.marks if mark != EOS)
+        self.eos_ids = eos_ids(vocabulary)
+        self.banned = tuple(token for token in vocabulary.marks if token != EOS)
 
     def __call__(
         self, params: Params, prompts: Sequence[list[int]], lines: Sequence[int] = ()
     ) -> list[Continuation]:
-        """Each prompt holds at least the start mark. Its line seeds its draws."""
+        """Each prompt has at least one token. Its line number seeds its samples."""
         stepper = ModelStepper.of(self.model, params, self.banned, self.may_be_empty)
-        search, longest = search_for(self.settings), self.model.stack().length_limit() or 2**31
+        stepper = stepper.replace(eos_ids=self.eos_ids)
+        search = search_for(self.settings, eos_ids=self.eos_ids)
+        longest = self.model.stack().length_limit() or 2**31
         limits = [min(self.tokens, longest + 1 - len(prompt)) for prompt in prompts]
 
         def continue_batch(stepper: ModelStepper, batch: LengthBatch) -> Hypotheses:
@@ -57,5 +61,11 @@ class Continuer:
         cached = {i: len(prompt) - 1 for i, prompt in enumerate(prompts)}
         batches = list(length_batches(cached, self.settings.batch_size, full_length=128))
         found = search_batches(continue_batch, stepper, batches)
-        outputs = (found[i].tokens[0, :limit].tolist() for i, limit in enumerate(limits))
-        return [Continuation(y[: [*y, EOS].index(EOS)], EOS not in y) for y in outputs]
+        return [self._ended(found[i].tokens[0, :limit].tolist()) for i, limit in enumerate(limits)]
+
+    def _ended(self, ids: list[int]) -> Continuation:
+        """The ids up to the first stop token. One other than EOS is kept, since it may be text."""
+        for i, token in enumerate(ids):
+            if token in self.eos_ids:
+                return Continuation(ids[:i] if token == EOS else ids[: i + 1], cut=False)
+        return Continuation(ids, cut=True)

@@ -21,6 +21,7 @@ class GreedySearch(struct.PyTreeNode):
     """Each beam goes its own way, by the tokens that `pick` gives it."""
 
     beam: int = struct.field(pytree_node=False, default=1)
+    eos_ids: tuple[int, ...] = struct.field(pytree_node=False, default=(EOS,), kw_only=True)
 
     def pick(self, log_probs: LogProbs, requests: Requests, t: Step) -> Int[Array, "batch beam"]:
         return top_k(log_probs.reshape(-1, log_probs.shape[-1]), 1)[1].reshape(-1, self.beam)
@@ -42,7 +43,12 @@ class GreedySearch(struct.PyTreeNode):
         going = so_far.cut & (t < requests.limits[:, None])
         total = so_far.log_probability + jnp.where(going, gain, 0)
         tokens = so_far.tokens.at[:, :, t].set(jnp.where(going, token, 0))
-        best = Hypotheses(tokens, total, total, cut=so_far.cut & ~(going & (token == EOS)))
+        best = Hypotheses(
+            tokens,
+            total,
+            total,
+            cut=so_far.cut & ~(going & jnp.isin(token, jnp.array(self.eos_ids))),
+        )
         return _Frontier(requests, token, best), jnp.broadcast_to(
             jnp.arange(self.beam), token.shape
         )

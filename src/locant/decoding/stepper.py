@@ -49,6 +49,7 @@ class ModelStepper(struct.PyTreeNode):
     model: TokenModel = struct.field(pytree_node=False)
     banned: tuple[int, ...] = struct.field(pytree_node=False)
     may_be_empty: bool = struct.field(pytree_node=False, default=False)
+    eos_ids: tuple[int, ...] = struct.field(pytree_node=False, default=(EOS,))
     prompt_slots: int = struct.field(pytree_node=False, default=0)
 
     @classmethod
@@ -107,7 +108,8 @@ class ModelStepper(struct.PyTreeNode):
         """Bans tokens after the softmax, so that scores stay the model's own."""
         vocab = jnp.arange(self.model.vocab_size)
         banned = jnp.isin(vocab, jnp.array(self.banned, int))
-        return jnp.where(banned | jnp.where(may_end, False, vocab == EOS), -jnp.inf, log_probs)
+        is_eos = jnp.isin(vocab, jnp.array(self.eos_ids))
+        return jnp.where(banned | jnp.where(may_end, False, is_eos), -jnp.inf, log_probs)
 
     def follow(self, state: State, parents: Parents) -> State:
         return state._replace(cache=following(state.cache, parents))
