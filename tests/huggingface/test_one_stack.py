@@ -12,7 +12,7 @@ from locant.config.schema import DataConfig
 from locant.data.corpus import Pair
 from locant.huggingface.run import import_model
 from locant.inference.trained import TrainedModel
-from locant.tasks.classification import data as labelled
+from locant.tasks.classification import task as labelled
 from tests.support.small_published import bert_logits, gpt2_logits, write_small
 
 

@@ -8,7 +8,7 @@ from locant.data.corpus import Pair
 from locant.data.packing import evaluation_batches
 from locant.inference.trained import TrainedModel
 from locant.models.encoder_only import TextClassifier
-from locant.tasks.classification import data as labelled
+from locant.tasks.classification import task as labelled
 from locant.tasks.objective import positions_of
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")

@@ -12,7 +12,7 @@ from locant.data.dataset import Dataset
 from locant.data.packing import Cursor
 from locant.data.vocabulary import BOS, EOS
 from locant.tasks.build import task_class
-from locant.tasks.images import data as images
+from locant.tasks.images import task as images
 from tests.support.models import SMALL, VOCAB, randomised
 
 MODEL = {"encoder_layers": 1, "decoder_layers": 2, "d_model": 16, "d_ff": 32, "heads": 2}

@@ -5,7 +5,7 @@ import pytest
 import locant
 from locant.config.keys import freeze
 from locant.errors import InputError
-from locant.tasks.made_up import made_up_task
+from locant.tasks.build import dummy_task
 from locant.tasks.model_checks import check_causal_training, check_model
 
 
@@ -40,7 +40,7 @@ def test_a_decoder_trains_with_length_dependent_rope_only_where_it_is_causal(key
     def check(trained_length):
         scheme = f"rotary(scaling={scaling}, factor=2, trained_length={trained_length})"
         model = {key: scheme, "d_model": 8, "heads": 2}
-        check_causal_training(made_up_task(freeze({"model": model, "data.max_length": 128}), 16))
+        check_causal_training(dummy_task(freeze({"model": model, "data.max_length": 128}), 16))
 
     check(56)  # the longest random sentence
     if key == "encoder_positions":

@@ -12,7 +12,7 @@ from locant.config.schema import ModelConfig, TrainConfig
 from locant.data.packing import Cursor
 from locant.layers.ops.dropout import keep_mask
 from locant.models.base import Model
-from locant.tasks.made_up import made_up_task
+from locant.tasks.build import dummy_task
 from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from locant.training.devices import DataParallel
 from locant.training.optimiser import learning_rate
@@ -103,7 +103,7 @@ NOISY = {
 def test_random_draws_do_not_depend_on_devices_or_accumulation(name):
     sizes = {"d_model": 8, "d_ff": 8, "heads": 2, "encoder_layers": 1, "decoder_layers": 1}
     data = {"data.max_length": 12, "train.batch_tokens": 7 * 12}
-    task = made_up_task(freeze({"model": sizes | {"dropout": 0.3}}, data, NOISY[name]), 16)
+    task = dummy_task(freeze({"model": sizes | {"dropout": 0.3}}, data, NOISY[name]), 16)
     state, (batch, _) = (
         State.initial(task.objective.init(jax.random.key(0))),
         next(task.batches(Cursor())),

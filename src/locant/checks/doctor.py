@@ -26,7 +26,7 @@ from locant.layers.ops.normalise import normalise
 from locant.runs.folder import RunFolder
 from locant.system.jax_runtime import Target, best_dtype
 from locant.system.terminal import silenced
-from locant.tasks.made_up import made_up_task
+from locant.tasks.build import dummy_task
 from locant.training.devices import DataParallel
 from locant.training.optimiser import State, learning_rate
 from locant.training.run import train
@@ -199,7 +199,7 @@ def _update(
     """The first update, by training's own step. If `stacked`, that of the second of two runs."""
     model = {"positions": positions, "dtype": dtype, "attention_kernel": kernel}
     config = freeze(_SETTINGS, {"model": model, "train.parallel": parallel})
-    task = made_up_task(config, 512)
+    task = dummy_task(config, 512)
     state = State.initial(jax.device_get(task.objective.init(jax.random.key(0))))
     batches, scalars = task.batches(Cursor()), np.array([0, 1, 0])
     batch, _ = next(batches)
@@ -246,7 +246,7 @@ def speed() -> str:
     """Times updates on all devices. A CPU takes fewer and smaller ones."""
     on_cpu = jax.default_backend() == "cpu"
     config = resolve(TIMED, {"train.batch_tokens": 512} if on_cpu else {})
-    task, steps = made_up_task(config, config.data.vocab_size), 2 if on_cpu else 30
+    task, steps = dummy_task(config, config.data.vocab_size), 2 if on_cpu else 30
     devices = DataParallel(Update.of(task.objective, config.train), config.train)
     state = devices.place(State.initial(task.objective.init(jax.random.key(0))))
     fed = [devices.feed(batch) for batch, _ in islice(task.batches(Cursor()), 2 + steps)]

@@ -1,26 +1,61 @@
-"""Runs a model over held-out text in packed rows, and collects what it gives for each token."""
+"""Scores a model on held-out data: whole sets, the tokens of packed text, and labels."""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from locant.config.schema import Config
+from locant.data.corpus import Pair
 from locant.data.lengths import power_of_two
 from locant.data.packing import Batch, Sentences, evaluation_batches
 from locant.data.trees import Extras
+from locant.errors import DivergedError
 from locant.models.base import Params
 from locant.nouns import count_of
 from locant.system.replicas import dealt_out
 from locant.system.terminal import progress_bar
+from locant.tasks.base import HeldOut, Mask, Task, Validation
+from locant.tasks.metrics import metrics_for, task_scores
+from locant.tasks.objective import label_losses
 
+# From this share of a set on, the examples that are in the training data are left out.
+MUCH_OVERLAP = 0.01
 _BATCH_SLOTS, _SHORTEST_ROW = 2048, 64
 _NUMBER = "number"
+Outputs = Float[np.ndarray, "examples outputs"]
+
+
+class Evaluation(NamedTuple):
+    scores: dict[str, Any]
+    outputs: list[str]  # a line for every example, also for those that are left out
+    novel: Mask | None  # the examples that the scores cover, or None if they cover all
+
+
+def evaluate_split(task: Task, held_out: HeldOut, params: Params) -> Evaluation:
+    """Scores a held-out set. If 1% or more of it was trained on, it scores the other examples.
+
+    The scores then count the examples left out as `in_training_data`, and have those of the whole
+    set under `all_examples`. If every example was trained on, they have only that count.
+    """
+    scores, outputs = held_out.evaluate(params)
+    seen = task.data.is_trained_on(held_out.pairs)
+    if seen.mean() < MUCH_OVERLAP:
+        return Evaluation(scores, outputs, None)
+    count = {"in_training_data": int(seen.sum())}
+    if seen.all():
+        return Evaluation(scores | count, outputs, None)
+    novel = ~seen
+    rescored = task.subset(held_out, novel).rescore(params, list(compress(outputs, novel)))
+    return Evaluation(scores | rescored | count | {"all_examples": scores}, outputs, novel)
 
 
 def token_values(
@@ -78,3 +113,47 @@ def perplexity(loss: float) -> float:
 def _values(objective: Any, params: Params, batch: Batch) -> Array:
     with objective.model.target.precision():
         return objective.token_values(params, batch)
+
+
+def answers_of(outputs: Outputs, labels: Sequence[str]) -> list[str]:
+    """Each example's likeliest label, or with no `labels` its number."""
+    if not np.isfinite(outputs).all():
+        raise DivergedError("the model's outputs are not finite")
+    if labels:
+        return [labels[best] for best in outputs.argmax(axis=1)]
+    return list(map(repr, outputs[:, 0].tolist()))
+
+
+class LabelledSet(HeldOut):
+    """Held-out examples with a label each, or with no `labels` a number."""
+
+    def __init__(
+        self,
+        config: Config,
+        name: str,
+        labels: Sequence[str],
+        pairs: Sequence[Pair],
+        targets: np.ndarray,
+        outputs: Callable[[Params], Outputs],
+        shortened: int = 0,
+    ) -> None:
+        self.counts = {"shortened": shortened} if shortened else {}  # of truncated examples
+        self.config, self.labels, self.targets, self.outputs = config, labels, targets, outputs
+        self.name, self.pairs, self.references = name, pairs, [pair.target for pair in pairs]
+
+    def validate(self, params: Params) -> Validation:
+        (scores, answers), main = self.evaluate(params), metrics_for(self.config)[0].name
+        metrics = {"dev_loss": scores["loss"], f"dev_{main}": scores[main]}
+        return Validation(metrics, [scores[main], -scores["loss"]], answers)
+
+    def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
+        logits = self.outputs(params)
+        answers = answers_of(logits, self.labels)
+        return self._scores(logits, answers), answers
+
+    def rescore(self, params: Params, outputs: list[str]) -> dict[str, Any]:
+        return self._scores(self.outputs(params), outputs)
+
+    def _scores(self, logits: Outputs, answers: list[str]) -> dict[str, Any]:
+        loss = float(label_losses(jnp.asarray(logits), self.targets).mean())
+        return task_scores(self.config, answers, self.references) | {"loss": loss} | self.counts

@@ -16,7 +16,7 @@ from locant.checks.planning.plan import Memory, Plan, advice, as_table, in_words
 from locant.checks.planning.traffic import Collectives, Traffic
 from locant.config.load import resolve
 from locant.data.packing import Cursor
-from locant.tasks.made_up import made_up_task
+from locant.tasks.build import dummy_task
 
 BASE, GB = "wmt14_en_de_base", 10**9
 SEVEN_BILLION = {
@@ -122,7 +122,7 @@ def test_refusals(command, monkeypatch, words, cause):
     "name", ["atis", "diagnostic", "scitldr_tiny", "toy_masked_lm", "wikitext_tiny"]
 )
 def test_tasks_give_batches_with_no_corpus(name):
-    task = made_up_task(resolve(name), 300)
+    task = dummy_task(resolve(name), 300)
     weights = jax.eval_shape(task.objective.init, jax.random.key(0))
     loss, _ = jax.eval_shape(task.objective.loss, weights, next(task.batches(Cursor()))[0])
     assert loss.shape == () and task.step_flops > 0

@@ -15,8 +15,8 @@ from locant.data import documents
 from locant.data.corpora import tfds_builder as building
 from locant.data.corpora.tfds import Split
 from locant.errors import InputError
-from locant.tasks.classification import data as labelled
-from locant.tasks.images import data as images
+from locant.tasks.classification import task as labelled
+from locant.tasks.images import task as images
 from locant.tasks.summarisation import data as summaries
 from tests.support import glue_files
 from tests.support.letters import Letters, spelt

@@ -18,8 +18,8 @@ from locant.data.formats.files import read_parallel
 from locant.data.formats.sides import Side
 from locant.data.formats.treebank import read_trees
 from locant.errors import LocantError
-from locant.tasks.classification import data as labelled
-from locant.tasks.images import data as images
+from locant.tasks.classification import task as labelled
+from locant.tasks.images import task as images
 from locant.tasks.summarisation import data as summaries
 
 

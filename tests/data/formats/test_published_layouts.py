@@ -14,7 +14,7 @@ from locant.data.formats import records
 from locant.data.formats.files import read_parallel
 from locant.data.formats.sides import Side
 from locant.errors import InputError
-from locant.tasks.classification import data as labelled
+from locant.tasks.classification import task as labelled
 from locant.tasks.summarisation import data as summaries
 
 PAIRS = [("The tide is out.", "Es ist Ebbe."), ('Say "when".', 'Sag "stopp".')]

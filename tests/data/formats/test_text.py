@@ -18,8 +18,8 @@ from locant.data.corpus import open_corpus
 from locant.data.formats import text
 from locant.data.formats.text import STDIN, lines
 from locant.errors import InputError
-from locant.tasks.classification import data as labelled
-from locant.tasks.images import data as images
+from locant.tasks.classification import task as labelled
+from locant.tasks.images import task as images
 from locant.tasks.summarisation import data as summaries
 
 WORDS = "Café 한글 が"

@@ -10,7 +10,7 @@ from locant.data.corpus import Pair
 from locant.data.hashes import TextHash
 from locant.data.synthetic.toy import word_classes
 from locant.errors import InputError
-from locant.tasks.classification import data as labelled
+from locant.tasks.classification import task as labelled
 from tests.support import glue_files
 from tests.support.letters import Letters, spelt
 

@@ -6,7 +6,7 @@ from locant.config.schema import DataConfig
 from locant.data.corpus import Pair
 from locant.data.hashes import TextHash
 from locant.errors import InputError
-from locant.tasks.classification import data as labelled
+from locant.tasks.classification import task as labelled
 from tests.support.letters import Letters
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from locant.config.schema import DataConfig
 from locant.errors import InputError
-from locant.tasks.images import data as images
+from locant.tasks.images import task as images
 
 
 def test_the_digits_splits_share_out_every_image():

@@ -8,7 +8,7 @@ from locant.errors import InputError
 from locant.models.vision import grid_positions
 from locant.positions.base import StackShape
 from locant.positions.schemes.grid import GridRelative
-from locant.tasks.images import data as images
+from locant.tasks.images import task as images
 from tests.tasks.support import apply, random_task
 
 

@@ -10,7 +10,7 @@ from locant.data.packing import Batch, PackedSequences
 from locant.data.vocabulary import BOS, EOS
 from locant.errors import InputError
 from locant.tasks.build import build_task
-from locant.tasks.language_model import scoring
+from locant.tasks.language_model import task as scoring
 from tests.tasks.support import (
     DOCUMENTS,
     alone,

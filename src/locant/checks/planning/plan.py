@@ -17,7 +17,7 @@ from locant.data.packing import Cursor
 from locant.errors import InputError
 from locant.nouns import count_of
 from locant.system.terminal import note
-from locant.tasks.made_up import made_up_task
+from locant.tasks.build import dummy_task
 from locant.tasks.model_checks import check_model
 from locant.training.devices import lowered_update
 from locant.training.optimiser import State
@@ -127,7 +127,7 @@ class Planner:
         if config.model.dtype == "auto":
             config = freeze(config, {"model.dtype": "bfloat16"})
         vocab_size = vocab_size or len(inherited_vocabulary(config) or ()) or config.data.vocab_size
-        task = made_up_task(config, vocab_size)
+        task = dummy_task(config, vocab_size)
         weights = jax.eval_shape(lambda: task.objective.init(jax.random.key(0)))
         update, (batch, _) = Update.of(task.objective, config.train), next(task.batches(Cursor()))
         note(f"Compiling for {len(self.devices):,} x {self.card.name}. It can take some minutes.")

@@ -1,6 +1,7 @@
-"""A label for an image."""
+"""Image classification: reading labelled images of one size, and training on them."""
 
-from collections.abc import Iterator, Mapping
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, islice
@@ -10,25 +11,93 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray, UInt8
+from jaxtyping import Array, Bool, Int, Int32, PRNGKeyArray, UInt8
 
-from locant.config.schema import Config, ModelConfig
+from locant.config.schema import Config, DataConfig, ModelConfig
+from locant.data.corpora import tfds
+from locant.data.corpora.sources import IMAGES, digits, family_and_split, not_found
+from locant.data.corpus import Corpus, Pair
 from locant.data.dataset import Dataset
-from locant.data.formats.image_folder import read_image
+from locant.data.formats.image_folder import read_image, read_image_folder
 from locant.data.lengths import require_within
 from locant.data.packing import Cursor, permutation
+from locant.data.splits import Tally, TrainingSplit, open_splits
 from locant.errors import InputError
 from locant.models.base import Params
 from locant.models.flops import one_stack_flops
 from locant.models.vision import VisionTransformer
 from locant.system.replicas import dealt_out
 from locant.tasks.base import Mask, Summary, Task
-from locant.tasks.images import data as images
-from locant.tasks.labels import LabelledSet, Outputs, answers_of
 from locant.tasks.objective import Loss, Objective, Step, initial_weights
+from locant.tasks.scoring import LabelledSet, Outputs, answers_of
 
 _EVALUATION_SLOTS = 4096
 Pixels = UInt8[np.ndarray, "rows height width channels"]
+
+
+class Images(NamedTuple):
+    pixels: UInt8[np.ndarray, "n height width channels"]
+    labels: Int32[np.ndarray, " n"]
+    names: list[str]  # of the classes
+
+    def where(self, chosen: Bool[np.ndarray, " n"]) -> "Images":
+        return Images(self.pixels[chosen], self.labels[chosen], self.names)
+
+
+def read(name: str) -> Images:
+    family, split = family_and_split(name)
+    if family == "tfds":
+        return Images(*tfds.read_images(split))
+    if family == "digits":
+        return Images(*digits(split))
+    if name and (folder := Path(name).expanduser()).is_dir():
+        return Images(*read_image_folder(folder))
+    raise not_found(name, IMAGES, "It names no images, as a folder or tfds:mnist:train would")
+
+
+def read_like_training(name: str, shape: Sequence[int], names: list[str]) -> Images:
+    """The images with the training set's channels, and its numbers for their classes."""
+    images = read(name)
+    if (found := images.pixels.shape[1:]) not in (tuple(shape), (*shape[:2], 1)):
+        raise InputError(f"the images of {name} are {found}, and those of training {tuple(shape)}.")
+    pixels = np.broadcast_to(images.pixels, (len(images.pixels), *shape))
+    if images.names == names:  # a published set may give two classes one name
+        return Images(pixels, images.labels, names)
+    if others := [label for label in images.names if label not in names]:
+        raise InputError(f"{name} has classes that the training set lacks, such as {others[0]!r}.")
+    places = np.array(list(map(names.index, images.names)), np.int32)
+    return Images(pixels, places[images.labels], names)
+
+
+def stored(images: Images) -> list[Pair]:
+    """The images as a run keeps them: only a hash of each, beside its label."""
+    return [
+        Pair(hashlib.blake2b(pixels.tobytes(), digest_size=8).hexdigest(), images.names[label])
+        for pixels, label in zip(images.pixels, images.labels, strict=True)
+    ]
+
+
+def prepare(data: DataConfig) -> Dataset[dict[str, Images]]:
+    """Reads every split. The dataset's `train` has the images of each, by its name."""
+    train, names = open_splits(data, str)
+    whole = read(train)
+    if len(whole.names) < 2:
+        raise InputError(f"classification needs at least two classes, but {train} has one.")
+    layout = whole.pixels.shape[1:], whole.names
+    others = {split: read_like_training(name, *layout) for split, name in names.items()}
+    training = TrainingSplit(Corpus.of(stored(whole)), data, IMAGES)
+    tally = Tally.of(training)
+    texts, summary = tally.summarise(
+        {split: stored(images) for split, images in others.items()},
+        data,
+        labels=whole.names,
+        image_shape=list(whole.pixels.shape[1:]),
+    )
+    parts = {"train": whole}
+    if not data.dev:
+        held = np.array([fate == "held_out" for _, fate in training])
+        parts = {"train": whole.where(~held), "dev": whole.where(held)}
+    return Dataset(IMAGES, None, parts | others, texts, summary, trained_on=tally.known["sources"])
 
 
 class ImageBatch(NamedTuple):
@@ -56,8 +125,8 @@ class ImageClassification(Task):
     shaped_by_corpus = True
 
     @staticmethod
-    def prepare(config: Config, vocabulary: None) -> Dataset[dict[str, images.Images]]:
-        return images.prepare(config.data)
+    def prepare(config: Config, vocabulary: None) -> Dataset[dict[str, Images]]:
+        return prepare(config.data)
 
     @staticmethod
     def build_model(config: ModelConfig, vocab_size: int, summary: Summary) -> VisionTransformer:
@@ -89,25 +158,25 @@ class ImageClassification(Task):
         height, width, _ = self.summary["image_shape"]
         return 1 + height * width // self.config.model.patch_size**2
 
-    def training_set(self) -> images.Images:
+    def training_set(self) -> Images:
         return self.data.train["train"]
 
-    def read(self, corpus: str) -> images.Images:
+    def read(self, corpus: str) -> Images:
         shape, labels = self.summary["image_shape"], self.summary["labels"]
-        return images.read_like_training(corpus, shape, labels)
+        return read_like_training(corpus, shape, labels)
 
-    def examples(self, split: str) -> images.Images:
+    def examples(self, split: str) -> Images:
         if self.data.train:
             return self.data.train[split]
         # A run folder has a hash of each image, and not its pixels.
         data = self.config.data
         corpus = getattr(data, split)
-        found = self.read(corpus) if corpus else images.prepare(replace(data, test="")).train[split]
-        if images.stored(found) != self.data.texts[split]:
+        found = self.read(corpus) if corpus else prepare(replace(data, test="")).train[split]
+        if stored(found) != self.data.texts[split]:
             raise InputError(f"the images of data.{split} have changed since the run was trained.")
         return found
 
-    def held_out_set(self, name: str, examples: images.Images) -> "ImageSet":
+    def held_out_set(self, name: str, examples: Images) -> "ImageSet":
         return ImageSet(self, name, examples)
 
     def subset(self, held_out: Any, mask: Mask) -> "ImageSet":
@@ -171,8 +240,8 @@ class ImageClassification(Task):
 
 
 class ImageSet(LabelledSet):
-    def __init__(self, task: ImageClassification, name: str, examples: images.Images) -> None:
-        pairs, outputs = images.stored(examples), partial(task.outputs, examples.pixels)
+    def __init__(self, task: ImageClassification, name: str, examples: Images) -> None:
+        pairs, outputs = stored(examples), partial(task.outputs, examples.pixels)
         super().__init__(task.config, name, examples.names, pairs, examples.labels, outputs)
         self.images = examples
 
