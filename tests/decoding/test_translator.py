@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from locant.config.schema import DecodeConfig
+from locant.config.schema import DataConfig, DecodeConfig
 from locant.data.corpus import Pair
 from locant.data.synthetic import toy
 from locant.data.vocabulary import EOS, Vocabulary
@@ -139,7 +139,7 @@ def test_perplexity_counts_every_token_of_every_pair_once(vocabulary):
         Pair("", "a"),
         Pair("a", "z" * 70),
     ]
-    held_out = EvaluationSet("dev", pairs, "de", translator)
+    held_out = EvaluationSet("dev", pairs, DataConfig(), translator)
     batch = lay_out([[pair] for pair in zip(held_out.sources, held_out.targets, strict=True)], 80)
     log_probs = jax.nn.log_softmax(logits_of(translator.model, params, batch))
     picked = np.take_along_axis(np.asarray(log_probs), batch.target.tokens[..., None], -1)[..., 0]

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import sacrebleu
 
+from locant.errors import InputError
 from locant.metrics.metric import References
-from locant.metrics.paper_bleu import paper_bleu
-from locant.metrics.translation import METRICS, score
+from locant.metrics.translation import METRICS, paper_bleu, score
 
 OUTPUTS = ("Das US-Haus ist z.B. \u201cgut\u201d, sagt er.", "Ein Rich-Text-Format - ja, a-b-c.")
 REFERENCES = ('Das US-Haus ist z.B. "klein", sagt er.', "Ein Rich-Text-Layout - ja, a-b-c.")
 
 
 def test_compounds_are_split_as_the_papers_script_splits_them():
-    split = paper_bleu("compound_split_bleu", "de").tokenizer
+    split = paper_bleu("compound_split_bleu", References((REFERENCES,), "de")).tokenizer
     at = "##AT##-##AT##"
     assert split(OUTPUTS[0]) == f"Das US {at} Haus ist z.B. &quot; gut &quot; , sagt er ."
     # Its pattern uses up the letter after a hyphen, so the second in a-b-c stays.
@@ -27,6 +27,21 @@ def test_runs_and_reports_give_one_figure_and_keep_sacrebleu_apart(name):
     assert metric.score(counts.sum(axis=0)) == pytest.approx(scores[name])
     assert scores["bleu"] == sacrebleu.corpus_bleu(OUTPUTS, [REFERENCES]).score != scores[name]
     assert "13a" not in metric.signature(References((REFERENCES,), "de"))
+
+
+@pytest.mark.parametrize("quotes", ["\u201e\u201c", "\u00bb\u00ab", "\u201c\u201d"])
+def test_compound_split_bleu_reads_every_quotation_mark_as_ascii(quotes):
+    plain, typeset = ("Sie nannte es {}ein Wunder{}.".format(*pair) for pair in ('""', quotes))
+    for output, reference in [(plain, typeset), (typeset, plain)]:
+        scores = score([output], [[reference]], "de", "compound_split_bleu")
+        assert scores["compound_split_bleu"] == pytest.approx(100) and scores["bleu"] < 60
+
+
+def test_a_papers_bleu_needs_text_with_spaces():
+    segmented = ["我们 明天 早上 去 海边 看 日出"]
+    assert score(segmented, [segmented], "zh", "tokenised_bleu")["tokenised_bleu"] > 99
+    with pytest.raises(InputError, match="tokenised_bleu"):
+        score(segmented, [[segmented[0].replace(" ", "")]], "zh", "tokenised_bleu")
 
 
 def test_tokenised_bleu_is_multi_bleu_with_no_smoothing():

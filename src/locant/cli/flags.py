@@ -73,17 +73,23 @@ def slurm_options(words: list[str] | None) -> dict[str, str | bool] | None:
     return options
 
 
-def add_bleu_tokeniser(parser: ArgumentParser) -> None:
+def add_tokenisation(parser: ArgumentParser) -> None:
+    """Adds the flags that say how the words of a text are found before it is scored."""
     parser.add_argument(
         "--bleu-tokeniser",
         choices=get_args(BleuTokeniser),
-        help="how sacreBLEU finds words; else by the target language",
+        help="how sacreBLEU finds words; else by the references' script and language",
+    )
+    parser.add_argument(
+        "--remove-bpe",
+        action="store_true",
+        help="join subwords (@@, SentencePiece, ##) in outputs and references before scoring",
     )
 
 
 def add_scoring(parser: ArgumentParser) -> None:
     """Adds the flags that say which BLEU is meant: a paper's, and sacreBLEU's tokeniser."""
-    add_bleu_tokeniser(parser)
+    add_tokenisation(parser)
     parser.add_argument(
         "--paper-metric", choices=PAPER_METRICS, help="also this BLEU, to compare with a paper"
     )

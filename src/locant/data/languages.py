@@ -1,6 +1,8 @@
 """Language codes, and words in the scripts that put no spaces between them."""
 
 import re
+from collections.abc import Iterable
+from typing import Literal
 
 # ISO 639-1, and the three-letter codes of FLORES, Tatoeba and libraries for the same language.
 _OTHER_CODES = {
@@ -36,14 +38,21 @@ _HAN = "\u3005\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff
 _KANA = "\u3041-\u30ff\uff66-\uff9f"
 _ABUGIDAS = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Myanmar and Khmer
 _UNSPACED = re.compile(f"[{_HAN}{_KANA}{_ABUGIDAS}]")
-# About a word's worth of each script. Punctuation matches nothing, and so is no word.
+# One match is about one word of each script. Punctuation is not counted.
 _WORD = re.compile(
     rf"[{_HAN}]{{1,2}}|[{_KANA}]{{1,4}}|[{_ABUGIDAS}]{{1,5}}|[^\W{_HAN}{_KANA}{_ABUGIDAS}]+"
 )
+# The Tai scripts, Buginese, Balinese, Yi and Javanese. `count_words` leaves them out, because its
+# counts decide which pairs stored runs train on.
+_RARER = "\u1950-\u19df\u1a00-\u1aaf\u1b00-\u1b7f\ua000-\ua4cf\ua980-\ua9df\uaa80-\uaadf"
+UNSPACED_CHARACTER = re.compile(f"[{_HAN}{_KANA}{_ABUGIDAS}{_RARER}]")
+_UNSPACED_RUN = re.compile(f"{UNSPACED_CHARACTER.pattern}+")
+_LONGEST_NAME = 9  # in characters; a longer run inside spaced text is taken for a clause
+_NOTABLE_SHARE = 0.1
 
 
 def language_code(language: str) -> str:
-    """The "zh" of "zh-TW" or "zho_Hans"."""
+    """The two-letter code of a language tag, such as "zh" for "zh-TW" or "zho_Hans"."""
     code = re.split("[-_]", language.lower())[0]
     return _SHORT_CODES.get(code, code)
 
@@ -61,12 +70,27 @@ def count_spaced_words(text: str) -> int:
     return len(text.split())
 
 
-def lacks_spaces(text: str) -> bool:
-    """Whether splitting at spaces would miss most of the text's words."""
-    return count_words(text) > 2 * count_spaced_words(text)
+def unspaced_script(lines: Iterable[str]) -> Literal["chinese", "other"] | None:
+    """Which script without spaces holds over a tenth of the text, if any does.
+
+    Names that are quoted in a sentence of another script do not count. Two characters of an
+    unspaced script weigh as much as one word.
+    """
+    runs, spaced_words = [], 0
+    for line in lines:
+        found = _UNSPACED_RUN.findall(line)
+        words = sum(any(map(str.isalpha, word)) for word in _UNSPACED_RUN.sub(" ", line).split())
+        is_main_script = sum(map(len, found)) / 2 >= words
+        runs += [run for run in found if is_main_script or len(run) > _LONGEST_NAME]
+        spaced_words += words
+    text = "".join(runs)
+    if len(text) / 2 <= _NOTABLE_SHARE * (len(text) / 2 + spaced_words):
+        return None
+    others = len(re.sub(f"[{_HAN}]", "", text))
+    return "other" if others > _NOTABLE_SHARE * len(text) else "chinese"
 
 
-def _words_in(stretch: str) -> int:
+def _words_in(chunk: str) -> int:
     # A long word can count as two, and text that a segmenter has split should keep its count.
-    estimate = len(_WORD.findall(stretch)) if _UNSPACED.search(stretch) else 1
+    estimate = len(_WORD.findall(chunk)) if _UNSPACED.search(chunk) else 1
     return estimate if estimate > 2 else 1

@@ -1,7 +1,8 @@
-"""From sentences to their translations, one for one and in order."""
+"""Translates sentences in batches, and returns one translation for each, in order."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +18,18 @@ from locant.decoding.search import Hypotheses, Requests
 from locant.decoding.stages import Stage, run_search, shrinking
 from locant.decoding.stepper import ModelStepper
 from locant.decoding.strategies import search_for
+from locant.errors import InputError
 from locant.models.architectures import SequenceToSequence
 from locant.models.base import Params
 from locant.system.files import as_one_line
 
-# From about so many multiply-adds in a bucket, stages save a CPU more than they take to compile.
+# Above about this many multiply-adds in a bucket, decoding in stages saves a CPU more time than
+# compiling the stages takes.
 _WORTH_STAGES = 4e11
+_LONGEST_SENTENCE = 16_384  # in tokens; a longer one is refused unless a limit has been set
+_LEAST_RATIO = 2.0
+# For weights that were trained on other data, whose length ratios are not known.
+_UNKNOWN_RATIO, _UNKNOWN_EXTRA = 4.0, 64
 
 
 class Candidate(NamedTuple):
@@ -41,6 +48,21 @@ class Translation(NamedTuple):
     candidates: Sequence[Candidate] = (Candidate(""),)  # the n best, or n samples; `text` is first
 
 
+def with_output_limit(
+    settings: DecodeConfig, length_ratio: float | None, pretrained: bool
+) -> DecodeConfig:
+    """The settings with a `max_output_ratio` of -1 replaced by one that suits the training data.
+
+    `length_ratio` is that data's ratio of target to source tokens. An imported model has none.
+    """
+    if settings.max_output_ratio >= 0:
+        return settings
+    ratio, extra = max(_LEAST_RATIO, length_ratio or 0), settings.max_output_extra
+    if pretrained or length_ratio is None:
+        ratio, extra = max(ratio, _UNKNOWN_RATIO), extra + _UNKNOWN_EXTRA
+    return replace(settings, max_output_ratio=ratio, max_output_extra=extra)
+
+
 class Translator:
     """Translates sources in batches. It holds no weights, so it serves a run's every validation."""
 
@@ -56,15 +78,24 @@ class Translator:
         self.vocabulary, self.settings = vocabulary, settings
         self.prefix, self.n_best = prefix, n_best
         self.source_limit, self.target_limit = model.length_limits()
+        self.longest = settings.max_source_length or _LONGEST_SENTENCE
 
     def encode(
         self, texts: Iterable[str], where: str, limit: int | None, prefix: str = ""
     ) -> Iterator[list[int]]:
-        """Refuses a sentence longer than `limit`, which a position scheme set."""
+        """Each text's ids. `limit` is the most tokens that the position scheme covers."""
         for line, text in enumerate(texts, start=1):
             ids = self.vocabulary.encode(text, prefix)
-            require_within(limit, len(ids), f"{where}, line {line}")
+            self.require_readable(ids, f"{where}, line {line}", limit)
             yield ids
+
+    def require_readable(self, ids: list[int], where: str, limit: int | None) -> None:
+        require_within(limit, len(ids), where)
+        if len(ids) > self.longest and not self.settings.max_source_length:
+            raise InputError(
+                f"{where}: {len(ids):,} tokens, and at most {self.longest:,} are read at once. "
+                f"Split the line, or set decode.max_source_length={len(ids)} if memory allows."
+            )
 
     def translate(
         self,
@@ -86,8 +117,7 @@ class Translator:
         return ModelStepper.of(self.model, params, banned)
 
     def batches(self, sources: Sequence[list[int]]) -> list[LengthBatch]:
-        longest = self.settings.max_source_length
-        lengths = {i: min(len(ids), longest) for i, ids in enumerate(sources) if ids != [EOS]}
+        lengths = {i: min(len(ids), self.longest) for i, ids in enumerate(sources) if ids != [EOS]}
         return list(length_batches(lengths, self.settings.batch_size, full_length=64))
 
     def search(
@@ -100,7 +130,7 @@ class Translator:
     ) -> dict[int, Hypotheses]:
         """The hypotheses for each member of the batches."""
         settings, search = self.settings, search_for(self.settings, self.n_best)
-        read = [shorten(ids, settings.max_source_length) for ids in sources]
+        read = [shorten(ids, self.longest) for ids in sources]
         limits = [self.output_limit(len(ids)) for ids in read]
         in_bucket = Counter(batch.bucket for batch in self.batches(sources) for _ in batch.members)
 
@@ -153,7 +183,7 @@ class Translator:
         return Translation(
             *candidates[0][:2],
             cut=bool(found.cut[np.isfinite(found.score)].any()),
-            shortened=len(source) > self.settings.max_source_length,
+            shortened=len(source) > self.longest,
             empty=not candidates[0].text,
             unknown=UNKNOWN in source or UNKNOWN in found.tokens[0],
             candidates=candidates,

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from locant.config.schema import LengthPenalty, Weights
 from locant.data.formats.files import read_sentences
 from locant.data.formats.sides import Side
 from locant.decoding.translator import Translation, Translator
@@ -21,24 +20,17 @@ def translate(
     run: str | Path,
     sentences: Iterable[str] | Path,
     *,
-    beam: int | None = None,
-    alpha: float | None = None,
-    length_penalty: LengthPenalty | None = None,
-    batch_size: int | None = None,
-    weights: Weights | None = None,
     positions: str | None = None,
     **decode: Any,
 ) -> list[str]:
     """One translation for each sentence, in order. Unset options come from the run's config.
 
     A `Path` is read as a file, which for a tree scheme may be CoNLL-U. `positions` is the run's
-    scheme with other values for the options that are meant for evaluation. Any other `decode` key
-    of the config is an option too, such as `sample=True`.
+    scheme with other values for the options that are meant for evaluation. Any `decode` key of the
+    config is an option too, such as `beam=1` or `sample=True`.
     """
     if isinstance(sentences, str):
         raise InputError("translate takes a list of sentences, not one string.")
-    decode |= {"beam": beam, "alpha": alpha, "length_penalty": length_penalty}
-    decode |= {"batch_size": batch_size, "weights": weights}
     model = TrainedModel(run, positions, "translate", **decode)
     name = str(sentences) if isinstance(sentences, Path) else "the input"
     return [each.text for stretch in translations(model, sentences, name) for each in stretch]
@@ -52,7 +44,8 @@ def translations(
     n_best: int = 1,
 ) -> Iterator[list[Translation]]:
     """Yields translations a stretch at a time. Messages call the sentences `name`."""
-    translator = Translator(model.task.model, model.vocabulary, model.config.decode, n_best=n_best)
+    settings = model.task.translator.settings
+    translator = Translator(model.task.model, model.vocabulary, settings, n_best=n_best)
     flags: Counter[str] = Counter()
     for sources, lines in stretches(model.task.sources(sentences, name, at_once), at_once):
         ids, extras = zip(*sources, strict=True)
@@ -67,7 +60,7 @@ def forced_scores(
     model: TrainedModel, sentences: Path, name: str, given: Path
 ) -> list[tuple[float, int]]:
     """Each given translation's log-probability, and its tokens with EOS."""
-    task, longest = model.task, model.config.decode.max_source_length
+    task, longest = model.task, model.task.translator.longest
     texts = read_sentences(given, Side("target", model.config.data.target_lang))
     targets = list(task.translator.encode(texts, str(given), task.translator.target_limit))
     sources = list(task.sources(sentences, name, LINES_AT_ONCE))

@@ -3,11 +3,13 @@
 The score of any subset, such as a band of lengths or all sentences but one, then costs only a sum.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
+
+from locant.config.schema import Config
 
 Lines = tuple[str, ...]
 Counts = Float[np.ndarray, "*sets counts"]
@@ -15,9 +17,18 @@ Scores = Float[np.ndarray, "*sets"]
 
 
 class References(NamedTuple):
-    texts: tuple[Lines, ...]  # each a whole translation
+    """The references of a whole held-out set, and how outputs are to be compared with them."""
+
+    texts: tuple[Lines, ...]  # several if the set was translated several times
     language: str
-    tokeniser: str = ""  # BLEU's. If empty, the language's
+    tokeniser: str = ""  # for BLEU; if empty, it is chosen from the texts and the language
+    remove_bpe: bool = False  # join the subwords of outputs and references before scoring
+
+    @classmethod
+    def of(cls, config: Config, lines: Iterable[str]) -> Self:
+        """One reference for each example, to be scored as a run with this config scores it."""
+        data = config.data
+        return cls((tuple(lines),), data.target_lang, config.decode.bleu_tokeniser, data.remove_bpe)
 
 
 class Metric(NamedTuple):
@@ -29,7 +40,8 @@ class Metric(NamedTuple):
     score: Callable[[Counts], Scores]
     signature: Callable[[References], str] = lambda _: ""
     lower_is_better: bool = False
-    bounded: bool = True  # by 100
+    bounded: bool = True  # the score is at most 100
+    redefined: bool = False  # stored scores may follow an earlier definition, so reports rescore
 
     @property
     def digits(self) -> str:

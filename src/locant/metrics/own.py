@@ -8,6 +8,7 @@ import numpy as np
 
 from locant.errors import InputError
 from locant.metrics.metric import Counts, Lines, Metric, References, Scores
+from locant.metrics.plain_text import normalised
 from locant.plugins.registry import remember, require_name
 
 OWN_METRICS: dict[str, Metric] = {}
@@ -32,7 +33,8 @@ def register_metric(
 
         @functools.lru_cache(maxsize=512)
         def counts(outputs: Lines, references: References) -> Counts:
-            pairs = zip(outputs, references.texts[0], strict=True)
+            sides = (normalised(x, references.remove_bpe) for x in (outputs, references.texts[0]))
+            pairs = zip(*sides, strict=True)
             return np.array([_counts(name, function, *pair) for pair in pairs])
 
         OWN_METRICS[name] = Metric(

@@ -1,6 +1,11 @@
-"""ROUGE from Google's rouge-score: the mean over examples of the best F-measure, times 100."""
+"""ROUGE from Google's rouge-score: the mean over examples of the best F-measure, times 100.
+
+That package's tokeniser keeps only a to z and digits. It is used for English, so that scores agree
+with papers. References in any other alphabet get a tokeniser that keeps every letter.
+"""
 
 import functools
+import unicodedata
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
@@ -8,56 +13,95 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from locant.data.languages import UNSPACED_CHARACTER
 from locant.metrics.metric import Lines, Metric, References, percentage
+from locant.metrics.plain_text import normalised
 
 _KINDS = ["rougeL", "rouge1", "rouge2"]
+# English has a few other letters, in names and formulas: at most these shares of a set and a line.
+_OTHER_LETTERS_IN_SET, _OTHER_LETTERS_IN_LINE = 0.005, 0.5
+
+
+class _UnicodeTokeniser:
+    """Gives words in any script, and single characters in the scripts that have no spaces."""
+
+    def __init__(self, english: Any) -> None:
+        self.english = english
+
+    def tokenize(self, text: str) -> list[str]:
+        kept = "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in text.lower())
+        words = UNSPACED_CHARACTER.sub(r" \g<0> ", kept).split()
+        return [self.english.tokenize(word)[0] if word.isascii() else word for word in words]
 
 
 @functools.cache
-def _scorer() -> Any:
+def _scorer(english: bool) -> Any:
     from rouge_score import rouge_scorer, tokenizers  # slow, since it loads NLTK
 
-    # Without a tokeniser of our own choice, the scorer logs that it took this one.
     tokeniser = tokenizers.DefaultTokenizer(use_stemmer=True)
     tokeniser._stemmer.stem = functools.cache(tokeniser._stemmer.stem)
-    return rouge_scorer.RougeScorer(_KINDS, tokenizer=tokeniser)
+    chosen = tokeniser if english else _UnicodeTokeniser(tokeniser)
+    return rouge_scorer.RougeScorer(_KINDS, tokenizer=chosen)
+
+
+def _summaries(references: References) -> list[Lines]:
+    """Each example's reference summaries, which its line holds with tabs between them."""
+    lines = references.texts[0] if references.texts else ()
+    return [normalised(line.split("\t"), references.remove_bpe) for line in lines]
+
+
+@functools.lru_cache(maxsize=4)
+def _is_english(references: References) -> bool:
+    """Whether rouge-score's tokeniser keeps nearly all letters of the references."""
+    lines = ["".join(filter(str.isalpha, "".join(each))) for each in _summaries(references)]
+    return _other_letters("".join(lines)) <= _OTHER_LETTERS_IN_SET and all(
+        _other_letters(line) <= _OTHER_LETTERS_IN_LINE for line in lines
+    )
+
+
+def _other_letters(letters: str) -> float:
+    return sum(not letter.isascii() for letter in letters) / max(len(letters), 1)
 
 
 @functools.lru_cache(maxsize=512)
-def _f_measures(hypotheses: Lines, references: Lines) -> Float[np.ndarray, "examples kinds"]:
-    """Each example's best F-measures. A line of `references` has summaries between tabs."""
-    best = (
-        _scorer().score_multi(summaries.split("\t"), hypothesis)
-        for hypothesis, summaries in zip(hypotheses, references, strict=True)
+def _f_measures(hypotheses: Lines, references: References) -> Float[np.ndarray, "examples kinds"]:
+    """Each example's best F-measure of each kind, over its references."""
+    scorer, outputs = (
+        _scorer(_is_english(references)),
+        normalised(hypotheses, references.remove_bpe),
     )
+    best = (scorer.score_multi(*pair) for pair in zip(_summaries(references), outputs, strict=True))
     return np.array([[scores[kind].fmeasure for kind in _KINDS] for scores in best], float)
 
 
 def rouge_l_margin(
-    ours: Sequence[str], theirs: Sequence[str], references: Sequence[str]
+    ours: Sequence[str], theirs: Sequence[str], references: References
 ) -> dict[str, dict[str, float]]:
     """Our lead in ROUGE-L, with its paired 95% t interval over examples, if the lead varies."""
     from scipy import stats
 
-    first, second = (_f_measures(tuple(x), tuple(references))[:, 0] for x in (ours, theirs))
+    first, second = (_f_measures(tuple(outputs), references)[:, 0] for outputs in (ours, theirs))
     if not np.ptp(gaps := 100 * (first - second)):
         return {}
     low, high = stats.ttest_1samp(gaps, 0).confidence_interval()
     return {"margin": {"delta": float(gaps.mean()), "low": float(low), "high": float(high)}}
 
 
+def _signature(references: References) -> str:
+    parts = [f"measure:f|stem:porter|refs:best|rouge-score:{version('rouge-score')}"]
+    if not _is_english(references):
+        parts.append("words:unicode")
+    if references.remove_bpe:
+        parts.append("subwords:joined")
+    return "|".join(parts)
+
+
 def _rouge(name: str, title: str, kind: str) -> Metric:
     def count(hypotheses: Lines, references: References) -> Float[np.ndarray, "examples 2"]:
-        values = _f_measures(hypotheses, references.texts[0])[:, _KINDS.index(kind)]
+        values = _f_measures(hypotheses, references)[:, _KINDS.index(kind)]
         return np.stack([values, np.ones_like(values)], axis=-1)
 
-    return Metric(
-        name,
-        title,
-        count,
-        percentage,
-        lambda _: f"measure:f|stem:porter|refs:best|rouge-score:{version('rouge-score')}",
-    )
+    return Metric(name, title, count, percentage, _signature, redefined=True)
 
 
 ROUGE = [

@@ -1,9 +1,11 @@
-"""BLEU and chrF from sacreBLEU with its defaults, and exact match. On request, a paper's BLEU.
+"""BLEU and chrF from sacreBLEU, exact match, and the tokenised BLEU of older papers.
 
-For METRICS, sacreBLEU does the counting. Its last formula is repeated here to work on whole arrays.
+sacreBLEU does all the counting. For METRICS, its final formulas are repeated here in numpy, so that
+they can score many subsets of a test set at once.
 """
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,18 +14,32 @@ from jaxtyping import Float
 from sacrebleu.metrics import BLEU, CHRF
 
 from locant.config.schema import PAPER_METRICS
+from locant.data.languages import count_spaced_words, count_words, language_code, unspaced_script
+from locant.errors import InputError
 from locant.metrics.answers import EXACT_MATCH, exact_matches
 from locant.metrics.metric import Counts, Lines, Metric, References, Scores
-from locant.metrics.paper_bleu import paper_bleu
-from locant.metrics.tokenisers import bleu_scorer
+from locant.metrics.plain_text import normalised
 
 _LINES_AT_ONCE = 500
+_MOST_WORDS_PER_TOKEN = 2  # on average, in text that has been segmented into words
+# sacreBLEU's usual tokeniser, 13a, splits at spaces, and would find no words in these languages.
+_TOKENISERS = {"zh": "zh"} | dict.fromkeys(("ja", "th", "lo", "km", "my", "bo"), "char")
+_ASCII_QUOTES = str.maketrans(
+    dict.fromkeys("\u201c\u201d\u201e\u201f\u00ab\u00bb", '"')
+    | dict.fromkeys("\u2018\u2019\u201a\u201b\u2039\u203a", "'")
+)
 
 
 def bleu(
-    hypotheses: Sequence[str], references: Sequence[str], language: str, tokeniser: str = ""
+    hypotheses: Sequence[str],
+    references: Sequence[str],
+    language: str,
+    tokeniser: str = "",
+    remove_bpe: bool = False,
 ) -> float:
-    return _corpus_score(bleu_scorer(language, tokeniser), hypotheses, [references])
+    wanted = _resolved(References((tuple(references),), language, tokeniser, remove_bpe))
+    outputs = normalised(hypotheses, remove_bpe)
+    return _corpus_score(bleu_scorer(wanted.tokeniser), outputs, wanted.texts)
 
 
 def score(
@@ -32,22 +48,96 @@ def score(
     language: str,
     paper_metric: str = "",
     tokeniser: str = "",
+    remove_bpe: bool = False,
 ) -> dict[str, Any]:
     """Each of `references` is a whole translation of the test set into `language`."""
     if any(len(reference) != len(hypotheses) for reference in references):
         raise ValueError("hypotheses and references differ in number")
-    bleu_metric, chrf_metric = bleu_scorer(language, tokeniser), CHRF()
+    wanted = _resolved(References(tuple(map(tuple, references)), language, tokeniser, remove_bpe))
+    outputs = normalised(hypotheses, remove_bpe)
+    bleu_metric, chrf_metric = bleu_scorer(wanted.tokeniser), CHRF()
     scores = {
-        "bleu": _corpus_score(bleu_metric, hypotheses, references),
-        "chrf": _corpus_score(chrf_metric, hypotheses, references),
-        "exact_match": 100 * sum(exact_matches(hypotheses, references)) / len(hypotheses),
+        "bleu": _corpus_score(bleu_metric, outputs, wanted.texts),
+        "chrf": _corpus_score(chrf_metric, outputs, wanted.texts),
+        "exact_match": 100 * sum(exact_matches(outputs, wanted.texts)) / len(outputs),
         "signature": str(bleu_metric.get_signature()),
         "chrf_signature": str(chrf_metric.get_signature()),
     }
     if paper_metric:
-        scorer = paper_bleu(paper_metric, language)
-        scores[paper_metric] = _corpus_score(scorer, hypotheses, references)
+        scorer = paper_bleu(paper_metric, wanted)
+        scores[paper_metric] = _corpus_score(scorer, outputs, wanted.texts)
+        scores["paper_signature"] = str(scorer.get_signature())
     return scores
+
+
+def _choose_tokeniser(references: References) -> str:
+    """The tokeniser that was named, or else the one that the script or the language calls for.
+
+    MeCab is used only when it is named, so that a score does not depend on what is installed.
+    """
+    if references.tokeniser:
+        return references.tokeniser
+    script = unspaced_script(line for text in references.texts for line in text)
+    default = "zh" if script == "chinese" else "13a"
+    by_language = _TOKENISERS.get(language_code(references.language), default)
+    return "char" if script == "other" else by_language
+
+
+def tokeniser_in(signature: str) -> str:
+    """The tokeniser that a BLEU signature names, without MeCab's version. Empty if it has none."""
+    found = re.search(r"\btok:(\w+(?:-mecab)?)", signature)
+    return found[1] if found else ""
+
+
+def bleu_scorer(tokeniser: str, **options: Any) -> BLEU:
+    try:
+        return BLEU(tokenize=tokeniser, force=True, **options)
+    except RuntimeError:  # how sacreBLEU reports that MeCab is missing
+        raise InputError(
+            f"the tokeniser {tokeniser} needs MeCab. Run pip install 'sacrebleu[{tokeniser[:2]}]'."
+        ) from None
+
+
+def paper_bleu(name: str, references: References) -> BLEU:
+    """A scorer that works like multi-bleu.perl: it splits at spaces, and does not smooth."""
+    lines = [line for text in references.texts for line in text]
+    if sum(map(count_words, lines)) > _MOST_WORDS_PER_TOKEN * sum(map(count_spaced_words, lines)):
+        raise InputError(
+            f"{name} splits words at spaces, and the references are written without them. Leave "
+            "out the paper metric, or segment the text into words first."
+        )
+    scorer = BLEU(tokenize="none", smooth_method="none", force=True)
+    if name == "compound_split_bleu":
+        scorer.tokenizer = _compound_splitter(references.language)
+        scorer.tokenizer_signature = "moses+ascii-quotes+compound-split"
+    return scorer
+
+
+def _compound_splitter(language: str) -> Callable[[str], str]:
+    """The steps of tensor2tensor's get_ende_bleu.sh, for outputs and references alike.
+
+    Quotation marks become ASCII first, as they were in the references that Google scored against.
+    """
+    from sacremoses import MosesPunctNormalizer, MosesTokenizer  # importing takes half a second
+
+    if not language:
+        raise InputError("Moses tokenises each language by its own rules. Pass --target-lang.")
+    code = language_code(language)
+    normaliser, moses = MosesPunctNormalizer(code), MosesTokenizer(code)
+
+    def split(line: str) -> str:
+        line = normaliser.replace_unicode_punct(line.translate(_ASCII_QUOTES))
+        return re.sub(r"(\S)-(\S)", r"\1 ##AT##-##AT## \2", moses.tokenize(line, return_str=True))
+
+    return split
+
+
+@functools.lru_cache(maxsize=4)
+def _resolved(references: References) -> References:
+    """The references as they are scored, with the tokeniser chosen once for the whole set."""
+    texts = tuple(normalised(text, references.remove_bpe) for text in references.texts)
+    plain = references._replace(texts=texts)
+    return plain._replace(tokeniser=_choose_tokeniser(plain))
 
 
 def _corpus_score(
@@ -83,7 +173,7 @@ def _chrf(counts: Counts) -> Scores:
 
 @functools.lru_cache(maxsize=4)
 def _cached_bleu_scorer(references: References) -> BLEU:
-    scorer = bleu_scorer(references.language, references.tokeniser, references=references.texts)
+    scorer = bleu_scorer(references.tokeniser, references=references.texts)
     if scorer.tokenizer_signature == "13a":
         # No rule of 13a looks across a space, and words repeat far more often than lines do.
         split_word = functools.cache(scorer.tokenizer)
@@ -92,14 +182,14 @@ def _cached_bleu_scorer(references: References) -> BLEU:
 
 
 @functools.lru_cache(maxsize=4)
-def _chrf_scorer(references: References) -> CHRF:
+def _cached_chrf_scorer(references: References) -> CHRF:
     return CHRF(references=references.texts)
 
 
 @functools.lru_cache(maxsize=4)
-def _paper_scorer(name: str, references: References) -> BLEU:
-    scorer = paper_bleu(name, references.language)
-    # Only now: a scorer that is given its references at once would split them by its first rule.
+def _cached_paper_scorer(name: str, references: References) -> BLEU:
+    scorer = paper_bleu(name, references)
+    # References passed to the constructor would be split before the tokeniser has been replaced.
     scorer._ref_cache = scorer._cache_references(references.texts)
     return scorer
 
@@ -112,21 +202,29 @@ def _from_sacrebleu(
 ) -> Metric:
     @functools.lru_cache(maxsize=512)
     def count(hypotheses: Lines, references: References) -> Float[np.ndarray, "sentences counts"]:
+        outputs = normalised(hypotheses, references.remove_bpe)
         # sacreBLEU's own significance tests use this method, and no public one gives the counts.
-        return np.array(scorer(references)._extract_corpus_statistics(hypotheses, None), float)
+        counts = scorer(_resolved(references))._extract_corpus_statistics(outputs, None)
+        return np.array(counts, float)
 
-    return Metric(
-        name, title, count, score, lambda references: str(scorer(references).get_signature())
-    )
+    def signature(references: References) -> str:
+        return str(scorer(_resolved(references)).get_signature())
+
+    return Metric(name, title, count, score, signature, redefined=name == "compound_split_bleu")
 
 
+def _count_exact_matches(hypotheses: Lines, references: References) -> Counts:
+    return EXACT_MATCH.counts(normalised(hypotheses, references.remove_bpe), _resolved(references))
+
+
+_unsmoothed_bleu = functools.partial(_bleu, smooth=False)
 METRICS = {
     "bleu": _from_sacrebleu("bleu", "BLEU", _cached_bleu_scorer, _bleu),
-    "chrf": _from_sacrebleu("chrf", "chrF", _chrf_scorer, _chrf),
-    "exact_match": EXACT_MATCH,
+    "chrf": _from_sacrebleu("chrf", "chrF", _cached_chrf_scorer, _chrf),
+    "exact_match": EXACT_MATCH._replace(counts=_count_exact_matches),
 } | {
     name: _from_sacrebleu(
-        name, title, functools.partial(_paper_scorer, name), functools.partial(_bleu, smooth=False)
+        name, title, functools.partial(_cached_paper_scorer, name), _unsmoothed_bleu
     )
     for name, title in PAPER_METRICS.items()
 }

@@ -11,8 +11,8 @@ from locant.config.values import checked
 from locant.errors import InputError, unknown
 from locant.metrics.labels import ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN
 from locant.metrics.metric import Lines, Metric, References
+from locant.metrics.plain_text import require_plain_text
 from locant.metrics.rouge import ROUGE
-from locant.metrics.tokenisers import check_tokeniser, warn_unless_plain
 from locant.metrics.translation import METRICS
 from locant.nouns import count_of
 from locant.report.difference_tables import differences, power
@@ -81,17 +81,24 @@ def compare(
     paired: bool = False,
     margin: float | None = None,
     documents: Sequence[str] | None = None,
+    remove_bpe: bool = False,
 ) -> dict[str, Any]:
     """Tests each system against the first, and returns what `locant compare --json` prints.
 
     A system is a list of translations of the test set, one for each seed. So is `references`.
     `paired` says that the systems' k-th translations share a seed. Systems within `margin` of each
-    other can be called equivalent. `documents` names each sentence's document.
+    other can be called equivalent. `documents` names each sentence's document. `remove_bpe` joins
+    subwords before scoring.
     """
     effect = checked("effect", effect, Positive)
     tokeniser = checked("bleu_tokeniser", bleu_tokeniser, Literal["", BleuTokeniser])
     margin = None if margin is None else checked("margin", margin, Positive)
-    design = checked("paired", paired, bool), margin, documents
+    design = (
+        checked("paired", paired, bool),
+        margin,
+        documents,
+        checked("remove_bpe", remove_bpe, bool),
+    )
     compared = compare_outputs(systems, references, metric, target_lang, tokeniser, *design)
     return compared.to_json(effect)
 
@@ -105,6 +112,7 @@ def compare_outputs(
     paired: bool = False,
     margin: float | None = None,
     documents: Sequence[str] | None = None,
+    remove_bpe: bool = False,
 ) -> Compared:
     if metric_name in _OTHER_METRICS:
         raise InputError(f"compare is for translations, and has no {metric_name}. {USE_A_SWEEP}")
@@ -130,11 +138,9 @@ def compare_outputs(
 
     for name, texts in [("the references", wanted), *outputs.items()]:
         for number, text in enumerate(texts, start=1):
-            warn_unless_plain(f"{name}, text {number}", text)
-    if metric_name == "bleu":
-        check_tokeniser(wanted[0], language, tokeniser)
+            require_plain_text(f"{name}, text {number}", text, remove_bpe)
 
-    against = References(wanted, language, tokeniser)
+    against = References(wanted, language, tokeniser, remove_bpe)
     units = None if documents is None else np.array(list(map(str, documents)))
     samples = {
         name: Sample.of(np.stack([metric.counts(text, against) for text in texts]), metric, units)

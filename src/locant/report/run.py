@@ -16,7 +16,7 @@ from locant.data.vocabulary import symbols_of
 from locant.errors import InputError
 from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.own import OWN_METRICS
-from locant.metrics.tokenisers import tokeniser_in
+from locant.metrics.translation import tokeniser_in
 from locant.runs.folder import RunFolder
 from locant.runs.metrics import read_rows
 from locant.runs.sweep import Entry, Manifest, SweepFolder
@@ -120,15 +120,18 @@ class Run:
 
     def references(self, split: str) -> References:
         tokeniser = tokeniser_in(self.results[split].get("signature", ""))  # as the run was scored
-        return References((self.text(split, "reference"),), self.config.data.target_lang, tokeniser)
+        return References.of(self.config, self.text(split, "reference"))._replace(
+            tokeniser=tokeniser
+        )
 
     def counts(self, split: str, metric: Metric) -> Float[np.ndarray, "sentences counts"]:
         return metric.counts(self.text(split, "hypothesis"), self.references(split))
 
     def score(self, split: str, metric: Metric | None = None) -> float:
-        """The recorded score. A run from before a metric existed is scored from its outputs."""
+        """The recorded score. If the metric is new or may have changed, the outputs are scored."""
         metric = metric or self.metric
-        if metric.name in self.results[split] and metric.name not in OWN_METRICS:
+        is_stable = not (metric.redefined or metric.name in OWN_METRICS)
+        if metric.name in self.results[split] and is_stable:
             return self.results[split][metric.name]
         return metric.total(self.counts(split, metric))
 

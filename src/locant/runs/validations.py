@@ -20,7 +20,7 @@ def has_validations(run: RunFolder, steps: Iterable[int]) -> bool:
 
 def validation_scores(run: RunFolder, metric: Metric, steps: Iterable[int]) -> dict[int, float]:
     config, wanted = run.config(), tuple(run.text("dev", "reference"))
-    references = References((wanted,), config.data.target_lang, config.decode.bleu_tokeniser)
+    references = References.of(config, wanted)
     scores = {}
     for step in steps:
         outputs = tuple(read_texts(_path(run, step)))

@@ -22,8 +22,8 @@ def judged(validation: Validation, dev: HeldOut, config: Config) -> Validation:
     """The validation with the metric's score, which the dev loss follows as a tie-break."""
     if not config.decode.best_by:
         return validation
-    metric, wanted = choosing_metric(config), tuple(pair.target for pair in dev.pairs)
-    references = References((wanted,), config.data.target_lang, config.decode.bleu_tokeniser)
+    metric = choosing_metric(config)
+    references = References.of(config, (pair.target for pair in dev.pairs))
     score = metric.total(metric.counts(tuple(validation.outputs), references))
     criteria = [metric.oriented(score), -validation.metrics["dev_loss"]]
     return Validation(

@@ -1,4 +1,4 @@
-"""The summariser's loss against its definition, and its warnings."""
+"""The summariser's loss against its definition, and its baselines."""
 
 import json
 
@@ -7,7 +7,9 @@ import pytest
 
 from locant.data.packing import Sentences
 from locant.data.vocabulary import BOS, EOS
+from locant.errors import InputError
 from locant.tasks.build import build_task
+from locant.tasks.metrics import task_scores
 from locant.tasks.summarisation import data as summaries
 from tests.tasks.support import (
     alone,
@@ -58,8 +60,10 @@ def test_a_lead_over_a_baseline_has_a_paired_interval():
     assert "margin" not in task.held_out_set("dev", pairs).baselines(["9"] * 3)["title"]
 
 
-@pytest.mark.parametrize("summary, warned", [("кошка спит", True), ("a cat sleeps", False)])
-def test_letters_that_rouge_drops(summary, warned, tmp_path, capsys):
-    (path := tmp_path / "in.jsonl").write_text(json.dumps({"source": "A cat.", "target": summary}))
-    build_task(config_of("summarisation", data__test=path))
-    assert ("drops 100% of the references' letters" in capsys.readouterr().err) == warned
+def test_summaries_with_subword_markers_need_remove_bpe(tmp_path):
+    record = {"source": "A cat.", "target": "a c@@ at slee@@ ps"}
+    (path := tmp_path / "in.jsonl").write_text(json.dumps(record))
+    with pytest.raises(InputError, match="remove_bpe"):
+        build_task(config_of("summarisation", data__test=path))
+    config = build_task(config_of("summarisation", data__test=path, data__remove_bpe=True)).config
+    assert task_scores(config, ["a ca@@ t sleeps"], [record["target"]])["rouge2"] == 100

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import get_args
 
-from locant.cli.flags import add_bleu_tokeniser, add_json, add_margin, add_references
+from locant.cli.flags import add_json, add_margin, add_references, add_tokenisation
 from locant.cli.outputs import require_translations
 from locant.config.schema import MetricName, Positive
 from locant.config.values import checked
@@ -45,7 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="each sentence's document, one a line; else those of an SGML or XML reference",
     )
-    add_bleu_tokeniser(parser)
+    add_tokenisation(parser)
     add_json(parser)
 
 
@@ -65,7 +65,7 @@ def run(arguments: Namespace) -> None:
     systems = {name: list(islice(texts, len(paths))) for name, paths in files.items()}
     tokeniser = arguments.bleu_tokeniser or ""
     margin = None if arguments.margin is None else checked("--margin", arguments.margin, Positive)
-    design = arguments.paired, margin, _documents(arguments)
+    design = arguments.paired, margin, _documents(arguments), arguments.remove_bpe
     compared = compare_outputs(systems, list(texts), arguments.metric, language, tokeniser, *design)
     print(json.dumps(compared.to_json(effect)) if arguments.json else compared.text(effect))
 

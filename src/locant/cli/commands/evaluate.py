@@ -28,16 +28,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from locant.cli.printing import evaluation_lines, method_lines
-    from locant.inference.evaluation import evaluator, window_keys
+    from locant.inference.evaluation import data_keys, evaluator
     from locant.runs.sweep import SweepFolder
     from locant.system.files import as_url
 
-    windows = window_keys(
-        arguments.lengths, arguments.stride, arguments.first_tokens, arguments.keep_blank_lines
+    data = data_keys(
+        arguments.lengths,
+        arguments.stride,
+        arguments.first_tokens,
+        arguments.keep_blank_lines,
+        arguments.remove_bpe,
     )
     if not as_url(arguments.run) and SweepFolder(arguments.run).exists():
-        return evaluate_sweep(arguments, windows)
-    model = evaluator(arguments.run, arguments.positions, windows, decode_options(arguments))
+        return evaluate_sweep(arguments, data)
+    model = evaluator(arguments.run, arguments.positions, data, decode_options(arguments))
     scores = model.evaluate(arguments.data)
     if arguments.json:
         print(json.dumps(scores))

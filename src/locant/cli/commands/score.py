@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.metrics.tokenisers import check_tokeniser, warn_unless_plain
+    from locant.metrics.plain_text import require_plain_text
     from locant.metrics.translation import score
 
     paths, language = [arguments.hypothesis, *arguments.reference], arguments.target_lang
@@ -29,11 +29,10 @@ def run(arguments: Namespace) -> None:
     require_translations(arguments.hypothesis)
     sides = [Side("hypothesis", language)] + [Side("target", language)] * len(paths[1:])
     hypotheses, *references = zip(*read_parallel(paths, sides), strict=True)
-    tokeniser = arguments.bleu_tokeniser or ""
-    check_tokeniser(references[0], language, tokeniser)
     for path, lines in zip(paths, [hypotheses, *references], strict=True):
-        warn_unless_plain(name_of(path), lines)
-    scores = score(hypotheses, references, language, arguments.paper_metric or "", tokeniser)
+        require_plain_text(name_of(path), lines, arguments.remove_bpe)
+    paper_metric, tokeniser = arguments.paper_metric or "", arguments.bleu_tokeniser or ""
+    scores = score(hypotheses, references, language, paper_metric, tokeniser, arguments.remove_bpe)
     if arguments.json:
         print(json.dumps(scores | {"sentences": len(hypotheses)}))
     else:

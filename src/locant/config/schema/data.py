@@ -71,6 +71,15 @@ class DataConfig:
     source_prefix: str = key(
         "", "Text put before every source, such as T5's task", needs="sentence_pairs"
     )
+    remove_bpe: bool = key(
+        False,
+        "Joins subwords (`@@ `, `▁`, `##`) in outputs and references before they are scored",
+        clash=Clash(
+            lambda c: c.task not in ("translation", "summarisation"),
+            "applies to BLEU and ROUGE, so it needs task=translation or summarisation",
+        ),
+        resume="may_change",
+    )
     eval_lengths: str = key(
         "", "More windows to score at, such as `256,512`", needs="windows", scoring=True
     )

@@ -57,21 +57,29 @@ class DecodeConfig:
         idle_without="decoder",
         resume="same_results",
     )
-    max_source_length: Count = key(
-        1024, "Tokens read of a sentence. Those shortened are counted", needs="sentence_pairs"
+    max_source_length: Natural = key(
+        1024,
+        "Only so many tokens of a source are read. The default is 0, which reads each one whole",
+        needs="sentence_pairs",
+        derived=True,
     )
-    max_output_ratio: NonNegative = key(
-        2.0, "An output has at most ratio · source tokens + extra", needs="sentence_pairs"
+    max_output_ratio: Annotated[float, Bound("-1, or at least 0", lambda x: x == -1 or x >= 0)] = (
+        key(
+            2.0,
+            "An output has at most this many tokens for each source token, plus "
+            "`max_output_extra`. The default is -1, which takes the ratio from the training data",
+            needs="sentence_pairs",
+            derived=True,
+        )
     )
-    max_output_extra: Count = key(
-        10, "That extra. Outputs cut at the limit are counted", needs="sentence_pairs"
-    )
+    max_output_extra: Count = key(10, "Tokens added to the output limit", needs="sentence_pairs")
     paper_metric: Literal["", PaperMetric] = scoring(
         "", "Adds a paper's BLEU", needs="sentence_pairs"
     )
     bleu_tokeniser: Literal["", BleuTokeniser] = key(
         "",
-        "How sacreBLEU finds words, in validation too. If empty, by `data.target_lang`",
+        "How sacreBLEU finds words, in validation too. If empty, it is chosen from the references' "
+        "script and `data.target_lang`",
         needs="sentence_pairs",
         resume="may_change",
     )

@@ -2,10 +2,11 @@
 
 import json
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from locant.config.schema import Config
-from locant.metrics.metric import Metric
+from locant.metrics.metric import Metric, References
 from locant.metrics.rouge import ROUGE
 from locant.tasks.description import NOTABLE_NATS, Curve, Description, Rows
 
@@ -38,6 +39,14 @@ class SummarisationDescription(Description):
 
     def metrics(self, config: Config) -> list[Metric]:
         return list(ROUGE)
+
+    def scores(
+        self, config: Config, outputs: Sequence[str], references: Sequence[str], vocabulary: str
+    ) -> dict[str, Any]:
+        """Each ROUGE score, and a signature that says how these references were tokenised."""
+        wanted = References.of(config, references)
+        scores = {each.name: each.total(each.counts(tuple(outputs), wanted)) for each in ROUGE}
+        return scores | {"signature": f"task:{self.name}|{ROUGE[0].signature(wanted)}"}
 
     def curve(self, config: Config) -> Curve:
         return Curve("dev_loss", "loss", lambda x: -x, NOTABLE_NATS, "falling")

@@ -21,6 +21,7 @@ from locant.data.splits import Tally, TrainingSplit, open_splits
 from locant.data.synthetic import toy
 from locant.data.vocabulary import EOS, Tokeniser
 from locant.errors import InputError
+from locant.metrics.plain_text import require_plain_text
 from locant.tasks.summarisation.extraction import by_tfidf, split_passages, split_sentences
 
 _AT_ONCE = 256
@@ -62,6 +63,12 @@ def encode(
     return Sentences.of(extracts), Sentences.of(vocabulary.encode_all(firsts))
 
 
+def require_scorable(name: str, pairs: Sequence[Pair], data: DataConfig) -> None:
+    """Refuses summaries whose ROUGE would be meaningless."""
+    firsts = [pair.target.split("\t")[0] for pair in pairs]
+    require_plain_text(f"the summaries of {name}", firsts, data.remove_bpe)
+
+
 def baselines(pairs: Sequence[Pair], with_title: bool = False) -> dict[str, list[str]]:
     """What a summariser could copy from its input."""
     inputs = [_title_and_passages(pair) for pair in pairs]
@@ -76,6 +83,7 @@ def prepare(
 ) -> Dataset[tuple[Sentences, Sentences]]:
     """Makes a training example of each reference. "empty" and "held_out" count whole inputs."""
     whole, texts = open_splits(data, lambda name: read(name, data))
+    require_scorable(data.train, whole, data)
     training = TrainingSplit(Corpus.of(whole), data, "documents", _input_hash)
     kept, tally = list(training.kept()), Tally.of(training)
     vocabulary = vocabulary or vocabulary_of_texts(training, _texts)

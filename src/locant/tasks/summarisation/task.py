@@ -16,6 +16,7 @@ from locant.data.packing import Sentences
 from locant.data.vocabulary import EOS
 from locant.decoding.continuation import Continuer
 from locant.errors import InputError
+from locant.metrics.metric import References
 from locant.metrics.rouge import rouge_l_margin
 from locant.models.base import Params
 from locant.nouns import count_of
@@ -28,7 +29,6 @@ from locant.tasks.next_token import GIVEN, NextTokenTask, preceding
 from locant.tasks.scoring import token_values
 from locant.tasks.summarisation import data as summaries
 
-_FEW_LETTERS = 0.005
 Encoded = tuple[Sentences, Sentences]  # the extracts with their separator, and the summaries
 
 
@@ -107,12 +107,7 @@ class SummarySet(HeldOut):
     def __init__(self, task: Summarisation, name: str, pairs: Sequence[Pair]) -> None:
         self.task, self.name, self.pairs = task, name, pairs
         self.encoded = summaries.encode(pairs, task.vocabulary, task.config.data)
-        letters = [letter for pair in pairs for letter in pair.target if letter.isalpha()]
-        if (lost := sum(not letter.isascii() for letter in letters)) > _FEW_LETTERS * len(letters):
-            warn(
-                f"{name}: ROUGE reads only a to z and digits, so it drops "
-                f"{lost / len(letters):.0%} of the references' letters. Do not rely on its scores."
-            )
+        summaries.require_scorable(name, pairs, task.config.data)
 
     def validate(self, params: Params) -> Validation:
         loss, decode = self._loss(params), self.task.config.decode
@@ -141,7 +136,7 @@ class SummarySet(HeldOut):
         for name, lines in summaries.baselines(self.pairs, config.data.with_title).items():
             theirs = task_scores(config, lines, references)
             found[name] = {metric.name: theirs[metric.name] for metric in metrics_for(config)}
-            found[name] |= rouge_l_margin(texts, lines, references)
+            found[name] |= rouge_l_margin(texts, lines, References.of(config, references))
         return found
 
     def _summaries(

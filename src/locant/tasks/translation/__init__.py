@@ -1,12 +1,13 @@
 """Translation: an encoder-decoder that turns a sentence into another."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from locant.config.schema import PAPER_METRICS, Config
+from locant.config.schema import PAPER_METRICS, Config, DataConfig, DecodeConfig
 from locant.config.schema.decode import search_in_words
 from locant.data.lengths import CONCATENATED
 from locant.metrics.metric import Lines, Metric, References
@@ -16,11 +17,21 @@ from locant.tasks.description import Curve, Description, Rows, Scores
 _SPLIT_COLUMNS = ("bleu", "chrf", "perplexity", "sentences", "cut", "synthetic", "sha256")
 _PAPER_METHODS = {
     "compound_split_bleu": (
-        "Compound-split BLEU is on Moses-tokenised text with its inner hyphens split off. "
-        "It is not comparable with sacreBLEU."
+        "Compound-split BLEU is on Moses-tokenised text, with ASCII quotation marks and with its "
+        "inner hyphens split off. It is not comparable with sacreBLEU."
     ),
     "tokenised_bleu": "Tokenised BLEU splits at spaces only, and is no sacreBLEU figure.",
 }
+
+
+def translation_scores(
+    data: DataConfig, decode: DecodeConfig, outputs: Sequence[str], references: Sequence[str]
+) -> dict[str, Any]:
+    options = decode.paper_metric, decode.bleu_tokeniser, data.remove_bpe
+    scores = score(outputs, [references], data.target_lang, *options)
+    if data.remove_bpe:
+        scores["signature"] += "|subwords:joined"
+    return scores
 
 
 class TranslationDescription(Description):
@@ -36,18 +47,22 @@ class TranslationDescription(Description):
     translates = has_lengths = searches = True
     length_splits = ("dev", "test", CONCATENATED)
 
+    def defaults(self, config: Config) -> dict[str, Any]:
+        no_fixed_limits = {"decode.max_source_length": 0, "decode.max_output_ratio": -1.0}
+        return super().defaults(config) | no_fixed_limits
+
     def metrics(self, config: Config) -> list[Metric]:
         return list(METRICS.values())
 
     def scores(
         self, config: Config, outputs: Sequence[str], references: Sequence[str], vocabulary: str
     ) -> dict[str, Any]:
-        language, decode = config.data.target_lang, config.decode
-        return score(outputs, [references], language, decode.paper_metric, decode.bleu_tokeniser)
+        return translation_scores(config.data, config.decode, outputs, references)
 
     def signature(self, config: Config, vocabulary: str = "") -> str:
-        language, tokeniser = config.data.target_lang, config.decode.bleu_tokeniser
-        return score(["a"], [["a"]], language, tokeniser=tokeniser)["signature"]
+        """The signature for references with spaces. The scores of each set hold their own."""
+        decode = replace(config.decode, paper_metric="")
+        return translation_scores(config.data, decode, ["a"], ["a"])["signature"]
 
     def curve(self, config: Config) -> Curve:
         return Curve("dev_bleu", "BLEU", remark=", greedy")

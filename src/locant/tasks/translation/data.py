@@ -24,6 +24,7 @@ from locant.data.splits import FATES, Tally, TrainingSplit, open_splits
 from locant.data.trees import EXTRAS, Tree
 from locant.data.vocabulary import UNKNOWN, Tokeniser, Vocabulary
 from locant.errors import InputError
+from locant.metrics.plain_text import require_plain_text
 from locant.nouns import count_of
 from locant.system.files import file_hash
 from locant.system.terminal import counted
@@ -32,6 +33,8 @@ Prepared = Dataset[tuple[Sentences, Sentences]]
 AnswerEncoder = Callable[[Tokeniser, list[str]], list[list[int]]]
 
 _VOCABULARY_PAIRS = 500_000
+_CHECKED_PAIRS = 10_000
+_RATIO_QUANTILE = 0.999  # the few pairs above it are mostly misaligned
 
 
 def prepare(
@@ -56,6 +59,10 @@ def prepare(
             raise InputError("data.concatenate joins test pairs, so data.test needs at least two.")
         texts[CONCATENATED] = list(map(join_pairs, groups(texts["test"], data.concatenate)))
 
+    if not joined:  # a model writes what it was trained on, so its outputs could not be scored
+        targets = [pair.target for pair in islice(corpus, _CHECKED_PAIRS)]
+        require_plain_text(f"the targets of {data.train}", targets, data.remove_bpe)
+
     unit = "pairs (each needs text on both sides)"
     training = TrainingSplit(corpus, data, unit, _source_hash, "I", data.drop_duplicates)
     tokeniser = vocabulary or build_vocabulary(training, lambda: _sample(training))
@@ -72,6 +79,8 @@ def prepare(
         longest = int(np.diff(source.offsets + target.offsets).max())
     tally = Tally.read(folder)
     texts, summary = tally.summarise(texts, data, longest_tokens=longest)
+    if not joined:
+        summary["train"]["length_ratio"] = _length_ratio(source, target)
     if joined and data.vocabulary == "character":
         summary["train"]["longest_source_characters"] = source.longest - 1
     documents = _documents(others, texts, data)
@@ -82,6 +91,12 @@ def prepare(
         remark = f" (lacks {symbols} of {count_of(lacking, 'training pairs')})"
         prepared = replace(prepared, vocabulary_remark=remark)
     return _with_trees(prepared, {"train": corpus} | others, folder, data) if trees else prepared
+
+
+def _length_ratio(source: Sentences, target: Sentences) -> float:
+    """The ratio of target to source tokens, without EOS, that nearly all pairs stay within."""
+    sources, targets = (np.diff(side.offsets) - 1 for side in (source, target))
+    return float(np.quantile(targets / np.maximum(sources, 1), _RATIO_QUANTILE, method="higher"))
 
 
 def _documents(

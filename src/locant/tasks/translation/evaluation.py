@@ -6,20 +6,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from locant.config.schema import DataConfig
 from locant.config.schema.decode import search_in_words
 from locant.data.corpus import Pair
 from locant.data.lengths import shorten, shorten_extras
 from locant.data.trees import Tree
 from locant.data.vocabulary import EOS, UNKNOWN
 from locant.decoding.translator import Translation, Translator
-from locant.metrics.tokenisers import check_tokeniser, warn_unless_plain
-from locant.metrics.translation import bleu, score
+from locant.metrics.plain_text import require_plain_text, require_whole_words
+from locant.metrics.translation import bleu
 from locant.models.base import Params
 from locant.nouns import count_of
 from locant.system import hosts
 from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.scoring import pair_losses, perplexity
+from locant.tasks.translation import translation_scores
 from locant.tasks.translation.objectives import objective_for
 
 _FLAGS = {
@@ -37,21 +39,24 @@ _FLAGS = {
 
 
 class EvaluationSet(HeldOut):
-    """Held-out pairs. Building one refuses a sentence that the position scheme cannot place."""
+    """Held-out pairs. Building one refuses text that cannot be read whole or cannot be scored."""
 
     def __init__(
         self,
         name: str,
         pairs: Sequence[Pair],
-        language: str,
+        data: DataConfig,
         translator: Translator,
         trees: Sequence[Tree] = (),
+        check_outputs: bool = False,
     ) -> None:
-        self.name, self.pairs, self.language, self.translator = name, pairs, language, translator
+        self.name, self.pairs, self.data, self.translator = name, pairs, data, translator
+        self.check_outputs = check_outputs
         sources, self.references = zip(*pairs, strict=True)
-        self.tokeniser = translator.settings.bleu_tokeniser
-        check_tokeniser(self.references, language, self.tokeniser)
-        warn_unless_plain(f"{name}, its references", self.references)
+        require_plain_text(f"the references of {name}", self.references, data.remove_bpe)
+        settings = translator.settings
+        if settings.paper_metric or settings.bleu_tokeniser:
+            self._scores([""] * len(pairs))  # refuses an unusable one before any training
         self.sources = list(
             translator.encode(sources, f"{name} source", translator.source_limit, translator.prefix)
         )
@@ -70,7 +75,7 @@ class EvaluationSet(HeldOut):
 
     def loss(self, params: Params) -> float:
         """Nats per target token, EOS included, with no smoothing."""
-        longest = self.translator.settings.max_source_length
+        longest = self.translator.longest
         objective = objective_for(self.translator.model)
 
         def losses(share: range) -> list[float]:
@@ -86,7 +91,8 @@ class EvaluationSet(HeldOut):
         settings = replace(translator.settings, beam=1, sample=False)
         greedy = Translator(translator.model, translator.vocabulary, settings)
         texts = [translation.text for translation in self.translate(greedy, params)]
-        dev_bleu = bleu(texts, self.references, self.language, self.tokeniser)
+        options = self.data.target_lang, settings.bleu_tokeniser, self.data.remove_bpe
+        dev_bleu = bleu(texts, self.references, *options)
         dev_loss = self.loss(params)
         metrics = {"dev_loss": dev_loss, "dev_bleu": dev_bleu}
         return Validation(metrics, [dev_bleu, -dev_loss], texts)
@@ -95,9 +101,11 @@ class EvaluationSet(HeldOut):
         settings = self.translator.settings
         translations = self.translate(self.translator, params)
         texts = [translation.text for translation in translations]
+        if self.check_outputs and not self.data.remove_bpe:
+            require_whole_words(f"the translations of {self.name}", texts)
         flags = count_flags(translations)
         flags["shortened"] = sum(
-            max(map(len, pair)) > settings.max_source_length for pair in self._encoded_pairs()
+            max(map(len, pair)) > self.translator.longest for pair in self._encoded_pairs()
         )
         flags["unknown"] = sum(
             found.unknown or UNKNOWN in ids
@@ -108,7 +116,7 @@ class EvaluationSet(HeldOut):
             have = count_of(blank, "pairs have", "pair has")
             warn(f"{self.name}: {have} a blank side. Such pairs are scored like the rest.")
         scores = {
-            **score(texts, [self.references], self.language, settings.paper_metric, self.tokeniser),
+            **self._scores(texts),
             "perplexity": perplexity(self.loss(params)),
             "sentences": len(texts),
             "beam": settings.beam,
@@ -118,6 +126,9 @@ class EvaluationSet(HeldOut):
             **flags,
         }
         return scores, texts
+
+    def _scores(self, texts: Sequence[str]) -> dict[str, Any]:
+        return translation_scores(self.data, self.translator.settings, texts, self.references)
 
     def _encoded_pairs(self) -> Iterable[tuple[list[int], list[int]]]:
         return zip(self.sources, self.targets, strict=True)

@@ -13,13 +13,14 @@ from locant.data.corpus import Pair, is_treebank, open_corpus
 from locant.data.dataset import Dataset
 from locant.data.formats.files import read_sentences
 from locant.data.formats.sides import Side
+from locant.data.formats.text import composed
 from locant.data.formats.treebank import read_trees
 from locant.data.lengths import require_within
 from locant.data.packing import Sentences
 from locant.data.parsing import TREEBANK, SourceTrees, parser_for, warn_of_other_origin
 from locant.data.trees import Extras, Tree
 from locant.data.vocabulary import BOS
-from locant.decoding.translator import Translator
+from locant.decoding.translator import Translator, with_output_limit
 from locant.errors import InputError
 from locant.models.architectures import build_model
 from locant.models.base import Params
@@ -76,8 +77,9 @@ class Translation(Task):
 
     @cached_property
     def translator(self) -> Translator:
-        config = self.config
-        return Translator(self.model, self.vocabulary, config.decode, config.data.source_prefix)
+        config, length_ratio = self.config, self.summary.get("length_ratio")
+        settings = with_output_limit(config.decode, length_ratio, bool(config.train.start_from))
+        return Translator(self.model, self.vocabulary, settings, config.data.source_prefix)
 
     def training_set(self) -> tuple[Sentences, Sentences]:
         sides = zip(Pair._fields, self.data.train, self.model.length_limits(), strict=True)
@@ -94,7 +96,7 @@ class Translation(Task):
 
     def read(self, corpus: str) -> Examples:
         data = self.config.data
-        opened = open_corpus(corpus, data.source_lang, data.target_lang)
+        opened = open_corpus(corpus, data.source_lang, data.target_lang, data.columns)
         pairs = list(opened)
         if not self.model.needs_trees():
             return pairs, ()
@@ -104,7 +106,9 @@ class Translation(Task):
 
     def held_out_set(self, name: str, examples: Examples) -> EvaluationSet:
         pairs, trees = examples
-        return EvaluationSet(name, pairs, self.config.data.target_lang, self.translator, trees)
+        # Training checks its corpus beforehand. A stored run's corpus may never have been checked.
+        is_stored = self.data.train is None
+        return EvaluationSet(name, pairs, self.config.data, self.translator, trees, is_stored)
 
     def input_ids(self, text: str) -> list[int]:
         return self.vocabulary.encode(text.strip(), self.config.data.source_prefix)
@@ -122,11 +126,11 @@ class Translation(Task):
 
     def sources(self, sentences: Iterable[str] | Path, name: str, at_once: int) -> Iterator[Source]:
         """Encodes raw sentences, or a file in any format. Messages call them `name`."""
-        data, vocabulary = self.config.data, self.vocabulary
+        data, vocabulary, translator = self.config.data, self.vocabulary, self.translator
         if isinstance(sentences, Path):
             texts = read_sentences(sentences, Side("source", data.source_lang))
         else:
-            texts = map(str.strip, sentences)
+            texts = (composed(sentence).strip() for sentence in sentences)
         if self.model.needs_trees():
             if isinstance(sentences, Path) and is_treebank(sentences):
                 origin, trees = TREEBANK, read_trees(sentences)
@@ -138,7 +142,7 @@ class Translation(Task):
         else:
             sources = (Source(vocabulary.encode(text, data.source_prefix), {}) for text in texts)
         for line, source in enumerate(sources, start=1):
-            require_within(self.translator.source_limit, len(source.ids), f"{name}, line {line}")
+            translator.require_readable(source.ids, f"{name}, line {line}", translator.source_limit)
             yield source
 
 

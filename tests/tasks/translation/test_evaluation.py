@@ -1,0 +1,69 @@
+"""What a translation run refuses to score, and how much of a sentence it reads and writes."""
+
+import json
+
+import pytest
+
+import locant
+from locant.config.keys import freeze
+from locant.config.load import resolve
+from locant.decoding import translator as translator_module
+from locant.decoding.translator import with_output_limit
+from locant.errors import InputError
+from locant.tasks.build import build_task
+
+UNSET = {"decode.max_output_ratio": None, "decode.max_output_extra": 10}
+
+
+def corpus(folder, name, change=str):
+    """Pairs whose target is their source, changed."""
+    sources = [f"{animal} {verb}" for animal in ("cats", "dogs", "bats") for verb in ("sit", "eat")]
+    (folder / f"{name}.en").write_text("".join(f"{line}\n" for line in sources))
+    (folder / f"{name}.de").write_text("".join(f"{change(line)}\n" for line in sources))
+    return str(folder / name)
+
+
+def segmented(line):
+    return line.replace("s ", "@@ s ")
+
+
+@pytest.mark.parametrize("split", ["train", "dev", "test"])
+@pytest.mark.parametrize("change", [segmented, lambda line: f"{line}\t{line}"])
+def test_text_that_cannot_be_scored_is_refused_before_training(split, change, micro, tmp_path):
+    config = resolve(micro, {f"data.{split}": corpus(tmp_path, "cut", change)})
+    with pytest.raises(InputError, match="cut: 6 of 6 lines"):
+        locant.train(config, tmp_path / "run")
+    assert not (tmp_path / "run/checkpoints").exists()
+
+
+def test_evaluate_refuses_subwords_unless_they_are_joined(finished_run, tmp_path, command):
+    cut, whole = corpus(tmp_path, "cut", segmented), corpus(tmp_path, "whole")
+    status, _, errors = command("evaluate", finished_run, "--data", cut)
+    assert status == 2 and "--remove-bpe" in errors
+    output = command("evaluate", finished_run, "--data", cut, "--remove-bpe", "--json")[1]
+    assert json.loads(output) == locant.evaluate(finished_run, cut, remove_bpe=True)
+    assert json.loads(output)["chrf"] == locant.evaluate(finished_run, whole)["chrf"] > 0
+
+
+@pytest.mark.parametrize(("copies", "ratio"), [(1, 2), (7, 7)])
+def test_the_output_limit_follows_the_training_data(copies, ratio, micro, tmp_path):
+    train = corpus(tmp_path, "train", lambda line: " ".join([line] * copies))
+    config = resolve(micro, UNSET, {"data.train": train, "data.vocabulary": "word"})
+    assert build_task(config).translator.output_limit(30) == 30 * ratio + 10
+    fixed = freeze(config, {"decode.max_output_ratio": 2.0})
+    assert build_task(fixed).translator.output_limit(30) == 70
+
+
+@pytest.mark.parametrize(("seen", "pretrained", "ratio"), [(None, 0, 4), (1.0, 1, 4), (9.0, 1, 9)])
+def test_weights_from_other_data_get_a_wide_limit(seen, pretrained, ratio):
+    settings = with_output_limit(freeze().decode, seen, pretrained)
+    assert (settings.max_output_ratio, settings.max_output_extra) == (ratio, 74)
+
+
+def test_a_long_source_is_read_whole_or_refused_by_its_line(micro, finished_run, monkeypatch):
+    translator = build_task(resolve(micro)).translator
+    [batch] = translator.batches([[9] * 3000])
+    assert batch.bucket == 4096
+    monkeypatch.setattr(translator_module, "_LONGEST_SENTENCE", 20)
+    with pytest.raises(InputError, match="line 2"):
+        locant.translate(finished_run, ["the dog", "the dog " * 20])
