@@ -1,63 +1,90 @@
-import errno
 import fcntl
 import os
+import signal
 import subprocess
 import sys
-import time
+from contextlib import contextmanager
 
 import pytest
 
 from locant.system import locks
 from locant.system.locks import is_held, locked
+from tests.sweeps.support import wait_for
 
-# Holds the lock as a process on another host would, on a mount with no flock.
-HOLDER = """
-import errno, fcntl, pathlib, socket, sys
+LEASE = 2.0
+HOLDER = f"""
+import pathlib, socket, sys
 
-def flock(*_):
-    raise OSError(errno.ENOSYS, "Function not implemented")
-
-fcntl.flock, socket.gethostname = flock, lambda: "another-node"
+if sys.argv[2]:
+    socket.gethostname = lambda: sys.argv[2]
 from locant.system import locks
 
-locks._SECONDS_BETWEEN_RENEWALS = 0.05
+locks._LEASE_SECONDS, locks._HEARTBEAT_SECONDS = {LEASE}, 0.05
 with locks.locked(pathlib.Path(sys.argv[1])):
     print(flush=True)
     sys.stdin.read()
 """
 
 
-def refuse_flock(monkeypatch, code):
-    def flock(*_):
-        raise OSError(code, os.strerror(code))
-
-    monkeypatch.setattr(fcntl, "flock", flock)
-
-
-@pytest.mark.parametrize("code", [None, errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
-def test_a_lock_has_one_holder(tmp_path, monkeypatch, code):
-    if code:
-        refuse_flock(monkeypatch, code)
-    with locked(tmp_path / ".lock") as first, locked(tmp_path / ".lock", wait=False) as second:
-        assert first and not second and is_held(tmp_path / ".lock")
-    assert not is_held(tmp_path / ".lock")
+@pytest.fixture
+def lock(tmp_path, monkeypatch):
+    """A lock on a file system whose flock is local to each node, and so excludes nobody."""
+    monkeypatch.setattr(fcntl, "flock", lambda *_: None)
+    monkeypatch.setattr(locks, "_LEASE_SECONDS", LEASE)
+    monkeypatch.setattr(locks, "_SECONDS_OF_SILENCE", LEASE)
+    monkeypatch.setattr(locks, "_HEARTBEAT_SECONDS", 1.0)
+    return tmp_path / ".lock"
 
 
-def test_without_flock_a_lock_lasts_only_while_its_holder_lives(tmp_path, monkeypatch):
-    refuse_flock(monkeypatch, errno.ENOSYS)
-    lock, lease = tmp_path / ".lock", tmp_path / ".lock.lease"
-    long_ago = (time.time() - locks._LEASE_SECONDS - 1,) * 2
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", HOLDER, lock], **pipes) as holder:
-        assert holder.stdout.readline()
-        os.utime(lease, long_ago)
-        deadline = time.monotonic() + 60
-        while lease.stat().st_mtime < long_ago[0] + 1:
-            assert time.monotonic() < deadline, "the lease is not renewed"
-            time.sleep(0.05)
+@contextmanager
+def holder(lock, host=""):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", HOLDER, lock, host], **pipes) as process:
+        try:
+            assert process.stdout.readline()
+            yield process
+        finally:
+            process.kill()
+
+
+def can_lock(lock):
+    with locked(lock, wait=False) as acquired:
+        return acquired
+
+
+def test_a_lock_has_one_holder(lock):
+    lock.touch()  # as earlier releases left it
+    with locked(lock) as acquired:
+        assert acquired and is_held(lock) and not can_lock(lock)
+    assert not is_held(lock) and list(lock.parent.iterdir()) == [lock]
+
+
+def test_a_killed_holder_on_this_host_frees_the_lock_at_once(lock):
+    with holder(lock):
         assert is_held(lock)
-        holder.kill()
-    assert is_held(lock)
-    os.utime(lease, long_ago)
-    with locked(lock, wait=False) as ours:
-        assert ours
+    assert can_lock(lock)
+
+
+def test_a_holder_on_another_node_keeps_the_lock_while_it_lives(lock):
+    with holder(lock, "another-node"):
+        assert not can_lock(lock)
+        os.utime(locks._lease_file(lock), (0, 0))  # as if its clock were far behind
+        assert not can_lock(lock)
+    wait_for(lambda: not is_held(lock))
+    assert can_lock(lock)
+
+
+def test_a_suspended_holder_stops_once_it_has_lost_the_lock(lock):
+    with holder(lock, "another-node") as process:
+        process.send_signal(signal.SIGSTOP)
+        with locked(lock):
+            process.send_signal(signal.SIGCONT)
+            assert process.wait() == 1 and b"taken over" in process.stderr.read()
+            assert is_held(lock)
+
+
+def test_the_empty_file_of_a_crashed_node_expires(lock):
+    locks._lease_file(lock).touch()
+    assert not can_lock(lock)
+    os.utime(locks._lease_file(lock), (0, 0))
+    assert can_lock(lock)

@@ -1,71 +1,91 @@
-"""Locks between processes, which do not outlive a holder that is killed."""
+"""A lock between processes that also holds between the nodes of a cluster.
 
-import errno
+`flock` is local to a node on some network file systems, so the lock is a lease: a file that its
+holder creates exclusively and keeps touching. If the holder is killed, a process on the same host
+can take the lock at once, and one on another host after the lease has expired.
+"""
+
 import os
-import threading
-import warnings
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, SoftFileLock, SoftFileLockLifetimeWarning, Timeout
+from filelock import LeaseCompromise, SoftFileLease, Timeout
 
-_NO_FLOCK = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}
-_LEASE_SECONDS, _SECONDS_BETWEEN_RENEWALS = 60.0, 5.0
+from locant.system.terminal import note
+
+_LEASE_SECONDS, _HEARTBEAT_SECONDS = 60.0, 2.0
+_SECONDS_OF_SILENCE = 20.0  # after which the holder is probably dead, and worth waiting out
 
 
 @contextmanager
 def locked(path: Path, wait: bool = True) -> Iterator[bool]:
-    """Yields whether the lock is ours, as it always is after waiting."""
+    """Yields whether the lock was acquired, which it always is with `wait`."""
+    lease = SoftFileLease(
+        _lease_file(path),
+        lease_duration=_LEASE_SECONDS,
+        heartbeat_interval=_HEARTBEAT_SECONDS,
+        on_compromise=_exit,
+    )
     with ExitStack() as stack:
-        try:
-            stack.enter_context(_acquired(path, wait))
-            ours = True
-        except Timeout:
-            ours = False
-        yield ours
+        if acquired := _acquire(lease, path, wait):
+            stack.callback(lease.release)
+        yield acquired
 
 
 def is_held(path: Path) -> bool:
-    if not (path.exists() or _lease_of(path).exists()):
+    age = _age(path)
+    if age is None or age > _SECONDS_OF_SILENCE:
         return False
     try:
-        with locked(path, wait=False) as ours:
-            return not ours
-    except OSError:  # a folder that we may only read cannot tell us
-        return False
+        with locked(path, wait=False) as acquired:  # the holder may have just been killed
+            return not acquired
+    except OSError:  # the folder is read-only
+        return True
 
 
-def _acquired(path: Path, wait: bool) -> AbstractContextManager[object]:
+def _acquire(lease: SoftFileLease, path: Path, wait: bool) -> bool:
+    # One attempt may do no more than remove a dead holder's file.
+    if _try(lease, 0) or _try(lease, 0):
+        return True
+    if (_age(path) or 0) > _SECONDS_OF_SILENCE:
+        if lease.owner is None:  # its holder was killed before it wrote its name
+            lease.force_break()
+        # The hosts' clocks may differ, so filelock first watches the file for a whole lease.
+        note(f"Waiting up to {_LEASE_SECONDS:.0f} s for {lease.lock_file} to expire.")
+        if _try(lease, _LEASE_SECONDS + _HEARTBEAT_SECONDS):
+            return True
+    return wait and _try(lease, -1)
+
+
+def _try(lease: SoftFileLease, seconds: float) -> bool:
     try:
-        # filelock's own fallback is a file that stays for good if its holder dies on another host.
-        return FileLock(path, fallback_to_soft=False).acquire(blocking=wait)
-    except OSError as error:
-        if error.errno not in _NO_FLOCK:
-            raise
-    return _leased(_lease_of(path), wait)
+        lease.acquire(timeout=seconds)
+    except Timeout:
+        return False
+    return True
 
 
-@contextmanager
-def _leased(path: Path, wait: bool) -> Iterator[None]:
-    """A file that counts as a lock for as long as its holder keeps touching it."""
-    released = threading.Event()
-
-    def renew() -> None:
-        while not released.wait(_SECONDS_BETWEEN_RENEWALS):
-            with suppress(OSError):
-                os.utime(path)
-
-    warnings.simplefilter("ignore", SoftFileLockLifetimeWarning)  # it is for holders that go quiet
-    lease = SoftFileLock(path, lifetime=_LEASE_SECONDS)
-    # One try may do no more than clear an expired lease.
-    with lease.acquire(timeout=-1 if wait else 0.2):
-        threading.Thread(target=renew, daemon=True).start()
-        try:
-            yield
-        finally:
-            released.set()
+def _age(path: Path) -> float | None:
+    """The seconds since the last heartbeat, or None if nobody has the lock."""
+    try:
+        with _lease_file(path).open("rb") as file:  # opening bypasses NFS's cache of attributes
+            return time.time() - os.fstat(file.fileno()).st_mtime
+    except OSError:
+        return None
 
 
-def _lease_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}.lease")
+def _lease_file(path: Path) -> Path:
+    """Earlier releases left an empty file at `path` itself, which would count as a holder."""
+    return path.with_name(f"{path.name}.holder")
+
+
+def _exit(loss: LeaseCompromise) -> None:
+    """Ends the process without saving, because another process may now write the same files."""
+    with suppress(OSError):
+        note(
+            f"locant: error: the lock {loss.lock_file} was deleted, or was taken over while this "
+            "process was suspended. It stops so that it overwrites nothing."
+        )
+    os._exit(1)
