@@ -6,7 +6,7 @@ import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import locant
-from locant.system.replicas import dealt_out
+from locant.system.replicas import map_over_devices
 from tests.support.micro import logged
 
 
@@ -22,7 +22,7 @@ def test_each_copy_takes_its_turn_and_all_work_at_once():
         together.wait()
         return batch, *weights["w"].devices(), *jax.device_put(0).devices()
 
-    with dealt_out(work, on_all({"w": np.ones(4)}), range(8)) as results:
+    with map_over_devices(work, on_all({"w": np.ones(4)}), range(8)) as results:
         assert list(results) == [(i, *[jax.devices()[i % 4]] * 2) for i in range(8)]
 
 
@@ -30,7 +30,7 @@ def test_sliced_weights_take_one_batch_at_a_time():
     def work(weights, batch):
         return len(weights.devices()), threading.get_ident()
 
-    with dealt_out(work, on_all(np.ones(4), "data"), range(8), threads=2) as results:
+    with map_over_devices(work, on_all(np.ones(4), "data"), range(8), threads=2) as results:
         [(devices, _)] = set(results)
     assert devices == 4
 

@@ -11,7 +11,7 @@ from locant.decoding.stepper import ModelStepper
 from locant.errors import DivergedError
 from locant.nouns import count_of
 from locant.system.devices import usable_cores
-from locant.system.replicas import dealt_out
+from locant.system.replicas import map_over_devices
 from locant.system.terminal import progress_bar
 
 _SHORTEST_BUCKET = 16
@@ -45,7 +45,7 @@ def search_batches(
     found: dict[int, Hypotheses] = {}
     threads = min(2, len(usable_cores())) if stepper.model.target.platform == "cpu" else 1
     with (
-        dealt_out(search, stepper, batches, threads) as results,
+        map_over_devices(search, stepper, batches, threads) as results,
         progress_bar("Decoding", sum(len(batch.members) for batch in batches)) as show,
     ):
         for batch, hypotheses in zip(batches, results, strict=True):

@@ -29,7 +29,7 @@ def usable_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-# mallopt's parameter number and our value, under the variable that sets the same thing.
+# For each of glibc's environment variables, the equivalent arguments of mallopt.
 SETTINGS = {
     "MALLOC_TRIM_THRESHOLD_": (-1, 2**31 - 1),
     "MALLOC_MMAP_MAX_": (-4, 0),
@@ -38,10 +38,10 @@ SETTINGS = {
 
 
 def keep_freed_memory() -> None:
-    """Tunes the allocator of the whole process, so only locant's own programs do it.
+    """Stops glibc from returning memory that the next training step on a CPU will allocate again.
 
-    With an accelerator the step allocates nothing here, and one arena would only make the threads
-    that compile, load and save wait for each other.
+    This affects the whole process, so the Python API never calls it. With an accelerator it would
+    only make the threads that compile, load and save wait for each other.
     """
     if platform.libc_ver()[0] == "glibc" and not (has_gpu() or has_tpu()):
         for variable, setting in SETTINGS.items():

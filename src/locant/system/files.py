@@ -1,4 +1,4 @@
-"""Where locant keeps things, and writes that happen whole or not at all."""
+"""Where locant keeps things, and atomic writes."""
 
 import glob
 import hashlib
@@ -18,12 +18,12 @@ from locant.errors import InputError
 
 PARTIAL = ".partial"
 MOST_JSON_LEVELS = 100
-# Of up to 4 bytes each, so that a scratch name stays within a file system's 255.
+# A character takes up to 4 bytes, and a scratch file's name must fit in 255 bytes.
 _NAME_CHARACTERS = 56
 
 _URL = re.compile(r"([a-z][a-z0-9+.:-]+):(?:/+(.*))?", re.IGNORECASE | re.DOTALL)
 
-# Byte pieces can spell these, and some program would take each for the end of a line.
+# A model can generate any of these characters, and some programs read each as a line break.
 _LINE_BREAKS = re.compile("[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
@@ -42,7 +42,7 @@ def _root(variable: str, default: Path) -> Path:
 
 
 def as_url(path: str | Path) -> str | None:
-    """The URL, if that is what `path` is. A Path has made one slash of its two."""
+    """Returns `path` as a URL, or None. It restores the `//` that pathlib collapses to `/`."""
     if not (found := _URL.fullmatch(str(path))):
         return None
     url = f"{found[1].lower()}://{(found[2] or '').rstrip('/')}"
@@ -67,8 +67,8 @@ def local_path(path: str | Path) -> Path:
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path, for a file or a folder, that becomes `path` if the block succeeds.
 
-    Each writer has a scratch path of its own, so of several to one file the last wins, whole.
-    A folder cannot replace another, so its writer holds a lock, and clears what a killed one left.
+    Each writer has a separate scratch path, so concurrent writes of a file never mix. The writer of
+    a folder must hold a lock, because it first removes the scratch folders of killed writers.
     """
     stem = f".{path.name[:_NAME_CHARACTERS]}"
     for stale in path.parent.glob(f"{glob.escape(stem)}.*{PARTIAL[1:]}"):
@@ -88,7 +88,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def naming(target: Path | str, scratch: Path | None = None) -> Iterator[None]:
-    """Puts the target's name in a failed write's error, which has none or the scratch path's."""
+    """Names the target in a failed write's error, in place of no file or the scratch path."""
     try:
         yield
     except OSError as error:

@@ -30,7 +30,7 @@ def join(coordinator: str | None, processes: int | None, process: int | None) ->
             options["coordinator_bind_address"] = coordinator
     elif gpus := slurm_gpus(os.environ):
         options["local_device_ids"] = gpus
-    # JAX would take over SIGTERM, and only note it.
+    # JAX's handler for SIGTERM would replace the one that saves a checkpoint.
     jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(coordinator, processes, process, **options)
@@ -42,10 +42,10 @@ def join(coordinator: str | None, processes: int | None, process: int | None) ->
 
 
 def slurm_gpus(environment: Mapping[str, str]) -> list[int]:
-    """Which of the GPUs that it sees are a Slurm task's own. Empty where it is for JAX to say.
+    """The indices of the visible GPUs that this Slurm task should use, or [] to let JAX choose.
 
-    JAX takes the one with the task's number on its node. A task that sees only its own GPU has no
-    such one, and a task with several would leave the rest idle.
+    JAX would take only the GPU whose index is the task's rank on its node. That fails if the task
+    sees just one GPU, and leaves GPUs idle if it was given several.
     """
     visible = environment.get("CUDA_VISIBLE_DEVICES")
     layout = environment.get("SLURM_STEP_TASKS_PER_NODE")
@@ -63,12 +63,12 @@ def slurm_gpus(environment: Mapping[str, str]) -> list[int]:
 
 
 def leave() -> None:
-    """Waits for the others, so that none takes this process's exit for a crash."""
+    """Waits for the other processes, which would otherwise treat this one's exit as a crash."""
     jax.distributed.shutdown()
 
 
 def count() -> int:
-    # Asking JAX outright would open the devices, which a sweep's launcher leaves to its workers.
+    # jax.process_count() would open the devices, which a sweep's launcher leaves to its workers.
     return jax.process_count() if jax.distributed.is_initialized() else 1
 
 
@@ -77,12 +77,12 @@ def index() -> int:
 
 
 def devices() -> list[Any]:
-    everyones = jax.devices() if count() > 1 else jax.local_devices()
-    return sorted(everyones, key=lambda device: (device.process_index, device.id))
+    found = jax.devices() if count() > 1 else jax.local_devices()
+    return sorted(found, key=lambda device: (device.process_index, device.id))
 
 
 def on_each(work: Callable[[], _Result]) -> list[_Result]:
-    """Every process's result. An error or a signal in one is raised in all, or they would wait."""
+    """Every process's result. An error or a signal in one is raised in all, so none hangs."""
     if count() == 1:
         return [work()]
     try:
@@ -105,11 +105,11 @@ def locally(work: Callable[[], _Result]) -> _Result:
     return kept[0]
 
 
-def elect_leader(claim: Callable[[], Any]) -> None:
-    """The process with the highest claim, or the first of several, leads from here on."""
+def elect_leader(priority: Callable[[], Any]) -> None:
+    """Makes the process with the highest priority the leader. The lowest index wins a tie."""
     global _leader
-    claims = on_each(claim)
-    _leader = claims.index(max(claims))
+    priorities = on_each(priority)
+    _leader = priorities.index(max(priorities))
 
 
 def is_leader() -> bool:
@@ -144,7 +144,7 @@ def shared_out(work: Callable[[range], Sequence[_Result]], items: int) -> list[_
 def _gather(value: Any) -> list[Any]:
     data = np.frombuffer(pickle.dumps(value), np.uint8)
     longest = int(multihost_utils.process_allgather(np.int32(len(data))).max())
-    # A power of two, since each size is compiled. Unpickling ignores what follows the end.
+    # Each size is compiled separately, so pad to a power of two. Unpickling ignores the padding.
     padded = np.pad(data, (0, (1 << longest.bit_length()) - len(data)))
     return [pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 

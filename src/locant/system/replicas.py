@@ -1,4 +1,4 @@
-"""Deals batches out to the devices that each hold a copy of the weights."""
+"""Data-parallel inference: spreads batches over the devices that hold replicated weights."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,16 +12,17 @@ _Result = TypeVar("_Result")
 
 
 @contextmanager
-def dealt_out(
+def map_over_devices(
     work: Callable[[Any, _Batch], _Result],
     weights: Any,
     batches: Sequence[_Batch],
     threads: int = 1,
 ) -> Iterator[Iterator[_Result]]:
-    """Yields `work(weights, batch)` for each batch in turn, while the later ones run.
+    """Yields `work(weights, batch)` for each batch in order, while the later ones run.
 
-    A batch runs on one device just as it would if there were no others. Weights on one device take
-    so many `threads`. Sliced weights take one batch at a time, or their collectives would mix.
+    Each batch runs whole on one device, so its result does not depend on the number of devices.
+    `threads` applies only to a single device. Sharded weights run one batch at a time, because
+    concurrent batches would interleave their collective operations.
     """
     arrays = [x for x in jax.tree.leaves(weights) if isinstance(x, jax.Array)]
     devices = sorted({device for x in arrays for device in x.devices()}, key=lambda d: d.id)
@@ -31,8 +32,8 @@ def dealt_out(
         if all(x.is_fully_replicated for x in arrays):
             copies = [(device, _copy_on(device, weights)) for device in devices]
 
-    def run(turn: int, batch: _Batch) -> _Result:
-        device, copy = copies[turn % len(copies)]
+    def run(index: int, batch: _Batch) -> _Result:
+        device, copy = copies[index % len(copies)]
         with jax.default_device(device):
             return work(copy, batch)
 
@@ -40,9 +41,9 @@ def dealt_out(
         queues = [ThreadPoolExecutor(threads) for _ in copies]
         for queue in queues:
             stack.callback(queue.shutdown)
-        coming = [queues[i % len(queues)].submit(run, i, batch) for i, batch in enumerate(batches)]
-        stack.callback(lambda: [future.cancel() for future in coming])
-        yield (future.result() for future in coming)
+        futures = [queues[i % len(queues)].submit(run, i, batch) for i, batch in enumerate(batches)]
+        stack.callback(lambda: [future.cancel() for future in futures])
+        yield (future.result() for future in futures)
 
 
 def _copy_on(device: Any, weights: Any) -> Any:

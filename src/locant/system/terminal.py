@@ -28,7 +28,7 @@ def note_once(message: str) -> None:
 
 
 def silence() -> None:
-    """Turns all of this off, in the processes of a run that would only repeat the first."""
+    """Turns all messages off. In a distributed run, only the leading process prints them."""
     _console.quiet = True
 
 

@@ -21,7 +21,7 @@ from locant.data.trees import Extras
 from locant.errors import DivergedError
 from locant.models.base import Params
 from locant.nouns import count_of
-from locant.system.replicas import dealt_out
+from locant.system.replicas import map_over_devices
 from locant.system.terminal import progress_bar
 from locant.tasks.base import HeldOut, Mask, Task, Validation
 from locant.tasks.metrics import metrics_for, task_scores
@@ -71,7 +71,10 @@ def token_values(
     def score(params: Params, batch: Batch) -> np.ndarray:
         return np.asarray(_values(objective, params, batch))[batch.target.segment > 0]
 
-    with dealt_out(score, params, batches) as results, progress_bar("Scoring", total) as show:
+    with (
+        map_over_devices(score, params, batches) as results,
+        progress_bar("Scoring", total) as show,
+    ):
         for batch, found in zip(batches, results, strict=True):
             numbers.append(batch.target.extras[_NUMBER][batch.target.segment > 0])
             values.append(found)

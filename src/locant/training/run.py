@@ -38,11 +38,11 @@ from locant.training.checkpoints import Checkpoints
 from locant.training.devices import for_scoring
 from locant.training.loop import train_all
 from locant.training.optimiser import learning_rate
-from locant.training.places import Place
 from locant.training.progress import Progress
 from locant.training.saving import Saver
 from locant.training.start import checked_schemes, checked_task, first_weights
 from locant.training.step import State, unsplit_share
+from locant.training.storage import RunStorage
 from locant.training.trainer import Trainer
 
 Results = dict[str, Any]
@@ -61,7 +61,7 @@ def train(config: str | Path | ConfigDict | Config, workdir: str | Path) -> Resu
 def train_seeds(planned: Sequence[tuple[Config, str | Path]]) -> list[Results]:
     """Trains configs that differ only in seed or learning rate in one step, as ordinary runs."""
     keep_compiled_programs()
-    runs = [_Run(config, Place(workdir)) for config, workdir in planned]
+    runs = [_Run(config, RunStorage(workdir)) for config, workdir in planned]
     with ExitStack() as stack, memory_advice(TRAINING_ADVICE):
         ended = [run.claim(stack) for run in runs]
         due = [run for run, done in zip(runs, ended, strict=True) if not done]
@@ -74,8 +74,8 @@ def train_seeds(planned: Sequence[tuple[Config, str | Path]]) -> list[Results]:
 class _Run:
     """A run and its folder. The input is checked first, so a refusal leaves nothing behind."""
 
-    def __init__(self, config: Config, place: Place) -> None:
-        self._place, folder, self._began = place, place.folder, time.monotonic()
+    def __init__(self, config: Config, storage: RunStorage) -> None:
+        self._storage, folder, self._began = storage, storage.folder, time.monotonic()
         first, *others = hosts.on_each(lambda: config)
         if odd := [key for other in others for key in differences(first, other)]:
             raise InputError(f"the processes were given different values of {odd[0]}.")
@@ -104,7 +104,7 @@ class _Run:
             if results := folder.results_for(config):
                 note(f"{folder.path} has already ended.")
             else:
-                self._place.take_over()
+                self._storage.take_over()
             return results
 
         return hosts.on_leader(claim)
@@ -150,7 +150,7 @@ class _Run:
             record_schemes(folder, self._schemes, progress.step)
             record_own_code(folder, config)
             folder.reopen(config, origin(progress.step, kinds) | how)
-            self._place.publish()
+            self._storage.publish()
             if config.train.wandb:
                 self._tracked = stack.enter_context(tracking(folder, config))
 
@@ -165,7 +165,7 @@ class _Run:
         if config.train.parallel == "fsdp":
             _warn_if_unsplit(state.params, len(kinds))
         hosts.on_leader(reopen)
-        saver = stack.enter_context(closing(Saver(self.checkpoints, self._place.publish)))
+        saver = stack.enter_context(closing(Saver(self.checkpoints, self._storage.publish)))
         return Trainer(config, self.task, state, progress, saver, self._write_row)
 
     def finish(self, trainer: Trainer) -> Results:
@@ -178,7 +178,7 @@ class _Run:
             results = {"status": "diverged", "cause": self._advice(error)}
         hosts.on_leader(lambda: self.folder.annotate(scoring_seconds=time.monotonic() - began))
         hosts.on_leader(lambda: self.folder.write_results(results))
-        hosts.on_leader(self._place.publish)
+        hosts.on_leader(self._storage.publish)
         if self._tracked:
             self._tracked.summary.update(results)
         return results

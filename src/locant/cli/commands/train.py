@@ -71,8 +71,8 @@ def _without_training(config: Config, arguments: Namespace) -> "Task":
     """Checks the run and prepares its data, so that no GPU waits for that. Then submits it."""
     from locant.sweeps import sbatch
     from locant.tasks.sizes import check_layers
-    from locant.training.places import Place
     from locant.training.start import checked_schemes, checked_task
+    from locant.training.storage import RunStorage
 
     options, script = slurm_options(arguments.slurm), ""
     if options is not None:
@@ -85,7 +85,7 @@ def _without_training(config: Config, arguments: Namespace) -> "Task":
             sbatch.require_slurm()
         script = sbatch.run_script(_command(arguments, resources.nodes), resources)
     check_layers(config, here=False)
-    task = checked_task(config, folder := Place(arguments.workdir).folder)
+    task = checked_task(config, folder := RunStorage(arguments.workdir).folder)
     checked_schemes(task, folder)
     if arguments.dry_run:
         note("The run passed its checks, and its data is prepared.")

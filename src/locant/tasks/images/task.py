@@ -26,7 +26,7 @@ from locant.errors import InputError
 from locant.models.base import Params
 from locant.models.flops import one_stack_flops
 from locant.models.vision import VisionTransformer
-from locant.system.replicas import dealt_out
+from locant.system.replicas import map_over_devices
 from locant.tasks.base import Mask, Summary, Task
 from locant.tasks.objective import Loss, Objective, Step, initial_weights
 from locant.tasks.scoring import LabelledSet, Outputs, answers_of
@@ -208,7 +208,7 @@ class ImageClassification(Task):
         def outputs(params: Params, members: np.ndarray) -> Outputs:
             return np.asarray(_outputs(model, params, pixels[members]))
 
-        with dealt_out(outputs, params, batches) as results:
+        with map_over_devices(outputs, params, batches) as results:
             return np.concatenate(list(results))[:total]
 
     def batches(

@@ -10,7 +10,7 @@ from locant.system.terminal import note, silence
 from locant.training.checkpoints import Checkpoints
 
 
-class Place:
+class RunStorage:
     """A run's folder. For a URL it is a copy, and `take_over` and `publish` reach the store."""
 
     def __init__(self, workdir: str | Path) -> None:
