@@ -5,7 +5,7 @@ import pytest
 import tokenizers
 
 from locant.data.huggingface_tokeniser import open_vocabulary
-from locant.data.vocabulary import EOS, MARKS, UNKNOWN, SymbolVocabulary
+from locant.data.vocabulary import EOS, SPECIAL_TOKENS, UNKNOWN, SymbolVocabulary
 from locant.errors import InputError
 from locant.huggingface.tokenizer_files import tokenizer_files
 from locant.tasks.build import task_class
@@ -29,25 +29,28 @@ def test_a_symbol_is_a_token(kind, pieces):
     assert vocabulary.piece_starts(TEXTS[1])[:3] == (
         [0, 1, 2] if kind == "character" else [0, 4, 8]
     )
-    assert not set(ids[:-1]) & {*vocabulary.marks, vocabulary.mask}
+    assert not set(ids[:-1]) & {*vocabulary.special_ids, vocabulary.mask_id}
 
 
 def test_the_rarest_words_are_unknown_with_one_warning(capsys):
-    vocabulary = trained("word", len(MARKS) + 1)
+    vocabulary = trained("word", len(SPECIAL_TOKENS) + 1)
     assert vocabulary.encode_all(["the end", "café"]) == [[5, UNKNOWN, EOS], [UNKNOWN, EOS]]
     assert capsys.readouterr().err.count("lacks the word") == 1
     with pytest.raises(InputError, match="no room"):
-        trained("word", len(MARKS))
+        trained("word", len(SPECIAL_TOKENS))
 
 
 def test_text_cannot_spell_eos():
-    assert SymbolVocabulary.train(["a </s>"], 100, "word").encode("</s>") == [len(MARKS), EOS]
+    assert SymbolVocabulary.train(["a </s>"], 100, "word").encode("</s>") == [
+        len(SPECIAL_TOKENS),
+        EOS,
+    ]
 
 
 def test_a_corpus_s_own_unk_stands_for_unseen_words():
     vocabulary = open_vocabulary(SymbolVocabulary.train(["a <unk> b"], 100, "word").model)
     assert vocabulary.encode("a yak") == vocabulary.encode("a <unk>") == [5, UNKNOWN, EOS]
-    assert vocabulary.decode([5, UNKNOWN]) == "a <unk>" and UNKNOWN not in vocabulary.marks
+    assert vocabulary.decode([5, UNKNOWN]) == "a <unk>" and UNKNOWN not in vocabulary.special_ids
     assert vocabulary.is_closed and not SymbolVocabulary.train(["a <unk> b"], 6, "word").is_closed
 
 

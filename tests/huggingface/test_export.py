@@ -70,7 +70,7 @@ def test_a_prompt_gets_the_start_mark_only_if_the_tokeniser_adds_it(llama, tmp_p
     locant.generate(run, ["a dog", ""])
     locant.generate(run, ["a dog"], start_mark=True)
     ids = vocabulary.encode("a dog")[:-1]
-    assert prompts == [ids, [vocabulary.start], [vocabulary.start, *ids]]
+    assert prompts == [ids, [vocabulary.bos_id], [vocabulary.bos_id, *ids]]
 
 
 @pytest.mark.parametrize(

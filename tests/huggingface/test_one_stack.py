@@ -36,7 +36,7 @@ def test_gpt2s_ids_and_logits(tmp_path):
     assert model.vocabulary.exchanged[ids].tolist() == [*theirs, end]
     assert model.vocabulary.decode(ids) == text and model.config.data.keep_blank_lines
     assert model.vocabulary.encode("<|endoftext|>") == [ids[-1]] * 2
-    found = logits(model, [model.vocabulary.start, *ids[:-1]])
+    found = logits(model, [model.vocabulary.bos_id, *ids[:-1]])
     np.testing.assert_allclose(found, gpt2_logits(tensors, [end, *theirs]), atol=1e-4)
 
 

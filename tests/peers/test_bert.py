@@ -24,7 +24,7 @@ def test_masked_token_logits_and_pooled_output_of_a_packed_row(imported):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     ours = TrainedModel(run)
     exchanged, width = ours.vocabulary.exchanged, ours.config.model.d_model
-    assert exchanged[ours.vocabulary.mask] == tokenizer.mask_token_id
+    assert exchanged[ours.vocabulary.mask_id] == tokenizer.mask_token_id
 
     pairs = [Pair("\t".join(texts), "0") for texts in TEXTS]
     encoded, _ = labelled.encode(pairs, ours.vocabulary, DataConfig())

@@ -42,7 +42,10 @@ def test_a_llama_that_was_trained_here(command, tmp_path):
     assert status == 0, err
     ours, theirs, tokenizer, family = exported(tmp_path, transformers.AutoModelForCausalLM)
     for text in [TEXT, *(text for s in toy.sentences("test") for text in s[:2])]:
-        assert tokenizer.encode(text) == [ours.vocabulary.start, *ours.vocabulary.encode(text)[:-1]]
+        assert tokenizer.encode(text) == [
+            ours.vocabulary.bos_id,
+            *ours.vocabulary.encode(text)[:-1],
+        ]
     assert family == "Llama"
     small.assert_same_logits(ours, theirs, np.array(tokenizer.encode(TEXT)))
 
@@ -53,14 +56,14 @@ def test_a_decoder(name, tmp_path):
     ours, theirs, tokenizer, family = exported(tmp_path, transformers.AutoModelForCausalLM)
     assert family == name.replace("Qwen2", "Llama")
     small.assert_same_logits(ours, theirs, small.IDS)
-    assert tokenizer.encode(TEXT) == [ours.vocabulary.start, *ours.vocabulary.encode(TEXT)[:-1]]
+    assert tokenizer.encode(TEXT) == [ours.vocabulary.bos_id, *ours.vocabulary.encode(TEXT)[:-1]]
 
 
 def test_a_masked_language_model(tmp_path):
     write_run(tmp_path / "run", BERT, "masked_lm")
     ours, theirs, tokenizer, _ = exported(tmp_path, transformers.AutoModelForMaskedLM)
-    assert tokenizer.encode(TEXT) == [ours.vocabulary.start, *ours.vocabulary.encode(TEXT)]
-    assert tokenizer.mask_token_id == ours.vocabulary.mask
+    assert tokenizer.encode(TEXT) == [ours.vocabulary.bos_id, *ours.vocabulary.encode(TEXT)]
+    assert tokenizer.mask_token_id == ours.vocabulary.mask_id
     small.assert_same_logits(ours, theirs, small.IDS)
 
 
@@ -72,7 +75,7 @@ def test_a_classifier_there_and_back(tmp_path):
     import_model(str(tmp_path / "out"), tmp_path / "again", {})
     expected = theirs(**tokenizer(TEXT, return_tensors="pt")).logits[0]
     for model in (ours, TrainedModel(tmp_path / "again")):
-        found = small.our_logits(model, [model.vocabulary.start, *model.vocabulary.encode(TEXT)])
+        found = small.our_logits(model, [model.vocabulary.bos_id, *model.vocabulary.encode(TEXT)])
         np.testing.assert_allclose(found[0], expected, rtol=0, atol=1e-3)
 
 

@@ -28,7 +28,7 @@ def test_logits(models):
     ours, theirs, tokenizer = models
     text, vocabulary = '"Hello!" $5 #1\n' + " ".join(PROMPTS), ours.vocabulary
     ids = [tokenizer.bos_token_id, *tokenizer.encode(text)]
-    tokens = jnp.array([[vocabulary.start, *vocabulary.encode(text)[:-1]]])
+    tokens = jnp.array([[vocabulary.bos_id, *vocabulary.encode(text)[:-1]]])
     assert vocabulary.exchanged[tokens[0]].tolist() == ids
     positions = locant.Positions.unpacked(jnp.ones_like(tokens, bool))
     logits = ours.task.objective.bound(ours.params)(tokens, positions)[..., vocabulary.exchanged]

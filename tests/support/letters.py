@@ -6,7 +6,7 @@ from locant.data.vocabulary import EOS
 class Letters:
     """A character's id is its code point, but that of "_" is 0, which is a real token in GPT-2."""
 
-    model, sha256, start, mask, marks = b"", "letters", 7, 8, (EOS, 7, 8)
+    model, sha256, bos_id, mask_id, special_ids = b"", "letters", 7, 8, (EOS, 7, 8)
 
     def __len__(self):
         return 0x110000
@@ -18,7 +18,7 @@ class Letters:
         return list(map(self.encode, texts))
 
     def decode(self, ids):
-        return "".join({0: "_", EOS: "$", self.start: "^"}.get(i, chr(i)) for i in ids)
+        return "".join({0: "_", EOS: "$", self.bos_id: "^"}.get(i, chr(i)) for i in ids)
 
 
 def spelt(sentences):

@@ -42,7 +42,7 @@ def held_out_digits():
 class Numbers:
     """A vocabulary for texts that spell out their ids."""
 
-    start, mask, marks, sha256 = BOS, 1, (0, 1, BOS, EOS), "numbers"
+    bos_id, mask_id, special_ids, sha256 = BOS, 1, (0, 1, BOS, EOS), "numbers"
 
     def __len__(self):
         return VOCAB
@@ -54,7 +54,7 @@ class Numbers:
         return list(map(self.encode, texts))
 
     def decode(self, ids):
-        return " ".join(str(token) for token in ids if token not in self.marks)
+        return " ".join(str(token) for token in ids if token not in self.special_ids)
 
 
 def random_task(name, summary=None, train=None, **settings):

@@ -63,8 +63,8 @@ class PublishedVocabulary:
         rows = self._tokenizer.get_vocab_size() + stored.get("spare", 0)
         self.exchanged: Int[np.ndarray, " vocab"] = np.arange(rows)
         self.exchanged[[EOS, stored["end"]]] = stored["end"], EOS
-        self.start, self.mask = (int(self.exchanged[stored[role]]) for role in ("start", "mask"))
-        self.marks = tuple(int(self.exchanged[token]) for token in stored["marks"])
+        self.bos_id, self.mask_id = self.exchanged[[stored["start"], stored["mask"]]].tolist()
+        self.special_ids = tuple(self.exchanged[stored["marks"]].tolist())
         self._lost = LostCharacters(lambda character: character if self._has(character) else "")
 
     @classmethod

@@ -36,7 +36,7 @@ class Continuer:
         self.model, self.settings = model, settings
         self.tokens, self.may_be_empty = tokens, may_be_empty
         self.eos_ids = eos_ids(vocabulary)
-        self.banned = tuple(token for token in vocabulary.marks if token != EOS)
+        self.banned = tuple(token for token in vocabulary.special_ids if token != EOS)
 
     def __call__(
         self, params: Params, prompts: Sequence[list[int]], lines: Sequence[int] = ()

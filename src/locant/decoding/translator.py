@@ -113,7 +113,7 @@ class Translator:
 
     def stepper(self, params: Params) -> ModelStepper:
         writable = (EOS,) if self.vocabulary.spells_all else (EOS, UNKNOWN)
-        banned = tuple(mark for mark in self.vocabulary.marks if mark not in writable)
+        banned = tuple(token for token in self.vocabulary.special_ids if token not in writable)
         return ModelStepper.of(self.model, params, banned)
 
     def batches(self, sources: Sequence[list[int]]) -> list[LengthBatch]:

@@ -140,7 +140,7 @@ def _losses_by_dtype(
     """The model's mean loss on `_TEXT`, in float32 and in bfloat16."""
     description, ids = describe(config), np.array(vocabulary.encode(_TEXT))
     ids = ids[: config.data.max_length]
-    previous = np.append(vocabulary.start, ids[:-1])
+    previous = np.append(vocabulary.bos_id, ids[:-1])
     inputs, targets, scored = [previous], ids, slice(None)
     if description.has("encoder_decoder"):  # the model is to copy the text
         inputs = [ids, previous]
@@ -148,7 +148,7 @@ def _losses_by_dtype(
         targets, scored = np.zeros_like(ids), slice(1)
     elif not description.has("decoder_only"):
         targets, scored = previous.copy(), slice(1, None, _MASK_EVERY)
-        previous[scored] = vocabulary.mask
+        previous[scored] = vocabulary.mask_id
     positions = Positions.unpacked(jnp.ones((1, len(ids)), bool))
     arguments = [x for tokens in inputs for x in (tokens[None], positions)]
 

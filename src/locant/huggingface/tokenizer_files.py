@@ -11,9 +11,9 @@ from locant.data.huggingface_tokeniser import PublishedVocabulary, metadata_of, 
 from locant.data.vocabulary import (
     BOS,
     EOS,
-    MARKS,
     PAD,
     PATTERNS,
+    SPECIAL_TOKENS,
     UNKNOWN,
     SymbolVocabulary,
     Vocabulary,
@@ -40,7 +40,7 @@ def tokenizer_files(vocabulary: Any, template: str) -> TokenizerFiles:
     `template` shows around a text.
     """
     order, metadata = published_ids(vocabulary), metadata_of(vocabulary)
-    roles = {"bos": vocabulary.start, "eos": EOS}
+    roles = {"bos": vocabulary.bos_id, "eos": EOS}
     options: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
     generation: dict[str, Any] = {}
     if isinstance(vocabulary, PublishedVocabulary):
@@ -48,7 +48,7 @@ def tokenizer_files(vocabulary: Any, template: str) -> TokenizerFiles:
         tokenizer = tokenizers.Tokenizer.from_buffer(files["tokenizer.json"])
     elif vocabulary.spells_all or isinstance(vocabulary, SymbolVocabulary):
         tokenizer = _subwords(vocabulary) if vocabulary.spells_all else _symbols(vocabulary)
-        tokenizer.add_special_tokens(vocabulary.pieces(vocabulary.marks))
+        tokenizer.add_special_tokens(vocabulary.pieces(vocabulary.special_ids))
         tokenizer.post_processor = processors.TemplateProcessing(
             template, f"{template} $B:1 </s>:1", [("<s>", BOS), ("</s>", EOS)]
         )
@@ -57,14 +57,16 @@ def tokenizer_files(vocabulary: Any, template: str) -> TokenizerFiles:
         options["split_special_tokens"] = template != _ENCODER
         writes_unknown = template == _ENCODER_DECODER and not vocabulary.spells_all
         writable = {EOS, UNKNOWN} if writes_unknown else {EOS}
-        generation["suppress_tokens"] = sorted(set(vocabulary.marks) - writable)
+        generation["suppress_tokens"] = sorted(set(vocabulary.special_ids) - writable)
     else:
         return _t5_files(vocabulary)
 
     options["model_input_names"] = ["input_ids", "attention_mask"]
     if template == _ENCODER:
-        roles["pad"] = min(set(vocabulary.marks) - {vocabulary.start, vocabulary.mask, EOS})
-        roles["mask"] = vocabulary.mask
+        roles["pad"] = min(
+            set(vocabulary.special_ids) - {vocabulary.bos_id, vocabulary.mask_id, EOS}
+        )
+        roles["mask"] = vocabulary.mask_id
         options["model_input_names"].append("token_type_ids")
     options |= {f"{role}_token": tokenizer.id_to_token(order[i]) for role, i in roles.items()}
     ids = {f"{role}_token_id": int(order[roles[role]]) for role in _WITH_IDS if role in roles}
@@ -104,13 +106,13 @@ def _subwords(vocabulary: Vocabulary) -> tokenizers.Tokenizer:
 
 
 def _symbols(vocabulary: SymbolVocabulary) -> tokenizers.Tokenizer:
-    if clashes := sorted(set(MARKS) & set(vocabulary.symbols)):
+    if clashes := sorted(set(SPECIAL_TOKENS) & set(vocabulary.symbols)):
         raise InputError(
             f"the vocabulary has the word {clashes[0]}, which transformers would read as the "
             "special token of that name, so it cannot be exported."
         )
-    ids = {piece: i for i, piece in enumerate([*MARKS, *vocabulary.symbols])}
-    tokenizer = tokenizers.Tokenizer(models.WordLevel(ids, MARKS[UNKNOWN]))
+    ids = {piece: i for i, piece in enumerate([*SPECIAL_TOKENS, *vocabulary.symbols])}
+    tokenizer = tokenizers.Tokenizer(models.WordLevel(ids, SPECIAL_TOKENS[UNKNOWN]))
     tokenizer.normalizer = normalizers.NFC()
     symbol = tokenizers.Regex(PATTERNS[vocabulary.kind])
     tokenizer.pre_tokenizer = pre_tokenizers.Split(symbol, "removed", invert=True)

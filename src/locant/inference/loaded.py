@@ -55,8 +55,8 @@ class LoadedModel:
         self.params = self.params | {name: self.params[name][self._ours] for name in tables}
         if self.module.pieces.texts:
             self.module = self.module.clone(pieces=Pieces(tuple(vocabulary.pieces(self._ours))))
-        marks = {"start": vocabulary.start, "end": EOS}
-        marks |= {"mask": vocabulary.mask} if self._description.stacks == ("encoder",) else {}
+        marks = {"start": vocabulary.bos_id, "end": EOS}
+        marks |= {"mask": vocabulary.mask_id} if self._description.stacks == ("encoder",) else {}
         self.marks = {name: int(self._published[token]) for name, token in marks.items()}
 
     def __repr__(self) -> str:

@@ -69,7 +69,7 @@ def _with_translation(trained: TrainedModel, given: str | Path, target: str | No
         del ids[limit:]
     if trained.config.decode.monotonic_window:
         warn("the maps show attention as in training, without decode.monotonic_window.")
-    fed = [vocabulary.start, *ids[:-1]]
+    fed = [vocabulary.bos_id, *ids[:-1]]
     facts = {"source": vocabulary.decode(source.ids)}
     facts["translation" if target is None else "given target"] = text
     pieces = _pieces(trained, source=source.ids, target=ids, input=fed)

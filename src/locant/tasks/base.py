@@ -145,7 +145,7 @@ class Task(ABC):
 
     def input_ids(self, text: str) -> list[int]:
         """A text as the model reads it, with its marks."""
-        return [self.vocabulary.start, *self.vocabulary.encode(text)]
+        return [self.vocabulary.bos_id, *self.vocabulary.encode(text)]
 
     def stack_inputs(self, *ids: list[int]) -> list[StackInput]:
         """What each stack reads of one example, from its input's ids and then any target's."""

@@ -45,7 +45,7 @@ class _Numbers:
     """A vocabulary in which each token spells one digit, which every scheme accepts."""
 
     size: int
-    start, mask, marks = Vocabulary.start, Vocabulary.mask, Vocabulary.marks
+    bos_id, mask_id, special_ids = Vocabulary.bos_id, Vocabulary.mask_id, Vocabulary.special_ids
 
     def __len__(self) -> int:
         return self.size

@@ -71,7 +71,7 @@ class NextTokenTask(Task):
 
     def build_objective(self) -> NextTokenObjective:
         require_within(self.length_limit, self.config.data.max_length, "data.max_length")
-        train, start = self.config.train, self.vocabulary.start
+        train, start = self.config.train, self.vocabulary.bos_id
         return NextTokenObjective(
             self.model, train.label_smoothing, start=start, input_loss=self.input_loss
         )

@@ -100,7 +100,10 @@ def test_neither_a_packed_neighbour_nor_the_future_leaks(positions):
 
 def continued(model, params, prompts, tokens, beam=1):
     """EOS is banned as the first token, and the other marks always."""
-    vocabulary, settings = SimpleNamespace(marks=(0, 1, 2, EOS)), DecodeConfig(beam=beam, alpha=0)
+    vocabulary, settings = (
+        SimpleNamespace(special_ids=(0, 1, 2, EOS)),
+        DecodeConfig(beam=beam, alpha=0),
+    )
     return Continuer(model, vocabulary, settings, tokens, may_be_empty=False)(params, prompts)
 
 

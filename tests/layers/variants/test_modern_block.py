@@ -116,7 +116,10 @@ def test_the_cache_holds_only_the_heads_that_differ(positions, heads):
 
 def test_a_wide_beam_finds_the_likeliest_continuation_through_shared_heads():
     model, params = decoder(**MODERN | {"positions": "rotary(scaling=dynamic, trained_length=16)"})
-    vocabulary, settings = SimpleNamespace(marks=(0, 1, 2, EOS)), DecodeConfig(beam=VOCAB, alpha=0)
+    vocabulary, settings = (
+        SimpleNamespace(special_ids=(0, 1, 2, EOS)),
+        DecodeConfig(beam=VOCAB, alpha=0),
+    )
     [(ids, _)] = Continuer(model, vocabulary, settings, 2, may_be_empty=False)(params, [IDS])
     firsts = np.arange(EOS + 1, VOCAB)
     rows = lay_out([[([*IDS, first], [])] for first in firsts], 12).source

@@ -250,7 +250,7 @@ def test_beams_from_padded_prompts_score_as_the_full_pass_does(monkeypatch):
 
     monkeypatch.setattr(continuation, "search_batches", recorded)
     prompts = [np.random.default_rng(n).integers(4, VOCAB, n).tolist() for n in (1, 3, 7)]
-    vocabulary = SimpleNamespace(marks=(0, 1, 2, EOS))
+    vocabulary = SimpleNamespace(special_ids=(0, 1, 2, EOS))
     continuer = continuation.Continuer(model, vocabulary, DecodeConfig(beam=3, alpha=2), 9, False)
     outputs = [ids if cut else [*ids, EOS] for ids, cut in continuer(params, prompts)]
 

@@ -94,7 +94,8 @@ def raw_lines(
 
     Composing first could change the syntax: a Greek question mark becomes a semicolon.
     """
-    number, unfinished, size = 0, [], 0
+    number, size = 0, 0
+    unfinished: list[str] = []
     for chunk in _text_chunks(path):
         *finished, rest = chunk.split("\n")
         if finished:

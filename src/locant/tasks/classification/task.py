@@ -207,7 +207,7 @@ def encode(pairs: Sequence[Pair], vocabulary: Tokeniser, data: DataConfig) -> tu
             parts = [next(encoded)[:-1] for _ in texts]
             shortened += _cut(parts, data.max_length)
             first, *rest = ([*part, EOS] for part in parts)
-            ids = np.array([vocabulary.start, *first, *(rest[0] if rest else ())], np.int32)
+            ids = np.array([vocabulary.bos_id, *first, *(rest[0] if rest else ())], np.int32)
             examples.append(ids)
             types.append((np.arange(len(ids)) > len(first)).astype(np.int32))
     nothing = np.zeros(0, np.int32)

@@ -122,7 +122,7 @@ class Completion(NextTokenTask):
 
     def lead_in(self, prompt: list[int]) -> list[int]:
         """What the decoder reads before it answers. BOS is also the separator."""
-        start = self.vocabulary.start
+        start = self.vocabulary.bos_id
         return [start, *prompt[:-1], *[start] * self.config.data.answer_mark]
 
     def answer(

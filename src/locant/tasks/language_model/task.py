@@ -46,7 +46,7 @@ class LanguageModel(NextTokenTask):
 
     def input_ids(self, text: str) -> list[int]:
         """A prompt. An empty one is the start mark, whatever `decode.start_mark` says."""
-        start, ids = [self.vocabulary.start], self.vocabulary.encode(text)[:-1]
+        start, ids = [self.vocabulary.bos_id], self.vocabulary.encode(text)[:-1]
         return start * self.config.decode.start_mark + ids or start
 
     def generate(
@@ -162,7 +162,7 @@ class DocumentSet(HeldOut):
                 self.pairs, np.split(texts.tokens, texts.offsets[1:-1]), strict=True
             )
         ]
-        is_closed, loses_text = False, UNKNOWN in vocabulary.marks and UNKNOWN in texts.tokens
+        is_closed, loses_text = False, UNKNOWN in vocabulary.special_ids and UNKNOWN in texts.tokens
         if isinstance(vocabulary, SymbolVocabulary) and vocabulary.unk_is_word:
             is_closed = vocabulary.is_closed
             loses_text = any(vocabulary.lacking(documents.text(pair)) for pair in self.pairs)

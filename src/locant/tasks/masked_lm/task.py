@@ -32,7 +32,7 @@ from locant.tasks.scoring import perplexity, summed, token_values
 @dataclass(frozen=True, kw_only=True)
 class MaskedTokenObjective(Objective):
     mask: int
-    marks: tuple[int, ...]  # tokens that are no text, and never hidden
+    special_ids: tuple[int, ...]  # tokens that are no text, and never hidden
     rate: float
 
     def loss(
@@ -54,7 +54,7 @@ class MaskedTokenObjective(Objective):
         Of these, 80% show the mask, 10% a random token, and 10% stay as they are.
         """
         order, fate, other = jax.random.split(key, 3)
-        maskable = real & ~jnp.isin(tokens, jnp.array(self.marks))
+        maskable = real & ~jnp.isin(tokens, jnp.array(self.special_ids))
         most = int(self.wanted(np.array(tokens.shape[1])))
         _, slots = jax.lax.top_k(
             jnp.where(maskable, draw_rows(jax.random.uniform, order, tokens.shape), -1), most
@@ -99,9 +99,9 @@ class MaskedLanguageModelling(Task):
 
     def build_objective(self) -> MaskedTokenObjective:
         require_within(self.length_limit, self.config.data.max_length, "data.max_length")
-        train, mask, marks = self.config.train, self.vocabulary.mask, self.vocabulary.marks
+        train, mask, ids = self.config.train, self.vocabulary.mask_id, self.vocabulary.special_ids
         return MaskedTokenObjective(
-            self.model, train.label_smoothing, mask=mask, marks=marks, rate=train.mask_rate
+            self.model, train.label_smoothing, mask=mask, special_ids=ids, rate=train.mask_rate
         )
 
     def training_set(self) -> tuple[Sentences, Sentences]:
@@ -114,8 +114,8 @@ class MaskedLanguageModelling(Task):
         text = Sentences(tokens, texts.offsets - np.arange(texts.size + 1))
         offsets = windows(text, self.config.data.max_length - 2).offsets
         edges = np.column_stack([offsets[:-1], offsets[1:]]).ravel()
-        marks = np.tile([self.vocabulary.start, EOS], len(offsets) - 1)
-        return Sentences(np.insert(tokens, edges, marks), offsets + 2 * np.arange(len(offsets)))
+        added = np.tile([self.vocabulary.bos_id, EOS], len(offsets) - 1)
+        return Sentences(np.insert(tokens, edges, added), offsets + 2 * np.arange(len(offsets)))
 
     def read(self, corpus: str) -> list[Pair]:
         return documents.read(corpus, self.config.data)
@@ -124,7 +124,8 @@ class MaskedLanguageModelling(Task):
         return MaskedSet(self, name, pairs)
 
     def counted(self, batch: Batch) -> int:
-        maskable = (batch.source.segment > 0) & ~np.isin(batch.source.tokens, self.vocabulary.marks)
+        is_special = np.isin(batch.source.tokens, self.vocabulary.special_ids)
+        maskable = (batch.source.segment > 0) & ~is_special
         return int(self.objective.wanted(maskable.sum(axis=1)).sum())
 
     @property
@@ -140,13 +141,13 @@ class MaskedSet(HeldOut):
     def __init__(self, task: MaskedLanguageModelling, name: str, pairs: Sequence[Pair]) -> None:
         self.task, self.name, self.pairs = task, name, pairs
         self.documents = documents.encode(pairs, task.vocabulary)
-        is_text = ~np.isin(self.documents.tokens, task.vocabulary.marks)
+        is_text = ~np.isin(self.documents.tokens, task.vocabulary.special_ids)
         if not is_text.any():
             raise InputError(f"{name} has no token to hide.")
         order = np.random.RandomState(0).permutation(np.flatnonzero(is_text))
         self.hidden = np.sort(order[: task.objective.wanted(np.array(len(order)))])
         masked = self.documents.tokens.copy()
-        masked[self.hidden] = task.vocabulary.mask
+        masked[self.hidden] = task.vocabulary.mask_id
         self.source = task.marked_windows(self.documents._replace(tokens=masked))
         self.target = task.marked_windows(self.documents)
 

@@ -98,7 +98,7 @@ class Summarisation(NextTokenTask):
 
     def _prompt(self, extract: list[int]) -> list[int]:
         """As in training, the decoder reads the start mark in place of any EOS."""
-        return [self.vocabulary.start if token == EOS else token for token in (EOS, *extract)]
+        return [self.vocabulary.bos_id if token == EOS else token for token in (EOS, *extract)]
 
 
 class SummarySet(HeldOut):
