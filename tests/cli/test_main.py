@@ -33,11 +33,9 @@ def test_a_boolean_flag_takes_only_a_boolean(flags, overrides):
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [
-        ("status RUN >&-", 1, "standard output: Bad file descriptor"),
-        pytest.param(
-            "status RUN >/dev/full", 1, "standard output: No space", marks=needs_a_full_device
-        ),
-        ("score - --reference RUN/config.json <&-", 2, "standard input is closed"),
+        ("status RUN >&-", 2, "stream is closed"),
+        pytest.param("status RUN >/dev/full", 1, "No space", marks=needs_a_full_device),
+        ("score - --reference RUN/config.json <&-", 2, "stream is closed"),
         ("status missing 2>&-", 2, ""),
     ],
 )

@@ -1,6 +1,7 @@
 """Jobs on the two nodes of scripts/local_slurm.sh."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -27,9 +28,9 @@ def pre_empt():
     call("sbatch", "--partition=urgent", "--ntasks=4", "--output=/dev/null", "--wrap=true")
 
 
-def warn_of_time_limit(signal):
+def warn_of_time_limit():
     running = call("squeue", "--noheader", "--states=running", "--name=locant", "--format=%i")
-    call("scancel", f"--signal={signal}", running.strip())
+    call("scancel", "--signal=USR2", running.strip())
 
 
 def wait_for_jobs():
@@ -61,7 +62,7 @@ def test_a_sweep(micro, finished_run, tmp_path, pause, command):
     wait_for((pre_empted / ".paused").exists)
     pre_empt()
     wait_for((warned / ".paused").exists)
-    warn_of_time_limit("USR2")
+    warn_of_time_limit()
     wait_for_jobs()
 
     assert manifest(folder)["tuning"]["chosen"] == {"base": 0.01}
@@ -77,7 +78,7 @@ def test_a_sweeps_runs_on_two_nodes(micro, tmp_path, pause, command, two_devices
     assert command(*sweep)[0] == 0
     run = tmp_path / "s" / weights_of(manifest(tmp_path / "s")["runs"][0])
     wait_for((run / ".paused").exists)
-    warn_of_time_limit("USR2")
+    warn_of_time_limit()
     (run / ".pause-at").write_text("12")
     (run / ".paused").unlink()
     wait_for((run / ".paused").exists)
@@ -92,11 +93,14 @@ def test_a_sweeps_runs_on_two_nodes(micro, tmp_path, pause, command, two_devices
 
 def test_one_run_on_two_nodes(micro, tmp_path, pause, command, monkeypatch, two_devices_a_node):
     monkeypatch.chdir(tmp_path)
-    run = tmp_path / "a run"
-    train = "train", "--config", micro, "--plugin", pause, "--workdir", run.name
+    run = tmp_path / "it's 100%j a\nrun"
+    config = shutil.copy(micro, micro.with_name("submitted.py"))
+    train = "train", "--config", config, "--plugin", pause, "--workdir", run.name
     assert command(*train, "--slurm", "nodes=2", "gpus-per-task=1", "cpus-per-task=2")[0] == 0
+    for file in (config, pause):
+        file.write_text("raise RuntimeError('edited since the submission')")
     wait_for((run / ".paused").exists)
-    warn_of_time_limit("TERM")
+    warn_of_time_limit()
     (run / ".pause-at").write_text("12")
     (run / ".paused").unlink()
     wait_for((run / ".paused").exists)

@@ -65,7 +65,8 @@ def test_tuning_runs_and_report_follow_each_other(micro, tmp_path, submitted, tr
     options = {"partition": "p", "gpus": 1, "time": 90}
     locant.sweep(experiment, tmp_path, slurm=options, jobs=2)
     (tuning, trials), (final, runs), (report, [last]) = submitted
-    assert [p["dependency"] for p, _ in submitted] == [None, "afterany:1", "afterany:2"]
+    order = [p["additional_parameters"].pop("dependency", None) for p, _ in submitted]
+    assert order == [None, "afterany:1", "afterany:2"]
     assert final["additional_parameters"] == {"requeue": True, "partition": "p", "gpus": 1}
     assert report["additional_parameters"] == {"requeue": True, "partition": "p"}
     assert (tuning["time"], tuning["array_parallelism"]) == (90, 2)

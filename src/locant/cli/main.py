@@ -1,57 +1,60 @@
 """The `locant` command: runs one subcommand, and turns its failure into a message."""
 
+import io
 import logging
 import os
 import signal
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 
 from absl.logging import get_absl_logger
 
 from locant.cli.arguments import parse
-from locant.cli.standard_streams import open_standard_streams
-from locant.errors import Interrupted, LocantError
+from locant.errors import Interrupted, explain
 from locant.system.devices import has_gpu, keep_freed_memory
 
 _SECONDS_TO_SIGNAL_AGAIN = 0.05
 _RESUMABLE = {"train", "sweep", "benchmark"}
-_USERS_MISTAKES = (
-    FileExistsError,
-    FileNotFoundError,
-    IsADirectoryError,
-    NotADirectoryError,
-    PermissionError,
-)
 
 
 def main() -> None:
     if sys.platform == "win32":
         sys.exit(_fail("error: locant runs on Linux and macOS. On Windows, use WSL 2.", 2))
+    if None in (sys.stdin, sys.stdout, sys.stderr):  # the next file to open would take its place
+        sys.exit(_fail("error: a standard stream is closed. Redirect it to /dev/null instead.", 2))
+    configure_process()
+    signal.signal(signal.SIGTERM, _interrupt)
+    status = run(sys.argv[1:])
+    with suppress(OSError):  # Python would report a full or broken stdout again as it exits
+        sys.stdout.close()
+    sys.exit(status)
+
+
+def configure_process() -> None:
+    """The settings of a process that runs only locant: the command, or a job that it submitted."""
     keep_freed_memory()
-    if not has_gpu():  # or the compiler that `plan` needs would complain of CUDA in every command
+    if not has_gpu():  # the compiler that `plan` needs would complain of CUDA in every command
         os.environ.setdefault("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "1")
     get_absl_logger().setLevel(logging.CRITICAL)  # Orbax logs each error that it raises
     sys.unraisablehook = _report_unraisable
-    signal.signal(signal.SIGTERM, _interrupt)
-    open_standard_streams()
-    sys.exit(run(sys.argv[1:]))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
 
 
 def run(argv: Sequence[str]) -> int:
     try:
         _execute(argv)
-    except LocantError as error:
-        return _fail(f"error: {error}", error.exit_status)
-    except BrokenPipeError:  # the reader has had enough
+    except BrokenPipeError:  # the reader, such as `head`, needs no more
         return 128 + signal.SIGPIPE
-    except OSError as error:
-        cause = f"{error.filename}: {error.strerror}" if error.filename else error
-        return _fail(f"error: {cause}.", 2 if isinstance(error, _USERS_MISTAKES) else 1)
-    except KeyboardInterrupt as stop:
-        resume = "Run the same command to go on." if _RESUMABLE & {*argv[:1]} else ""
-        message = " ".join(filter(None, ["stopped.", str(stop), resume]))
-        return _fail(message, getattr(stop, "exit_status", 128 + signal.SIGINT))
+    except (Exception, KeyboardInterrupt) as error:
+        if not (failure := explain(error)):
+            raise
+        if isinstance(error, KeyboardInterrupt) and _RESUMABLE & {*argv[:1]}:
+            return _fail(f"{failure.message} Run the same command to go on.", failure.exit_status)
+        return _fail(*failure)
     return 0
 
 
@@ -72,18 +75,20 @@ def _load_plugins(sources: list[str]) -> None:
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"locant: {message}", file=sys.stderr)
+    if sys.stderr:
+        with suppress(OSError):  # stderr may be a file on the disk that is full
+            print(f"locant: {message}", file=sys.stderr)
     return status
 
 
 def _report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
-    """Deals with an exception in a destructor or a callback, which Python cannot raise."""
+    """Handles an exception in a destructor or a callback, where Python cannot raise it."""
     error = unraisable.exc_value
     if isinstance(error, KeyboardInterrupt):
-        # The signal met the callback that JAX gives the garbage collector, or one like it.
+        # The signal arrived during a callback, such as JAX's for the garbage collector.
         number = getattr(error, "signal_number", signal.SIGINT)
         threading.Timer(_SECONDS_TO_SIGNAL_AGAIN, os.kill, (os.getpid(), number)).start()
-    elif str(error) != "Event loop is closed":  # Orbax's, for each array of a damaged checkpoint
+    elif str(error) != "Event loop is closed":  # Orbax's, for each array of a corrupt checkpoint
         sys.__unraisablehook__(unraisable)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -37,15 +37,13 @@ from locant.sweeps.jobs import has_ended, mend, outstanding
 from locant.sweeps.listing import Listing
 from locant.sweeps.pool import Imports, Pool
 from locant.sweeps.relaunch import enter
-from locant.sweeps.sbatch import require_slurm
 from locant.sweeps.sequential import more_seeds, planned_looks, record_looks
+from locant.sweeps.slurm import SweepCluster
 from locant.sweeps.tuning import choose_rates
 from locant.sweeps.worker import train_here
 from locant.system import hosts
+from locant.system.slurm import require_slurm
 from locant.system.terminal import note
-
-if TYPE_CHECKING:
-    from locant.sweeps.slurm import Cluster
 
 _RUNS_THAT_TAKE_SECONDS = 500
 
@@ -138,13 +136,10 @@ class Launch:
         self._add_seeds(self.finals.extend)
         cluster.submit(self.trials, self.finals, imports)
 
-    def cluster(self, options: Mapping[str, Any], jobs: int | str | None) -> "Cluster":
-        # Importing submitit closes all of the process's logging handlers.
-        from locant.sweeps.slurm import Cluster
-
+    def cluster(self, options: Mapping[str, Any], jobs: int | str | None) -> SweepCluster:
         if self._at_once > 1:
             raise InputError("on Slurm each run is a job of its own, so seeds cannot share a step.")
-        return Cluster(self.sweep, options, jobs)
+        return SweepCluster(self.sweep, options, jobs)
 
     def _train_with(self, train: Callable[[Sequence[PlannedRun]], None]) -> None:
         self._register()

@@ -1,8 +1,9 @@
 """locant train"""
 
 import re
-import sys
 from argparse import ArgumentParser, Namespace
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from locant.cli.flags import (
@@ -15,6 +16,7 @@ from locant.cli.flags import (
 )
 from locant.config.schema import Config
 from locant.errors import InputError
+from locant.system.files import as_url
 from locant.system.terminal import note
 
 if TYPE_CHECKING:
@@ -51,14 +53,20 @@ def run(arguments: Namespace) -> None:
             print(in_words(planner.plan(task.config, len(task.vocabulary or ()))))
         return
 
-    from locant.cli.printing import evaluation_lines, method_lines
     from locant.system import hosts
-    from locant.training.run import train
 
     cluster = _cluster(arguments)
     if arguments.distributed or arguments.coordinator:
         hosts.join(*cluster)
-    results = train(config, arguments.workdir)
+    _train_and_print(config, arguments.workdir)
+
+
+def _train_and_print(config: Config, workdir: str) -> None:
+    from locant.cli.printing import evaluation_lines, method_lines
+    from locant.system import hosts
+    from locant.training.run import train
+
+    results = train(config, workdir)
     if not hosts.is_leader():
         return
     for split in ("dev", "test", "concatenated"):
@@ -69,40 +77,53 @@ def run(arguments: Namespace) -> None:
 
 def _without_training(config: Config, arguments: Namespace) -> "Task":
     """Checks the run and prepares its data, so that no GPU waits for that. Then submits it."""
-    from locant.sweeps import sbatch
+    from locant.positions.plugins import sources
+    from locant.system.slurm import Cluster, require_slurm
     from locant.tasks.sizes import check_layers
     from locant.training.start import checked_schemes, checked_task
     from locant.training.storage import RunStorage
 
-    options, script = slurm_options(arguments.slurm), ""
-    if options is not None:
+    workdir = as_url(arguments.workdir) or str(Path(arguments.workdir).expanduser().absolute())
+    folder = RunStorage(workdir).folder
+    job_files, cluster, script = folder.path / ".slurm", None, ""
+    if (options := slurm_options(arguments.slurm)) is not None:
         if arguments.distributed or any(given is not None for given in _cluster(arguments)):
             raise InputError("--slurm starts the processes itself. Give it nodes=N.")
-        resources = sbatch.Resources.of(options)
+        cluster = Cluster(job_files, {"output": "slurm-%j.out", **options})
         if arguments.dry_run:
-            resources.try_out()
+            script = cluster.dry_run()
         else:
-            sbatch.require_slurm()
-        script = sbatch.run_script(_command(arguments, resources.nodes), resources)
+            require_slurm()
     check_layers(config, here=False)
-    task = checked_task(config, folder := RunStorage(arguments.workdir).folder)
+    task = checked_task(config, folder)
     checked_schemes(task, folder)
-    if arguments.dry_run:
+    if cluster and not arguments.dry_run:
+        job = partial(_slurm_job, config, workdir, job_files, sources(), cluster.nodes)
+        print(f"Submitted the run as job {cluster.submit('run', [job])}.")
+    else:
         note("The run passed its checks, and its data is prepared.")
         print(script, end="")
-    else:
-        print(f"Submitted the run as job {sbatch.submit(script)}.")
     return task
 
 
-def _command(arguments: Namespace, nodes: int) -> list[str]:
-    return [
-        *(sys.executable, "-P", "-m", "locant", "train", f"--config={arguments.config}"),
-        *(f"--config.{key}={value}" for key, value in arguments.overrides.items()),
-        *(f"--plugin={plugin}" for plugin in arguments.plugin),
-        f"--workdir={arguments.workdir}",
-        *["--distributed"] * (nodes > 1),
-    ]
+def _slurm_job(config: Config, workdir: str, files: Path, plugins: list[str], nodes: int) -> None:
+    """Trains with the config and the plug-ins as they were at submission, also after a requeue."""
+    from locant.cli.main import configure_process
+
+    configure_process()
+
+    from locant.positions.plugins import load
+    from locant.system import hosts
+
+    for plugin in plugins:
+        load(plugin)
+    if nodes > 1:
+        hosts.join(None, None, None)
+    try:
+        _train_and_print(config, workdir)
+    except KeyboardInterrupt:
+        hosts.leave()  # the first node requeues the job, but another may still be saving
+        raise
 
 
 def _cluster(arguments: Namespace) -> tuple[str | None, int | None, int | None]:
