@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from locant.config.schema import TrainConfig
 from locant.decoding.stages import Stage
-from locant.tasks.translation.objectives import objective_for
+from locant.tasks.translation.objective import objective_for
 from tests.support.models import lay_out, logits_of, random_model, random_pairs, search
 
 LEFT_TO_RIGHT = {

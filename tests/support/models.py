@@ -14,8 +14,7 @@ from locant.decoding.search import Requests
 from locant.decoding.stages import Stage, run_search
 from locant.decoding.stepper import ModelStepper
 from locant.models.architectures import build_model
-from locant.tasks.translation.objective import model_inputs
-from locant.tasks.translation.objectives import objective_for
+from locant.tasks.translation.objective import model_inputs, objective_for
 
 VOCAB, BANNED = 23, (PAD, BOS, UNKNOWN)
 SMALL = {"encoder_layers": 2, "decoder_layers": 2, "d_model": 12, "d_ff": 20, "heads": 2}

@@ -6,7 +6,7 @@ import locant
 from locant.config.load import resolve
 from locant.config.schema import TrainConfig
 from locant.tasks.translation.evaluation import EvaluationSet
-from locant.tasks.translation.objectives import objective_for
+from locant.tasks.translation.objective import objective_for
 from locant.training.checkpoints import Checkpoints
 from locant.training.devices import DataParallel, drawn_weights, lowered_update
 from locant.training.step import State, Update, split_axis

@@ -16,8 +16,7 @@ from locant.data.splits import open_splits
 from locant.data.synthetic.generators import examples, generator
 from locant.errors import InputError
 from locant.metrics.answers import EXACT_MATCH
-from locant.metrics.metric import Metric
-from locant.metrics.perplexity import perplexity
+from locant.metrics.metric import Metric, perplexity
 from locant.report.run import Run
 from locant.statistics.sample import Documents, Sample
 from locant.tasks.metrics import metric_for

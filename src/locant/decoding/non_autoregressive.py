@@ -1,5 +1,6 @@
 """Translates with a non-autoregressive model: Mask-Predict at each of the likeliest lengths."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,8 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from locant.config.schema import DecodeConfig
-from locant.data.vocabulary import PAD
-from locant.decoding.mask_predict import Confidence, mask_predict
+from locant.data.vocabulary import EOS, PAD
 from locant.decoding.search import Hypotheses
 from locant.decoding.stepper import ModelStepper, in_its_precision
 from locant.layers.stack import Memory
@@ -17,7 +17,8 @@ from locant.models.architectures import MASK, REACH
 from locant.positions.base import Positions, Tokens
 
 Lengths = Int[Array, "batch beam"]
-_SLOT_GRAIN = 16
+Confidence = Float[Array, "sequences length"]
+_WIDTH_MULTIPLE = 16  # outputs are padded to a multiple of this, so that few shapes are compiled
 
 
 def fill_in_parallel(
@@ -27,14 +28,14 @@ def fill_in_parallel(
     limits: Int[ArrayLike, " batch"],
     settings: DecodeConfig,
 ) -> Hypotheses:
-    """A beam of outputs of different lengths, ranked by the mean log-probability of their slots.
+    """A beam of outputs of different lengths, ranked by the mean log-probability of their tokens.
 
-    The slot of EOS holds that of the length.
+    The log-probability of the length takes the place of that of EOS.
     """
     beam, passes = settings.beam, settings.passes
     memory, lengths, of_length, cut = _likeliest_lengths(stepper, source, extras, limits, beam)
-    slots = -(-int(lengths.max()) // _SLOT_GRAIN) * _SLOT_GRAIN
-    return jax.device_get(_fill(stepper, memory, lengths, of_length, cut, slots, passes))
+    width = -(-int(lengths.max()) // _WIDTH_MULTIPLE) * _WIDTH_MULTIPLE
+    return jax.device_get(_fill(stepper, memory, lengths, of_length, cut, width, passes))
 
 
 @partial(jax.jit, static_argnames="beam")
@@ -57,7 +58,7 @@ def _likeliest_lengths(
     return memory, chosen, best, log_probs.max(axis=1) > best[:, 0]
 
 
-@partial(jax.jit, static_argnames="slots")
+@partial(jax.jit, static_argnames="width")
 @in_its_precision
 def _fill(
     stepper: ModelStepper,
@@ -65,10 +66,10 @@ def _fill(
     lengths: Lengths,
     of_length: Float[Array, "batch beam"],
     cut: Bool[Array, " batch"],
-    slots: int,
+    width: int,
     passes: int,
 ) -> Hypotheses:
-    positions = Positions.unpacked(jnp.arange(slots) < lengths.reshape(-1, 1))
+    positions = Positions.unpacked(jnp.arange(width) < lengths.reshape(-1, 1))
 
     def predict(tokens: Tokens) -> tuple[Tokens, Confidence]:
         model = stepper.model.bind(stepper.variables)
@@ -76,9 +77,35 @@ def _fill(
         log_probs = stepper.allowed(log_probs, may_end=False).reshape(*tokens.shape, -1)
         return log_probs.argmax(axis=-1), log_probs.max(axis=-1)
 
-    tokens, confidence = mask_predict(predict, lengths.ravel(), slots, passes, MASK)
+    tokens, confidence = mask_predict(predict, lengths.ravel(), width, passes, MASK)
     total = of_length + confidence.sum(axis=1).reshape(lengths.shape)
     score, cut = total / lengths, jnp.broadcast_to(cut[:, None], lengths.shape)
-    found = Hypotheses(tokens.reshape(*lengths.shape, slots), total, score, cut)
+    found = Hypotheses(tokens.reshape(*lengths.shape, width), total, score, cut)
     rank = jnp.argsort(-score, axis=1)
     return jax.tree.map(lambda x: x[jnp.arange(len(x))[:, None], rank], found)
+
+
+def mask_predict(
+    predict: Callable[[Tokens], tuple[Tokens, Confidence]],
+    lengths: Int[Array, " sequences"],
+    width: int,
+    passes: int,
+    mask: int,
+) -> tuple[Tokens, Confidence]:
+    """Predicts all tokens at once, and then again the least certain (Ghazvininejad et al. 2019).
+
+    `predict` gives the likeliest token at each position, and its log-probability. Lengths count
+    EOS. Of a sentence's N words, pass t of T masks the N (T - t) / T least likely.
+    """
+    position, words = jnp.arange(width), lengths[:, None] - 1
+    is_word = position < words
+
+    def refine(t: Int[Array, ""], state: tuple[Tokens, Confidence]) -> tuple[Tokens, Confidence]:
+        tokens, confidence = state
+        rank = jnp.argsort(jnp.argsort(jnp.where(is_word, confidence, jnp.inf)))
+        masked = rank < words * (passes - t) // passes
+        new = predict(jnp.where(masked, mask, tokens))
+        return jax.tree.map(lambda a, b: jnp.where(masked, a, b), new, state)
+
+    start = jnp.where(position == words, EOS, PAD).astype(jnp.int32), jnp.zeros(is_word.shape)
+    return jax.lax.fori_loop(0, passes, refine, start)

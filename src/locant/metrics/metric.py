@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from locant.config.schema import Config
+from locant.errors import InputError
 
 Lines = tuple[str, ...]
 Counts = Float[np.ndarray, "*sets counts"]
@@ -59,3 +60,18 @@ class Metric(NamedTuple):
 def percentage(counts: Counts) -> Scores:
     """The mean over examples times 100, from a sum and a number of examples."""
     return 100 * counts[..., 0] / np.maximum(counts[..., 1], 1)
+
+
+def perplexity(name: str, title: str, column: int = 1, windows: int = 1) -> Metric:
+    """Perplexity from lines that hold a document's tokens, then its nats at each window length."""
+
+    def count(hypotheses: Lines, _: References) -> Counts:
+        rows = [line.split("\t") for line in hypotheses]
+        if any(len(row) != 1 + windows for row in rows):
+            raise InputError(f"each line of a language model's scores needs {1 + windows} numbers.")
+        return np.array([(row[column], row[0]) for row in rows], float)
+
+    def score(counts: Counts) -> Counts:
+        return np.exp(counts[..., 0] / np.maximum(counts[..., 1], 1))
+
+    return Metric(name, title, count, score, lower_is_better=True, bounded=False)

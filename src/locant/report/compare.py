@@ -9,7 +9,7 @@ from locant.config.schema import Positive
 from locant.config.schema.decode import BleuTokeniser
 from locant.config.values import checked
 from locant.errors import InputError, unknown
-from locant.metrics.labels import ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN
+from locant.metrics.answers import ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN
 from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.plain_text import require_plain_text
 from locant.metrics.rouge import ROUGE

@@ -10,16 +10,13 @@ from scipy.special import expit, softmax
 
 from locant.config.schema import ModelConfig
 from locant.data.vocabulary import BOS, EOS
-from locant.decoding.mask_predict import mask_predict
-from locant.decoding.monotonic_window import MonotonicWindow
+from locant.decoding.non_autoregressive import mask_predict
 from locant.decoding.stepper import ModelStepper
+from locant.decoding.translator import MonotonicWindow
 from locant.layers.stack import Residual
 from locant.layers.variants.attention import relu_weights
 from locant.layers.variants.stack import Views
-from locant.tasks.translation.exposure import InputNoise, ScheduledSampling
-from locant.tasks.translation.guided_attention import GuidedAttention
-from locant.tasks.translation.masked_objective import some_words
-from locant.tasks.translation.objective import TranslationObjective, model_inputs
+from locant.tasks.translation.objective import TranslationObjective, model_inputs, some_words
 from tests.support import naive_baselines as naive
 from tests.support.models import (
     BANNED,
@@ -102,7 +99,7 @@ def test_guided_attention_charges_each_weight_by_its_distance_from_the_diagonal(
         for n, t in np.ndindex(big_n, big_t):
             cost = 1 - np.exp(-((n / big_n - t / big_t) ** 2) / (2 * 0.3**2))
             expected += attention[first_t + t, first_n + n] * cost
-    loss = jax.jit(TranslationObjective(model, penalties=(GuidedAttention(2.0, 0.3),)).loss)
+    loss = jax.jit(TranslationObjective(model, guided_attention=2.0, guided_width=0.3).loss)
     training, evaluation = loss(params, BATCH, KEY)[0], loss(params, BATCH)[0]
     assert training - evaluation == pytest.approx(2 * expected, rel=1e-4)
 
@@ -148,14 +145,16 @@ def test_a_window_leaves_the_lstm_its_start_from_the_whole_source():
     assert_allclose(first_cell(MonotonicWindow(plain, reach=1)), first_cell(plain), atol=1e-6)
 
 
-def fed(feeding, step):
+def fed(step, **settings):
     model, params = random_model()
     batch = lay_out([random_pairs((3, 9), (3, 7), seed=row) for row in range(200)], 16)
 
     def run(model):
         source, source_positions, gold, positions = model_inputs(batch)
         memory = model.encode(source, source_positions)
-        return gold, feeding(model, gold, positions, memory, KEY, step)
+        return gold, TranslationObjective(model, **settings).corrupted(
+            model, gold, positions, memory, KEY, step
+        )
 
     gold, changed = jax.device_get(jax.jit(nn.apply(run, model))({"params": params}))
     assert (changed[:, [0, 9]] == BOS).all()
@@ -165,13 +164,13 @@ def fed(feeding, step):
 
 @pytest.mark.parametrize(("step", "share"), [(25, 0.15), (900, 0.6)])
 def test_scheduled_sampling_feeds_the_first_passes_predictions_at_its_rate(step, share):
-    gold, changed, predicted = fed(ScheduledSampling(0.6, 100), step)
+    gold, changed, predicted = fed(step, scheduled_sampling=0.6, scheduled_sampling_steps=100)
     assert ((changed == gold) | (changed == predicted)).all()
     assert (changed == predicted)[predicted != gold].mean() == pytest.approx(share, abs=0.03)
 
 
 def test_input_noise_feeds_any_piece_at_its_rate():
-    gold, changed, _ = fed(InputNoise(0.3), 0)
+    gold, changed, _ = fed(0, input_noise=0.3)
     assert set(changed[changed != gold]) == set(range(EOS + 1, VOCAB))
     assert (changed != gold).mean() == pytest.approx(0.3 * 18 / 19, abs=0.03)
 

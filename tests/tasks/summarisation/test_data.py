@@ -7,7 +7,7 @@ import pytest
 from locant.config.schema import DataConfig
 from locant.errors import InputError
 from locant.tasks.summarisation import data as summaries
-from locant.tasks.summarisation.extraction import by_tfidf, split_passages, tfidf_scores
+from locant.tasks.summarisation.data import by_tfidf, split_passages, tfidf_scores
 from tests.support.letters import Letters, spelt
 
 

@@ -12,8 +12,7 @@ import pytest
 from locant.config.schema import ModelConfig, TrainConfig
 from locant.data.vocabulary import EOS
 from locant.models.architectures import build_model
-from locant.tasks.translation.objective import model_inputs
-from locant.tasks.translation.objectives import objective_for
+from locant.tasks.translation.objective import model_inputs, objective_for
 from tests.support.models import lay_out, search
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from locant.config.schema import Config
 from locant.config.schema.data import GlueName
-from locant.metrics.labels import ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN
+from locant.metrics.answers import ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN
 from locant.metrics.metric import Metric
 from locant.tasks.description import Description, Rows, Suite
 from locant.tasks.masked_lm import no_room_for_marks

@@ -1,7 +1,7 @@
 """Image classification: an encoder over patches (Dosovitskiy et al. 2021)."""
 
 from locant.config.schema import Config
-from locant.metrics.labels import ACCURACY
+from locant.metrics.answers import ACCURACY
 from locant.metrics.metric import Metric
 from locant.tasks.description import Description
 

@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator
 
 from locant.config.schema import Config
-from locant.metrics.metric import Metric
-from locant.metrics.perplexity import perplexity
+from locant.metrics.metric import Metric, perplexity
 from locant.tasks.description import NOTABLE_NATS, Curve, Description
 
 

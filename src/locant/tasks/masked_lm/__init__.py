@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from locant.config.schema import Config
-from locant.metrics.metric import Metric
-from locant.metrics.perplexity import perplexity
+from locant.metrics.metric import Metric, perplexity
 from locant.tasks.description import Curve, Description
 from locant.tasks.language_model import perplexity_curve
 

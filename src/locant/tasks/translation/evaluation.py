@@ -22,7 +22,7 @@ from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.scoring import pair_losses, perplexity
 from locant.tasks.translation import translation_scores
-from locant.tasks.translation.objectives import objective_for
+from locant.tasks.translation.objective import objective_for
 
 _FLAGS = {
     "shortened": (

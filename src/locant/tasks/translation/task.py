@@ -31,8 +31,7 @@ from locant.positions.parser import parse, tree_terms
 from locant.tasks.base import Mask, StackInput, Summary, Task
 from locant.tasks.translation.data import prepare
 from locant.tasks.translation.evaluation import EvaluationSet
-from locant.tasks.translation.objective import TranslationObjective
-from locant.tasks.translation.objectives import objective_for
+from locant.tasks.translation.objective import TranslationObjective, objective_for
 
 Examples = tuple[Sequence[Pair], Sequence[Tree]]  # with no trees, unless the scheme needs them
 
