@@ -22,6 +22,8 @@ def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
         size += " not in the training data"
     elif "in_training_data" in scores:
         size += ", all of them in the training data"
+    if shortened := scores.get("shortened"):
+        size += f", {shortened:,} truncated"
     lines = [f"{description.summary(config, scores)}  ({size})", *paper_lines(scores)]
     for label, found in scores.get("baselines", {}).items():
         lead = _MARGIN.format(**found["margin"]) if "margin" in found else ""

@@ -1,4 +1,4 @@
-"""The interface of a task: all that training, sweeps and the commands know about one."""
+"""The interface through which training, sweeps and the commands use a task."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,15 +18,17 @@ from locant.data.packing import Cursor, training_batches
 from locant.data.trees import Extras
 from locant.errors import InputError
 from locant.models.base import Params
+from locant.models.flops import one_stack_flops
 from locant.positions.base import Pieces
 from locant.positions.combined import Combined
 from locant.positions.parser import tree_terms
 from locant.tasks.objective import Objective, initial_weights
 from locant.tasks.own_loss import OwnLoss
+from locant.tasks.registry import describe
 
-Summary = dict[str, Any]  # of the training set, which gives the labels and an image's shape
+Summary = dict[str, Any]  # describes the training set, such as its labels or its image shape
 Mask = Bool[np.ndarray, " examples"]
-StackInput = tuple[Any, Extras]  # the ids that a stack reads of one example, and more about each
+StackInput = tuple[Any, Extras]  # one example's ids, and further features of each token
 
 
 class Validation(NamedTuple):
@@ -47,7 +49,7 @@ class HeldOut(ABC):
 
     @abstractmethod
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
-        """The final scores, and for each example the line that earned them."""
+        """The final scores, and a line of output for each example."""
 
     def rescore(self, params: Params, outputs: list[str]) -> dict[str, Any]:
         """The scores of the lines that `evaluate` gave for these examples within a larger set.
@@ -60,11 +62,11 @@ class HeldOut(ABC):
 class Task(ABC):
     """One config's model, loss, batches and held-out sets.
 
-    The defaults suit one stack that reads packed text. A finished run builds its task from its own
-    folder, where `data.train` is None.
+    The defaults suit a single encoder or decoder that reads packed text. A task that is restored
+    from a run folder has no training data, so its `data.train` is None.
     """
 
-    shaped_by_corpus = False  # the model's shape follows from the corpus, as from its labels
+    shaped_by_corpus = False  # the model's shape depends on the corpus, such as on its labels
 
     def __init__(self, config: Config, data: Dataset) -> None:
         self.config, self.data, self.vocabulary = config, data, data.vocabulary
@@ -104,22 +106,36 @@ class Task(ABC):
         """The examples ready to score. Messages call them `name`."""
 
     @property
-    @abstractmethod
     def step_flops(self) -> int:
-        """The operations of one update's matrix products."""
+        """The floating-point operations of one training step's matrix products."""
+        model = self.config.model
+        layers = self.config.value(f"model.{describe(self.config).stacks[0]}_layers")
+        return one_stack_flops(model, layers, self.rows, self.length, self.head_weights)
+
+    @property
+    def head_weights(self) -> int:
+        """The multiply-adds for each token outside the layers."""
+        return self.config.model.d_model * len(self.vocabulary)
+
+    @property
+    def length(self) -> int:
+        """The length of a packed sequence in training."""
+        return self.config.data.max_length
 
     @property
     def rows(self) -> int:
-        """The rows of a whole batch, over all processes."""
+        """The number of packed sequences in a batch, over all processes."""
         return self.config.batch_rows
 
     def batches(self, start: Cursor, share: range | None = None) -> Iterator[tuple[Any, Cursor]]:
-        """Endless batches: trees of arrays whose first axis is rows. A row of zeros is empty.
+        """Yields batches without end. Each is a pytree of arrays with `rows` as the first axis.
 
-        `share` picks some rows of each batch. Those past its end are empty.
+        `share` picks this process's part of each batch. It is padded with zeros past the end.
         """
-        (source, target), length = self.train, self.config.data.max_length
-        return training_batches(source, target, self.rows, length, self.config.seed, start, share)
+        source, target = self.train
+        return training_batches(
+            source, target, self.rows, self.length, self.config.seed, start, share
+        )
 
     def examples(self, split: str) -> Any:
         """The examples of a held-out split in `data`, as `read` would give them."""
@@ -136,19 +152,19 @@ class Task(ABC):
     def generate(
         self, params: Params, texts: Sequence[str], lines: range, name: str, max_tokens: int
     ) -> list[str]:
-        """The answers to these lines of the input `name`, if the description lists the command."""
+        """The text generated for these lines of the input `name`, for `locant generate`."""
         raise NotImplementedError
 
     def predict(self, params: Params, texts: Mapping[int, str], name: str) -> list[str]:
-        """The label or number of each line, by its number from 0, if the command is listed."""
+        """The label or value for each text, for `locant predict`. Keys are line numbers from 0."""
         raise NotImplementedError
 
     def input_ids(self, text: str) -> list[int]:
-        """A text as the model reads it, with its marks."""
+        """The ids of a text as the model reads it, with its special tokens."""
         return [self.vocabulary.bos_id, *self.vocabulary.encode(text)]
 
     def stack_inputs(self, *ids: list[int]) -> list[StackInput]:
-        """What each stack reads of one example, from its input's ids and then any target's."""
+        """The input of each stack for one example, given the ids of its source and any target."""
         require_within(self.length_limit, len(ids[0]), "the example")
         return [(ids[0], {})]
 
@@ -163,7 +179,7 @@ class Task(ABC):
 
     @cached_property
     def length_limit(self) -> int | None:
-        """The most tokens that the one stack's scheme covers."""
+        """The most tokens that the position scheme covers, or None if it has no limit."""
         return self.model.stack().length_limit()
 
     @staticmethod
@@ -182,5 +198,5 @@ class Task(ABC):
 
     @staticmethod
     def why_not_fused(config: Config) -> str:
-        """What keeps the task's rows from cuDNN's attention, if anything does."""
+        """Why the task's batches cannot use cuDNN's attention. It is empty if they can."""
         return "needs an even data.max_length" if config.data.max_length % 2 else ""

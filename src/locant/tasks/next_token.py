@@ -15,16 +15,15 @@ from locant.layers.ops.cross_entropy import token_cross_entropy
 from locant.layers.stack import Stream
 from locant.models.base import Params
 from locant.models.decoder_only import DecoderOnly
-from locant.models.flops import one_stack_flops
 from locant.tasks.base import Summary, Task
 from locant.tasks.objective import Loss, Objective, Step, positions_of
 
-GIVEN = "given"  # in a target's extras: 1 for the input that a summary or an answer follows
+GIVEN = "given"  # in a target's extras: 1 for a token of the prompt, 0 for one of the answer
 
 
 @dataclass(frozen=True, kw_only=True)
 class NextTokenObjective(Objective):
-    start: int  # the token that a text's first follows
+    start: int  # the BOS token
     input_loss: float = 1.0
 
     def loss(
@@ -43,18 +42,18 @@ class NextTokenObjective(Objective):
         return token_cross_entropy(hidden, model.output_table, batch.target.tokens, dtype)
 
     def _hidden(self, model: Any, batch: Batch) -> Stream:
-        """The decoder's output. After the end of one text, it reads the start of the next."""
+        """The decoder's output. It reads BOS in place of the EOS that ends the previous text."""
         fed = jnp.where(batch.source.tokens == EOS, self.start, batch.source.tokens)
         return model.decode(fed, positions_of(batch.source)).output
 
 
 def preceding(target: Sentences) -> Sentences:
-    """The token before each, with no copy. Before the very first, index -1 finds the last EOS."""
+    """The texts shifted right by a token, with no copy. Index -1 wraps round to an EOS."""
     return Sentences(target.tokens, target.offsets - 1)
 
 
 def windows(documents: Sentences, length: int) -> Sentences:
-    """Each document cut into stretches of `length` tokens, and what is left."""
+    """Cuts each document into windows of `length` tokens. Its last window may be shorter."""
     starts, ends = documents.offsets[:-1], documents.offsets[1:]
     counts = -(-(ends - starts) // length)
     within = counting(counts)
@@ -70,7 +69,7 @@ class NextTokenTask(Task):
         return DecoderOnly(config, vocab_size)
 
     def build_objective(self) -> NextTokenObjective:
-        require_within(self.length_limit, self.config.data.max_length, "data.max_length")
+        require_within(self.length_limit, self.length, "data.max_length")
         train, start = self.config.train, self.vocabulary.bos_id
         return NextTokenObjective(
             self.model, train.label_smoothing, start=start, input_loss=self.input_loss
@@ -78,15 +77,9 @@ class NextTokenTask(Task):
 
     @property
     def input_loss(self) -> float:
-        """The weight of the given tokens in the loss."""
+        """The weight of the prompt's tokens in the loss."""
         return self.config.train.input_loss
 
     def counted(self, batch: Batch) -> int:
         given = 0 if self.input_loss else np.sum(batch.target.extras.get(GIVEN, 0))
         return super().counted(batch) - int(given)
-
-    @property
-    def step_flops(self) -> int:
-        model, length = self.config.model, self.config.data.max_length
-        head = model.d_model * len(self.vocabulary)
-        return one_stack_flops(model, model.decoder_layers, self.rows, length, head)

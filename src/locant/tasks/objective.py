@@ -47,12 +47,12 @@ class Objective(ABC):
 
     def cross_entropy(
         self,
-        hidden: Float[Array, "*slots width"],
+        hidden: Float[Array, "*tokens width"],
         table: Float[Array, "vocab width"],
         targets: Any,
         weights: Array,
     ) -> Scalar:
-        """The smoothed cross-entropy of softmax(hidden @ table.T), in a weighted sum over slots."""
+        """The smoothed cross-entropy of softmax(hidden @ table.T), as a weighted sum."""
         if self.own_loss:  # it needs all the logits at once
             dtype = self.model.target.dtype
             sides = hidden.reshape(weights.size, -1).astype(dtype), table.astype(dtype).T
@@ -67,23 +67,23 @@ class Objective(ABC):
             self.model.target.dtype,
         )
 
-    def losses(self, outputs: Float[Array, "*slots outputs"], targets: Any) -> Array:
-        """Each slot's training loss: the user's, or else `label_losses`."""
+    def losses(self, outputs: Float[Array, "*tokens outputs"], targets: Any) -> Array:
+        """The training loss of each token or example, which may be a plug-in's."""
         if self.own_loss is None:
             return label_losses(outputs, targets, self.smoothing)
         return self.own_loss(outputs, _labels(targets, outputs.shape[-1], self.smoothing))
 
 
 def label_losses(
-    outputs: Float[Array, "*slots outputs"], targets: Any, smoothing: float = 0.0
-) -> Float[Array, "*slots"]:
+    outputs: Float[Array, "*tokens outputs"], targets: Any, smoothing: float = 0.0
+) -> Float[Array, "*tokens"]:
     """Cross-entropy, or for one output the squared error."""
     if outputs.shape[-1] == 1:
         return (outputs[..., 0] - targets) ** 2
     return optax.softmax_cross_entropy(outputs, _labels(targets, outputs.shape[-1], smoothing))
 
 
-def _labels(targets: Any, outputs: int, smoothing: float) -> Float[Array, "*slots outputs"]:
+def _labels(targets: Any, outputs: int, smoothing: float) -> Float[Array, "*tokens outputs"]:
     if outputs == 1:
         return targets[..., None]
     return optax.smooth_labels(jax.nn.one_hot(targets, outputs), smoothing)

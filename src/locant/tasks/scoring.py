@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from locant.config.schema import Config
 from locant.data.corpus import Pair
 from locant.data.lengths import power_of_two
 from locant.data.packing import Batch, Sentences, evaluation_batches
@@ -24,13 +23,13 @@ from locant.nouns import count_of
 from locant.system.replicas import map_over_devices
 from locant.system.terminal import progress_bar
 from locant.tasks.base import HeldOut, Mask, Task, Validation
-from locant.tasks.metrics import metrics_for, task_scores
+from locant.tasks.metrics import task_scores
 from locant.tasks.objective import label_losses
 
 # From this share of a set on, the examples that are in the training data are left out.
 MUCH_OVERLAP = 0.01
-_BATCH_SLOTS, _SHORTEST_ROW = 2048, 64
-_NUMBER = "number"
+_BATCH_TOKENS, _SHORTEST_SEQUENCE = 2048, 64
+_INDEX = "index"  # in a target's extras: each token's index before packing
 Outputs = Float[np.ndarray, "examples outputs"]
 
 
@@ -61,11 +60,15 @@ def evaluate_split(task: Task, held_out: HeldOut, params: Params) -> Evaluation:
 def token_values(
     objective: Any, params: Params, source: Sentences, target: Sentences, length: int
 ) -> Float[np.ndarray, "tokens ..."]:
-    """`objective.token_values(params, batch)` at each target token, in the tokens' order."""
+    """`objective.token_values(params, batch)` at each target token, in the tokens' order.
+
+    The texts are packed into sequences of `length` tokens, or longer ones if a text needs that.
+    """
+    length = length if target.longest <= length else power_of_two(target.longest)
     objective, total = replace(objective, model=objective.model.unfused()), len(target.tokens)
-    numbered = target._replace(extras={_NUMBER: np.arange(total)})
-    rows = max(1, min(_BATCH_SLOTS // length, power_of_two(target.size)))
-    numbers, values, done = [], [], 0
+    numbered = target._replace(extras={_INDEX: np.arange(total)})
+    rows = max(1, min(_BATCH_TOKENS // length, power_of_two(target.size)))
+    indices, values, done = [], [], 0
     batches = list(evaluation_batches(source, numbered, rows, length))
 
     def score(params: Params, batch: Batch) -> np.ndarray:
@@ -76,11 +79,11 @@ def token_values(
         progress_bar("Scoring", total) as show,
     ):
         for batch, found in zip(batches, results, strict=True):
-            numbers.append(batch.target.extras[_NUMBER][batch.target.segment > 0])
+            indices.append(batch.target.extras[_INDEX][batch.target.segment > 0])
             values.append(found)
-            done += len(numbers[-1])
+            done += len(indices[-1])
             show(done, count_of(done, "tokens"))
-    return np.concatenate(values)[np.argsort(np.concatenate(numbers))].astype(np.float64)
+    return np.concatenate(values)[np.argsort(np.concatenate(indices))].astype(np.float64)
 
 
 def pair_losses(
@@ -91,10 +94,10 @@ def pair_losses(
     targets: Sequence[list[int]],
 ) -> list[float]:
     """-log P(target | source) of each pair, in nats and with EOS."""
-    # Rows as long as the one longest sentence would slow down all the others.
+    # Pairs are grouped by length, so that one long sentence does not slow down all the others.
     by_length, losses = defaultdict(list), np.zeros(len(sources))
     for i, pair in enumerate(zip(sources, targets, strict=True)):
-        by_length[max(_SHORTEST_ROW, power_of_two(max(map(len, pair))))].append(i)
+        by_length[max(_SHORTEST_SEQUENCE, power_of_two(max(map(len, pair))))].append(i)
     for length, group in by_length.items():
         source = Sentences.of([sources[i] for i in group], [extras[i] for i in group])
         target = Sentences.of([targets[i] for i in group])
@@ -108,8 +111,18 @@ def summed(
     return np.add.reduceat(values, sentences.offsets[:-1])
 
 
+def without_eos(texts: Sentences) -> Sentences:
+    tokens = np.delete(texts.tokens, texts.offsets[1:] - 1)
+    return Sentences(tokens, texts.offsets - np.arange(texts.size + 1))
+
+
 def perplexity(loss: float) -> float:
     return math.exp(min(loss, 700))  # exp overflows above 709
+
+
+def perplexity_validation(nats: Float[np.ndarray, " tokens"]) -> Validation:
+    loss = float(nats.mean())
+    return Validation({"dev_loss": loss, "dev_perplexity": perplexity(loss)}, [-loss])
 
 
 @partial(jax.jit, static_argnums=0)
@@ -119,7 +132,7 @@ def _values(objective: Any, params: Params, batch: Batch) -> Array:
 
 
 def answers_of(outputs: Outputs, labels: Sequence[str]) -> list[str]:
-    """Each example's likeliest label, or with no `labels` its number."""
+    """Each example's likeliest label. In regression, which has no labels, it is the value."""
     if not np.isfinite(outputs).all():
         raise DivergedError("the model's outputs are not finite")
     if labels:
@@ -127,36 +140,32 @@ def answers_of(outputs: Outputs, labels: Sequence[str]) -> list[str]:
     return list(map(repr, outputs[:, 0].tolist()))
 
 
+@dataclass
 class LabelledSet(HeldOut):
-    """Held-out examples with a label each, or with no `labels` a number."""
+    """Held-out examples with a label each, or in regression a value."""
 
-    def __init__(
-        self,
-        config: Config,
-        name: str,
-        labels: Sequence[str],
-        pairs: Sequence[Pair],
-        targets: np.ndarray,
-        outputs: Callable[[Params], Outputs],
-        shortened: int = 0,
-    ) -> None:
-        self.counts = {"shortened": shortened} if shortened else {}  # of truncated examples
-        self.config, self.labels, self.targets, self.outputs = config, labels, targets, outputs
-        self.name, self.pairs, self.references = name, pairs, [pair.target for pair in pairs]
+    task: Task
+    name: str
+    pairs: Sequence[Pair]
+    targets: np.ndarray
+    outputs: Callable[[Params], Outputs]
+    shortened: int = 0  # how many examples were truncated
 
     def validate(self, params: Params) -> Validation:
-        (scores, answers), main = self.evaluate(params), metrics_for(self.config)[0].name
-        metrics = {"dev_loss": scores["loss"], f"dev_{main}": scores[main]}
-        return Validation(metrics, [scores[main], -scores["loss"]], answers)
+        scores, answers = self.evaluate(params)
+        loss, main = scores["loss"], scores["metric"]
+        metrics = {"dev_loss": loss, f"dev_{main}": scores[main]}
+        return Validation(metrics, [scores[main], -loss], answers)
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         logits = self.outputs(params)
-        answers = answers_of(logits, self.labels)
+        answers = answers_of(logits, self.task.summary["labels"])
         return self._scores(logits, answers), answers
 
     def rescore(self, params: Params, outputs: list[str]) -> dict[str, Any]:
         return self._scores(self.outputs(params), outputs)
 
     def _scores(self, logits: Outputs, answers: list[str]) -> dict[str, Any]:
-        loss = float(label_losses(jnp.asarray(logits), self.targets).mean())
-        return task_scores(self.config, answers, self.references) | {"loss": loss} | self.counts
+        scores = task_scores(self.task.config, answers, [pair.target for pair in self.pairs])
+        scores["loss"] = float(label_losses(jnp.asarray(logits), self.targets).mean())
+        return scores | ({"shortened": self.shortened} if self.shortened else {})

@@ -136,6 +136,7 @@ def test_without_dev_repeats_are_held_out_together_and_unseen_by_the_vocabulary(
     lines = "\n".join(json.dumps({"text": text, "label": label}) for text, label in pairs)
     dataset = labelled.prepare(DataConfig(train=written(tmp_path / "a.jsonl", lines)))
     assert dataset.summary["train"] | {"longest_tokens": 0} == {
+        "paired": False,
         "pairs": 76,
         "dropped": {"empty": 1, "held_out": 4},
         "sha256": TextHash(pairs).hex(),

@@ -1,16 +1,15 @@
-"""The loss of packed texts against its definition, and the warnings."""
+"""The loss of packed texts against its definition, and what is refused or truncated."""
 
 import jax
 import numpy as np
 import pytest
 
-from locant.config.keys import freeze
 from locant.data.corpus import Pair
 from locant.data.packing import Sentences
 from locant.data.vocabulary import BOS, EOS
 from locant.errors import InputError
-from locant.training.start import checked_data
-from tests.support import glue_files
+from locant.tasks.classification import task as labelled
+from locant.tasks.registry import describe
 from tests.tasks.support import (
     alone,
     config_of,
@@ -33,23 +32,27 @@ def test_packed_texts_each_meet_their_own_answer(labels):
     assert total == pytest.approx(expected.sum(), rel=1e-5) and count == task.counted(batch) == 3
 
 
-def test_a_column_of_text_that_is_not_read(tmp_path, capsys):
-    (path := tmp_path / "pairs.tsv").write_text("text\ttext2\tlabel\na\tb\tyes\nc\td\tno\n")
-    checked_data(config_of("classification", data__train=path, data__dev=path))
-    assert "Not read: text2." in capsys.readouterr().err
+def test_a_second_text_under_another_name_is_refused_and_other_columns_are_skipped(tmp_path):
+    rows = "a\tb\tyes\nc\td\tno\n"
+    config = config_of("classification", data__train=(path := tmp_path / "in.tsv"), data__dev=path)
+    path.write_text(f"text\tauthor\tlabel\n{rows}")
+    assert labelled.read(str(path), config.data) == [Pair("a", "yes"), Pair("c", "no")]
+    path.write_text(f"text\ttext2\tlabel\n{rows}")
+    with pytest.raises(InputError, match="'text2'"):
+        labelled.read(str(path), config.data)
 
 
-@pytest.mark.parametrize("has_dev, warning", [(False, "not GLUE's dev set"), (True, "")])
-def test_a_glue_score_that_is_not_the_usual_one(has_dev, warning, tmp_path, capsys):
-    for file, text in glue_files.files("mrpc").items():
-        (tmp_path / file).write_text(text)
-    with (tmp_path / "train.tsv").open("a") as file:
-        file.write("0\t5\t6\tA dog.\tA cat.\n1\t7\t8\tA cow.\tOne cow.\n")
-    data = {"glue": "mrpc", "train": tmp_path / "train.tsv"}
-    data["dev"] = tmp_path / "dev.tsv" if has_dev else ""
-    checked_data(freeze(config_of("classification"), {"data": data}))
-    err = capsys.readouterr().err
-    assert warning in err and ("dev" in err) == bool(warning)
+def test_a_model_of_pairs_is_not_scored_on_single_texts(tmp_path):
+    (path := tmp_path / "in.tsv").write_text("text\tlabel\n5\ta\n")
+    task, _ = random_task("classification", {"labels": ["a", "b"], "paired": True})
+    with pytest.raises(InputError, match="has single texts"):
+        task.read(str(path))
+
+
+@pytest.mark.parametrize(("dev", "is_labelled"), [("", True), ("glue:dev", False)])
+def test_the_signature_tells_a_held_out_part_of_train_from_the_dev_set_of_glue(dev, is_labelled):
+    config = config_of("classification", data__glue="mrpc", data__dev=dev)
+    assert ("dev:held_out_from_train" in describe(config).signature(config)) == is_labelled
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_a_published_vocabulary_serves_and_its_second_id_is_no_unknown(tmp_path)
     vocabulary = PublishedVocabulary.of(tokenizer, 12, 12, 12, [12])
     task = build_task(config_of("completion", **sums(tmp_path)), vocabulary)
     assert task.data.vocabulary_remark == "" and task.summary["pairs"] == 134
-    assert task.lead_in(vocabulary.encode("1+1=")) == [EOS, 1, 10, 1, 11, EOS]
+    assert task.prefix(vocabulary.encode("1+1=")) == [EOS, 1, 10, 1, 11, EOS]
 
 
 @pytest.mark.parametrize("answer", [" blue", "blue", "\nblue  sky\n"])

@@ -55,7 +55,7 @@ def test_documents_too_short_for_the_long_window(short_documents, warned, tmp_pa
 
 @pytest.mark.parametrize("stride, first_tokens", [(3, 0), (1, 11), (12, 0)])
 def test_a_sliding_window_scores_each_token_once(stride, first_tokens, monkeypatch):
-    monkeypatch.setattr(scoring, "_SLOTS_AT_ONCE", 64)
+    monkeypatch.setattr(scoring, "_TOKENS_AT_ONCE", 64)
     keys = {"data__eval_lengths": "16", "data__eval_stride": stride}
     task, params = random_task("language_model", data__eval_tokens=first_tokens, **keys)
     scores, _ = task.held_out_set("dev", stored(*DOCUMENTS)).evaluate(params)
@@ -101,3 +101,11 @@ def test_a_closed_vocabulary_is_scored_as_in_papers(tmp_path):
     assert given["words"] == raw["words"] == given["tokens"] == 5 + 2
     assert raw["word_perplexity"] == pytest.approx(given["perplexity"])
     assert "bits_per_byte" in given and "bits_per_byte" not in raw
+
+
+def test_an_opening_that_ends_inside_a_character_counts_the_bytes_that_were_scored(tmp_path):
+    (path := tmp_path / "in.txt").write_text("\u4e00\u4e8c\u4e09")  # three bytes each
+    task = build_task(config_of("language_model", data__test=path, data__eval_tokens=5))
+    assert task.vocabulary.pieces(task.held_out["test"].texts.tokens)[-1] == "<0xE4>"
+    scores, _ = task.held_out["test"].evaluate(task.objective.init(jax.random.key(0)))
+    assert scores["bytes"] == 4

@@ -29,7 +29,7 @@ def test_masked_perplexity_and_the_training_loss():
     held_out = task.held_out_set("dev", stored(*DOCUMENTS))
     expected, first = [], 0
     for ids in DOCUMENTS:
-        shown = [1 if first + i in held_out.hidden else token for i, token in enumerate(ids)]
+        shown = [1 if first + i in held_out.masked else token for i, token in enumerate(ids)]
         for i in range(0, len(ids), 6):
             fed, wanted = ([BOS, *x[i : i + 6], EOS] for x in (shown, ids))
             expected += nats(alone(task, params, fed), wanted)[np.array(fed) == 1].tolist()

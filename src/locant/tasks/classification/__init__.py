@@ -8,7 +8,7 @@ from locant.config.schema.data import GlueName
 from locant.metrics.answers import ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN
 from locant.metrics.metric import Metric
 from locant.tasks.description import Description, Rows, Suite
-from locant.tasks.masked_lm import no_room_for_marks
+from locant.tasks.masked_lm import too_short_for_special_tokens
 
 _GLUE_METRICS = {"cola": [MATTHEWS], "mrpc": [F1, ACCURACY], "qqp": [F1, ACCURACY]}
 
@@ -32,7 +32,7 @@ class ClassificationDescription(Description):
         return super().defaults(config) | {"data.no_label": "auto", "data.truncate": False}
 
     def clashes(self, config: Config) -> Iterator[str]:
-        yield from no_room_for_marks(config)
+        yield from too_short_for_special_tokens(config)
         data = config.data
         if data.regression and data.glue not in ("", "stsb"):
             yield f"data.regression cannot go with data.glue={data.glue}, whose answers are labels."
@@ -43,7 +43,10 @@ class ClassificationDescription(Description):
         return list(_GLUE_METRICS.get(config.data.glue, [ACCURACY]))
 
     def signature_parts(self, config: Config, vocabulary: str) -> list[str]:
-        return [f"glue:{config.data.glue}"] if config.data.glue else []
+        data = config.data
+        if data.glue and not (data.dev or data.test):
+            return [f"glue:{data.glue}", "dev:held_out_from_train"]  # so it is not GLUE's dev set
+        return [f"glue:{data.glue}"] if data.glue else []
 
     def sample(self, source: str, label: str) -> Rows:
         return [*(("text", text) for text in source.split("\t")), ("reference", label)]

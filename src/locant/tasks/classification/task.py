@@ -5,6 +5,7 @@ An example is a Pair whose source is the text, or two texts with a tab between t
 
 import re
 import sys
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -34,7 +35,7 @@ from locant.data.formats.records import (
     require_distinct_classes,
 )
 from locant.data.formats.text import extension
-from locant.data.lengths import power_of_two, require_within
+from locant.data.lengths import require_within
 from locant.data.packing import Batch, Sentences
 from locant.data.splits import Tally, TrainingSplit, open_splits
 from locant.data.synthetic import toy
@@ -42,9 +43,8 @@ from locant.data.vocabulary import EOS, Tokeniser
 from locant.errors import InputError
 from locant.models.base import Params
 from locant.models.encoder_only import TYPE, TextClassifier
-from locant.models.flops import one_stack_flops
 from locant.nouns import count_of
-from locant.system.terminal import note, note_once, warn
+from locant.system.terminal import note, note_once
 from locant.tasks.base import StackInput, Summary, Task
 from locant.tasks.objective import Loss, Objective, Step, positions_of
 from locant.tasks.scoring import LabelledSet, Outputs, answers_of, token_values
@@ -53,13 +53,14 @@ _LINES = "one text", "two texts with a tab between them"  # by the number of tab
 _UNIT = "examples"
 _FIELDS = "text", "label"
 _SECOND_TEXT = re.compile("text[ _-]?pair")
+_MISNAMED_SECOND_TEXT = re.compile("(text|sentence|question)[ _-]?[2b]|hypothesis")
 _AT_ONCE = 4096
 
 Splits = dict[str, list[Pair]]
 
 
 class LabelObjective(Objective):
-    """The loss of each text's label. The target repeats it at every token, a float bit-cast."""
+    """The loss of each text's label. The target repeats it at every token, as int32 bits."""
 
     def loss(
         self, params: Params, batch: Batch, key: PRNGKeyArray | None = None, step: Step = 0
@@ -82,10 +83,6 @@ class Classification(Task):
     @staticmethod
     def prepare(config: Config, vocabulary: Any) -> Dataset[tuple[Sentences, np.ndarray]]:
         data = config.data
-        if data.glue and not data.dev:
-            warn(
-                "data.dev is empty, so dev is cut from the training set: it is not GLUE's dev set."
-            )
         dataset = prepare(data, vocabulary)
         is_default_best = config.decode.weights == "best" and "decode.weights" in config.unset
         if data.test and "test" not in dataset.texts and is_default_best:
@@ -100,7 +97,7 @@ class Classification(Task):
         return TextClassifier(config, vocab_size, len(summary.get("labels", ())) or 1)
 
     def build_objective(self) -> LabelObjective:
-        require_within(self.length_limit, self.config.data.max_length, "data.max_length")
+        require_within(self.length_limit, self.length, "data.max_length")
         return LabelObjective(self.model, self.config.train.label_smoothing)
 
     def training_set(self) -> tuple[Sentences, Sentences]:
@@ -110,12 +107,15 @@ class Classification(Task):
 
     def read(self, corpus: str) -> list[Pair]:
         data = self.config.data
-        return scorable(corpus, read(corpus, data), self.summary["labels"], data)
+        pairs = scorable(corpus, read(corpus, data), self.summary["labels"], data)
+        paired = self.summary.get("paired", _is_paired(pairs))  # older runs do not record it
+        _require_like_training(corpus, pairs, paired, self.summary["labels"])
+        return pairs
 
     def held_out_set(self, name: str, pairs: Sequence[Pair]) -> LabelledSet:
-        labels, (texts, shortened) = self.summary["labels"], self._encoded(pairs, name)
-        wanted, outputs = targets(pairs, labels), partial(self._outputs, texts)
-        return LabelledSet(self.config, name, labels, pairs, wanted, outputs, shortened)
+        texts, shortened = self._encoded(pairs, name)
+        wanted, outputs = targets(pairs, self.summary["labels"]), partial(self._outputs, texts)
+        return LabelledSet(self, name, pairs, wanted, outputs, shortened)
 
     def predict(self, params: Params, texts: Mapping[int, str], name: str) -> list[str]:
         known = {pair.source.count("\t") for pair in self.data.texts.get("dev", ())} or {0, 1}
@@ -124,7 +124,9 @@ class Classification(Task):
                 wanted = " or ".join(_LINES[n] for n in sorted(known))
                 found = count_of(tabs, "tabs")
                 raise InputError(f"{name}, line {line + 1} has {found}. This model reads {wanted}.")
-        encoded, _ = self._encoded(list(map(_unlabelled, texts.values())), name)
+        encoded, shortened = self._encoded(list(map(_unlabelled, texts.values())), name)
+        if shortened:
+            note(f"{name}: {count_of(shortened, 'examples')} truncated to the model's length.")
         return answers_of(self._outputs(encoded, params), self.summary["labels"])
 
     def input_ids(self, text: str) -> list[int]:
@@ -147,8 +149,6 @@ class Classification(Task):
         elif "shortened" not in self.summary:
             limit = self.length_limit or limit
         texts, shortened = encode(pairs, self.vocabulary, replace(data, max_length=limit))
-        if shortened:
-            note(f"{name}: {count_of(shortened, 'examples')} truncated to {limit:,} tokens.")
         if self.length_limit and texts.longest > self.length_limit:
             raise InputError(
                 f"{name}: example {np.diff(texts.offsets).argmax() + 1} has {texts.longest:,} "
@@ -158,18 +158,14 @@ class Classification(Task):
         return texts, shortened
 
     def _outputs(self, texts: Sentences, params: Params) -> Outputs:
-        trained = self.config.data.max_length
-        length = trained if texts.longest <= trained else power_of_two(texts.longest)
-        values = token_values(self.objective, params, texts, texts, length)
-        return values[texts.offsets[:-1]]
+        return token_values(self.objective, params, texts, texts, self.length)[texts.offsets[:-1]]
 
     def counted(self, batch: Batch) -> int:
         return int(batch.source.segment.max(axis=1).sum())
 
     @property
-    def step_flops(self) -> int:
-        model, length = self.config.model, self.config.data.max_length
-        return one_stack_flops(model, model.encoder_layers, self.rows, length, model.d_model**2)
+    def head_weights(self) -> int:
+        return self.config.model.d_model**2
 
 
 def _unlabelled(line: str) -> Pair:
@@ -205,32 +201,29 @@ def encode(pairs: Sequence[Pair], vocabulary: Tokeniser, data: DataConfig) -> tu
         encoded = iter(vocabulary.encode_all([text for texts in block for text in texts]))
         for texts in block:
             parts = [next(encoded)[:-1] for _ in texts]
-            shortened += _cut(parts, data.max_length)
-            first, *rest = ([*part, EOS] for part in parts)
-            ids = np.array([vocabulary.bos_id, *first, *(rest[0] if rest else ())], np.int32)
-            examples.append(ids)
-            types.append((np.arange(len(ids)) > len(first)).astype(np.int32))
-    nothing = np.zeros(0, np.int32)
-    tokens, kinds = (np.concatenate([nothing, *arrays]) for arrays in (examples, types))
-    return Sentences(tokens, np.cumsum([0, *map(len, examples)]), {"type": kinds}), shortened
+            shortened += _truncate(parts, data.max_length)
+            ids = [vocabulary.bos_id, *(token for part in parts for token in (*part, EOS))]
+            examples.append(array("i", ids))
+            types.append({TYPE: (np.arange(len(ids)) > len(parts[0]) + 1).astype(np.int32)})
+    return Sentences.of(examples, types), shortened
 
 
 def targets(pairs: Sequence[Pair], labels: list[str]) -> Shaped[np.ndarray, " examples"]:
-    """Each example's place in `labels`, or its value if there are none."""
+    """Each example's index in `labels`, or its value if there are none."""
     if not labels:
         try:
             return np.array([number(pair.target) for pair in pairs], np.float32)
         except ValueError as error:
             raise InputError(f"{error}.") from None
-    places = {label: place for place, label in enumerate(labels)}
+    indices = {label: index for index, label in enumerate(labels)}
     for i, pair in enumerate(pairs, start=1):
-        if pair.target not in places:
+        if pair.target not in indices:
             known = ", ".join(labels[:20]) + ", ..." * (len(labels) > 20)
             raise InputError(
                 f"example {i} has the label {pair.target!r}, which the training data lacks. "
                 f"Its labels are {known}."
             )
-    return np.array([places[pair.target] for pair in pairs], np.int32)
+    return np.array([indices[pair.target] for pair in pairs], np.int32)
 
 
 def prepare(
@@ -242,15 +235,20 @@ def prepare(
     whole = texts.pop("train")
     training = TrainingSplit(Corpus.of(whole), data, _UNIT)
     filled, kept = [pair for pair, fate in training if fate != "empty"], list(training.kept())
-    labels = _labels(filled, kept, data)
+    labels, paired = _labels(filled, kept, data), _is_paired(filled)
     for split, pairs in texts.items():
-        _require_like_training(getattr(data, split), pairs, filled, labels)
+        _require_like_training(getattr(data, split), pairs, paired, labels)
 
     vocabulary = vocabulary or vocabulary_of_texts(training, lambda pair: pair.source.split("\t"))
     sentences, shortened = encode(kept, vocabulary, data)
     tally = Tally.of(training)
     texts, summary = tally.summarise(
-        texts, data, labels=labels, longest_tokens=sentences.longest, shortened=shortened
+        texts,
+        data,
+        labels=labels,
+        paired=paired,
+        longest_tokens=sentences.longest,
+        shortened=shortened,
     )
     for split, count in unlabelled.items():
         summary[split]["dropped"]["no_label"] = count
@@ -306,15 +304,17 @@ def _without_unlabelled(splits: Splits, data: DataConfig) -> tuple[Splits, dict[
 def _pair(record: Record, spell: Callable[[Any], str]) -> Pair:
     first = one_line(record["text"], "text")
     given = next((text for name, text in record.items() if _SECOND_TEXT.fullmatch(name)), None)
-    if given is None and (unread := _unread_texts(record)):
-        note_once(f"Not read: {', '.join(unread)}. A pair's second text must be named text_pair.")
+    if given is None:
+        unread = [name for name in record if name not in _FIELDS and isinstance(record[name], str)]
+        if misnamed := next(filter(_MISNAMED_SECOND_TEXT.fullmatch, unread), None):
+            raise ValueError(
+                f"the field {misnamed!r} looks like the second text of a pair. Rename it to "
+                "text_pair, or remove it to classify the first text alone"
+            )
+        if unread:
+            note_once(f"Not read: {', '.join(unread)}. A second text must be named text_pair.")
     second = "" if given is None else one_line(given, "text_pair")
     return Pair(f"{first}\t{second}" if second else first, spell(record["label"]))
-
-
-def _unread_texts(record: Record) -> list[str]:
-    others = (name for name in record if name not in _FIELDS and not _SECOND_TEXT.fullmatch(name))
-    return [name for name in others if isinstance(record[name], str)]
 
 
 def _from_tfds(source: Split) -> list[Pair]:
@@ -325,7 +325,7 @@ def _from_tfds(source: Split) -> list[Pair]:
     return list(source.examples(lambda r: _pair(r | {"label": names[class_of(r)]}, class_name)))
 
 
-def _cut(parts: list[list[int]], max_length: int) -> bool:
+def _truncate(parts: list[list[int]], max_length: int) -> bool:
     """Shortens the parts in place, as BERT does: the longer loses its end, the second on a tie."""
     room = max_length - 1 - len(parts)
     if room < len(parts):
@@ -355,13 +355,18 @@ def _labels(pairs: Sequence[Pair], kept: Sequence[Pair], data: DataConfig) -> li
     return labels
 
 
+def _is_paired(pairs: Sequence[Pair]) -> bool:
+    return any("\t" in pair.source for pair in pairs)
+
+
 def _require_like_training(
-    name: str, pairs: Sequence[Pair], training: Sequence[Pair], labels: list[str]
+    name: str, pairs: Sequence[Pair], paired: bool, labels: list[str]
 ) -> None:
-    paired, trained = (any("\t" in pair.source for pair in split) for split in (pairs, training))
-    if paired != trained:
-        kinds = "single texts", "pairs of texts"
-        raise InputError(f"{name} has {kinds[paired]}, but the training data has {kinds[trained]}.")
+    if _is_paired(pairs) != paired:
+        kind = {False: "single texts", True: "pairs of texts"}
+        raise InputError(
+            f"{name} has {kind[not paired]}, but the training data has {kind[paired]}."
+        )
     try:
         targets(pairs, labels)
     except InputError as error:

@@ -13,7 +13,7 @@ from locant.config.schema.decode import search_in_words
 from locant.data.corpus import Pair, open_corpus
 from locant.data.dataset import Dataset
 from locant.data.formats.records import accepted_answers
-from locant.data.lengths import power_of_two, require_within
+from locant.data.lengths import require_within
 from locant.data.packing import Sentences
 from locant.data.vocabulary import UNKNOWN, SymbolVocabulary, Tokeniser, Vocabulary
 from locant.decoding.continuation import Continuer
@@ -26,7 +26,7 @@ from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.metrics import metrics_for, task_scores
 from locant.tasks.next_token import GIVEN, NextTokenTask, preceding
-from locant.tasks.scoring import token_values
+from locant.tasks.scoring import token_values, without_eos
 from locant.tasks.translation.data import prepare
 
 # An output may be this much longer than the longest reference, so the model must stop by itself.
@@ -101,7 +101,7 @@ class Completion(NextTokenTask):
         asked = zip(lines, texts, strict=True)
         prompts = {line: self._encode_prompt(text) for line, text in asked if text.strip()}
         for line, ids in prompts.items():
-            require_within(self.length_limit, len(self.lead_in(ids)), f"{name}, line {line + 1}")
+            require_within(self.length_limit, len(self.prefix(ids)), f"{name}, line {line + 1}")
         found = self.answer(params, prompts, max_tokens, self.config.decode) if prompts else []
         if cut := sum(cut for _, cut in found):
             warn(f"{name}: {count_of(cut, 'answers were', 'answer was')} cut at the length limit.")
@@ -109,7 +109,7 @@ class Completion(NextTokenTask):
         return [answers.get(line, "") for line in lines]
 
     def input_ids(self, text: str) -> list[int]:
-        return self.lead_in(self._encode_prompt(text))
+        return self.prefix(self._encode_prompt(text))
 
     def _encode_prompt(self, text: str) -> list[int]:
         """Spaces around a prompt count, unless the model was trained without any."""
@@ -120,19 +120,19 @@ class Completion(NextTokenTask):
             text = text.strip(" ")
         return vocabulary.encode(text)
 
-    def lead_in(self, prompt: list[int]) -> list[int]:
-        """What the decoder reads before it answers. BOS is also the separator."""
-        start = self.vocabulary.bos_id
-        return [start, *prompt[:-1], *[start] * self.config.data.answer_mark]
+    def prefix(self, prompt: list[int]) -> list[int]:
+        """What the decoder reads before its answer. BOS is also the separator."""
+        ids = [self.vocabulary.bos_id, *prompt[:-1]]
+        return [*ids, ids[0]] if self.config.data.answer_mark else ids
 
     def answer(
         self, params: Params, prompts: dict[int, list[int]], tokens: int, settings: DecodeConfig
     ) -> list[tuple[str, bool]]:
-        """The answer to each line's prompt, and whether it was cut at so many tokens."""
+        """The answer to each line's prompt, and whether it was cut at the limit of `tokens`."""
         whole = settings.answer_tokens or math.inf
         tokens = int(min(tokens, whole))
         continuer = Continuer(self.model, self.vocabulary, settings, tokens, may_be_empty=False)
-        found = continuer(params, list(map(self.lead_in, prompts.values())), list(prompts))
+        found = continuer(params, list(map(self.prefix, prompts.values())), list(prompts))
         return [(self.codec.decode(ids), cut and len(ids) < whole) for ids, cut in found]
 
 
@@ -180,7 +180,7 @@ class AnswerSet(HeldOut):
         }
 
     def _answers(self, params: Params, settings: DecodeConfig) -> tuple[list[str], int]:
-        """The model's answers, and how many of them ran on to the limit."""
+        """The model's answers, and how many of them reached the length limit."""
         accepted = [text for target in self.references for text in accepted_answers(target)]
         tokens = max(map(len, self.task.codec.encode(accepted))) + _SPARE_TOKENS
 
@@ -191,18 +191,15 @@ class AnswerSet(HeldOut):
         return list(texts), sum(cut)
 
     def _loss(self, params: Params) -> float:
-        """Nats for each token of the answers, EOS included."""
-        texts, trained = self.texts, self.task.config.data.max_length
-        length = trained if texts.longest <= trained else power_of_two(texts.longest)
-        nats = token_values(self.task.objective, params, preceding(texts), texts, length)
+        """The mean loss of the answers' tokens in nats, EOS included."""
+        task, texts = self.task, self.texts
+        nats = token_values(task.objective, params, preceding(texts), texts, task.length)
         return float(nats[texts.extras[GIVEN] == 0].mean())
 
 
 def joined(prompts: Sentences, answers: Sentences, separator: bool) -> Sentences:
     """Each prompt and then its answer. The prompt's EOS stands for the separator, or is dropped."""
-    if not separator:
-        tokens = np.delete(prompts.tokens, prompts.offsets[1:] - 1)
-        prompts = Sentences(tokens, prompts.offsets - np.arange(prompts.size + 1))
+    prompts = prompts if separator else without_eos(prompts)
     lengths = np.stack([np.diff(side.offsets) for side in (prompts, answers)], axis=1)
     given = np.repeat(np.tile([True, False], prompts.size), lengths.ravel())
     tokens = np.empty(len(given), np.int32)

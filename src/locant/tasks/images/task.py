@@ -24,14 +24,13 @@ from locant.data.packing import Cursor, permutation
 from locant.data.splits import Tally, TrainingSplit, open_splits
 from locant.errors import InputError
 from locant.models.base import Params
-from locant.models.flops import one_stack_flops
 from locant.models.vision import VisionTransformer
 from locant.system.replicas import map_over_devices
 from locant.tasks.base import Mask, Summary, Task
 from locant.tasks.objective import Loss, Objective, Step, initial_weights
 from locant.tasks.scoring import LabelledSet, Outputs, answers_of
 
-_EVALUATION_SLOTS = 4096
+_EVALUATION_TOKENS = 4096
 Pixels = UInt8[np.ndarray, "rows height width channels"]
 
 
@@ -56,7 +55,7 @@ def read(name: str) -> Images:
 
 
 def read_like_training(name: str, shape: Sequence[int], names: list[str]) -> Images:
-    """The images with the training set's channels, and its numbers for their classes."""
+    """The images with the training set's channels and class indices."""
     images = read(name)
     if (found := images.pixels.shape[1:]) not in (tuple(shape), (*shape[:2], 1)):
         raise InputError(f"the images of {name} are {found}, and those of training {tuple(shape)}.")
@@ -65,12 +64,12 @@ def read_like_training(name: str, shape: Sequence[int], names: list[str]) -> Ima
         return Images(pixels, images.labels, names)
     if others := [label for label in images.names if label not in names]:
         raise InputError(f"{name} has classes that the training set lacks, such as {others[0]!r}.")
-    places = np.array(list(map(names.index, images.names)), np.int32)
-    return Images(pixels, places[images.labels], names)
+    indices = np.array(list(map(names.index, images.names)), np.int32)
+    return Images(pixels, indices[images.labels], names)
 
 
 def stored(images: Images) -> list[Pair]:
-    """The images as a run keeps them: only a hash of each, beside its label."""
+    """The images as a run keeps them: a hash of each, and its label."""
     return [
         Pair(hashlib.blake2b(pixels.tobytes(), digest_size=8).hexdigest(), images.names[label])
         for pixels, label in zip(images.pixels, images.labels, strict=True)
@@ -102,7 +101,7 @@ def prepare(data: DataConfig) -> Dataset[dict[str, Images]]:
 
 class ImageBatch(NamedTuple):
     pixels: Pixels
-    labels: Int[np.ndarray, " rows"]  # from 1; 0 is an empty row
+    labels: Int[np.ndarray, " rows"]  # counted from 1, so that 0 is padding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,7 +153,7 @@ class ImageClassification(Task):
 
     @property
     def length(self) -> int:
-        """An image's tokens: the class token, and its patches."""
+        """The number of an image's tokens, which are the class token and the patches."""
         height, width, _ = self.summary["image_shape"]
         return 1 + height * width // self.config.model.patch_size**2
 
@@ -201,7 +200,7 @@ class ImageClassification(Task):
 
     def outputs(self, pixels: Pixels, params: Params) -> Outputs:
         model, total = self.model.unfused(), len(pixels)
-        rows = max(1, min(total, _EVALUATION_SLOTS // self.length))
+        rows = max(1, min(total, _EVALUATION_TOKENS // self.length))
         # The last batch wraps round, so all have one shape.
         batches = [np.arange(first, first + rows) % total for first in range(0, total, rows)]
 
@@ -233,16 +232,15 @@ class ImageClassification(Task):
         return self.config.train.batch_tokens // self.length
 
     @property
-    def step_flops(self) -> int:
+    def head_weights(self) -> int:
         model = self.config.model
-        patch = model.d_model * model.patch_size**2 * self.summary["image_shape"][2]
-        return one_stack_flops(model, model.encoder_layers, self.rows, self.length, patch)
+        return model.d_model * model.patch_size**2 * self.summary["image_shape"][2]
 
 
 class ImageSet(LabelledSet):
     def __init__(self, task: ImageClassification, name: str, examples: Images) -> None:
-        pairs, outputs = stored(examples), partial(task.outputs, examples.pixels)
-        super().__init__(task.config, name, examples.names, pairs, examples.labels, outputs)
+        outputs = partial(task.outputs, examples.pixels)
+        super().__init__(task, name, stored(examples), examples.labels, outputs)
         self.images = examples
 
 

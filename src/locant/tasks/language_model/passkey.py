@@ -45,23 +45,23 @@ def retrieve(
 
 
 def prompt(encode: Callable[[str], list[int]], key: int, depth: float, length: int) -> list[int]:
-    """The longest prompt that fits `length` with its answer. `depth` of its filler goes first."""
+    """The longest prompt that fits `length` with its answer. The key is at relative `depth`."""
 
     def with_filler(sentences: int) -> list[int]:
         text = list(islice(cycle(_FILLER), sentences))
         text.insert(round(depth * sentences), _NEEDLE.format(key))
         return encode(f"{_INSTRUCTION}\n{' '.join(text)}\n{_QUESTION}")
 
-    room, bare = length - ANSWER_TOKENS, len(with_filler(0))
-    if bare > room:
+    budget, bare = length - ANSWER_TOKENS, len(with_filler(0))
+    if bare > budget:
         raise InputError(
             f"a passkey's prompt and answer need at least {bare + ANSWER_TOKENS} of this model's "
             f"tokens, and --lengths has {length}."
         )
-    sentences = (room - bare) * len(_FILLER) // (len(with_filler(len(_FILLER))) - bare)
-    while len(with_filler(sentences + 1)) <= room:
+    sentences = (budget - bare) * len(_FILLER) // (len(with_filler(len(_FILLER))) - bare)
+    while len(with_filler(sentences + 1)) <= budget:
         sentences += 1
-    while len(ids := with_filler(sentences)) > room:
+    while len(ids := with_filler(sentences)) > budget:
         sentences -= 1
     return ids
 

@@ -13,6 +13,7 @@ from locant.data import documents
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.formats.prose import count_words, is_tokenised
+from locant.data.huggingface_tokeniser import byte_count
 from locant.data.lengths import require_within
 from locant.data.packing import Sentences, counting
 from locant.data.vocabulary import EOS, UNKNOWN, SymbolVocabulary
@@ -24,9 +25,9 @@ from locant.tasks.base import HeldOut, Validation
 from locant.tasks.metrics import task_scores
 from locant.tasks.model_checks import attention_blocks
 from locant.tasks.next_token import NextTokenTask, preceding, windows
-from locant.tasks.scoring import perplexity, summed, token_values
+from locant.tasks.scoring import perplexity, perplexity_validation, summed, token_values
 
-_SLOTS_AT_ONCE = 2**22  # overlapping windows are copies, so only so many tokens are laid out
+_TOKENS_AT_ONCE = 2**22  # bounds the memory of overlapping windows, which are copies
 
 
 class LanguageModel(NextTokenTask):
@@ -35,7 +36,7 @@ class LanguageModel(NextTokenTask):
         return documents.prepare(config.data, vocabulary)
 
     def training_set(self) -> tuple[Sentences, Sentences]:
-        cut = windows(self.data.train, self.config.data.max_length)
+        cut = windows(self.data.train, self.length)
         return preceding(cut), cut
 
     def read(self, corpus: str) -> list[Pair]:
@@ -45,9 +46,9 @@ class LanguageModel(NextTokenTask):
         return DocumentSet(self, name, pairs)
 
     def input_ids(self, text: str) -> list[int]:
-        """A prompt. An empty one is the start mark, whatever `decode.start_mark` says."""
-        start, ids = [self.vocabulary.bos_id], self.vocabulary.encode(text)[:-1]
-        return start * self.config.decode.start_mark + ids or start
+        """The ids of a prompt. An empty one gets BOS, whatever `decode.start_mark` says."""
+        ids = self.vocabulary.encode(text)[:-1]
+        return [self.vocabulary.bos_id, *ids] if self.config.decode.start_mark or not ids else ids
 
     def generate(
         self, params: Params, texts: Sequence[str], lines: range, name: str, max_tokens: int
@@ -72,7 +73,7 @@ class LanguageModel(NextTokenTask):
 
 
 class Scored(NamedTuple):
-    """Each token of some documents, in order."""
+    """The loss of each token of some documents, in order."""
 
     nats: Float[np.ndarray, " tokens"]
     position: Int[np.ndarray, " tokens"]  # in the window that scored it
@@ -90,8 +91,7 @@ class DocumentSet(HeldOut):
 
     def validate(self, params: Params) -> Validation:
         length = self.lengths[0]
-        loss = float(self._scored(params, self.documents, length, length).nats.mean())
-        return Validation({"dev_loss": loss, "dev_perplexity": perplexity(loss)}, [-loss])
+        return perplexity_validation(self._scored(params, self.documents, length, length).nats)
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         trained, longest = self.lengths[0], max(self.lengths)
@@ -122,7 +122,7 @@ class DocumentSet(HeldOut):
             "by_position": by_position(*longest),
             "attention_blocks": {str(n): attention_blocks(task.config, n) for n in nats},
         }
-        return scores | self._by_byte_and_word(self.texts, nats)
+        return scores | self._by_byte_and_word(nats)
 
     def _final(self, params: Params, length: int) -> Scored:
         stride = min(self.task.config.data.eval_stride or length, length)
@@ -139,7 +139,7 @@ class DocumentSet(HeldOut):
         before = np.roll(texts.tokens, 1)
         before[firsts] = EOS
 
-        parts, at_once = [], max(1, _SLOTS_AT_ONCE // length)
+        parts, at_once = [], max(1, _TOKENS_AT_ONCE // length)
         for some in (np.s_[i : i + at_once] for i in range(0, len(starts), at_once)):
             position, offsets = counting(sizes[some]), np.append(0, np.cumsum(sizes[some]))
             index = np.repeat(starts[some], sizes[some]) + position
@@ -149,19 +149,20 @@ class DocumentSet(HeldOut):
             parts.append((nats[is_new], position[is_new]))
         return Scored(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _by_byte_and_word(self, texts: Sentences, nats: dict[int, float]) -> dict[str, Any]:
+    def _by_byte_and_word(self, nats: dict[int, float]) -> dict[str, Any]:
         """The scores that compare across vocabularies, from the total nats at each window length.
 
         Unknown tokens hide text from the model, and would flatter both scores. The exception is
         the perplexity per word of a closed vocabulary, where papers predict <unk> too.
         """
-        vocabulary = self.task.vocabulary
-        spelt = [
-            documents.text(pair) if ids[-1] == EOS else vocabulary.decode(ids)
-            for pair, ids in zip(
-                self.pairs, np.split(texts.tokens, texts.offsets[1:-1]), strict=True
-            )
-        ]
+        vocabulary, texts = self.task.vocabulary, self.texts
+        spelt, size = list(map(documents.text, self.pairs)), 0
+        for i, ids in enumerate(np.split(texts.tokens, texts.offsets[1:-1])):
+            if len(ids) < self.documents.lengths(np.array(i)):  # only its opening was scored
+                spelt[i] = vocabulary.decode(ids)
+                size += byte_count(vocabulary, ids.tolist())
+            else:
+                size += len(spelt[i].encode())
         is_closed, loses_text = False, UNKNOWN in vocabulary.special_ids and UNKNOWN in texts.tokens
         if isinstance(vocabulary, SymbolVocabulary) and vocabulary.unk_is_word:
             is_closed = vocabulary.is_closed
@@ -173,7 +174,6 @@ class DocumentSet(HeldOut):
             )
             return {}
         line_ends = self.task.config.data.keep_blank_lines and (is_closed or is_tokenised(spelt))
-        size = sum(len(text.encode()) for text in spelt)
         words = sum(count_words(text, line_ends) for text in spelt)
         scores: dict[str, Any] = {"bytes": size, "words": words}
         if not words:
@@ -193,7 +193,7 @@ class DocumentSet(HeldOut):
 
 
 def _openings(texts: Sentences, most: int) -> Sentences:
-    """Each document's first tokens, or with `most` 0 all of them."""
+    """The first `most` tokens of each document, or all of them if `most` is 0."""
     if not most:
         return texts
     sizes = np.diff(texts.offsets)

@@ -1,4 +1,4 @@
-"""Masked language modelling: an encoder that restores hidden tokens (Devlin et al. 2019)."""
+"""Masked language modelling: an encoder that predicts masked tokens (Devlin et al. 2019)."""
 
 from collections.abc import Iterator
 
@@ -27,7 +27,7 @@ class MaskedLanguageModelDescription(Description):
     gives_answers = False
 
     def clashes(self, config: Config) -> Iterator[str]:
-        return no_room_for_marks(config)
+        return too_short_for_special_tokens(config)
 
     def metrics(self, config: Config) -> list[Metric]:
         return [perplexity("perplexity", "masked perplexity")]
@@ -42,9 +42,9 @@ class MaskedLanguageModelDescription(Description):
         return perplexity_curve("masked perplexity")
 
 
-def no_room_for_marks(config: Config) -> Iterator[str]:
+def too_short_for_special_tokens(config: Config) -> Iterator[str]:
     if config.data.max_length < 5:
-        yield "data.max_length must be at least 5, to hold the marks around a text."
+        yield "data.max_length must be at least 5, to hold a text and its special tokens."
 
 
 DESCRIPTION = MaskedLanguageModelDescription()

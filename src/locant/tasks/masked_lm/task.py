@@ -1,4 +1,4 @@
-"""Pretraining an encoder to fill in hidden tokens (Devlin et al. 2019)."""
+"""Pretraining an encoder to predict masked tokens (Devlin et al. 2019)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,19 +20,18 @@ from locant.errors import InputError
 from locant.layers.ops.cross_entropy import token_cross_entropy
 from locant.models.base import Params, Tokens
 from locant.models.encoder_only import MaskedLanguageModel
-from locant.models.flops import one_stack_flops
 from locant.positions.microbatch import draw_rows
 from locant.tasks.base import HeldOut, Summary, Task, Validation
 from locant.tasks.metrics import task_scores
 from locant.tasks.next_token import windows
 from locant.tasks.objective import Loss, Objective, Step, positions_of
-from locant.tasks.scoring import perplexity, summed, token_values
+from locant.tasks.scoring import perplexity_validation, summed, token_values, without_eos
 
 
 @dataclass(frozen=True, kw_only=True)
 class MaskedTokenObjective(Objective):
     mask: int
-    special_ids: tuple[int, ...]  # tokens that are no text, and never hidden
+    special_ids: tuple[int, ...]  # these are never masked
     rate: float
 
     def loss(
@@ -40,36 +39,36 @@ class MaskedTokenObjective(Objective):
     ) -> Loss:
         model, tokens = self.bound(params, key), jnp.asarray(batch.source.tokens)
         draws = jax.random.key(0) if key is None else jax.random.fold_in(key, 1)
-        fed, slots, chosen = self.corrupted(tokens, batch.source.segment > 0, draws)
+        fed, indices, chosen = self.corrupted(tokens, batch.source.segment > 0, draws)
         encoded = model.encode(fed, positions_of(batch.source))
-        hidden, table = _with_bias(model, jnp.take_along_axis(encoded, slots[..., None], axis=1))
-        targets = jnp.take_along_axis(tokens, slots, axis=1)
+        hidden, table = _with_bias(model, jnp.take_along_axis(encoded, indices[..., None], axis=1))
+        targets = jnp.take_along_axis(tokens, indices, axis=1)
         return self.cross_entropy(hidden, table, targets, chosen), chosen.sum()
 
     def corrupted(
         self, tokens: Tokens, real: Any, key: PRNGKeyArray
     ) -> tuple[Tokens, Int[Array, "rows most"], Bool[Array, "rows most"]]:
-        """The tokens that the model reads, some slots of each row, and which of those it predicts.
+        """The model's input, candidate indices in each sequence, and which of them it predicts.
 
-        Of these, 80% show the mask, 10% a random token, and 10% stay as they are.
+        Of the predicted tokens, 80% become the mask, 10% a random token, and 10% stay as they are.
         """
-        order, fate, other = jax.random.split(key, 3)
+        order, kind, other = jax.random.split(key, 3)
         maskable = real & ~jnp.isin(tokens, jnp.array(self.special_ids))
-        most = int(self.wanted(np.array(tokens.shape[1])))
-        _, slots = jax.lax.top_k(
+        most = int(self.masked_count(np.array(tokens.shape[1])))
+        _, indices = jax.lax.top_k(
             jnp.where(maskable, draw_rows(jax.random.uniform, order, tokens.shape), -1), most
         )
-        chosen = jnp.arange(most) < self.wanted(maskable.sum(axis=1, keepdims=True))
-        draw = jnp.where(chosen, draw_rows(jax.random.uniform, fate, slots.shape), 1)
+        chosen = jnp.arange(most) < self.masked_count(maskable.sum(axis=1, keepdims=True))
+        draw = jnp.where(chosen, draw_rows(jax.random.uniform, kind, indices.shape), 1)
         random = draw_rows(
-            jax.random.randint, other, slots.shape, minval=0, maxval=self.model.vocab_size
+            jax.random.randint, other, indices.shape, minval=0, maxval=self.model.vocab_size
         )
-        kept = jnp.take_along_axis(tokens, slots, axis=1)
+        kept = jnp.take_along_axis(tokens, indices, axis=1)
         shown = jnp.where(draw < 0.8, self.mask, jnp.where(draw < 0.9, random, kept))
-        return tokens.at[jnp.arange(len(tokens))[:, None], slots].set(shown), slots, chosen
+        return tokens.at[jnp.arange(len(tokens))[:, None], indices].set(shown), indices, chosen
 
-    def wanted(self, maskable: Any) -> Any:
-        """How many to hide: the rate's share of a row's tokens, and at least one of any."""
+    def masked_count(self, maskable: Any) -> Any:
+        """How many of so many tokens to mask: the rate's share, rounded, and at least one."""
         return (self.rate * maskable + 0.5).astype(int).clip(maskable > 0)
 
     def token_values(self, params: Params, batch: Batch) -> Float[Array, "rows length"]:
@@ -80,8 +79,8 @@ class MaskedTokenObjective(Objective):
         return token_cross_entropy(*_with_bias(model, encoded), batch.target.tokens, dtype)
 
 
-def _with_bias(model: Any, encoded: Float[Array, "rows slots d_model"]) -> tuple[Array, Array]:
-    """The output bias as one more column of the table, which meets a feature that is always 1."""
+def _with_bias(model: Any, encoded: Float[Array, "rows length d_model"]) -> tuple[Array, Array]:
+    """Appends the output bias to the table as a column, and a constant 1 to the features."""
     hidden = jnp.pad(model.transform(encoded), [(0, 0), (0, 0), (0, 1)], constant_values=1)
     return hidden, jnp.column_stack([model.output_table, model.output_bias])
 
@@ -98,24 +97,24 @@ class MaskedLanguageModelling(Task):
         return MaskedLanguageModel(config, vocab_size)
 
     def build_objective(self) -> MaskedTokenObjective:
-        require_within(self.length_limit, self.config.data.max_length, "data.max_length")
+        require_within(self.length_limit, self.length, "data.max_length")
         train, mask, ids = self.config.train, self.vocabulary.mask_id, self.vocabulary.special_ids
         return MaskedTokenObjective(
             self.model, train.label_smoothing, mask=mask, special_ids=ids, rate=train.mask_rate
         )
 
     def training_set(self) -> tuple[Sentences, Sentences]:
-        marked = self.marked_windows(self.data.train)
-        return marked, marked
+        texts = self.encoder_windows(self.data.train)
+        return texts, texts
 
-    def marked_windows(self, texts: Sentences) -> Sentences:
-        """Windows of text, each between a start and an end mark as in fine-tuning."""
-        tokens = np.delete(texts.tokens, texts.offsets[1:] - 1)
-        text = Sentences(tokens, texts.offsets - np.arange(texts.size + 1))
-        offsets = windows(text, self.config.data.max_length - 2).offsets
+    def encoder_windows(self, texts: Sentences) -> Sentences:
+        """Windows of text, each between BOS and EOS as in fine-tuning."""
+        text = without_eos(texts)
+        offsets = windows(text, self.length - 2).offsets
         edges = np.column_stack([offsets[:-1], offsets[1:]]).ravel()
-        added = np.tile([self.vocabulary.bos_id, EOS], len(offsets) - 1)
-        return Sentences(np.insert(tokens, edges, added), offsets + 2 * np.arange(len(offsets)))
+        special = np.tile([self.vocabulary.bos_id, EOS], len(offsets) - 1)
+        tokens = np.insert(text.tokens, edges, special)
+        return Sentences(tokens, offsets + 2 * np.arange(len(offsets)))
 
     def read(self, corpus: str) -> list[Pair]:
         return documents.read(corpus, self.config.data)
@@ -126,38 +125,36 @@ class MaskedLanguageModelling(Task):
     def counted(self, batch: Batch) -> int:
         is_special = np.isin(batch.source.tokens, self.vocabulary.special_ids)
         maskable = (batch.source.segment > 0) & ~is_special
-        return int(self.objective.wanted(maskable.sum(axis=1)).sum())
+        return int(self.objective.masked_count(maskable.sum(axis=1)).sum())
 
     @property
-    def step_flops(self) -> int:
-        model, data = self.config.model, self.config.data
-        head = self.config.train.mask_rate * model.d_model * (model.d_model + len(self.vocabulary))
-        return one_stack_flops(model, model.encoder_layers, self.rows, data.max_length, int(head))
+    def head_weights(self) -> int:
+        width = self.config.model.d_model
+        return int(self.config.train.mask_rate * width * (width + len(self.vocabulary)))
 
 
 class MaskedSet(HeldOut):
-    """Held-out documents. The same tokens show the mask for every seed and length."""
+    """Held-out documents. The same tokens are masked for every seed and length."""
 
     def __init__(self, task: MaskedLanguageModelling, name: str, pairs: Sequence[Pair]) -> None:
         self.task, self.name, self.pairs = task, name, pairs
         self.documents = documents.encode(pairs, task.vocabulary)
         is_text = ~np.isin(self.documents.tokens, task.vocabulary.special_ids)
         if not is_text.any():
-            raise InputError(f"{name} has no token to hide.")
+            raise InputError(f"{name} has no token to mask.")
         order = np.random.RandomState(0).permutation(np.flatnonzero(is_text))
-        self.hidden = np.sort(order[: task.objective.wanted(np.array(len(order)))])
+        self.masked = np.sort(order[: task.objective.masked_count(np.array(len(order)))])
         masked = self.documents.tokens.copy()
-        masked[self.hidden] = task.vocabulary.mask_id
-        self.source = task.marked_windows(self.documents._replace(tokens=masked))
-        self.target = task.marked_windows(self.documents)
+        masked[self.masked] = task.vocabulary.mask_id
+        self.source = task.encoder_windows(self.documents._replace(tokens=masked))
+        self.target = task.encoder_windows(self.documents)
 
     def validate(self, params: Params) -> Validation:
-        loss = float(self._nats(params).mean())
-        return Validation({"dev_loss": loss, "dev_perplexity": perplexity(loss)}, [-loss])
+        return perplexity_validation(self._nats(params))
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         nats, (counts, totals) = self._nats(params), np.zeros((2, len(self.documents.tokens)))
-        counts[self.hidden], totals[self.hidden] = 1, nats
+        counts[self.masked], totals[self.masked] = 1, nats
         sums = (summed(x, self.documents).tolist() for x in (counts, totals))
         lines = [f"{count:.0f}\t{total!r}" for count, total in zip(*sums, strict=True)]
         return self.rescore(params, lines), lines
@@ -167,7 +164,6 @@ class MaskedSet(HeldOut):
         scores = task_scores(task.config, outputs, [""] * len(outputs), task.vocabulary.sha256)
         return scores | {"loss": float(nats / tokens), "tokens": int(tokens)}
 
-    def _nats(self, params: Params) -> Float[np.ndarray, " hidden"]:
-        length = self.task.config.data.max_length
-        nats = token_values(self.task.objective, params, self.source, self.target, length)
+    def _nats(self, params: Params) -> Float[np.ndarray, " masked"]:
+        nats = token_values(self.task.objective, params, self.source, self.target, self.task.length)
         return nats[self.source.tokens != self.target.tokens]
