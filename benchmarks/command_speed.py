@@ -64,7 +64,7 @@ def translate_turns(arguments: argparse.Namespace) -> Iterator[Turn]:
     model, sources = decode_speed.opened(arguments)
     if arguments.side == "ctranslate2":
         translate = decode_speed.ctranslate2_side(arguments)
-        batches = [batch.members for batch in model.task.translator.batches(sources)]
+        batches = [batch.indices for batch in model.task.translator.batches(sources)]
         yield {"tokens": translate(batches[-1:])}
         while True:
             yield {"tokens": translate(batches)}

@@ -35,7 +35,7 @@ def opened(arguments: argparse.Namespace) -> tuple[Any, list[list[int]]]:
 def locant_side(arguments: argparse.Namespace) -> Translate:
     model, sources = opened(arguments)
     translator, stepper = model.task.translator, model.task.translator.stepper(model.params)
-    plan = {tuple(batch.members): batch for batch in translator.batches(sources)}
+    plan = {tuple(batch.indices): batch for batch in translator.batches(sources)}
 
     def translate(batches: Batches) -> int:
         planned = [plan[tuple(members)] for members in batches]
@@ -116,7 +116,7 @@ def compare(arguments: argparse.Namespace) -> None:
     import_model(MODEL, arguments.folder / "run", {})
     model, sources = opened(arguments)
     plan, count = model.task.translator.batches(sources), arguments.pairs * arguments.batches
-    spread = [plan[int((i + 0.5) * len(plan) / count)].members for i in range(count)]
+    spread = [plan[int((i + 0.5) * len(plan) / count)].indices for i in range(count)]
     chosen = [spread[i : i + arguments.batches] for i in range(0, count, arguments.batches)]
     (arguments.folder / "turns.json").write_text(json.dumps(chosen))
 

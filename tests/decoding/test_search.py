@@ -11,20 +11,16 @@ from flax import struct
 from scipy.stats import chisquare
 
 from locant.data.vocabulary import BOS, EOS
-from locant.decoding.beam import BeamSearch
-from locant.decoding.greedy import GreedySearch
-from locant.decoding.sampling import Sampling
-from locant.decoding.search import Requests
-from locant.decoding.stages import Stage, run_search
-from locant.decoding.top_k import top_k
+from locant.decoding.search import Requests, Stage, run_search
+from locant.decoding.strategies import BeamSearch, GreedySearch, Sampling, top_k
 
-VOCAB, SLOTS = 5, 4
+VOCAB, LENGTH = 5, 4
 LIMITS = np.array([4, 4, 3, 1] * 10)
 
 
 def random_table(eos_bias=0.0):
     """log P(token | sentence, prefix), with a prefix written as a number in base 6."""
-    logits = np.random.default_rng(0).normal(size=(len(LIMITS), 6**SLOTS, VOCAB)) * 1.5
+    logits = np.random.default_rng(0).normal(size=(len(LIMITS), 6**LENGTH, VOCAB)) * 1.5
     logits[..., EOS] += eos_bias
     return np.asarray(jax.nn.log_softmax(logits))
 
@@ -39,14 +35,14 @@ class TableStepper(struct.PyTreeNode):
         prefix = prefix * 6 + jnp.where(t == 0, last - BOS, last + 1)
         return self.table[sentence[:, None], prefix], (sentence, prefix)
 
-    def follow(self, state, parents):
+    def reorder(self, state, parents):
         return state[0], jnp.take_along_axis(state[1], parents, 1)
 
-    def widen(self, state, slots):
+    def grow(self, state, max_length):
         return state
 
 
-def run_all(search, table, limits=LIMITS, stages=((40, SLOTS),)):
+def run_all(search, table, limits=LIMITS, stages=((40, LENGTH),)):
     state = np.arange(len(table)), np.zeros((len(table), search.beam), np.int32)
     orders = Requests(limits, np.arange(len(limits)))
     return run_search(search, TableStepper(table), state, orders, [Stage(*s) for s in stages])
@@ -72,7 +68,7 @@ def exhaustive(table, limit, penalty):
 
 
 def assert_found(found, i, table, expected):
-    assert found.tokens[i].tolist() == [*expected] + [0] * (SLOTS - len(expected))
+    assert found.tokens[i].tolist() == [*expected] + [0] * (LENGTH - len(expected))
     assert found.cut[i] == (expected[-1] != EOS)
     assert found.log_probability[i] == pytest.approx(log_probability(table, expected), abs=1e-5)
 
@@ -84,7 +80,7 @@ def test_a_full_width_beam_equals_exhaustive_search(alpha, form):
         return {"gnmt": (5 + length) / 6, "plain": length}[form] ** alpha
 
     table = random_table()
-    found = run(BeamSearch.of(VOCAB**SLOTS, alpha, form), table)
+    found = run(BeamSearch.of(VOCAB**LENGTH, alpha, form), table)
     best = [exhaustive(table[i], limit, penalty)[0] for i, limit in enumerate(LIMITS)]
     for i, expected in enumerate(best):
         assert_found(found, i, table[i], expected)
@@ -117,7 +113,7 @@ def test_neighbours_in_the_batch_change_nothing():
 @pytest.mark.parametrize("search", [GreedySearch(), BeamSearch.of(2, 2.0, n_best=2), Sampling(3)])
 def test_dropping_finished_sentences_changes_nothing(search):
     table = random_table()
-    staged = run_all(search, table, stages=[(40, 1), (40, 2), (12, 3), (7, SLOTS)])
+    staged = run_all(search, table, stages=[(40, 1), (40, 2), (12, 3), (7, LENGTH)])
     jax.tree.map(np.testing.assert_array_equal, staged, run_all(search, table))
 
 
@@ -130,7 +126,7 @@ def test_top_k_by_blocks_equals_the_plain_one_with_ties(k):
 
 def test_the_n_best_of_a_full_width_beam_are_the_n_best_of_all():
     table = random_table()
-    found = run_all(BeamSearch.of(VOCAB**SLOTS, 1.0, "plain", n_best=4), table)
+    found = run_all(BeamSearch.of(VOCAB**LENGTH, 1.0, "plain", n_best=4), table)
     for i, limit in enumerate(LIMITS):
         for rank, expected in enumerate(exhaustive(table[i], limit, lambda n: n)[:4]):
             assert_found(
@@ -181,3 +177,13 @@ def test_a_sample_depends_on_its_seed_and_keeps_the_models_own_probability():
     for i, limit in enumerate(LIMITS):
         tokens = first.tokens[i, :limit].tolist()
         assert_found(first, i, table[i], tokens[: [*tokens, EOS].index(EOS) + 1])
+
+
+@pytest.mark.parametrize("search", [GreedySearch(), BeamSearch.of(2, 0.6), Sampling(3)])
+def test_every_eos_token_ends_an_output(search):
+    eos_ids = (EOS, 4)
+    found = run_all(search.replace(eos_ids=eos_ids), random_table())
+    is_eos = np.isin(found.tokens, eos_ids)
+    after_the_end = is_eos.cumsum(axis=-1) - is_eos > 0
+    assert (found.tokens == 4).any() and not found.tokens[after_the_end].any()
+    np.testing.assert_array_equal(found.cut, ~is_eos.any(axis=-1))

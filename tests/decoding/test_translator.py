@@ -96,8 +96,8 @@ def test_a_model_that_wants_to_end_at_once_still_writes_a_token():
 def test_few_shapes_are_compiled(vocabulary):
     translator, _ = build(vocabulary, max_source_length=1024)
     plan = translator.batches([[9] * n + [EOS] for n in range(1, 201)] * 4)
-    assert sorted(i for batch in plan for i in batch.members) == list(range(800))
-    shapes = {(batch.bucket, batch.rows) for batch in plan}
+    assert sorted(i for batch in plan for i in batch.indices) == list(range(800))
+    shapes = {(batch.bucket, batch.size) for batch in plan}
     assert sorted(bucket for bucket, _ in shapes) == [16, 32, 64, 128, 256]
 
 

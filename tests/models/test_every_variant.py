@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from locant.config.schema import TrainConfig
-from locant.decoding.stages import Stage
+from locant.decoding.search import Stage
 from locant.tasks.translation.objective import objective_for
 from tests.support.models import lay_out, logits_of, random_model, random_pairs, search
 

@@ -70,7 +70,7 @@ def test_cached_steps_equal_the_full_pass():
             return past, bound.logits(hidden)[:, 0]
 
         stepper = ModelStepper.of(model, params, ())
-        empty = stepper.widen(stepper.read_sources(source, {}, LENGTH, 1), LENGTH).cache
+        empty = stepper.grow(stepper.read_sources(source, {}, LENGTH, 1), LENGTH).cache
         return jax.lax.scan(step, empty, np.arange(LENGTH))[1].swapaxes(0, 1)
 
     assert_allclose(stepwise(params), run(rows)[:2], **CLOSE)

@@ -8,11 +8,9 @@ import numpy as np
 from locant.config.schema import ModelConfig
 from locant.data.packing import Batch, PackedSequences
 from locant.data.vocabulary import BOS, PAD, UNKNOWN
-from locant.decoding.beam import BeamSearch
-from locant.decoding.greedy import GreedySearch
-from locant.decoding.search import Requests
-from locant.decoding.stages import Stage, run_search
+from locant.decoding.search import Requests, Stage, run_search
 from locant.decoding.stepper import ModelStepper
+from locant.decoding.strategies import BeamSearch, GreedySearch
 from locant.models.architectures import build_model
 from locant.tasks.translation.objective import model_inputs, objective_for
 

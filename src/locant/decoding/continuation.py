@@ -9,8 +9,7 @@ from locant.config.schema import DecodeConfig
 from locant.data.huggingface_tokeniser import eos_ids
 from locant.data.vocabulary import EOS, Tokeniser
 from locant.decoding.batching import LengthBatch, length_batches, search_batches
-from locant.decoding.search import Hypotheses, Requests
-from locant.decoding.stages import Stage, run_search
+from locant.decoding.search import Hypotheses, Requests, Stage, run_search
 from locant.decoding.stepper import ModelStepper
 from locant.decoding.strategies import search_for
 from locant.models.base import Params
@@ -42,21 +41,22 @@ class Continuer:
         self, params: Params, prompts: Sequence[list[int]], lines: Sequence[int] = ()
     ) -> list[Continuation]:
         """Each prompt has at least one token. Its line number seeds its samples."""
-        stepper = ModelStepper.of(self.model, params, self.banned, self.may_be_empty)
-        stepper = stepper.replace(eos_ids=self.eos_ids)
+        stepper = ModelStepper.of(
+            self.model, params, self.banned, may_be_empty=self.may_be_empty, eos_ids=self.eos_ids
+        )
         search = search_for(self.settings, eos_ids=self.eos_ids)
         longest = self.model.stack().length_limit() or 2**31
         limits = [min(self.tokens, longest + 1 - len(prompt)) for prompt in prompts]
 
         def continue_batch(stepper: ModelStepper, batch: LengthBatch) -> Hypotheses:
-            tokens = np.zeros((batch.rows, batch.bucket + 1), np.int32)
-            lengths: Any = np.ones(batch.rows, np.int32)
-            for row, i in enumerate(batch.members):
+            tokens = np.zeros((batch.size, batch.bucket + 1), np.int32)
+            lengths: Any = np.ones(batch.size, np.int32)
+            for row, i in enumerate(batch.indices):
                 tokens[row, -len(prompts[i]) :], lengths[row] = prompts[i], len(prompts[i])
-            requests = Requests.of(batch.members, batch.rows, limits, lines)
-            prompted = stepper.replace(prompt_slots=batch.bucket)
+            requests = Requests.of(batch.indices, batch.size, limits, lines)
+            prompted = stepper.replace(prompt_length=batch.bucket)
             state = prompted.read_prompts(tokens, lengths, search.beam)
-            return run_search(search, prompted, state, requests, [Stage(batch.rows, self.tokens)])
+            return run_search(search, prompted, state, requests, [Stage(batch.size, self.tokens)])
 
         cached = {i: len(prompt) - 1 for i, prompt in enumerate(prompts)}
         batches = list(length_batches(cached, self.settings.batch_size, full_length=128))

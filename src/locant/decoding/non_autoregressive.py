@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from locant.config.schema import DecodeConfig
 from locant.data.vocabulary import EOS, PAD
 from locant.decoding.search import Hypotheses
-from locant.decoding.stepper import ModelStepper, in_its_precision
+from locant.decoding.stepper import ModelStepper, with_model_precision
 from locant.layers.stack import Memory
 from locant.models.architectures import MASK, REACH
 from locant.positions.base import Positions, Tokens
@@ -39,7 +39,7 @@ def fill_in_parallel(
 
 
 @partial(jax.jit, static_argnames="beam")
-@in_its_precision
+@with_model_precision
 def _likeliest_lengths(
     stepper: ModelStepper, source: Tokens, extras: Any, limits: Int[Array, " batch"], beam: int
 ) -> tuple[Memory, Lengths, Float[Array, "batch beam"], Bool[Array, " batch"]]:
@@ -59,7 +59,7 @@ def _likeliest_lengths(
 
 
 @partial(jax.jit, static_argnames="width")
-@in_its_precision
+@with_model_precision
 def _fill(
     stepper: ModelStepper,
     memory: Memory,

@@ -11,13 +11,22 @@ from flax import struct
 from jaxtyping import Array, Int
 
 from locant.config.schema import DecodeConfig
+from locant.data.huggingface_tokeniser import eos_ids
 from locant.data.lengths import require_within, shorten, shorten_extras
 from locant.data.trees import Extras
 from locant.data.vocabulary import EOS, UNKNOWN, Vocabulary
 from locant.decoding.batching import LengthBatch, length_batches, search_batches
 from locant.decoding.non_autoregressive import fill_in_parallel
-from locant.decoding.search import Hypotheses, LogProbs, Parents, Requests, Step
-from locant.decoding.stages import Stage, run_search, shrinking
+from locant.decoding.search import (
+    Hypotheses,
+    LogProbs,
+    Parents,
+    Requests,
+    Stage,
+    Step,
+    run_search,
+    shrinking_stages,
+)
 from locant.decoding.stepper import ModelStepper, State
 from locant.decoding.strategies import search_for
 from locant.errors import InputError
@@ -78,7 +87,7 @@ class Translator:
     ) -> None:
         self.model = model.unfused()
         self.vocabulary, self.settings = vocabulary, settings
-        self.prefix, self.n_best = prefix, n_best
+        self.prefix, self.n_best, self.eos_ids = prefix, n_best, eos_ids(vocabulary)
         self.source_limit, self.target_limit = model.length_limits()
         self.longest = settings.max_source_length or _LONGEST_SENTENCE
 
@@ -116,7 +125,7 @@ class Translator:
     def stepper(self, params: Params) -> ModelStepper:
         writable = (EOS,) if self.vocabulary.spells_all else (EOS, UNKNOWN)
         banned = tuple(token for token in self.vocabulary.special_ids if token not in writable)
-        return ModelStepper.of(self.model, params, banned)
+        return ModelStepper.of(self.model, params, banned, eos_ids=self.eos_ids)
 
     def batches(self, sources: Sequence[list[int]]) -> list[LengthBatch]:
         lengths = {i: min(len(ids), self.longest) for i, ids in enumerate(sources) if ids != [EOS]}
@@ -131,25 +140,25 @@ class Translator:
         lines: Sequence[int] = (),
     ) -> dict[int, Hypotheses]:
         """The hypotheses for each member of the batches."""
-        settings, search = self.settings, search_for(self.settings, self.n_best)
+        settings, search = self.settings, search_for(self.settings, self.n_best, self.eos_ids)
         read = [shorten(ids, self.longest) for ids in sources]
         limits = [self.output_limit(len(ids)) for ids in read]
-        in_bucket = Counter(batch.bucket for batch in self.batches(sources) for _ in batch.members)
+        in_bucket = Counter(batch.bucket for batch in self.batches(sources) for _ in batch.indices)
 
         def translate_batch(stepper: ModelStepper, batch: LengthBatch) -> Hypotheses:
             stages = self.stages(batch, in_bucket[batch.bucket])
             # Where more programs pay, the encoder too gets shapes closer to its input's.
             grain = batch.bucket // 4 if len(stages) > 1 else batch.bucket
-            length = -(-len(read[batch.members[-1]]) // grain) * grain
-            tokens = np.zeros((batch.rows, length), np.int32)
+            length = -(-len(read[batch.indices[-1]]) // grain) * grain
+            tokens = np.zeros((batch.size, length), np.int32)
             trees: Extras = defaultdict(lambda: np.zeros_like(tokens))
-            for row, i in enumerate(batch.members):
+            for row, i in enumerate(batch.indices):
                 tokens[row, : len(read[i])] = read[i]
                 for name, values in shorten_extras(
                     extras[i] if extras else {}, len(read[i])
                 ).items():
                     trees[name][row, : len(values)] = values
-            requests = Requests.of(batch.members, batch.rows, limits, lines)
+            requests = Requests.of(batch.indices, batch.size, limits, lines)
             if not self.model.left_to_right:
                 return fill_in_parallel(stepper, tokens, dict(trees), requests.limits, settings)
             reach = settings.monotonic_window
@@ -167,8 +176,8 @@ class Translator:
         )
         work = weights * sentences * batch.bucket * self.settings.beam
         if self.model.target.platform == "cpu" and work > _WORTH_STAGES:
-            return shrinking(batch.rows, batch.bucket, slots)
-        return [Stage(batch.rows, slots)]
+            return shrinking_stages(batch.size, batch.bucket, slots)
+        return [Stage(batch.size, slots)]
 
     def output_limit(self, source_length: int) -> int:
         settings = self.settings
@@ -222,9 +231,9 @@ class MonotonicWindow(struct.PyTreeNode):
         peak = jnp.where(focus, decoded.mean_alignment, -1).argmax(axis=-1)
         return log_probs, _Windowed(state.inner._replace(cache=decoded.cache), peak)
 
-    def follow(self, state: _Windowed, parents: Parents) -> _Windowed:
+    def reorder(self, state: _Windowed, parents: Parents) -> _Windowed:
         peak = jnp.take_along_axis(state.peak, parents, axis=1)
-        return _Windowed(self.stepper.follow(state.inner, parents), peak)
+        return _Windowed(self.stepper.reorder(state.inner, parents), peak)
 
-    def widen(self, state: _Windowed, slots: int) -> _Windowed:
-        return state._replace(inner=self.stepper.widen(state.inner, slots))
+    def grow(self, state: _Windowed, slots: int) -> _Windowed:
+        return state._replace(inner=self.stepper.grow(state.inner, slots))

@@ -9,7 +9,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from locant.checks.planning.gpus import CARDS, absent_devices
 from locant.checks.planning.traffic import count
 from locant.config.load import resolve
-from locant.decoding import stages
+from locant.decoding import search as stages
 from locant.decoding.search import Requests
 from locant.decoding.stepper import ModelStepper
 from locant.decoding.strategies import search_for
@@ -31,7 +31,7 @@ for name, some in {"a copy each": devices[-1:], "fsdp": devices}.items():
     stepper = ModelStepper({"params": params}, Transformer(config.model, 37_000), banned=(0,))
     source = np.ones((ROWS, LENGTH), np.int32)
     state = jax.eval_shape(lambda s, x: s.read_sources(x, {}, LENGTH, search.beam), stepper, source)
-    state = jax.eval_shape(lambda s, state: s.widen(state, SLOTS), stepper, state)
+    state = jax.eval_shape(lambda s, state: s.grow(state, SLOTS), stepper, state)
     requests = Requests.of(range(ROWS), ROWS, [SLOTS] * ROWS, ())
     loop = stages._Loop(np.int32(0), stages._start.eval_shape(search, requests, SLOTS), state)
     whole = NamedSharding(mesh, PartitionSpec())

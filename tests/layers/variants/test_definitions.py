@@ -115,7 +115,7 @@ def test_a_monotonic_window_holds_all_attention_and_follows_its_beam():
             return result
 
     window = MonotonicWindow(Spy.of(model, params, BANNED), reach=2)
-    state = window.widen(window.read_sources(np.array([[*PAIRS[0][0], 0, 0]]), {}, 11, 2), 12)
+    state = window.grow(window.read_sources(np.array([[*PAIRS[0][0], 0, 0]]), {}, 11, 2), 12)
     peaks = [state.peak[0]]
     for t in range(12):
         _, state = window.step(state, RNG.integers(4, VOCAB, (1, 2)), np.int32(t))
@@ -123,7 +123,7 @@ def test_a_monotonic_window_holds_all_attention_and_follows_its_beam():
             weights = np.array(seen[-1][1].alignments)[:, 0, beam]
             assert_allclose(weights[:, peak : min(peak + 3, 9)].sum(axis=1), 1, atol=1e-5)
             assert state.peak[0, beam] == weights.mean(axis=0).argmax()
-        swapped = window.follow(state, np.array([[1, 0]]))
+        swapped = window.reorder(state, np.array([[1, 0]]))
         assert swapped.peak[0].tolist() == state.peak[0, ::-1].tolist()
         peaks.append((state := swapped).peak[0])
     assert peaks[-1].max() > 2, "the window has moved on"

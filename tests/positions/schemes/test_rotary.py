@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from locant.checks.conformance.probe import lay_out
-from locant.decoding.cache import widened
+from locant.decoding.stepper import pad_cache
 from locant.errors import InputError
 from locant.models.vision import grid_positions
 from locant.positions.base import Positions
@@ -96,7 +96,7 @@ def test_a_cached_step_takes_the_length_so_far(options):
             return cache, output[0, 0]
 
         shaped = stack.apply(variables, *inputs).cache
-        empty = widened(jax.tree.map(jnp.zeros_like, shaped), n + 3)
+        empty = pad_cache(jax.tree.map(jnp.zeros_like, shaped), n + 3)
         return jax.lax.scan(step, empty, jnp.arange(n))[1]
 
     assert_allclose(stepwise(lay_out([[sentence]], n)), expected, 0, atol=1e-4)

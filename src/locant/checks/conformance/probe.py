@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 
 from locant.config.schema import ModelConfig
 from locant.data.trees import Extras, token_extras
-from locant.decoding.cache import following, for_beams, widened
+from locant.decoding.stepper import pad_cache, reorder_cache, repeat_cache
 from locant.errors import InputError
 from locant.layers.ops.cache import Cache, Memory
 from locant.layers.stack import Stack, StackOutput
@@ -194,11 +194,11 @@ class Probe:
             rows = (beams + slot * swapping) % 2
             token = jax.tree.map(lambda x: x[rows, slot, None], inputs)
             recorder = self._record(weights, token, sentences=1, cache=cache, slot=slot)
-            cache = following(recorder.cache, (beams[None] + swapping) % 2)
+            cache = reorder_cache(recorder.cache, (beams[None] + swapping) % 2)
             return cache, jax.tree.map(lambda x: x.reshape(2, -1)[rows], recorder.stages)
 
         first = self._record(weights, jax.tree.map(lambda x: x[:1, :1], inputs)).cache
-        empty = widened(for_beams(jax.tree.map(jnp.zeros_like, first), 2), length)
+        empty = pad_cache(repeat_cache(jax.tree.map(jnp.zeros_like, first), 2), length)
         _, stages = jax.lax.scan(step, empty, jnp.arange(length))
         return jax.tree.map(lambda x: x.swapaxes(0, 1), stages)
 
