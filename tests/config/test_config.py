@@ -107,8 +107,8 @@ def test_the_public_model_config_validates(keys, message):
 
 
 def test_the_public_model_config_takes_any_kind_of_number():
-    given = locant.ModelConfig("rotary", d_model=np.int64(64), d_ff=64 * 2.0, dropout=0, bias=0)
-    assert given == locant.ModelConfig("rotary", d_model=64, d_ff=128, dropout=0.0, bias=False)
+    given = locant.ModelConfig(d_model=np.int64(64), d_ff=64 * 2.0, dropout=0, bias=0)
+    assert given == locant.ModelConfig(d_model=64, d_ff=128, dropout=0.0, bias=False)
     assert type(given.d_ff) is int
 
 

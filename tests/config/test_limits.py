@@ -2,18 +2,19 @@
 
 import re
 from pathlib import Path
+from typing import get_args
 
 import flax.linen as nn
 import pytest
 
 import locant
-from locant.config import limits
 from locant.config.keys import freeze
 from locant.config.load import resolve
-from locant.config.schema import KEYS
+from locant.config.schema import FIELDS
+from locant.config.values import Limit
 from locant.errors import InputError
 from locant.positions.parser import catalogue
-from locant.positions.registry import SCHEMES
+from locant.positions.registry import SCHEMES, option_types
 from locant.sweeps.experiment import plan
 from locant.tasks import sizes
 from locant.tasks.model_checks import check_model
@@ -26,9 +27,18 @@ LARGE_DECODER = {
 }
 
 
-@pytest.mark.parametrize("key", sorted(limits.LIMITS.keys() & KEYS.keys()))
+def limits_of(annotations):
+    rules = ((name, rule) for name, each in annotations.items() for rule in get_args(each))
+    return {name: rule.maximum for name, rule in rules if isinstance(rule, Limit)}
+
+
+LIMITS = limits_of({name: field.type for name, field in FIELDS.items()})
+LIMITS["data.eval_lengths"] = LIMITS["data.max_length"]
+
+
+@pytest.mark.parametrize("key", LIMITS)
 def test_a_key_past_its_limit_is_named(key):
-    over = limits.LIMITS[key] + 2
+    over = LIMITS[key] + 2
     with pytest.raises(InputError, match=f"{key} is {over:,}, which is over its limit"):
         freeze({key: str(over)})
 
@@ -150,7 +160,11 @@ def test_the_manual_gives_every_limit():
     rows = re.findall(r"^\| (.*) \| ([\d,]+) \|$", page, re.MULTILINE)
     figures = [(what, int(figure.replace(",", ""))) for what, figure in rows]
     stated = {name: most for what, most in figures for name in re.findall("`(.*?)`", what)}
-    for name, most in limits.LIMITS.items():
-        assert stated[re.sub(r"'s option (\w+)", r"(\1)", name)] == most
-    others = {limits.MOST_WEIGHTS, limits.MOST_SCHEME_WEIGHTS, limits.LONGEST_AXIS}
+    options = {
+        f"{name}({option})": annotation
+        for name, entry in catalogue().items()
+        for option, annotation in option_types(SCHEMES[name]).items()
+    }
+    assert (LIMITS | limits_of(options)).items() <= stated.items()
+    others = {sizes.MAX_WEIGHTS, sizes.MAX_SCHEME_WEIGHTS, sizes.LONGEST_AXIS}
     assert others <= {most for _, most in figures}

@@ -11,7 +11,7 @@ from locant.positions.parser import catalogue
 
 HOOKS = ("embed", "embed_layer", "relate", "rotate", "score", "mix", "length_limit")
 FUNCTIONS = ("compare", "generate", "load_config", "register", "sweep", "train", "translate")
-CLASSES = ("Experiment", "ModelConfig", "Positions", "Transformer")
+CLASSES = ("Experiment", "Positions", "Transformer")
 
 
 def surface():

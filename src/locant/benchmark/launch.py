@@ -15,7 +15,7 @@ from locant.benchmark.scorecard import Scorecard
 from locant.benchmark.suite import Suite, changes_of_recipe, overrides_by_task
 from locant.benchmark.tasks import Task
 from locant.config.keys import freeze
-from locant.config.schema import Count
+from locant.config.schema import Seeds
 from locant.config.values import checked
 from locant.errors import InputError, LocantError
 from locant.positions import plugins
@@ -55,7 +55,7 @@ class Benchmark:
         self._trained = list(
             dict.fromkeys([*schemes, *(suite.baselines if fresh_baselines else ())])
         )
-        self._seeds = checked("seeds", seeds, Count)
+        self._seeds = checked("seeds", seeds, Seeds)
         self._recorded = {} if fresh_baselines else records.load(suite.records)
         for scheme in schemes:
             parse(scheme)

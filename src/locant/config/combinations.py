@@ -9,7 +9,7 @@ from locant.tasks.registry import describe, tasks_with
 
 
 def refuse_clashes(config: Config) -> None:
-    for clash in _clashes(config):
+    if clash := next(_clashes(config), None):
         raise InputError(clash)
 
 
@@ -41,11 +41,11 @@ def _clashes(config: Config) -> Iterator[str]:
     task, architecture = describe(config), config.model.architecture
     if task.has("text") and not config.batch_rows:
         yield (
-            f"train.batch_tokens ({config.train.batch_tokens}) cannot hold one row of "
+            f"train.batch_tokens ({config.train.batch_tokens}) cannot hold one sequence of "
             f"data.max_length ({config.data.max_length}) tokens."
         )
     for name, complaint in foreign_keys(config).items():
-        # A config from another run's folder brings that task's settings along.
+        # The config of the run that this one starts from may set its own task's keys.
         families = {describe(reader).family for reader in tasks_with(KEYS[name].needs)}
         if not (config.train.start_from and task.family in families):
             yield complaint
@@ -62,11 +62,8 @@ def _clashes(config: Config) -> Iterator[str]:
 
 
 def _layer_clashes(config: Config) -> Iterator[str]:
-    model, letters, layers = (
-        config.model,
-        config.model.attention_layers,
-        config.model.decoder_layers,
-    )
+    model = config.model
+    letters, layers = model.attention_layers, model.decoder_layers
     if letters and (letters.strip("FLM") or len(letters) != layers):
         yield (
             f"model.attention_layers needs a letter for each of the {layers} model.decoder_layers, "

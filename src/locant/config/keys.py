@@ -7,8 +7,7 @@ from typing import Any, Literal
 from ml_collections import ConfigDict
 
 from locant.config.combinations import refuse_clashes
-from locant.config.limits import require_within_limit
-from locant.config.schema import DERIVED, FIELDS, KEYS, Config
+from locant.config.schema import DERIVED, FIELDS, KEYS, Config, Length
 from locant.config.values import checked
 from locant.errors import InputError, shown, unknown
 from locant.tasks.registry import TASKS
@@ -44,7 +43,7 @@ def freeze(*layers: Settings) -> Config:
     defaults = derived_defaults(config)
     config = _build(Config, flat | {key: defaults[key] for key in unset}, prefix="")
     object.__setattr__(config, "unset", unset)
-    require_within_limit("data.eval_lengths", max(config.data.window_lengths))
+    checked("data.eval_lengths", max(config.data.window_lengths), Length)
     refuse_clashes(config)
     return config
 

@@ -4,9 +4,9 @@ import math
 import numbers
 import os
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
-from locant.config.limits import require_within_limit
 from locant.errors import InputError, shown
 
 TRUTH_VALUES = {"true": True, "1": True, "false": False, "0": False}
@@ -20,14 +20,31 @@ class Bound(NamedTuple):
     holds: Callable[[Any], bool]
 
 
+class Limit(NamedTuple):
+    """Metadata for `Annotated`: the largest accepted size, which is far above any real use.
+
+    It catches a typing error that would otherwise fill the memory or never finish.
+    """
+
+    maximum: int
+
+
+def too_large(name: str, number: float, reason: str) -> InputError:
+    # Decimal, because an integer can be too large for a float.
+    return InputError(f"{name} is {Decimal(number):,.15g}, {reason}.")
+
+
 def checked(name: str, value: Any, annotation: Any) -> Any:
     """`value` as the annotated type. Text is parsed, since flags can give nothing else."""
     if get_origin(annotation) is Annotated:
-        kind, bound = get_args(annotation)
-        number = checked(name, value, kind)
-        if not bound.holds(number):
-            raise InputError(f"{name} must be {bound.wording}, not {number}.")
-        return number
+        kind, *rules = get_args(annotation)
+        value = checked(name, value, kind)
+        for rule in rules:
+            if isinstance(rule, Bound) and not rule.holds(value):
+                raise InputError(f"{name} must be {rule.wording}, not {value}.")
+            if isinstance(rule, Limit) and value > rule.maximum:
+                raise too_large(name, value, f"which is over its limit of {rule.maximum:,}")
+        return value
     if get_origin(annotation) is Literal:
         if value not in get_args(annotation):
             choices = ", ".join(map(str, get_args(annotation)))
@@ -36,12 +53,9 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     if annotation not in _KINDS:
         return value
     try:
-        value = _converted(value, annotation)
+        return _converted(value, annotation)
     except (KeyError, ValueError, OverflowError):
         raise InputError(f"{name} must be {_KINDS[annotation]}, not {shown(value)}.") from None
-    if annotation in (int, float):
-        require_within_limit(name, value)
-    return value
 
 
 def _converted(value: Any, kind: type) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from locant.config.schema import Count
+from locant.config.schema import Length
 from locant.config.values import checked
 from locant.data.formats.text import lines as lines_of
 from locant.errors import InputError
@@ -31,7 +31,7 @@ def generate(
     if isinstance(prompts, str):
         raise InputError("generate takes a list of prompts, not one string.")
     name = str(prompts) if isinstance(prompts, Path) else "the input"
-    max_tokens = checked("max_tokens", max_tokens, Count)
+    max_tokens = checked("max_tokens", max_tokens, Length)
     model = generator(run, positions, decode)
     return [text for stretch in generations(model, prompts, name, max_tokens) for text in stretch]
 

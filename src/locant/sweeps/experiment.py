@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from locant.config.keys import flatten, freeze
-from locant.config.limits import MOST_RUNS
 from locant.config.load import load_config, resolve, run_file, shipped
-from locant.config.schema import SAME_RESULTS, Config, Count, Positive
+from locant.config.schema import MOST_RUNS, SAME_RESULTS, Config, Positive, Seeds
 from locant.config.values import checked
 from locant.errors import InputError, unknown
 from locant.nouns import count_of
@@ -139,7 +138,7 @@ def plan(experiment: Experiment, overrides: Mapping[str, Any]) -> list[PlannedRu
     overrides, for_all = split_keys(overrides)
     base = freeze(base_of(experiment, {}), overrides)
     variants, rates = _variants(experiment), learning_rates(experiment)
-    seeds = range(base.seed, base.seed + checked("seeds", experiment.seeds, Count))
+    seeds = range(base.seed, base.seed + checked("seeds", experiment.seeds, Seeds))
     each = count_of(len(seeds), "seeds") + f" and {len(rates):,} learning rates" * bool(rates)
     design = f"the experiment, with {each} for {count_of(len(variants), 'variants')},"
     _require_few_runs(len(variants) * (len(seeds) + len(rates)), design)

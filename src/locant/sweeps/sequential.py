@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from locant.config.keys import differences, freeze
-from locant.config.limits import MOST_RUNS
-from locant.config.schema import SAME_RESULTS, Count, Positive
+from locant.config.schema import MOST_RUNS, SAME_RESULTS, Count, Positive, Seeds
 from locant.config.values import checked
 from locant.errors import InputError
 from locant.nouns import count_of
@@ -25,7 +24,7 @@ def planned_looks(experiment: Experiment) -> list[int]:
     checked("the margin of --until-decided", experiment.until_decided, Positive)
     if (most := checked("--max-seeds", experiment.max_seeds, Count)) > MOST_RUNS:
         raise InputError(f"--max-seeds is over the limit of {MOST_RUNS:,}.")
-    return looks(checked("seeds", experiment.seeds, Count), most)
+    return looks(checked("seeds", experiment.seeds, Seeds), most)
 
 
 def record_looks(

@@ -4,14 +4,14 @@ import functools
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any
+from dataclasses import fields, replace
+from typing import Any, get_args
 
 import jax
 
-from locant.config.limits import LIMITS, LONGEST_AXIS, MOST_SCHEME_WEIGHTS, MOST_WEIGHTS, too_large
 from locant.config.schema import Config, ModelConfig
 from locant.config.schema.model import WITH_BLOCKS
+from locant.config.values import Limit, too_large
 from locant.errors import InputError, shown
 from locant.positions.base import PositionScheme
 from locant.positions.combined import Combined
@@ -20,9 +20,11 @@ from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
 from locant.tasks.objective import Objective
 from locant.tasks.registry import describe
 
+MAX_WEIGHTS = 10**11
+MAX_SCHEME_WEIGHTS = 2**32  # of one scheme in one stack
+LONGEST_AXIS = 2**24  # of a scheme's weight
 _LARGEST_POSITION = 2**31 - 1  # positions are int32
 _BYTES_A_WEIGHT = 12  # the host holds each, and Adam's two moments, to start and to save
-_SIZES = [key.removeprefix("model.") for key in LIMITS if key.startswith("model.")]
 
 
 def check_scheme_sizes(schemes: Iterable[Combined]) -> None:
@@ -64,8 +66,8 @@ def check_weights(objective: Objective, config: ModelConfig) -> None:
 
 def _require_room(weights: int, settings: str, here: bool = True) -> None:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if weights > MOST_WEIGHTS:
-        fault = f"which is over the limit of {MOST_WEIGHTS:,}"
+    if weights > MAX_WEIGHTS:
+        fault = f"which is over the limit of {MAX_WEIGHTS:,}"
     elif (needed := weights * _BYTES_A_WEIGHT) > memory and here:
         fault = f"which need {needed / 1e9:,.1f} GB, and this machine has {memory / 1e9:,.1f} GB"
     else:
@@ -74,7 +76,8 @@ def _require_room(weights: int, settings: str, here: bool = True) -> None:
 
 
 def _raised_sizes(config: ModelConfig) -> str:
-    raised = [key for key in _SIZES if getattr(config, key) > getattr(ModelConfig, key)]
+    sizes = (f for f in fields(config) if any(isinstance(x, Limit) for x in get_args(f.type)))
+    raised = [size.name for size in sizes if getattr(config, size.name) > size.default]
     return " or ".join(f"model.{key} ({getattr(config, key):,})" for key in raised or ["d_model"])
 
 
@@ -97,8 +100,8 @@ def _excess(scheme: Combined, term: Term, largest_option: int) -> str:
             return (
                 f"which gives weights of shape {weight.shape}. A side's limit is {LONGEST_AXIS:,}"
             )
-    if (total := _total(weights)) > MOST_SCHEME_WEIGHTS:
-        return f"which gives {total:,} weights. A scheme's limit is {MOST_SCHEME_WEIGHTS:,}"
+    if (total := _total(weights)) > MAX_SCHEME_WEIGHTS:
+        return f"which gives {total:,} weights. A scheme's limit is {MAX_SCHEME_WEIGHTS:,}"
     return ""
 
 

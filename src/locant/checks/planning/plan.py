@@ -3,7 +3,7 @@
 import math
 import os
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import jax
 from tabulate import tabulate
@@ -11,8 +11,8 @@ from tabulate import tabulate
 from locant.checks.planning.gpus import Card, absent_devices
 from locant.checks.planning.traffic import Traffic, count
 from locant.config.keys import freeze
-from locant.config.limits import too_large
 from locant.config.schema import Config
+from locant.config.values import Limit, checked
 from locant.data.packing import Cursor
 from locant.errors import InputError
 from locant.nouns import count_of
@@ -71,9 +71,6 @@ def advice(memory: Memory, config: Config, card: Card, devices: int) -> str:
     return "Even one row at a time is too much. Lower data.max_length, or choose a larger card."
 
 
-_MOST_DEVICES = 4096
-
-
 @dataclass(frozen=True)
 class Plan:
     """What a run takes. Memory and traffic are one device's, and traffic and FLOPs one update's."""
@@ -112,8 +109,7 @@ class Planner:
     """Plans for so many of one card. Make it before anything else asks JAX for a device."""
 
     def __init__(self, card: Card, devices: int) -> None:
-        if devices > _MOST_DEVICES:
-            raise too_large("--devices", devices, f"which is over its limit of {_MOST_DEVICES:,}")
+        checked("--devices", devices, Annotated[int, Limit(4096)])
         self.card, self.devices = card, absent_devices(card, devices)
 
     def plan(self, config: Config, vocab_size: int = 0) -> Plan:

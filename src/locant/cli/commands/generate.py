@@ -5,7 +5,7 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 from locant.cli.streams import add_files, at_once, refuse_overwriting, write_lines
 from locant.cli.trained import add_model_flags, decode_options
-from locant.config.schema import Count
+from locant.config.schema import Length
 from locant.config.values import checked
 from locant.data.formats.text import name_of
 
@@ -25,7 +25,7 @@ def run(arguments: Namespace) -> None:
 
     source = arguments.input
     tokens = NEW_TOKENS if arguments.max_tokens is None else arguments.max_tokens
-    checked("max_tokens", tokens, Count)
+    checked("max_tokens", tokens, Length)
     refuse_overwriting(arguments.output, source)
     model = generator(arguments.run, arguments.positions, decode_options(arguments))
     written = generations(model, source, name_of(source), tokens, **at_once(source))

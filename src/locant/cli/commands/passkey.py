@@ -3,11 +3,12 @@
 import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Annotated
 
 from locant.cli.flags import add_json
 from locant.cli.trained import add_run, decode_options
-from locant.config.schema import Count
-from locant.config.values import checked
+from locant.config.schema import Count, Length
+from locant.config.values import Limit, checked
 from locant.errors import InputError
 
 
@@ -26,9 +27,9 @@ def run(arguments: Namespace) -> None:
     from locant.inference.trained import TrainedModel
     from locant.inspection.passkey import write_passkey
 
-    lengths = [checked("--lengths", n, Count) for n in _numbers(arguments.lengths)]
-    depths = checked("--depths", arguments.depths, Count)
-    trials = checked("--trials", arguments.trials, Count)
+    lengths = [checked("--lengths", n, Length) for n in _numbers(arguments.lengths)]
+    depths = checked("--depths", arguments.depths, Annotated[Count, Limit(2**7)])
+    trials = checked("--trials", arguments.trials, Annotated[Count, Limit(2**10)])
     greedy = decode_options(arguments) | {"beam": 1, "sample": False}
     model = TrainedModel(arguments.run, arguments.positions, "passkey", **greedy)
     folder = arguments.output or model.run.path / "passkey"

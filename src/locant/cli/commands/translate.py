@@ -4,12 +4,12 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from locant.cli.streams import add_files, at_once, refuse_overwriting, write_lines
 from locant.cli.trained import add_model_flags, trained_model
 from locant.config.schema import Count
-from locant.config.values import checked
+from locant.config.values import Limit, checked
 from locant.data.formats.text import name_of
 from locant.errors import InputError
 
@@ -46,7 +46,7 @@ def run(arguments: Namespace) -> None:
         if getattr(arguments, key) is not None:
             raise InputError(f"--force does not search, so it takes no --{key.replace('_', '-')}.")
     if arguments.n_best is not None:
-        checked("--n-best", arguments.n_best, Count)
+        checked("--n-best", arguments.n_best, Annotated[Count, Limit(2**16)])
     answers = _forced if arguments.force else _translated
     write_lines(output, answers(trained_model(arguments), arguments))
 

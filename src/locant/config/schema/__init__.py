@@ -6,7 +6,18 @@ from functools import reduce
 from typing import Any, ClassVar, Literal
 
 from locant.config.schema.data import DataConfig
-from locant.config.schema.declaration import Count, Key, Natural, NonNegative, Positive, key
+from locant.config.schema.declaration import (
+    MOST_RUNS,
+    Count,
+    Key,
+    Layers,
+    Length,
+    Natural,
+    NonNegative,
+    Positive,
+    Seeds,
+    key,
+)
 from locant.config.schema.decode import (
     PAPER_METRICS,
     DecodeConfig,

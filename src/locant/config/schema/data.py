@@ -4,7 +4,7 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from locant.config.schema.declaration import Clash, Count, Natural, key
+from locant.config.schema.declaration import Clash, Count, Length, Natural, key
 from locant.config.values import Bound
 from locant.errors import InputError
 
@@ -41,7 +41,7 @@ class DataConfig:
         idle_if=lambda c: c.data.vocabulary != "subword",
         bound_to_weights=True,
     )
-    max_length: Count = key(
+    max_length: Length = key(
         128,
         "Tokens in a packed row, EOS included. Longer training pairs are dropped",
         idle_without="text",

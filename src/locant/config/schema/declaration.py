@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple
 
-from locant.config.values import Bound
+from locant.config.values import Bound, Limit
 
 Count = Annotated[int, Bound("at least 1", lambda n: n >= 1)]
 Natural = Annotated[int, Bound("from 0 to 2147483647", lambda n: 0 <= n < 2**31)]
@@ -12,6 +12,12 @@ Positive = Annotated[float, Bound("above 0", lambda x: x > 0)]
 NonNegative = Annotated[float, Bound("at least 0", lambda x: x >= 0)]
 Fraction = Annotated[float, Bound("at least 0 and below 1", lambda x: 0 <= x < 1)]
 Share = Annotated[float, Bound("from 0 to 1", lambda x: 0 <= x <= 1)]
+
+MAX_LENGTH = Limit(2**22)
+MOST_RUNS = 10_000  # in one launch of a sweep
+Length = Annotated[Count, MAX_LENGTH]  # in tokens
+Layers = Annotated[Count, Limit(2**10)]
+Seeds = Annotated[Count, Limit(MOST_RUNS)]
 
 # A key names the trait that it needs, and a task's description claims the traits that it has.
 Trait = Literal[

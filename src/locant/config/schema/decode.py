@@ -4,9 +4,17 @@ import functools
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from locant.config.schema.declaration import Clash, Count, Natural, NonNegative, Positive, key
+from locant.config.schema.declaration import (
+    Clash,
+    Count,
+    Length,
+    Natural,
+    NonNegative,
+    Positive,
+    key,
+)
 from locant.config.schema.model import LEFT_TO_RIGHT, ModelConfig, needs_softmax
-from locant.config.values import Bound
+from locant.config.values import Bound, Limit
 from locant.nouns import count_of
 
 Weights = Literal["best", "latest", "average"]
@@ -35,7 +43,7 @@ class DecodeConfig:
         "reported and must not also choose, so the default is `latest` unless `best_by` is set",
         derived=True,
     )
-    beam: Count = scoring(
+    beam: Annotated[Count, Limit(2**12)] = scoring(
         4, "1 is greedy", idle_without="decoder", idle_if=lambda c: c.decode.sample
     )
     alpha: NonNegative = scoring(
@@ -63,16 +71,16 @@ class DecodeConfig:
         needs="sentence_pairs",
         derived=True,
     )
-    max_output_ratio: Annotated[float, Bound("-1, or at least 0", lambda x: x == -1 or x >= 0)] = (
-        key(
-            2.0,
-            "An output has at most this many tokens for each source token, plus "
-            "`max_output_extra`. The default is -1, which takes the ratio from the training data",
-            needs="sentence_pairs",
-            derived=True,
-        )
+    max_output_ratio: Annotated[
+        float, Bound("-1, or at least 0", lambda x: x == -1 or x >= 0), Limit(2**12)
+    ] = key(
+        2.0,
+        "An output has at most this many tokens for each source token, plus "
+        "`max_output_extra`. The default is -1, which takes the ratio from the training data",
+        needs="sentence_pairs",
+        derived=True,
     )
-    max_output_extra: Count = key(10, "Tokens added to the output limit", needs="sentence_pairs")
+    max_output_extra: Length = key(10, "Tokens added to the output limit", needs="sentence_pairs")
     paper_metric: Literal["", PaperMetric] = scoring(
         "", "Adds a paper's BLEU", needs="sentence_pairs"
     )
@@ -102,7 +110,7 @@ class DecodeConfig:
         architectures=LEFT_TO_RIGHT,
         clash=needs_softmax("the weights would be divided by fewer keys than in training"),
     )
-    passes: Count = key(
+    passes: Annotated[Count, Limit(2**16)] = key(
         10, "Of Mask-Predict", needs="encoder_decoder", architectures=("non_autoregressive",)
     )
     start_mark: bool = scoring(
@@ -122,17 +130,18 @@ class DecodeConfig:
 
 
 def search_in_words(model: ModelConfig, decode: DecodeConfig) -> str:
+    """The decoding settings as a phrase, for the terminal and for reports."""
     if model.architecture == "non_autoregressive":
         passes = "one pass" if decode.passes == 1 else f"{decode.passes} passes of Mask-Predict"
         return f"{passes} at {count_of(decode.beam, 'lengths')}"
     if decode.sample:
-        options = [f"temperature {decode.temperature:g}", f"seed {decode.seed}"]
-        options += [f"top-k {decode.top_k}"] * bool(decode.top_k)
-        options += [f"top-p {decode.top_p:g}"] * (decode.top_p < 1)
-        search = f"sampling ({', '.join(options)})"
+        top_k = f", top-k {decode.top_k}" if decode.top_k else ""
+        top_p = f", top-p {decode.top_p:g}" if decode.top_p < 1 else ""
+        search = f"sampling (temperature {decode.temperature:g}, seed {decode.seed}{top_k}{top_p})"
     elif decode.beam == 1:
         search = "greedy"
     else:
-        form = " (plain penalty)" * (decode.length_penalty == "plain")
+        form = " (plain penalty)" if decode.length_penalty == "plain" else ""
         search = f"beam {decode.beam}, alpha {decode.alpha}{form}"
-    return search + f", monotonic window {decode.monotonic_window}" * bool(decode.monotonic_window)
+    window = decode.monotonic_window
+    return f"{search}, monotonic window {window}" if window else search

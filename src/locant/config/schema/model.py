@@ -5,21 +5,28 @@ from dataclasses import dataclass, fields
 from typing import Annotated, Literal
 
 from locant.config.schema.declaration import (
+    MAX_LENGTH,
     Clash,
     Count,
     Fraction,
+    Layers,
+    Length,
     Natural,
     NonNegative,
     Positive,
     key,
 )
-from locant.config.values import Bound, checked
+from locant.config.values import Bound, Limit, checked
 from locant.errors import InputError
 
 WITH_BLOCKS = ("transformer", "non_autoregressive")
 LEFT_TO_RIGHT = ("transformer", "lstm", "conv")
 
-# Declares a key that trained weights are bound to. A scheme is judged by the weights that it needs.
+_MAX_WIDTH = Limit(2**16)
+_EVEN = Bound("even, and at least 0", lambda n: n >= 0 and n % 2 == 0)
+
+# Declares a key that cannot change for trained weights. A scheme's keys are not among them, since
+# whether a scheme fits depends on the weights that it needs.
 bound = functools.partial(key, bound_to_weights=True)
 
 
@@ -36,35 +43,118 @@ _COMPRESSED = Clash(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     """The `model` keys. A value out of range is refused."""
 
+    # Positions
     positions: str = key("sinusoidal", "The position scheme")
     encoder_positions: str = key("", "If set, the encoder's scheme", needs="encoder_decoder")
     decoder_positions: str = key("", "If set, the decoder's scheme", needs="encoder_decoder")
-    encoder_layers: Count = bound(6, "Layers in the encoder", idle_without="encoder")
-    decoder_layers: Count = bound(6, "Layers in the decoder", idle_without="decoder")
-    d_model: Count = bound(512, "Width of the embeddings and of each layer's output")
-    d_ff: Count = bound(
+    cross_positions: str = key(
+        "none", "The scheme in cross-attention", needs="encoder_decoder", architectures=WITH_BLOCKS
+    )
+
+    # Architecture and sizes
+    architecture: Literal["transformer", "lstm", "conv", "non_autoregressive"] = bound(
+        "transformer", "The Transformer, or a baseline", needs="encoder_decoder"
+    )
+    encoder_layers: Layers = bound(6, "Layers in the encoder", idle_without="encoder")
+    decoder_layers: Layers = bound(6, "Layers in the decoder", idle_without="decoder")
+    d_model: Annotated[Count, _MAX_WIDTH] = bound(
+        512, "Width of the embeddings and of each layer's output"
+    )
+    d_ff: Annotated[Count, Limit(2**20)] = bound(
         2048,
         "Inner width of the feed-forward network",
         idle_if=lambda c: c.model.architecture not in WITH_BLOCKS or not c.model.feed_forward,
     )
-    heads: Count = bound(
+    heads: Annotated[Count, Limit(2**12)] = bound(
         8, "Attention heads", idle_if=lambda c: c.model.architecture not in WITH_BLOCKS
     )
-    d_k: Natural = bound(
+    key_value_heads: Natural = bound(
+        0,
+        "Heads of keys and values in self-attention, which groups of queries share. 0 is `heads`",
+        architectures=WITH_BLOCKS,
+        clash=_COMPRESSED,
+    )
+    d_k: Annotated[Natural, _MAX_WIDTH] = bound(
         0, "Width of a head's queries and keys. 0 is `d_model / heads`", architectures=WITH_BLOCKS
     )
-    d_v: Natural = bound(
+    d_v: Annotated[Natural, _MAX_WIDTH] = bound(
         0, "Width of a head's values. 0 is `d_model / heads`", architectures=WITH_BLOCKS
     )
-    dropout: Fraction = key(0.1, "On a stack's input and on each sublayer's output")
-    attention_dropout: Fraction = key(0.0, "On attention weights", architectures=WITH_BLOCKS)
-    activation_dropout: Fraction = key(
-        0.0,
-        "Inside the feed-forward network",
+
+    # Embeddings
+    tie_embeddings: bool = bound(
+        True, "One table for source, target and output, or three", idle_without="token_outputs"
+    )
+    scale_embeddings: bool = bound(True, "Multiplies embeddings by √d_model", idle_without="text")
+    scale_output: bool = bound(
+        False, "Divides the decoder's output by √d_model, as T5 does", idle_without="token_outputs"
+    )
+    embedding_norm: bool = bound(
+        False, "A norm on a stack's input, as in BERT", architectures=WITH_BLOCKS
+    )
+    embedding_deviation: NonNegative = key(
+        0.0, "Of the input embeddings' initial values. 0 is `d_model`^-0.5", idle_without="text"
+    )
+    patch_size: Count = bound(4, "The side of an image's patches, in pixels", needs="patches")
+
+    # Attention
+    scale_attention: bool = bound(True, "Divides attention logits by √d_k")
+    qk_norm: bool = bound(
+        False,
+        "An RMS norm on each head's queries and keys in self-attention",
+        architectures=WITH_BLOCKS,
+        clash=_COMPRESSED,
+    )
+    query_key_value_bias: bool = bound(
+        False,
+        "Self-attention's queries, keys and values have biases even without `bias`",
+        architectures=WITH_BLOCKS,
+        clash=_COMPRESSED,
+        idle_if=lambda c: c.model.bias,
+    )
+    attention_weights: Literal["softmax", "relu"] = bound(
+        "softmax", "Turns logits into weights", architectures=WITH_BLOCKS
+    )
+    attention_layers: str = bound(
+        "",
+        "A letter for each layer: `F` full, `L` local or `M` compressed. If empty, all are full",
+        needs="decoder_only",
+    )
+    local_block: Length = bound(
+        256,
+        "Tokens in a block of an `L` layer",
+        needs="decoder_only",
+        idle_if=lambda c: "L" not in c.model.attention_layers,
+    )
+    compression: Annotated[int, Bound("at least 2", lambda n: n >= 2), MAX_LENGTH] = bound(
+        3,
+        "Tokens in a group of an `M` layer",
+        needs="decoder_only",
+        idle_if=lambda c: "M" not in c.model.attention_layers,
+    )
+    encoder_view: Literal["last", "parallel", "reversed", "first", "learned"] = bound(
+        "last",
+        "Which encoder layer each decoder layer attends to",
+        needs="encoder_decoder",
+        architectures=WITH_BLOCKS,
+    )
+    copy_source: bool = bound(
+        False,
+        "Adds a pointer-generator",
+        needs="encoder_decoder",
+        architectures=LEFT_TO_RIGHT,
+        clash=needs_softmax("a pointer needs weights that sum to 1"),
+    )
+
+    # The rest of a block
+    feed_forward: bool = bound(True, "`False` leaves only attention", architectures=WITH_BLOCKS)
+    gated_feed_forward: bool = bound(
+        False,
+        "The activation multiplies a second linear map, as in SwiGLU",
         architectures=WITH_BLOCKS,
         idle_if=lambda c: not c.model.feed_forward,
     )
@@ -82,16 +172,48 @@ class ModelConfig:
     )
     norm_epsilon: Positive = bound(1e-6, "Added to a norm's variance")
     bias: bool = bound(True, "In linear maps and layer norms. The output layer never has one")
-    tie_embeddings: bool = bound(
-        True, "One table for source, target and output, or three", idle_without="token_outputs"
+    residuals: bool = bound(
+        True, "Adds each sublayer's input to its output", architectures=(*WITH_BLOCKS, "conv")
     )
-    scale_embeddings: bool = bound(True, "Multiplies embeddings by √d_model", idle_without="text")
-    scale_attention: bool = bound(True, "Divides attention logits by √d_k")
+    parallel_residual: bool = bound(
+        False,
+        "Attention and the feed-forward network both read the block's input",
+        architectures=WITH_BLOCKS,
+        clash=Clash(
+            lambda c: (
+                c.model.norm_placement == "post" or not (c.model.residuals and c.model.feed_forward)
+            ),
+            "needs model.norm_placement=pre, model.residuals and model.feed_forward",
+        ),
+    )
+
+    # Dropout
+    dropout: Fraction = key(0.1, "On a stack's input and on each sublayer's output")
+    attention_dropout: Fraction = key(0.0, "On attention weights", architectures=WITH_BLOCKS)
+    activation_dropout: Fraction = key(
+        0.0,
+        "Inside the feed-forward network",
+        architectures=WITH_BLOCKS,
+        idle_if=lambda c: not c.model.feed_forward,
+    )
+
+    # The LSTM and convolutional baselines
+    d_lstm: Annotated[int, _EVEN, _MAX_WIDTH] = bound(
+        0,
+        "Width of the decoder's cells, and of the encoder's two directions together. "
+        "0 is `d_model`",
+        architectures=("lstm",),
+    )
+    location_aware: bool = bound(
+        False, "Attention sees its previous weights", architectures=("lstm",)
+    )
+    conv_window: Annotated[Count, Limit(2**12)] = bound(
+        3, "Tokens under a convolution", architectures=("conv",)
+    )
+
+    # Precision, speed and memory
     dtype: Literal["auto", "float32", "bfloat16"] = key(
         "auto", "The precision of products. `auto` is the device's best"
-    )
-    scale_output: bool = bound(
-        False, "Divides the decoder's output by √d_model, as T5 does", idle_without="token_outputs"
     )
     rematerialise: bool = key(
         False,
@@ -106,107 +228,11 @@ class ModelConfig:
         clash=needs_softmax("the fused kernel has its softmax built in"),
         resume="same_results",
     )
-    architecture: Literal["transformer", "lstm", "conv", "non_autoregressive"] = bound(
-        "transformer", "The Transformer, or a baseline", needs="encoder_decoder"
-    )
-    attention_weights: Literal["softmax", "relu"] = bound(
-        "softmax", "Turns logits into weights", architectures=WITH_BLOCKS
-    )
-    encoder_view: Literal["last", "parallel", "reversed", "first", "learned"] = bound(
-        "last",
-        "Which encoder layer each decoder layer attends to",
-        needs="encoder_decoder",
-        architectures=WITH_BLOCKS,
-    )
-    copy_source: bool = bound(
-        False,
-        "Adds a pointer-generator",
-        needs="encoder_decoder",
-        architectures=LEFT_TO_RIGHT,
-        clash=needs_softmax("a pointer needs weights that sum to 1"),
-    )
-    residuals: bool = bound(
-        True, "Adds each sublayer's input to its output", architectures=(*WITH_BLOCKS, "conv")
-    )
-    feed_forward: bool = bound(True, "`False` leaves only attention", architectures=WITH_BLOCKS)
-    d_lstm: Annotated[int, Bound("even, and at least 0", lambda n: n >= 0 and n % 2 == 0)] = bound(
-        0,
-        "Width of the decoder's cells, and of the encoder's two directions together. "
-        "0 is `d_model`",
-        architectures=("lstm",),
-    )
-    location_aware: bool = bound(
-        False, "Attention sees its previous weights", architectures=("lstm",)
-    )
-    conv_window: Count = bound(3, "Tokens under a convolution", architectures=("conv",))
-    attention_layers: str = bound(
-        "",
-        "A letter for each layer: `F` full, `L` local or `M` compressed. If empty, all are full",
-        needs="decoder_only",
-    )
-    local_block: Count = bound(
-        256,
-        "Tokens in a block of an `L` layer",
-        needs="decoder_only",
-        idle_if=lambda c: "L" not in c.model.attention_layers,
-    )
-    compression: Annotated[int, Bound("at least 2", lambda n: n >= 2)] = bound(
-        3,
-        "Tokens in a group of an `M` layer",
-        needs="decoder_only",
-        idle_if=lambda c: "M" not in c.model.attention_layers,
-    )
-    embedding_norm: bool = bound(
-        False, "A norm on a stack's input, as in BERT", architectures=WITH_BLOCKS
-    )
-    patch_size: Count = bound(4, "The side of an image's patches, in pixels", needs="patches")
-    cross_positions: str = key(
-        "none", "The scheme in cross-attention", needs="encoder_decoder", architectures=WITH_BLOCKS
-    )
-    key_value_heads: Natural = bound(
-        0,
-        "Heads of keys and values in self-attention, which groups of queries share. 0 is `heads`",
-        architectures=WITH_BLOCKS,
-        clash=_COMPRESSED,
-    )
-    qk_norm: bool = bound(
-        False,
-        "An RMS norm on each head's queries and keys in self-attention",
-        architectures=WITH_BLOCKS,
-        clash=_COMPRESSED,
-    )
-    query_key_value_bias: bool = bound(
-        False,
-        "Self-attention's queries, keys and values have biases even without `bias`",
-        architectures=WITH_BLOCKS,
-        clash=_COMPRESSED,
-        idle_if=lambda c: c.model.bias,
-    )
-    gated_feed_forward: bool = bound(
-        False,
-        "The activation multiplies a second linear map, as in SwiGLU",
-        architectures=WITH_BLOCKS,
-        idle_if=lambda c: not c.model.feed_forward,
-    )
-    parallel_residual: bool = bound(
-        False,
-        "Attention and the feed-forward network both read the block's input",
-        architectures=WITH_BLOCKS,
-        clash=Clash(
-            lambda c: (
-                c.model.norm_placement == "post" or not (c.model.residuals and c.model.feed_forward)
-            ),
-            "needs model.norm_placement=pre, model.residuals and model.feed_forward",
-        ),
-    )
     attention_block: Natural = key(
         128,
-        "Queries at a time, in a row of over 8 times as many tokens. 0 never splits a row",
+        "Queries at a time, in a sequence of over 8 times as many tokens. 0 takes all at once",
         architectures=WITH_BLOCKS,
         resume="same_results",
-    )
-    embedding_deviation: NonNegative = key(
-        0.0, "Of the input embeddings' initial values. 0 is `d_model`^-0.5", idle_without="text"
     )
 
     def __post_init__(self) -> None:
@@ -249,7 +275,7 @@ class ModelConfig:
 
     @property
     def query_block(self) -> int:
-        """A fused kernel has blocks of its own."""
+        """The queries that attention takes at a time. A fused kernel does its own tiling."""
         return self.attention_block if self.attention_kernel == "xla" else 0
 
     @property

@@ -13,16 +13,16 @@ from locant.config.schema.declaration import (
     key,
 )
 from locant.config.schema.model import LEFT_TO_RIGHT, needs_softmax
-from locant.config.values import Bound
+from locant.config.values import Bound, Limit
 
 
 @dataclass(frozen=True)
 class TrainConfig:
     steps: Count = key(100_000, "Updates", resume="may_change")
-    batch_tokens: Count = key(
+    batch_tokens: Annotated[Count, Limit(2**28)] = key(
         4096, "Target slots in an update over all devices, rounded down to whole rows"
     )
-    accumulation: Count = key(
+    accumulation: Annotated[Count, Limit(2**16)] = key(
         1, "Splits each update into parts to save memory. Its size stays", resume="same_results"
     )
     learning_rate: Positive = key(7e-4, "The peak. Vaswani et al.'s is (d_model · warm-up)^-0.5")

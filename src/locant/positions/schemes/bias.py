@@ -11,13 +11,14 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from locant.config.schema import Count
-from locant.config.values import Bound
+from locant.config.values import Bound, Limit
 from locant.errors import InputError
 from locant.positions.base import Heads, Pairs, Positions, PositionScheme, offsets
 from locant.positions.labels import look_up
 from locant.positions.registry import register
 
 Offsets = Int[Array, "batch query key"]
+_EVEN_BUCKETS = Bound("even and at least 4", lambda n: n >= 4 and n % 2 == 0)
 
 
 class OffsetBias(PositionScheme):
@@ -47,7 +48,7 @@ class OffsetBias(PositionScheme):
 class T5(OffsetBias):
     """A trained bias for each head and bucket of offsets (Raffel et al. 2020)."""
 
-    buckets: Annotated[int, Bound("even and at least 4", lambda n: n >= 4 and n % 2 == 0)] = 32
+    buckets: Annotated[int, _EVEN_BUCKETS, Limit(2**12)] = 32
     max_distance: Count = 128
 
     def __post_init__(self) -> None:

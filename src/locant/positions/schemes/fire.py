@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from locant.config.schema import Count, Positive
+from locant.config.schema import Count, Layers, Positive
 from locant.positions.base import Heads, Pairs, Positions, PositionScheme, attention_mask, offsets
 from locant.positions.registry import register
 
@@ -27,7 +27,7 @@ class Fire(PositionScheme):
     """A small network's bias for each pair's normalised distance: FIRE (Li et al. 2024)."""
 
     width: Count = 32
-    hidden_layers: Count = 2
+    hidden_layers: Layers = 2
     c: Positive = 0.1
     threshold: Positive = 512.0
 

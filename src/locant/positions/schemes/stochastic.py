@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from locant.config.schema import Count, Natural
+from locant.config.schema import Count, Length, Natural
 from locant.errors import InputError
 from locant.positions.base import Positions, sentence_lengths
 from locant.positions.microbatch import draw_rows
@@ -45,7 +45,7 @@ class Shifted(Stochastic):
 class Randomised(Stochastic):
     """Sinusoids of a sorted random subset of a long range (Ruoss et al. 2023)."""
 
-    span: Count = 2048
+    span: Length = 2048
     max_length: Count = 256
 
     def __post_init__(self) -> None:
