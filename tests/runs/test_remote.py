@@ -136,6 +136,53 @@ def test_a_copy_never_outlives_the_stored_run(store, tmp_path):
     assert read(writer(new_machine=False).copy) == {}
 
 
+@pytest.fixture
+def unsent(store):
+    """The working copy of a run whose last upload failed."""
+    publish(run := writer(), FINISHED)
+    store.changes_left = 0
+    with pytest.raises(LocantError):
+        publish(run, EXTENDED)
+    store.changes_left = -1
+    return run.copy
+
+
+def test_reading_leaves_unsent_work_alone(unsent, tmp_path):
+    assert read(remote.fetched(URL))["results.json"] == "10"
+    shutil.rmtree(tmp_path / "store")
+    with pytest.raises(InputError, match="not a run"):
+        remote.fetched(URL)
+    assert read(unsent) == EXTENDED
+
+
+def test_the_next_start_uploads_unsent_work(unsent, tmp_path):
+    RemoteRun(URL).fetch()
+    assert read(unsent) == read(tmp_path / "store") == EXTENDED
+
+
+@pytest.mark.parametrize("by_an_earlier_release", [False, True])
+def test_unsent_work_is_moved_aside_if_another_machine_went_on(
+    unsent, tmp_path, by_an_earlier_release
+):
+    (other := RemoteRun(URL, tmp_path / "another machine")).fetch()
+    other.take_over()
+    publish(other, theirs := FINISHED | checkpoint(15))
+    if by_an_earlier_release:
+        (unsent / ".synced.json").unlink()
+    RemoteRun(URL).fetch()
+    [backup] = unsent.parent.glob("*-unsent-*")
+    assert read(backup) == EXTENDED and read(unsent) == read(tmp_path / "store") == theirs
+
+
+def test_a_copy_that_is_only_out_of_date_is_replaced(store, tmp_path):
+    publish(run := writer(), FINISHED)
+    (other := RemoteRun(URL, tmp_path / "another machine")).fetch()
+    other.take_over()
+    publish(other, EXTENDED)
+    assert read(writer(new_machine=False).copy) == EXTENDED
+    assert not any(run.copy.parent.glob("*-unsent-*"))
+
+
 def test_a_reader_takes_no_optimizer_and_a_writer_then_does(store):
     publish(run := writer(), FINISHED)
     shutil.rmtree(run.copy)

@@ -1,4 +1,6 @@
 import json
+import socket
+import subprocess
 import sys
 
 import pytest
@@ -8,8 +10,8 @@ from locant.config.load import resolve
 from locant.errors import InputError
 from tests.support.micro import assert_same_state, logged
 
-OFFLINE = {"MODE": "offline", "ERROR_REPORTING": "false", "X_DISABLE_STATS": "true"}
-OFFLINE |= {"X_DISABLE_META": "true", "BASE_URL": "http://127.0.0.1:9"}
+OFFLINE = {"MODE": "offline", "ERROR_REPORTING": "false", "BASE_URL": "http://127.0.0.1:9"}
+OFFLINE |= {"X_DISABLE_STATS": "true"}  # the monitor may look for a cloud's metadata server
 
 
 @pytest.fixture
@@ -47,6 +49,27 @@ def test_a_sweep_is_a_group(wandb, micro, finished_run, tmp_path, monkeypatch):
     assert summaries[2]["test"]["chrf"] == results["test"]["chrf"]
     assert len(list(run.glob("wandb/offline-run-*/*.wandb"))) == 2
     assert_same_state(run, finished_run)
+
+
+@pytest.mark.slow
+def test_nothing_about_the_machine_is_sent(wandb, micro, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    git = ["git", "-c", "user.name=A", "-c", "user.email=private@example.org"]
+    for words in ("init", "remote add origin ssh://private/r", "commit --allow-empty -m a"):
+        subprocess.run([*git, *words.split()], check=True, capture_output=True)
+    monkeypatch.setattr(sys, "argv", ["private-program.py", "--private-flag"])
+    monkeypatch.setattr(socket, "gethostname", lambda: "private-host")
+    monkeypatch.setenv("USER", "private-user")
+    locant.train(resolve(micro, {"train.wandb": "positions"}), tmp_path / "private-folder/run")
+    wandb.teardown()
+
+    # `wandb sync` uploads the log of records and the folder files/.
+    [offline] = tmp_path.glob("private-folder/run/wandb/offline-run-*")
+    files = [*offline.glob("*.wandb"), *offline.glob("files/**/*")]
+    sent = b"".join(file.read_bytes() for file in files if file.is_file())
+    assert b"dev_loss" in sent and b"sinusoidal" in sent
+    for secret in ("private", str(tmp_path.parent), str(micro.parent), sys.prefix):
+        assert secret.encode() not in sent
 
 
 def test_without_the_extra(micro, tmp_path, monkeypatch):

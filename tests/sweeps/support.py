@@ -32,7 +32,7 @@ def pausing(log, row, write=MetricsLog.write):
         marker.touch()
         os.read(woken, 1)
 
-if {"locant.sweeps.worker", "train"} & {*sys.orig_argv}:
+if {"locant.sweeps.worker", "submitit.core._submit"} & {*sys.orig_argv}:
     MetricsLog.write = pausing
 """
 

@@ -12,7 +12,7 @@ from locant.errors import InputError, Interrupted
 from locant.system.slurm import Cluster, Job
 
 PLUGIN = """
-from locant.positions import PositionScheme, register
+from locant import PositionScheme, register
 
 @register("mine")
 class Mine(PositionScheme):

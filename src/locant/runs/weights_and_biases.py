@@ -1,6 +1,8 @@
-"""A view of a run in Weights & Biases. The run folder stays the record."""
+"""Logs a run to Weights & Biases, which gets nothing that describes the user's machine."""
 
 import importlib
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -11,8 +13,23 @@ from locant.errors import InputError
 from locant.runs.folder import RunFolder
 from locant.system.files import json_hash
 
+_PATH_KEYS = r"data\.(train|dev|test|parser)|train\.start_from|.*_file"
+# By default W&B collects the git remote, the command line, the host, the user and local paths.
+_PRIVATE_SETTINGS = {
+    "console": "off",
+    "disable_code": True,
+    "disable_git": True,
+    "docker": "",
+    "host": "",
+    "program": "locant",
+    "save_code": False,
+    "x_disable_meta": True,
+    "x_save_requirements": False,
+}
+
 
 def import_wandb() -> Any:
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # a crash report holds paths
     try:
         return importlib.import_module("wandb")
     except ImportError:
@@ -37,9 +54,9 @@ def tracking(run: RunFolder, config: Config) -> Iterator[Any]:
             id=json_hash([str(path), run.manifest()["produced_by"][0]["time"]])[:16],
             resume="allow",
             reinit="create_new",  # seeds that share a step are open together
-            config=asdict(config),
+            config=_without_paths(asdict(config)),
             dir=path,
-            settings=wandb.Settings(console="off"),
+            settings=wandb.Settings(**_PRIVATE_SETTINGS),
             **names,
         )
     except wandb.Error as error:
@@ -48,3 +65,10 @@ def tracking(run: RunFolder, config: Config) -> Iterator[Any]:
         # W&B's own step cannot go back, as a resumed run's does.
         tracked.define_metric("*", step_metric="step")
         yield tracked
+
+
+def _without_paths(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _without_paths(x, f"{key}.{name}".lstrip(".")) for name, x in value.items()}
+    is_path = isinstance(value, str) and value and ("/" in value or re.fullmatch(_PATH_KEYS, key))
+    return "(not sent)" if is_path else value
