@@ -1,4 +1,4 @@
-"""What config, sweeps, the report and the commands may ask of a task. It imports no JAX."""
+"""Describes a task to config, sweeps, the report and the commands, without importing JAX."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,21 +12,21 @@ from locant.config.schema.declaration import Trait
 from locant.data.languages import count_words
 from locant.metrics.metric import Lines, Metric, References
 
-Rows = list[tuple[str, str]]  # of a sample: each a name and a text
+Rows = list[tuple[str, str]]  # the lines of a sample in a report, each a title and a text
 Scores = Mapping[str, Any]  # of one split, as in results.json
 Command = Literal["translate", "generate", "predict", "evaluate", "inspect", "passkey"]
 
-# Gains that are worth a warning: in points of a score, and in nats.
+# The smallest late improvement on dev that a report points out, in points and in nats.
 NOTABLE_POINTS, NOTABLE_NATS = 0.2, 0.01
 
 
 class Curve(NamedTuple):
-    """What training logs at each validation."""
+    """A dev metric that training logs at each validation."""
 
     key: str
     title: str
     as_score: Callable[[float], float] = float  # higher is better
-    notable: float = NOTABLE_POINTS  # as a gain in that score
+    notable: float = NOTABLE_POINTS  # the smallest notable improvement in that score
     improving: str = "rising"
     scale: str = "linear"
     remark: str = ""
@@ -47,7 +47,7 @@ class Suite(NamedTuple):
 
 
 class Description(ABC):
-    """A task's facts, metrics and rules. Each task's package holds one as `DESCRIPTION`."""
+    """A task's metrics, defaults and wording. Each task's package holds one as `DESCRIPTION`."""
 
     name: str  # the value of the key `task`
     implementation: str  # "module:Class" of the part that needs JAX
@@ -60,8 +60,8 @@ class Description(ABC):
     label_smoothing = 0.0  # the default, which is that of the task's papers
 
     purpose: str  # completes "Models were trained for"
-    example: str  # what a held-out set is made of
-    unit: str  # what the budget counts
+    example: str  # the noun for one held-out example
+    unit: str  # what the training budget counts
     output: str  # what a run saves for each example
     scoring = ""  # for the methods paragraph; {length} is the training length
     real_data = "natural language"  # what synthetic data says nothing about
@@ -71,8 +71,8 @@ class Description(ABC):
     searches = False  # its outputs come from a search
     gives_answers = True  # its saved lines are answers, which any metric can score
     depends_on_window = False  # its scores change with data.max_length
-    constant_is_suspect = False  # one answer for all examples can earn a good score
-    # From an example's source and reference, the rows that the report shows of it.
+    constant_is_suspect = False  # a constant prediction can score well
+    # Gives what the report shows of an example, from its source and its reference.
     sample: Callable[[str, str], Rows] | None = None
 
     @property
