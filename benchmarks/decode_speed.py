@@ -24,11 +24,11 @@ Translate = Callable[[Batches], int]  # gives the number of output tokens, with 
 
 
 def opened(arguments: argparse.Namespace) -> tuple[Any, list[list[int]]]:
-    from locant.inference.trained import TrainedModel
+    from locant.inference.restore import restore_run
 
     search = {"beam": arguments.beam}
     search |= {"alpha": ALPHA, "length_penalty": "plain"} if arguments.beam > 1 else {}
-    model = TrainedModel(arguments.folder / "run", batch_size=arguments.batch_size, **search)
+    model = restore_run(arguments.folder / "run", batch_size=arguments.batch_size, **search)
     return model, [source.ids for source in model.task.sources(arguments.input, "the input", 4096)]
 
 

@@ -28,10 +28,10 @@ def locant_side(run: Path) -> tuple[Score, Generate]:
     from locant.data.huggingface_tokeniser import published_ids
     from locant.data.packing import Sentences
     from locant.decoding.continuation import Continuer
-    from locant.inference.trained import TrainedModel
+    from locant.inference.restore import restore_run
     from locant.tasks.scoring import token_values
 
-    model = TrainedModel(run, beam=1)
+    model = restore_run(run, beam=1)
     task, published = model.task, published_ids(model.vocabulary)
     ours = np.argsort(published)
     continuer = Continuer(task.model, task.vocabulary, model.config.decode, NEW_TOKENS, True)

@@ -11,7 +11,7 @@ from statistics import median
 
 from benchmarks.train_speed import locant_steps, settings
 from benchmarks.turns import Turn, rate, ratio_line, serve, take_turns
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 from locant.tasks.translation.data import prepare
 
 STEPS, SENTENCES = 4, 20
@@ -19,7 +19,7 @@ STEPS, SENTENCES = 4, 20
 
 def turns(side: str) -> Iterator[Turn]:
     run, *changes = side.split(",")
-    model = TrainedModel(run, **{key: int(value) for key, value in settings(changes).items()})
+    model = restore_run(run, **{key: int(value) for key, value in settings(changes).items()})
     _, steps = locant_steps(model.config, prepare(model.config.data))
     translator, stepper = model.task.translator, model.task.translator.stepper(model.params)
     texts = [source for source, _ in model.run.pairs("dev")[:SENTENCES]]

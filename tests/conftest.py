@@ -105,16 +105,15 @@ def scratch_registry():
     import jax
 
     from locant.metrics.own import OWN_METRICS
-    from locant.plugins.registry import OWN_FUNCTIONS
-    from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
+    from locant.plugins.registry import PLUGINS
+    from locant.positions.registry import SCHEMES
 
     built_in = dict(SCHEMES)
     yield
-    if USER_SOURCE_HASHES.keys() & built_in.keys():
+    if any(("scheme", name) in PLUGINS for name in built_in):
         jax.clear_caches()  # programs traced for a built-in name hold other code
-    USER_SOURCE_HASHES.clear()
     OWN_METRICS.clear()
-    OWN_FUNCTIONS.clear()
+    PLUGINS.clear()
     SCHEMES.clear()
     SCHEMES.update(built_in)
 

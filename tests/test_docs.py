@@ -10,8 +10,9 @@ import pytest
 
 import locant
 from locant.cli.arguments import parse as parse_arguments
+from locant.plugins.registry import PLUGINS
 from locant.positions.parser import catalogue
-from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
+from locant.positions.registry import SCHEMES
 from tests.tasks.support import config_of
 
 TOP = Path(__file__).parents[1]
@@ -49,7 +50,7 @@ def test_the_scheme_of_your_own(scratch_registry, command, micro, tmp_path, monk
     assert command(*train, "--config.train.steps=2")[0] == 0
     assert parse_arguments(list(map(str, sweep))).plugin == ["window.py"]
 
-    del SCHEMES["window"], USER_SOURCE_HASHES["window"]
+    del SCHEMES["window"], PLUGINS["scheme", "window"]
     status, _, err = command(*translate[:2], "--input", "input")
     assert status == 2 and "--plugin" in err
     status, out, _ = command(*translate, "--input", "input")

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import locant
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 from locant.inference.translation import translations
 
 HYPOTHESES = (
@@ -77,7 +77,7 @@ def test_blank_lines_stay_in_place_and_shortening_is_reported(run_copy, command,
 
 def test_translation_streams(finished_run):
     sentences = iter(["the dog"] * 100)
-    assert len(next(translations(TrainedModel(finished_run), sentences, "input", at_once=8))) == 8
+    assert len(next(translations(restore_run(finished_run), sentences, "input", at_once=8))) == 8
     assert len(list(sentences)) == 92
 
 

@@ -13,7 +13,7 @@ from locant.config.load import resolve
 from locant.huggingface import checkpoint as published
 from locant.huggingface.export import export_run
 from locant.huggingface.run import import_model
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 from locant.runs.folder import RunFolder
 from locant.tasks.build import build_task
 from locant.training.start import first_weights
@@ -44,7 +44,7 @@ def test_an_import_is_exported_as_it_came(family, tmp_path):
     before, after = (load_file(tmp_path / x / "model.safetensors") for x in (family, "out"))
     np.testing.assert_equal({k.removeprefix("transformer."): x for k, x in after.items()}, before)
     import_model(str(tmp_path / "out"), tmp_path / "again", {})
-    first, second = (TrainedModel(tmp_path / x).vocabulary for x in ("run", "again"))
+    first, second = (restore_run(tmp_path / x).vocabulary for x in ("run", "again"))
     assert first.encode("the old dog?") == second.encode("the old dog?")
 
 
@@ -60,7 +60,7 @@ def test_a_prompt_gets_the_start_mark_only_if_the_tokeniser_adds_it(llama, tmp_p
     tokenizer = json.loads((llama / "tokenizer.json").read_text()) | {"post_processor": None}
     (tmp_path / "bare" / "tokenizer.json").write_text(json.dumps(tokenizer))
     import_model(folder, run := tmp_path / "run", {})
-    vocabulary, prompts = TrainedModel(run).vocabulary, []
+    vocabulary, prompts = restore_run(run).vocabulary, []
 
     def note_prompts(self, params, given, lines):
         prompts.extend(given)
@@ -108,7 +108,7 @@ def test_a_classifiers_labels_stay_with_their_outputs(command, tmp_path):
     labels = {"0": "plural", "1": "singular", "2": "LABEL_2"}
     folder = edited(tmp_path / "out", tmp_path / "bert", id2label=labels)
     assert "locant evaluate" in command("import", folder, "--workdir", tmp_path / "again")[1]
-    again = TrainedModel(tmp_path / "again")
+    again = restore_run(tmp_path / "again")
     assert again.task.summary["labels"] == ["plural", "singular", "2"]
     bias = params["label_head"]["bias"]
     np.testing.assert_array_equal(again.params["label_head"]["bias"], bias)

@@ -12,7 +12,7 @@ from locant.config.load import resolve
 from locant.data.huggingface_tokeniser import published_ids
 from locant.huggingface import checkpoint as published
 from locant.huggingface.run import import_model
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 from locant.runs.folder import RunFolder
 from locant.training.checkpoints import Checkpoints
 from locant.training.start import checked_task, first_weights
@@ -37,7 +37,7 @@ def checkpoint(imported, tmp_path):
 
 
 def test_ids_and_logits_are_t5s(imported):
-    model = TrainedModel(imported)
+    model = restore_run(imported)
     order = published_ids(model.vocabulary)
     pieces = sentencepiece.SentencePieceProcessor(str(imported.with_name("t5") / "spiece.model"))
     text = "the dog sees a cat \N{SNOWMAN}"
@@ -81,7 +81,7 @@ def test_further_training_starts_from_its_weights_and_leaves_it_alone(
     by_another_path = f"--config.train.start_from={imported}/../run"
     assert "already ended" in command("train", *flags, by_another_path, "--workdir", tuned)[2]
     assert "config.json" in command("train", "--config", tuned, "--workdir", tuned)[2]
-    old, new = TrainedModel(imported), TrainedModel(tmp_path / "tuned")
+    old, new = restore_run(imported), restore_run(tmp_path / "tuned")
     changes = jax.tree.leaves(
         jax.tree.map(lambda a, b: np.abs(a - b).max(), old.params, new.params)
     )

@@ -11,7 +11,7 @@ import locant
 from locant.config.schema import DataConfig
 from locant.data.corpus import Pair
 from locant.huggingface.run import import_model
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 from locant.tasks.classification import task as labelled
 from tests.support.small_published import bert_logits, gpt2_logits, write_small
 
@@ -19,7 +19,7 @@ from tests.support.small_published import bert_logits, gpt2_logits, write_small
 def imported(family, folder):
     tokenizer, tensors = write_small(family, folder / family)
     import_model(str(folder / family), folder / "run", {})
-    return TrainedModel(folder / "run"), tokenizer, tensors
+    return restore_run(folder / "run"), tokenizer, tensors
 
 
 def logits(model, ids, **extras):
@@ -63,7 +63,7 @@ def test_fine_tuning_keeps_berts_encoder_and_pooler(tmp_path, command):
         "train", "--config", tmp_path / "run", *flags, "--workdir", tmp_path / "t"
     )
     assert status == 0, err
-    after = TrainedModel(tmp_path / "t").params
+    after = restore_run(tmp_path / "t").params
     for kept in (lambda p: p["pooler"]["kernel"], lambda p: p["embedding"], lambda p: p["types"]):
         np.testing.assert_allclose(kept(after), kept(before.params), atol=1e-5)
 

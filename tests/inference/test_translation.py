@@ -9,7 +9,7 @@ import pytest
 
 import locant
 from locant.errors import InputError
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 from locant.inference.translation import translations
 
 STRETCHED = "rotary(factor=4)"
@@ -37,7 +37,7 @@ def test_evaluate_applies_and_records_other_options(run_copy, command):
 @pytest.mark.parametrize("own", ["encoder", "decoder"])
 def test_a_stack_with_another_scheme_keeps_it(run_copy, capsys, own):
     run = with_schemes(run_copy, positions="rotary", **{f"{own}_positions": "none"})
-    model = TrainedModel(run, STRETCHED).config.model
+    model = restore_run(run, STRETCHED).config.model
     assert (model.positions, getattr(model, f"{own}_positions")) == (STRETCHED, "none")
     assert f"The {own} keeps its own scheme, none." in capsys.readouterr().err
 
@@ -54,13 +54,13 @@ def test_what_the_weights_were_not_trained_for_is_refused(finished_run, asked, m
 def test_an_added_term_must_fit_the_model(run_copy):
     run = with_schemes(run_copy, positions="rotary", cross_positions="rotary")
     with pytest.raises(InputError, match="log_n does not relate a target to its source"):
-        TrainedModel(run, "rotary+log_n")
+        restore_run(run, "rotary+log_n")
 
 
 def test_the_optimizer_state_is_not_read(run_copy, capsys):
     for folder in run_copy.glob("checkpoints/*/optimizer"):
         shutil.rmtree(folder)
-    assert TrainedModel(run_copy).steps == [15, 20]
+    assert restore_run(run_copy).steps == [15, 20]
     assert "warning" not in capsys.readouterr().err
 
 
@@ -83,7 +83,7 @@ def test_a_sample_depends_on_its_seed_and_line_and_on_no_batch(finished_run, com
     assert command(*words)[1].splitlines() == texts
     status, out, _ = command(*words, "--seed", 1)
     assert status == 0 and out.splitlines() != texts
-    stretches = translations(TrainedModel(finished_run, **options), lines, "lines", at_once=2)
+    stretches = translations(restore_run(finished_run, **options), lines, "lines", at_once=2)
     assert [each.text for stretch in stretches for each in stretch] == texts
 
 

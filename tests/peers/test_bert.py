@@ -6,7 +6,7 @@ import pytest
 from locant.config.schema import DataConfig
 from locant.data.corpus import Pair
 from locant.data.packing import evaluation_batches
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 from locant.models.encoder_only import TextClassifier
 from locant.tasks.classification import task as labelled
 from locant.tasks.objective import positions_of
@@ -22,7 +22,7 @@ def test_masked_token_logits_and_pooled_output_of_a_packed_row(imported):
     folder, run = imported("google-bert/bert-base-cased")
     theirs = transformers.BertForPreTraining.from_pretrained(folder).eval().requires_grad_(False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    ours = TrainedModel(run)
+    ours = restore_run(run)
     exchanged, width = ours.vocabulary.exchanged, ours.config.model.d_model
     assert exchanged[ours.vocabulary.mask_id] == tokenizer.mask_token_id
 
@@ -47,7 +47,7 @@ def test_masked_token_logits_and_pooled_output_of_a_packed_row(imported):
 def test_a_fine_tuned_model_rates_a_pair_as_theirs_does(imported):
     folder, run = imported("cross-encoder/ms-marco-MiniLM-L6-v2")
     theirs = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
-    tokenizer, ours = transformers.AutoTokenizer.from_pretrained(folder), TrainedModel(run)
+    tokenizer, ours = transformers.AutoTokenizer.from_pretrained(folder), restore_run(run)
     pairs = [Pair("\t".join(texts), str(i)) for i, texts in enumerate(TEXTS)]
     found = ours.task.held_out_set("test", pairs).outputs(ours.params)
     with torch.no_grad():

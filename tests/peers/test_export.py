@@ -6,7 +6,7 @@ import pytest
 from locant.data.synthetic import toy
 from locant.huggingface.export import export_run
 from locant.huggingface.run import import_model
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 from tests.support.models import lay_out, logits_of
 from tests.support.small_runs import BERT, LLAMA, SIZES, T5, write_run
 
@@ -29,7 +29,7 @@ def exported(folder, auto):
     theirs, loading = auto.from_pretrained(folder / "out", output_loading_info=True)
     assert not any(loading.values())
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "out")
-    return TrainedModel(folder / "run"), theirs.eval().requires_grad_(False), tokenizer, family
+    return restore_run(folder / "run"), theirs.eval().requires_grad_(False), tokenizer, family
 
 
 def test_a_llama_that_was_trained_here(command, tmp_path):
@@ -74,7 +74,7 @@ def test_a_classifier_there_and_back(tmp_path):
     assert theirs.config.id2label == {0: "a", 1: "b", 2: "c"}
     import_model(str(tmp_path / "out"), tmp_path / "again", {})
     expected = theirs(**tokenizer(TEXT, return_tensors="pt")).logits[0]
-    for model in (ours, TrainedModel(tmp_path / "again")):
+    for model in (ours, restore_run(tmp_path / "again")):
         found = small.our_logits(model, [model.vocabulary.bos_id, *model.vocabulary.encode(TEXT)])
         np.testing.assert_allclose(found[0], expected, rtol=0, atol=1e-3)
 

@@ -10,7 +10,7 @@ import pytest
 import locant
 from locant.config.schema import DataConfig
 from locant.data import documents
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 PROMPTS = ["The house is", "Zürich's café, 1,5 km from <here> 🙂 was", "a"]
@@ -21,7 +21,7 @@ def models(imported):
     folder, run = imported("distilbert/distilgpt2")
     theirs = transformers.AutoModelForCausalLM.from_pretrained(folder).eval().requires_grad_(False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    return TrainedModel(run), theirs, tokenizer
+    return restore_run(run), theirs, tokenizer
 
 
 def test_logits(models):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from locant.huggingface.run import import_model
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 small = pytest.importorskip("tests.support.small_transformers")
@@ -34,7 +34,7 @@ def test_logits_and_continuations_of_a_sharded_and_padded_checkpoint(family, tmp
     theirs = small.write_decoder(folder := tmp_path / "theirs", family, **FAMILIES[family])
     assert len(list(folder.glob("*.safetensors"))) > 1
     import_model(str(folder), run := tmp_path / "run", {})
-    small.assert_same_logits(TrainedModel(run), theirs, small.IDS)
+    small.assert_same_logits(restore_run(run), theirs, small.IDS)
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
     small.assert_same_continuations(run, theirs, tokenizer, ["the old dog", "a"])
 
@@ -47,7 +47,7 @@ def test_logits_past_the_trained_length(scaling, tmp_path):
     settings = GROUPED | {"rope_parameters": rope, "max_position_embeddings": longest}
     theirs = small.write_decoder(tmp_path / "theirs", family, **settings)
     import_model(str(tmp_path / "theirs"), tmp_path / "run", {})
-    small.assert_same_logits(TrainedModel(tmp_path / "run"), theirs, small.IDS)
+    small.assert_same_logits(restore_run(tmp_path / "run"), theirs, small.IDS)
 
 
 PROMPTS = ["The house is", "Zürich's café,  1,5 km from <here> 🙂 was"]
@@ -59,7 +59,7 @@ def checked_on_text(imported, name):
     theirs = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
     # AutoTokenizer builds SmolLM2's anew, without the splitting of digits that this file has.
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
-    ours, ids = TrainedModel(run), tokenizer.encode(text := "\n".join(PROMPTS))
+    ours, ids = restore_run(run), tokenizer.encode(text := "\n".join(PROMPTS))
     assert ours.vocabulary.exchanged[ours.vocabulary.encode(text)[:-1]].tolist() == ids
     small.assert_same_continuations(run, theirs, tokenizer, PROMPTS)
     return ours, theirs.requires_grad_(False), np.array(ids)

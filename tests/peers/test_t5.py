@@ -6,7 +6,7 @@ import pytest
 
 from locant.data.formats.text import lines
 from locant.data.huggingface_tokeniser import published_ids
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 from locant.inference.translation import translations
 from tests.support.models import lay_out, logits_of
 
@@ -20,7 +20,7 @@ NAME, PREFIX = "google-t5/t5-small", "translate English to German: "
 def models(imported):
     folder, run = imported(NAME)
     peer = transformers.T5ForConditionalGeneration.from_pretrained(folder).eval()
-    return TrainedModel(run, beam=1), peer, transformers.AutoTokenizer.from_pretrained(folder)
+    return restore_run(run, beam=1), peer, transformers.AutoTokenizer.from_pretrained(folder)
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_greedy_output_equals_the_librarys(models, news):
 def test_flan_t5s_logits_and_greedy_output(imported):
     folder, run = imported("google/flan-t5-small")
     peer = transformers.T5ForConditionalGeneration.from_pretrained(folder).requires_grad_(False)
-    ours, tokenizer = TrainedModel(run, beam=1), transformers.AutoTokenizer.from_pretrained(folder)
+    ours, tokenizer = restore_run(run, beam=1), transformers.AutoTokenizer.from_pretrained(folder)
     texts, order = (
         ["The house is small.", "We walked home in the rain."],
         published_ids(ours.vocabulary),

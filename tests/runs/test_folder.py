@@ -1,14 +1,14 @@
+import json
 import shutil
 
 import pytest
 
 import locant
-from locant.runs.folder import RunFolder
 from tests.support.micro import contents
 
 
-def test_a_new_run_is_of_format_2(finished_run):
-    assert RunFolder.open(finished_run).manifest()["format_version"] == 2
+def test_a_new_run_is_of_format_3(finished_run):
+    assert json.loads((finished_run / "run.json").read_text())["format_version"] == 3
 
 
 @pytest.mark.parametrize("change", ["train.steps=30", "train.steps=10", "train.average_last=3"])
@@ -16,7 +16,7 @@ def test_a_finished_run_without_checkpoints_never_trains_again(micro, run_copy, 
     shutil.rmtree(run_copy / "checkpoints")
     before, words = contents(run_copy), ("train", "--config", micro, "--workdir", run_copy)
     status, _, errors = command(*words, f"--config.{change}")
-    assert status == 2 and "checkpoints are gone" in errors and change in errors
+    assert status == 2 and "checkpoints are gone" in errors and change.partition("=")[0] in errors
     assert command(*words, "--config.train.log_every=1")[0] == 0
     assert contents(run_copy) == before
 

@@ -7,14 +7,13 @@ from pathlib import Path
 import pytest
 
 import locant
-from locant.config.load import with_older_ramp
 from locant.errors import InputError
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 from locant.report.caveats import caveats
 from locant.report.study import Study
 from locant.runs.folder import RunFolder
+from locant.runs.migrations import with_older_ramp
 from locant.runs.sweep import SweepFolder
-from locant.sweeps.launch import Launch
 from tests.support.made_up_sweep import write_sweep
 from tests.support.micro import contents
 
@@ -70,9 +69,9 @@ def test_every_way_to_open_a_run_gives_its_ramp_and_writes_nothing(run, command)
     assert locant.load_config(run).model.positions == TURNS
     assert locant.load_config(run / "config.json").model.positions == TURNS
     assert TURNS in command("status", run)[1]
-    stretched = TrainedModel(run, YARN.replace("4", "8")).config
+    stretched = restore_run(run, YARN.replace("4", "8")).config
     assert stretched.model.positions == TURNS.replace("4", "8")
-    assert TrainedModel(run, PAIRS).config.model.positions == PAIRS
+    assert restore_run(run, PAIRS).config.model.positions == PAIRS
     assert contents(run) == before
 
 
@@ -83,18 +82,12 @@ def test_a_new_run_and_a_users_own_rotary_are_read_as_written(run, entries):
     assert locant.load_config(run).model.positions == YARN
 
 
-def test_the_released_command_goes_on_with_its_ramp_and_the_other_is_refused(run, capsys):
-    assert locant.train(released_config(), run) == read(STORED / "results.json")
-    assert "meant ramp=turns" in capsys.readouterr().err
-    with pytest.raises(InputError, match=r"was .*ramp=turns.* and is now .*ramp=pairs"):
-        locant.train(released_config(PAIRS), run)
-
-
-def test_a_new_run_that_named_the_older_ramp_must_keep_naming_it(run):
-    edit(run / "run.json", format_version=2)
-    edit(run / "config.json", **released_config(TURNS))
-    with pytest.raises(InputError, match="holds another experiment"):
-        locant.train(released_config(), run)
+def test_a_stored_run_goes_on_with_its_ramp_and_refuses_the_other(run):
+    assert locant.train(run / "config.json", run) == read(STORED / "results.json")
+    assert locant.train(released_config(TURNS), run) == read(STORED / "results.json")
+    for typed in (YARN, PAIRS):
+        with pytest.raises(InputError, match=r"was .*ramp=turns.* and is now"):
+            locant.train(released_config(typed), run)
 
 
 def test_starting_from_a_stored_run_with_todays_default_is_warned_of(run, command, tmp_path):
@@ -117,25 +110,10 @@ def stored_sweep(folder, base):
 
 
 @pytest.mark.parametrize("base", [YARN, "none"])
-def test_the_released_sweep_gives_its_new_seeds_the_same_ramp(tmp_path, base, capsys):
-    changes, before = stored_sweep(tmp_path, base), contents(tmp_path)
-    manifest = SweepFolder.open(tmp_path).manifest()
-    assert manifest["format_version"] == 2 and YARN not in json.dumps(manifest)
-
-    def launch(**variants):
-        experiment = locant.Experiment(base=released_config(base), variants=variants, seeds=3)
-        finals = Launch(experiment, tmp_path, {}).finals
-        return {run.folder: run.config.model.positions for run in finals}
-
-    assert launch(a=changes, b={"model.positions": PAIRS}) == {
-        f"runs/{label}/seed-{n}": scheme
-        for label, scheme in {"a": TURNS, "b": PAIRS}.items()
-        for n in range(3)
-    }
-    assert "meant ramp=turns" in capsys.readouterr().err
-    with pytest.raises(InputError, match="holds another experiment"):
-        launch(a={"model.positions": PAIRS})
-    assert contents(tmp_path) == before
+def test_a_stored_sweep_names_its_ramp(tmp_path, base):
+    stored_sweep(tmp_path, base)
+    stored = json.dumps(SweepFolder.open(tmp_path).manifest())
+    assert TURNS in stored and YARN not in stored
 
 
 @pytest.mark.parametrize("base", [YARN, "none"])

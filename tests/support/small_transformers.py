@@ -34,7 +34,7 @@ def write_decoder(folder, model_type, adds_start=False, **settings):
 
 
 def our_logits(model, ids):
-    """A TrainedModel's outputs for one text, under our ids."""
+    """A RestoredRun's outputs for one text, under our ids."""
     tokens = np.array([ids])
     positions = locant.Positions.unpacked(np.ones_like(tokens, bool))
     return np.asarray(jax.jit(model.task.model.apply)({"params": model.params}, tokens, positions))[

@@ -9,7 +9,6 @@ import pytest
 import locant
 from locant.errors import InputError
 from locant.huggingface.run import import_model
-from locant.inference.trained import TrainedModel
 from locant.report.writing import _pictures
 from tests.support.micro import assert_same_state, contents
 from tests.support.small_t5 import write_small_t5
@@ -48,7 +47,7 @@ def test_a_new_test_set_takes_the_place_of_the_old(launch, finished_sweep, news,
         trained = finished_sweep / f"runs/{label}/seed-0"
         assert (row["status"], row["test_sentences"], row["steps"]) == ("finished", 8, 20)
         assert outputs(finished_sweep / row["folder"]) == outputs(trained)[:8]
-        assert row["test_chrf"] == TrainedModel(trained).evaluate(news)["chrf"]
+        assert row["test_chrf"] == locant.evaluate(trained, news)["chrf"]
     assert "data.test was changed" in manifest(finished_sweep)["afterwards"][0]
 
     scored = contents(finished_sweep / "scorings")
@@ -95,7 +94,7 @@ def test_other_decoding_rescores_every_variant(launch, finished_sweep, no_traini
     assert [(row["variant"], row["beam"]) for row in rows] == [("a", 1), ("b", 1)]
     for label, row in zip(ARMS, rows, strict=True):
         trained = finished_sweep / f"runs/{label}/seed-0"
-        assert row["test_chrf"] == TrainedModel(trained, beam=1).evaluate(None)["chrf"]
+        assert row["test_chrf"] == locant.evaluate(trained, beam=1)["chrf"]
     with pytest.raises(InputError, match=r"--config\.evaluate\.decode\.max_output_extra"):
         launch({"decode.max_output_extra": 1})
 
@@ -182,7 +181,7 @@ def test_a_language_model_is_stretched_to_new_lengths(tmp_path, command, request
     for row in rows:
         scheme = "rotary(factor=2)" if row["variant"] == "stretched" else None
         run = tmp_path / f"runs/plain/seed-{row['seed']}"
-        alone = TrainedModel(run, scheme, "evaluate", {"eval_lengths": "16"}).evaluate(None)
+        alone = locant.evaluate(run, positions=scheme, lengths=16)
         assert row["dev_long_perplexity"] == alone["long_perplexity"]
 
     flags = "--lengths", "16,32", "--positions", "rotary(factor=4)", "--json"
@@ -211,7 +210,7 @@ def test_a_sweep_of_the_first_release_is_scored_anew(tmp_path, command, no_train
     corpus = str(FIXTURES / "format_1/train.tsv")
     status, out, errors = command("evaluate", tmp_path, "--data", corpus, "--json")
     assert status == 0, errors
-    assert json.loads(out)["runs"][0]["chrf"] == TrainedModel(run).evaluate(corpus)["chrf"]
+    assert json.loads(out)["runs"][0]["chrf"] == locant.evaluate(run, corpus)["chrf"]
     assert before.items() <= contents(run).items()
 
 
@@ -230,7 +229,7 @@ def test_an_imported_model_is_scored_with_no_training(
     write_small_t5(tmp_path / "t5")
     import_model(str(tmp_path / "t5"), model := tmp_path / "run", {"decode.max_output_ratio": 0.0})
     before, test = contents(model), str(micro.parent / "test")
-    alone = TrainedModel(model).evaluate(test)
+    alone = locant.evaluate(model, test)
 
     *_, row = launch(variants=ARMS | {"t5": {"evaluate.run": model}})
     assert (row["status"], row["steps"]) == ("finished", 0)

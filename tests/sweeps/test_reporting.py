@@ -10,7 +10,7 @@ import pytest
 
 import locant
 from locant.metrics.own import OWN_METRICS
-from locant.positions import plugins
+from locant.plugins import loading
 from locant.report import figures
 from locant.report.study import Study
 from locant.runs.folder import RunFolder
@@ -118,7 +118,7 @@ def test_drop_rename_merge_baseline_and_bands(finished_sweep, tmp_path, command,
 @pytest.mark.slow
 def test_the_report_job_of_a_cluster_loads_the_metric(micro, finished_sweep, plugin, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    plugins.load(str(plugin))
+    loading.load(str(plugin))
     experiment = locant.Experiment(base=micro, variants=ARMS, metric="missed_words")
     launch = Launch(experiment, finished_sweep, {})
     launch._register()

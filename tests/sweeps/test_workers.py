@@ -10,7 +10,7 @@ import pytest
 import locant
 from locant.config.load import resolve
 from locant.errors import InputError
-from locant.positions import plugins
+from locant.plugins import loading
 from locant.runs.sweep import SweepFolder
 from locant.sweeps import hardware
 from locant.sweeps.hardware import Share, shares
@@ -40,7 +40,7 @@ def test_workers_match_a_plain_run_and_outlive_a_killed_one(
     micro, finished_run, tmp_path, monkeypatch, scratch_registry, no_report
 ):
     (tmp_path / "fatal.py").write_text(FATAL)
-    plugins.load(str(tmp_path / "fatal.py"))
+    loading.load(str(tmp_path / "fatal.py"))
     two_cores = hardware.usable_cores()[:2]
     monkeypatch.setattr(hardware, "_gpus", lambda: ["5", "7"])
     monkeypatch.setattr(hardware, "usable_cores", lambda: two_cores)

@@ -9,8 +9,8 @@ import locant
 from locant.config.load import resolve
 from locant.data.packing import Cursor
 from locant.errors import InputError
-from locant.plugins.registry import OWN_FUNCTIONS
-from locant.positions import plugins
+from locant.plugins import loading
+from locant.plugins.registry import PLUGINS
 from locant.tasks.build import build_task
 from tests.support.micro import logged
 from tests.support.models import randomised
@@ -31,7 +31,7 @@ def doubled(logits, labels):
 @pytest.fixture
 def plugin(tmp_path):
     (tmp_path / "mine.py").write_text(PLUGIN)
-    plugins.load(str(tmp_path / "mine.py"))
+    loading.load(str(tmp_path / "mine.py"))
     return tmp_path / "mine.py"
 
 
@@ -65,7 +65,7 @@ def test_a_run_trains_with_it_and_is_used_without_it(micro, plugin, finished_run
     assert logged(run)[0]["loss"] == pytest.approx(2 * logged(finished_run)[0]["loss"], rel=1e-5)
     assert logged(run)[0]["dev_loss"] < 1.2 * logged(finished_run)[0]["loss"]
 
-    OWN_FUNCTIONS.clear()
+    PLUGINS.clear()
     assert command("evaluate", run)[0] == 0
     plugin.write_text(PLUGIN.replace("2 *", "3 *"))
     status, _, errors = command(*train, "--plugin", plugin)

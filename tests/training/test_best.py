@@ -7,7 +7,7 @@ import pytest
 import locant
 from locant.config.load import resolve
 from locant.errors import InputError
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 from locant.runs.folder import RunFolder
 from locant.runs.validations import validation_scores
 from locant.tasks.metrics import metric_for
@@ -31,10 +31,10 @@ def test_a_metric_chooses_among_the_kept_checkpoints(run_copy):
     (run_copy / "validations/10.txt").write_text("x\n" * 9)
     (run_copy / "validations/20.txt").write_text("xx\n" * 9)
     for name, step in {"short": 10, "long": 20}.items():
-        assert TrainedModel(run_copy, weights="best", best_by=name).steps == [step]
+        assert restore_run(run_copy, weights="best", best_by=name).steps == [step]
     shutil.rmtree(run_copy / "validations")
     with pytest.raises(InputError, match="no outputs of its latest validation"):
-        TrainedModel(run_copy, weights="best", best_by="long")
+        restore_run(run_copy, weights="best", best_by="long")
 
 
 @pytest.mark.slow

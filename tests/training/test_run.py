@@ -74,7 +74,7 @@ def test_a_moved_run_goes_on_under_pmap(micro, run_copy):
     ("changes", "message"),
     [
         ({"model__positions": "none"}, "another experiment: model.positions was"),
-        ({"seed": 1, "train__learning_rate": 1}, "seed was 0 .*train.learning_rate was 0.01"),
+        ({"seed": 1, "train__learning_rate": 1}, "train.learning_rate was 0.01.*seed was 0 "),
         ({"train__steps": 19}, "has trained for 20 steps"),
     ],
 )
@@ -107,9 +107,9 @@ def test_a_swapped_vocabulary_is_refused(micro, run_copy):
 
 
 def test_a_newer_format_is_refused(micro, run_copy):
-    (run_copy / "run.json").write_text('{"format_version": 3}')
+    (run_copy / "run.json").write_text('{"format_version": 4}')
     for action in (lambda: train(micro, run_copy), lambda: locant.translate(run_copy, ["a"])):
-        with pytest.raises(InputError, match="format version 3"):
+        with pytest.raises(InputError, match="format version 4"):
             action()
 
 

@@ -18,7 +18,7 @@ from locant.config.keys import freeze
 from locant.config.schema import Seeds
 from locant.config.values import checked
 from locant.errors import InputError, LocantError
-from locant.positions import plugins
+from locant.plugins.registry import sources
 from locant.positions.parser import parse
 from locant.report.caveats import gravest
 from locant.report.study import Study
@@ -146,7 +146,7 @@ def require_correct(scheme: str) -> None:
     """Runs `locant check` in a process of its own, which leaves the accelerators to the workers."""
     note(f"Checking {scheme}.")
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    flags = [f"--plugin={source}" for source in plugins.sources()]
+    flags = [f"--plugin={source}" for source in sources()]
     ended = subprocess.run(
         [sys.executable, "-P", "-m", "locant", "check", *flags, "--", scheme],
         env=os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": path},

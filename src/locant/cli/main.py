@@ -69,7 +69,7 @@ def _execute(argv: Sequence[str]) -> None:
 
 def _load_plugins(sources: list[str]) -> None:
     for source in sources:
-        from locant.positions.plugins import load
+        from locant.plugins.loading import load
 
         load(source)
 

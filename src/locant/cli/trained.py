@@ -8,7 +8,7 @@ from locant.cli.flags import add_plugin
 from locant.config.schema import DecodeConfig
 
 if TYPE_CHECKING:
-    from locant.inference.trained import TrainedModel
+    from locant.inference.restore import RestoredRun
 
 
 def add_run(parser: ArgumentParser) -> None:
@@ -16,6 +16,9 @@ def add_run(parser: ArgumentParser) -> None:
     parser.add_argument("run", help="a run folder")
     add_plugin(parser)
     parser.add_argument("--weights", choices=["best", "latest", "average"])
+    parser.add_argument(
+        "--dtype", choices=["float32", "bfloat16"], help="the precision; by default float32"
+    )
     parser.add_argument(
         "--positions",
         metavar="SCHEME",
@@ -52,11 +55,11 @@ def add_model_flags(parser: ArgumentParser, translates: bool = True) -> None:
     sampling.add_argument("--seed", type=int, metavar="N")
 
 
-def trained_model(arguments: Namespace) -> "TrainedModel":
-    from locant.inference.trained import TrainedModel
+def trained_model(arguments: Namespace) -> "RestoredRun":
+    from locant.inference.restore import restore_run
 
     decode = decode_options(arguments)
-    return TrainedModel(arguments.run, arguments.positions, arguments.command, **decode)
+    return restore_run(arguments.run, arguments.positions, arguments.command, **decode)
 
 
 def decode_options(arguments: Namespace) -> dict[str, Any]:

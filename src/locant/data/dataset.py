@@ -13,6 +13,7 @@ from locant.data.trees import Tree
 from locant.nouns import count_of
 
 _OVERLAP = " (also in train: {sources:,} of the sources, {pairs:,} with their target)"
+MUCH_OVERLAP = 0.01  # the share of a held-out set from which its seen examples are left out
 _Train = TypeVar("_Train")
 
 
@@ -30,6 +31,20 @@ class Dataset(Generic[_Train]):
     vocabulary_remark: str = ""
     documents: dict[str, list[str]] = field(default_factory=dict)  # of each held-out example
     trained_on: Hashes | None = None  # of the training sources, sorted; None if they are unknown
+
+    def __post_init__(self) -> None:
+        self.count_novel()
+
+    def count_novel(self) -> None:
+        """Notes in the summary how many examples are scored, for a split that loses some."""
+        for split, pairs in self.texts.items():
+            if (novel := self.novel(pairs)) is not None:
+                self.summary[split]["novel"] = int(novel.sum())
+
+    def novel(self, pairs: Sequence[Pair]) -> Bool[np.ndarray, " examples"] | None:
+        """The examples that were not trained on, if scores must leave out the others."""
+        seen = self.is_trained_on(pairs)
+        return ~seen if MUCH_OVERLAP * len(seen) <= seen.sum() < len(seen) else None
 
     def is_trained_on(self, pairs: Sequence[Pair]) -> Bool[np.ndarray, " examples"]:
         """Whether each example's source is known to be in the training data."""

@@ -22,7 +22,7 @@ from locant.huggingface.tokenizer import CheckpointTokenizer
 from locant.models.base import Params
 from locant.positions.base import Positions
 from locant.runs.folder import RunFolder, sole_writer
-from locant.runs.origin import origin
+from locant.runs.record import Start
 from locant.tasks.build import abstract_weights, task_class
 from locant.tasks.model_checks import check_model
 from locant.tasks.objective import label_losses
@@ -97,9 +97,7 @@ def import_model(name: str, workdir: str | Path, overrides: Mapping[str, Any]) -
     }
     with sole_writer(run.path):
         _require_free(run)
-        run.begin(
-            config.task, vocabulary, data=data, imported=imported, produced_by=[origin(0, [])]
-        )
+        run.begin(config.task, vocabulary, data=data, imported=imported, produced_by=(Start.now(),))
         run.write_config(config)
         Checkpoints(run.checkpoints).write({"weights": params}, Progress())
         run.write_results(results)

@@ -5,12 +5,18 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from locant.config.schema import DecodeConfig
+from locant.config.schema import Config, DecodeConfig
+from locant.data.corpus import is_synthetic
+from locant.data.hashes import TextHash
 from locant.errors import InputError
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import RestoredRun, command_config
+from locant.inference.scoring import stored_data
+from locant.positions.changes import scheme_roles
 from locant.runs.folder import RunFolder
+from locant.system.jax_runtime import DECODING_ADVICE, memory_advice
 from locant.system.terminal import warn
 from locant.tasks.registry import describe, tasks_with
+from locant.tasks.scoring import evaluate_split
 
 Lengths = str | int | Iterable[int]
 
@@ -34,8 +40,9 @@ def evaluate(
     `remove_bpe` joins subwords before scoring. Any `decode` key of the config is an option too.
     """
     keys = data_keys(lengths, stride, first_tokens, keep_blank_lines, remove_bpe)
-    model = evaluator(run, positions, keys, decode)
-    return model.evaluate(None if data is None else str(data))
+    folder = RunFolder.open(run)
+    config = evaluation_config(folder, positions, keys, decode)
+    return evaluate_run(folder, config, None if data is None else str(data))
 
 
 def data_keys(
@@ -54,18 +61,44 @@ def data_keys(
     return {key: value for key, value in keys.items() if value is not None}
 
 
-def evaluator(
-    run: str | Path, positions: str | None, data: dict[str, Any], decode: dict[str, Any]
-) -> TrainedModel:
-    """The run's model, ready to score. An option that its scores cannot follow is pointed out."""
-    config = RunFolder.open(run).config()
+def evaluation_config(
+    run: RunFolder, positions: str | None, data: dict[str, Any], decode: dict[str, Any]
+) -> Config:
+    """The config to score the run under. An option that its scores cannot follow is pointed out."""
+    config = run.config()
     if describe(config).windows:
         for key in fields(DecodeConfig):
-            if decode.get(key.name) is not None and key.name != "weights":
+            if decode.get(key.name) is not None and key.name not in ("weights", "dtype"):
                 warn(f"decode.{key.name} has no effect on a language model's perplexity.")
     elif data.keys() - {"remove_bpe"}:
         raise InputError(
             f"--lengths, --stride, --first-tokens and --keep-blank-lines need a run of "
             f"task={' or '.join(tasks_with('windows'))}, and this is {config.task}."
         )
-    return TrainedModel(run, positions, "evaluate", data, **decode)
+    return command_config(run, "evaluate", positions, decode, data)
+
+
+def evaluate_run(run: RunFolder, config: Config, corpus: str | None) -> dict[str, Any]:
+    """Scores a corpus: by default the run's copy of its test set, or of dev if it has none."""
+    description, splits = describe(config), [] if corpus else [_default_split(run, config)]
+    model = RestoredRun.under(run, config, stored_data(run, splits))
+    task, name = model.task, corpus or splits[0]
+    held_out = task.held_out_set(name, task.read(corpus) if corpus else task.examples(name))
+    with memory_advice("Lower --lengths." if description.windows else DECODING_ADVICE):
+        scores = evaluate_split(task, held_out, model.params).scores
+    roles = scheme_roles(config.model, description.stacks)
+    return scores | {
+        "data": name,
+        "sha256": TextHash(held_out.pairs).hex(),
+        "synthetic": is_synthetic(corpus) if corpus else task.data.summary[name]["synthetic"],
+        "weights": {"kind": config.decode.weights, "steps": model.steps},
+        "positions": {role: config.model.schemes[role] for role in roles},
+    }
+
+
+def _default_split(run: RunFolder, config: Config) -> str:
+    if config.data.keep_blank_lines != run.config().data.keep_blank_lines:
+        raise InputError("to change how blank lines are read, name the corpus with --data.")
+    if not run.splits():
+        raise InputError(f"{run.path} has no test set of its own. Pass --data CORPUS.")
+    return "test" if "test" in run.splits() else "dev"

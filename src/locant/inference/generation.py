@@ -8,7 +8,7 @@ from locant.config.schema import Length
 from locant.config.values import checked
 from locant.data.formats.text import lines as lines_of
 from locant.errors import InputError
-from locant.inference.trained import LINES_AT_ONCE, TrainedModel, stretches
+from locant.inference.restore import LINES_AT_ONCE, RestoredRun, batched, restore_run
 from locant.system.jax_runtime import memory_advice
 
 NEW_TOKENS = 50
@@ -36,15 +36,15 @@ def generate(
     return [text for stretch in generations(model, prompts, name, max_tokens) for text in stretch]
 
 
-def generator(run: str | Path, positions: str | None, decode: dict[str, Any]) -> TrainedModel:
+def generator(run: str | Path, positions: str | None, decode: dict[str, Any]) -> RestoredRun:
     """The run's model, with a greedy search unless `decode` asks for another."""
     if decode.get("beam") is None and not decode.get("sample"):
         decode = decode | {"beam": 1, "sample": False}
-    return TrainedModel(run, positions, "generate", **decode)
+    return restore_run(run, positions, "generate", **decode)
 
 
 def generations(
-    model: TrainedModel,
+    model: RestoredRun,
     prompts: Iterable[str] | Path,
     name: str,
     max_tokens: int,
@@ -52,7 +52,7 @@ def generations(
 ) -> Iterator[list[str]]:
     """Yields what `generate` returns, a stretch at a time. Messages call the prompts `name`."""
     texts = lines_of(prompts) if isinstance(prompts, Path) else prompts
-    for stretch, lines in stretches(texts, at_once):
+    for stretch, lines in batched(texts, at_once):
         with memory_advice(_ADVICE):
             written = model.task.generate(model.params, stretch, lines, name, max_tokens)
         yield written

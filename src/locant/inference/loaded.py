@@ -12,7 +12,7 @@ from locant.data.huggingface_tokeniser import published_ids
 from locant.data.vocabulary import EOS
 from locant.errors import InputError, shown
 from locant.inference.recording import Part, model_inputs, record
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import RestoredRun, restore_run
 from locant.models.base import Params
 from locant.positions.base import Pieces
 from locant.system.jax_runtime import memory_advice
@@ -28,7 +28,7 @@ def load(run: str | Path, *, positions: str | None = None, **decode: Any) -> "Lo
     `positions` is the run's scheme with other values for the options that are meant for evaluation.
     Any `decode` key of the config is an option too, such as `weights="latest"`.
     """
-    return LoadedModel(TrainedModel(run, positions, "evaluate", **decode))
+    return LoadedModel(restore_run(run, positions, "evaluate", **decode))
 
 
 class LoadedModel:
@@ -39,7 +39,7 @@ class LoadedModel:
     holds NaN past the end of a shorter example.
     """
 
-    def __init__(self, trained: TrainedModel) -> None:
+    def __init__(self, trained: RestoredRun) -> None:
         self._task, self._description = trained.task, describe(trained.config)
         self.config: Config = trained.config
         self.module: Any = trained.task.model.unfused()

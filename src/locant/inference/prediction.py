@@ -6,12 +6,12 @@ from pathlib import Path
 from locant.data.formats.records import JSON_LINES
 from locant.data.formats.text import extension, lines, name_of
 from locant.errors import InputError
-from locant.inference.trained import LINES_AT_ONCE, TrainedModel, stretches
+from locant.inference.restore import LINES_AT_ONCE, RestoredRun, batched
 from locant.system.jax_runtime import memory_advice
 
 
 def predictions(
-    model: TrainedModel, source: Path, at_once: int = LINES_AT_ONCE
+    model: RestoredRun, source: Path, at_once: int = LINES_AT_ONCE
 ) -> Iterator[list[str]]:
     """Yields the answers a stretch at a time. A blank line gets a blank one."""
     name, task = name_of(source), model.task
@@ -19,7 +19,7 @@ def predictions(
         raise _not_lines(f"{name} is a {kind} file")
     if "dev" in model.run.splits():  # it shows what the examples of training were like
         task.data.texts["dev"] = model.run.pairs("dev")
-    for texts, numbers in stretches(lines(source), at_once):
+    for texts, numbers in batched(lines(source), at_once):
         if numbers[0] == 0 and "\t" in texts[0] and "label" in texts[0].lower().split("\t"):
             raise _not_lines(f"{name} has a header with the column label")
         filled = {line: text for line, text in zip(numbers, texts, strict=True) if text.strip()}

@@ -9,7 +9,7 @@ from locant.data.formats.files import read_sentences
 from locant.data.formats.sides import Side
 from locant.decoding.translator import Translation, Translator
 from locant.errors import InputError
-from locant.inference.trained import LINES_AT_ONCE, TrainedModel, stretches
+from locant.inference.restore import LINES_AT_ONCE, RestoredRun, batched, restore_run
 from locant.nouns import count_of
 from locant.system.jax_runtime import DECODING_ADVICE, memory_advice
 from locant.tasks.scoring import pair_losses
@@ -31,13 +31,13 @@ def translate(
     """
     if isinstance(sentences, str):
         raise InputError("translate takes a list of sentences, not one string.")
-    model = TrainedModel(run, positions, "translate", **decode)
+    model = restore_run(run, positions, "translate", **decode)
     name = str(sentences) if isinstance(sentences, Path) else "the input"
     return [each.text for stretch in translations(model, sentences, name) for each in stretch]
 
 
 def translations(
-    model: TrainedModel,
+    model: RestoredRun,
     sentences: Iterable[str] | Path,
     name: str,
     at_once: int = LINES_AT_ONCE,
@@ -47,7 +47,7 @@ def translations(
     settings = model.task.translator.settings
     translator = Translator(model.task.model, model.vocabulary, settings, n_best=n_best)
     flags: Counter[str] = Counter()
-    for sources, lines in stretches(model.task.sources(sentences, name, at_once), at_once):
+    for sources, lines in batched(model.task.sources(sentences, name, at_once), at_once):
         ids, extras = zip(*sources, strict=True)
         with memory_advice(DECODING_ADVICE + " Or lower --n-best." * (n_best > 1)):
             found = translator.translate(model.params, ids, extras, lines)
@@ -57,7 +57,7 @@ def translations(
 
 
 def forced_scores(
-    model: TrainedModel, sentences: Path, name: str, given: Path
+    model: RestoredRun, sentences: Path, name: str, given: Path
 ) -> list[tuple[float, int]]:
     """Each given translation's log-probability, and its tokens with EOS."""
     task, longest = model.task, model.task.translator.longest

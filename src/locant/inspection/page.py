@@ -9,7 +9,7 @@ import numpy as np
 
 from locant.data.formats.text import lines
 from locant.errors import InputError
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import RestoredRun
 from locant.inspection import figures
 from locant.inspection.probing import Recording, by_offset, one_sentence, probe, record
 from locant.nouns import count_of
@@ -30,7 +30,7 @@ class Example(NamedTuple):
     facts: dict[str, str]
 
 
-def example_of(trained: TrainedModel, given: str | Path, target: str | None) -> Example:
+def example_of(trained: RestoredRun, given: str | Path, target: str | None) -> Example:
     """The text, or a file's first. With no `target`, a translator gets its own translation."""
     if (architecture := trained.config.model.architecture) != "transformer":
         raise InputError(
@@ -40,7 +40,7 @@ def example_of(trained: TrainedModel, given: str | Path, target: str | None) -> 
     return build(trained, given, target)
 
 
-def _alone(trained: TrainedModel, given: str | Path, target: str | None) -> Example:
+def _alone(trained: RestoredRun, given: str | Path, target: str | None) -> Example:
     text = given if isinstance(given, str) else next(lines(given), "")
     ids = trained.task.input_ids(text) if text.strip() else []
     if target is not None:
@@ -53,7 +53,7 @@ def _alone(trained: TrainedModel, given: str | Path, target: str | None) -> Exam
     return Example(trained.task.stack_inputs(ids), _pieces(trained, input=ids), facts)
 
 
-def _with_translation(trained: TrainedModel, given: str | Path, target: str | None) -> Example:
+def _with_translation(trained: RestoredRun, given: str | Path, target: str | None) -> Example:
     translator, vocabulary = trained.task.translator, trained.vocabulary
     sentences, name = ([given], "--text") if isinstance(given, str) else (given, str(given))
     if (source := next(trained.task.sources(sentences, name, at_once=1), None)) is None:
@@ -76,7 +76,7 @@ def _with_translation(trained: TrainedModel, given: str | Path, target: str | No
     return Example([source, (fed, {})], pieces, facts)
 
 
-def _pieces(trained: TrainedModel, **sides: list[int]) -> dict[str, list[str]]:
+def _pieces(trained: RestoredRun, **sides: list[int]) -> dict[str, list[str]]:
     pieces = trained.vocabulary.pieces
     return {side: list(map(one_line, pieces(ids))) for side, ids in sides.items()}
 
@@ -88,7 +88,7 @@ _MAPS = {
 }
 
 
-def write_inspection(trained: TrainedModel, example: Example, folder: Path) -> Path:
+def write_inspection(trained: RestoredRun, example: Example, folder: Path) -> Path:
     recording, pieces = record(trained.task.model, trained.params, example.texts), example.pieces
     with house_style(piece for row in pieces.values() for piece in row):
         sections = {
@@ -141,7 +141,7 @@ def _offset_pictures(recording: Recording) -> Iterator[Picture]:
 
 
 def _scheme_pictures(
-    trained: TrainedModel, recording: Recording, example: Example
+    trained: RestoredRun, recording: Recording, example: Example
 ) -> Iterator[Picture]:
     model, longest = trained.task.model, trained.run.training_tokens()
     tokens = example.pieces.get("source", example.pieces["input"])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import RestoredRun
 from locant.report.drawing import WIDTH, Picture, house_style
 from locant.system.files import write_bytes, write_json
 from locant.system.jax_runtime import memory_advice
@@ -17,7 +17,7 @@ from locant.tasks.model_checks import attention_blocks
 
 
 def write_passkey(
-    trained: TrainedModel, lengths: Sequence[int], depths: int, trials: int, folder: Path
+    trained: RestoredRun, lengths: Sequence[int], depths: int, trials: int, folder: Path
 ) -> dict[str, Any]:
     """Returns what it writes to passkey.json."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -29,7 +29,10 @@ def register_metric(
         raise InputError(f"{name!r} is the name of a built-in score. Rename your metric.")
 
     def add(function: _Function) -> _Function:
-        code = remember("metric", name, function).sha256[:8]
+        plugin = remember("metric", name, function)
+
+        def signature(_: References) -> str:
+            return f"code:{plugin.code().sha256:.8}"
 
         @functools.lru_cache(maxsize=512)
         def counts(outputs: Lines, references: References) -> Counts:
@@ -38,7 +41,7 @@ def register_metric(
             return np.array([_counts(name, function, *pair) for pair in pairs])
 
         OWN_METRICS[name] = Metric(
-            name, name, counts, _ratio, lambda _: f"code:{code}", lower_is_better, bounded=False
+            name, name, counts, _ratio, signature, lower_is_better, bounded=False
         )
         return function
 

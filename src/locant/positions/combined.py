@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 from locant.errors import InputError
 from locant.nouns import count_of
+from locant.plugins.registry import is_plugin
 from locant.positions.base import (
     TOKEN,
     Heads,
@@ -26,7 +27,7 @@ from locant.positions.base import (
     Tokens,
 )
 from locant.positions.parser import Term, parse
-from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
+from locant.positions.registry import SCHEMES
 from locant.positions.schemes.bias import OffsetBias
 from locant.positions.schemes.sliding_window import SlidingWindow
 
@@ -107,7 +108,7 @@ class Combined(nn.Module):
 
     @nn.nowrap
     def _users_on_pairs(self) -> list[str]:
-        return [name for name in self.using(*_ON_PAIRS) if name in USER_SOURCE_HASHES]
+        return [name for name in self.using(*_ON_PAIRS) if is_plugin("scheme", name)]
 
     @nn.nowrap
     def needs_every_key(self, layer: int) -> bool:

@@ -1,14 +1,16 @@
 """A few numbers that tell what a scheme computes: its hooks' effects and gradients.
 
-Runs store them, so the inputs and the sketch are part of the run format. They come from NumPy's
-`RandomState`, whose stream never changes.
+Runs store them, so the inputs and the projections are part of the run format. They come from
+NumPy's `RandomState`, whose stream never changes.
 """
 
 import math
+import re
 import zlib
 from functools import partial
 from typing import Any, NamedTuple
 
+import flax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -18,6 +20,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from locant.data.trees import token_extras
+from locant.plugins.code import source_hash
 from locant.positions.base import (
     TOKEN,
     History,
@@ -30,8 +33,10 @@ from locant.positions.base import (
 from locant.positions.combined import Combined
 from locant.positions.parser import Term
 from locant.positions.registry import SCHEMES
+from locant.system.files import json_hash
 
 _MOST_TOKENS, _DRAWS, _NUMBERS = 128, 8, 4
+_SYMBOL = re.compile(r"(?<=func private )@[\w.]+|(?<=call )@[\w.]+")
 Arrays = dict[str, Any]
 # The programs run only a few times, so compiling them is most of their cost.
 _jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
@@ -94,7 +99,7 @@ class _Probe(Combined):
 
 
 def fingerprint(scheme: Combined, name: str, usage: Usage) -> dict[str, Any]:
-    """The fingerprint of a stack's terms of this name. `runs.schemes` compares two.
+    """The fingerprint of a stack's terms of this name. `plugins.code` compares two.
 
     `fixed` rests on no draw of JAX's. `drawn` does, and so holds only under the same `generator`.
     """
@@ -124,12 +129,18 @@ def fingerprint(scheme: Combined, name: str, usage: Usage) -> dict[str, Any]:
     has_cpu = "cpu" in (jax.config.values["jax_platforms"] or "cpu")
     with jax.default_device("cpu" if has_cpu else None), jax.default_matmul_precision("highest"):
         keys = [jax.random.key(seed) for seed in range(_DRAWS)]
-        first, second = jax.device_get([initial(key, inputs) for key in keys[:2]])
+        programs = [initial.lower(keys[0], inputs)]
+        draw_weights = programs[0].compile()
+        first, second = jax.device_get([draw_weights(key, inputs) for key in keys[:2]])
         weights = {path: _moved(path, first[path], second[path]) for path in first}
-        fixed, noise, draw = jax.device_get(effects(weights, keys[0], inputs))
-        drawn = _sketches({f"initial/{path}": x for path, x in first.items()})
-        rest = [_sketches(effects(weights, key, inputs)[1], n) for n, key in enumerate(keys[1:], 1)]
-    noises = [_sketches(noise), *rest]
+        programs.append(effects.lower(weights, keys[0], inputs))
+        probed = programs[1].compile()
+        fixed, noise, draw = jax.device_get(probed(weights, keys[0], inputs))
+        drawn = _projections({f"initial/{path}": x for path, x in first.items()})
+        rest = [
+            _projections(probed(weights, key, inputs)[1], n) for n, key in enumerate(keys[1:], 1)
+        ]
+    noises = [_projections(noise), *rest]
     for hook in sorted({hook for each in noises for hook in each}):
         drawn[f"training/{hook}"] = np.sum([each[hook] for each in noises if hook in each], axis=0)
     return {
@@ -137,10 +148,18 @@ def fingerprint(scheme: Combined, name: str, usage: Usage) -> dict[str, Any]:
         "goes_first": any(term.replaces_logits for term in probe.bind({}).terms),
         # In float32 an angle's rounding error grows with its position.
         "tolerance": round(1e-4 + 2e-7 * reach, 7),
-        "fixed": _rounded(_sketches(fixed)),
+        "fixed": _rounded(_projections(fixed)),
         "generator": _rounded({"normal": draw}),
         "drawn": _rounded(drawn),
+        "program": json_hash([_without_names(each.as_text()) for each in programs]),
+        "traced_by": json_hash([jax.__version__, flax.__version__, source_hash(), has_cpu]),
     }
+
+
+def _without_names(program: str) -> str:
+    """StableHLO with its functions numbered, so that renaming a helper changes nothing."""
+    names = {name: f"@{n}" for n, name in enumerate(dict.fromkeys(_SYMBOL.findall(program)))}
+    return _SYMBOL.sub(lambda found: names[found[0]], program)
 
 
 def _random(name: str) -> np.random.RandomState:
@@ -169,11 +188,11 @@ def _positions(stack: StackShape, usage: Usage, trees: bool) -> Positions:
     The indices 0, ..., k - 1 and k, 2k, ..., k^2 are every distance up to k^2 apart.
     """
     length = min(2 * math.isqrt(usage.reach) + 2, usage.row_length, usage.reach, _MOST_TOKENS)
-    near, slots = length // 2, np.arange(length)
+    near, tokens = length // 2, np.arange(length)
     stride = max(near, math.ceil(usage.reach / (length - near)))
-    far = np.minimum(stride * (slots[near:] - near + 1), usage.reach - length + slots[near:])
-    second = slots >= (start := length // 3)
-    index = np.stack([slots - start * second, np.r_[slots[:near], far]])
+    far = np.minimum(stride * (tokens[near:] - near + 1), usage.reach - length + tokens[near:])
+    second = tokens >= (start := length // 3)
+    index = np.stack([tokens - start * second, np.r_[tokens[:near], far]])
     extras = {name: _random(name).randint(n, size=(2, length)) for name, n in usage.extras.items()}
     extras[TOKEN] = _tokens(stack.pieces, length)
     if trees:
@@ -200,17 +219,17 @@ def _moved(path: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.where(start == 0, noise, start * (1 + noise / 2)).astype(first.dtype)
 
 
-def _sketches(arrays: Arrays, draw: int = 0) -> dict[str, Float[np.ndarray, " numbers"]]:
+def _projections(arrays: Arrays, draw: int = 0) -> dict[str, Float[np.ndarray, " numbers"]]:
     """Random projections, which lie as far apart as the arrays do in root mean square."""
-    sketches = {}
+    projections = {}
     for name, array in arrays.items():
         if (x := np.ravel(array)).any():
             # A logit of -1e30 must not drown the others.
             x = np.arcsinh(np.nan_to_num(x.astype(np.float32), nan=-1).astype(np.float64))
             x *= _random(f"{name} {draw}").uniform(-1, 1, x.size) * math.sqrt(3 / x.size)
-            sketches[name] = np.array([part.sum() for part in np.array_split(x, _NUMBERS)])
-    return sketches
+            projections[name] = np.array([part.sum() for part in np.array_split(x, _NUMBERS)])
+    return projections
 
 
-def _rounded(sketches: Arrays) -> dict[str, list[float]]:
-    return {name: [float(f"{x:.7g}") for x in sketch] for name, sketch in sketches.items()}
+def _rounded(projections: Arrays) -> dict[str, list[float]]:
+    return {name: [float(f"{x:.7g}") for x in values] for name, values in projections.items()}

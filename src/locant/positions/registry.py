@@ -10,14 +10,11 @@ from typing import Any, TypeVar, get_type_hints
 import jax
 
 from locant.errors import InputError
-from locant.plugins.loading import running_source
+from locant.plugins.registry import PLUGINS, is_plugin, remember
 from locant.positions.base import PositionScheme
-from locant.system.files import json_hash
 from locant.system.terminal import note, warn
 
 SCHEMES: dict[str, type[PositionScheme]] = {}
-USER_SOURCE_HASHES: dict[str, str] = {}
-USER_SOURCES: dict[str, str | None] = {}  # the file or module that would register it again
 _ANNOTATIONS: dict[type[PositionScheme], dict[str, Any]] = {}
 # Any other name may be in use by a program that is older than our scheme of that name.
 _RESERVED = ("none", "sinusoidal", "learned", "shaw")
@@ -34,14 +31,13 @@ def register(name: str) -> Callable[[_Scheme], _Scheme]:
         if name in SCHEMES:
             if name in _RESERVED:
                 raise InputError(f"{name!r} is the name of a built-in position scheme.")
-            if name not in USER_SOURCE_HASHES:
-                note(f"Your own {name!r} takes the place of the built-in scheme of that name.")
+            if not is_plugin("scheme", name):
+                note(f"The plug-in's {name!r} takes the place of the built-in scheme of that name.")
             # A notebook may redefine a scheme, and programs traced for the name hold the old code.
             jax.clear_caches()
         SCHEMES[name] = scheme
         if not scheme.__module__.startswith("locant."):
-            USER_SOURCE_HASHES[name] = _source_hash(scheme)
-            USER_SOURCES[name] = running_source()
+            remember("scheme", name, scheme, _definition_text(scheme))
             # Quoted annotations need the file's globals, which are at hand only while it runs.
             with contextlib.suppress(NameError):
                 option_types(scheme)
@@ -52,24 +48,21 @@ def register(name: str) -> Callable[[_Scheme], _Scheme]:
 
 def all_schemes() -> dict[str, type[PositionScheme]]:
     """Also those that installed packages offer, which never replace one that is already known."""
-    tables: list[dict[str, Any]] = [SCHEMES, USER_SOURCE_HASHES, USER_SOURCES]
     for entry in entry_points(group="locant.positions"):
-        before = [dict(table) for table in tables]
+        schemes, plugins = dict(SCHEMES), dict(PLUGINS)
         try:
             entry.load()
         except Exception as error:
             warn(f"the installed plug-in {entry.value} failed: {type(error).__name__}: {error}")
-        for table, known in zip(tables, before, strict=True):
-            for name in before[0]:
-                if name in known:
-                    table[name] = known[name]
-                else:
-                    table.pop(name, None)
+        SCHEMES.update(schemes)
+        for name in schemes:
+            PLUGINS.pop(("scheme", name), None)
+        PLUGINS.update(plugins)
     return SCHEMES
 
 
-def _source_hash(scheme: type[PositionScheme]) -> str:
-    """Of the defaults and of the methods as written. Functions that they call are not seen."""
+def _definition_text(scheme: type[PositionScheme]) -> list[str]:
+    """The defaults and the methods as written, which is what formats 1 and 2 hashed."""
     parts = [repr(option_defaults(scheme))]
     for owner in scheme.__mro__:
         for member in vars(owner).values():
@@ -77,7 +70,7 @@ def _source_hash(scheme: type[PositionScheme]) -> str:
             if function and str(function.__module__).partition(".")[0] not in ("locant", "flax"):
                 with contextlib.suppress(OSError):  # generated methods have no source
                     parts.append(inspect.getsource(function))
-    return json_hash(parts)
+    return parts
 
 
 def option_types(scheme: type[PositionScheme]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from locant.nouns import count_of
-from locant.plugins.registry import OWN_FUNCTIONS
+from locant.plugins.registry import PLUGINS
 from locant.report import published
 from locant.report.extracts import extracts_of
 from locant.report.run import Run
@@ -104,8 +104,10 @@ def _scoring(study: Study) -> list[str]:
     task, weights = study.task, _either(map(_weights, study.runs))
     sentences = [f"{plural(task.output).capitalize()} came from the {weights}."]
     sentences += [f"The search was {_either(run.search for run in study.runs)}."] * task.searches
-    if own := OWN_FUNCTIONS.get(("metric", study.metric.name)):
-        sentences.append(f"{study.metric.name} is our own function (SHA-256 {own.sha256[:12]}).")
+    if own := PLUGINS.get(("metric", study.metric.name)):
+        sentences.append(
+            f"{study.metric.name} is our own function (SHA-256 {own.code().sha256!s:.12})."
+        )
     if task.translates:
         sacrebleu = f"{signature('signature')} and {signature('chrf_signature')}"
         paper = _PAPER_BLEU.get(study.metric.name, [])

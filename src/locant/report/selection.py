@@ -12,7 +12,7 @@ from locant.nouns import count_of
 from locant.report.run import Outcome, outcomes
 from locant.report.systems import against_baseline_system, by_subtask
 from locant.report.wording import listed
-from locant.runs.schemes import edited
+from locant.runs.identity import can_average
 from locant.runs.sweep import Manifest, SweepFolder, against_baseline
 from locant.tasks.metrics import metric_for
 
@@ -155,8 +155,7 @@ def _is_same_variant(one: Outcome, other: Outcome) -> bool:
         return False
     if not (one.run and other.run):
         return True
-    same_text = one.run.training_set.get("sha256") == other.run.training_set.get("sha256")
-    return same_text and not edited(one.run.manifest, other.run.manifest)
+    return can_average(one.run.folder.identity(), other.run.folder.identity())
 
 
 def _each_seed_once(found: list[Outcome]) -> list[Outcome]:

@@ -1,7 +1,6 @@
 """The caveats that come from a task's own lengths and outputs, and from its position schemes."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +9,7 @@ from locant.report.extracts import extracts_of, not_above
 from locant.report.run import Run
 from locant.report.study import Arm, Study
 from locant.report.wording import counted, listed
-from locant.runs.schemes import edited
+from locant.runs.identity import differences
 
 _LEARNED = re.compile(r"\blearned\b")
 _MANY_CUT = 0.01
@@ -56,14 +55,12 @@ def edited_schemes(study: Study) -> Iterator[str]:
             "train.allow_edited_scheme let training go on. The scores mix its old and new code."
         )
     changed = {
-        name
+        each.name.split("'")[1]
         for arm in study.scored
         for run in arm.runs
-        for name in edited(arm.runs[0].manifest, run.manifest)
+        for each in differences(arm.runs[0].folder.identity(), run.folder.identity())
+        if each.is_of_scheme
     }
-    # Runs with no fingerprint are known by their source alone, and so compare across variants.
-    hashes = {x for m in manifests if not m.get("fingerprints") for x in m["user_schemes"].items()}
-    changed |= {name for name, count in Counter(name for name, _ in hashes).items() if count > 1}
     for name in sorted(changed - allowed):
         yield f"The code of the scheme {name} was edited between runs."
 

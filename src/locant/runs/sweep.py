@@ -10,8 +10,9 @@ from locant.config.keys import freeze
 from locant.config.schema import Config
 from locant.errors import InputError, LocantError
 from locant.runs.damage import UNREADABLE, damage
-from locant.runs.folder import FORMAT, RunFolder, read_manifest, require_unused
+from locant.runs.folder import RunFolder, require_unused
 from locant.runs.migrations import migrated_sweep
+from locant.runs.record import FORMAT, read_versioned
 from locant.system.files import local_path, read_json, write_json
 from locant.system.locks import locked
 from locant.tasks.metrics import metric_for
@@ -143,7 +144,7 @@ class SweepFolder:
     def manifest(self) -> Manifest:
         """sweep.json, with defaults for what it lacks, other than `tuning` and `published`."""
         if self.exists():
-            stored = read_manifest(self._manifest, "sweep")
+            stored = read_versioned(self._manifest, "sweep")
         else:
             require_unused(self.path, "sweep")
             stored = {"format_version": FORMAT, "base": {}, "runs": []}

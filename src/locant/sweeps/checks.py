@@ -1,30 +1,27 @@
 """Every check of a sweep's input that can be made before training. None opens an accelerator."""
 
 from collections.abc import Hashable, Sequence
-from itertools import product
 
 from locant.config.combinations import idle_keys
 from locant.config.keys import differences, flatten, freeze
 from locant.config.schema import Config
 from locant.errors import InputError
-from locant.positions.registry import USER_SOURCES
+from locant.inference.scoring import held_out_task
 from locant.report.systems import by_subtask, groups
 from locant.runs.damage import damage
 from locant.runs.folder import RunFolder
-from locant.runs.own_code import own_functions, refuse_edited_code
-from locant.runs.schemes import edits_since, refuse_edits, sweep_runs
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.evaluation import scoring_keys
 from locant.sweeps.experiment import PlannedRun
 from locant.sweeps.jobs import can_be_scored, due_scorings, must_train, weights_folder
-from locant.sweeps.scorer import scoring_task
 from locant.system.terminal import warn
 from locant.tasks.base import Task
 from locant.tasks.build import build_task
 from locant.tasks.metrics import metric_for
-from locant.tasks.model_checks import check_model, user_schemes
+from locant.tasks.model_checks import check_model
+from locant.tasks.plugin_code import used_plugins
 from locant.tasks.registry import describe
-from locant.tasks.scheme_records import identify_on_cpu
+from locant.training.identify import require_trained_schemes
 from locant.training.start import checked_task
 
 
@@ -50,7 +47,6 @@ def check_variants(
             config, "" if vocabulary is None else vocabulary.sha256
         )
     configs = {label: run.scored for label, run in firsts.items()}
-    _check_edits(sweep, [run.config for run in firsts.values() if not run.source])
     for first, *same in groups({label: (run.folder, run.scored) for label, run in firsts.items()}):
         for label in same:
             warn(f"{first!r} and {label!r} have the same config, so they share their runs.")
@@ -83,8 +79,8 @@ def check_scorings(
         for scoring in run.scorings:
             config = freeze(scoring.config, {"seed": 0})
             if config not in tasks and is_ready:
-                source.check_own_schemes(user_schemes(run.config.model))
-                tasks[config] = scoring_task(config, source)
+                require_trained_schemes(source)
+                tasks[config] = held_out_task(config, source)
             elif config not in tasks and training:
                 check_model(config)
                 tasks[config] = build_task(config, training.vocabulary)
@@ -95,11 +91,7 @@ def check_scorings(
 
 def require_loadable_code(runs: Sequence[PlannedRun]) -> None:
     for config in {config for run in runs for config in (run.config, run.scored)}:
-        sources = {
-            f"scheme {name!r}": USER_SOURCES.get(name) for name in user_schemes(config.model)
-        }
-        sources |= {what: each.plugin for what, each in own_functions(config).items()}
-        for what in (what for what, source in sources.items() if not source):
+        for what in (what for what, x in used_plugins(config).items() if not x.source):
             raise InputError(
                 f"worker processes cannot load the {what}, which is defined in a script or "
                 "notebook. Move it to a file of its own, and import that."
@@ -129,26 +121,10 @@ def _checked_variant(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> Task:
         config = freeze(runs[0].config, scoring_keys(runs[0].scored))
         check_model(config)
         task = build_task(config, next(iter(sound.values())).vocabulary() if sound else None)
-    read = task.config.data
     for run, folder in sound.items():
-        if folder.has_trained():
-            data = run.config.data
-            same_sets = (data.test, data.concatenate) == (read.test, read.concatenate)
-            folder.check_data(task.data, None if same_sets else ["train", "dev"])
-            folder.check_own_schemes(user_schemes(run.config.model))
-            if must_train(sweep, run) and folder.config() != run.config:
-                checked_task(run.config, folder)
+        if folder.has_trained() and must_train(sweep, run) and folder.config() != run.config:
+            checked_task(run.config, folder)
     return task
-
-
-def _check_edits(sweep: SweepFolder, configs: Sequence[Config]) -> None:
-    """Refuses new code for a scheme, loss or metric that a run of the sweep has trained with."""
-    if calling := [config for config in configs if own_functions(config)]:
-        for run, config in product(filter(RunFolder.has_trained, sweep_runs(sweep)), calling):
-            refuse_edited_code(run, config)
-    strict = [config for config in configs if not config.train.allow_edited_scheme]
-    if names := {name for config in strict for name in user_schemes(config.model)}:
-        refuse_edits(edits_since(sweep_runs(sweep), names, identify_on_cpu))
 
 
 def _in_effect(config: Config) -> Hashable:

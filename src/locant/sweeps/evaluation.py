@@ -10,7 +10,6 @@ from locant.config.values import checked
 from locant.errors import InputError, unknown
 from locant.positions.changes import changed_schemes
 from locant.runs.folder import RunFolder
-from locant.runs.migrations import as_first_meant, keeps_older_ramp
 from locant.system.files import local_path
 from locant.tasks.registry import describe
 
@@ -93,6 +92,4 @@ def keys_for_model(
         row = checked("data.max_length", length, FIELDS["data.max_length"].type)
         keys["train.batch_tokens"] = max(trained.train.batch_tokens, row)
     scored = freeze(trained, keys)
-    if keeps_older_ramp(model, trained):
-        scored = as_first_meant(scored, model.path)
     return {key: scored.value(key) for key in keys}

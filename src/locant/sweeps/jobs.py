@@ -2,15 +2,27 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
+from locant.config.schema import Config
 from locant.runs.damage import UNREADABLE, can_be_mended, damage, is_readable
 from locant.runs.folder import RunFolder
-from locant.runs.scoring import is_scored
 from locant.runs.sweep import SweepFolder, run_status
 from locant.sweeps.experiment import PlannedRun, Scoring
 from locant.sweeps.worker import ScoringJob
 from locant.system.terminal import warn
+
+
+def _is_done(folder: RunFolder, config: Config) -> bool:
+    return bool(folder.results() and folder.results_for(folder.identity().for_config(config)))
+
+
+def is_scored(folder: RunFolder, source: RunFolder, config: Config) -> bool:
+    if damage(folder) or not folder.results():
+        return False
+    wanted = replace(folder.identity(), run=source.identity().run).scored_under(config)
+    return bool(folder.results_for(wanted))
 
 
 def weights_folder(sweep: SweepFolder, run: PlannedRun) -> RunFolder:
@@ -21,7 +33,7 @@ def must_train(sweep: SweepFolder, run: PlannedRun) -> bool:
     """Whether the run has training left. A damaged one has none: it stays as it is."""
     folder = weights_folder(sweep, run)
     try:
-        return not run.source and folder.results_for(run.config) is None and is_readable(folder)
+        return not run.source and not _is_done(folder, run.config) and is_readable(folder)
     except UNREADABLE:
         return False
 

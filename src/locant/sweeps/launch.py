@@ -15,8 +15,7 @@ from locant.config.values import checked
 from locant.errors import InputError
 from locant.metrics.own import OWN_METRICS
 from locant.nouns import count_of
-from locant.plugins.registry import OWN_FUNCTIONS
-from locant.positions import plugins
+from locant.plugins.registry import PLUGINS, sources
 from locant.report.run_rows import run_rows
 from locant.report.writing import write_report
 from locant.runs.folder import carried_over
@@ -125,7 +124,7 @@ class Launch:
         return write_report(self.sweep.path)
 
     def submit(self, options: Mapping[str, Any], jobs: int | str | None) -> None:
-        if (own := OWN_FUNCTIONS.get(("metric", self._metric))) and not own.plugin:
+        if (own := PLUGINS.get(("metric", self._metric))) and not own.source:
             raise InputError(
                 f"Slurm's jobs cannot load the metric {self._metric!r}, which is defined in a "
                 "script or notebook. Move it to a file of its own, and import that."
@@ -181,4 +180,4 @@ class Launch:
     def _imports(self) -> Imports:
         require_loadable_code(self.finals)
         path = [str(Path(entry).absolute()) for entry in sys.path]
-        return Imports(path, plugins.sources(), tuple(OWN_METRICS))
+        return Imports(path, sources(), tuple(OWN_METRICS))

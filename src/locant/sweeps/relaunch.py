@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from locant.config.keys import differences, freeze
 from locant.config.schema import MAY_CHANGE, SAME_RESULTS, SCORING, Config
 from locant.errors import InputError
-from locant.runs.folder import require_same_recipe
-from locant.runs.migrations import as_first_meant, keeps_older_ramp
+from locant.runs.folder import carried_over
 from locant.runs.sweep import Entry, Manifest, all_entries, is_outside, run_status, weights_of
 from locant.sweeps.evaluation import AFTER_TRAINING, scoring_keys, training_identity
 from locant.sweeps.experiment import (
@@ -36,9 +36,6 @@ def enter(
     Earlier runs stay listed. Those that this launch leaves out follow, if they have scorings.
     """
     manifest, rates = listing.manifest, learning_rates(experiment)
-    if _keeps_older_ramp(listing):
-        base = as_first_meant(base, listing.sweep.path)
-        runs = [run if run.source else _as_first_meant(run, listing) for run in runs]
     had_scores = has_scores(listing)
     launched, moved = {run.variant: run for run in runs}, _moved_keys(listing, base)
     _follow_renames(listing, launched, moved)
@@ -117,18 +114,6 @@ def _trained(listing: Listing) -> list[Entry]:
     manifest = listing.manifest
     entries = all_entries(manifest | {"scorings": {}})
     return [e for e in entries if not is_outside(e) and listing.has_trained(weights_of(e))]
-
-
-def _keeps_older_ramp(listing: Listing) -> bool:
-    runs = map(listing.sweep.trained, _trained(listing))
-    return any(keeps_older_ramp(run, c) for run in runs for c in (listing.base, run.config()))
-
-
-def _as_first_meant(run: PlannedRun, listing: Listing) -> PlannedRun:
-    config, scored = (as_first_meant(c, listing.sweep.path) for c in (run.config, run.scored))
-    return run._replace(
-        config=config, evaluation=tuple((k, scored.value(k)) for k, _ in run.evaluation)
-    )
 
 
 def _moved_keys(listing: Listing, base: Config) -> dict[str, Any]:
@@ -287,3 +272,11 @@ def _relabelled(entries: list[Entry], renamed: dict[str, str]) -> list[Entry]:
         key = label, entry["seed"], entry.get("learning_rate")
         unique.setdefault(key, entry | {"variant": label})
     return list(unique.values())
+
+
+def require_same_recipe(folder: Path, stored: Config, config: Config, free: set[str]) -> None:
+    changed = differences(stored, carried_over(config, stored))
+    if causes := [
+        f"{k} was {a!r} and is now {b!r}" for k, (a, b) in changed.items() if k not in free
+    ]:
+        raise InputError(f"{folder} holds another experiment: {'; '.join(causes)}.")

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from locant.errors import InputError
 from locant.report.writing import write_report
-from locant.runs.migrations import as_first_meant, keeps_older_ramp
 from locant.runs.sweep import Manifest, SweepFolder, scored_as
 from locant.sweeps.backlog import Backlog
 from locant.sweeps.checks import check_scorings
@@ -71,9 +70,7 @@ def _with_scheme(listing: Listing, runs: list[PlannedRun], scheme: str) -> list[
             refusals[run.variant] = error
             continue
         new = run._replace(evaluation=tuple((dict(run.evaluation) | keys[run.variant]).items()))
-        config, source = new.scored, listing.sweep.trained({"folder": run.source})
-        if source.has_trained() and keeps_older_ramp(source, run.config):
-            config = as_first_meant(config, source.path)
+        config = new.scored
         if (run.source, config) not in scored:
             evaluation = tuple((key, config.value(key)) for key, _ in new.evaluation)
             added.append(new._replace(variant=f"{run.variant} as {scheme}", evaluation=evaluation))

@@ -38,7 +38,7 @@ class Request(NamedTuple):
 
 def train_here(runs: Runs) -> str | None:
     """Trains or scores the runs in this process, and returns the cause if they fail."""
-    from locant.sweeps.scorer import score_run
+    from locant.inference.scoring import score_run
     from locant.training.run import train_seeds
 
     try:
@@ -92,7 +92,7 @@ def _train_together(runs: Runs) -> str | None:
 
 
 def load_plugins(plugins: list[str]) -> None:
-    from locant.positions.plugins import load
+    from locant.plugins.loading import load
 
     for plugin in plugins:
         load(plugin)

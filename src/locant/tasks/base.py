@@ -170,9 +170,12 @@ class Task(ABC):
 
     def load(self) -> None:
         """Readies the data for training, and refuses an example that the scheme cannot place."""
+        self.train = self.training_set()
+        self.load_held_out()
+
+    def load_held_out(self) -> None:
         data = self.config.data
         names = {"dev": data.dev or "dev", "test": data.test}
-        self.train = self.training_set()
         for split in self.data.texts:
             name = names.get(split, f"{data.test}, {split}")
             self.held_out[split] = self.held_out_set(name, self.examples(split))

@@ -33,6 +33,24 @@ def build_task(config: Config, vocabulary: Any = None) -> Task:
     return task
 
 
+def scoring_task(config: Config, data: Dataset) -> Task:
+    """The task whose model computes in `decode.dtype`, whatever precision it trains in."""
+    dtype = config.decode.dtype
+    # cuDNN's attention has no float32 form.
+    kernel = "xla" if dtype == "float32" else config.model.attention_kernel
+    model = replace(config.model, dtype=dtype, attention_kernel=kernel)
+    return task_class(config)(replace(config, model=model), data)
+
+
+def in_scoring_precision(task: Task) -> Task:
+    """A training task with its held-out sets ready for the final scores."""
+    if task.model.target.dtype == task.config.decode.dtype:
+        return task
+    scoring = scoring_task(task.config, task.data)
+    scoring.load_held_out()
+    return scoring
+
+
 def abstract_weights(config: Config, vocab_size: int, summary: Summary | None = None) -> Params:
     """The names and shapes of the config's weights. No device is opened, and no data is read."""
     task_type, summary = task_class(config), summary or {}

@@ -4,9 +4,9 @@ from locant.config.schema import Config, ModelConfig
 from locant.config.schema.model import WITH_BLOCKS
 from locant.errors import InputError
 from locant.layers.variants.long_attention import is_long
+from locant.plugins.registry import is_plugin
 from locant.positions.combined import Combined
 from locant.positions.parser import Term, parse
-from locant.positions.registry import USER_SOURCE_HASHES
 from locant.system.terminal import note_once
 from locant.tasks.base import Task
 from locant.tasks.build import task_class
@@ -88,10 +88,9 @@ def attention_blocks(config: Config, length: int) -> dict[str, int]:
     return blocks
 
 
-def user_schemes(model: ModelConfig) -> dict[str, str]:
-    """A hash of the class's source, for each scheme in use that is not locant's own."""
-    names = {term.name for term in _terms(model)}
-    return {name: USER_SOURCE_HASHES[name] for name in sorted(names & USER_SOURCE_HASHES.keys())}
+def plugin_schemes(model: ModelConfig) -> list[str]:
+    """The names of the schemes in use that are not locant's own."""
+    return sorted({term.name for term in _terms(model) if is_plugin("scheme", term.name)})
 
 
 def _terms(model: ModelConfig) -> list[Term]:

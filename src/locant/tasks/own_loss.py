@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from locant.errors import InputError
-from locant.plugins.registry import OWN_FUNCTIONS, remember, require_name
+from locant.plugins.registry import PLUGINS, remember, require_name
 
 Classes = Float[Array, "*slots classes"]
 LossFunction = Callable[[Classes, Classes], Float[Array, "*slots"]]
@@ -39,8 +39,8 @@ class OwnLoss:
 
     @classmethod
     def named(cls, name: str) -> Self:
-        found = OWN_FUNCTIONS.get(("loss", name))
-        return cls(name, found.function if found else None)
+        found = PLUGINS.get(("loss", name))
+        return cls(name, found.definition if found else None)
 
     def __call__(self, logits: Classes, labels: Classes) -> Float[Array, "*slots"]:
         if self.function is None:

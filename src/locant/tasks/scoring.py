@@ -26,8 +26,6 @@ from locant.tasks.base import HeldOut, Mask, Task, Validation
 from locant.tasks.metrics import task_scores
 from locant.tasks.objective import label_losses
 
-# From this share of a set on, the examples that are in the training data are left out.
-MUCH_OVERLAP = 0.01
 _BATCH_TOKENS, _SHORTEST_SEQUENCE = 2048, 64
 _INDEX = "index"  # in a target's extras: each token's index before packing
 Outputs = Float[np.ndarray, "examples outputs"]
@@ -46,13 +44,11 @@ def evaluate_split(task: Task, held_out: HeldOut, params: Params) -> Evaluation:
     set under `all_examples`. If every example was trained on, they have only that count.
     """
     scores, outputs = held_out.evaluate(params)
-    seen = task.data.is_trained_on(held_out.pairs)
-    if seen.mean() < MUCH_OVERLAP:
-        return Evaluation(scores, outputs, None)
+    seen, novel = task.data.is_trained_on(held_out.pairs), task.data.novel(held_out.pairs)
     count = {"in_training_data": int(seen.sum())}
-    if seen.all():
-        return Evaluation(scores | count, outputs, None)
-    novel = ~seen
+    scores |= {"dtype": task.config.decode.dtype}
+    if novel is None:
+        return Evaluation(scores | count if seen.all() else scores, outputs, None)
     rescored = task.subset(held_out, novel).rescore(params, list(compress(outputs, novel)))
     return Evaluation(scores | rescored | count | {"all_examples": scores}, outputs, novel)
 

@@ -13,10 +13,11 @@ from locant.config.schema import Config, ModelConfig
 from locant.config.schema.model import WITH_BLOCKS
 from locant.config.values import Limit, too_large
 from locant.errors import InputError, shown
+from locant.plugins.registry import is_plugin
 from locant.positions.base import PositionScheme
 from locant.positions.combined import Combined
 from locant.positions.parser import Term, parse
-from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
+from locant.positions.registry import SCHEMES
 from locant.tasks.objective import Objective
 from locant.tasks.registry import describe
 
@@ -87,7 +88,7 @@ def _whole_numbers(term: Term) -> dict[str, int]:
 
 def _excess(scheme: Combined, term: Term, largest_option: int) -> str:
     """How the term is too large, or ""."""
-    if largest_option > _LARGEST_POSITION and term.name not in USER_SOURCE_HASHES:
+    if largest_option > _LARGEST_POSITION and not is_plugin("scheme", term.name):
         return f"which is over its limit of {_LARGEST_POSITION:,}"
     layers = sum(map(term.serves, range(scheme.stack.layers)))
     try:

@@ -22,6 +22,7 @@ from locant.training.progress import Progress
 from locant.training.step import State
 
 _Loaded = TypeVar("_Loaded")
+_TRAIN_AGAIN = "Restore it, or delete results.json and run `locant train` again to make it anew."
 
 
 class DamagedCheckpointError(LocantError):
@@ -71,14 +72,27 @@ class Checkpoints:
 
     def model(self, config: Config) -> tuple[Params, list[int]]:
         """The weights that the config decodes with, and their steps. No optimizer state is read."""
-        if (latest := self._latest(lambda step: self._load(step, "weights"))) is None:
-            raise InputError(f"{self.folder.parent} has no checkpoint yet.")
-        params, progress = latest
-        if chooses_anew(run := RunFolder(self.folder.parent), config):
-            steps = best_kept(run, config, progress, self.steps())
-        else:
-            steps = self.chosen(config.decode.weights, config.train, progress)
-        return params if steps == [progress.step] else self.mean(steps), steps
+        steps = self._model_steps(config)
+        return self.mean(steps), steps
+
+    def model_checksum(self, config: Config) -> int:
+        """The checksum of `model`'s weights. That of a single checkpoint is stored with it."""
+        steps = self._model_steps(config)
+        if len(steps) == 1:
+            return self._record(steps[0])["crc32"]["weights"]
+        return checksum(self.mean(steps))
+
+    def _model_steps(self, config: Config) -> list[int]:
+        """An earlier checkpoint never stands in for the last, since it would score differently."""
+        run, saved = RunFolder(self.folder.parent), self.steps()
+        if not saved:
+            raise InputError(f"{run.path} has no checkpoint yet.")
+        if (last := (run.results() or {}).get("steps", 0)) > saved[-1]:
+            raise InputError(f"{self._path(last)} is missing. {_TRAIN_AGAIN}")
+        progress = Progress.from_json(self._record(saved[-1])["progress"])
+        if chooses_anew(run, config):
+            return best_kept(run, config, progress, saved)
+        return self.chosen(config.decode.weights, config.train, progress)
 
     def first_loss(self) -> float:
         latest = self._latest(lambda step: None)
@@ -105,10 +119,16 @@ class Checkpoints:
     def chosen(self, which: Weights, train: TrainConfig, progress: Progress) -> list[int]:
         steps = progress.chosen_steps(which, train, self.steps())
         if which == "average" and steps != (wanted := progress.steps_to_average(train)):
-            warn(f"averaging only steps {steps} of {wanted}: the others were not kept.")
+            raise InputError(
+                f"the average needs the checkpoints of steps {wanted}, and {self.folder} has only "
+                f"{steps} of them. Train again with train.average_last={len(steps)}, or use other "
+                "weights."
+            )
         return steps
 
     def mean(self, steps: list[int]) -> Params:
+        if len(steps) == 1:
+            return self._load(steps[0], "weights")
         total = jax.tree.map(lambda x: x.astype(np.float64), self._load(steps[0], "weights"))
         for step in steps[1:]:
             jax.tree.map(lambda x, y: np.add(x, y, out=x), total, self._load(step, "weights"))

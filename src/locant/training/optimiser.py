@@ -104,9 +104,7 @@ def learning_rate(train: TrainConfig, step: int) -> float:
         return train.learning_rate * step / warmup
     if train.schedule == "inverse_sqrt":
         return train.learning_rate * math.sqrt(warmup / step)
-    start = warmup
-    if train.schedule == "warmup_stable_decay":
-        start = max(warmup, train.steps - round(train.decay_share * train.steps))
+    start = train.decay_start(train.steps)
     # Reaches 0 just after the last step, which would otherwise be wasted.
     decayed = max(0, step - start) / (train.steps + 1 - start)
     left = (1 + math.cos(math.pi * decayed)) / 2 if train.schedule == "cosine" else 1 - decayed

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,11 @@ from locant.config.schema import Config
 from locant.errors import DivergedError, InputError
 from locant.models.base import Params
 from locant.nouns import count_of
+from locant.runs import identity
 from locant.runs.folder import RunFolder, sole_writer
+from locant.runs.identity import ScoringIdentity
 from locant.runs.metrics import MetricsLog
-from locant.runs.origin import origin
-from locant.runs.own_code import record_own_code
-from locant.runs.schemes import record_schemes
+from locant.runs.record import Json, Start
 from locant.runs.validations import write_validation
 from locant.runs.weights_and_biases import tracking
 from locant.system import hosts
@@ -31,8 +32,11 @@ from locant.system.jax_runtime import (
     memory_advice,
 )
 from locant.system.terminal import note, warn
-from locant.tasks.model_checks import attention_blocks, user_schemes
+from locant.tasks.build import in_scoring_precision
+from locant.tasks.model_checks import attention_blocks
+from locant.tasks.plugin_code import position_tables
 from locant.tasks.registry import describe
+from locant.tasks.scoring import evaluate_split
 from locant.tasks.sizes import check_layers, check_weights
 from locant.training.checkpoints import Checkpoints
 from locant.training.devices import for_scoring
@@ -40,7 +44,7 @@ from locant.training.loop import train_all
 from locant.training.optimiser import learning_rate
 from locant.training.progress import Progress
 from locant.training.saving import Saver
-from locant.training.start import checked_schemes, checked_task, first_weights
+from locant.training.start import checked_identity, checked_task, first_weights
 from locant.training.step import State, unsplit_share
 from locant.training.storage import RunStorage
 from locant.training.trainer import Trainer
@@ -58,10 +62,18 @@ def train(config: str | Path | ConfigDict | Config, workdir: str | Path) -> Resu
     return results
 
 
-def train_seeds(planned: Sequence[tuple[Config, str | Path]]) -> list[Results]:
-    """Trains configs that differ only in seed or learning rate in one step, as ordinary runs."""
+def train_seeds(
+    planned: Sequence[tuple[Config, str | Path]], expected: Sequence[ScoringIdentity] = ()
+) -> list[Results]:
+    """Trains configs that differ only in seed or learning rate in one step, as ordinary runs.
+
+    A run is refused if its code, data or starting weights are not as its `expected` identity says.
+    """
     keep_compiled_programs()
-    runs = [_Run(config, RunStorage(workdir)) for config, workdir in planned]
+    runs = [
+        _Run(config, RunStorage(workdir), planned_as)
+        for (config, workdir), planned_as in zip_longest(planned, expected)
+    ]
     with ExitStack() as stack, memory_advice(TRAINING_ADVICE):
         ended = [run.claim(stack) for run in runs]
         due = [run for run, done in zip(runs, ended, strict=True) if not done]
@@ -74,7 +86,9 @@ def train_seeds(planned: Sequence[tuple[Config, str | Path]]) -> list[Results]:
 class _Run:
     """A run and its folder. The input is checked first, so a refusal leaves nothing behind."""
 
-    def __init__(self, config: Config, storage: RunStorage) -> None:
+    def __init__(
+        self, config: Config, storage: RunStorage, expected: ScoringIdentity | None
+    ) -> None:
         self._storage, folder, self._began = storage, storage.folder, time.monotonic()
         first, *others = hosts.on_each(lambda: config)
         if odd := [key for other in others for key in differences(first, other)]:
@@ -89,7 +103,7 @@ class _Run:
         self._tracked: Any = None  # in Weights & Biases
         if not self._resuming:
             hosts.locally(lambda: check_weights(self.task.objective, config.model))
-        self._schemes = hosts.on_leader(lambda: checked_schemes(self.task, folder))
+        self._identity = hosts.on_leader(lambda: checked_identity(self.task, folder, expected))
 
     def claim(self, stack: ExitStack) -> Results | None:
         """Locks the folder, and returns the run's results if it has already ended."""
@@ -100,8 +114,10 @@ class _Run:
             if folder.has_trained() != self._resuming:
                 raise InputError(f"another process has just written {folder.path}.")
             if not self._resuming:
-                folder.create(config, self.task.data, user_schemes(config.model))
-            if results := folder.results_for(config):
+                tables = position_tables(config, len(self.task.vocabulary or ()), self.task.summary)
+                code = self._identity.run.code
+                folder.create(config, self.task.data, code, position_tables=tuple(tables))
+            if results := folder.results_for(self._identity):
                 note(f"{folder.path} has already ended.")
             else:
                 self._storage.take_over()
@@ -121,6 +137,8 @@ class _Run:
             saved = self.checkpoints.latest()
             state, progress = saved or (State.initial(first_weights(self.task, folder)), progress)
             if config.train.start_from and not saved:
+                if folder.identity().run.starting_weights != self._identity.run.starting_weights:
+                    raise InputError(f"{config.train.start_from} changed while it was being read.")
                 # Converged weights begin with a loss too low to judge divergence by.
                 source = RunFolder.open(config.train.start_from)
                 progress.first_loss = Checkpoints(source.checkpoints).first_loss()
@@ -133,23 +151,32 @@ class _Run:
                 warn(f"the {schedule} decay spans train.steps, so the learning rate jumps.")
             log = MetricsLog(folder, progress.step, time.monotonic() - self._began)
             self._log = stack.enter_context(closing(log))
-            how = {
-                "processes": hosts.count(),
-                "runs_at_once": runs_at_once,
-                "dtype": target.dtype,
-                "attention_kernel": config.model.attention_kernel,
-                "attention_blocks": attention_blocks(config, config.data.max_length),
-                "signature": describe(config).signature(config),
-            }
-            earlier = [each.get("signature") for each in folder.manifest()["produced_by"]]
-            if progress.criteria and (others := set(earlier) - {None, how["signature"]}):
+            will_train = progress.step < config.train.steps
+            will_train &= not progress.out_of_patience(config.train)
+            start = Start.now(
+                from_step=progress.step,
+                devices=tuple(kinds),
+                processes=hosts.count(),
+                runs_at_once=runs_at_once,
+                dtype=target.dtype if will_train else None,
+                attention_kernel=config.model.attention_kernel,
+                attention_blocks=attention_blocks(config, config.data.max_length),
+                signature=describe(config).signature(config),
+            )
+            earlier = {each.signature for each in folder.record().produced_by}
+            if progress.criteria and (others := earlier - {None, start.signature}):
                 warn(
                     f"earlier validations were scored as {others.pop()}, and later ones are as "
-                    f"{how['signature']}. The best checkpoint and patience compare the two."
+                    f"{start.signature}. The best checkpoint and patience compare the two."
                 )
-            record_schemes(folder, self._schemes, progress.step)
-            record_own_code(folder, config)
-            folder.reopen(config, origin(progress.step, kinds) | how)
+            folder.reopen(
+                config,
+                self.task.data,
+                start,
+                plugins=self._identity.run.code,
+                allowed_edits=self._allowed_edits(progress.step),
+                scoring_dtype=config.decode.dtype,
+            )
             self._storage.publish()
             if config.train.wandb:
                 self._tracked = stack.enter_context(tracking(folder, config))
@@ -167,6 +194,13 @@ class _Run:
         hosts.on_leader(reopen)
         saver = stack.enter_context(closing(Saver(self.checkpoints, self._storage.publish)))
         return Trainer(config, self.task, state, progress, saver, self._write_row)
+
+    def _allowed_edits(self, step: int) -> tuple[Json, ...]:
+        """The edits to schemes that the run has gone on after, with any that are new at `step`."""
+        found = identity.differences(self.folder.identity().run, self._identity.run)
+        names = (each.name.split("'")[1] for each in found if each.is_of_scheme)
+        edits = ({"scheme": name, "from_step": step} for name in names)
+        return *self.folder.record().allowed_edits, *edits
 
     def finish(self, trainer: Trainer) -> Results:
         began = time.monotonic()
@@ -208,8 +242,9 @@ class _Run:
         }
         mean = hosts.arrays_from_leader(lambda: self.checkpoints.mean(steps))
         params = for_scoring(mean, config.train)
-        for split, held_out in self.task.held_out.items():
-            scores, outputs = held_out.evaluate(params)
+        task = in_scoring_precision(self.task)
+        for split, held_out in task.held_out.items():
+            scores, outputs, _ = evaluate_split(task, held_out, params)
             hosts.on_leader(partial(self.folder.write_text, split, "hypothesis", outputs))
             summary = self.task.data.summary[split]
             results[split] = scores | {key: summary[key] for key in ("sha256", "synthetic")}

@@ -7,8 +7,8 @@ from typing import Any
 from flax.traverse_util import flatten_dict
 
 from locant.config.combinations import foreign_keys
-from locant.config.keys import differences, freeze
-from locant.config.schema import BOUND_TO_WEIGHTS, Config
+from locant.config.keys import differences
+from locant.config.schema import BOUND_TO_WEIGHTS, SCORING, Config
 from locant.data.dataset import Dataset
 from locant.data.huggingface_tokeniser import open_vocabulary
 from locant.data.vocabulary import Tokeniser
@@ -19,17 +19,10 @@ from locant.nouns import count_of
 from locant.positions.changes import Transfer, transfer
 from locant.positions.registry import SCHEMES
 from locant.runs.folder import RunFolder, carried_over
-from locant.runs.migrations import as_first_meant, keeps_older_ramp
-from locant.runs.own_code import refuse_edited_code
+from locant.runs.identity import CHANGED_SINCE_LAUNCH, ScoringIdentity, is_done, obstacles, refusal
+from locant.runs.identity import differences as identity_differences
+from locant.runs.record import FORMAT
 from locant.runs.remote import copy_of
-from locant.runs.schemes import (
-    Record,
-    edited,
-    edits_since,
-    pooled_with,
-    refuse_edits,
-    require_fitting_schemes,
-)
 from locant.runs.weights_and_biases import import_wandb
 from locant.system import hosts
 from locant.system.terminal import note, warn
@@ -39,15 +32,16 @@ from locant.tasks.model_checks import (
     WEIGHTS_AT,
     check_causal_training,
     check_model,
+    plugin_schemes,
     stack_schemes,
-    user_schemes,
 )
 from locant.tasks.own_loss import OwnLoss
+from locant.tasks.plugin_code import used_plugins
 from locant.tasks.registry import describe
-from locant.tasks.scheme_records import identify, position_tables
 from locant.training.best import choosing_metric
 from locant.training.checkpoints import Checkpoints, checksum
 from locant.training.devices import drawn_weights
+from locant.training.identify import identify
 
 
 def checked_task(config: Config, run: RunFolder) -> Task:
@@ -56,9 +50,8 @@ def checked_task(config: Config, run: RunFolder) -> Task:
     _check_extensions(config)
     config, pieces = hosts.on_leader(lambda: _checked_folder(config, run))
     task = hosts.locally(lambda: build_task(config, open_vocabulary(pieces) if pieces else None))
-    hosts.on_leader(
-        lambda: run.check_data(task.data) if run.has_trained() else _check_new_run(task)
-    )
+    if not hosts.on_leader(run.has_trained):
+        hosts.on_leader(lambda: _require_fitting_weights(task))
     vocabulary = task.vocabulary
     first, *others = hosts.on_each(lambda: (task.data.summary, vocabulary and vocabulary.sha256))
     if any(other != first for other in others):
@@ -74,26 +67,41 @@ def checked_data(config: Config) -> Dataset:
     return task.data
 
 
-def checked_schemes(task: Task, run: RunFolder) -> Record:
-    """What the run is to record of its schemes. Refuses an edit that the config does not allow."""
-    config, vocabulary = task.config, task.vocabulary
-    [now] = identify([(config, vocabulary.model if vocabulary else None)])
-    names, edits = now["user_schemes"].keys(), {}
-    if names:
-        edits = edits_since(pooled_with(run), names, identify)
-        if run.has_trained():
-            require_fitting_schemes(run, now)
-            edits |= dict.fromkeys(edited(run.manifest(), now), run)
-        elif config.train.start_from:
-            source = RunFolder.open(config.train.start_from)
-            for name in edits_since([source], names, identify):
-                warn(f"the code of the scheme {name!r} has changed since {source.path} trained.")
-    if not config.train.allow_edited_scheme:
-        refuse_edits(edits)
-    for name, earlier in edits.items():
-        warn(f"going on with the scheme {name!r}, which has changed since {earlier.path} started.")
-    tables = position_tables(config, len(vocabulary or ()), task.summary)
-    return now | {"allowed_edits": sorted(edits), "position_tables": tables}
+def checked_identity(
+    task: Task, run: RunFolder, expected: ScoringIdentity | None = None
+) -> ScoringIdentity:
+    """The identity of the run that is asked for. Refuses a folder that holds another.
+
+    `expected` is the identity that a sweep planned, perhaps long before its job started.
+    """
+    config, wanted = task.config, identify(task.config, task.data)
+    if expected and not is_done(expected, wanted):
+        raise refusal(run.path, identity_differences(expected, wanted), CHANGED_SINCE_LAUNCH)
+    if run.has_trained():
+        _require_resumable(run, wanted, config)
+        is_finished = (run.results() or {}).get("status") == "finished"
+        if is_finished and not run.has_checkpoint() and not is_done(run.identity(), wanted):
+            change = identity_differences(run.identity(), wanted)[0]
+            raise InputError(
+                f"{run.path} has finished and its checkpoints are gone, so it cannot go on, "
+                f"although {change}. Restore them, or choose another --workdir."
+            )
+    return wanted
+
+
+def _require_resumable(run: RunFolder, wanted: ScoringIdentity, config: Config) -> None:
+    if not (found := obstacles(run.identity(), wanted, config.train.allow_edited_scheme)):
+        return
+    otherwise = "Or choose another --workdir"
+    if all(each.name in SCORING or each.name.startswith("decode.") for each in found):
+        otherwise += ", or only score its weights anew with `locant evaluate`"
+    elif run.record().first_format < FORMAT and any(each.kind == "data" for each in found):
+        otherwise = (
+            "An older locant made this run, and CHANGELOG.md lists the files that are now read "
+            f"in another way. To go on from its weights: locant train --config {run.path} "
+            "--workdir NEW"
+        )
+    raise refusal(run.path, found, f"{otherwise}.")
 
 
 def first_weights(task: Task, run: RunFolder) -> Params:
@@ -103,7 +111,7 @@ def first_weights(task: Task, run: RunFolder) -> Params:
         return initial()
     source = RunFolder.open(config.train.start_from)
     params, steps = Checkpoints(source.checkpoints).model(source.config())
-    imported = source.manifest().get("imported", {}).get("name")
+    imported = (source.record().imported or {}).get("name")
     record = {"steps": steps, "crc32": checksum(params), "imported": imported}
     wanted = _wanted_weights(task)
     ours, theirs = (x.get("labels", []) for x in (task.summary, _summary(source)))
@@ -142,8 +150,9 @@ def _transfers(
     source: RunFolder, config: Config, trained: Params, wanted: Params
 ) -> dict[tuple[str, str], Transfer]:
     """What becomes of the position weights, at each place in the model that has a scheme."""
-    before, theirs = stack_schemes(source.config()), source.manifest()["user_schemes"]
-    unlike: set[type] = {SCHEMES[name] for name in user_schemes(config.model) if name not in theirs}
+    before, theirs = stack_schemes(source.config()), source.record().plugins
+    names = (name for name in plugin_schemes(config.model) if f"scheme {name!r}" not in theirs)
+    unlike: set[type] = {SCHEMES[name] for name in names}
     transfers = {}
     for role, scheme in stack_schemes(config).items():
         stack, module = WEIGHTS_AT[role]
@@ -164,7 +173,7 @@ def _wanted_weights(task: Task) -> Params:
 
 
 def _summary(run: RunFolder) -> Summary:
-    return run.manifest()["data"].get("train", {})
+    return dict(run.record().data.get("train", {}))
 
 
 def _check_new_run(task: Task) -> None:
@@ -177,7 +186,11 @@ def _require_fitting_weights(task: Task) -> None:
         return
     source = RunFolder.open(task.config.train.start_from)
     trained = source.config()
-    source.check_own_schemes(user_schemes(trained.model).keys() & source.manifest()["user_schemes"])
+    not_loaded = source.record().plugins.keys() - used_plugins(trained).keys()
+    if missing := sorted(label for label in not_loaded if label.startswith("scheme ")):
+        raise InputError(
+            f"{source.path} needs a plug-in's {missing[0]}. Add --plugin FILE_OR_MODULE."
+        )
     theirs = abstract_weights(trained, len(task.vocabulary or ()), _summary(source))
     positions = tuple("/".join([*place, ""]) for place in WEIGHTS_AT.values())
     for name in odd_weights(_wanted_weights(task), theirs):
@@ -204,9 +217,9 @@ def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | Non
         vocabulary = inherited_vocabulary(config)
         _warn_of_start(config)
         return config, vocabulary.model if vocabulary else None
-    if "scored_from" in run.manifest():
+    if run.record().scored_from:
         raise InputError(f"{run.path} holds only scores. Its weights are in {run.source().path}.")
-    if "imported" in run.manifest():
+    if run.record().imported:
         raise InputError(
             f"{run.path} holds imported weights, and stays as it is. To train them further: "
             f"locant train --config {run.path} --config.data.train=CORPUS --workdir NEW"
@@ -215,22 +228,16 @@ def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | Non
         raise InputError(
             f"a run cannot start from itself. To resume it: --config {run.path / 'config.json'}"
         )
-    started_from = run.config().train.start_from
-    if _is_same_folder(config.train.start_from, started_from):
-        config = freeze(config, {"train.start_from": started_from})
-    if keeps_older_ramp(run, run.config()):
-        config = as_first_meant(config, run.path)
-    run.check_config(config)
-    run.check_checkpoints(config)
-    run.check_own_schemes(user_schemes(config.model))
-    refuse_edited_code(run, config)
+    config = carried_over(config, run.config())
+    # The settings are compared first, since reading the data can take long.
+    _require_resumable(run, run.identity().for_config(config), config)
     trained = max(Checkpoints(run.checkpoints).steps(), default=0)
     if config.train.steps < trained:
         raise InputError(
             f"{run.path} has trained for {count_of(trained, 'steps')}, so train.steps cannot be "
             f"{config.train.steps}. Choose another --workdir."
         )
-    return carried_over(config, run.config()), run.vocabulary_file()
+    return config, run.vocabulary_file()
 
 
 def inherited_vocabulary(config: Config) -> Tokeniser | None:

@@ -7,7 +7,7 @@ import locant
 from locant.data.corpus import is_synthetic, open_corpus
 from locant.data.synthetic.generators import GENERATORS, examples
 from locant.errors import InputError
-from locant.positions import plugins
+from locant.plugins import loading, registry
 from locant.system.files import json_hash
 from tests.test_docs import examples as manual_examples
 
@@ -63,9 +63,11 @@ def test_the_examples_never_change():
 
 def test_the_manuals_generator_is_a_plugin_that_workers_are_told_of(tmp_path):
     (path := tmp_path / "sort.py").write_text(manual_examples("how-to/completion.md")[0])
-    before = plugins.sources()
-    plugins.load(str(path))
-    assert plugins.sources() == [*before, str(path)] and GENERATORS["copy"].plugin is None
+    before = registry.sources()
+    loading.load(str(path))
+    assert registry.sources() == [*before, str(path)] and not registry.is_plugin(
+        "generator", "copy"
+    )
     pairs = list(open_corpus("diagnostic:sort:dev", "en", "de"))
     assert len(pairs) == 500 and all(sorted(x.split()) == y.split() for x, y in pairs)
 

@@ -6,7 +6,7 @@ import pytest
 
 from locant.decoding.continuation import Continuation
 from locant.errors import InputError
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 from locant.tasks.language_model import passkey
 
 RUN = Path(__file__).parents[2] / "fixtures/release_1/runs/language_model"
@@ -28,7 +28,7 @@ def test_only_the_first_whole_number_counts():
 
 
 def test_a_reader_of_the_last_tokens_finds_only_late_keys(monkeypatch):
-    task = TrainedModel(RUN).task
+    task = restore_run(RUN).task
 
     def read_the_end(params, prompts):
         keys = (re.findall(r"\d+", task.vocabulary.decode(ids[-400:])) for ids in prompts)

@@ -13,7 +13,7 @@ from locant.config.load import resolve
 from locant.data.synthetic import toy
 from locant.data.trees import Tree
 from locant.errors import InputError
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 from locant.runs.folder import RunFolder
 from locant.tasks.translation.data import prepare
 
@@ -101,19 +101,19 @@ def test_a_run_scores_the_concatenated_split_and_evaluates_on_test(run, config, 
 
 @pytest.mark.slow
 def test_scores_and_searches_depend_on_the_trees(run, tmp_path):
-    model, found = TrainedModel(run.path), []
+    model, found = restore_run(run.path), []
     for flat in (False, True):
         path = write_treebank(tmp_path / "a", SPLITS["test"], flat)
         sources = zip(*model.task.sources(path, "a", 8), strict=True)
         searched = model.task.translator.translate(model.params, *sources)
-        perplexity = model.evaluate(str(tmp_path / "a"))["perplexity"]
+        perplexity = locant.evaluate(run.path, tmp_path / "a")["perplexity"]
         found.append([perplexity, *(translation.log_probability for translation in searched)])
     assert all(gold != flat for gold, flat in zip(*found, strict=True))
 
 
 @pytest.mark.slow
 def test_a_tree_goes_with_its_sentence_whatever_the_order(run, tmp_path):
-    model = TrainedModel(run.path, max_source_length=6)
+    model = restore_run(run.path, max_source_length=6)
     sources = list(model.task.sources(write_treebank(tmp_path / "a", SPLITS["test"]), "a", 8))
     together = model.task.translator.translate(model.params, *zip(*sources, strict=True))
     assert any(translation.shortened for translation in together)

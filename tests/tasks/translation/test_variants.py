@@ -3,7 +3,7 @@
 import pytest
 
 import locant
-from locant.inference.trained import TrainedModel
+from locant.inference.restore import restore_run
 from locant.inference.translation import translations
 from tests.support.micro import assert_same_state
 
@@ -71,7 +71,7 @@ def test_a_key_that_nothing_reads_gets_a_warning(study, micro, command, tmp_path
 
 def test_a_length_limit_that_binds_the_parallel_model_is_counted(study):
     run, sources = study[0] / study[1]["parallel"]["folder"], ["the dog sees a cat", "a " * 140]
-    model = TrainedModel(run, max_output_ratio=0.01, max_output_extra=2)
+    model = restore_run(run, max_output_ratio=0.01, max_output_extra=2)
     [found] = translations(model, sources, "sources")
     assert all(each.cut and len(each.text.split()) <= 2 for each in found)
 

@@ -28,7 +28,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from locant.cli.printing import evaluation_lines, method_lines
-    from locant.inference.evaluation import data_keys, evaluator
+    from locant.inference.evaluation import data_keys, evaluate_run, evaluation_config
+    from locant.runs.folder import RunFolder
     from locant.runs.sweep import SweepFolder
     from locant.system.files import as_url
 
@@ -41,12 +42,13 @@ def run(arguments: Namespace) -> None:
     )
     if not as_url(arguments.run) and SweepFolder(arguments.run).exists():
         return evaluate_sweep(arguments, data)
-    model = evaluator(arguments.run, arguments.positions, data, decode_options(arguments))
-    scores = model.evaluate(arguments.data)
+    folder = RunFolder.open(arguments.run)
+    config = evaluation_config(folder, arguments.positions, data, decode_options(arguments))
+    scores = evaluate_run(folder, config, arguments.data)
     if arguments.json:
         print(json.dumps(scores))
     else:
-        print(evaluation_lines(model.config, scores["data"], scores))
-        print(method_lines(model.config, scores, scores["weights"]))
+        print(evaluation_lines(config, scores["data"], scores))
+        print(method_lines(config, scores, scores["weights"]))
         if arguments.positions:
             print("; ".join(f"{stack} {scheme}" for stack, scheme in scores["positions"].items()))

@@ -24,14 +24,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from tabulate import tabulate
 
-    from locant.inference.trained import TrainedModel
+    from locant.inference.restore import restore_run
     from locant.inspection.passkey import write_passkey
 
     lengths = [checked("--lengths", n, Length) for n in _numbers(arguments.lengths)]
     depths = checked("--depths", arguments.depths, Annotated[Count, Limit(2**7)])
     trials = checked("--trials", arguments.trials, Annotated[Count, Limit(2**10)])
     greedy = decode_options(arguments) | {"beam": 1, "sample": False}
-    model = TrainedModel(arguments.run, arguments.positions, "passkey", **greedy)
+    model = restore_run(arguments.run, arguments.positions, "passkey", **greedy)
     folder = arguments.output or model.run.path / "passkey"
     results = write_passkey(model, lengths, depths, trials, folder)
     if arguments.json:

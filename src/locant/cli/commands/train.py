@@ -77,10 +77,10 @@ def _train_and_print(config: Config, workdir: str) -> None:
 
 def _without_training(config: Config, arguments: Namespace) -> "Task":
     """Checks the run and prepares its data, so that no GPU waits for that. Then submits it."""
-    from locant.positions.plugins import sources
+    from locant.plugins.registry import sources
     from locant.system.slurm import Cluster, require_slurm
     from locant.tasks.sizes import check_layers
-    from locant.training.start import checked_schemes, checked_task
+    from locant.training.start import checked_identity, checked_task
     from locant.training.storage import RunStorage
 
     workdir = as_url(arguments.workdir) or str(Path(arguments.workdir).expanduser().absolute())
@@ -96,7 +96,7 @@ def _without_training(config: Config, arguments: Namespace) -> "Task":
             require_slurm()
     check_layers(config, here=False)
     task = checked_task(config, folder)
-    checked_schemes(task, folder)
+    checked_identity(task, folder)
     if cluster and not arguments.dry_run:
         job = partial(_slurm_job, config, workdir, job_files, sources(), cluster.nodes)
         print(f"Submitted the run as job {cluster.submit('run', [job])}.")
@@ -112,7 +112,7 @@ def _slurm_job(config: Config, workdir: str, files: Path, plugins: list[str], no
 
     configure_process()
 
-    from locant.positions.plugins import load
+    from locant.plugins.loading import load
     from locant.system import hosts
 
     for plugin in plugins:

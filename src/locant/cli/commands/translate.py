@@ -14,7 +14,7 @@ from locant.data.formats.text import name_of
 from locant.errors import InputError
 
 if TYPE_CHECKING:
-    from locant.inference.trained import TrainedModel
+    from locant.inference.restore import RestoredRun
 
 _SEARCH_KEYS = ("beam", "alpha", "length_penalty", "monotonic_window", "passes", "sample")
 
@@ -51,7 +51,7 @@ def run(arguments: Namespace) -> None:
     write_lines(output, answers(trained_model(arguments), arguments))
 
 
-def _translated(model: "TrainedModel", arguments: Namespace) -> Iterator[list[str]]:
+def _translated(model: "RestoredRun", arguments: Namespace) -> Iterator[list[str]]:
     from locant.inference.translation import translations
 
     source, numbers, n_best = arguments.input, count(1), arguments.n_best or 1
@@ -66,7 +66,7 @@ def _translated(model: "TrainedModel", arguments: Namespace) -> Iterator[list[st
             ]
 
 
-def _forced(model: "TrainedModel", arguments: Namespace) -> Iterator[list[str]]:
+def _forced(model: "RestoredRun", arguments: Namespace) -> Iterator[list[str]]:
     from locant.inference.translation import forced_scores
 
     scores = forced_scores(model, arguments.input, name_of(arguments.input), arguments.force)

@@ -108,3 +108,10 @@ class TrainConfig:
     )
     loss: str = key("", "A registered loss of your own, in place of cross-entropy")
     wandb: str = key("", "A Weights & Biases project to log to", resume="same_results")
+
+    def decay_start(self, steps: int) -> int:
+        """The last step at the peak learning rate, in a run of so many steps."""
+        warmup = max(self.warmup_steps, 1)
+        if self.schedule == "warmup_stable_decay":
+            return max(warmup, steps - round(self.decay_share * steps))
+        return warmup

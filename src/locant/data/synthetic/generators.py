@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 from locant.config.schema import Count, Natural
 from locant.config.values import checked
 from locant.errors import InputError, shown, unknown
-from locant.plugins.loading import running_source
+from locant.plugins.registry import remember
 
 Draw = Callable[[Random, int], tuple[str, str]]
 _Draw = TypeVar("_Draw", bound=Draw)
@@ -40,7 +40,6 @@ class Generator(NamedTuple):
     unseen: tuple[int, ...]
     training_examples: int
     held_out_examples: int
-    plugin: str | None  # the user's file or module that would register it again
 
 
 class Example(NamedTuple):
@@ -73,11 +72,9 @@ def register_generator(
     held_out = checked("held_out_examples", held_out_examples, Count)
 
     def add(draw: _Draw) -> _Draw:
-        plugin = running_source()
-        is_ours = str(plugin).startswith("locant.")
-        GENERATORS[name] = Generator(
-            name, draw, short, long, training, held_out, None if is_ours else plugin
-        )
+        GENERATORS[name] = Generator(name, draw, short, long, training, held_out)
+        if not str(getattr(draw, "__module__", "")).startswith("locant."):
+            remember("generator", name, draw)
         return draw
 
     return add

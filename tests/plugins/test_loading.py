@@ -5,9 +5,9 @@ import pytest
 
 import locant
 from locant.errors import InputError
-from locant.positions import plugins
+from locant.plugins import loading, registry
 from locant.positions.parser import Term, parse
-from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES, all_schemes
+from locant.positions.registry import SCHEMES, all_schemes
 
 SCHEME = '''import locant
 
@@ -41,36 +41,36 @@ def install(folder, *modules):
 def test_a_file_is_remembered_by_its_whole_path(folder):
     with pytest.raises(InputError, match="--plugin"):
         parse("mine")
-    plugins.load("ideas/schemes.py")
+    loading.load("ideas/schemes.py")
     assert parse("mine(size=4)") == [Term("mine", {"size": 4})]
-    assert plugins.sources() == [str(folder / "ideas/schemes.py")]
+    assert registry.sources() == [str(folder / "ideas/schemes.py")]
 
 
 def test_a_files_quoted_annotations_check_its_options(folder):
     imports = "from __future__ import annotations\nfrom typing import Literal\n"
     (folder / "quoted.py").write_text(imports + SCHEME.replace("int", "Literal[3, 4]"))
-    plugins.load("quoted.py")
+    loading.load("quoted.py")
     with pytest.raises(InputError, match="one of 3, 4"):
         parse("mine(size=5)")
 
 
 def test_a_module_is_remembered_by_its_name():
-    plugins.load("ideas.schemes")
-    assert "mine" in SCHEMES and plugins.sources() == ["ideas.schemes"]
+    loading.load("ideas.schemes")
+    assert "mine" in SCHEMES and registry.sources() == ["ideas.schemes"]
 
 
 def test_a_scheme_from_inside_a_config_can_be_loaded_again(folder):
     body = "".join(f"    {line}\n" for line in [*SCHEME.splitlines(), "return {}"])
     (folder / "config.py").write_text(f"def get_config():\n{body}")
     locant.load_config("config.py")
-    [source], code = plugins.sources(), USER_SOURCE_HASHES.pop("mine")
+    [source], code = registry.sources(), registry.PLUGINS.pop(("scheme", "mine")).code()
     del SCHEMES["mine"]
-    assert plugins.sources() == []
-    plugins.load(source)
-    assert USER_SOURCE_HASHES["mine"] == code
+    assert registry.sources() == []
+    loading.load(source)
+    assert registry.PLUGINS["scheme", "mine"].code() == code
 
 
-@pytest.mark.parametrize("run", [plugins.load, locant.load_config])
+@pytest.mark.parametrize("run", [loading.load, locant.load_config])
 def test_a_file_imports_the_helper_beside_it_and_no_other(folder, run):
     code = "from helpers import SIZE\n" + SCHEME.replace("= 3", "= SIZE")
     for name, size in [("one", 4), ("other", 5), ("one", 66)]:
@@ -88,16 +88,16 @@ def test_a_worker_can_load_a_scheme_that_was_imported_from_beside_a_file(folder,
     (folder / "ideas/lab").mkdir()
     (folder / "ideas/lab/schemes.py").write_text(SCHEME)
     (folder / "ideas/main.py").write_text(f"import {module}")
-    plugins.load("ideas/main.py")
-    assert plugins.sources() == [str(folder / source)]
+    loading.load("ideas/main.py")
+    assert registry.sources() == [str(folder / source)]
     del SCHEMES["mine"]
-    plugins.load(*plugins.sources())
+    loading.load(*registry.sources())
     assert "mine" in SCHEMES
 
 
 def test_the_main_script_is_never_run_again(folder):
     exec(compile(SCHEME, folder / "ideas/schemes.py", "exec"), {"__name__": "__main__"})
-    assert "mine" in SCHEMES and plugins.sources() == []
+    assert "mine" in SCHEMES and registry.sources() == []
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_the_main_script_is_never_run_again(folder):
 def test_a_broken_plugin_gets_a_message(folder, plugin, code, message):
     (folder / "ideas/schemes.py").write_text(code)
     with pytest.raises(InputError, match=message):
-        plugins.load(plugin)
+        loading.load(plugin)
 
 
 def test_an_installed_package_loads_only_for_an_unknown_name(folder, capsys):
@@ -137,14 +137,14 @@ def test_an_installed_package_does_not_replace_the_users_scheme(folder, command)
         "paper": "Nobody 2024",
         "options": {"size": 5},
     }
-    assert plugins.sources() == [str(folder / "newer.py")]
+    assert registry.sources() == [str(folder / "newer.py")]
 
 
 def test_an_installed_package_does_not_replace_a_built_in_scheme(folder):
     (folder / "ideas/schemes.py").write_text(SCHEME.replace("mine", "rotary"))
     install(folder, "ideas.schemes")
     built_in = SCHEMES["rotary"]
-    assert all_schemes()["rotary"] is built_in and not USER_SOURCE_HASHES
+    assert all_schemes()["rotary"] is built_in and not registry.PLUGINS
 
 
 def test_a_users_scheme_keeps_a_name_that_locant_took_later(folder, run_copy, command):

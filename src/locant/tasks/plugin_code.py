@@ -1,5 +1,6 @@
-"""What a run records of its position schemes, for readers that cannot run them."""
+"""Which of the user's code a config runs, and what that code computes."""
 
+import contextlib
 import os
 import pickle
 import subprocess
@@ -14,42 +15,65 @@ import jax
 
 from locant.config.schema import Config
 from locant.data.huggingface_tokeniser import open_vocabulary
-from locant.errors import InputError, LocantError
+from locant.errors import LocantError
 from locant.models.encoder_only import TYPE
-from locant.positions import plugins
+from locant.plugins.code import Code
+from locant.plugins.loading import load
+from locant.plugins.registry import PLUGINS, Kind, Plugin, sources
 from locant.positions.combined import Combined
 from locant.positions.fingerprint import Usage, fingerprint
-from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES, USER_SOURCES
+from locant.positions.registry import SCHEMES
 from locant.positions.schemes.grid import COLUMN, ROW
-from locant.system.terminal import note_once
 from locant.tasks.build import abstract_weights
-from locant.tasks.model_checks import WEIGHTS_AT, stack_schemes, user_schemes
+from locant.tasks.model_checks import WEIGHTS_AT, plugin_schemes, stack_schemes
 from locant.tasks.registry import describe
 
 Setting = tuple[Config, bytes | None]  # with the vocabulary's file
-# Held-out sentences and outputs may be so many times as long as a training row.
+# Held-out sentences and outputs may be so many times as long as a training sequence.
 _BEYOND_TRAINING = 4
 _GRID_SIDE = 16
 
 
-def identify(settings: Sequence[Setting]) -> list[dict[str, Any]]:
-    """For each setting, the `user_schemes` and `fingerprints` of run.json."""
-    return [_identity(*setting) for setting in settings]
+def used_plugins(config: Config) -> dict[str, Plugin]:
+    """The user's schemes, loss and metric that training calls, under labels such as "loss 'l2'"."""
+    used: list[tuple[Kind, str]] = [("scheme", name) for name in plugin_schemes(config.model)]
+    used += [("loss", config.train.loss), ("metric", config.decode.best_by)]
+    return {
+        f"{kind} {name!r}": PLUGINS[kind, name] for kind, name in used if (kind, name) in PLUGINS
+    }
 
 
-def identify_on_cpu(settings: Sequence[Setting]) -> list[dict[str, Any]]:
-    """As `identify`, but in a process of its own where this one would open an accelerator.
+def plugin_code(config: Config, vocabulary: bytes | None) -> dict[str, Code]:
+    """The code of each plug-in that the config uses. This runs the user's schemes."""
+    code = {label: plugin.code() for label, plugin in used_plugins(config).items()}
+    for name in plugin_schemes(config.model):
+        label, schemes = f"scheme {name!r}", stack_schemes(config)
+        # A hook may assume more of its input than the manual promises. Its source then stands in.
+        with contextlib.suppress(Exception):
+            fingerprints = {
+                role: fingerprint(_with_pieces(scheme, vocabulary), name, _usage(config))
+                for role, scheme in schemes.items()
+                if any(type(term) is SCHEMES[name] for term in scheme.bind({}).terms)
+            }
+            code[label] = replace(code[label], fingerprints=fingerprints)
+    return code
+
+
+def plugin_code_on_cpu(settings: Sequence[Setting]) -> list[dict[str, Code]]:
+    """As `plugin_code`, but in a process of its own where this one would open an accelerator.
 
     A scheme from a script or a notebook exists only here, and so will be trained here too.
     """
     on_cpu = jax.config.values["jax_platforms"] == "cpu"
-    if on_cpu or not all(map(USER_SOURCES.get, USER_SOURCE_HASHES)):
-        return identify(settings)
+    has_schemes = any(plugin_schemes(config.model) for config, _ in settings)
+    used = (plugin for config, _ in settings for plugin in used_plugins(config).values())
+    if on_cpu or not has_schemes or not all(plugin.source for plugin in used):
+        return [plugin_code(*setting) for setting in settings]
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": path}
     with TemporaryDirectory() as folder:
         file = Path(folder, "settings")
-        file.write_bytes(pickle.dumps((plugins.sources(), settings)))
+        file.write_bytes(pickle.dumps((sources(), settings)))
         command = [sys.executable, "-P", "-m", __name__, str(file)]
         ended = subprocess.run(command, env=environment, capture_output=True, text=True)
         if ended.returncode:
@@ -74,30 +98,6 @@ def position_tables(config: Config, vocab_size: int, summary: dict[str, Any]) ->
     return sorted(names)
 
 
-def _identity(config: Config, vocabulary: bytes | None) -> dict[str, Any]:
-    try:
-        hashes = user_schemes(config.model)
-        schemes = stack_schemes(config) if hashes else {}
-    except InputError:  # another run's string, which the plug-ins at hand no longer fit
-        return {"user_schemes": dict(USER_SOURCE_HASHES), "fingerprints": {}}
-    schemes = {role: _with_pieces(scheme, vocabulary) for role, scheme in schemes.items()}
-    fingerprints = {}
-    for name in hashes:
-        try:
-            fingerprints[name] = {
-                role: fingerprint(scheme, name, _usage(config))
-                for role, scheme in schemes.items()
-                if any(type(term) is SCHEMES[name] for term in scheme.bind({}).terms)
-            }
-        except Exception as error:  # a hook may assume more of its input than the manual promises
-            cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-            note_once(
-                f"warning: the scheme {name!r} failed on made-up input ({cause}), so only an edit "
-                "to its class will be noticed."
-            )
-    return {"user_schemes": hashes, "fingerprints": fingerprints}
-
-
 def _with_pieces(scheme: Combined, vocabulary: bytes | None) -> Combined:
     if not (vocabulary and scheme.using("read_tokens")):
         return scheme
@@ -115,10 +115,10 @@ def _usage(config: Config) -> Usage:
 
 
 def _answer(file: Path) -> None:
-    sources, settings = pickle.loads(file.read_bytes())
-    for source in sources:
-        plugins.load(source)
-    file.write_bytes(pickle.dumps(identify(settings)))
+    files, settings = pickle.loads(file.read_bytes())
+    for source in files:
+        load(source)
+    file.write_bytes(pickle.dumps([plugin_code(*setting) for setting in settings]))
 
 
 if __name__ == "__main__":

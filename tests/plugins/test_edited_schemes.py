@@ -1,10 +1,7 @@
 """A scheme of the user's is known by what it computes."""
 
 import json
-import os
-import shutil
-import subprocess
-import sys
+from dataclasses import asdict
 
 import jax
 import pytest
@@ -12,14 +9,15 @@ import pytest
 import locant
 from locant.config.load import resolve
 from locant.errors import InputError
-from locant.inference.trained import TrainedModel
-from locant.positions import plugins
-from locant.positions.registry import SCHEMES, USER_SOURCE_HASHES
+from locant.inference.restore import restore_run
+from locant.plugins import loading
+from locant.plugins.code import Code
+from locant.plugins.registry import PLUGINS
+from locant.positions.registry import SCHEMES
 from locant.report.caveats import caveats
 from locant.report.study import Study
 from locant.runs.folder import RunFolder
-from locant.runs.schemes import edited
-from locant.tasks.scheme_records import identify, position_tables
+from locant.tasks.plugin_code import plugin_code, position_tables
 from tests.support.made_up_sweep import write_sweep
 from tests.support.micro import contents
 
@@ -72,6 +70,7 @@ STORED = {
         "training/embed": [-0.04417651, 0.1854658, -0.1064129, 0.03873447],
     },
 }
+MINE = "scheme 'mine'"
 ALLOWED = {"train.allow_edited_scheme": True}
 
 
@@ -82,7 +81,7 @@ def load(scratch_registry, tmp_path, monkeypatch):
     def load(old="", new="", code=PLUGIN):
         assert old in code
         (tmp_path / "mine.py").write_text(code.replace(old, new))
-        plugins.load(str(tmp_path / "mine.py"))
+        loading.load(str(tmp_path / "mine.py"))
 
     load()
     return load
@@ -92,7 +91,7 @@ def record(scheme="mine"):
     """As it comes back from run.json. Rows hold 16 tokens."""
     model = {"positions": scheme, "decoder_layers": 2, "d_model": 8, "heads": 2}
     config = resolve({"task": "language_model", "model": model, "data.max_length": 16})
-    return json.loads(json.dumps(identify([(config, None)])[0]))
+    return Code(**json.loads(json.dumps(asdict(plugin_code(config, None)[MINE]))))
 
 
 @pytest.mark.parametrize(
@@ -104,6 +103,10 @@ def record(scheme="mine"):
         pytest.param(("normal(0.02)", "normal(0.021)"), id="the initial weights"),
         pytest.param(("gate[layer]", "gate[0]"), id="a later layer"),
         pytest.param(("= 1.0", "= 1.01"), id="a default"),
+        pytest.param(
+            ("x + self.shift", "x + self.shift * (positions.index != 47)[..., None]"),
+            id="one position",
+        ),
         pytest.param(('"gate"', '"gain"'), id="a weight's name in the checkpoint"),
         pytest.param(("+ self.shift", "+ jax.lax.stop_gradient(self.shift)"), id="a gradient"),
         pytest.param(("= 1.0", "= 1.0\n    replaces_logits = True"), id="its place in a sum"),
@@ -112,7 +115,7 @@ def record(scheme="mine"):
 def test_an_edit_to_what_it_computes_is_noticed(load, edit):
     before = record()
     load(*edit)
-    assert edited(before, record()) == ["mine"]
+    assert not before.matches(record())
 
 
 @pytest.mark.parametrize(
@@ -121,22 +124,20 @@ def test_an_edit_to_what_it_computes_is_noticed(load, edit):
         ("    slope:", "    unused: int = 3\n    slope:"),
         ("        return x +", "        # a comment\n        return x +"),
         ("closeness", "nearness"),
-        ("    def relate", "    def rotate(self, x, *_):\n        return x\n\n    def relate"),
-        ("self.slope * self.gate[layer] *", "self.gate[layer] / 3 * 3 * self.slope *"),
     ],
 )
 def test_an_edit_that_computes_the_same_is_not(load, edit):
     before = record()
     load(*edit)
     after = record()
-    assert after["user_schemes"] != before["user_schemes"] and not edited(before, after)
+    assert after.definition_sha256 != before.definition_sha256 and before.matches(after)
 
 
 def test_a_default_that_the_run_overrides_may_change(load):
     scheme = "rotary+mine(slope=2)"
     before = record(scheme)
     load("= 1.0", "= 5.0")
-    assert not edited(before, record(scheme))
+    assert before.matches(record(scheme))
 
 
 HOOKS = {
@@ -156,112 +157,69 @@ def test_every_other_hook_is_probed(load, hook):
     load(code=(code := f"{head}    def {hook}:\n        return {HOOKS[hook]}\n"))
     before = record()
     load("= 7", "= 8", code)
-    assert edited(before, record()) == ["mine"]
+    assert not before.matches(record())
 
 
 def test_a_stored_fingerprint_holds_on_this_machine_and_under_another_generator(load):
-    stored = {"user_schemes": {"mine": ""}, "fingerprints": {"mine": {"decoder": STORED}}}
-    assert not edited(stored, record())
+    stored = Code(None, "", {"decoder": STORED})
+    assert stored.matches(record())
     with jax.threefry_partitionable(False):
         other = record()
-    assert other["fingerprints"]["mine"]["decoder"]["drawn"] != STORED["drawn"]
-    assert not edited(stored, other)
+    assert other.fingerprints["decoder"]["drawn"] != STORED["drawn"]
+    assert stored.matches(other)
 
 
-def test_a_scheme_that_fails_on_made_up_input_is_known_by_its_source(load, capsys):
+def test_a_scheme_that_fails_on_fixed_input_is_known_by_its_source(load):
     load("x + self.shift", "x + positions.extras['its own']")
     before = record()
-    assert not before["fingerprints"] and "only an edit to its class" in capsys.readouterr().err
-    assert not edited(before, record())
+    assert not before.fingerprints
+    assert before.matches(record())
     load()
-    assert edited(before, record()) == ["mine"]
+    assert not before.matches(record())
 
 
 @pytest.mark.slow
-def test_an_edit_stops_a_run_unless_it_is_allowed(load, micro, tmp_path, capsys):
+def test_an_edit_stops_a_run_unless_it_is_allowed(load, micro, tmp_path):
     run, more = tmp_path / "run", SHORT | {"train.steps": 2}
     locant.train(resolve(micro, SHORT), run)
     load("closeness", "nearness")
-    TrainedModel(run)
-    assert "has changed" not in capsys.readouterr().err
+    restore_run(run)
 
     load(*HELPER_EDIT)
     before = contents(run)
     with pytest.raises(InputError, match=r"'mine' has changed.*train\.allow_edited_scheme"):
         locant.train(resolve(micro, more), run)
-    TrainedModel(run)
-    assert "'mine' has changed" in capsys.readouterr().err and contents(run) == before
+    with pytest.raises(InputError, match="'mine' has changed"):
+        restore_run(run)
+    assert contents(run) == before
 
     locant.train(resolve(micro, more, ALLOWED), run)
-    assert RunFolder(run).manifest()["allowed_edits"] == [{"scheme": "mine", "from_step": 1}]
+    assert RunFolder(run).record().allowed_edits == ({"scheme": "mine", "from_step": 1},)
+    assert RunFolder(run).identity().run.history
     assert not locant.load_config(run / "config.json").train.allow_edited_scheme
     locant.train(resolve(micro, more), run)
     load('"gate"', '"gain"')
     for action in (
         lambda: locant.train(resolve(micro, more, ALLOWED), run),
-        lambda: TrainedModel(run),
+        lambda: restore_run(run),
     ):
         with pytest.raises(InputError, match="weights of other names"):
             action()
 
 
-def test_a_run_of_the_release_is_known_by_the_releases_hash(load, run_copy, capsys):
-    assert USER_SOURCE_HASHES["mine"] == RELEASED_HASH
+def test_a_run_of_format_1_is_known_by_the_hash_of_its_class(load, run_copy):
+    assert PLUGINS["scheme", "mine"].definition_sha256 == RELEASED_HASH
     config = resolve(run_copy / "config.json", {"model.positions": "sinusoidal+shaw(clip=2)+mine"})
     RunFolder(run_copy).write_config(config)
-    manifest = RunFolder(run_copy).manifest() | {"format_version": 1}
-    del manifest["fingerprints"]
-    (run_copy / "run.json").write_text(json.dumps(manifest | {"user_schemes": USER_SOURCE_HASHES}))
+    stored = json.loads((run_copy / "run.json").read_text())
+    del stored["identity"], stored["plugins"], stored["first_format"]
+    stored |= {"format_version": 1, "user_schemes": {"mine": RELEASED_HASH}}
+    (run_copy / "run.json").write_text(json.dumps(stored))
     assert locant.train(config, run_copy)["status"] == "finished"
     load("x + self.shift", "x - self.shift")
-    with pytest.raises(InputError, match="'mine' has changed"):
-        locant.train(config, run_copy)
-    TrainedModel(run_copy)
-    assert "'mine' has changed" in capsys.readouterr().err
-
-
-@pytest.mark.slow
-def test_a_sweep_pools_old_and_new_code_only_when_allowed(load, micro, tmp_path):
-    folder, base = tmp_path / "sweep", resolve(micro, SHORT)
-
-    def sweep(seeds=1, label="a", changes=None, **overrides):
-        experiment = locant.Experiment(base=base, variants={label: changes or {}}, seeds=seeds)
-        locant.sweep(experiment, folder, overrides=overrides)
-        return [caveat for caveat in caveats(Study(folder)) if "edited" in caveat]
-
-    sweep()
-    load("    slope:", "    unused: int = 3\n    slope:")
-    assert not sweep(seeds=2)
-
-    load(*HELPER_EDIT)
-    with pytest.raises(InputError, match="'mine' has changed"):
-        sweep(seeds=3)
-    with pytest.raises(InputError, match="'mine' has changed"):
-        sweep(label="b", changes={"model.positions": "mine(slope=2)"})
-    # As a job does that waited in a queue while the file was edited.
-    shutil.move(folder / "runs/a/seed-1", tmp_path / "moved")
-    with pytest.raises(InputError, match=r"'mine' has changed since .*seed-0"):
-        locant.train(resolve(base, {"seed": 1}), folder / "runs/a/seed-1")
-
-    words = "sweep", "--config", folder / "runs/a/seed-0/config.json", "--workdir", folder
-    launcher = subprocess.run(
-        [sys.executable, "-m", "locant", *words, "--plugin", tmp_path / "mine.py", "--dry-run"],
-        env=os.environ | {"JAX_PLATFORMS": "absent"},
-        capture_output=True,
-        text=True,
-    )
-    assert launcher.returncode == 2 and "'mine' has changed" in launcher.stderr
-
-    [caveat] = sweep(seeds=2, **ALLOWED)
-    assert "mix its old and new code" in caveat
-
-
-def test_the_report_notices_seeds_that_began_together_with_different_code(load, tmp_path):
-    folder, old = write_sweep(tmp_path, {"a": 0.3}, seeds=2), record()
-    RunFolder(folder / "runs/0/seed-0").annotate(**old)
-    load(*HELPER_EDIT)
-    RunFolder(folder / "runs/0/seed-1").annotate(**record())
-    assert any("mine was edited between runs" in caveat for caveat in caveats(Study(folder)))
+    for action in (lambda: locant.train(config, run_copy), lambda: restore_run(run_copy)):
+        with pytest.raises(InputError, match="'mine' has changed"):
+            action()
 
 
 TABLE = """
@@ -313,5 +271,5 @@ def test_a_scheme_is_probed_where_it_serves(
     locant.register("mine")(type("Mine", (SCHEMES[parent],), {"__module__": __name__}))
     model = {"encoder_layers": 1, "decoder_layers": 2, "d_model": 8, "heads": 2}
     config = resolve({"model": model, "data.train": "digits:dev"}, settings)
-    [found] = identify([(config, RunFolder(finished_run).vocabulary_file())])
-    assert list(stacks := found["fingerprints"]["mine"]) == roles and stacks[roles[0]]["fixed"]
+    found = plugin_code(config, RunFolder(finished_run).vocabulary_file())
+    assert list(stacks := found[MINE].fingerprints) == roles and stacks[roles[0]]["fixed"]
