@@ -9,6 +9,7 @@ import pytest
 
 from locant.cli.printing import evaluation_lines
 from locant.data.hashes import TrainedOn
+from locant.errors import InputError
 from locant.tasks.build import build_task
 from locant.tasks.metrics import task_scores
 from locant.tasks.scoring import evaluate_split
@@ -57,3 +58,12 @@ def test_examples_are_left_out_from_one_percent_unless_none_would_remain(
     scores, _, novel = evaluate_split(task, task.held_out_set("test", pairs), params)
     assert (scores["sentences"], scores.get("in_training_data")) == (scored, counted)
     assert ("all_examples" in scores) == (novel is not None) == (scored < size)
+
+
+def test_novel_documents_with_no_masked_token_get_no_perplexity():
+    task, params = random_task("masked_lm")
+    held_out = task.held_out_set("test", stored([5], [6]))
+    [masked] = held_out.masked  # each document has its token and EOS
+    trained_on(task, [held_out.pairs[masked // 2]])
+    with pytest.raises(InputError, match="outside the training data"):
+        evaluate_split(task, held_out, params)

@@ -1,4 +1,4 @@
-"""A label or a number for a text, or for a pair of texts.
+"""Classification and regression on a text or a pair of texts.
 
 An example is a Pair whose source is the text, or two texts with a tab between them.
 """
@@ -50,7 +50,6 @@ from locant.tasks.objective import Loss, Objective, Step, positions_of
 from locant.tasks.scoring import LabelledSet, Outputs, answers_of, token_values
 
 _LINES = "one text", "two texts with a tab between them"  # by the number of tabs
-_UNIT = "examples"
 _FIELDS = "text", "label"
 _SECOND_TEXT = re.compile("text[ _-]?pair")
 _MISNAMED_SECOND_TEXT = re.compile("(text|sentence|question)[ _-]?[2b]|hypothesis")
@@ -124,13 +123,13 @@ class Classification(Task):
                 wanted = " or ".join(_LINES[n] for n in sorted(known))
                 found = count_of(tabs, "tabs")
                 raise InputError(f"{name}, line {line + 1} has {found}. This model reads {wanted}.")
-        encoded, shortened = self._encoded(list(map(_unlabelled, texts.values())), name)
+        encoded, shortened = self._encoded(list(map(_example_of, texts.values())), name)
         if shortened:
             note(f"{name}: {count_of(shortened, 'examples')} truncated to the model's length.")
         return answers_of(self._outputs(encoded, params), self.summary["labels"])
 
     def input_ids(self, text: str) -> list[int]:
-        return self._encoded([_unlabelled(text)], "the text")[0].tokens.tolist()
+        return self._encoded([_example_of(text)], "the text")[0].tokens.tolist()
 
     def stack_inputs(self, *ids: list[int]) -> list[StackInput]:
         """The second text of a pair is what follows the first EOS."""
@@ -168,7 +167,7 @@ class Classification(Task):
         return self.config.model.d_model**2
 
 
-def _unlabelled(line: str) -> Pair:
+def _example_of(line: str) -> Pair:
     return Pair("\t".join(map(str.strip, line.strip().split("\t"))), "")
 
 
@@ -218,7 +217,7 @@ def targets(pairs: Sequence[Pair], labels: list[str]) -> Shaped[np.ndarray, " ex
     indices = {label: index for index, label in enumerate(labels)}
     for i, pair in enumerate(pairs, start=1):
         if pair.target not in indices:
-            known = ", ".join(labels[:20]) + ", ..." * (len(labels) > 20)
+            known = ", ".join(labels if len(labels) <= 20 else [*labels[:20], "..."])
             raise InputError(
                 f"example {i} has the label {pair.target!r}, which the training data lacks. "
                 f"Its labels are {known}."
@@ -233,7 +232,7 @@ def prepare(
     given, others = open_splits(data, lambda name: read(name, data))
     texts, unlabelled = _without_unlabelled({"train": given} | others, data)
     whole = texts.pop("train")
-    training = TrainingSplit(Corpus.of(whole), data, _UNIT)
+    training = TrainingSplit(Corpus.of(whole), data, "examples")
     filled, kept = [pair for pair, fate in training if fate != "empty"], list(training.kept())
     labels, paired = _labels(filled, kept, data), _is_paired(filled)
     for split, pairs in texts.items():
@@ -242,24 +241,18 @@ def prepare(
     vocabulary = vocabulary or vocabulary_of_texts(training, lambda pair: pair.source.split("\t"))
     sentences, shortened = encode(kept, vocabulary, data)
     tally = Tally.of(training)
-    texts, summary = tally.summarise(
-        texts,
-        data,
-        labels=labels,
-        paired=paired,
-        longest_tokens=sentences.longest,
-        shortened=shortened,
-    )
+    texts, summary = tally.summarise(texts, data, labels=labels, longest_tokens=sentences.longest)
+    summary["train"] |= {"paired": paired, "shortened": shortened}
     for split, count in unlabelled.items():
         summary[split]["dropped"]["no_label"] = count
     train = sentences, targets(kept, labels)
-    return Dataset(_UNIT, vocabulary, train, texts, summary, trained_on=tally.known["sources"])
+    return Dataset("examples", vocabulary, train, texts, summary, trained_on=tally.known["sources"])
 
 
 def scorable(name: str, pairs: list[Pair], labels: Sequence[str], data: DataConfig) -> list[Pair]:
     """The examples on which a model with the classes `labels` is scored."""
-    is_missing = _missing_label(data, labels)
-    count = sum(is_missing(pair.target) for pair in pairs)
+    missing = _missing_labels(data, labels)
+    count = sum(pair.target in missing for pair in pairs)
     found = f"{name}: {count:,} of {len(pairs):,} examples have"
     if data.no_label == "auto" and count == len(pairs):
         raise InputError(f"{found} the label -1, so this set has no labels. Leave it out.")
@@ -268,20 +261,20 @@ def scorable(name: str, pairs: list[Pair], labels: Sequence[str], data: DataConf
     if data.no_label == "auto":
         raise InputError(
             f"{found} the label -1, which may be a class or, as in SNLI, mean that there is no "
-            "label. Train with --config.data.no_label='' if it is a class, or with "
-            "--config.data.no_label=-1 to leave these examples out."
+            "label. If it is a class, train with --config.data.no_label=''. If not, train with "
+            "--config.data.no_label=-1, or remove these examples from the file."
         )
     if count == len(pairs):
         raise InputError(f"{found} {data.no_label} for no label, so none is left.")
     note_once(f"{found} {data.no_label} for no label, and are left out.")
-    return [pair for pair in pairs if not is_missing(pair.target)]
+    return [pair for pair in pairs if pair.target not in missing]
 
 
-def _missing_label(data: DataConfig, classes: Sequence[str] = ()) -> Callable[[str], bool]:
-    """Tests whether a label may stand for having none. One of the `classes` never does."""
+def _missing_labels(data: DataConfig, classes: Sequence[str]) -> set[str]:
+    """The spellings of `data.no_label`. There are none if it is one of the `classes`."""
     value = "-1" if data.no_label == "auto" else data.no_label
     spellings = {value, f"{value}.0"}  # a column of floats has the second
-    return (spellings if value and spellings.isdisjoint(classes) else set()).__contains__
+    return spellings if value and spellings.isdisjoint(classes) else set()
 
 
 def _without_unlabelled(splits: Splits, data: DataConfig) -> tuple[Splits, dict[str, int]]:
@@ -292,7 +285,7 @@ def _without_unlabelled(splits: Splits, data: DataConfig) -> tuple[Splits, dict[
     is_a_class = data.no_label in ("auto", "-1") and (numbers == {"-1", "1"} or "-2" in numbers)
     classes, kept = sorted(labels) if is_a_class else [], {}
     for split, pairs in splits.items():
-        has_none = all(map(_missing_label(data, classes), (pair.target for pair in pairs)))
+        has_none = {pair.target for pair in pairs} <= _missing_labels(data, classes)
         if split == "test" and has_none and data.no_label != "auto" and not data.is_regression:
             note_once(f"{data.test} has no labels, so no test set is scored.")
         else:
@@ -327,12 +320,12 @@ def _from_tfds(source: Split) -> list[Pair]:
 
 def _truncate(parts: list[list[int]], max_length: int) -> bool:
     """Shortens the parts in place, as BERT does: the longer loses its end, the second on a tie."""
-    room = max_length - 1 - len(parts)
-    if room < len(parts):
+    budget = max_length - 1 - len(parts)
+    if budget < len(parts):
         raise InputError(
             f"data.max_length={max_length} leaves no room for text beside the special tokens."
         )
-    excess = sum(map(len, parts)) - room
+    excess = sum(map(len, parts)) - budget
     for _ in range(excess):
         max(reversed(parts), key=len).pop()
     return excess > 0

@@ -161,6 +161,11 @@ class MaskedSet(HeldOut):
 
     def rescore(self, params: Params, outputs: list[str]) -> dict[str, Any]:
         task, (tokens, nats) = self.task, np.loadtxt(outputs, ndmin=2).sum(axis=0)
+        if not tokens:
+            raise InputError(
+                f"{self.name} has too little text outside the training data for any of it to be "
+                "masked. Score the model on other text, with locant evaluate --data."
+            )
         scores = task_scores(task.config, outputs, [""] * len(outputs), task.vocabulary.sha256)
         return scores | {"loss": float(nats / tokens), "tokens": int(tokens)}
 
