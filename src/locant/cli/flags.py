@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from locant.checks.planning.gpus import CARDS
+from locant.checks.planning.gpus import GPUS
 from locant.config.schema import PAPER_METRICS, Count
 from locant.config.schema.decode import BleuTokeniser
 from locant.config.values import checked
@@ -116,9 +116,9 @@ def add_cards(parser: ArgumentParser, default: str | None = None) -> None:
         dest="card",
         default=default,
         type=str.lower,
-        choices=CARDS,
+        choices=GPUS,
         metavar="CARD",
-        help=f"{what}; one of {', '.join(CARDS)}",
+        help=f"{what}; one of {', '.join(GPUS)}",
     )
     parser.add_argument("--devices", metavar="N", help="how many of them a run has")
 
@@ -137,7 +137,7 @@ def named_planner(arguments: Namespace) -> "Planner":
 
     from locant.checks.planning.plan import Planner
 
-    return Planner(CARDS[arguments.card], devices)
+    return Planner(GPUS[arguments.card], devices)
 
 
 def add_references(parser: ArgumentParser) -> None:

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from locant.checks.planning.gpus import CARDS, absent_devices
+from locant.checks.planning.gpus import GPUS
+from locant.checks.planning.plan import virtual_devices
 from locant.checks.planning.traffic import count
 from locant.config.load import resolve
 from locant.decoding import search as stages
@@ -19,7 +20,7 @@ from locant.training.step import AXIS, shardings
 
 ROWS, LENGTH, SLOTS = 32, 32, 82
 
-devices = absent_devices(CARDS["h100"], 8)
+devices = virtual_devices(GPUS["h100"], 8)
 config = resolve("wmt14_en_de_base", {"model.dtype": "bfloat16", "model.decoder_layers": 1})
 weights, search = abstract_weights(config, 37_000), search_for(config.decode)
 found = {}

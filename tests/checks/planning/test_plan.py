@@ -10,8 +10,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from locant.checks.planning import gpus
-from locant.checks.planning.gpus import CARDS
+from locant.checks.planning.gpus import GPUS
 from locant.checks.planning.plan import Memory, Plan, advice, as_table, in_words
 from locant.checks.planning.traffic import Collectives, Traffic
 from locant.config.load import resolve
@@ -62,16 +61,14 @@ def plan(with_compiler):
     )
 
 
-def made_up_plan(state, temporary):
-    traffic = Traffic(1000, CARDS["h100"].bandwidth // 50, {"all-reduce": Collectives(2, GB)})
+def dummy_plan(state, temporary):
+    traffic = Traffic(1000, GPUS["h100"].bandwidth // 50, {"all-reduce": Collectives(2, GB)})
     config = resolve(BASE, {"model.dtype": "bfloat16"})
-    return Plan(
-        config, CARDS["h100"], 8, 10**6, 8 * 989 * 10**10, Memory(state, temporary), traffic
-    )
+    return Plan(config, GPUS["h100"], 8, 10**6, 8 * 989 * 10**10, Memory(state, temporary), traffic)
 
 
 def test_the_hours_follow_the_slower_of_the_two_limits():
-    planned = made_up_plan(GB, 9 * GB)
+    planned = dummy_plan(GB, 9 * GB)
     assert planned.seconds == pytest.approx({"arithmetic": 0.01, "memory traffic": 0.02})
     assert planned.hours == pytest.approx(100_000 * 0.02 / 3600)
     text = in_words(planned)
@@ -80,7 +77,7 @@ def test_the_hours_follow_the_slower_of_the_two_limits():
 
 
 def test_a_sweeps_table_has_advice_only_for_what_does_not_fit():
-    text = as_table({"small": made_up_plan(GB, GB), "large": made_up_plan(GB, 100 * GB)})
+    text = as_table({"small": dummy_plan(GB, GB), "large": dummy_plan(GB, 100 * GB)})
     assert "large: Split each update" in text and "small:" not in text
 
 
@@ -98,7 +95,7 @@ def test_a_sweeps_table_has_advice_only_for_what_does_not_fit():
 )
 def test_advice(state, temporary, settings, wanted):
     memory = Memory(state * GB, temporary * GB)
-    assert wanted in advice(memory, resolve(BASE, settings), CARDS["h100"], 8)
+    assert wanted in advice(memory, resolve(BASE, settings), GPUS["h100"], 8)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +109,7 @@ def test_advice(state, temporary, settings, wanted):
     ],
 )
 def test_refusals(command, monkeypatch, words, cause):
-    monkeypatch.setattr(gpus, "entry_points", lambda group: [])
+    monkeypatch.setattr("locant.checks.planning.plan.entry_points", lambda group: [])
     status, _, errors = command(*words.split(), "--config", "toy")
     assert status == 2 and cause in errors
 
@@ -132,10 +129,10 @@ def test_tasks_give_batches_with_no_corpus(name):
 def test_the_counter_on_a_compiled_product(with_compiler):
     script = """
 import jax
-from locant.checks.planning.gpus import CARDS
-from locant.checks.planning.gpus import absent_devices
+from locant.checks.planning.gpus import GPUS
+from locant.checks.planning.plan import virtual_devices
 from locant.checks.planning.traffic import count
-on = jax.sharding.SingleDeviceSharding(absent_devices(CARDS["h100"], 1)[0])
+on = jax.sharding.SingleDeviceSharding(virtual_devices(GPUS["h100"], 1)[0])
 x, w = (jax.ShapeDtypeStruct((n, 512), "bfloat16", sharding=on) for n in (4096, 512))
 print(*count(jax.jit(lambda x, w: x @ w).lower(x, w).compile().as_text())[:2])
 """

@@ -1,1 +1,1 @@
-"""What a run will take on a card, found by compiling its update for one that is not there."""
+"""Estimates a run's cost on GPUs by compiling its update, on a machine that need have none."""

@@ -1,17 +1,10 @@
-"""The cards that a run can be planned for, as XLA describes them."""
+"""The GPUs that a run can be planned for. The command line lists them, so JAX is not imported."""
 
 from dataclasses import dataclass, replace
-from importlib.metadata import entry_points
-from typing import Any
-
-import jax
-from jax.experimental import topologies
-
-from locant.errors import InputError
 
 
 @dataclass(frozen=True)
-class Card:
+class Gpu:
     name: str
     memory: int  # bytes
     bandwidth: int  # bytes a second
@@ -31,7 +24,7 @@ class Card:
 
     @property
     def target_config(self) -> str:
-        """The card as a GpuTargetConfigProto."""
+        """The GPU as a GpuTargetConfigProto."""
         features = "ACCELERATED_FEATURES" if self.capability >= 9 else "NONE"
         return f"""
             platform_name: "CUDA"
@@ -54,7 +47,7 @@ class Card:
             }}"""
 
 
-_A100 = Card(
+_A100 = Gpu(
     name="A100 80 GB",
     memory=85_100_068_864,
     bandwidth=2_039_040_000_000,
@@ -66,7 +59,7 @@ _A100 = Card(
     l2_cache=40 * 2**20,
     shared_memory=164 * 2**10,
 )
-_H100 = Card(
+_H100 = Gpu(
     name="H100",
     memory=84_942_979_072,
     bandwidth=3_352_320_000_000,
@@ -79,7 +72,7 @@ _H100 = Card(
     shared_memory=228 * 2**10,
 )
 # All are the SXM models.
-CARDS = {
+GPUS = {
     "a100-40gb": replace(
         _A100, name="A100 40 GB", memory=42_298_834_944, bandwidth=1_555_200_000_000
     ),
@@ -87,18 +80,3 @@ CARDS = {
     "h100": _H100,
     "h200": replace(_H100, name="H200", memory=151_397_597_184, bandwidth=4_800_000_000_000),
 }
-
-
-def absent_devices(card: Card, count: int) -> list[Any]:
-    """Devices that programs can be compiled for, but not run on. The process opens no real card."""
-    if not any("cuda" in plugin.name for plugin in entry_points(group="jax_plugins")):
-        raise InputError(
-            "planning needs XLA's GPU compiler, which runs on Linux without a GPU. In locant's "
-            'folder: pip install --constraint constraints.txt --editable ".[plan]"'
-        )
-    jax.config.update("jax_platforms", "cpu")
-    # A real card must not find these programs, for which no kernel was timed.
-    jax.config.update("jax_enable_compilation_cache", False)
-    return topologies.get_topology_desc(
-        platform="cuda", target_config=card.target_config, topology=f"1x1x{count}"
-    ).devices

@@ -1,14 +1,17 @@
-"""Compiles a config's update for some cards, and reads its cost from the program."""
+"""Compiles a config's update for some GPUs, and reports the memory and time that it needs."""
 
 import math
 import os
 from dataclasses import dataclass
+from decimal import Decimal
+from importlib.metadata import entry_points
 from typing import Annotated, Any, NamedTuple, Self
 
 import jax
+from jax.experimental import topologies
 from tabulate import tabulate
 
-from locant.checks.planning.gpus import Card, absent_devices
+from locant.checks.planning.gpus import Gpu
 from locant.checks.planning.traffic import Traffic, count
 from locant.config.keys import freeze
 from locant.config.schema import Config
@@ -44,19 +47,19 @@ class Memory(NamedTuple):
         return self.state + self.temporary
 
 
-def usable_bytes(card: Card) -> int:
-    """The part of the card's memory that JAX takes."""
-    return int(card.memory * float(os.environ.get(SHARE_VARIABLE) or _DEFAULT_SHARE))
+def usable_bytes(gpu: Gpu) -> int:
+    """The part of the GPU's memory that JAX takes."""
+    return int(gpu.memory * float(os.environ.get(SHARE_VARIABLE) or _DEFAULT_SHARE))
 
 
-def advice(memory: Memory, config: Config, card: Card, devices: int) -> str:
-    """The least change that should make it fit, and if possible one that keeps the recipe."""
-    train, usable = config.train, usable_bytes(card)
+def advice(memory: Memory, config: Config, gpu: Gpu, devices: int) -> str:
+    """The smallest change that should make the run fit, if possible without changing results."""
+    train, usable = config.train, usable_bytes(gpu)
     fixed = min(memory.state * _WITH_GRADIENT, memory.total)
-    if memory.total <= _LARGEST_SHARE * card.memory:
-        return f"Let JAX take more of the card, with {SHARE_VARIABLE}={_LARGEST_SHARE}."
+    if memory.total <= _LARGEST_SHARE * gpu.memory:
+        return f"Let JAX take more of the GPU, with {SHARE_VARIABLE}={_LARGEST_SHARE}."
     if fixed > usable / 2:
-        # Shards that take half of a card leave the rest for activations.
+        # Shards that take half of a GPU leave the rest for activations.
         whole = fixed * (devices if train.parallel == "fsdp" else 1)
         enough = max(devices, 2 ** math.ceil(math.log2(2 * whole / usable)))
         return f"Shard the weights, with --config.train.parallel=fsdp on {enough} devices."
@@ -64,19 +67,22 @@ def advice(memory: Memory, config: Config, card: Card, devices: int) -> str:
     parts = math.ceil(train.accumulation * (memory.total - fixed) / (usable - fixed))
     if parts <= rows:
         return f"Split each update, with --config.train.accumulation={parts}."
-    flags = [f"--config.train.accumulation={rows}"] * (train.accumulation < rows)
-    flags += ["--config.model.rematerialise"] * (not config.model.rematerialise)
+    flags = [f"--config.train.accumulation={rows}"] if train.accumulation < rows else []
+    if not config.model.rematerialise:
+        flags.append("--config.model.rematerialise")
     if flags:
         return f"Keep fewer activations, with {' '.join(flags)}."
-    return "Even one row at a time is too much. Lower data.max_length, or choose a larger card."
+    return (
+        "Even one sequence at a time does not fit. Lower data.max_length, or choose a larger GPU."
+    )
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a run takes. Memory and traffic are one device's, and traffic and FLOPs one update's."""
+    """The cost of a run. Memory and traffic are per device. Traffic and FLOPs are per update."""
 
     config: Config
-    card: Card
+    gpu: Gpu
     devices: int
     parameters: int
     flops: int
@@ -85,19 +91,19 @@ class Plan:
 
     @property
     def fits(self) -> bool:
-        return self.memory.total <= usable_bytes(self.card)
+        return self.memory.total <= usable_bytes(self.gpu)
 
     @property
     def advice(self) -> str:
-        return "" if self.fits else advice(self.memory, self.config, self.card, self.devices)
+        return "" if self.fits else advice(self.memory, self.config, self.gpu, self.devices)
 
     @property
     def seconds(self) -> dict[str, float]:
-        """The least time for an update, by each of the card's two limits."""
-        peak = self.devices * self.card.peak_flops(self.config.model.dtype)
+        """The least time for an update, by each of the GPU's two limits."""
+        peak = self.devices * self.gpu.peak_flops(self.config.model.dtype)
         return {
             "arithmetic": self.flops / peak,
-            "memory traffic": self.traffic.bytes_moved / self.card.bandwidth,
+            "memory traffic": self.traffic.bytes_moved / self.gpu.bandwidth,
         }
 
     @property
@@ -105,18 +111,33 @@ class Plan:
         return self.config.train.steps * max(self.seconds.values()) / 3600
 
 
-class Planner:
-    """Plans for so many of one card. Make it before anything else asks JAX for a device."""
+def virtual_devices(gpu: Gpu, count: int) -> list[Any]:
+    """Devices that programs can be compiled for, but not run on. No real GPU is opened."""
+    if not any("cuda" in plugin.name for plugin in entry_points(group="jax_plugins")):
+        raise InputError(
+            "planning needs XLA's GPU compiler, which runs on Linux without a GPU. In locant's "
+            'folder: pip install --constraint constraints.txt --editable ".[plan]"'
+        )
+    jax.config.update("jax_platforms", "cpu")
+    # These programs were not autotuned, so a real run must not find them in the cache.
+    jax.config.update("jax_enable_compilation_cache", False)
+    return topologies.get_topology_desc(
+        platform="cuda", target_config=gpu.target_config, topology=f"1x1x{count}"
+    ).devices
 
-    def __init__(self, card: Card, devices: int) -> None:
+
+class Planner:
+    """Plans for GPUs of one model. It must be created before JAX opens any device."""
+
+    def __init__(self, gpu: Gpu, devices: int) -> None:
         checked("--devices", devices, Annotated[int, Limit(4096)])
-        self.card, self.devices = card, absent_devices(card, devices)
+        self.gpu, self.devices = gpu, virtual_devices(gpu, devices)
 
     def plan(self, config: Config, vocab_size: int = 0) -> Plan:
-        """With no `vocab_size`, it is that of the run that the config starts from, or its own."""
+        """`vocab_size` defaults to that of `train.start_from`, or else to `data.vocab_size`."""
         if config.model.attention_kernel == "cudnn":
             raise InputError(
-                "cuDNN's kernel compiles only where the card is. Plan with "
+                "cuDNN's kernel can be compiled only on a machine with the GPU. Plan with "
                 "--config.model.attention_kernel=xla."
             )
         check_model(config)
@@ -126,12 +147,12 @@ class Planner:
         task = dummy_task(config, vocab_size)
         weights = jax.eval_shape(lambda: task.objective.init(jax.random.key(0)))
         update, (batch, _) = Update.of(task.objective, config.train), next(task.batches(Cursor()))
-        note(f"Compiling for {len(self.devices):,} x {self.card.name}. It can take some minutes.")
+        note(f"Compiling for {len(self.devices):,} x {self.gpu.name}. It can take some minutes.")
         lowered = lowered_update(update, config.train, self.devices, State(*[weights] * 3), batch)
         compiled = lowered.compile()
         return Plan(
             config,
-            self.card,
+            self.gpu,
             devices=len(self.devices),
             parameters=sum(weight.size for weight in jax.tree.leaves(weights)),
             flops=task.step_flops,
@@ -142,7 +163,7 @@ class Planner:
 
 def as_json(plan: Plan) -> dict[str, Any]:
     return {
-        "card": plan.card.name,
+        "card": plan.gpu.name,
         "devices": plan.devices,
         "dtype": plan.config.model.dtype,
         "parameters": plan.parameters,
@@ -165,18 +186,18 @@ def in_words(plan: Plan) -> str:
         for kind, (calls, bytes) in traffic.collectives.items()
     ]
     rows = {
-        "devices": f"{plan.devices} x {plan.card.name}, in {plan.config.model.dtype}",
+        "devices": f"{plan.devices} x {plan.gpu.name}, in {plan.config.model.dtype}",
         "parameters": f"{plan.parameters:,}",
         "memory": f"{size(memory.total)} on each device, of which {size(memory.state)} are "
         "weights and optimiser state",
-        "fits": f"{'yes' if plan.fits else 'no'}: JAX takes {size(usable_bytes(plan.card))} of the "
-        f"card's {size(plan.card.memory)}. {plan.advice}",
+        "fits": f"{'yes' if plan.fits else 'no'}: JAX takes {size(usable_bytes(plan.gpu))} of the "
+        f"GPU's {size(plan.gpu.memory)}. {plan.advice}",
         "kernels": f"{traffic.kernels:,} on each device in an update, which move "
         f"{size(traffic.bytes_moved)}",
         "collectives": ", ".join(collectives) or "none",
         "an update": f"at least {limits}",
         "hours": f"at least {figure(plan.hours)} for {count_of(train.steps, 'steps')}. This is an "
-        "estimate, at the card's peak rates",
+        "estimate, at the GPU's peak rates",
     }
     return "\n".join(f"{name:<13}{text}".rstrip() for name, text in rows.items())
 
@@ -190,7 +211,7 @@ def as_table(plans: dict[str, Plan]) -> str:
     headers = ["variant", "memory a device", "fits", "hours a run, at least"]
     table = tabulate(rows, headers, colalign=["left"] + ["right"] * 3, disable_numparse=True)
     first = next(iter(plans.values()))
-    closing = f"These are estimates for {first.devices} x {first.card.name} a run, at peak rates."
+    closing = f"These are estimates for {first.devices} x {first.gpu.name} a run, at peak rates."
     advice = [f"{label}: {plan.advice}" for label, plan in plans.items() if not plan.fits]
     return "\n".join([table, "", closing, *advice])
 
@@ -201,6 +222,4 @@ def size(count: float) -> str:
 
 def figure(number: float) -> str:
     """Two significant digits, or more if they come before the point."""
-    return (
-        f"{number:,.0f}" if number >= 10 else f"{float(f'{number:.2g}'):f}".rstrip("0").rstrip(".")
-    )
+    return f"{number:,.0f}" if number >= 10 else f"{Decimal(f'{number:.2g}'):f}"

@@ -1,7 +1,8 @@
 """Counts the kernels that a compiled program launches, and the bytes that they move.
 
-A kernel moves its operands and its results. Of an array that it only slices, or updates in place,
-it moves just that part. No cache is modelled, so the bytes are an estimate.
+The program is read from its optimised HLO text. A kernel moves its operands and its results. Of an
+array that it only slices, or updates in place, it moves just that part. No cache is modelled, so
+the bytes are an estimate.
 """
 
 import math
