@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from locant.config.schema import DataConfig, DecodeConfig
+from locant.config.keys import freeze
+from locant.config.schema import DecodeConfig
 from locant.data.corpus import Pair
 from locant.data.synthetic import toy
 from locant.data.vocabulary import EOS, Vocabulary
@@ -126,6 +127,22 @@ def test_a_learned_table_refuses_a_long_source_and_cuts_a_long_output(vocabulary
     assert translation.cut and translation.text.split() == ["the"] * 8
 
 
+def test_a_wide_limit_grows_the_cache_and_changes_no_translation(vocabulary):
+    translator, params = build(vocabulary, max_output_ratio=9.0, beam=1)
+    sources = [[*range(9, 19), EOS]]
+    [batch] = translator.batches(sources)
+    short, full = translator.stages(batch, 1)
+    [grown] = translator.translate(params, sources)
+    translator.stages = lambda *_: [full]
+    assert short[1] == 42 and grown.cut
+    assert translator.translate(params, sources)[0].text == grown.text
+
+
+def test_remove_bpe_joins_the_subwords_of_a_translation(vocabulary):
+    translator = dataclasses.replace(build(vocabulary)[0], remove_bpe=True)
+    assert translator._text(vocabulary.encode("the do@@ g")) == "the dog"
+
+
 def test_weights_that_are_not_finite_give_an_error_and_no_text(vocabulary):
     translator, params = build(vocabulary, batch_size=1)
     with pytest.raises(LocantError, match="not finite"):
@@ -139,7 +156,7 @@ def test_perplexity_counts_every_token_of_every_pair_once(vocabulary):
         Pair("", "a"),
         Pair("a", "z" * 70),
     ]
-    held_out = EvaluationSet("dev", pairs, DataConfig(), translator)
+    held_out = EvaluationSet("dev", pairs, freeze(), translator)
     batch = lay_out([[pair] for pair in zip(held_out.sources, held_out.targets, strict=True)], 80)
     log_probs = jax.nn.log_softmax(logits_of(translator.model, params, batch))
     picked = np.take_along_axis(np.asarray(log_probs), batch.target.tokens[..., None], -1)[..., 0]

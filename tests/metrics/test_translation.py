@@ -149,10 +149,13 @@ SEGMENTERS = {
     "@@": lambda line: line.replace("en", "@@ en"),
     "\u2581": lambda line: "\u2581" + line.replace(" ", " \u2581").replace("en", " en"),
     "##": lambda line: line.replace("en", " ##en"),
+    "\uffed": lambda line: line.replace("en", "\uffed en"),
+    "</w>": lambda line: line.replace(" ", "</w> ").replace("en", " en") + "</w>",
 }
 LAYOUTS = {
     "tab": lambda line: f"{line}\t{line}",
     "markup": lambda line: f'<seg id="1">{line}</seg>',
+    "byte-level": lambda line: line.replace(" ", " \u0120"),
     "tags": lambda line: f"<p>{line}</p>",
 }
 
@@ -185,13 +188,15 @@ def test_remove_bpe_gives_the_scores_of_the_whole_words(marker, scored):
         ["Ein Hund\tläuft über die Wiese."],
         ["Ein Hund läuft über die Wiese.", "@@", "@@"],
         ["Schreib an anna@@ und warte dann.", "Ein Hund\tläuft.", "Das ist <b>fett</b>."],
+        ["Name\tAlter\tOrt", "Ein Hund läuft über die Wiese."],
         ["ein hund läuft über die wiese .", "er ruht ."],
         ["das US ##AT##-##AT## Haus ist alt .", "ein E ##AT##-##AT## Auto ."],
     ],
 )
 def test_a_stray_marker_and_tokenised_text_are_scored(lines, scored):
     scores, errors = scored(lines, lines)
-    assert scores["bleu"] == pytest.approx(100) and not errors
+    assert scores["bleu"] == pytest.approx(100)
+    assert ("tokenised" in errors) == bool(errors) == lines[0].endswith(" .")
 
 
 def test_a_reference_may_leave_its_last_sentences_to_another(scored):

@@ -45,6 +45,12 @@ def add_model_flags(parser: ArgumentParser, translates: bool = True) -> None:
             help="attention moves 0 to N tokens on a step",
         )
         decoding.add_argument(
+            "--max-source-length", type=int, metavar="N", help="tokens read of a source; 0 is all"
+        )
+        decoding.add_argument(
+            "--max-output-ratio", type=float, metavar="R", help="output tokens per source token"
+        )
+        decoding.add_argument(
             "--passes", type=int, metavar="N", help="of a non-autoregressive model's Mask-Predict"
         )
     sampling = parser.add_argument_group("sampling")

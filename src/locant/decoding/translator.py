@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -30,6 +30,7 @@ from locant.decoding.search import (
 from locant.decoding.stepper import ModelStepper, State
 from locant.decoding.strategies import search_for
 from locant.errors import InputError
+from locant.metrics.plain_text import join_subwords
 from locant.models.architectures import SequenceToSequence
 from locant.models.base import Params
 from locant.system.files import as_one_line
@@ -38,9 +39,27 @@ from locant.system.files import as_one_line
 # compiling the stages takes.
 _WORTH_STAGES = 4e11
 _LONGEST_SENTENCE = 16_384  # in tokens; a longer one is refused unless a limit has been set
-_LEAST_RATIO = 2.0
-# For weights that were trained on other data, whose length ratios are not known.
-_UNKNOWN_RATIO, _UNKNOWN_EXTRA = 4.0, 64
+
+
+class LengthRatio(NamedTuple):
+    """Nearly every target of a corpus has at most ratio * source tokens + excess."""
+
+    ratio: float
+    excess: int
+
+    @classmethod
+    def of(cls, sources: Int[np.ndarray, " pairs"], targets: Int[np.ndarray, " pairs"]) -> Self:
+        """The ratio is at least 2 and covers 99% of the pairs. With the excess it covers 99.9%.
+
+        A ratio that covered 99.9% would be set by short or misaligned pairs, and be far too high
+        for long sources.
+        """
+        ratio = max(2, np.quantile(targets / np.maximum(sources, 1), 0.99, method="higher"))
+        excess = np.quantile(targets - ratio * sources, 0.999, method="higher")
+        return cls(float(ratio), max(0, round(excess)))
+
+
+_UNKNOWN_DATA = LengthRatio(4.0, 64)  # a wide limit, for weights that were trained elsewhere
 
 
 class Candidate(NamedTuple):
@@ -60,36 +79,33 @@ class Translation(NamedTuple):
 
 
 def with_output_limit(
-    settings: DecodeConfig, length_ratio: float | None, pretrained: bool
+    settings: DecodeConfig, trained: Sequence[Any] | None, pretrained: bool
 ) -> DecodeConfig:
-    """The settings with a `max_output_ratio` of -1 replaced by one that suits the training data.
-
-    `length_ratio` is that data's ratio of target to source tokens. An imported model has none.
-    """
+    """Replaces a `max_output_ratio` of -1 by the training data's LengthRatio, if that is known."""
     if settings.max_output_ratio >= 0:
         return settings
-    ratio, extra = max(_LEAST_RATIO, length_ratio or 0), settings.max_output_extra
-    if pretrained or length_ratio is None:
-        ratio, extra = max(ratio, _UNKNOWN_RATIO), extra + _UNKNOWN_EXTRA
+    ratio, excess = trained or _UNKNOWN_DATA
+    if pretrained:
+        ratio, excess = max(ratio, _UNKNOWN_DATA.ratio), max(excess, _UNKNOWN_DATA.excess)
+    extra = settings.max_output_extra + excess
     return replace(settings, max_output_ratio=ratio, max_output_extra=extra)
 
 
+@dataclass
 class Translator:
-    """Translates sources in batches. It holds no weights, so it serves a run's every validation."""
+    """Translates sources in batches. It holds no weights, so all of a run's validations use it."""
 
-    def __init__(
-        self,
-        model: SequenceToSequence,
-        vocabulary: Vocabulary,
-        settings: DecodeConfig,
-        prefix: str = "",
-        n_best: int = 1,
-    ) -> None:
-        self.model = model.unfused()
-        self.vocabulary, self.settings = vocabulary, settings
-        self.prefix, self.n_best, self.eos_ids = prefix, n_best, eos_ids(vocabulary)
-        self.source_limit, self.target_limit = model.length_limits()
-        self.longest = settings.max_source_length or _LONGEST_SENTENCE
+    model: SequenceToSequence
+    vocabulary: Vocabulary
+    settings: DecodeConfig
+    prefix: str = ""
+    remove_bpe: bool = False
+    n_best: int = 1
+
+    def __post_init__(self) -> None:
+        self.model, self.eos_ids = self.model.unfused(), eos_ids(self.vocabulary)
+        self.source_limit, self.target_limit = self.model.length_limits()
+        self.longest = self.settings.max_source_length or _LONGEST_SENTENCE
 
     def encode(
         self, texts: Iterable[str], where: str, limit: int | None, prefix: str = ""
@@ -105,7 +121,8 @@ class Translator:
         if len(ids) > self.longest and not self.settings.max_source_length:
             raise InputError(
                 f"{where}: {len(ids):,} tokens, and at most {self.longest:,} are read at once. "
-                f"Split the line, or set decode.max_source_length={len(ids)} if memory allows."
+                f"Split the line, or if memory allows pass --max-source-length={len(ids)} "
+                "(in training, --config.decode.max_source_length)."
             )
 
     def translate(
@@ -115,7 +132,7 @@ class Translator:
         extras: Sequence[Extras] = (),
         lines: Sequence[int] = (),
     ) -> list[Translation]:
-        """A source's line seeds its draws. A source with no text gets an empty translation."""
+        """A source's line number seeds its samples. A blank source gets an empty translation."""
         found = self.search(self.stepper(params), self.batches(sources), sources, extras, lines)
         return [
             self._translation(source, found[i]) if i in found else Translation("")
@@ -139,7 +156,7 @@ class Translator:
         extras: Sequence[Extras] = (),
         lines: Sequence[int] = (),
     ) -> dict[int, Hypotheses]:
-        """The hypotheses for each member of the batches."""
+        """The hypotheses for each source in the batches, by its index."""
         settings, search = self.settings, search_for(self.settings, self.n_best, self.eos_ids)
         read = [shorten(ids, self.longest) for ids in sources]
         limits = [self.output_limit(len(ids)) for ids in read]
@@ -147,17 +164,16 @@ class Translator:
 
         def translate_batch(stepper: ModelStepper, batch: LengthBatch) -> Hypotheses:
             stages = self.stages(batch, in_bucket[batch.bucket])
-            # Where more programs pay, the encoder too gets shapes closer to its input's.
-            grain = batch.bucket // 4 if len(stages) > 1 else batch.bucket
-            length = -(-len(read[batch.indices[-1]]) // grain) * grain
+            # A bucket that is worth many compilations also gets less padding in the encoder.
+            multiple = batch.bucket // 4 if len(stages) > 2 else batch.bucket
+            length = -(-len(read[batch.indices[-1]]) // multiple) * multiple
             tokens = np.zeros((batch.size, length), np.int32)
             trees: Extras = defaultdict(lambda: np.zeros_like(tokens))
             for row, i in enumerate(batch.indices):
-                tokens[row, : len(read[i])] = read[i]
-                for name, values in shorten_extras(
-                    extras[i] if extras else {}, len(read[i])
-                ).items():
-                    trees[name][row, : len(values)] = values
+                end = len(read[i])
+                tokens[row, :end] = read[i]
+                for name, values in shorten_extras(extras[i] if extras else {}, end).items():
+                    trees[name][row, :end] = values
             requests = Requests.of(batch.indices, batch.size, limits, lines)
             if not self.model.left_to_right:
                 return fill_in_parallel(stepper, tokens, dict(trees), requests.limits, settings)
@@ -169,25 +185,31 @@ class Translator:
         return search_batches(translate_batch, stepper, batches)
 
     def stages(self, batch: LengthBatch, sentences: int) -> list[Stage]:
-        """One stage, unless so many sentences of this length make it pay to compile more."""
-        c, slots = self.model.config, self.output_limit(batch.bucket)
-        weights = c.d_model * (
-            self.model.vocab_size + c.decoder_layers * (6 * c.d_model + 2 * c.d_ff)
-        )
+        """The shapes in which to decode a batch, if its bucket has so many sentences."""
+        config, limit = self.model.config, self.output_limit(batch.bucket)
+        layers = config.decoder_layers * (6 * config.d_model + 2 * config.d_ff)
+        weights = config.d_model * (self.model.vocab_size + layers)
         work = weights * sentences * batch.bucket * self.settings.beam
         if self.model.target.platform == "cpu" and work > _WORTH_STAGES:
-            return shrinking_stages(batch.size, batch.bucket, slots)
-        return [Stage(batch.size, slots)]
+            return shrinking_stages(batch.size, batch.bucket, limit)
+        # A long cache slows down every step, so under a wide limit it grows only when needed.
+        usual = 2 * batch.bucket + 10
+        lengths = [usual, limit] if limit > 2 * usual else [limit]
+        return [Stage(batch.size, length) for length in lengths]
 
     def output_limit(self, source_length: int) -> int:
         settings = self.settings
         limit = int(settings.max_output_ratio * source_length) + settings.max_output_extra
         return min(limit, self.target_limit or limit)
 
+    def _text(self, ids: Any) -> str:
+        text = as_one_line(self.vocabulary.decode(ids)).strip()
+        return join_subwords(text) if self.remove_bpe else text
+
     def _translation(self, source: list[int], found: Hypotheses) -> Translation:
         found = Hypotheses(*(x[: self.n_best] for x in found))
         candidates = [
-            Candidate(as_one_line(self.vocabulary.decode(ids)).strip(), *map(float, rest))
+            Candidate(self._text(ids), *map(float, rest))
             for ids, *rest in zip(found.tokens, found.log_probability, found.score, strict=True)
             if np.isfinite(rest).all()
         ]
@@ -235,5 +257,5 @@ class MonotonicWindow(struct.PyTreeNode):
         peak = jnp.take_along_axis(state.peak, parents, axis=1)
         return _Windowed(self.stepper.reorder(state.inner, parents), peak)
 
-    def grow(self, state: _Windowed, slots: int) -> _Windowed:
-        return state._replace(inner=self.stepper.grow(state.inner, slots))
+    def grow(self, state: _Windowed, length: int) -> _Windowed:
+        return state._replace(inner=self.stepper.grow(state.inner, length))

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from locant.data.formats.files import read_sentences
 from locant.data.formats.sides import Side
-from locant.decoding.translator import Translation, Translator
+from locant.decoding.translator import Translation
 from locant.errors import InputError
 from locant.inference.restore import LINES_AT_ONCE, RestoredRun, batched, restore_run
 from locant.nouns import count_of
@@ -33,7 +34,7 @@ def translate(
         raise InputError("translate takes a list of sentences, not one string.")
     model = restore_run(run, positions, "translate", **decode)
     name = str(sentences) if isinstance(sentences, Path) else "the input"
-    return [each.text for stretch in translations(model, sentences, name) for each in stretch]
+    return [each.text for batch in translations(model, sentences, name) for each in batch]
 
 
 def translations(
@@ -43,13 +44,13 @@ def translations(
     at_once: int = LINES_AT_ONCE,
     n_best: int = 1,
 ) -> Iterator[list[Translation]]:
-    """Yields translations a stretch at a time. Messages call the sentences `name`."""
-    settings = model.task.translator.settings
-    translator = Translator(model.task.model, model.vocabulary, settings, n_best=n_best)
+    """Yields the translations of `at_once` sentences at a time. Messages call them `name`."""
+    translator = replace(model.task.translator, n_best=n_best)
+    advice = f"{DECODING_ADVICE} Or lower --n-best." if n_best > 1 else DECODING_ADVICE
     flags: Counter[str] = Counter()
     for sources, lines in batched(model.task.sources(sentences, name, at_once), at_once):
         ids, extras = zip(*sources, strict=True)
-        with memory_advice(DECODING_ADVICE + " Or lower --n-best." * (n_best > 1)):
+        with memory_advice(advice):
             found = translator.translate(model.params, ids, extras, lines)
         flags += count_flags(found)
         yield found

@@ -16,20 +16,17 @@ from locant.metrics.metric import Counts, Lines, Metric, References, Scores, per
 Values = Float[np.ndarray, " examples"]
 
 
-def exact_matches(hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> list[bool]:
+def _exact_matches(hypotheses: Lines, references: References) -> Counts:
     """Whether each hypothesis has the same words as one of its references."""
-    return [
-        composed(hypothesis).split() in (composed(reference).split() for reference in wanted)
-        for hypothesis, *wanted in zip(hypotheses, *references, strict=True)
-    ]
+    examples = zip(hypotheses, *references.texts, strict=True)
+    words = ([composed(text).split() for text in example] for example in examples)
+    return np.array([(ours in wanted, 1) for ours, *wanted in words], float)
 
 
 EXACT_MATCH = Metric(
     "exact_match",
     "exact match",
-    counts=lambda hypotheses, references: np.array(
-        [(matches, 1) for matches in exact_matches(hypotheses, references.texts)], float
-    ),
+    counts=_exact_matches,
     score=percentage,
     signature=lambda references: f"nrefs:{len(references.texts)}|case:mixed|tok:spaces",
 )

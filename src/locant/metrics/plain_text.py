@@ -7,51 +7,67 @@ from typing import NamedTuple
 
 from locant.errors import InputError
 from locant.metrics.metric import Lines
+from locant.system.terminal import warn
 
 _BPE = re.compile(r"(?<=\S)@@(?: |$)")
 _SENTENCEPIECE = re.compile(r"(?<!\S)\u2581(?!\u2581)")
 # ##AT##-##AT## is a hyphen in tokenised WMT text, and no WordPiece marker.
 _WORDPIECE = re.compile(r"(?<=\S) ##(?!AT##)(?=[^\s#])")
+_JOINER, _END_OF_WORD = re.compile(" ?\uffed ?"), re.compile(r"(?<=\S)</w>(?= |$)")
 _REMOVE_BPE = "Pass --remove-bpe, or in training --config.data.remove_bpe=True, to join the pieces"
 
 
 class _Defect(NamedTuple):
     pattern: re.Pattern[str]
-    tolerated: float  # the share of lines in which the pattern is taken for ordinary text
     description: str
-    remedy: str
+    remedy: str = _REMOVE_BPE
+    tolerated: float = 0.05  # the share of lines in which the pattern is taken for ordinary text
 
 
 _SUBWORD_MARKERS = (
-    _Defect(_BPE, 0.05, "BPE markers (@@)", _REMOVE_BPE),
-    _Defect(_SENTENCEPIECE, 0.05, "SentencePiece markers (\u2581)", _REMOVE_BPE),
-    _Defect(_WORDPIECE, 0.05, "WordPiece markers (##)", _REMOVE_BPE),
+    _Defect(_BPE, "BPE markers (@@)"),
+    _Defect(_END_OF_WORD, "BPE markers (</w>)"),
+    _Defect(_SENTENCEPIECE, "SentencePiece markers (\u2581)"),
+    _Defect(_WORDPIECE, "WordPiece markers (##)"),
+    _Defect(_JOINER, "OpenNMT joiners (\uffed)"),
 )
-_LAYOUTS = (
+_OTHER_DEFECTS = (
     _Defect(
         re.compile(r"\t+"),
-        0.1,
         "tab-separated fields",
         "Keep one sentence on each line, and give each reference a file of its own",
+        tolerated=0.1,
     ),
     _Defect(
         re.compile(r"^<seg\b|</s(?:eg)?>$|^<(\w+)\b[^>]*>(?=.*</\1>$)"),
-        0.1,
         "markup around the sentence",
         "Remove the tags, or give a WMT file the ending .sgm or .xml",
+        tolerated=0.5,
+    ),
+    _Defect(  # Maltese has this letter too, but few words begin with it
+        re.compile(r"(?: \u0120\S+){3}"),
+        "byte-level BPE markers (\u0120)",
+        "Decode the tokens with the tokeniser that made them",
     ),
 )
 
 
 def normalised(lines: Iterable[str], remove_bpe: bool = False) -> Lines:
     """The lines as they are scored: in NFC, and with their subwords joined if that is asked for."""
-    joined = map(_join_subwords, lines) if remove_bpe else lines
+    joined = map(join_subwords, lines) if remove_bpe else lines
     return tuple(unicodedata.normalize("NFC", line) for line in joined)
+
+
+def join_subwords(line: str) -> str:
+    for marker, pattern in (("\u2581", _SENTENCEPIECE), ("</w>", _END_OF_WORD)):
+        if pattern.search(line):  # these markers stand for the spaces between words
+            return line.replace(" ", "").replace(marker, " ").strip()
+    return _JOINER.sub("", _WORDPIECE.sub("", _BPE.sub("", line)))
 
 
 def require_plain_text(name: str, lines: Sequence[str], remove_bpe: bool = False) -> None:
     """Refuses text whose score would be meaningless. The message calls it `name`."""
-    _refuse(_LAYOUTS, name, lines)
+    _refuse(_OTHER_DEFECTS, name, lines)
     if not remove_bpe:
         require_whole_words(name, lines)
 
@@ -61,19 +77,21 @@ def require_whole_words(name: str, lines: Sequence[str]) -> None:
     _refuse(_SUBWORD_MARKERS, name, lines)
 
 
+def warn_if_tokenised(name: str, lines: Sequence[str]) -> None:
+    if (found := sum(line.endswith(" .") for line in lines)) > len(lines) / 10:
+        warn(
+            f"{name}: {found:,} of {len(lines):,} lines end in ' .' and so look tokenised. Compare "
+            "this BLEU only with others on text that is tokenised in the same way."
+        )
+
+
 def _refuse(defects: Iterable[_Defect], name: str, lines: Sequence[str]) -> None:
-    """A single occurrence is ordinary text, however few the lines are."""
-    for pattern, tolerated, description, remedy in defects:
-        counts = [len(pattern.findall(line.strip())) for line in lines]
-        affected = [number for number, count in enumerate(counts, start=1) if count]
-        if sum(counts) > 1 and len(affected) > tolerated * len(lines):
+    for pattern, description, remedy, tolerated in defects:
+        affected = [n for n, line in enumerate(lines, start=1) if pattern.search(line.strip())]
+        # One affected line is a stray. If the text has only that line, one occurrence is.
+        occurrences = len(pattern.findall(lines[0].strip()) if len(lines) == 1 else affected)
+        if occurrences > 1 and len(affected) > tolerated * len(lines):
             raise InputError(
                 f"{name}: {len(affected):,} of {len(lines):,} lines have {description}, first "
                 f"line {affected[0]}, so a score of this text would be meaningless. {remedy}."
             )
-
-
-def _join_subwords(line: str) -> str:
-    if _SENTENCEPIECE.search(line):
-        return line.replace(" ", "").replace("\u2581", " ").strip()
-    return _WORDPIECE.sub("", _BPE.sub("", line))

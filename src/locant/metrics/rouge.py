@@ -66,10 +66,8 @@ def _other_letters(letters: str) -> float:
 @functools.lru_cache(maxsize=512)
 def _f_measures(hypotheses: Lines, references: References) -> Float[np.ndarray, "examples kinds"]:
     """Each example's best F-measure of each kind, over its references."""
-    scorer, outputs = (
-        _scorer(_is_english(references)),
-        normalised(hypotheses, references.remove_bpe),
-    )
+    scorer = _scorer(_is_english(references))
+    outputs = normalised(hypotheses, references.remove_bpe)
     best = (scorer.score_multi(*pair) for pair in zip(_summaries(references), outputs, strict=True))
     return np.array([[scores[kind].fmeasure for kind in _KINDS] for scores in best], float)
 
@@ -88,12 +86,8 @@ def rouge_l_margin(
 
 
 def _signature(references: References) -> str:
-    parts = [f"measure:f|stem:porter|refs:best|rouge-score:{version('rouge-score')}"]
-    if not _is_english(references):
-        parts.append("words:unicode")
-    if references.remove_bpe:
-        parts.append("subwords:joined")
-    return "|".join(parts)
+    signature = f"measure:f|stem:porter|refs:best|rouge-score:{version('rouge-score')}"
+    return signature if _is_english(references) else f"{signature}|words:unicode"
 
 
 def _rouge(name: str, title: str, kind: str) -> Metric:

@@ -16,7 +16,7 @@ from sacrebleu.metrics import BLEU, CHRF
 from locant.config.schema import PAPER_METRICS
 from locant.data.languages import count_spaced_words, count_words, language_code, unspaced_script
 from locant.errors import InputError
-from locant.metrics.answers import EXACT_MATCH, exact_matches
+from locant.metrics.answers import EXACT_MATCH
 from locant.metrics.metric import Counts, Lines, Metric, References, Scores
 from locant.metrics.plain_text import normalised
 
@@ -39,7 +39,7 @@ def bleu(
 ) -> float:
     wanted = _resolved(References((tuple(references),), language, tokeniser, remove_bpe))
     outputs = normalised(hypotheses, remove_bpe)
-    return _corpus_score(bleu_scorer(wanted.tokeniser), outputs, wanted.texts)
+    return _corpus_score(_scorer("bleu", wanted), outputs, wanted.texts)
 
 
 def score(
@@ -55,19 +55,13 @@ def score(
         raise ValueError("hypotheses and references differ in number")
     wanted = _resolved(References(tuple(map(tuple, references)), language, tokeniser, remove_bpe))
     outputs = normalised(hypotheses, remove_bpe)
-    bleu_metric, chrf_metric = bleu_scorer(wanted.tokeniser), CHRF()
-    scores = {
-        "bleu": _corpus_score(bleu_metric, outputs, wanted.texts),
-        "chrf": _corpus_score(chrf_metric, outputs, wanted.texts),
-        "exact_match": 100 * sum(exact_matches(outputs, wanted.texts)) / len(outputs),
-        "signature": str(bleu_metric.get_signature()),
-        "chrf_signature": str(chrf_metric.get_signature()),
-    }
-    if paper_metric:
-        scorer = paper_bleu(paper_metric, wanted)
-        scores[paper_metric] = _corpus_score(scorer, outputs, wanted.texts)
-        scores["paper_signature"] = str(scorer.get_signature())
-    return scores
+    scores: dict[str, Any] = {}
+    signatures = {"bleu": "signature", "chrf": "chrf_signature", paper_metric: "paper_signature"}
+    for name in filter(None, signatures):
+        scorer = _scorer(name, wanted)
+        scores[name] = _corpus_score(scorer, outputs, wanted.texts)
+        scores[signatures[name]] = str(scorer.get_signature())
+    return scores | {"exact_match": EXACT_MATCH.total(EXACT_MATCH.counts(outputs, wanted))}
 
 
 def _choose_tokeniser(references: References) -> str:
@@ -89,9 +83,11 @@ def tokeniser_in(signature: str) -> str:
     return found[1] if found else ""
 
 
-def bleu_scorer(tokeniser: str, **options: Any) -> BLEU:
+def _scorer(name: str, references: References) -> BLEU | CHRF:
+    if name != "bleu":
+        return CHRF() if name == "chrf" else paper_bleu(name, references)
     try:
-        return BLEU(tokenize=tokeniser, force=True, **options)
+        return BLEU(tokenize=(tokeniser := references.tokeniser), force=True)
     except RuntimeError:  # how sacreBLEU reports that MeCab is missing
         raise InputError(
             f"the tokeniser {tokeniser} needs MeCab. Run pip install 'sacrebleu[{tokeniser[:2]}]'."
@@ -171,44 +167,30 @@ def _chrf(counts: Counts) -> Scores:
     return 100 * 5 * precision * recall / np.maximum(4 * precision + recall, 1e-300)
 
 
-@functools.lru_cache(maxsize=4)
-def _cached_bleu_scorer(references: References) -> BLEU:
-    scorer = bleu_scorer(references.tokeniser, references=references.texts)
-    if scorer.tokenizer_signature == "13a":
+@functools.lru_cache(maxsize=8)
+def _cached_scorer(name: str, references: References) -> BLEU | CHRF:
+    """A scorer that holds the references' n-grams, to score many outputs against them."""
+    wanted = _resolved(references)
+    scorer = _scorer(name, wanted)
+    if isinstance(scorer, BLEU) and scorer.tokenizer_signature == "13a":
         # No rule of 13a looks across a space, and words repeat far more often than lines do.
         split_word = functools.cache(scorer.tokenizer)
         scorer.tokenizer = lambda line: " ".join(map(split_word, line.split(" ")))
-    return scorer
-
-
-@functools.lru_cache(maxsize=4)
-def _cached_chrf_scorer(references: References) -> CHRF:
-    return CHRF(references=references.texts)
-
-
-@functools.lru_cache(maxsize=4)
-def _cached_paper_scorer(name: str, references: References) -> BLEU:
-    scorer = paper_bleu(name, references)
     # References passed to the constructor would be split before the tokeniser has been replaced.
-    scorer._ref_cache = scorer._cache_references(references.texts)
+    scorer._ref_cache = scorer._cache_references(wanted.texts)
     return scorer
 
 
-def _from_sacrebleu(
-    name: str,
-    title: str,
-    scorer: Callable[[References], BLEU | CHRF],
-    score: Callable[[Counts], Scores],
-) -> Metric:
+def _from_sacrebleu(name: str, title: str, score: Callable[[Counts], Scores]) -> Metric:
     @functools.lru_cache(maxsize=512)
     def count(hypotheses: Lines, references: References) -> Float[np.ndarray, "sentences counts"]:
         outputs = normalised(hypotheses, references.remove_bpe)
         # sacreBLEU's own significance tests use this method, and no public one gives the counts.
-        counts = scorer(_resolved(references))._extract_corpus_statistics(outputs, None)
+        counts = _cached_scorer(name, references)._extract_corpus_statistics(outputs, None)
         return np.array(counts, float)
 
     def signature(references: References) -> str:
-        return str(scorer(_resolved(references)).get_signature())
+        return str(_cached_scorer(name, references).get_signature())
 
     return Metric(name, title, count, score, signature, redefined=name == "compound_split_bleu")
 
@@ -217,14 +199,11 @@ def _count_exact_matches(hypotheses: Lines, references: References) -> Counts:
     return EXACT_MATCH.counts(normalised(hypotheses, references.remove_bpe), _resolved(references))
 
 
-_unsmoothed_bleu = functools.partial(_bleu, smooth=False)
 METRICS = {
-    "bleu": _from_sacrebleu("bleu", "BLEU", _cached_bleu_scorer, _bleu),
-    "chrf": _from_sacrebleu("chrf", "chrF", _cached_chrf_scorer, _chrf),
+    "bleu": _from_sacrebleu("bleu", "BLEU", _bleu),
+    "chrf": _from_sacrebleu("chrf", "chrF", _chrf),
     "exact_match": EXACT_MATCH._replace(counts=_count_exact_matches),
 } | {
-    name: _from_sacrebleu(
-        name, title, functools.partial(_cached_paper_scorer, name), _unsmoothed_bleu
-    )
+    name: _from_sacrebleu(name, title, functools.partial(_bleu, smooth=False))
     for name, title in PAPER_METRICS.items()
 }

@@ -5,6 +5,7 @@ from math import log
 import pytest
 
 from locant.config.schema import DataConfig
+from locant.data.packing import Sentences
 from locant.errors import InputError
 from locant.tasks.summarisation import data as summaries
 from locant.tasks.summarisation.data import by_tfidf, split_passages, tfidf_scores
@@ -97,8 +98,10 @@ def test_each_reference_that_fits_is_trained_on_beside_the_cut_extract(tmp_path)
     train, dev = dataset.summary["train"], dataset.texts["dev"]
     assert (train["pairs"], train["longest_tokens"]) == (3, 13)
     assert train["dropped"] == {"too_long": 1, "empty": 1}
-    lead = summaries.encode(dev, Letters(), replace(data, extractor="lead"))
-    assert list(map(spelt, lead)) == [["Up. On c$", "e$", "$"], ["long$", "f$", "g$"]]
+    lead = summaries.encode_extracts(dev, Letters(), replace(data, extractor="lead"), 4)
+    extracts, shortened = zip(*lead, strict=True)
+    assert spelt(Sentences.of(extracts)) == ["Up. On c$", "e$", "$"]
+    assert shortened == (True, False, False)
     assert summaries.baselines(dev) == {
         "first sentence": ["Up.", "e", ""],
         "tf-idf": ["cat _", "e", ""],
@@ -106,6 +109,19 @@ def test_each_reference_that_fits_is_trained_on_beside_the_cut_extract(tmp_path)
     for change, cause in ({"summary_length": 1}, "no summary"), ({"max_length": 5}, "no room"):
         with pytest.raises(InputError, match=cause):
             summaries.prepare(replace(data, **change), Letters())
+
+
+@pytest.mark.parametrize(
+    ("letters", "max_length", "room", "dropped"),
+    [(5, 128, 48, 0), (89, 256, 90, 0), (89, 128, 64, 1)],
+)
+def test_the_training_summaries_set_their_own_room(letters, max_length, room, dropped, tmp_path):
+    name = written(tmp_path / "a.jsonl", {"source": "e" * 300, "target": ["f" * letters, "g"]})
+    data = DataConfig(train=name, dev=name, max_length=max_length, summary_length=0)
+    dataset = summaries.prepare(data, Letters())
+    train = dataset.summary["train"]
+    assert (train["summary_length"], train["dropped"].get("too_long", 0)) == (room, dropped)
+    assert dataset.train[0].longest == max_length - room
 
 
 def test_a_toy_summary_comes_from_the_passage_that_the_title_picks():

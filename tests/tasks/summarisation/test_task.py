@@ -37,9 +37,18 @@ def test_a_separator_of_text_takes_the_marks_place():
     task, _ = random_task("summarisation", **settings)
     assert task.input_ids("5 6 7 8") == [BOS, 5, 6, 7, 20, 21]
     pair = summaries.from_text("5 6 7 8")._replace(target="9 10")
-    joined = task.joined(task.held_out_set("dev", [pair]).encoded)
+    joined = task.held_out_set("dev", [pair]).joined
     assert joined.tokens.tolist() == [5, 6, 7, 20, 21, 9, 10, EOS]
     assert joined.extras["given"].tolist() == [1] * 5 + [0] * 3
+
+
+def test_the_held_out_loss_reads_a_long_summary_whole():
+    task, params = random_task("summarisation", summary={"summary_length": 3})
+    target = [9, 10, 11, 12, 13, 14, 15, 16]
+    pair = summaries.from_text("5 6")._replace(target=" ".join(map(str, target)))
+    each = nats(alone(task, params, [BOS, 5, 6, BOS, *target]), [5, 6, EOS, *target, EOS])
+    loss = task.held_out_set("dev", [pair]).validate(params).metrics["dev_loss"]
+    assert loss == pytest.approx(each[3:].mean(), rel=1e-4)
 
 
 @pytest.mark.parametrize("with_title, read", [(False, [9, 5, 6]), (True, [9, 9, 5, 6])])

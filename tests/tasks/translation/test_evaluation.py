@@ -2,13 +2,15 @@
 
 import json
 
+import jax
+import numpy as np
 import pytest
 
 import locant
 from locant.config.keys import freeze
 from locant.config.load import resolve
 from locant.decoding import translator as translator_module
-from locant.decoding.translator import with_output_limit
+from locant.decoding.translator import LengthRatio, with_output_limit
 from locant.errors import InputError
 from locant.tasks.build import build_task
 
@@ -54,10 +56,28 @@ def test_the_output_limit_follows_the_training_data(copies, ratio, micro, tmp_pa
     assert build_task(fixed).translator.output_limit(30) == 70
 
 
-@pytest.mark.parametrize(("seen", "pretrained", "ratio"), [(None, 0, 4), (1.0, 1, 4), (9.0, 1, 9)])
+def test_a_few_misaligned_pairs_widen_the_limit_only_by_their_excess():
+    sources, targets = np.full(1000, 20), np.full(1000, 22)
+    sources[:5], targets[:5] = 1, 100
+    assert LengthRatio.of(sources, targets) == (2, 98)
+
+
+@pytest.mark.parametrize(
+    ("seen", "pretrained", "ratio"), [(None, False, 4), ([2.0, 0], True, 4), ([9.0, 0], True, 9)]
+)
 def test_weights_from_other_data_get_a_wide_limit(seen, pretrained, ratio):
     settings = with_output_limit(freeze().decode, seen, pretrained)
     assert (settings.max_output_ratio, settings.max_output_extra) == (ratio, 74)
+
+
+def test_a_subset_is_rescored_as_it_would_be_scored_alone(micro):
+    task = build_task(resolve(micro, {"decode.beam": 1}))
+    params, whole = task.objective.init(jax.random.key(0)), task.held_out["dev"]
+    subset = task.subset(whole, np.arange(len(whole.pairs)) < 3)
+    scores, outputs = subset.evaluate(params)
+    rescored = subset.rescore(params, outputs)
+    assert rescored["sentences"] == 3 and {"bleu", "perplexity"} < rescored.keys()
+    assert rescored.items() <= scores.items()
 
 
 def test_a_long_source_is_read_whole_or_refused_by_its_line(micro, finished_run, monkeypatch):

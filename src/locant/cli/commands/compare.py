@@ -6,13 +6,12 @@ from itertools import islice
 from pathlib import Path
 from typing import get_args
 
+from locant.cli.commands.score import read_texts
 from locant.cli.flags import add_json, add_margin, add_references, add_tokenisation
-from locant.cli.outputs import require_translations
 from locant.config.schema import MetricName, Positive
 from locant.config.values import checked
 from locant.data.formats.files import read_documents, read_parallel
 from locant.data.formats.sides import Side
-from locant.data.formats.text import STDIN
 from locant.errors import InputError
 
 
@@ -54,14 +53,7 @@ def run(arguments: Namespace) -> None:
 
     effect, language = checked("--effect", arguments.effect, Positive), arguments.target_lang
     files = _files(arguments.system)
-    outputs = [path for paths in files.values() for path in paths]
-    if [*outputs, *arguments.reference].count(STDIN) > 1:
-        raise InputError("only one file can come from standard input.")
-    for path in [*outputs, *arguments.reference]:
-        require_translations(path)
-    sides = [Side("hypothesis", language)] * len(outputs)
-    sides += [Side("target", language)] * len(arguments.reference)
-    texts = zip(*read_parallel([*outputs, *arguments.reference], sides), strict=True)
+    texts = iter(read_texts([path for paths in files.values() for path in paths], arguments))
     systems = {name: list(islice(texts, len(paths))) for name, paths in files.items()}
     tokeniser = arguments.bleu_tokeniser or ""
     margin = None if arguments.margin is None else checked("--margin", arguments.margin, Positive)

@@ -2,6 +2,7 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from locant.cli.flags import add_json, add_references, add_scoring
@@ -19,20 +20,31 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_json(parser)
 
 
-def run(arguments: Namespace) -> None:
-    from locant.metrics.plain_text import require_plain_text
-    from locant.metrics.translation import score
+def read_texts(outputs: Sequence[Path], arguments: Namespace) -> list[tuple[str, ...]]:
+    """The lines of each output file and then of each reference, if they are fit to be scored."""
+    from locant.metrics.plain_text import require_plain_text, warn_if_tokenised
 
-    paths, language = [arguments.hypothesis, *arguments.reference], arguments.target_lang
+    paths, language = [*outputs, *arguments.reference], arguments.target_lang
     if paths.count(STDIN) > 1:
         raise InputError("only one file can come from standard input.")
-    require_translations(arguments.hypothesis)
-    sides = [Side("hypothesis", language)] + [Side("target", language)] * len(paths[1:])
-    hypotheses, *references = zip(*read_parallel(paths, sides), strict=True)
-    for path, lines in zip(paths, [hypotheses, *references], strict=True):
+    for path in paths:
+        require_translations(path)
+    sides = [Side("hypothesis", language)] * len(outputs)
+    sides += [Side("target", language)] * len(arguments.reference)
+    texts = list(zip(*read_parallel(paths, sides), strict=True))
+    for path, lines in zip(paths, texts, strict=True):
         require_plain_text(name_of(path), lines, arguments.remove_bpe)
-    paper_metric, tokeniser = arguments.paper_metric or "", arguments.bleu_tokeniser or ""
-    scores = score(hypotheses, references, language, paper_metric, tokeniser, arguments.remove_bpe)
+    for path, lines in zip(paths, texts, strict=True):
+        warn_if_tokenised(name_of(path), lines)
+    return texts
+
+
+def run(arguments: Namespace) -> None:
+    from locant.metrics.translation import score
+
+    hypotheses, *references = read_texts([arguments.hypothesis], arguments)
+    options = arguments.paper_metric or "", arguments.bleu_tokeniser or "", arguments.remove_bpe
+    scores = score(hypotheses, references, arguments.target_lang, *options)
     if arguments.json:
         print(json.dumps(scores | {"sentences": len(hypotheses)}))
     else:

@@ -84,7 +84,13 @@ class DataConfig:
         "", "More windows to score at, such as `256,512`", needs="windows", scoring=True
     )
     extractor: Literal["tfidf", "lead"] = key("tfidf", "Orders the passages", needs="extracts")
-    summary_length: Count = key(48, "The most tokens in a summary", needs="extracts")
+    summary_length: Natural = key(
+        48,
+        "The most tokens in a summary. The default is 0, which makes room for 99% of the training "
+        "summaries, within half of `data.max_length`, and for at least 48 tokens",
+        needs="extracts",
+        derived=True,
+    )
     glue: Literal["", GlueName] = key("", "A GLUE task", needs="labelled_text")
     regression: bool = key(False, "The labels are numbers", needs="labelled_text")
     no_label: str = key(

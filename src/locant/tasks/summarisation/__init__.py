@@ -29,6 +29,9 @@ class SummarisationDescription(Description):
     )
     searches = True
 
+    def defaults(self, config: Config) -> dict[str, Any]:
+        return super().defaults(config) | {"data.summary_length": 0}
+
     def clashes(self, config: Config) -> Iterator[str]:
         data = config.data
         if data.summary_length + 2 > data.max_length:

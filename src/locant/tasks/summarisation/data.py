@@ -10,7 +10,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from locant.config.schema import DataConfig
 from locant.data.corpora.sources import SUMMARIES, family_and_split, find_file
@@ -27,7 +30,7 @@ from locant.data.vocabulary import EOS, Tokeniser
 from locant.errors import InputError
 from locant.metrics.plain_text import require_plain_text
 
-_AT_ONCE = 256
+_AT_ONCE, _LEAST_SUMMARY_LENGTH = 256, 48
 _SENTENCE_END = re.compile(r"[.!?][\"')\]\u2019\u201d]*\s+|[\u3002\uff01\uff1f]\s*")
 _ABBREVIATION = re.compile(
     r"(?<![\w'\u2019-])(?:[^\W\d]|mrs?|ms|dr|prof|st|vs|cf|al|fig|eq|sec)$", re.IGNORECASE
@@ -61,19 +64,13 @@ def from_text(line: str) -> Pair:
         raise InputError(f"{error}.") from None
 
 
-def encode(
-    pairs: Sequence[Pair], vocabulary: Tokeniser, data: DataConfig
-) -> tuple[Sentences, Sentences]:
-    """Each extract, cut to leave `data.summary_length` tokens, and each first reference, whole."""
-    firsts = [pair.target.split("\t")[0] for pair in pairs]
-    extracts = list(_extracts(pairs, vocabulary, data))
-    return Sentences.of(extracts), Sentences.of(vocabulary.encode_all(firsts))
+def first_references(pairs: Sequence[Pair]) -> list[str]:
+    return [pair.target.split("\t")[0] for pair in pairs]
 
 
 def require_scorable(name: str, pairs: Sequence[Pair], data: DataConfig) -> None:
     """Refuses summaries whose ROUGE would be meaningless."""
-    firsts = [pair.target.split("\t")[0] for pair in pairs]
-    require_plain_text(f"the summaries of {name}", firsts, data.remove_bpe)
+    require_plain_text(f"the summaries of {name}", first_references(pairs), data.remove_bpe)
 
 
 def baselines(pairs: Sequence[Pair], with_title: bool = False) -> dict[str, list[str]]:
@@ -95,28 +92,37 @@ def prepare(
     kept, tally = list(training.kept()), Tally.of(training)
     vocabulary = vocabulary or vocabulary_of_texts(training, _texts)
 
+    encoded = [vocabulary.encode_all(pair.target.split("\t")) for pair in kept]
+    limit = data.summary_length or _summary_length(list(map(len, chain(*encoded))), data)
     extracts, summaries, too_long = [], [], 0
-    for pair, extract in zip(kept, _extracts(kept, vocabulary, data), strict=True):
-        for summary in map(vocabulary.encode, pair.target.split("\t")):
-            if len(summary) > data.summary_length:
-                too_long += 1
-            else:
-                extracts.append(extract)
-                summaries.append(summary)
+    for (extract, _), references in zip(
+        encode_extracts(kept, vocabulary, data, limit), encoded, strict=True
+    ):
+        fitting = [summary for summary in references if len(summary) <= limit]
+        too_long += len(references) - len(fitting)
+        extracts += [extract] * len(fitting)
+        summaries += fitting
     if not summaries:
         raise InputError(
-            f"no summary of {data.train} is within data.summary_length={data.summary_length} "
-            "tokens."
+            f"no summary of {data.train} is within {limit} tokens. Raise data.summary_length, and "
+            "data.max_length with it."
         )
     dropped = ({"too_long": too_long} if too_long else {}) | tally.counts["dropped"]
     longest = max(len(e) + len(s) for e, s in zip(extracts, summaries, strict=True))
     texts, counts = tally.summarise(
         texts, data, pairs=len(summaries), dropped=dropped, longest_tokens=longest
     )
+    counts["train"]["summary_length"] = limit
     sentences = Sentences.of(extracts), Sentences.of(summaries)
     return Dataset(
         "summaries", vocabulary, sentences, texts, counts, trained_on=tally.known["sources"]
     )
+
+
+def _summary_length(lengths: Sequence[int], data: DataConfig) -> int:
+    """The room for a summary, if `data.summary_length` leaves it to the training summaries."""
+    needed = int(np.quantile(lengths, 0.99, method="higher"))
+    return max(_LEAST_SUMMARY_LENGTH, min(needed, data.max_length // 2))
 
 
 def _input_hash(pair: Pair) -> int | None:
@@ -137,10 +143,12 @@ def _source(record: Record) -> str:
         documents = [split_passages(text_of(source, "source"))]
     else:
         documents = source if all(isinstance(part, list) for part in source) else [source]
-    tidy = [
+    passages = [
         [text for part in document if (text := one_line(part, "source"))] for document in documents
     ]
-    return json.dumps({"title": title, "documents": list(filter(None, tidy))}, ensure_ascii=False)
+    return json.dumps(
+        {"title": title, "documents": list(filter(None, passages))}, ensure_ascii=False
+    )
 
 
 def _from_tfds(source: Split) -> list[Pair]:
@@ -168,19 +176,20 @@ def _texts(pair: Pair) -> list[str]:
     return [*_title_and_passages(pair)[1], *pair.target.split("\t")]
 
 
-def _extracts(
-    pairs: Sequence[Pair], vocabulary: Tokeniser, data: DataConfig
-) -> Iterator[list[int]]:
-    """Each extract with the separator after it."""
+def encode_extracts(
+    pairs: Sequence[Pair], vocabulary: Tokeniser, data: DataConfig, summary_length: int
+) -> Iterator[tuple[list[int], bool]]:
+    """Each extract with the separator after it, and whether it leaves out some of the input."""
     separator = vocabulary.encode(data.separator)[:-1] if data.separator else [EOS]
-    if (room := data.max_length - data.summary_length - len(separator)) < 1:
+    if (room := data.max_length - summary_length - len(separator)) < 1:
         raise InputError(
-            f"data.max_length={data.max_length} leaves no room for the input beside "
-            f"data.summary_length={data.summary_length} and the separator."
+            f"data.max_length={data.max_length} leaves no room for the input beside a summary of "
+            f"{summary_length} tokens and the separator. Raise it, or lower data.summary_length."
         )
     for start in range(0, len(pairs), _AT_ONCE):
         texts = [_extract(pair, data) for pair in pairs[start : start + _AT_ONCE]]
-        yield from (ids[:-1][:room] + separator for ids in vocabulary.encode_all(texts))
+        for *ids, _ in vocabulary.encode_all(texts):
+            yield ids[:room] + separator, len(ids) > room
 
 
 def _extract(pair: Pair, data: DataConfig) -> str:

@@ -1,5 +1,6 @@
 """A decoder that reads an extract, a separator and then its summary (Liu et al. 2018)."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -17,6 +18,7 @@ from locant.data.vocabulary import EOS
 from locant.decoding.continuation import Continuer
 from locant.errors import InputError
 from locant.metrics.metric import References
+from locant.metrics.plain_text import join_subwords, require_whole_words
 from locant.metrics.rouge import rouge_l_margin
 from locant.models.base import Params
 from locant.nouns import count_of
@@ -40,17 +42,31 @@ class Summarisation(NextTokenTask):
     def read(self, corpus: str) -> list[Pair]:
         return summaries.read(corpus, self.config.data)
 
+    @property
+    def summary_length(self) -> int:
+        """The most tokens in a training summary, and in a summary that is scored."""
+        return self.config.data.summary_length or self.summary.get("summary_length", 0)
+
+    def extracts(self, pairs: Sequence[Pair]) -> list[tuple[list[int], bool]]:
+        data, room = self.config.data, self.summary_length
+        return list(summaries.encode_extracts(pairs, self.vocabulary, data, room))
+
     def training_set(self) -> tuple[Sentences, Sentences]:
-        joined = self.joined(self.data.train)
+        joined = self.joined(*map(_lists, self.data.train))
         return preceding(joined), joined
 
-    def joined(self, encoded: Encoded) -> Sentences:
-        """Each extract and then its summary."""
-        longest = self.config.data.summary_length  # only a held-out summary can be longer
-        texts = zip(*map(_lists, encoded), strict=True)
-        pairs = [(given, shorten(ids, longest)) for given, ids in texts]
-        extras = [{GIVEN: np.repeat([1, 0], list(map(len, pair)))} for pair in pairs]
-        return Sentences.of([given + ids for given, ids in pairs], extras)
+    def joined(self, extracts: Sequence[list[int]], targets: Sequence[list[int]]) -> Sentences:
+        """Each extract and then its summary.
+
+        A held-out summary is truncated only by a `data.summary_length` that was set, or where the
+        position scheme ends.
+        """
+        texts, extras, covered = [], [], self.length_limit or sys.maxsize
+        for given, ids in zip(extracts, targets, strict=True):
+            summary = shorten(ids, self.config.data.summary_length or covered - len(given))
+            texts.append(given + summary)
+            extras.append({GIVEN: np.repeat([1, 0], [len(given), len(summary)])})
+        return Sentences.of(texts, extras)
 
     def held_out_set(self, name: str, pairs: Sequence[Pair]) -> "SummarySet":
         return SummarySet(self, name, pairs)
@@ -67,12 +83,12 @@ class Summarisation(NextTokenTask):
             except (InputError, ValueError) as error:
                 raise InputError(f"{name}, line {line + 1}: {str(error).rstrip('.')}.") from None
         if pairs:
-            extracts, _ = summaries.encode(list(pairs.values()), self.vocabulary, self.config.data)
-            found = self.summarise(params, _lists(extracts), list(pairs), max_tokens)
+            extracts = [ids for ids, _ in self.extracts(list(pairs.values()))]
+            found = self.summarise(params, extracts, list(pairs), max_tokens, self.config.decode)
             written.update(zip(pairs, (text for text, _ in found), strict=True))
             if cut := sum(cut for _, cut in found):
                 were = count_of(cut, "summaries were", "summary was")
-                warn(f"{name}: {were} cut at the length limit.")
+                warn(f"{name}: {were} cut at the length limit, which --max-tokens raises.")
         return list(written.values())
 
     def summarise(
@@ -81,23 +97,24 @@ class Summarisation(NextTokenTask):
         extracts: list[list[int]],
         lines: Sequence[int],
         tokens: int,
-        settings: DecodeConfig | None = None,
+        settings: DecodeConfig,
     ) -> list[tuple[str, bool]]:
         """Each summary, and whether it was cut at so many tokens."""
-        prompts, write = list(map(self._prompt, extracts)), self.vocabulary.decode
-        settings = settings or self.config.decode
         continuer = Continuer(self.model, self.vocabulary, settings, tokens, False)
-        found = continuer(params, prompts, lines)
-        return [(as_one_line(write(ids)).replace("\t", " ").strip(), cut) for ids, cut in found]
+        found = continuer(params, list(map(self._prompt, extracts)), lines)
+        return [(self._text(ids), cut) for ids, cut in found]
 
     def input_ids(self, text: str) -> list[int]:
         """The document's extract, up to where its summary begins."""
-        pairs = [summaries.from_text(text)]
-        extract, _ = summaries.encode(pairs, self.vocabulary, self.config.data)
-        return self._prompt(extract.tokens.tolist())
+        [(extract, _)] = self.extracts([summaries.from_text(text)])
+        return self._prompt(extract)
+
+    def _text(self, ids: list[int]) -> str:
+        text = as_one_line(self.vocabulary.decode(ids)).replace("\t", " ").strip()
+        return join_subwords(text) if self.config.data.remove_bpe else text
 
     def _prompt(self, extract: list[int]) -> list[int]:
-        """As in training, the decoder reads the start mark in place of any EOS."""
+        """As in training, the decoder reads BOS in place of any EOS."""
         return [self.vocabulary.bos_id if token == EOS else token for token in (EOS, *extract)]
 
 
@@ -106,8 +123,11 @@ class SummarySet(HeldOut):
 
     def __init__(self, task: Summarisation, name: str, pairs: Sequence[Pair]) -> None:
         self.task, self.name, self.pairs = task, name, pairs
-        self.encoded = summaries.encode(pairs, task.vocabulary, task.config.data)
         summaries.require_scorable(name, pairs, task.config.data)
+        self.references = [pair.target for pair in pairs]
+        self.extracts, self.shortened = zip(*task.extracts(pairs), strict=True)
+        targets = task.vocabulary.encode_all(summaries.first_references(pairs))
+        self.joined = task.joined(self.extracts, targets)
 
     def validate(self, params: Params) -> Validation:
         loss, decode = self._loss(params), self.task.config.decode
@@ -117,22 +137,27 @@ class SummarySet(HeldOut):
         return Validation({"dev_loss": loss}, [-loss], texts)
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
-        config, references = self.task.config, [pair.target for pair in self.pairs]
+        config = self.task.config
         texts, cut = self._summaries(params, config.decode)
+        if self.task.data.train is None:  # a stored run's corpus may never have been checked
+            require_whole_words(f"the model's summaries of {self.name}", texts)
         if any(cut):
             were = count_of(sum(cut), "summaries were", "summary was")
             warn(f"{self.name}: {were} cut at data.summary_length.")
-        scores = task_scores(config, texts, references) | {
-            "loss": self._loss(params),
+        scores = self.rescore(params, list(texts)) | {
             "cut": sum(cut),
+            "shortened": sum(self.shortened),
             "search": search_in_words(config.model, config.decode),
-            "baselines": self.baselines(texts),
         }
         return scores, list(texts)
 
+    def rescore(self, params: Params, outputs: list[str]) -> dict[str, Any]:
+        scores = task_scores(self.task.config, outputs, self.references)
+        return scores | {"loss": self._loss(params), "baselines": self.baselines(outputs)}
+
     def baselines(self, texts: Sequence[str]) -> dict[str, dict[str, Any]]:
         """Each baseline's scores, and the ROUGE-L by which `texts` are ahead of it."""
-        config, references, found = self.task.config, [pair.target for pair in self.pairs], {}
+        config, references, found = self.task.config, self.references, {}
         for name, lines in summaries.baselines(self.pairs, config.data.with_title).items():
             theirs = task_scores(config, lines, references)
             found[name] = {metric.name: theirs[metric.name] for metric in metrics_for(config)}
@@ -143,18 +168,17 @@ class SummarySet(HeldOut):
         self, params: Params, settings: DecodeConfig
     ) -> tuple[Sequence[str], Sequence[bool]]:
         """Each summary, and whether it was cut."""
-        extracts, longest = _lists(self.encoded[0]), self.task.config.data.summary_length
 
         def summarise(share: range) -> list[tuple[str, bool]]:
-            some = [extracts[i] for i in share]
-            return self.task.summarise(params, some, share, longest, settings)
+            some = [self.extracts[i] for i in share]
+            return self.task.summarise(params, some, share, self.task.summary_length, settings)
 
-        texts, cut = zip(*hosts.shared_out(summarise, len(extracts)), strict=True)
+        texts, cut = zip(*hosts.shared_out(summarise, len(self.pairs)), strict=True)
         return texts, cut
 
     def _loss(self, params: Params) -> float:
         """Nats for each token of the first reference."""
-        joined, length = self.task.joined(self.encoded), self.task.config.data.max_length
+        joined, length = self.joined, self.task.config.data.max_length
         nats = token_values(self.task.objective, params, preceding(joined), joined, length)
         return float(nats[joined.extras[GIVEN] == 0].mean())
 

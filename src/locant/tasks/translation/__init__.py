@@ -1,13 +1,12 @@
 """Translation: an encoder-decoder that turns a sentence into another."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from locant.config.schema import PAPER_METRICS, Config, DataConfig, DecodeConfig
+from locant.config.schema import PAPER_METRICS, Config
 from locant.config.schema.decode import search_in_words
 from locant.data.lengths import CONCATENATED
 from locant.metrics.metric import Lines, Metric, References
@@ -22,16 +21,6 @@ _PAPER_METHODS = {
     ),
     "tokenised_bleu": "Tokenised BLEU splits at spaces only, and is no sacreBLEU figure.",
 }
-
-
-def translation_scores(
-    data: DataConfig, decode: DecodeConfig, outputs: Sequence[str], references: Sequence[str]
-) -> dict[str, Any]:
-    options = decode.paper_metric, decode.bleu_tokeniser, data.remove_bpe
-    scores = score(outputs, [references], data.target_lang, *options)
-    if data.remove_bpe:
-        scores["signature"] += "|subwords:joined"
-    return scores
 
 
 class TranslationDescription(Description):
@@ -57,12 +46,12 @@ class TranslationDescription(Description):
     def scores(
         self, config: Config, outputs: Sequence[str], references: Sequence[str], vocabulary: str
     ) -> dict[str, Any]:
-        return translation_scores(config.data, config.decode, outputs, references)
+        options = config.decode.paper_metric, config.decode.bleu_tokeniser, config.data.remove_bpe
+        return score(outputs, [references], config.data.target_lang, *options)
 
     def signature(self, config: Config, vocabulary: str = "") -> str:
         """The signature for references with spaces. The scores of each set hold their own."""
-        decode = replace(config.decode, paper_metric="")
-        return translation_scores(config.data, decode, ["a"], ["a"])["signature"]
+        return METRICS["bleu"].signature(References.of(config, ["a"]))
 
     def curve(self, config: Config) -> Curve:
         return Curve("dev_bleu", "BLEU", remark=", greedy")

@@ -1,4 +1,4 @@
-"""Turns corpora into a vocabulary and token ids, once: the results are cached by content."""
+"""Turns corpora into a vocabulary and token ids, which are cached by the corpus's content."""
 
 import hashlib
 import zlib
@@ -23,6 +23,7 @@ from locant.data.parsing import SourceTrees, open_parser, trees_hash, warn_of_ot
 from locant.data.splits import FATES, Tally, TrainingSplit, open_splits
 from locant.data.trees import EXTRAS, Tree
 from locant.data.vocabulary import UNKNOWN, Tokeniser, Vocabulary
+from locant.decoding.translator import LengthRatio
 from locant.errors import InputError
 from locant.metrics.plain_text import require_plain_text
 from locant.nouns import count_of
@@ -34,7 +35,6 @@ AnswerEncoder = Callable[[Tokeniser, list[str]], list[list[int]]]
 
 _VOCABULARY_PAIRS = 500_000
 _CHECKED_PAIRS = 10_000
-_RATIO_QUANTILE = 0.999  # the few pairs above it are mostly misaligned
 
 
 def prepare(
@@ -47,7 +47,7 @@ def prepare(
     """Encodes the training pairs, with a vocabulary built from them unless one is given.
 
     `trees` adds the sources' dependency trees, and changes nothing else. Completion gives
-    `encode_answers` for its targets. The two sides of a pair must then fit one row together.
+    `encode_answers` for its targets. The two sides of a pair must then fit one sequence together.
     """
     languages, joined = (data.source_lang, data.target_lang), encode_answers is not None
     corpus, others = open_splits(
@@ -59,7 +59,7 @@ def prepare(
             raise InputError("data.concatenate joins test pairs, so data.test needs at least two.")
         texts[CONCATENATED] = list(map(join_pairs, groups(texts["test"], data.concatenate)))
 
-    if not joined:  # a model writes what it was trained on, so its outputs could not be scored
+    if not joined:  # a model that is trained on subwords or tables also writes them
         targets = [pair.target for pair in islice(corpus, _CHECKED_PAIRS)]
         require_plain_text(f"the targets of {data.train}", targets, data.remove_bpe)
 
@@ -74,14 +74,13 @@ def prepare(
     )
 
     source, target = (load_sentences(folder, side) for side in Pair._fields)
-    longest = max(source.longest, target.longest)
-    if joined:
-        longest = int(np.diff(source.offsets + target.offsets).max())
+    lengths = np.diff(source.offsets), np.diff(target.offsets)
+    longest = int(np.max(lengths[0] + lengths[1] if joined else lengths))
     tally = Tally.read(folder)
     texts, summary = tally.summarise(texts, data, longest_tokens=longest)
     if not joined:
-        summary["train"]["length_ratio"] = _length_ratio(source, target)
-    if joined and data.vocabulary == "character":
+        summary["train"]["length_ratio"] = list(LengthRatio.of(lengths[0] - 1, lengths[1] - 1))
+    elif data.vocabulary == "character":
         summary["train"]["longest_source_characters"] = source.longest - 1
     documents = _documents(others, texts, data)
     prepared = Dataset("pairs", tokeniser, (source, target), texts, summary, documents=documents)
@@ -91,12 +90,6 @@ def prepare(
         remark = f" (lacks {symbols} of {count_of(lacking, 'training pairs')})"
         prepared = replace(prepared, vocabulary_remark=remark)
     return _with_trees(prepared, {"train": corpus} | others, folder, data) if trees else prepared
-
-
-def _length_ratio(source: Sentences, target: Sentences) -> float:
-    """The ratio of target to source tokens, without EOS, that nearly all pairs stay within."""
-    sources, targets = (np.diff(side.offsets) - 1 for side in (source, target))
-    return float(np.quantile(targets / np.maximum(sources, 1), _RATIO_QUANTILE, method="higher"))
 
 
 def _documents(
@@ -124,8 +117,10 @@ def _sample(training: TrainingSplit) -> list[str]:
     return list(chain.from_iterable(islice(usable, 0, None, filled // _VOCABULARY_PAIRS + 1)))
 
 
-def _flaw(pair: Pair, data: DataConfig, count: Callable[[str], int] = count_words) -> str | None:
-    """A reason not to train on the pair, by its words."""
+def _why_dropped(
+    pair: Pair, data: DataConfig, count: Callable[[str], int] = count_words
+) -> str | None:
+    """Why the pair's word counts keep it out of training, if they do."""
     if data.max_words or data.max_ratio:
         fewer, more = sorted(map(count, pair))
         if 0 < data.max_words < more:
@@ -143,23 +138,23 @@ def _write_tokens(
 ) -> None:
     joined = encode_answers is not None
     data, longest_words, recounted = training.data, 0, False
-    slots: Callable[[Iterable[int]], int] = sum if joined else max
+    length_of: Callable[[Iterable[int]], int] = sum if joined else max
 
     def encode(pairs: list[Pair]) -> Iterator[tuple[list[int], list[int]] | str]:
         nonlocal longest_words, recounted
-        flaws = [_flaw(pair, data) for pair in pairs]
-        sound = [pair for pair, flaw in zip(pairs, flaws, strict=True) if not flaw]
-        sources = vocabulary.encode_all([pair.source for pair in sound], data.source_prefix)
-        texts = [pair.target for pair in sound]
+        reasons = [_why_dropped(pair, data) for pair in pairs]
+        kept = [pair for pair, reason in zip(pairs, reasons, strict=True) if not reason]
+        sources = vocabulary.encode_all([pair.source for pair in kept], data.source_prefix)
+        texts = [pair.target for pair in kept]
         targets = (
             encode_answers(vocabulary, texts) if encode_answers else vocabulary.encode_all(texts)
         )
         encoded = zip(sources, targets, strict=True)
-        for pair, flaw in zip(pairs, flaws, strict=True):
-            recounted |= bool(flaw) != bool(_flaw(pair, data, count_spaced_words))
-            if flaw:
-                yield flaw
-            elif slots(map(len, ids := next(encoded))) > data.max_length:
+        for pair, reason in zip(pairs, reasons, strict=True):
+            recounted |= bool(reason) != bool(_why_dropped(pair, data, count_spaced_words))
+            if reason:
+                yield reason
+            elif length_of(map(len, ids := next(encoded))) > data.max_length:
                 yield "too_long"
             else:
                 longest_words = max(longest_words, count_words(pair.source))
@@ -169,14 +164,15 @@ def _write_tokens(
     if not tally.counts["pairs"]:
         words = f" and data.max_words={data.max_words}" if data.max_words else ""
         ratio = f", and data.max_ratio={data.max_ratio}" if data.max_ratio else ""
+        sides = "both sides together" if joined else "both sides"
         raise InputError(
             f"no pair of {data.train} is within data.max_length={data.max_length} "
-            f"tokens{words} on both sides{' together' * joined}{ratio}."
+            f"tokens{words} on {sides}{ratio}."
         )
     tally.counts.update(longest_source_words=longest_words, words_by="script")
     if recounted:
-        # Runs without `words_by` counted at spaces alone. They kept other pairs of this same text,
-        # and another hash stops them from resuming on these.
+        # Runs without `words_by` counted words at spaces only, and kept other pairs of this text.
+        # Changing the hash stops them from resuming on different data.
         tally.counts["sha256"] = hashlib.sha256(tally.counts["sha256"].encode()).hexdigest()
     tally.write(folder)
 
@@ -194,7 +190,7 @@ def _with_trees(
 ) -> Prepared:
     """Adds the trees of each corpus. `tokens` is the training text's cache entry."""
     if data.parser:
-        open_parser(data.parser)  # beside a treebank, a misspelt one would show only in `translate`
+        open_parser(data.parser)  # refuses a wrong name now, even if only `translate` will use it
     found = {
         split: SourceTrees(corpus, getattr(data, split), data) for split, corpus in corpora.items()
     }

@@ -1,19 +1,19 @@
-"""Scores a model on held-out pairs, every one of them."""
+"""Translates held-out pairs and scores the translations."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from locant.config.schema import DataConfig
+from locant.config.schema import Config
 from locant.config.schema.decode import search_in_words
 from locant.data.corpus import Pair
 from locant.data.lengths import shorten, shorten_extras
 from locant.data.trees import Tree
 from locant.data.vocabulary import EOS, UNKNOWN
 from locant.decoding.translator import Translation, Translator
-from locant.metrics.plain_text import require_plain_text, require_whole_words
+from locant.metrics.plain_text import require_plain_text, require_whole_words, warn_if_tokenised
 from locant.metrics.translation import bleu
 from locant.models.base import Params
 from locant.nouns import count_of
@@ -21,7 +21,7 @@ from locant.system import hosts
 from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.scoring import pair_losses, perplexity
-from locant.tasks.translation import translation_scores
+from locant.tasks.translation import DESCRIPTION
 from locant.tasks.translation.objective import objective_for
 
 _FLAGS = {
@@ -29,7 +29,10 @@ _FLAGS = {
         "sentences were over decode.max_source_length, and only their start was read",
         "sentence was over decode.max_source_length, and only its start was read",
     ),
-    "cut": ("translations were cut at the length limit", "translation was cut at the length limit"),
+    "cut": (
+        "translations were cut at the length limit, which --max-output-ratio raises",
+        "translation was cut at the length limit, which --max-output-ratio raises",
+    ),
     "empty": ("translations are empty", "translation is empty"),
     "unknown": (
         "sentences or their translations have text that the vocabulary lacks",
@@ -45,25 +48,23 @@ class EvaluationSet(HeldOut):
         self,
         name: str,
         pairs: Sequence[Pair],
-        data: DataConfig,
+        config: Config,
         translator: Translator,
         trees: Sequence[Tree] = (),
         check_outputs: bool = False,
     ) -> None:
-        self.name, self.pairs, self.data, self.translator = name, pairs, data, translator
-        self.check_outputs = check_outputs
+        self.name, self.pairs, self.config, self.translator = name, pairs, config, translator
+        self.trees, self.check_outputs = trees, check_outputs
         sources, self.references = zip(*pairs, strict=True)
-        require_plain_text(f"the references of {name}", self.references, data.remove_bpe)
-        settings = translator.settings
-        if settings.paper_metric or settings.bleu_tokeniser:
-            self._scores([""] * len(pairs))  # refuses an unusable one before any training
+        require_plain_text(f"the references of {name}", self.references, config.data.remove_bpe)
+        if config.decode.paper_metric or config.decode.bleu_tokeniser:
+            self._scores([""] * len(pairs))  # refuses a BLEU that cannot be computed, up front
         self.sources = list(
             translator.encode(sources, f"{name} source", translator.source_limit, translator.prefix)
         )
         self.targets = list(
             translator.encode(self.references, f"{name} reference", translator.target_limit)
         )
-        self.trees = trees
         self.extras = [tree.extras(translator.vocabulary) for tree in trees] or [{}] * len(pairs)
 
     def translate(self, translator: Translator, params: Params) -> list[Translation]:
@@ -87,51 +88,41 @@ class EvaluationSet(HeldOut):
         return math.fsum(hosts.shared_out(losses, len(targets))) / sum(map(len, targets))
 
     def validate(self, params: Params) -> Validation:
-        translator = self.translator
-        settings = replace(translator.settings, beam=1, sample=False)
-        greedy = Translator(translator.model, translator.vocabulary, settings)
-        texts = [translation.text for translation in self.translate(greedy, params)]
-        options = self.data.target_lang, settings.bleu_tokeniser, self.data.remove_bpe
-        dev_bleu = bleu(texts, self.references, *options)
-        dev_loss = self.loss(params)
+        greedy = replace(self.translator.settings, beam=1, sample=False)
+        translations = self.translate(replace(self.translator, settings=greedy), params)
+        texts, data = [translation.text for translation in translations], self.config.data
+        options = data.target_lang, greedy.bleu_tokeniser, data.remove_bpe
+        dev_bleu, dev_loss = bleu(texts, self.references, *options), self.loss(params)
         metrics = {"dev_loss": dev_loss, "dev_bleu": dev_bleu}
         return Validation(metrics, [dev_bleu, -dev_loss], texts)
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
-        settings = self.translator.settings
         translations = self.translate(self.translator, params)
-        texts = [translation.text for translation in translations]
-        if self.check_outputs and not self.data.remove_bpe:
+        texts, settings = [each.text for each in translations], self.config.decode
+        if self.check_outputs:
             require_whole_words(f"the translations of {self.name}", texts)
+        pairs = list(zip(self.sources, self.targets, strict=True))
         flags = count_flags(translations)
-        flags["shortened"] = sum(
-            max(map(len, pair)) > self.translator.longest for pair in self._encoded_pairs()
-        )
+        flags["shortened"] = sum(max(map(len, pair)) > self.translator.longest for pair in pairs)
         flags["unknown"] = sum(
             found.unknown or UNKNOWN in ids
             for found, ids in zip(translations, self.targets, strict=True)
         )
         warn_of_flags(self.name, flags)
-        if blank := sum([EOS] in pair for pair in self._encoded_pairs()):
+        warn_if_tokenised(f"the references of {self.name}", self.references)
+        if blank := sum([EOS] in pair for pair in pairs):
             have = count_of(blank, "pairs have", "pair has")
             warn(f"{self.name}: {have} a blank side. Such pairs are scored like the rest.")
-        scores = {
-            **self._scores(texts),
-            "perplexity": perplexity(self.loss(params)),
-            "sentences": len(texts),
-            "beam": settings.beam,
-            "alpha": settings.alpha,
-            "length_penalty": settings.length_penalty,
-            "search": search_in_words(self.translator.model.config, settings),
-            **flags,
-        }
-        return scores, texts
+        search = {key: getattr(settings, key) for key in ("beam", "alpha", "length_penalty")}
+        search["search"] = search_in_words(self.config.model, settings)
+        return self.rescore(params, texts) | search | dict(flags), texts
 
-    def _scores(self, texts: Sequence[str]) -> dict[str, Any]:
-        return translation_scores(self.data, self.translator.settings, texts, self.references)
+    def rescore(self, params: Params, outputs: list[str]) -> dict[str, Any]:
+        loss = self.loss(params)
+        return self._scores(outputs) | {"perplexity": perplexity(loss), "sentences": len(outputs)}
 
-    def _encoded_pairs(self) -> Iterable[tuple[list[int], list[int]]]:
-        return zip(self.sources, self.targets, strict=True)
+    def _scores(self, outputs: Sequence[str]) -> dict[str, Any]:
+        return DESCRIPTION.scores(self.config, outputs, self.references, "")
 
 
 def count_flags(translations: Sequence[Translation]) -> Counter[str]:

@@ -76,9 +76,11 @@ class Translation(Task):
 
     @cached_property
     def translator(self) -> Translator:
-        config, length_ratio = self.config, self.summary.get("length_ratio")
+        config, data, length_ratio = self.config, self.config.data, self.summary.get("length_ratio")
         settings = with_output_limit(config.decode, length_ratio, bool(config.train.start_from))
-        return Translator(self.model, self.vocabulary, settings, config.data.source_prefix)
+        return Translator(
+            self.model, self.vocabulary, settings, data.source_prefix, data.remove_bpe
+        )
 
     def training_set(self) -> tuple[Sentences, Sentences]:
         sides = zip(Pair._fields, self.data.train, self.model.length_limits(), strict=True)
@@ -107,13 +109,13 @@ class Translation(Task):
         pairs, trees = examples
         # Training checks its corpus beforehand. A stored run's corpus may never have been checked.
         is_stored = self.data.train is None
-        return EvaluationSet(name, pairs, self.config.data, self.translator, trees, is_stored)
+        return EvaluationSet(name, pairs, self.config, self.translator, trees, is_stored)
 
     def input_ids(self, text: str) -> list[int]:
         return self.vocabulary.encode(text.strip(), self.config.data.source_prefix)
 
     def stack_inputs(self, *ids: list[int]) -> list[StackInput]:
-        """A decoder that goes left to right reads the target one token late."""
+        """A left-to-right decoder reads the target shifted right by one token."""
         for side, row, limit in zip(Pair._fields, ids, self.model.length_limits(), strict=True):
             require_within(limit, len(row), f"the {side}")
         source, target = Source(ids[0], {}), ids[1]
