@@ -30,7 +30,7 @@ def test_a_value_that_is_no_score(value):
 def test_names():
     with pytest.raises(InputError, match="add --plugin"):
         metric_for(freeze({}), "mine")
-    with pytest.raises(InputError, match="needs an identifier"):
+    with pytest.raises(InputError, match="an identifier"):
         locant.register_metric(max)
     locant.register_metric("bleu")(max)
     with pytest.raises(InputError, match="name of a built-in"):
