@@ -25,8 +25,8 @@ from locant.layers.variants.lstm import LstmEncoder
 from locant.layers.variants.stack import VariantStack
 from locant.models.decoder_only import DecoderOnly
 from locant.positions.base import Positions
-from locant.report.drawing import LINES, WIDTH, house_style
 from locant.report.figures import log_axis
+from locant.report.rendering import LINES, WIDTH, house_style
 from locant.system.devices import keep_freed_memory
 from locant.tasks.next_token import NextTokenObjective
 from locant.training.devices import DataParallel

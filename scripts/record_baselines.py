@@ -9,19 +9,21 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from locant.benchmark import figures, records, tables
+from locant.benchmark import figures, records, writing
 from locant.benchmark.launch import Benchmark
 from locant.benchmark.scorecard import Scorecard
-from locant.benchmark.suite import STANDARD, Suite
+from locant.benchmark.suite import STANDARD, BenchmarkSuite
 from locant.errors import LocantError
-from locant.report.drawing import Picture, house_style
+from locant.report.rendering import Picture, house_style
 from locant.sweeps.experiment import slug
 from locant.system.devices import keep_freed_memory
 
 RESULTS = Path(__file__).parents[1] / "experiments" / "results" / "scorecard"
 
 
-def record(suite: Suite, schemes: Sequence[str], workdir: Path, jobs: str | None = None) -> None:
+def record(
+    suite: BenchmarkSuite, schemes: Sequence[str], workdir: Path, jobs: str | None = None
+) -> None:
     tasks = [suite.task(name, {}) for name in suite.tasks]
     recorded = records.comparable(records.load(suite.records), tasks)
     for scheme in schemes:
@@ -31,25 +33,25 @@ def record(suite: Suite, schemes: Sequence[str], workdir: Path, jobs: str | None
         # Runs from before a change of version must not pass for this one's.
         benchmark = Benchmark(suite, [scheme], workdir / f"suite-{suite.version}" / slug(scheme))
         benchmark.train(jobs)
-        card = benchmark.scorecard()
-        if card.failures:
-            raise LocantError(f"{card.failures[0]} See {benchmark.path}.")
-        records.save(suite.records, scheme, card.trained[scheme])
+        scores = benchmark.scorecard()
+        if scores.failures:
+            raise LocantError(f"{scores.failures[0]} See {benchmark.path}.")
+        records.save(suite.records, scheme, scores.trained[scheme])
         print(f"{scheme}: recorded", flush=True)
 
 
-def scorecard(suite: Suite) -> Scorecard:
+def scorecard(suite: BenchmarkSuite) -> Scorecard:
     tasks = [suite.task(name, {}) for name in suite.tasks]
     return Scorecard(
         suite, tasks, [], records.comparable(records.load(suite.records), tasks), {}, {}
     )
 
 
-def publish(card: Scorecard) -> None:
+def publish(scores: Scorecard) -> None:
     RESULTS.mkdir(exist_ok=True)
-    (RESULTS / "results.csv").write_text(tables.summary(card).csv(), "utf-8")
-    with house_style(card.records):
-        picture = Picture.of("heat_map", "", figures.heat_map(card))
+    (RESULTS / "results.csv").write_text(writing.summary(scores).csv(), "utf-8")
+    with house_style(scores.records):
+        picture = Picture.of("heat_map", "", figures.heat_map(scores))
     (RESULTS / "heat_map.png").write_bytes(picture.png)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import locant
 from locant.benchmark.records import Record
-from locant.benchmark.suite import Suite
+from locant.benchmark.suite import BenchmarkSuite
 
 SMALL = {"model.d_model": 16, "model.d_ff": 16, "model.heads": 2, "model.decoder_layers": 1}
 SMALL |= {"train.steps": 60, "train.warmup_steps": 5, "train.batch_tokens": 128}
@@ -22,7 +22,9 @@ def tiny_suite(folder):
         sizes = {"training_examples": 400, "held_out_examples": 50}
         locant.register_generator(name, seen=[3, 4], unseen=[5, 6], **sizes)(first)
     tasks = {"first": SMALL, "again": SMALL}
-    return Suite(1, "diagnostic", tasks, (1e-4, 2e-2), ("none", "learned"), folder / "records")
+    return BenchmarkSuite(
+        1, "diagnostic", tasks, (1e-4, 2e-2), ("none", "learned"), folder / "records"
+    )
 
 
 def made_up(task, seen, unseen, seeds=3, seed=0, spread=0.0):

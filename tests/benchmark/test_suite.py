@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import locant
-from locant.benchmark import records, tables
+from locant.benchmark import records, writing
 from locant.benchmark.suite import STANDARD
 from locant.config.keys import freeze
 from locant.tasks.model_checks import check_model
@@ -46,7 +46,7 @@ def test_the_standard_suite_fits_its_baselines_and_its_records():
 def test_the_manuals_scorecard_is_that_of_the_records():
     script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/record_baselines.py"))
     published = (script["RESULTS"] / "results.csv").read_text("utf-8")
-    fresh = tables.summary(script["scorecard"](STANDARD)).csv()
+    fresh = writing.summary(script["scorecard"](STANDARD)).csv()
     for ours, theirs in zip(fresh.splitlines()[1:], published.splitlines()[1:], strict=True):
         (scheme, *figures), (name, *recorded) = ours.split(","), theirs.split(",")
         assert scheme == name and [*map(float, figures)] == pytest.approx([*map(float, recorded)])

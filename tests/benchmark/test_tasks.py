@@ -5,7 +5,7 @@ import pytest
 
 from locant.benchmark.records import Record
 from locant.benchmark.scorecard import Scorecard
-from locant.benchmark.tables import summary
+from locant.benchmark.writing import summary
 from locant.data.synthetic import toy
 from tests.benchmark.support import SMALL, made_up
 

@@ -5,17 +5,16 @@ import json
 import pytest
 
 from locant.report import tables
-from locant.report.answer import answer
 from locant.report.caveats import caveats
-from locant.report.methods import methods
+from locant.report.methods import answer, methods
 from locant.report.selection import Choices, select
-from locant.report.stopping import undecided
-from locant.report.study import Study
+from locant.report.study import Study, undecided
 from tests.support import made_up_tasks
-from tests.support.made_up_sweep import sentences, spoil, write_sweep
+from tests.support.made_up_sweep import codes, sentences, spoil, write_sweep
 
 SHORT = sentences(100, longest=8)
 MIXED = sentences(100, longest=16)  # training saw up to 10 words
+COSINE = {"train.schedule": "cosine", "train.warmup_steps": 10, "train.steps": 60}
 
 
 def by_length(seen, unseen, seed):
@@ -35,7 +34,7 @@ def length_study(folder, **rates):
 def test_a_length_study_tests_the_unseen_lengths(tmp_path):
     study = Study(length_study(tmp_path, base=(0.0, 0.4), new=(0.6, 0.2)))
     start = "Against base at unseen lengths (11 to 16 words), test BLEU is higher for new"
-    assert answer(study, None)[0].startswith(start)
+    assert answer(study)[0].startswith(start)
     pooled = Study(select([tmp_path], Choices(all_lengths=True)))
     assert pooled.declared[0].difference.delta < 5 < 20 < study.declared[0].difference.delta
     assert "all lengths were tested" in methods(pooled)
@@ -44,22 +43,22 @@ def test_a_length_study_tests_the_unseen_lengths(tmp_path):
 @pytest.mark.parametrize(("unseen", "fails"), [(0.85, True), (0.3, False)])
 def test_it_says_if_every_variant_fails_there(tmp_path, unseen, fails):
     study = Study(length_study(tmp_path, base=(0.1, 0.95), new=(0.1, unseen)))
-    assert answer(study, None)[0].startswith("Every variant fails at unseen lengths") == fails
+    assert answer(study)[0].startswith("Every variant fails at unseen lengths") == fails
 
 
 def test_it_says_if_every_language_model_fails_in_long_windows(tmp_path):
     runs = [made_up_tasks.language_model(x, 2 * x, 10 * x) for x in (29, 31)]
     study = Study(made_up_tasks.write_sweep(tmp_path, {"a": runs, "b": runs}))
-    assert answer(study, None)[0].startswith("Every variant fails past its training length")
+    assert answer(study)[0].startswith("Every variant fails past its training length")
 
 
 def test_runs_that_solve_or_fail_are_counted(tmp_path):
     changes = {run: {"hypotheses": SHORT} for run in ("new", ("base", 1))}
     study = Study(write_sweep(tmp_path, {"base": 1, "new": 1}, 3, SHORT, changes))
-    headline, more = answer(study, None)
+    headline, more = answer(study)[:2]
     assert "solved in 3 of 3 v 1 of 3 runs" in headline and "undecided" in headline
     assert "A verdict would take about" in more and "exact test" in methods(study)
-    assert made_up_tasks.cells(tables.scores(study, None))["base"]["solved"] == "1 of 3"
+    assert made_up_tasks.cells(tables.scores(study))["base"]["solved"] == "1 of 3"
 
 
 def test_a_runs_documents_are_the_unit(tmp_path):
@@ -78,20 +77,21 @@ def test_seeds_go_only_to_undecided_comparisons(tmp_path):
     write_sweep(tmp_path, rates, 5, SHORT, until_decided=plan)
     assert undecided(tmp_path, 3) == undecided(tmp_path, 5) == [("same", "base")]
     study = Study(tmp_path)
-    looked_at = [(each.difference.seeds, each.share) for each in study.declared]
-    assert looked_at == [(3, 9 / 34), (5, 25 / 34)] and caveats(study) == []
-    assert "looks at 3 and 5 seeds that spent 1.3% and 3.7%" in methods(study)
+    analysed = [(each.difference.seeds, each.share) for each in study.declared]
+    assert analysed == [(3, 9 / 34), (5, 25 / 34)] and caveats(study) == []
+    assert "analyses at 3 and 5 seeds that spent 1.3% and 3.7%" in methods(study)
 
     write_sweep(tmp_path, rates, 5, SHORT, until_decided=plan | {"margin": 25, "replanned": True})
     assert undecided(tmp_path, 3) == []
-    assert "plan for adding seeds was changed" in caveats(Study(tmp_path))[0]
+    assert codes(Study(tmp_path)) == ["changed_analyses"]
 
 
-def test_a_stretched_schedule_is_not_pooled_in_silence(tmp_path):
-    write_sweep(tmp_path, {"a": 0.3}, 2, SHORT, {"a": {"settings": {"train.schedule": "cosine"}}})
+def test_an_extended_schedule_is_not_averaged_with_a_fresh_one(tmp_path):
+    write_sweep(tmp_path, {"a": 0.3}, 2, SHORT, {"a": {"settings": COSINE}})
     manifest = json.loads((path := tmp_path / "runs/0/seed-0/run.json").read_text())
     (first,) = manifest["produced_by"]
     manifest["produced_by"].append(first | {"from_step": 40, "changed": {"train.steps": [40, 60]}})
     path.write_text(json.dumps(manifest))
-    (found,) = caveats(Study(tmp_path))
-    assert "for a (seed 0)" in found and "mix runs with different schedules" in found
+    study = Study(tmp_path)
+    assert study.seeds == {"a": "1", "a #2": "1"}
+    assert {"not_averaged", "changed_in_training"} < set(codes(study))

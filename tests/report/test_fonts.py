@@ -4,14 +4,14 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 
-from locant.report.drawing import Picture, house_style
+from locant.report.rendering import Picture, house_style
 
 LABEL = "位置"
 
 
 @pytest.fixture
 def installed(tmp_path, monkeypatch):
-    """The system's fonts: a broken file, and one that draws the label's characters as triangles."""
+    """A fallback font that draws the label's characters as triangles."""
     pen = TTGlyphPen(None)
     pen.moveTo((0, 0))
     pen.lineTo((400, 700))
@@ -27,9 +27,9 @@ def installed(tmp_path, monkeypatch):
     font.setupOS2()
     font.setupPost()
     font.save(tmp_path / "triangles.ttf")
-    (tmp_path / "broken.ttf").write_text("no font")
-    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [*map(str, tmp_path.iterdir())])
+    monkeypatch.setattr("locant.report.rendering.FALLBACK_FONTS", ["Absent", "Triangles"])
     monkeypatch.setattr(font_manager.fontManager, "ttflist", [*font_manager.fontManager.ttflist])
+    font_manager.fontManager.addfont(tmp_path / "triangles.ttf")
 
 
 def drawn(label):
@@ -46,6 +46,6 @@ def test_a_label_is_drawn_with_the_installed_font_that_has_it(installed, capsys)
     assert not capsys.readouterr().err
 
 
-def test_characters_that_no_font_has_are_reported(installed, capsys):
-    drawn(f"{LABEL}なし")
-    assert "no installed font has し な," in capsys.readouterr().err
+def test_a_character_that_no_font_has_is_reported(installed):
+    with pytest.warns(UserWarning, match="HIRAGANA LETTER NA"):
+        drawn(f"{LABEL}な")

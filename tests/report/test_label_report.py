@@ -8,9 +8,10 @@ import locant
 from locant.errors import InputError
 from locant.report import tables
 from locant.report.caveats import caveats
-from locant.report.run_rows import run_rows
 from locant.report.study import Study
-from locant.report.suite import SuiteScores
+from locant.report.tables import SuiteScores
+from locant.report.writing import run_rows
+from tests.support.made_up_sweep import codes
 from tests.support.made_up_tasks import bold, cells, classifier, write_sweep
 
 
@@ -64,7 +65,7 @@ def test_each_system_has_its_average_and_each_task_its_winner(tmp_path):
     study = glue_study(tmp_path, variants, [["cola b", "cola a"], ["rte b", "rte a"]])
     assert "is 55.0 for none and 70.0 for rotary." in suite_of(study).finding()
     assert [each.difference.delta for each in study.declared] == pytest.approx([60, -30])
-    assert bold(tables.scores(study, None)) == ["cola b", "rte a"] and study.other_pairs == []
+    assert bold(tables.scores(study)) == ["cola b", "rte a"] and study.other_pairs == []
 
 
 def test_a_system_that_lacks_a_task_has_no_average(tmp_path):
@@ -86,7 +87,10 @@ def test_a_failed_seed_takes_the_spread_from_the_average(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "caveat"),
     [
-        ({"data.test": ""}, "on dev, which also chose the checkpoint. That inflates them."),
+        (
+            {"data.test": "", "decode.weights": "best"},
+            "on dev, which also chose the checkpoint. That inflates them.",
+        ),
         ({"data.test": "", "decode.weights": "latest"}, "on dev, so any choice made on it"),
     ],
 )
@@ -101,7 +105,7 @@ def test_only_dev_is_scored(tmp_path, changes, caveat):
     [
         (classifier(70, 0, 30, 0), "a run gives every test example the same answer"),
         (
-            classifier(40, 10, 10, 40, train={"dropped": {"no_label": 7}}),
+            classifier(40, 10, 10, 40, {"data.no_label": "-1"}, train={"dropped": {"no_label": 7}}),
             "For a, examples with the label -1 were taken to have none",
         ),
         (classifier(40, 10, 10, 40, train={"shortened": 120}), "12% of the training examples"),
@@ -116,13 +120,13 @@ def test_a_classifiers_caveats(tmp_path, run, caveat):
     assert caveat in found
 
 
-def test_test_inputs_that_training_saw(tmp_path):
+def test_an_older_run_only_counted_the_test_inputs_that_training_saw(tmp_path):
     write_sweep(tmp_path, {"a": [classifier(40, 10, 10, 40, {"task": "images"})] * 2})
     for path in tmp_path.rglob("run.json"):
         manifest = json.loads(path.read_text())
         manifest["data"]["test"]["overlap"] = {"sources": 25, "pairs": 25}
         path.write_text(json.dumps(manifest))
-    assert caveats(Study(tmp_path)) == ["25% of the test sources are also in the training data."]
+    assert codes(Study(tmp_path)) == ["overlap"] and caveats(Study(tmp_path))[0].startswith("25% ")
 
 
 def test_compare_names_the_commands_that_fit(tmp_path, command):

@@ -4,8 +4,8 @@ import pytest
 
 from locant.metrics.translation import bleu
 from locant.report.lengths import ByLength
-from locant.report.run_rows import run_rows
 from locant.report.study import Study
+from locant.report.writing import run_rows
 from tests.support.made_up_sweep import write_sweep
 
 # Of 4, 8 and 12 words, against a training limit of 10.
@@ -14,7 +14,7 @@ SOURCES = ["今天天气真的很好" * times for times in (1, 2, 3)]
 
 def test_bands_count_words_as_the_runs_counted_their_training_limit(tmp_path):
     def bands():
-        return [band.label for band in ByLength.of(Study(tmp_path), "test").bands]
+        return [band.label for band in ByLength(Study(tmp_path), "test").bands]
 
     write_sweep(tmp_path, {"a": 0.0}, 1, SOURCES)
     assert bands() == ["1"] and run_rows(tmp_path)[0]["test_sentences_within"] == 3

@@ -1,18 +1,19 @@
 """Where lower is better, and by window length and position."""
 
 import csv
+import json
 import math
 import re
 
 import pytest
 from scipy import stats
 
-from locant.report import tables, windows
+from locant.report import figures, tables, windows
 from locant.report.caveats import caveats
+from locant.report.differences import finding
 from locant.report.methods import methods
-from locant.report.run_rows import run_rows
 from locant.report.study import Study
-from locant.report.wording import finding
+from locant.report.writing import run_rows
 from locant.statistics.difference import Difference
 from tests.support.made_up_tasks import bold, cells, language_model, write_sweep
 
@@ -31,7 +32,7 @@ def study_of(folder, **more):
 @pytest.mark.parametrize(("metric", "best"), [("", "short"), ("long_perplexity", "long")])
 def test_the_lowest_is_bold(tmp_path, metric, best):
     study = Study(write_sweep(tmp_path, VARIANTS, metric=metric))
-    assert bold(tables.scores(study, None)) == [best] and caveats(study) == []
+    assert bold(tables.scores(study)) == [best] and caveats(study) == []
     assert "Lower is better" in tables.seeds(study).caption
 
 
@@ -49,7 +50,7 @@ def test_the_finding_puts_the_better_first(tmp_path):
 def test_perplexity_weighs_documents_by_their_tokens(tmp_path):
     lines = [f"{n}\t{n * math.log(value)}" for n, value in [(3, 2), (1, 32)]]
     run = {"settings": {"task": "masked_lm"}, "outputs": lines, "references": ["", ""]}
-    scores = tables.scores(Study(write_sweep(tmp_path, {"a": [run]})), None)
+    scores = tables.scores(Study(write_sweep(tmp_path, {"a": [run]})))
     assert cells(scores)["a"]["test masked perplexity"] == "4.00"  # (2^3 x 32)^(1/4)
 
 
@@ -108,8 +109,8 @@ def test_a_learned_table_is_untrained_in_longer_windows(tmp_path):
 @pytest.mark.parametrize(
     ("other", "why"),
     [
-        (language_model(9, 9, 9, vocabulary="w" * 64), "another metric signature"),
-        (language_model(9, 9, settings={"data.eval_lengths": "8"}), "another longest window"),
+        (language_model(9, 9, 9, vocabulary="w" * 64), "another vocabulary"),
+        (language_model(9, 9, settings={"data.eval_lengths": "8"}), "another window length"),
     ],
 )
 def test_perplexities_that_mean_different_things_are_not_compared(tmp_path, other, why):
@@ -119,12 +120,48 @@ def test_perplexities_that_mean_different_things_are_not_compared(tmp_path, othe
     assert f"other is not compared with base: {why}." in caveats(study)
 
 
+def test_training_windows_of_two_lengths_are_not_compared(tmp_path):
+    longer = language_model(9, 9, settings={"data.max_length": 8, "data.eval_lengths": "16"})
+    longer["scores"]["by_length"] = {"8": 9, "16": 9}
+    variants = {"base": VARIANTS["base"], "longer": [longer] * 3}
+    study = Study(write_sweep(tmp_path / "trained", variants))
+    assert study.not_compared(study.pairs) == {("longer", "base"): "another window length"}
+    assert cells(windows.length_table(study))["longer"]["16"] == "9.00 ± 0.00"
+    study = Study(write_sweep(tmp_path / "longest", variants, metric="long_perplexity"))
+    assert study.declared[0].difference.delta == pytest.approx(9 - 300)
+    assert "test perplexity" not in tables.scores(study).titles
+
+
+def test_two_vocabularies_are_compared_by_bits_per_byte(tmp_path, command):
+    def spelling(tokens, perplexity, vocabulary):
+        """A run that spells each document's 10 bytes in so many tokens."""
+        bits = tokens * math.log2(perplexity) / 10
+        run = language_model(*[perplexity] * 3, vocabulary=vocabulary * 64)
+        run["scores"] |= {"bits_per_byte": bits, "long_bits_per_byte": bits}
+        line = "\t".join([str(tokens), *[repr(tokens * math.log(perplexity))] * 3])
+        return run | {"outputs": [line] * 100, "source": json.dumps("Größe 12")}
+
+    # The model of bytes has the lower perplexity, and is the worse one.
+    variants = {"bytes": [spelling(10, 4, "b")] * 2, "words": [spelling(2, 32, "w")] * 2}
+    study = Study(write_sweep(tmp_path, variants))
+    assert [study.samples[label].mean for label in variants] == pytest.approx([2, 1])
+    assert study.declared[0].difference.delta == pytest.approx(-1)
+    assert not any("perplexity" in title for title in tables.scores(study).titles)
+    assert cells(windows.length_table(study))["words"]["4"] == "-"
+    assert len(figures.learning_curves(study).subfigs) == 2
+    assert command("report", tmp_path)[0] == 0
+
+    variants["words"] = [language_model(9, 9, 9, vocabulary="w" * 64)]  # with unknown tokens
+    write_sweep(tmp_path / "lossy", variants)
+    assert command("report", tmp_path / "lossy", "--metric", "bits_per_byte")[0] == 2
+
+
 def test_a_window_with_no_finite_score(tmp_path):
     variants = {"a": [language_model(20, 20, value) for value in (20, math.nan)]}
     study = Study(write_sweep(tmp_path / "short", variants))
     assert cells(windows.length_table(study))["a"]["16"] == "not finite"
     study = Study(write_sweep(tmp_path / "long", variants, metric="long_perplexity"))
-    assert study.arms["a"].seeds == "1, 1 with no finite score"
+    assert study.variants["a"].seeds == "1, 1 with no finite score"
 
 
 def test_the_methods_say_what_chose_the_checkpoint(tmp_path):

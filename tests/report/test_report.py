@@ -8,8 +8,10 @@ from statistics import mean, stdev
 
 import pytest
 
+from locant.report.caveats import caveats
 from locant.report.formats import Cell, Table
-from locant.report.run_rows import run_rows
+from locant.report.study import Study
+from locant.report.writing import run_rows
 from tests.support.made_up_sweep import sentences, write_sweep
 
 HOSTILE = r'=1+1 <script>alert("x")</script> 50% & $x^{$ \input{a} |#_~'
@@ -56,8 +58,7 @@ def reported(tmp_path_factory):
         question="Is <b>this</b> better?",
     )
     (folder / "figures").mkdir()
-    for name in ("mine.png", "concatenated.png"):
-        (folder / "figures" / name).write_text("from before")
+    (folder / "figures/mine.png").write_text("from before")
     words = [sys.executable, "-X", "importtime", "-m", "locant", "report", folder, "--effect", "4"]
     done = subprocess.run(words, capture_output=True, check=True, encoding="utf-8")
     assert not re.search(r"\| +(jax|flax)$", done.stderr, re.MULTILINE)
@@ -101,8 +102,19 @@ def test_a_failed_variant_is_in_every_table(reported):
     for path in (reported[0] / "tables").glob("*.csv"):
         text = path.read_text("utf-8")
         assert "[broken]" in text and "failed" in text and "diverged" in text, path.name
-        assert "Budget: 0.20 million" in path.with_suffix(".tex").read_text("utf-8")
     assert "2, 1 diverged" in reported[1] and "0, 3 failed" in reported[1]
+
+
+def test_every_table_file_carries_the_budget_and_the_caveats(reported):
+    folder = reported[0]
+    (caveat,) = caveats(Study(folder), ["still_improving", "missing_runs"])
+    assert {row["caveats"].count(caveat) for row in records(folder / "results.csv")} == {1}
+    for path in folder.glob("tables/*.csv"):
+        assert all(caveat in row["caveats"] for row in records(path))
+        for text in (path.with_suffix(kind).read_text("utf-8") for kind in (".md", ".tex")):
+            assert "Budget: 0.20 million" in text and caveat[-60:] in text
+    verdicts = [row["verdict"] for row in records(folder / "tables/differences.csv")]
+    assert verdicts == ["different", "undecided", ""]
 
 
 def test_only_a_clear_winner_is_bold(reported):
@@ -110,7 +122,7 @@ def test_only_a_clear_winner_is_bold(reported):
     assert [line.split()[1] for line in lines if "**" in line] == ["good"]
 
 
-def test_figures_that_no_longer_apply_go_and_the_users_own_stay(reported):
+def test_the_users_own_figures_stay(reported):
     figures = {
         f"{n}.{kind}"
         for n in ("differences", "length", "curves", "cost")
@@ -167,3 +179,39 @@ def test_one_of_each_is_counted_in_the_singular(tmp_path, command, monkeypatch):
     text = output + Page(tmp_path / "report.html").text
     assert status == 0 and "1 seed a variant, 1 test sentence." in text
     assert re.findall(r"(?<![\d.,-])1 (?:test |dev )?[a-z]{3,}s\b", text) == []
+
+
+def test_a_report_replaces_only_the_files_that_it_wrote(tmp_path, command, monkeypatch):
+    monkeypatch.setattr("locant.report.writing._pictures", lambda study, lengths: [])
+    sweep = write_sweep(tmp_path / "sweep", {"a": 0.3, "b": 0.2}, 2, sentences(20))
+    paper = tmp_path / "paper"
+    authors = ["figures/positions.pdf", "tables/scores.tex", "results.csv", "report.html"]
+    for name in authors:
+        (paper / name).parent.mkdir(parents=True, exist_ok=True)
+        (paper / name).write_text("mine")
+    status, output, _ = command("report", sweep, "--output", paper)
+    assert status == 0 and output.strip().endswith("report.locant.html")
+    assert (paper / "tables/power.csv").exists() and (paper / "tables/scores.locant.tex").exists()
+
+    (paper / "tables/power.tex").write_text("mine")
+    assert command("report", sweep, "--output", paper, "--drop", "b")[0] == 0
+    assert {(paper / name).read_text() for name in [*authors, "tables/power.tex"]} == {"mine"}
+    assert not (paper / "tables/power.csv").exists()  # it no longer applies
+
+
+def test_no_file_of_a_report_has_a_local_path(tmp_path, command):
+    corpora = ["/srv/private/de/news.tsv", "~/private/fr/news.tsv", "private/wiki.tsv"]
+    changes = {
+        f"data.train={path}": {"settings": {"data.train": path, "data.test": "../private/t.tsv"}}
+        for path in corpora
+    }
+    sweep = write_sweep(tmp_path / "a", dict.fromkeys(changes, 0.2), 2, sentences(20), changes)
+    other = write_sweep(tmp_path / "b", {"other": 0.2}, 2, sentences(20))
+    (other / "runs/0/seed-0/translations/test.hypothesis.txt").write_text("one line\n")
+    paper, drop = tmp_path / "paper", f"data.train={corpora[2]}"
+    assert command("report", sweep, other, "--output", paper, "--drop", drop)[0] == 0
+    for path in (path for path in paper.rglob("*.*") if path.suffix not in (".png", ".pdf")):
+        text = path.read_text("utf-8")
+        assert "private" not in text and str(tmp_path) not in text, path.name
+    labels = [row["variant"] for row in records(paper / "tables/scores.csv")]
+    assert labels == ["data.train=news.tsv#1", "data.train=news.tsv#2", "other"]

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from locant.report.methods import afterwards
-from locant.report.run_rows import curve_rows, result_rows
+from locant.report.methods import after_the_fact
 from locant.report.selection import Choices, select
 from locant.report.study import Study
+from locant.report.writing import curve_rows, result_rows
 from tests.report.test_report import Page, records
 from tests.support.made_up_sweep import sentences, write_sweep
 
@@ -59,7 +59,7 @@ def test_every_choice_at_once(sweep, tmp_path, command, monkeypatch):
 
 def test_dropping_a_variant_makes_no_other_comparison_easier(sweep):
     whole, rest = Study(sweep), Study(select([sweep], Choices(drop=["alibi"])))
-    assert afterwards(whole) == [] and [each.family for each in rest.declared] == [2]
+    assert list(after_the_fact(whole)) == [] and [each.family for each in rest.declared] == [2]
     assert Study(select([sweep], Choices(drop=["base"]))).pairs == [("alibi", "shaw")]
 
 
@@ -68,21 +68,7 @@ def test_a_merge_counts_a_seed_once_and_keeps_other_configs_apart(sweep, tmp_pat
     other = write_sweep(tmp_path / "two", {"base": 0.3, "shaw": 0.1}, 3, REFERENCES, changes)
     study = Study(select([sweep, other]))
     assert study.seeds == {"base": "3", "shaw": "2", "alibi": "2", "shaw (two)": "3"}
-    assert "less 2 runs that repeated a variant's seed" in afterwards(study)[0]
-
-
-@pytest.mark.parametrize("change", ["scheme", "text"])
-def test_a_merge_keeps_an_edited_scheme_or_corpus_apart(change, tmp_path):
-    sweeps = [write_sweep(tmp_path / name, {"mine": 0.3}, 2, REFERENCES) for name in ("v1", "v2")]
-    for sweep in sweeps:
-        for path in sweep.glob("runs/*/*/run.json"):
-            manifest = json.loads(path.read_text())
-            if change == "scheme":
-                manifest["user_schemes"] = {"mine": sweep.name}
-            else:
-                manifest["data"]["train"]["sha256"] = sweep.name
-            path.write_text(json.dumps(manifest))
-    assert Study(select(sweeps)).seeds == {"mine": "2", "mine (v2)": "2"}
+    assert "less 2 runs that repeated a variant's seed" in next(after_the_fact(study))
 
 
 @pytest.mark.parametrize(

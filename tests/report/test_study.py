@@ -5,9 +5,9 @@ from locant.metrics.translation import bleu, score
 from locant.report import figures, tables
 from locant.report.caveats import caveats
 from locant.report.lengths import ByLength
-from locant.report.run_rows import run_rows
 from locant.report.study import Study
-from tests.support.made_up_sweep import sentences, write_sweep
+from locant.report.writing import run_rows
+from tests.support.made_up_sweep import codes, sentences, write_sweep
 
 RATES = {"base": 0.3, "new": 0.2}
 REFERENCES = sentences(100, longest=8)
@@ -22,44 +22,43 @@ def test_a_sound_study_has_no_caveat(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("changes", "caveat"),
+    ("changes", "code", "detail"),
     [
-        ({"target_tokens": 300_000}, "token budget: 0.20 to 0.30 million"),
-        ({"vocabulary": "other"}, "differ in their vocabulary"),
-        ({"settings": {"decode.beam": 1}}, "differ in their search"),
-        ({"dev_curve": (10, 18, 19, 20, 21)}, "still rising at the end for new,"),
-        ({"dev_curve": (20,)}, "too few validations to tell if dev BLEU had levelled off for new"),
+        ({"target_tokens": 300_000}, "unequal_runs", "0.20 to 0.30 million"),
+        ({"vocabulary": "other"}, "unequal_runs", "vocabulary"),
+        ({"settings": {"decode.beam": 1}}, "unequal_runs", "search"),
+        ({"dev_curve": (10, 18, 19, 20, 21)}, "still_improving", "for new,"),
+        ({"dev_curve": (20,)}, "still_improving", "too few validations"),
         (
             {"settings": {"model.decoder_positions": "shaw+learned"}},
-            "table of new keeps its random",
+            "untrained_positions",
+            "of new",
         ),
-        ({"test": {"cut": 7}}, "Of 400 test translations in all, 14 were cut"),
-        ({"test": {"synthetic": True}}, "synthetic"),
-        ({"hypotheses": REFERENCES}, "For new, test BLEU is at its floor or its ceiling"),
+        ({"test": {"cut": 7}}, "incomplete_outputs", "14 were cut"),
+        ({"test": {"synthetic": True}}, "weak_data", "synthetic"),
+        ({"hypotheses": REFERENCES}, "floor_or_ceiling", "For new,"),
+        ({"dev": {"sha256": "same"}, "test": {"sha256": "same"}}, "scored_on_dev", "dev set is"),
     ],
 )
-def test_each_caveat(tmp_path, changes, caveat):
-    (found,) = caveats(study_of(tmp_path, {"new": changes}))
-    assert caveat in found
+def test_each_caveat(tmp_path, changes, code, detail):
+    study = study_of(tmp_path, {"new": changes})
+    (found,) = caveats(study, [code])
+    assert detail in found and set(codes(study)) <= {code, "not_compared"}
 
 
-def test_caveats_that_take_two_runs(tmp_path):
-    same = {"dev": {"sha256": "same"}, "test": {"sha256": "same"}}
-    changes = {label: same | {"user_schemes": {"mine": label}} for label in RATES}
-    dev_is_test, edited = caveats(study_of(tmp_path, changes))
-    assert "The dev set is the test set" in dev_is_test and "mine was edited" in edited
+def test_a_scheme_that_was_edited_between_variants(tmp_path):
+    study = study_of(tmp_path, {label: {"user_schemes": {"mine": label}} for label in RATES})
+    assert codes(study) == ["unequal_runs"] and "scheme 'mine'" in caveats(study)[0]
 
 
-def test_a_mean_never_pools_runs_of_different_lengths(tmp_path):
-    study = study_of(tmp_path / "fewer seeds", {("new", 1): {"settings": {"train.steps": 5}}})
-    assert study.arms["new"].seeds == "1, 1 with another number of steps"
-    study = study_of(tmp_path / "midway", planned={"runs/1/seed-0": {"train.steps": 200_000}})
-    assert study.arms["new"].seeds == "1, 1 unfinished"
+def test_a_run_that_awaits_more_steps_has_no_score(tmp_path):
+    study = study_of(tmp_path, planned={"runs/1/seed-0": {"train.steps": 200_000}})
+    assert study.seeds["new"] == "1, 1 unfinished"
 
 
 def test_a_band_of_one_sentence_gets_no_interval(tmp_path):
     study = Study(write_sweep(tmp_path, RATES, 2, [*REFERENCES, "word " * 30]))
-    *_, differences = tables.by_length(study, ByLength.of(study, "test"))
+    *_, differences = ByLength(study, "test").tables()
     first, *_, last = (cell.text for cell in differences.rows[0][3:])
     assert "±" in first and "±" not in last
 
@@ -75,10 +74,11 @@ def test_a_dev_score_that_only_recovers_is_not_rising(tmp_path):
     assert caveats(study_of(tmp_path, {"new": {"dev_curve": (10, 21, 19, 18, 21)}})) == []
 
 
-def test_edited_translations_are_noticed(tmp_path):
+def test_edited_translations_give_no_score(tmp_path):
     write_sweep(tmp_path, RATES, 2, REFERENCES)
     (tmp_path / "runs/1/seed-0/translations/test.hypothesis.txt").write_text("x\n" * 100)
-    assert "new, seed 0, score 0.00" in caveats(Study(tmp_path))[0]
+    study = Study(tmp_path)
+    assert study.seeds["new"] == "1, 1 damaged" and "score 0.00" in caveats(study)[1]
 
 
 @pytest.mark.parametrize(
@@ -90,13 +90,10 @@ def test_edited_translations_are_noticed(tmp_path):
     ],
 )
 def test_runs_scored_differently_are_not_compared(tmp_path, changes, why):
-    study = study_of(tmp_path / "arm", {"new": changes})
+    study = study_of(tmp_path, {"new": changes})
     assert study.declared == study.exploratory == [] and not study.winners
     assert f"new is not compared with base: {why}." in caveats(study)
-    assert list(ByLength.of(study, "test").samples) == ["base"]
-
-    study = study_of(tmp_path / "seed", {("new", 2): changes}, seeds=3)
-    assert study.arms["new"].seeds == f"2, 1 with {why}" and study.samples["new"].seeds == 2
+    assert list(ByLength(study, "test").samples[0]) == ["base"]
 
 
 def test_only_the_declared_comparisons_are_corrected(tmp_path):
@@ -108,7 +105,7 @@ def test_only_the_declared_comparisons_are_corrected(tmp_path):
         c.difference.p_apart(2) for c in study.declared
     )
     assert len(study.exploratory) == 4 and all(c.p == c.difference.p for c in study.exploratory)
-    outputs = study.arms["new"].runs[0].text("test", "hypothesis")
+    outputs = study.variants["new"].runs[0].text("test", "hypothesis")
     chrf = score(outputs, [REFERENCES], "de")["chrf"]
     assert study.samples["new"].scores[0] == pytest.approx(chrf)
 
@@ -117,22 +114,22 @@ def test_bands_hold_each_sentence_once_and_end_at_the_training_limit(tmp_path):
     references = sentences(400)
     halves = [" ".join(line.split()[:10]) for line in references]
     study = Study(write_sweep(tmp_path, RATES, 1, references, {"new": {"hypotheses": halves}}))
-    lengths = ByLength.of(study, "test")
+    lengths, new = ByLength(study, "test"), study.variants["new"]
     assert (np.sum([band.members for band in lengths.bands], axis=0) == 1).all()
     assert {10, 20} < {band.longest for band in lengths.bands} and lengths.limits == [10]
-    for band, sample, ratio in zip(
-        lengths.bands, lengths.samples["new"], lengths.ratios["new"][0], strict=True
+    for band, score_in_band, ratio in zip(
+        lengths.bands, lengths.scores(new)[0], lengths.ratios(new)[0], strict=True
     ):
         inside = [
             i for i, s in enumerate(references) if band.shortest <= len(s.split()) <= band.longest
         ]
         outputs, wanted = ([text[i] for i in inside] for text in (halves, references))
-        assert sample.scores[0] == pytest.approx(bleu(outputs, wanted, "de"))
+        assert score_in_band == pytest.approx(bleu(outputs, wanted, "de"))
         assert ratio == pytest.approx(
             len(" ".join(outputs).split()) / len(" ".join(wanted).split())
         )
 
-    coarse = tables.scores(study, ByLength.of(study, "test", fine=False))
+    coarse = ByLength(study, "test", fine=False).main_table()
     assert coarse.titles[-3:] == ["4-10 words", "11-20 words", "21-24 words"]
     row = run_rows(tmp_path)[1]
     bands = [row[f"test_bleu_{band}"] for band in ("within", "up_to_twice", "over_twice")]
@@ -149,11 +146,11 @@ def test_the_tuning_table_gives_dev_scores_and_flags_the_edge(tmp_path):
     tuning = {"learning_rates": [0.001, 0.01], "runs": trials, "chosen": {"base": 0.001}}
     study = study_of(tmp_path, tuning=tuning | {"at_edge": ["base"]})
     dev = run_rows(tmp_path)[0]["dev_bleu"]
-    assert [c.text for c in tables.tuning(study).rows[0]] == [
+    assert [c.text for c in tables.tuning(study, study.record.tuning).rows[0]] == [
         "base",
         f"{dev:.2f}",
         "failed",
         "0.001",
     ]
-    assert any("edge of the grid" in caveat for caveat in caveats(study))
-    assert study.arms["new"].seeds == "0, 2 unfinished"  # it has no chosen rate yet
+    assert "edge_of_grid" in codes(study)
+    assert study.variants["new"].seeds == "0, 2 unfinished"  # it has no chosen rate yet

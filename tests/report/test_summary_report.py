@@ -24,7 +24,7 @@ def summariser(right, first=30.0, tfidf=50.0, examples=100):
 
 def test_the_extracts_are_in_the_table_and_the_figure(tmp_path):
     study = Study(write_sweep(tmp_path, {"a": [summariser(2)] * 2, "b": [summariser(4)] * 2}))
-    table = tables.scores(study, None)
+    table = tables.scores(study)
     assert table.titles[2:] == ["dev ROUGE-L", "test ROUGE-L", "test ROUGE-1", "test ROUGE-2"]
     assert [[cell.text.split()[0] for cell in row[2:]] for row in table.rows] == [
         ["40.0", "40.0", "40.0", "25.0"],
@@ -41,7 +41,7 @@ def test_the_extracts_are_in_the_table_and_the_figure(tmp_path):
 
 def test_a_winner_below_an_extract_is_not_bold(tmp_path):
     study = Study(write_sweep(tmp_path, {"a": [summariser(1)] * 2, "b": [summariser(2)] * 2}))
-    assert study.winners == {"b"} and bold(tables.scores(study, None)) == []
+    assert study.winners == {"b"} and bold(tables.scores(study)) == []
 
 
 def test_a_variant_meets_only_the_extracts_of_its_own_test_set(tmp_path):
@@ -49,7 +49,7 @@ def test_a_variant_meets_only_the_extracts_of_its_own_test_set(tmp_path):
     study = Study(write_sweep(tmp_path, variants))
     (caveat,) = (text for text in caveats(study) if "extract" in text)
     assert caveat.startswith("For b, ") and "90.0 of the tf-idf extract for b" in caveat
-    assert cells(tables.scores(study, None))["tf-idf extract for a"]["test ROUGE-L"] == "50.0"
+    assert cells(tables.scores(study))["tf-idf extract for a"]["test ROUGE-L"] == "50.0"
 
 
 def test_empty_summaries_and_a_falling_loss(tmp_path):

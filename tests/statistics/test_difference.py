@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from locant.metrics.translation import METRICS
-from locant.report.wording import finding
+from locant.report.differences import finding
 from locant.statistics.comparison import declared, holm, winner
 from locant.statistics.difference import Difference
 from locant.statistics.sample import Sample

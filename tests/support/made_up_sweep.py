@@ -9,13 +9,19 @@ from locant.config.keys import freeze
 from locant.data.corpus import Pair
 from locant.data.hashes import TextHash
 from locant.metrics.metric import References
-from locant.metrics.translation import METRICS
+from locant.metrics.translation import METRICS, tokeniser_in
+from locant.report.caveats import CODES, caveats
 
 
 def sentences(count, seed=0, longest=24):
     random = np.random.default_rng(seed)
     lengths = random.integers(4, longest + 1, count)
     return [" ".join(f"w{word}" for word in random.integers(200, size=n)) for n in lengths]
+
+
+def codes(study):
+    """The codes of the caveats that apply."""
+    return [code for code in CODES if caveats(study, [code])]
 
 
 def spoil(lines, rate, seed):
@@ -31,7 +37,8 @@ def write_run(folder, references, hypotheses, settings=None, dev_curve=(20, 20),
     digest = TextHash(map(Pair, references, references)).hex()
     summary = {"pairs": len(references), "sha256": digest, "synthetic": False}
     scores = summary | {"sentences": len(references), "signature": "tok:13a", "chrf_signature": ""}
-    bleu, wanted = METRICS["bleu"], References((tuple(references),), "de")
+    tokeniser = tokeniser_in((scores | results.get("test", {}))["signature"])
+    bleu, wanted = METRICS["bleu"], References((tuple(references),), "de", tokeniser)
     scores["bleu"] = float(bleu.score(bleu.counts(tuple(hypotheses), wanted).sum(axis=0)))
     scores["chrf"] = 50.0  # counting it would be most of the work
     scores |= {"perplexity": 5.0, "beam": 4, "alpha": 0.6, "shortened": 0, "cut": 0, "empty": 0}
@@ -46,7 +53,8 @@ def write_run(folder, references, hypotheses, settings=None, dev_curve=(20, 20),
             "data": {"train": train, "dev": summary, "test": summary},
             "user_schemes": results.pop("user_schemes", {}),
             "produced_by": [{"commit": None, "packages": packages, "devices": ["cpu"]}],
-        },
+        }
+        | results.pop("record", {}),
         "results.json": {
             "status": "finished",
             "steps": 100 * len(dev_curve),

@@ -16,7 +16,7 @@ def write_run(folder, settings, outputs, references, scores=(), curve=(), train=
     """`scores` adds to each split's results, and `curve` has the rows of the validations."""
     config = freeze({"data.train": "corpus", "data.dev": "dev", "data.test": "test"}, settings)
     splits = ["dev", "test"][: 1 + bool(config.data.test)]
-    source = json.dumps({"title": "", "documents": [["Some text."]]})
+    source = facts.get("source") or json.dumps({"title": "", "documents": [["Some text."]]})
     data = {"train": {"pairs": 1000, "sha256": "t" * 64} | dict(train)}
     results = {"status": "finished", "steps": 100, "target_tokens": 5000, "train_seconds": 1.0}
     results |= {"parameters": 1000, "weights": {"kind": config.decode.weights, "steps": [100]}}

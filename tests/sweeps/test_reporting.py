@@ -129,11 +129,11 @@ def test_the_report_job_of_a_cluster_loads_the_metric(micro, finished_sweep, plu
 
 
 @pytest.mark.slow
-def test_a_stretched_cosine_beside_a_fresh_one_has_a_caveat(micro, tmp_path, command, no_figures):
+def test_an_extended_cosine_is_not_averaged_with_a_fresh_one(micro, tmp_path, command, no_figures):
     sweep = "sweep", "--config", micro, "--config.train.schedule=cosine", "--workdir", tmp_path
     command(*sweep, "--config.train.steps=10")
     status, out, _ = command(*sweep, "--seeds", 2)
-    assert status == 0 and "base (seed 0)" in out and "mix runs with different schedules" in out
+    assert status == 0 and "base #2 are not averaged" in out
 
 
 @pytest.mark.slow

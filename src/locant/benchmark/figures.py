@@ -1,7 +1,6 @@
 """The scorecard's figures."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,98 +10,94 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from locant.benchmark.scorecard import Scorecard
-from locant.benchmark.tasks import Task
-from locant.report.drawing import LINES, WIDTH
-from locant.report.formats import one_line
+from locant.benchmark.suite import BenchmarkTask
+from locant.report.figures import most_lines, name_rows, wrapped
+from locant.report.rendering import LINES, WIDTH
 
-_LABEL_WIDTH, _PANELS_A_ROW, _MOST_POINTS = 28, 3, 12
+_PANELS_A_ROW, _MOST_POINTS = 3, 12
 _OTHERS = {"color": "0.75", "linewidth": 0.7}
 
 
-def heat_map(card: Scorecard) -> Figure:
-    titles = [*(task.name for task in card.averaged), "mean"]
-    columns = [*(card.columns[task.name] for task in card.averaged), card.mean]
-    figure = Figure((WIDTH, 1.1 + _height(card, card.schemes)))
+def heat_map(scorecard: Scorecard) -> Figure:
+    titles = [*(task.name for task in scorecard.averaged), "mean"]
+    columns = [*(scorecard.columns[task.name] for task in scorecard.averaged), scorecard.mean]
+    figure = Figure((WIDTH, 1.1 + _height(scorecard, scorecard.schemes)))
     panels = figure.subplots(1, 2, sharey=True)
     for axes, kind in zip(panels, ("seen", "unseen"), strict=True):
-        means = np.array(
-            [
-                [
-                    getattr(column[name], kind).mean if name in column else np.nan
-                    for column in columns
-                ]
-                for name in card.schemes
-            ]
-        )
+        means = np.full((len(scorecard.schemes), len(columns)), np.nan)
+        for i, column in enumerate(columns):
+            for name, score in column.items():
+                means[scorecard.schemes.index(name), i] = getattr(score, kind).mean
         axes.imshow(means, cmap="Blues", vmin=0, vmax=100, aspect="auto")
-        for (row, column), mean in np.ndenumerate(means):
+        for (y, x), mean in np.ndenumerate(means):
             text, colour = "-" if np.isnan(mean) else f"{mean:.0f}", "w" if mean > 60 else "k"
-            axes.text(column, row, text, color=colour, ha="center", va="center", fontsize=8)
+            axes.text(x, y, text, color=colour, ha="center", va="center", fontsize=8)
         axes.axvline(len(columns) - 1.5, color="w", linewidth=3)
         axes.set_xticks(range(len(titles)), titles, rotation=35, ha="right", rotation_mode="anchor")
         axes.set_title(f"{kind} lengths")
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
-    _name_rows(panels[0], card, card.schemes)
+    _name_rows(panels[0], scorecard, scorecard.schemes)
+    panels[0].grid(False)
     return figure
 
 
-def ranks(card: Scorecard) -> Figure:
-    names = [name for name in card.schemes if name in card.mean]
-    figure = Figure((WIDTH, 0.7 + _height(card, names)))
-    scores, places = figure.subplots(1, 2, sharey=True)
+def ranks(scorecard: Scorecard) -> Figure:
+    names = [name for name in scorecard.schemes if name in scorecard.mean]
+    figure = Figure((WIDTH, 0.7 + _height(scorecard, names)))
+    scores, ranking = figure.subplots(1, 2, sharey=True)
     for row, name in enumerate(names):
-        _, unseen, standing = card.mean[name]
-        colour = LINES[1]["color"] if name in card.named else "0.4"
+        _, unseen, standing = scorecard.mean[name]
+        colour = LINES[1]["color"] if name in scorecard.named else "0.4"
         scores.plot(unseen.scores, [row] * unseen.seeds, "o", color=colour, markersize=4, alpha=0.6)
-        places.plot(standing.interval, [row, row], color=colour)
-        places.plot(standing.rank, row, "o", color=colour)
+        ranking.plot(standing.interval, [row, row], color=colour)
+        ranking.plot(standing.rank, row, "o", color=colour)
     scores.set(xlabel="each seed's mean on unseen lengths", xlim=(-3, 103))
-    places.set(xlabel="rank, with its 95% interval", xlim=(0.5, len(names) + 0.5))
-    places.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    for axes in (scores, places):
+    ranking.set(xlabel="rank, with its 95% interval", xlim=(0.5, len(names) + 0.5))
+    ranking.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    for axes in (scores, ranking):
         axes.grid(axis="x")
         axes.tick_params(axis="y", length=0)
-    _name_rows(scores, card, names)
+    _name_rows(scores, scorecard, names)
     return figure
 
 
-def by_length(card: Scorecard) -> Figure:
+def by_length(scorecard: Scorecard) -> Figure:
     """A panel for each task. The first named schemes have styles, and the others are grey."""
-    styles = dict(zip(card.named, [*LINES[1:], LINES[0]], strict=False))
-    across = min(len(card.tasks), _PANELS_A_ROW)
-    down = math.ceil(len(card.tasks) / across)
+    styles = dict(zip(scorecard.named, [*LINES[1:], LINES[0]], strict=False))
+    across = min(len(scorecard.tasks), _PANELS_A_ROW)
+    down = math.ceil(len(scorecard.tasks) / across)
     figure = Figure((WIDTH, 0.6 + 1.9 * down))
     panels = list(figure.subplots(down, across, squeeze=False).flat)
-    for axes, task in zip(panels, card.tasks, strict=False):
+    for axes, task in zip(panels, scorecard.tasks, strict=False):
         bands = _bands(task)
         lengths = [task.lengths[band].mean() for band in bands]
-        for name in sorted(card.columns[task.name], key=styles.__contains__):
-            counts = card.records[name][task.name].counts
+        for name in sorted(scorecard.columns[task.name], key=styles.__contains__):
+            counts = scorecard.records[name][task.name].counts
             means = [task.metric.score(counts[:, band].sum(axis=1)).mean() for band in bands]
             axes.plot(lengths, means, markersize=3, **styles.get(name, _OTHERS))
         _shade_unseen(axes, task)
         axes.set(title=task.title, ylim=(-4, 104) if task.is_averaged else None)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    for axes in panels[len(card.tasks) :]:
+    for axes in panels[len(scorecard.tasks) :]:
         axes.remove()
     figure.supxlabel("length", fontsize=9)
-    figure.supylabel(card.scores_name, fontsize=9)
-    legend = {_label(name): style for name, style in styles.items()}
-    legend |= {"other schemes": _OTHERS} if len(card.records) > len(styles) else {}
+    figure.supylabel(scorecard.scores_name, fontsize=9)
+    legend = {wrapped(name): style for name, style in styles.items()}
+    legend |= {"other schemes": _OTHERS} if len(scorecard.records) > len(styles) else {}
     handles = [Line2D([], [], markersize=4, **style) for style in legend.values()]
     figure.legend(handles, list(legend), loc="outside upper center", ncols=3, handlelength=3.2)
     return figure
 
 
-def _shade_unseen(axes: Axes, task: Task) -> None:
+def _shade_unseen(axes: Axes, task: BenchmarkTask) -> None:
     lengths, first = np.unique(task.lengths, return_index=True)
     edges = [lengths[0] - 0.5, *(lengths[1:] + lengths[:-1]) / 2, lengths[-1] + 0.5]
     for i in np.flatnonzero(task.unseen[first]):
         axes.axvspan(edges[i], edges[i + 1], color="0.94", zorder=0)
 
 
-def _bands(task: Task) -> list[np.ndarray]:
+def _bands(task: BenchmarkTask) -> list[np.ndarray]:
     """The examples of neighbouring lengths, so that a point rests on enough of them."""
     bands = []
     for among in (~task.unseen, task.unseen):
@@ -112,17 +107,13 @@ def _bands(task: Task) -> list[np.ndarray]:
     return sorted(bands, key=lambda band: task.lengths[band].mean())
 
 
-def _name_rows(axes: Axes, card: Scorecard, names: Sequence[str]) -> None:
-    axes.set_yticks(range(len(names)), [_label(card.label(name)) for name in names], fontsize=8)
+def _name_rows(axes: Axes, scorecard: Scorecard, names: Sequence[str]) -> None:
+    name_rows(axes, [wrapped(scorecard.label(name)) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
     for name, label in zip(names, axes.get_yticklabels(), strict=True):
-        label.set_fontweight("bold" if name in card.named else "normal")
+        label.set_fontweight("bold" if name in scorecard.named else "normal")
 
 
-def _height(card: Scorecard, names: Sequence[str]) -> float:
-    lines = max(_label(card.label(name)).count("\n") + 1 for name in names)
+def _height(scorecard: Scorecard, names: Sequence[str]) -> float:
+    lines = most_lines([wrapped(scorecard.label(name)) for name in names])
     return len(names) * (0.12 + 0.13 * lines)
-
-
-def _label(text: str) -> str:
-    return textwrap.fill(one_line(text), _LABEL_WIDTH)

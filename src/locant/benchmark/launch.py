@@ -8,19 +8,25 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from locant.benchmark import records
 from locant.benchmark.scorecard import Scorecard
-from locant.benchmark.suite import Suite, changes_of_recipe, overrides_by_task
-from locant.benchmark.tasks import Task
-from locant.config.keys import freeze
+from locant.benchmark.suite import (
+    BenchmarkSuite,
+    BenchmarkTask,
+    changes_of_recipe,
+    overrides_by_task,
+)
 from locant.config.schema import Seeds
 from locant.config.values import checked
 from locant.errors import InputError, LocantError
 from locant.plugins.registry import sources
 from locant.positions.parser import parse
-from locant.report.caveats import gravest
+from locant.report.caveats import caveats
+from locant.report.privacy import LocalPaths
+from locant.report.selection import select
 from locant.report.study import Study
 from locant.runs.folder import require_unused
 from locant.runs.sweep import SweepFolder
@@ -31,6 +37,8 @@ from locant.system.files import read_json, write_json
 from locant.system.terminal import note
 
 _CORPORA = {"data.train", "data.dev", "data.test"}  # naming one's own changes no recipe
+# The caveats of each task's sweep that the scorecard repeats.
+_CAVEATS = ("overlap", "changed_in_training", "unequal_runs", "unfilled_windows")
 
 
 class Benchmark:
@@ -38,7 +46,7 @@ class Benchmark:
 
     def __init__(
         self,
-        suite: Suite,
+        suite: BenchmarkSuite,
         schemes: Sequence[str],
         workdir: str | Path,
         *,
@@ -80,42 +88,45 @@ class Benchmark:
             launch.submit(options, jobs)
         return bool(due)
 
-    def measured(self) -> records.Records:
-        """The records of the schemes that train here. A task whose runs failed has none."""
-        found: records.Records = {scheme: {} for scheme in self._trained}
+    def scorecard(self) -> Scorecard:
+        trained: records.Records = {scheme: {} for scheme in self._trained}
+        changes: dict[str, Any] = {}
+        notes: list[str] = []
         for task in self.tasks:
+            study = Study(select([self._sweep(task).path], hide_paths=True))
+            notes += [f"{task.name}: {text}" for text in caveats(study, _CAVEATS)]
+            if study.has_overlap:  # a language model's documents repeat for each window length
+                task.novel = np.resize(study.runs[0].counted["test"], len(task.lengths))
             seeds = range(task.config.seed, task.config.seed + self._seeds)
             for scheme in self._trained if task.is_averaged else self._named:
-                if record := records.measured(self._sweep(task), task, scheme, seeds):
-                    found[scheme][task.name] = record
-        return found
-
-    def scorecard(self) -> Scorecard:
-        changes: dict[str, Any] = {}
-        for task in self.tasks:
-            keys = self._overrides[task.name]
-            corpora = {key: keys[key] for key in keys.keys() & _CORPORA}
-            usual = self.suite.task(task.name, corpora) if keys != corpora else task
-            if changes_of_recipe(usual.config, task.config):
-                changes |= {key: x for key, x in keys.items() if key not in corpora}
-        studies = {task.name: Study(self._sweep(task).path) for task in self.tasks}
-        caveats = [f"{name}: {x}" for name, study in studies.items() for x in gravest(study)]
+                if record := records.measured(study, task, scheme, seeds):
+                    trained[scheme][task.name] = record
+            changes |= self._changes(task)
         return Scorecard(
-            self.suite, self.tasks, self._named, self.measured(), self._recorded, changes, caveats
+            self.suite, self.tasks, self._named, trained, self._recorded, changes, notes
         )
 
-    def _sweep(self, task: Task) -> SweepFolder:
+    def _changes(self, task: BenchmarkTask) -> dict[str, str]:
+        """The user's keys, if they change the task's recipe."""
+        keys = self._overrides[task.name]
+        corpora = {key: keys[key] for key in keys.keys() & _CORPORA}
+        usual = self.suite.task(task.name, corpora) if keys != corpora else task
+        if not changes_of_recipe(usual.config, task.config):
+            return {}
+        hide = LocalPaths([task.config]).hide
+        return {key: hide(str(value)) for key, value in keys.items() if key not in corpora}
+
+    def _sweep(self, task: BenchmarkTask) -> SweepFolder:
         return SweepFolder(self.path / "sweeps" / task.name)
 
-    def _launch(self, task: Task, seeds_at_once: int) -> Launch:
+    def _launch(self, task: BenchmarkTask, seeds_at_once: int) -> Launch:
         sweep = self._sweep(task)
         # A sweep would train its runs further or score them again, which is no longer the recipe.
-        if stored := sweep.manifest()["base"]:
-            for key, (old, new) in changes_of_recipe(freeze(stored), task.config).items():
-                raise InputError(
-                    f"{sweep.path} was begun with {key}={old!r}, not {new!r}. "
-                    "Choose another --workdir."
-                )
+        if sweep.exists() and (changes := changes_of_recipe(sweep.read().base, task.config)):
+            key, (old, new) = next(iter(changes.items()))
+            raise InputError(
+                f"{sweep.path} was begun with {key}={old!r}, not {new!r}. Choose another --workdir."
+            )
         experiment = Experiment(
             base=ConfigDict(asdict(task.config)),
             grid={"model.positions": self._trained if task.is_averaged else self._named},

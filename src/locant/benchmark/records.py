@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from locant.benchmark.tasks import Counts, Task
+from locant.benchmark.suite import BenchmarkTask, Counts
 from locant.errors import InputError
 from locant.report.run import Run
-from locant.runs.sweep import SweepFolder
+from locant.report.study import Study
+from locant.runs.identity import differences, refusal
 from locant.sweeps.experiment import slug
 from locant.system.files import read_json, write_json
 
@@ -18,7 +19,7 @@ from locant.system.files import read_json, write_json
 class Record(NamedTuple):
     recipe: str
     seeds: list[int]
-    diverged: int  # so many of the seeds, which count as having no answer right
+    diverged: int  # how many of the seeds did. Their runs count as having no answer right
     counts: Counts
     learning_rate: float
     parameters: int
@@ -42,32 +43,30 @@ class Record(NamedTuple):
 Records = dict[str, dict[str, Record]]  # for each scheme, and each task
 
 
-def measured(sweep: SweepFolder, task: Task, scheme: str, seeds: Sequence[int]) -> Record | None:
+def measured(study: Study, task: BenchmarkTask, scheme: str, seeds: Sequence[int]) -> Record | None:
     """The record of these seeds. None unless each has a score, and one finished."""
-    manifest = sweep.manifest()
-    entries = {e["seed"]: e for e in manifest["runs"] if e["variant"] == scheme}
-    ends = [seed in entries and sweep.final_status(entries[seed], manifest) for seed in seeds]
-    scored = {"finished", "diverged"} if task.if_diverged else {"finished"}
-    if not {"finished"} <= set(ends) <= scored:
+    by_seed = {x.seed: x for x in study.outcomes if x.planned.variant == scheme}
+    outcomes = [by_seed[seed] for seed in seeds if seed in by_seed]
+    runs = [each.run for each in outcomes if each.run]
+    diverged = sum(each.status == "diverged" for each in outcomes) if task.if_diverged else 0
+    if not runs or len(runs) + diverged < len(seeds):
         return None
-    counts, runs = [], []
-    for seed, end in zip(seeds, ends, strict=True):
-        if end == "finished":
-            runs.append(run := Run(sweep.run(entries[seed]), task.metric.name))
-            counts.append(task.counts(run))
-        else:
-            counts.append(np.array([task.if_diverged] * len(task.lengths)))
-    start = runs[0].manifest["produced_by"][-1]
-    origin = {"device": start["devices"][0], "commit": start["commit"] or ""}
+    if len({each.label for each in outcomes if each.run}) > 1:  # they cannot be averaged
+        unlike = (x for run in runs for x in differences(runs[0].identity, run.identity))
+        found = [x for x in unlike if x.kind != "seed"][:1]
+        raise refusal(outcomes[0].sweep.path, found, "Or choose another --workdir.")
+    none_right = [task.if_diverged] * len(task.lengths)
+    start = runs[0].starts[-1]
+    origin = {"device": start.devices[0], "commit": start.commit or ""}
     return Record(
         task.recipe,
         list(seeds),
-        ends.count("diverged"),
-        np.array(counts),
+        diverged,
+        np.array([task.counts(each.run) if each.run else none_right for each in outcomes]),
         runs[0].config.train.learning_rate,
         runs[0].results["parameters"],
         median(map(_step_seconds, runs)),
-        origin | {name: start["packages"][name] for name in ("locant", "jax")},
+        origin | {name: start.packages[name] for name in ("locant", "jax")},
     )
 
 
@@ -94,7 +93,7 @@ def load(folder: Path) -> Records:
     return found
 
 
-def comparable(records: Records, tasks: Sequence[Task]) -> Records:
+def comparable(records: Records, tasks: Sequence[BenchmarkTask]) -> Records:
     """Those of the records that have just these tasks' recipes."""
     recipes = {task.name: task.recipe for task in tasks}
     kept = {

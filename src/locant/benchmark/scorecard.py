@@ -1,18 +1,77 @@
 """Schemes by tasks: their scores and ranks, and what the reader must know of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
+from itertools import count, product
 from typing import Any, NamedTuple
 
-from locant.benchmark.ranks import Standing, is_shown, mean_over_tasks, seeds_to_show, standings
+import numpy as np
+
 from locant.benchmark.records import Record, Records, comparable
-from locant.benchmark.suite import Suite
-from locant.benchmark.tasks import Task
+from locant.benchmark.suite import BenchmarkSuite, BenchmarkTask
 from locant.nouns import count_of
-from locant.report.wording import listed
+from locant.report.formats import listed
+from locant.statistics.comparison import Comparison, declared
+from locant.statistics.difference import LEVEL, Difference
 from locant.statistics.sample import Sample
 
 LEARNED = 95  # the score on seen lengths below which a task has not been learned
+
+
+class Standing(NamedTuple):
+    """A scheme's rank, and the ranks that the noise of seeds and examples leaves open to it."""
+
+    rank: int  # by mean score. Ties share the better rank
+    comparisons: list[Comparison]  # with each of the others, corrected for their number
+
+    @property
+    def above(self) -> list[str]:
+        """The schemes that it is shown to beat."""
+        return [c.against for c in self.comparisons if is_shown(c) and _lead(c) > 0]
+
+    @property
+    def below(self) -> list[str]:
+        return [c.against for c in self.comparisons if is_shown(c) and _lead(c) < 0]
+
+    @property
+    def all_or_none(self) -> list[Comparison]:
+        """Those not shown, though every run of one side solved the task and the other's failed."""
+        return [c for c in self.comparisons if not is_shown(c) and _is_all_or_none(c.difference)]
+
+    @property
+    def interval(self) -> tuple[int, int]:
+        """The best and the worst rank. It misses the true one only if a verdict is wrong."""
+        return 1 + len(self.below), 1 + len(self.comparisons) - len(self.above)
+
+
+def is_shown(comparison: Comparison) -> bool:
+    """Whether the schemes differ. One seed can show that only of its own weights."""
+    return bool(comparison.shown and comparison.difference.covers_seeds)
+
+
+def _is_all_or_none(difference: Difference) -> bool:
+    shares = {solved / runs for solved, runs in difference.solving.counts}
+    return bool(difference.solving.applies) and shares == {0, 1}
+
+
+def seeds_to_show(comparison: Comparison) -> int:
+    """The seeds with which the exact test shows an all-or-none outcome against the rival's runs."""
+    n = comparison.difference.against.seeds
+
+    def p(m: int) -> float:  # at the rate that makes the outcome likeliest
+        return 2 * comparison.family * (m / (m + n)) ** m * (n / (m + n)) ** n
+
+    return next(m for m in count(2) if p(m) < LEVEL)
+
+
+def _lead(comparison: Comparison) -> float:
+    return comparison.difference.system.metric.oriented(comparison.difference.delta)
+
+
+def mean_over_tasks(samples: Sequence[Sample]) -> Sample:
+    """Each seed's mean score. The tasks are fixed, and their examples are drawn independently."""
+    scores = np.mean([sample.scores for sample in samples], axis=0)
+    influence = np.concatenate([sample.influence for sample in samples], axis=-1) / len(samples)
+    return Sample(scores, influence, samples[0].metric, min(sample.freedom for sample in samples))
 
 
 class Score(NamedTuple):
@@ -29,8 +88,8 @@ class Scorecard:
 
     def __init__(
         self,
-        suite: Suite,
-        tasks: Sequence[Task],
+        suite: BenchmarkSuite,
+        tasks: Sequence[BenchmarkTask],
         named: Sequence[str],
         trained: Records,
         recorded: Records,
@@ -49,7 +108,8 @@ class Scorecard:
     @property
     def title(self) -> str:
         changes = ", ".join(f"{key}={value}" for key, value in self.changes.items())
-        return f"Benchmark suite {self.suite.version}" + f", changed by {changes}" * bool(changes)
+        title = f"Benchmark suite {self.suite.version}"
+        return f"{title}, changed by {changes}" if changes else title
 
     @property
     def scores_name(self) -> str:
@@ -86,13 +146,8 @@ class Scorecard:
         ]
 
     def notes(self) -> list[str]:
-        return [
-            *self.failures,
-            *self._caveats,
-            *self._on_baselines(),
-            *self._on_training(),
-            *self._on_seeds(),
-        ]
+        found = self._on_baselines(), self._on_training(), self._on_seeds()
+        return [*self.failures, *self._caveats, *(note for notes in found for note in notes)]
 
     def to_json(self) -> dict[str, Any]:
         tasks = {
@@ -110,7 +165,7 @@ class Scorecard:
             "notes": self.notes(),
         }
 
-    def _column(self, task: Task) -> Column:
+    def _column(self, task: BenchmarkTask) -> Column:
         found = {s: each[task.name] for s, each in self.records.items() if task.name in each}
         seen, unseen = (
             {scheme: task.sample(record.counts, among) for scheme, record in found.items()}
@@ -195,7 +250,14 @@ def _finding(name: str, column: Column) -> str:
 
 
 def _ranked(seen: Mapping[str, Sample], unseen: Mapping[str, Sample]) -> Column:
-    return {name: Score(seen[name], unseen[name], x) for name, x in standings(unseen).items()}
+    """Seeds count as independent, since a record's need not be those of a new scheme."""
+    column = {}
+    for name, ours in unseen.items():
+        others = {other: theirs for other, theirs in unseen.items() if other != name}
+        differences = {(name, other): Difference(ours, theirs) for other, theirs in others.items()}
+        ahead = sum(x.oriented_mean > ours.oriented_mean + 1e-9 for x in others.values())
+        column[name] = Score(seen[name], ours, Standing(1 + int(ahead), declared(differences)))
+    return column
 
 
 def _score_json(score: Score) -> dict[str, Any]:

@@ -1,98 +1,175 @@
-"""Writes a scorecard: report.html, scorecard.json, and its tables and figures as files."""
+"""A scorecard's report: its tables, and the files that are written."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import fmean
 
-from locant.benchmark import figures, tables
-from locant.benchmark.scorecard import Scorecard
-from locant.report.drawing import Picture, house_style
-from locant.report.formats import Cell, Table, one_line
-from locant.report.page import write_page
-from locant.report.wording import span
-from locant.system.files import remove, write_bytes, write_json
+from locant.benchmark import figures
+from locant.benchmark.scorecard import Score, Scorecard, Standing, is_shown
+from locant.metrics.answers import EXACT_MATCH
+from locant.report.formats import Cell, Row, Table, listed, span
+from locant.report.rendering import Picture, Report, house_style
 
 
-def write_scorecard(card: Scorecard, path: Path) -> str:
+def write_scorecard(scorecard: Scorecard, path: Path) -> str:
     """Writes the files, and returns the scorecard's short form for a terminal."""
-    all_tables = {table.name: table for table in _tables(card) if table.rows}
-    with house_style(card.records):
-        pictures = {picture.name: picture for picture in _pictures(card)}
-    contents: dict[str, bytes] = {}
-    conditions = f"{card.title}."
-    for name, table in all_tables.items():
-        forms = {
-            "md": table.markdown(conditions),
-            "csv": table.csv(),
-            "tex": table.latex(conditions),
-        }
-        contents |= {f"tables/{name}.{kind}": text.encode() for kind, text in forms.items()}
-    for picture in pictures.values():
-        contents |= picture.files()
-    for name in ("tables/differences", "figures/ranks", "figures/heat_map"):  # not always made
-        for earlier in path.glob(f"{name}.*"):
-            remove(earlier)
-    for name, content in contents.items():
-        (path / name).parent.mkdir(exist_ok=True)
-        write_bytes(path / name, content)
-    write_json(path / "scorecard.json", card.to_json())
-    write_page(
-        path / "report.html",
-        template="benchmark.html",
-        title=card.title,
-        findings=card.findings(),
-        notes=card.notes(),
-        tables=all_tables,
-        pictures=pictures,
-        tasks=list(card.columns),
-    )
-    summary = all_tables["summary"]
-    notes = [*card.notes(), summary.caption, conditions]
-    paragraphs = [
-        "\n".join(map(one_line, card.findings())),
-        summary.text(),
-        "\n".join(f"- {one_line(note)}" for note in notes),
-        f"Report: {path / 'report.html'}",
+    tables = [_scores(scorecard, kind) for kind in ("seen", "unseen")]
+    tables += [
+        table(scorecard) for table in (summary, _ranks, _differences, _rates, _cost, _recipes)
     ]
-    return "\n\n".join(filter(None, paragraphs))
+    with house_style(scorecard.records):
+        pictures = {picture.name: picture for picture in _pictures(scorecard)}
+    report = Report(
+        scorecard.title,
+        scorecard.findings(),
+        f"{scorecard.title}.",
+        scorecard.notes(),
+        {table.name: table for table in tables if table.rows},
+        pictures,
+        {"scorecard.json": json.dumps(scorecard.to_json(), indent=2)},
+    )
+    page = report.write(path, "benchmark.html", tasks=list(scorecard.columns))
+    return report.summary(["summary"], [report.tables["summary"].caption, report.conditions], page)
 
 
-def _tables(card: Scorecard) -> Iterator[Table]:
-    yield from (tables.scores(card, kind) for kind in ("seen", "unseen"))
-    for table in (tables.summary, tables.ranks, tables.differences, tables.rates, tables.cost):
-        yield table(card)
-    yield _recipes(card)
+def summary(scorecard: Scorecard) -> Table:
+    def both(score: Score) -> Cell:
+        seen, unseen = float(score.seen.mean), float(score.unseen.mean)
+        spec = ".0f" if score.seen.metric == EXACT_MATCH else ".1f"
+        return Cell(f"{seen:{spec}} / {unseen:{spec}}", {"": unseen, " seen": seen})
+
+    titles, rows = _by_task(scorecard, both)
+    caption = f"Test {scorecard.scores_name} on seen / unseen lengths, as means over seeds."
+    if scorecard.averaged:
+        titles.append("rank")
+        for name, row in zip(scorecard.schemes, rows, strict=True):
+            row.append(_rank(scorecard.mean[name].standing) if name in scorecard.mean else "-")
+        caption += " The rank is by the generated tasks' unseen mean, with its 95% interval."
+    return Table("summary", caption, titles, rows)
 
 
-def _recipes(card: Scorecard) -> Table:
+def _scores(scorecard: Scorecard, kind: str) -> Table:
+    caption = (
+        f"Test {scorecard.scores_name} on {kind} lengths: mean ± standard deviation over seeds."
+    )
+    return Table(
+        kind, caption, *_by_task(scorecard, lambda x: Cell.spread(getattr(x, kind).scores))
+    )
+
+
+def _ranks(scorecard: Scorecard) -> Table:
+    caption = (
+        "Ranks on unseen lengths. A 95% interval leaves out only the ranks of schemes that are "
+        "shown to be better or worse."
+    )
+    return Table("ranks", caption, *_by_task(scorecard, lambda score: _rank(score.standing)))
+
+
+def _differences(scorecard: Scorecard) -> Table:
+    rows: list[Row] = [
+        [
+            name,
+            each.against,
+            task,
+            Cell.number(float(each.difference.delta), "+.1f"),
+            *(Cell.number(float(end), "+.1f") for end in each.difference.interval),
+            Cell.number(float(each.p), ".3f"),
+            "shown" if is_shown(each) else "not shown",
+        ]
+        for name in scorecard.named
+        for task, column in [("mean", scorecard.mean), *scorecard.columns.items()]
+        if name in column
+        for each in column[name].standing.comparisons
+    ]
+    caption = (
+        "Differences on unseen lengths, each with its own 95% interval. p has Holm's correction "
+        "for the number of other schemes, and none for the number of tasks."
+    )
+    titles = ["system", "against", "task", "difference", "low", "high", "p", "verdict"]
+    return Table("differences", caption, titles, rows)
+
+
+def _rates(scorecard: Scorecard) -> Table:
+    rows: list[Row] = [
+        [name, *(Cell.number(x.learning_rate if x else None, "g") for x in records)]
+        for name in scorecard.schemes
+        if (records := list(map(scorecard.records[name].get, scorecard.columns)))
+    ]
+    grid = listed(f"{rate:g}" for rate in scorecard.suite.learning_rates)
+    caption = f"The learning rate that dev chose from {grid}."
+    return Table("tuning", caption, ["scheme", *scorecard.columns], rows)
+
+
+def _cost(scorecard: Scorecard) -> Table:
+    rows: list[Row] = [
+        [
+            name,
+            span(len(record.seeds) for record in records),
+            span(record.parameters for record in records),
+            Cell.number(1000 * fmean(record.step_seconds for record in records), ".1f"),
+            listed(dict.fromkeys(record.origin["device"] for record in records)),
+            "here" if name in scorecard.trained else f"for locant {records[0].origin['locant']}",
+        ]
+        for name in scorecard.schemes
+        if (records := list(scorecard.records[name].values()))
+    ]
+    caption = (
+        "Parameters vary with a task's vocabulary. Time includes whatever else the machine was "
+        "doing, and compares only between schemes that were trained on one machine in one way."
+    )
+    titles = ["scheme", "seeds", "parameters", "ms a step", "device", "trained"]
+    return Table("cost", caption, titles, rows)
+
+
+def _by_task(
+    scorecard: Scorecard, cell: Callable[[Score], Cell]
+) -> tuple[list[str], list[list[Cell | str]]]:
+    columns = {task.title: scorecard.columns[task.name] for task in scorecard.averaged}
+    columns |= {"mean": scorecard.mean} if scorecard.averaged else {}
+    columns |= {task.title: scorecard.columns[task.name] for task in scorecard.tasks}
     rows: list[list[Cell | str]] = [
+        [scorecard.label(name), *(cell(x[name]) if name in x else "-" for x in columns.values())]
+        for name in scorecard.schemes
+    ]
+    return ["scheme", *columns], rows
+
+
+def _rank(standing: Standing) -> Cell:
+    best, worst = standing.interval
+    return Cell(
+        f"{standing.rank} ({best}-{worst})", {"": standing.rank, " best": best, " worst": worst}
+    )
+
+
+def _recipes(scorecard: Scorecard) -> Table:
+    sizes = {"depth": "model.decoder_layers", "width": "model.d_model", "steps": "train.steps"}
+    sizes["tokens a step"] = "train.batch_tokens"
+    rows: list[Row] = [
         [
             task.name,
             span(task.lengths[~task.unseen]),
             span(task.lengths[task.unseen]),
             f"{(~task.unseen).sum():,} + {task.unseen.sum():,}",
-            Cell.number(task.config.model.decoder_layers, ","),
-            Cell.number(task.config.model.d_model, ","),
-            Cell.number(task.config.train.steps, ","),
-            Cell.number(task.config.train.batch_tokens, ","),
+            *(Cell.number(task.config.value(key), ",") for key in sizes.values()),
             task.recipe,
         ]
-        for task in card.tasks
+        for task in scorecard.tasks
     ]
     caption = (
         "Scores are comparable where the recipe's hash is the same. The models are small, so the "
         "ranks need not hold at scale, nor those of generated tasks for natural language."
     )
-    titles = ["task", "seen", "unseen", "test examples", "depth", "width", "steps"]
-    titles += ["slots a step", "recipe"]
+    titles = ["task", "seen", "unseen", "test examples", *sizes, "recipe"]
     return Table("tasks", caption, titles, rows)
 
 
-def _pictures(card: Scorecard) -> Iterator[Picture]:
-    if card.averaged:
+def _pictures(scorecard: Scorecard) -> Iterator[Picture]:
+    if scorecard.averaged:
         caption = "Test exact match, as means over seeds. The named schemes are in bold."
-        yield Picture.of("heat_map", caption, figures.heat_map(card))
-    caption = f"Test {card.scores_name} by length, as means over seeds. Unseen lengths are grey."
-    yield Picture.of("length", caption, figures.by_length(card))
-    if len(card.mean) > 1:
+        yield Picture.of("heat_map", caption, figures.heat_map(scorecard))
+    caption = f"Test {scorecard.scores_name} by length: means over seeds. Unseen lengths are grey."
+    yield Picture.of("length", caption, figures.by_length(scorecard))
+    if len(scorecard.mean) > 1:
         caption = "The mean over tasks for each seed, and the ranks that the noise leaves open."
-        yield Picture.of("ranks", caption, figures.ranks(card))
+        yield Picture.of("ranks", caption, figures.ranks(scorecard))

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from locant.inspection.probing import Maps
-from locant.report.drawing import LINES, WIDTH
+from locant.report.rendering import LINES, WIDTH
 
 _MOST_LABELS, _MOST_LAYERS = 48, 6
 _INCHES_A_TOKEN = 0.095

@@ -13,10 +13,9 @@ from locant.inference.restore import RestoredRun
 from locant.inspection import figures
 from locant.inspection.probing import Recording, by_offset, one_sentence, probe, record
 from locant.nouns import count_of
-from locant.report.drawing import Picture, house_style
 from locant.report.formats import one_line
-from locant.report.page import write_page
-from locant.system.files import write_bytes
+from locant.report.rendering import Picture, house_style, render_page
+from locant.system.output_folder import write_outputs
 from locant.system.terminal import warn
 from locant.tasks.base import StackInput
 from locant.tasks.registry import describe
@@ -97,18 +96,15 @@ def write_inspection(trained: RestoredRun, example: Example, folder: Path) -> Pa
             "Attention maps": list(_map_pictures(recording, pieces)),
         }
     pictures = {picture.name: picture for group in sections.values() for picture in group}
-    (folder / "figures").mkdir(parents=True, exist_ok=True)
-    for picture in pictures.values():
-        for name, content in picture.files().items():
-            write_bytes(folder / name, content)
+    files = {name: x for picture in pictures.values() for name, x in picture.files().items()}
     arrays = io.BytesIO()
     np.savez_compressed(arrays, allow_pickle=False, **recording.weights, **pieces)
-    write_bytes(folder / "attention.npz", arrays.getvalue())
+    files["attention.npz"] = arrays.getvalue()
 
     model, steps = trained.config.model, ", ".join(map(str, trained.steps))
-    write_page(
-        folder / "inspection.html",
-        title=f"Inside {trained.run.path}",
+    files["inspection.html"] = render_page(
+        "inspection.html",
+        title=f"Inside {trained.run.path.resolve().name}",
         facts={
             **example.facts,
             **{role: model.schemes[role] for role in model.schemes if role in recording.weights},
@@ -119,7 +115,7 @@ def write_inspection(trained: RestoredRun, example: Example, folder: Path) -> Pa
         },
         pictures=pictures,
     )
-    return folder / "inspection.html"
+    return write_outputs(folder, "inspect", files)["inspection.html"]
 
 
 def _map_pictures(recording: Recording, pieces: dict[str, list[str]]) -> Iterator[Picture]:

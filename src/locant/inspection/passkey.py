@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from locant.inference.restore import RestoredRun
-from locant.report.drawing import WIDTH, Picture, house_style
+from locant.report.rendering import WIDTH, Picture, house_style
 from locant.system.files import write_bytes, write_json
 from locant.system.jax_runtime import memory_advice
 from locant.system.terminal import warn

@@ -1,212 +1,179 @@
 """What a reader must know before trusting a study's numbers."""
 
-import math
-from collections.abc import Callable, Hashable, Iterator
+import re
+from collections.abc import Iterable, Iterator
 from statistics import mean
 
-from locant.report import published, task_caveats
-from locant.report.methods import afterwards
-from locant.report.run import Run
-from locant.report.study import Study
-from locant.report.wording import few_documents, few_sentences, listed, plural, seed_caveats
+from locant.data.lengths import CONCATENATED
+from locant.nouns import count_of
+from locant.report.differences import few_documents, few_examples, one_seed
+from locant.report.formats import listed, plural
+from locant.report.methods import after_the_fact, recipe_changes
+from locant.report.run import Outcome, Run
+from locant.report.study import Study, Variant
+from locant.runs.identity import differences
 
-# A dev curve is still improving if it ends well past its best of this first share of training.
-_EARLY = 0.8
-# Seeds pack their batches differently, so equal budgets differ a little in real tokens.
-_SAME_BUDGET = 1.02
-_HEADROOM = 0.5
-_MUCH_OVERLAP = 0.01
-
-_SHOULD_AGREE: dict[str, Callable[[Run], Hashable]] = {
-    "vocabulary": lambda run: run.manifest["vocabulary_sha256"],
-    "training data": lambda run: run.training_set["sha256"],
-    "longest training source": lambda run: run.training_set.get("longest_source_words"),
-    "training window": lambda run: run.task.depends_on_window and run.config.data.max_length,
-    "starting weights": lambda run: run.manifest.get("started_from", {}).get("crc32"),
-    "dev set": lambda run: run.results.get("dev", {}).get("sha256"),
-    "search": lambda run: run.search,
-    "precision": lambda run: frozenset(
-        start.get("dtype", run.config.model.dtype) for start in run.manifest["produced_by"]
-    ),
-}
+_EARLY = 0.8  # a dev curve is still improving if it ends well above its best up to this share
+_SAME_BUDGET = 1.02  # seeds pack their batches differently, so equal budgets differ a little
+_HEADROOM = 0.5  # points from 0 or 100
+_NOTABLE_SHARE = 0.01  # of the examples
+_FILLED = 0.5  # of the tokens that would lie past the training length if every window were full
 
 
-def caveats(study: Study) -> list[str]:
-    checks = [published.caveats, afterwards, _missing_runs, _unmade_comparisons, _tuning, _looks]
-    if study.runs:
-        checks += [
-            _changed_files,
-            _data,
-            _earlier_training,
-            _unequal_arms,
-            _stretched_schedules,
-            _no_headroom,
-            _scattered_seeds,
-            _unsettled,
-            *task_caveats.CHECKS,
-        ]
-    return list(dict.fromkeys(caveat for check in checks for caveat in check(study)))
-
-
-def gravest(study: Study) -> list[str]:
-    """The caveats that must go wherever the study's scores are quoted."""
-    checks = _changed_files, _overlap, task_caveats.edited_schemes, task_caveats.unfilled_windows
-    return list(dict.fromkeys(x for check in checks if study.runs for x in check(study)))
+def caveats(study: Study, codes: Iterable[str] | None = None) -> list[str]:
+    """The sentences of all the caveats that apply, or of those with these codes."""
+    checks = _CHECKS if study.runs else _CHECKS_OF_THE_PLAN
+    wanted = checks.keys() & set(checks if codes is None else codes)
+    found = (text for code, check in checks.items() if code in wanted for text in check(study))
+    return list(dict.fromkeys(map(study.selection.hide_paths, found)))
 
 
 def _missing_runs(study: Study) -> Iterator[str]:
-    incomplete = [f"{arm.label} ({arm.seeds})" for arm in study.arms.values() if arm.missing]
-    if incomplete:
+    if incomplete := [f"{v.label} ({v.seeds})" for v in study.variants.values() if v.missing]:
         yield (
             f"Runs are left out of {listed(incomplete)}. Means and intervals cover the rest, "
             "which flatters a variant whose worst runs are among those."
         )
     for each in study.outcomes:
         if each.status == "damaged":
-            cause = each.damage or f"see {each.sweep.run(each.entry).path}."
-            yield f"Seed {each.entry['seed']} of {each.label} is damaged: {cause}"
-    yield from seed_caveats(study.samples)
+            cause = each.corruption or "run `locant status` on the sweep for the cause."
+            yield f"Seed {each.seed} of {each.label} is damaged: {cause}"
 
 
-def _unmade_comparisons(study: Study) -> Iterator[str]:
-    for (system, against), why in study.unmade(study.pairs).items():
+def _not_averaged(study: Study) -> Iterator[str]:
+    firsts: dict[str, Outcome] = {}
+    for label, each in study.selection.examples.items():
+        first = firsts.setdefault(each.planned.variant, each)
+        unlike = differences(*first.identities(each))
+        if found := "; ".join(str(x) for x in unlike if x.kind != "seed"):
+            yield f"The runs of {label} are not averaged with those of {first.label}: {found}."
+
+
+def _not_compared(study: Study) -> Iterator[str]:
+    for (system, against), why in study.not_compared(study.pairs).items():
         yield f"{system} is not compared with {against}: {why}."
-    comparable = study.beside_lead(study.split)
-    split = "test" if study.task.translates else study.split
-    what = f"{split} set{', window' * study.task.windows} or signature"
-    for group in study.groups:
-        if apart := sorted(arm.label for arm in group if arm not in comparable):
+    for label, why in study.incomparable.items():
+        yield f"{label} was scored with {why}, so do not read its scores beside the baseline's."
+
+
+def _per_byte(study: Study) -> Iterator[str]:
+    if study.selection.is_per_byte:
+        yield "The vocabularies differ, so bits per byte are compared in place of perplexities."
+
+
+def _edge_of_grid(study: Study) -> Iterator[str]:
+    if study.record.tuning and study.record.tuning.at_edge:
+        yield (
+            f"For {listed(study.record.tuning.at_edge)} the best learning rate is at the edge of "
+            "the grid, so a better one may lie outside it."
+        )
+
+
+def _changed_analyses(study: Study) -> Iterator[str]:
+    most = max((len(v.runs) + len(v.missing) for v in study.variants.values()), default=0)
+    if (plan := study.record.until_decided) and (plan.replanned or most > study.analyses[-1]):
+        yield (
+            "The plan for adding seeds was changed or exceeded after an interim analysis, so "
+            "false verdicts can be more frequent than 5%."
+        )
+
+
+def _changed_in_training(study: Study) -> Iterator[str]:
+    for variant in study.scored:
+        if history := variant.first.identity.run.history:
             yield (
-                f"The scores of {listed(apart)} are on another {what} than "
-                f"those of {study.lead_of(group).label}. Do not read them side by side."
+                f"For {variant.label}, {listed(history)}. A fresh run of its config would not "
+                "train in the same way."
             )
 
 
-def _tuning(study: Study) -> Iterator[str]:
-    if at_edge := study.manifest.get("tuning", {}).get("at_edge"):
-        yield (
-            f"For {listed(at_edge)} the best learning rate is at the edge of the grid, "
-            "so a better one may lie outside it."
-        )
-
-
-def _looks(study: Study) -> Iterator[str]:
-    most = max((len(arm.runs) + len(arm.missing) for arm in study.arms.values()), default=0)
-    if study.looks and (study.manifest["until_decided"].get("replanned") or most > study.looks[-1]):
-        yield (
-            "The plan for adding seeds was changed or exceeded after a look, so false verdicts can "
-            "be more frequent than 5%."
-        )
-
-
-def _stretched_schedules(study: Study) -> Iterator[str]:
-    """More steps stretch a decay that has begun, which no fresh run of that length follows."""
-
-    def stretched(run: Run) -> bool:
-        starts = [start for start in run.manifest["produced_by"] if start.get("from_step")]
-        decays = run.config.train.schedule != "inverse_sqrt"
-        return decays and any("train.steps" in start.get("changed", {}) for start in starts)
-
-    seeds = {a.label: [str(r.config.seed) for r in a.runs if stretched(r)] for a in study.scored}
-    if which := [f"{v} (seed{'s' * (len(s) > 1)} {listed(s)})" for v, s in seeds.items() if s]:
-        mixed = not all(map(stretched, study.runs))
-        yield (
-            f"train.steps changed during training for {listed(which)}, so the learning rate jumped "
-            "and followed another schedule than a fresh run's."
-            + " The tables mix runs with different schedules."
-            * mixed
-        )
-
-
-def _changed_files(study: Study) -> Iterator[str]:
-    outputs = plural(study.task.output)
-    for arm in study.scored:
-        sample = study.samples[arm.label]
-        for run, rescored in zip(arm.runs, sample.scores, strict=True):
-            recorded = run.score(study.split)
-            if not math.isclose(recorded, rescored, rel_tol=1e-9, abs_tol=1e-6):
-                yield (
-                    f"The saved {outputs} of {arm.label}, seed {run.config.seed}, score "
-                    f"{rescored:.2f}, but its results.json says {recorded:.2f}: a file has "
-                    f"changed. The tables use the {outputs}."
-                )
-
-
-def _data(study: Study) -> Iterator[str]:
+def _weak_data(study: Study) -> Iterator[str]:
     if any(run.results[study.split]["synthetic"] for run in study.runs):
         yield f"The data is synthetic: these scores say nothing about {study.task.real_data}."
-    if study.split == "dev" and not study.task.translates and (choices := _chosen_on_dev(study)):
-        yield (
-            f"With no test set the scores are on dev, which also chose {listed(choices)}. "
-            "That inflates them."
-        )
-    elif study.split == "dev":
-        yield "With no test set the scores are on dev, so any choice made on it inflates them."
-    elif any(_SHOULD_AGREE["dev set"](run) == run.results["test"]["sha256"] for run in study.runs):
-        yield "The dev set is the test set, so any choice made on dev inflates these scores."
-    yield from _overlap(study)
-    fewest = min(run.results[study.split]["sentences"] for run in study.runs)
-    yield from few_sentences(fewest, study.task.examples)
+    fewest = min(len(run.text(study.split, "source")) for run in study.runs)
+    yield from few_examples(fewest, study.task.examples)
     if study.unseen is not None and not study.unseen.all():
-        yield from few_sentences(int(study.unseen.sum()), "sentences of unseen length")
-    if (documents := study.lead.documents.get(study.split)) is not None:
-        yield from few_documents(
-            len(set(documents if study.unseen is None else documents[study.unseen]))
-        )
+        yield from few_examples(int(study.unseen.sum()), "sentences of unseen length")
+    if (documents := study.baseline.documents.get(study.split)) is not None:
+        tested = documents if study.unseen is None else documents[study.unseen]
+        yield from few_documents(len(set(tested)))
+
+
+def _scored_on_dev(study: Study) -> Iterator[str]:
+    choices = {
+        "the checkpoint": any(run.config.decode.weights == "best" for run in study.runs),
+        "when to stop": any(run.config.train.patience for run in study.runs),
+        "the learning rate": study.record.tuning,
+    }
+    if chosen := [choice for choice, is_made in choices.items() if is_made]:
+        effect = f"which also chose {listed(chosen)}. That inflates them."
+    else:
+        effect = "so any choice made on it inflates them."
+    hashes = ([run.results.get(x, {}).get("sha256") for x in ("dev", "test")] for run in study.runs)
+    if study.split == "dev":
+        yield f"With no test set the scores are on dev, {effect}"
+    elif any(dev == test for dev, test in hashes):
+        yield f"The dev set is the test set. The scores are therefore on dev, {effect}"
 
 
 def _overlap(study: Study) -> Iterator[str]:
-    data = [run.manifest["data"] for run in study.runs]
-    splits = (each[study.split] for each in data)
-    shares = [split.get("overlap", {}).get("sources", 0) / split["pairs"] for split in splits]
-    if max(shares) >= _MUCH_OVERLAP:
-        yield f"{max(shares):.0%} of the {study.split} sources are also in the training data."
-
-
-def _chosen_on_dev(study: Study) -> list[str]:
-    configs = [run.config for run in study.runs]
-    choices = {
-        "the checkpoint": any(config.decode.weights == "best" for config in configs),
-        "when to stop": any(config.train.patience for config in configs),
-        "the learning rate": "tuning" in study.manifest,
-    }
-    return [choice for choice, made in choices.items() if made]
+    split, examples = study.split, f"{study.split} {study.task.examples}"
+    if study.has_overlap:
+        counted = min((run.counted[split] for run in study.runs), key=sum)
+        means = (
+            f"{mean(run.score_on_all(split) for run in v.runs):{v.metric.digits}} for {v.label}"
+            for v in study.scored
+        )
+        yield (
+            f"Of {count_of(len(counted), examples)}, {(~counted).sum():,} are in the training "
+            f"data. The scores and the tests are on the others. On all of them, mean "
+            f"{study.title} is {listed(means)}."
+        )
+    summaries = (run.data[split] for run in study.runs if run.counted[split].all())
+    share = max((x.get("overlap", {}).get("sources", 0) / x["pairs"] for x in summaries), default=0)
+    if share >= _NOTABLE_SHARE:
+        yield f"{share:.0%} of the {split} sources are also in the training data, and are scored."
 
 
 def _earlier_training(study: Study) -> Iterator[str]:
-    if imported := [arm.label for arm in study.scored if arm.runs[0].imported]:
+    if imported := [v.label for v in study.scored if v.first.imported]:
         yield (
             f"The weights of {study.naming(imported)} were imported. The budget leaves out their "
             f"training, which may have included the {study.split} set."
         )
-    if further := [arm.label for arm in study.scored if arm.runs[0].config.train.start_from]:
-        seen = "longer sentences, or the test" if study.task.translates else f"the {study.split}"
+    if further := [v.label for v in study.scored if v.config.train.start_from]:
         yield (
             f"Training went on from earlier weights for {study.naming(further)}. The budget, the "
             "training lengths and the overlap with training cover only this stage: those weights "
-            f"may have seen {seen} set."
+            f"may have seen longer inputs, or the {study.split} set."
         )
 
 
-def _unequal_arms(study: Study) -> Iterator[str]:
-    groups = [[run for arm in group for run in arm.runs] for group in study.groups]
-    for runs in groups:
+def _unequal_runs(study: Study) -> Iterator[str]:
+    """What differs between variants without being the subject of the study."""
+    for group in study.groups:
+        runs = [run for variant in group for run in variant.runs]
         tokens = [run.results["target_tokens"] for run in runs]
         if max(tokens) > _SAME_BUDGET * min(tokens):
-            whose = f" of {study.task.subtask(runs[0].config)}" * study.spans_suite
-            kind = "token " * study.task.unit.endswith("tokens")
-            yield f"The runs{whose} differ in their {kind}budget: {study.token_budget(runs)}."
-    for what, value_of in _SHOULD_AGREE.items():
-        if any(len(set(map(value_of, runs))) > 1 for runs in groups):
-            yield f"The runs differ in their {what}, which may explain a difference in score."
+            whose = f" of {group[0].subtask}" if study.spans_suite else ""
+            yield f"The runs{whose} differ in their budget: {study.token_budget(runs)}."
+        aspects = ["the search"] if len({run.search for run in runs}) > 1 else []
+        for each in (x for v in group for x in differences(runs[0].identity, v.first.identity)):
+            if each.name.startswith("the scored part"):  # all are scored on their common part
+                continue
+            if each.kind == "data" or each.name in ("model.dtype", "decode.dtype"):
+                aspects.append(each.name)
+            elif each.kind == "code" and each.old and each.new:
+                aspects.append(f"the code of the {each.name}")
+            elif each.kind == "starting_weights":
+                aspects.append("their starting weights")
+        if aspects:
+            names = listed(dict.fromkeys(aspects))
+            yield f"The variants differ in {names}, which may explain a difference in score."
 
 
-def _no_headroom(study: Study) -> Iterator[str]:
-    means = {
-        label: sample.scores.mean()
-        for label, sample in study.samples.items()
-        if sample.metric.bounded
-    }
+def _floor_or_ceiling(study: Study) -> Iterator[str]:
+    means = {label: x.mean for label, x in study.samples.items() if x.metric.bounded}
     if stuck := [label for label, score in means.items() if min(score, 100 - score) < _HEADROOM]:
         yield (
             f"For {study.naming(stuck)}, {study.measure} is at its floor or its ceiling, where it "
@@ -215,36 +182,170 @@ def _no_headroom(study: Study) -> Iterator[str]:
 
 
 def _scattered_seeds(study: Study) -> Iterator[str]:
-    scores = {label: s.scores for label, s in study.samples.items() if not s.metric.bounded}
+    scores = {label: x.scores for label, x in study.samples.items() if not x.metric.bounded}
     if scattered := [label for label, x in scores.items() if 0 < 2 * x.min() < x.max()]:
         yield (
             f"For {study.naming(scattered)}, one seed's {study.measure} is over twice another's. "
-            "The worst seed then rules the mean and widens the intervals, which can hide even a "
-            "large difference. Read each seed's score."
+            "The worst seed then dominates the mean and widens the intervals, which can hide even "
+            "a large difference. Read each seed's score."
         )
 
 
-def _unsettled(study: Study) -> Iterator[str]:
-    curve = study.lead.runs[0].curve
+def _still_improving(study: Study) -> Iterator[str]:
+    curve = study.task.curve(study.config)
     title = "score" if study.spans_suite else curve.title
     gains = {
-        arm.label: [_late_gain(run) for run in arm.runs] for arm in study.scored if arm.runs[0].log
+        variant.label: [x for x in map(_late_improvement, variant.runs) if x is not None]
+        for variant in study.scored
+        if variant.first.log
     }
-    known = {label: [g for g in values if g is not None] for label, values in gains.items()}
-    if moving := [label for label, late in known.items() if late and mean(late) > curve.notable]:
+    if moving := [label for label, late in gains.items() if late and mean(late) > curve.notable]:
         yield (
             f"Dev {title} was still {curve.improving} at the end for {study.naming(moving)}, so "
             "this study may rank only the speed of learning."
         )
-    if unknown := [label for label, values in known.items() if not values]:
+    if unknown := [label for label, late in gains.items() if not late]:
         yield (
             f"There are too few validations to tell if dev {title} had levelled off for "
             f"{study.naming(unknown)}."
         )
 
 
-def _late_gain(run: Run) -> float | None:
-    curve = run.curve
+def _late_improvement(run: Run) -> float | None:
+    curve = run.task.curve(run.config)
     scores = [(row["step"], curve.as_score(row[curve.key])) for row in run.log if curve.key in row]
     early = [score for step, score in scores if step <= _EARLY * run.results["steps"]]
     return scores[-1][1] - max(early) if early else None
+
+
+def _untrained_positions(study: Study) -> Iterator[str]:
+    def reaches_untrained(variant: Variant) -> bool:
+        data, tables = variant.config.data, variant.first.position_tables
+        if tables is None:  # format 1 recorded only the schemes' names
+            tables = tuple(re.findall(r"\blearned\b", str(variant.config.model.schemes)))
+        longer_windows = study.task.windows and max(data.window_lengths) > data.max_length
+        return bool(tables) and (longer_windows or study.task.has("sentence_pairs"))
+
+    if variants := list(filter(reaches_untrained, study.scored)):
+        yield (
+            f"The position table of {listed(v.label for v in variants)} keeps its initial vectors "
+            f"past the training length, {max(v.first.folder.training_tokens() for v in variants)} "
+            "tokens. Longer inputs use them as they are: no position is clamped or interpolated."
+        )
+
+
+def _older_ramp(study: Study) -> Iterator[str]:
+    """In format 1, a label with no `ramp` meant another one than today's default."""
+    unsaid = [v for v in study.scored if "yarn" in v.label and "ramp" not in v.label]
+    if labels := [v.label for v in unsaid if "ramp=turns" in str(v.config.model.schemes)]:
+        yield f"YaRN in {listed(labels)} has ramp=turns, and not the default of its authors' code."
+
+
+def _unfilled_windows(study: Study) -> Iterator[str]:
+    """A window ends with its document, so short documents never reach the far positions."""
+    for variant in study.scored if study.task.windows else []:
+        bands = variant.first.results[study.split]["by_position"]
+        reached, lengths = bands[-1]["last"] + 1, variant.config.data.window_lengths
+        # The band that holds the training length counts, so the share is never too low.
+        beyond = sum(band["tokens"] for band in bands if band["last"] >= lengths[0])
+        share = beyond / sum(band["tokens"] for band in bands)
+        if unfilled := [f"{length:,}" for length in lengths[1:] if length > reached]:
+            yield (
+                f"The longest {study.split} document has {reached:,} tokens, so the perplexity at "
+                f"{listed(unfilled)} tokens says nothing of windows that long."
+            )
+        elif lengths[-1] > lengths[0] and share < _FILLED * (1 - lengths[0] / lengths[-1]):
+            yield (
+                f"Most {study.split} documents are short: in windows of {lengths[-1]:,} tokens, "
+                f"only {share:.0%} of the tokens lie past the training length."
+            )
+
+
+def _incomplete_outputs(study: Study) -> Iterator[str]:
+    flags = {
+        "cut": "cut at the length limit",
+        "shortened": "made from only the start of a source that was too long",
+        "empty": "empty",
+    }
+    for split in (study.split, CONCATENATED):
+        runs = [run for run in study.runs if split in run.results]
+        scores = [{"empty": r.text(split, "hypothesis").count("")} | r.results[split] for r in runs]
+        outputs = sum(each["sentences"] for each in scores)
+        total = count_of(outputs, f"{split} {plural(study.task.output)}")
+        for flag, wording in flags.items():
+            if count := sum(each.get(flag, 0) for each in scores):
+                yield f"Of {total} in all, {count:,} {'was' if count == 1 else 'were'} {wording}."
+
+
+def _truncated_inputs(study: Study) -> Iterator[str]:
+    sets = {variant.label: variant.first.data["train"] for variant in study.scored}
+    shares = {label: x.get("shortened", 0) / max(x["pairs"], 1) for label, x in sets.items()}
+    if cut := [label for label, share in shares.items() if share >= _NOTABLE_SHARE]:
+        yield (
+            f"For {study.naming(cut)}, up to {max(shares.values()):.0%} of the training examples "
+            f"are over data.max_length, and lose their end. So do long {study.split} examples."
+        )
+
+
+def _unlabelled(study: Study) -> Iterator[str]:
+    found = [v for v in study.scored if v.first.data["train"].get("dropped", {}).get("no_label")]
+    if found:
+        yield (
+            f"For {study.naming([v.label for v in found])}, examples with the label "
+            f"{found[0].config.data.no_label} were taken to have none, and left out of every "
+            "split. If that is a class, set data.no_label=''."
+        )
+
+
+def _constant_answers(study: Study) -> Iterator[str]:
+    def is_trivial(run: Run) -> bool:
+        return study.task.is_trivial(run.text(study.split, "hypothesis"))
+
+    if labels := [v.label for v in study.scored if any(map(is_trivial, v.runs))]:
+        yield (
+            f"For {study.naming(labels)}, a run gives every {study.split} {study.task.example} "
+            "the same answer, so its score shows no learning."
+        )
+
+
+def _below_extracts(study: Study) -> Iterator[str]:
+    for extract in study.extracts:
+        if extract.not_beaten_by:
+            yield (
+                f"For {study.naming(extract.not_beaten_by)}, mean {study.measure} is no higher "
+                f"than the {extract.score:.1f} of the {extract.name}, which needs no training."
+            )
+
+
+# These apply even if no run has finished.
+_CHECKS_OF_THE_PLAN = {
+    "recipe_changes": recipe_changes,
+    "after_the_fact": after_the_fact,
+    "missing_runs": _missing_runs,
+    "not_averaged": _not_averaged,
+    "not_compared": _not_compared,
+    "edge_of_grid": _edge_of_grid,
+    "changed_analyses": _changed_analyses,
+}
+_CHECKS = _CHECKS_OF_THE_PLAN | {
+    "one_seed": lambda study: one_seed(study.samples),
+    "per_byte": _per_byte,
+    "overlap": _overlap,
+    "scored_on_dev": _scored_on_dev,
+    "weak_data": _weak_data,
+    "earlier_training": _earlier_training,
+    "unequal_runs": _unequal_runs,
+    "changed_in_training": _changed_in_training,
+    "floor_or_ceiling": _floor_or_ceiling,
+    "scattered_seeds": _scattered_seeds,
+    "still_improving": _still_improving,
+    "untrained_positions": _untrained_positions,
+    "older_ramp": _older_ramp,
+    "unfilled_windows": _unfilled_windows,
+    "incomplete_outputs": _incomplete_outputs,
+    "truncated_inputs": _truncated_inputs,
+    "unlabelled": _unlabelled,
+    "constant_answers": _constant_answers,
+    "below_extracts": _below_extracts,
+}
+CODES = tuple(_CHECKS)

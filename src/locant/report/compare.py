@@ -15,9 +15,8 @@ from locant.metrics.plain_text import require_plain_text
 from locant.metrics.rouge import ROUGE
 from locant.metrics.translation import METRICS
 from locant.nouns import count_of
-from locant.report.difference_tables import differences, power
-from locant.report.formats import Cell, Table
-from locant.report.wording import few_documents, few_sentences, finding, listed, seed_caveats
+from locant.report import differences
+from locant.report.formats import Cell, Row, Table, listed
 from locant.statistics.comparison import Comparison, declared
 from locant.statistics.design import Design
 from locant.statistics.sample import Sample
@@ -44,27 +43,27 @@ class Compared(NamedTuple):
             "systems": {name: sample.scores.tolist() for name, sample in self.samples.items()},
             "comparisons": [each.to_json(effect) for each in self.comparisons],
             "effect": effect,
-            "finding": finding(self.comparisons),
+            "finding": differences.finding(self.comparisons),
             "notes": self.notes,
         }
 
     def text(self, effect: float) -> str:
         title = self.metric.title
-        rows: list[list[Cell | str]] = [
+        rows: list[Row] = [
             [name, Cell.number(sample.seeds, "d"), Cell.spread(sample.scores, ".2f")]
             for name, sample in self.samples.items()
         ]
         scores = Table("scores", "", ["system", "seeds", title], rows)
         seeds = {name: str(sample.seeds) for name, sample in self.samples.items()}
         tables = [
-            differences(self.comparisons, seeds, title),
-            power(self.comparisons, seeds, title, [effect]),
+            differences.declared_table(self.comparisons, seeds, title),
+            differences.power_table(self.comparisons, seeds, title, [effect]),
         ]
         notes = [*self.notes, *(table.caption for table in tables), f"{title} {self.signature}"]
         return "\n\n".join(
             [
                 *(table.text() for table in [scores, *tables]),
-                finding(self.comparisons),
+                differences.finding(self.comparisons),
                 "\n".join(f"- {note}" for note in notes),
             ]
         )
@@ -149,12 +148,11 @@ def compare_outputs(
     first, *others = samples
     design, pairs = Design(samples, seeds if paired else {}), [(name, first) for name in others]
     comparisons = declared({pair: design.difference(pair) for pair in pairs}, margin=margin)
-    notes = [*seed_caveats(samples), *few_sentences(sentences)]
+    notes = [*differences.one_seed(samples), *differences.few_examples(sentences)]
     if units is not None:
         count = len(set(units))
-        notes += [f"The intervals are over {count:,} documents."] * (count > 1) + few_documents(
-            count
-        )
+        notes += [f"The intervals are over {count:,} documents."] if count > 1 else []
+        notes += differences.few_documents(count)
     notes += [
         f"Some outputs of {name} are identical. If they are copies of one run, the interval is "
         "too narrow."

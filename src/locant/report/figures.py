@@ -11,19 +11,16 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogFormatter
 
-from locant.nouns import count_of
-from locant.report.drawing import LINES, WIDTH
-from locant.report.extracts import extracts_of
 from locant.report.formats import one_line
-from locant.report.lengths import ByLength
-from locant.report.study import Arm, Study
-from locant.report.wording import span
+from locant.report.rendering import LINES, WIDTH
+from locant.report.study import Study, Variant
 from locant.tasks.description import Curve
 
 Style = dict[str, Any]
 Line = Float[np.ndarray, " x"]
 
 UNTRAINED: Style = {"color": "0.5", "alpha": 0.08, "linewidth": 0}
+SHADING = "Lines are means over seeds, shaded to one standard deviation."
 _LABEL_WIDTH = 28
 _VERDICTS: dict[str, Style] = {
     "different": {"fmt": "o"},
@@ -34,32 +31,33 @@ _VERDICTS: dict[str, Style] = {
 
 def differences(study: Study) -> Figure:
     """Left, each seed's score with the mean and deviation. Right, the declared differences."""
-    arms, comparisons = study.beside_lead(study.split), study.declared
+    variants, comparisons = study.comparable(study.split), study.declared
     against = {each.against for each in comparisons}
-    extracts = [each for each in extracts_of(study) if study.lead.label in each.beside]
-    labels = [_label(arm.label) for arm in arms] + [_label(each.name) for each in extracts]
-    pairs = [
-        _label(each.system) + f"\nvs {_label(each.against)}" * (len(against) > 1)
-        for each in comparisons
+    extracts = [each for each in study.extracts if study.baseline.label in each.variants]
+    labels = [wrapped(variant.label) for variant in variants] + [
+        wrapped(each.name) for each in extracts
     ]
-    height = max(len(names) * (0.16 + 0.14 * _lines(names)) for names in (labels, pairs))
+    shown = (each.pair if len(against) > 1 else [each.system] for each in comparisons)
+    pairs = ["\nvs ".join(map(wrapped, names)) for names in shown]
+    height = max(len(names) * (0.16 + 0.14 * most_lines(names)) for names in (labels, pairs))
     figure = Figure((WIDTH, 1.05 + height))
     left, *right = figure.subplots(1, 1 + bool(comparisons), squeeze=False)[0]
 
-    for y, arm in enumerate(arms):
-        scores = study.tested[arm.label].scores
+    for y, variant in enumerate(variants):
+        scores = study.tested[variant.label].scores
         left.plot(scores, np.full(len(scores), y - 0.18), "o", color="0.45", mfc="none", ms=4)
         deviation = scores.std(ddof=1) if len(scores) > 1 else None
         left.errorbar(scores.mean(), y + 0.1, xerr=deviation, fmt="|", color="k", ms=8, mew=1.6)
-    for y, extract in enumerate(extracts, start=len(arms)):
+    for y, extract in enumerate(extracts, start=len(variants)):
         left.plot(extract.score, y, "D", color="0.45", ms=4)
         left.axvline(extract.score, color="0.45", linewidth=0.8, linestyle=":")
-    _name_rows(left, labels)
-    every_score = np.concatenate([study.tested[arm.label].scores for arm in arms])
+    name_rows(left, labels)
+    every_score = np.concatenate([study.tested[variant.label].scores for variant in variants])
     if not study.metric.bounded and every_score.max() > 10 * every_score.min():
         log_axis(left, "x")
-    better = "\n(lower is better)" * study.metric.lower_is_better
-    left.set_xlabel(study.measure + ",\nunseen lengths" * bool(study.scope) + better, loc="right")
+    scope = ",\nunseen lengths" if study.scope else ""
+    better = "\n(lower is better)" if study.metric.lower_is_better else ""
+    left.set_xlabel(study.measure + scope + better, loc="right")
     left.set_title("Each seed,\nand mean ± s.d.", loc="right")
 
     for axes in right:
@@ -70,34 +68,12 @@ def differences(study: Study) -> Figure:
         if study.margin:
             axes.axvspan(-study.margin, study.margin, color="#0072B2", alpha=0.1, linewidth=0)
         axes.axvline(0, color="0.5", linewidth=0.8)
-        _name_rows(axes, pairs)
-        where = f"from {_label(against.pop())}" if len(against) == 1 else f"in {study.measure}"
+        name_rows(axes, pairs)
+        where = f"from {wrapped(against.pop())}" if len(against) == 1 else f"in {study.measure}"
         # Beside long labels the panel is narrow, and centred text would run off the page.
         axes.set_xlabel(f"difference {where}", loc="right")
-        key = "● different  " + "■ equivalent  " * bool(study.margin) + "○ undecided"
+        key = f"● different  {'■ equivalent  ' if study.margin else ''}○ undecided"
         axes.set_title(f"95% interval\n{key}", loc="right")
-    return figure
-
-
-def by_length(study: Study, lengths: ByLength) -> Figure:
-    x = np.arange(len(lengths.bands))
-
-    def draw(panels: list[Axes], arm: Arm, style: Style) -> None:
-        quality, ratio = panels
-        scores = np.stack([sample.scores for sample in lengths.samples[arm.label]], axis=1)
-        _mean_and_deviation(quality, x, scores, style)
-        _mean_and_deviation(ratio, x, lengths.ratios[arm.label], style)
-
-    figure, rows = in_groups(study, study.beside_lead(lengths.split), draw)
-    for quality, ratio in rows:
-        quality.set_ylabel(study.metric.title)
-        ratio.set_ylabel("length ratio")
-        ratio.axhline(1, color="0.6", linewidth=0.8, zorder=1)
-        for axes in (quality, ratio):
-            ticks = [f"{band.label}\nn={band.sentences}" for band in lengths.bands]
-            axes.set_xticks(x, ticks, fontsize=7)
-            axes.set(xlim=(-0.55, len(x) - 0.45), xlabel=f"source {lengths.unit}, {lengths.split}")
-            _mark_training_limit(axes, lengths)
     return figure
 
 
@@ -110,33 +86,28 @@ def cost_curves(study: Study) -> Figure:
     """The dev curve against FLOPs and time. Older runs recorded only the time of their steps."""
     rows = [run.history[-1] for run in study.runs if run.log]
     known = {key for key in ("flops", "wall_seconds") if all(key in row for row in rows)}
-    time = (
-        ("wall_seconds", "wall time")
-        if "wall_seconds" in known
-        else ("train_seconds", "training time")
-    )
-    panels = [("flops", "FLOPs", "dev")] * ("flops" in known)
-    return _curves(study, [*panels, (time[0], f"{time[1]} in seconds", "dev")])
+    kind = "wall" if "wall_seconds" in known else "train"
+    time = f"{kind}_seconds", f"{'wall' if kind == 'wall' else 'training'} time in seconds", "dev"
+    return _curves(study, [("flops", "FLOPs", "dev"), time] if "flops" in known else [time])
 
 
 def _curves(study: Study, panels: list[tuple[str, str, str]]) -> Figure:
     """A panel has the log's key for x, that axis's title, and "loss" or "dev" for y."""
     by_metric = all(run.dev_scores for run in study.runs if run.log)
 
-    def draw(row: list[Axes], arm: Arm, style: Style) -> None:
-        dev, of_metric = arm.runs[0].curve, f"dev_{arm.metric.name}"
+    def draw(row: list[Axes], variant: Variant, style: Style) -> None:
+        dev, of_metric = study.task.curve(variant.config), f"dev_{variant.metric.name}"
         if by_metric and of_metric != dev.key:
-            dev = Curve(of_metric, arm.metric.title, remark=", greedy" * study.task.searches)
+            dev = Curve(
+                of_metric, variant.metric.title, remark=", greedy" if variant.first.search else ""
+            )
         for axes, (x, title, y) in zip(row, panels, strict=True):
             key = dev.key if y == "dev" else y
             # The first step's loss is of the untrained model, and would flatten all the rest.
+            first = 0 if y == "dev" else 2
             curves = [
-                {
-                    r["step"]: r
-                    for r in run.history
-                    if {x, key} <= r.keys() and (r["step"] > 1 or y == "dev")
-                }
-                for run in arm.runs
+                {r["step"]: r for r in run.history if {x, key} <= r.keys() and r["step"] >= first}
+                for run in variant.runs
             ]
             steps = sorted(set.intersection(*map(set, curves)))
             spent, values = (
@@ -144,47 +115,53 @@ def _curves(study: Study, panels: list[tuple[str, str, str]]) -> Figure:
                 for name in (x, key)
             )
             sparse = style | {"markevery": max(1, len(steps) // 6)}
-            _mean_and_deviation(axes, spent.mean(axis=0), values, sparse)
+            mean_and_deviation(axes, spent.mean(axis=0), values, sparse)
             name = f"dev {dev.title}{dev.remark}" if y == "dev" else "training loss"
             axes.set(xlabel=title, ylabel=name)
             if y == "dev" and dev.scale == "log":
                 log_axis(axes, "y")
 
-    figure, rows = in_groups(study, study.scored, draw, len(panels))
+    # Losses and perplexities share a panel only if they are of one vocabulary and window length.
+    is_perplexity = study.task.window(study.config, study.metric)
+    sets = study.comparable_sets(study.scored, "perplexity") if is_perplexity else [study.scored]
+    figure, rows = in_rows(study, sets, draw, len(panels))
     for axes in (axes for row in rows for axes in row):
         axes.set_xlim(0, None)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
 
 
-def in_groups(
+def in_rows(
     study: Study,
-    arms: Sequence[Arm],
-    draw: Callable[[list[Axes], Arm, Style], None],
+    sets: Sequence[Sequence[Variant]],
+    draw: Callable[[list[Axes], Variant, Style], None],
     panels: int = 2,
 ) -> tuple[Figure, list[list[Axes]]]:
-    """A row of panels for each few arms. The rows of one task share their lead and their scales."""
-    groups: list[list[Arm]] = []
-    for task in study.groups:
-        lead = study.lead_of(task)
-        others = [arm for arm in task if arm in arms and arm is not lead]
-        count = max(1, -(-len(others) // (len(LINES) - 1)))
-        parts = np.array_split(np.arange(len(others)), count)
-        groups += [[lead, *(others[i] for i in members)] for members in parts]
-    height = 2.6 + 0.3 * _lines([_label(arm.label) for arm in arms])
+    """A row of panels for every few variants. Each set of variants has rows of its own.
+
+    The rows of one set and subtask repeat their baseline, and share their scales.
+    """
+    groups: list[list[Variant]] = []
+    for members in ([v for v in task if v in each] for each in sets for task in study.groups):
+        if members:
+            baseline = study.baseline_of(members)
+            others = [variant for variant in members if variant is not baseline]
+            count = max(1, -(-len(others) // (len(LINES) - 1)))
+            parts = np.array_split(np.arange(len(others)), count)
+            groups += [[baseline, *(others[i] for i in part)] for part in parts]
+    height = 2.6 + 0.3 * most_lines([wrapped(v.label) for group in groups for v in group])
     figure, rows = Figure((WIDTH, height * len(groups))), list[list[Axes]]()
-    for part, group in zip(
-        figure.subfigures(len(groups), squeeze=False)[:, 0], groups, strict=True
-    ):
+    subfigures = figure.subfigures(len(groups), squeeze=False)[:, 0]
+    for part, group in zip(subfigures, groups, strict=True):
         rows.append(list(part.subplots(1, panels, squeeze=False)[0]))
-        for arm, style in zip(group, LINES, strict=False):
-            draw(rows[-1], arm, style)
-        labels = [_label(arm.label) for arm in group]
+        for variant, style in zip(group, LINES, strict=False):
+            draw(rows[-1], variant, style)
+        labels = [wrapped(variant.label) for variant in group]
         handles = [Line2D([], [], markersize=4, **style) for style in LINES[: len(group)]]
         columns = min(len(group), max(2, 100 // (10 + min(_LABEL_WIDTH, max(map(len, labels))))))
         part.legend(handles, labels, loc="outside upper center", ncols=columns, handlelength=3.2)
-    for lead in dict.fromkeys(group[0] for group in groups):
-        shared = [row for row, group in zip(rows, groups, strict=True) if group[0] is lead]
+    for baseline in dict.fromkeys(group[0] for group in groups):
+        shared = [row for row, group in zip(rows, groups, strict=True) if group[0] is baseline]
         for column in zip(*shared, strict=True):
             ends = [end for axes in column for end in axes.get_ylim()]
             for axes in column:
@@ -214,15 +191,15 @@ def line_in_band(
         axes.fill_between(x, *band, color=style["color"], alpha=0.13, linewidth=0)
 
 
-def mark_limits(axes: Axes, edges: Sequence[float], text: str, side: str = "center") -> None:
-    """Rules a line where each arm's training ended, and names the last."""
+def draw_limits(axes: Axes, edges: Sequence[float], text: str, side: str = "center") -> None:
+    """Draws a vertical line at each training length, and labels the last."""
     for edge in edges:
         axes.axvline(edge, color="0.3", linewidth=0.9)
     place: Style = {"xycoords": ("data", "axes fraction"), "horizontalalignment": side}
     axes.annotate(text, (edges[-1], 1.02), fontsize=7.5, **place)
 
 
-def _mean_and_deviation(
+def mean_and_deviation(
     axes: Axes, x: Line, values: Float[np.ndarray, "seeds x"], style: Style
 ) -> None:
     mean, band = values.mean(axis=0), None
@@ -232,30 +209,18 @@ def _mean_and_deviation(
     line_in_band(axes, x, mean, band, style)
 
 
-def _mark_training_limit(axes: Axes, lengths: ByLength) -> None:
-    """Shades the bands that training did not cover."""
-    if not lengths.limits:
-        return
-    edges = [sum(band.longest <= limit for band in lengths.bands) - 0.5 for limit in lengths.limits]
-    for edge in edges:
-        axes.axvspan(edge, len(lengths.bands), **UNTRAINED)
-    side = "right" if edge > len(lengths.bands) - 2 else "left" if edge < 1 else "center"
-    mark_limits(
-        axes, edges, f"training limit: {count_of(span(lengths.limits), lengths.unit)}", side
-    )
-
-
-def _name_rows(axes: Axes, names: list[str]) -> None:
+def name_rows(axes: Axes, names: list[str]) -> None:
     axes.set_yticks(range(len(names)), names, fontsize=8)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")
 
 
-def _lines(labels: Sequence[str]) -> int:
+def most_lines(labels: Sequence[str]) -> int:
     return max((label.count("\n") + 1 for label in labels), default=1)
 
 
-def _label(text: str) -> str:
+def wrapped(text: str) -> str:
+    lines = textwrap.fill(one_line(text), _LABEL_WIDTH)
     # Older versions of matplotlib hide a label that starts with an underscore.
-    return " " * text.startswith("_") + textwrap.fill(one_line(text), _LABEL_WIDTH)
+    return f" {lines}" if text.startswith("_") else lines

@@ -1,4 +1,4 @@
-"""A table as plain text, Markdown, CSV or LaTeX. In each, a label stays text."""
+"""Lists and ranges in words, and a table as text, Markdown, CSV or LaTeX with all text escaped."""
 
 import csv
 import io
@@ -27,6 +27,21 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 }
 
 
+def listed(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def plural(noun: str) -> str:
+    return f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+
+
+def span(values: Iterable[float], spec: str = ",.0f") -> str:
+    """The range of the values, such as `3`, or `2 to 3`."""
+    ordered = sorted(values)
+    return " to ".join(dict.fromkeys(format(end, spec) for end in (ordered[0], ordered[-1])))
+
+
 @dataclass(frozen=True)
 class Cell:
     text: str
@@ -50,12 +65,13 @@ class Cell:
         return cls(f"{centre:{spec}} ± {deviation:{spec}}", {"": centre, " sd": deviation}, bold)
 
 
+Row = Sequence[Cell | str]
+
+
 class Table:
     """A captioned table, whose short rows are filled with dashes."""
 
-    def __init__(
-        self, name: str, caption: str, titles: Sequence[str], rows: Iterable[Sequence[Cell | str]]
-    ) -> None:
+    def __init__(self, name: str, caption: str, titles: Sequence[str], rows: Iterable[Row]) -> None:
         self.name, self.caption, self.titles = name, caption, list(titles)
         self.rows = [
             [Cell(cell) if isinstance(cell, str) else cell for cell in row]
@@ -68,28 +84,31 @@ class Table:
         """The table for a terminal: Markdown, with nothing but the bars escaped."""
         return self._pipes(lambda cell: one_line(cell.text).replace("|", "\\|"))
 
-    def markdown(self, more: str = "") -> str:
-        body = self._pipes(lambda cell: _markdown(cell.text).join(["**" * cell.bold] * 2))
-        return f"{body}\n\n{_markdown(self._caption_with(more))}\n"
+    def markdown(self, notes: str = "") -> str:
+        body = self._pipes(lambda x: f"**{_markdown(x.text)}**" if x.bold else _markdown(x.text))
+        return "\n\n".join([body, *map(_markdown, filter(None, [self.caption, notes]))]) + "\n"
 
-    def csv(self) -> str:
+    def csv(self, notes: str = "") -> str:
+        """The notes fill a last column, so that they stay with whichever rows are copied."""
         records = []
         for row in self.rows:
             record: dict[str, Any] = {}
             for title, cell in zip(self.titles, row, strict=True):
                 record[title] = "" if cell.text == "-" else cell.text
                 record |= {title + suffix: value for suffix, value in cell.numbers.items()}
-            records.append(record)
+            records.append(record | {"caveats": notes} if notes else record)
         return spreadsheet(records)
 
-    def latex(self, more: str = "", labels: Mapping[str, str] = {}) -> str:
+    def latex(self, notes: str = "", labels: Mapping[str, str] = {}) -> str:
         """A float that shrinks to the page's width. Past what stays legible, it is continued.
 
         `labels` has the LaTeX that stands for a label, as the user wrote it.
         """
         first, *others = self._column_groups()
-        caption = rf"\caption{{{_latex(self._caption_with(more))}}}"
-        floats = [self._float(first, labels, caption, rf"\label{{tab:{self.name}}}")]
+        captions = [rf"\caption{{{_latex(self.caption)}}}", rf"\label{{tab:{self.name}}}"]
+        if notes:  # in a paragraph, since LaTeX limits the length of a caption
+            captions.append(rf"\par\smallskip{{\scriptsize\raggedright {_latex(notes)}\par}}")
+        floats = [self._float(first, labels, *captions)]
         for columns in others:
             floats.append(
                 self._float(columns, labels, r"\addtocounter{table}{-1}\caption{Continued.}")
@@ -137,9 +156,6 @@ class Table:
         """In characters, with three between columns."""
         rows = [self.titles, *([cell.text for cell in row] for row in self.rows)]
         return sum(3 + max(len(row[i]) for row in rows) for i in columns)
-
-    def _caption_with(self, more: str) -> str:
-        return f"{self.caption} {more}".strip()
 
     def _pipes(self, show: Callable[[Cell], str]) -> str:
         return tabulate(

@@ -1,24 +1,34 @@
-"""A held-out split cut into bands by source length."""
+"""A held-out split cut into bands of source length: its scores, tables and figure."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import NamedTuple, Self
+from statistics import mean
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
+from matplotlib.axes import Axes
 
-from locant.metrics.translation import METRICS
-from locant.report.run import Run, length_unit, source_lengths, training_limits
-from locant.report.study import Arm, Study
-from locant.statistics.sample import Sample
+from locant.data.lengths import CONCATENATED
+from locant.nouns import count_of
+from locant.report import figures, tables
+from locant.report.differences import PAIR_TITLES, pair_cells
+from locant.report.formats import Cell, Table, listed, span
+from locant.report.rendering import Picture
+from locant.report.run import Mask, length_unit, source_lengths, training_limits
+from locant.report.study import Study, Variant
+from locant.statistics.difference import Difference
 
 _MOST_BANDS, _FEWEST_SENTENCES = 6, 50
+_FEWEST_FOR_AN_INTERVAL = 20
+
+Lengths = Int[np.ndarray, " sentences"]
 
 
 class Band(NamedTuple):
     shortest: int
     longest: int
-    members: Bool[np.ndarray, " sentences"]
+    members: Mask
 
     @property
     def label(self) -> str:
@@ -29,60 +39,141 @@ class Band(NamedTuple):
         return int(self.members.sum())
 
 
-class ByLength(NamedTuple):
-    split: str
-    unit: str  # words or characters
-    bands: list[Band]
-    limits: list[int]  # the longest source in training; several if the arms differ
-    samples: dict[str, list[Sample]]  # for each arm, and each band
-    ratios: dict[str, Float[np.ndarray, "seeds bands"]]  # output length / reference length
+class ByLength:
+    """Scores in bands that end at the training limit and, if enough lies beyond, at twice it.
 
-    @classmethod
-    def of(cls, study: Study, split: str, fine: bool = True) -> Self:
-        """Scores bands that end at the training limit and, if enough lies beyond, at twice it.
+    `fine` cuts the bands further. The user's own bands replace either.
+    """
 
-        `fine` cuts them further. The user's own bands replace either.
-        """
-        arms = study.beside_lead(split)
-        runs = [run for arm in arms for run in arm.runs]
-        lengths = source_lengths(runs[0].text(split, "source"), runs)
-        limits = sorted(set(training_limits(runs)) - {0})
-        twice = 2 * max(limits, default=0)
-        bands = cut(lengths, limits + [twice] * bool((lengths > twice).sum() >= _FEWEST_SENTENCES))
-        if study.choices.bands:
-            bands = cut(lengths, study.choices.bands)
-        elif fine:
+    def __init__(self, study: Study, split: str, fine: bool = True) -> None:
+        self.study, self.split, self.variants = study, split, study.comparable(split)
+        self.name = "concatenated" if split == CONCATENATED else "length"
+        self._set = "concatenated test sentences" if split == CONCATENATED else f"the {split} set"
+        runs = [run for variant in self.variants for run in variant.runs]
+        self.unit, lengths = length_unit(runs), source_lengths(runs[0].text(split, "source"), runs)
+        self.limits = edges = sorted(set(training_limits(runs)) - {0})
+        twice = 2 * max(edges, default=0)
+        if (lengths > twice).sum() >= _FEWEST_SENTENCES:
+            edges = [*edges, twice]
+        if fine:
+            bands = _cut(lengths, edges)
             parts = max(1, _MOST_BANDS // len(bands))
             edges = [edge for band in bands for edge in _even_edges(lengths[band.members], parts)]
-            bands = cut(lengths, edges)
-        samples = {
-            arm.label: [arm.sample(split, study.metric, band.members) for band in bands]
-            for arm in arms
-        }
-        ratios = {arm.label: _length_ratios(arm, split, bands) for arm in arms}
-        return cls(split, length_unit(runs), bands, limits, samples, ratios)
+        self.bands = _cut(lengths, study.choices.bands or edges)
+        self.samples = [self._samples(band) for band in self.bands]
+
+    def _samples(self, band: Band) -> tables.Samples:
+        study = self.study
+        is_tested = study.unseen is not None and np.array_equal(band.members, study.unseen)
+        if is_tested and self.split == study.split and not study.incomparable:
+            return study.tested
+        return {v.label: v.sample(self.split, study.metric, band.members) for v in self.variants}
+
+    def scores(self, variant: Variant) -> Float[np.ndarray, "seeds bands"]:
+        return np.stack([samples[variant.label].scores for samples in self.samples], axis=1)
+
+    def ratios(self, variant: Variant) -> Float[np.ndarray, "seeds bands"]:
+        """The length of the outputs over that of the references."""
+        lengths = np.stack([run.output_lengths(self.split) for run in variant.runs])
+        totals = np.stack([lengths[:, band.members].sum(axis=1) for band in self.bands], axis=1)
+        return totals[..., 0] / np.maximum(totals[..., 1], 1)
+
+    def main_table(self) -> Table:
+        """The study's table of scores, with a column for each band if there are several."""
+        if len(self.bands) == 1:
+            return tables.scores(self.study)
+        titles = (f"{band.label} {self.unit}" for band in self.bands)
+        about = f"The last columns split {self.study.measure} by source length ({self._counts()})."
+        columns = dict(zip(titles, self.samples, strict=True))
+        return tables.scores(self.study, columns, f"{about} {self._limit()}")
+
+    def tables(self) -> Iterator[Table]:
+        """The scores, the length ratios, and the declared pairs' differences."""
+        study, titles = self.study, [band.label for band in self.bands]
+        bands = f"by source length in {self.unit}, on {self._set} ({self._counts()})"
+
+        def quality(variant: Variant) -> list[Cell]:
+            return [*map(Cell.spread, self.scores(variant).T)] if variant in self.variants else []
+
+        def ratios(variant: Variant) -> list[Cell]:
+            if variant not in self.variants:
+                return []
+            cut = mean(run.results[self.split]["cut"] for run in variant.runs)
+            means = self.ratios(variant).mean(axis=0).tolist()
+            return [*map(Cell.number, means), Cell.number(cut, ".1f")]
+
+        caption = f"{study.metric.title} {bands}. {tables.SPREAD} {self._limit()}"
+        yield tables.by_variant(study, self.name, caption, titles, quality)
+        caption = (
+            f"Output length over reference length, {bands}, and the outputs of a run that were "
+            "cut at the length limit. Means over seeds."
+        )
+        yield tables.by_variant(study, f"{self.name}_ratio", caption, [*titles, "cut"], ratios)
+        rows = {pair: pair_cells(pair, study.seeds) for pair in study.pairs}
+        for band, samples in zip(self.bands, self.samples, strict=True):
+            for pair, difference in study.differences(study.pairs, samples).items():
+                rows[pair] = [*rows[pair], _with_margin(difference, band.sentences)]
+        caption = (
+            f"Differences in {study.metric.title} {bands}, ± the margin of the 95% interval where "
+            f"a band has {_FEWEST_FOR_AN_INTERVAL} sentences. Exploratory: none is corrected."
+        )
+        if rows:
+            yield Table(f"{self.name}_differences", caption, [*PAIR_TITLES, *titles], rows.values())
+
+    def picture(self) -> Picture:
+        x, title = np.arange(len(self.bands)), self.study.metric.title
+
+        def draw(panels: list[Axes], variant: Variant, style: figures.Style) -> None:
+            figures.mean_and_deviation(panels[0], x, self.scores(variant), style)
+            figures.mean_and_deviation(panels[1], x, self.ratios(variant), style)
+
+        figure, rows = figures.in_rows(self.study, [self.variants], draw)
+        ticks = [f"{band.label}\nn={band.sentences}" for band in self.bands]
+        for quality, ratio in rows:
+            quality.set_ylabel(title)
+            ratio.set_ylabel("length ratio")
+            ratio.axhline(1, color="0.6", linewidth=0.8, zorder=1)
+            for axes in (quality, ratio):
+                axes.set_xticks(x, ticks, fontsize=7)
+                axes.set(xlim=(-0.55, len(x) - 0.45), xlabel=f"source {self.unit}, {self.split}")
+                if self.limits:
+                    self._shade_unseen(axes)
+        caption = f"{title} and length ratio by source length, on {self._set}. {figures.SHADING}"
+        return Picture.of(self.name, caption, figure)
+
+    def _shade_unseen(self, axes: Axes) -> None:
+        edges = [sum(band.longest <= limit for band in self.bands) - 0.5 for limit in self.limits]
+        for edge in edges:
+            axes.axvspan(edge, len(self.bands), **figures.UNTRAINED)
+        side = "right" if edge > len(self.bands) - 2 else "left" if edge < 1 else "center"
+        text = f"training limit: {count_of(span(self.limits), self.unit)}"
+        figures.draw_limits(axes, edges, text, side)
+
+    def _counts(self) -> str:
+        return count_of(listed(str(band.sentences) for band in self.bands), "sentences")
+
+    def _limit(self) -> str:
+        if not self.limits:
+            return "The lengths that training saw are unknown."
+        return f"Training saw sources of up to {count_of(span(self.limits), self.unit)}."
 
 
-def cut(lengths: Int[np.ndarray, " sentences"], edges: Iterable[int]) -> list[Band]:
-    """The bands that end at these lengths, less the empty ones."""
+def _cut(lengths: Lengths, edges: Iterable[int]) -> list[Band]:
+    """The bands that end at these lengths, without the empty ones."""
     bounds = sorted({-1, *edges, int(lengths.max())})
     members = ((low < lengths) & (lengths <= high) for low, high in pairwise(bounds))
     return [Band(int(lengths[m].min()), int(lengths[m].max()), m) for m in members if m.any()]
 
 
-def _even_edges(lengths: Int[np.ndarray, " sentences"], most: int) -> list[int]:
-    """The ends of even bands, from the lengths alone, so that no score has a say in them."""
+def _even_edges(lengths: Lengths, most: int) -> list[int]:
+    """The ends of bands of equal size. They follow from the lengths, and never from a score."""
     parts = max(1, min(most, len(lengths) // _FEWEST_SENTENCES))
     return np.quantile(lengths, np.arange(1, parts + 1) / parts, method="lower").tolist()
 
 
-def _length_ratios(arm: Arm, split: str, bands: list[Band]) -> Float[np.ndarray, "seeds bands"]:
-    def sides(run: Run) -> Float[np.ndarray, "sentences 2"]:
-        if run.task.translates:  # BLEU's first two counts are the lengths, in its own tokens
-            return run.counts(split, METRICS["bleu"])[:, :2]
-        texts = (run.text(split, side) for side in ("hypothesis", "reference"))
-        return np.stack([source_lengths(lines, [run]) for lines in texts], axis=1)
-
-    lengths = np.stack(list(map(sides, arm.runs)))
-    totals = np.stack([lengths[:, band.members].sum(axis=1) for band in bands], axis=1)
-    return totals[..., 0] / np.maximum(totals[..., 1], 1)
+def _with_margin(difference: Difference, sentences: int) -> Cell:
+    if sentences < _FEWEST_FOR_AN_INTERVAL:
+        return Cell.number(difference.delta, "+.1f")
+    delta, (low, high) = difference.delta, difference.interval
+    margin = max(high - delta, delta - low)
+    return Cell(f"{delta:+.1f} ± {margin:.1f}", {"": delta, " low": low, " high": high})

@@ -1,235 +1,250 @@
-"""The methods paragraph, from what the runs recorded."""
+"""A report's prose: the answer at its top, and the methods paragraph at its end."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from locant.nouns import count_of
 from locant.plugins.registry import PLUGINS
-from locant.report import published
-from locant.report.extracts import extracts_of
+from locant.report.differences import direction, qualifications, verdicts
+from locant.report.formats import listed, plural, span
 from locant.report.run import Run
 from locant.report.study import Study
-from locant.report.wording import listed, plural, span
 from locant.statistics.difference import LEVEL
 from locant.statistics.looks import shares
+from locant.statistics.solving import AT_AN_END, FAILED, attainment
 
-_WEIGHTS = {"best": "best checkpoint on dev", "latest": "last checkpoint"}
-_PAPER_BLEU = {
-    "compound_split_bleu": [
-        "Compound-split BLEU is on Moses-tokenised text with its inner hyphens split off.",
-        "It is not comparable with sacreBLEU.",
-    ],
-    "tokenised_bleu": ["Tokenised BLEU splits at spaces only, and is no sacreBLEU figure."],
-}
-_EXTRACTS = (
-    "The extracts are the input's first sentence, and the passage that tf-idf ranks first. "
-    "Each is taken whole, from the whole input."
-)
+_FAR_WORSE = 2  # past its training length, a model has failed if it is this many times worse
+
+
+def answer(study: Study, suite_finding: str = "") -> list[str]:
+    """The sentence that answers the study's question, and then those that qualify it."""
+    sentences = [suite_finding] if suite_finding else []
+    sentences += [*_all_fail(study), *_all_fail_in_long_windows(study)]
+    if study.runs and (study.extracts or not (study.pairs or suite_finding)):
+        sentences.append(_means(study))
+    if study.pairs or not sentences:
+        sentences.append(verdicts(study.declared, study.split, study.scope))
+    return [*sentences, *qualifications(study.declared)]
+
+
+def _all_fail(study: Study) -> Iterator[str]:
+    """Says so if no variant copes with the unseen lengths, whatever their ranking there."""
+    if study.unseen is None or not study.metric.bounded:
+        return
+    variants, seen = study.comparable(study.split), ~study.unseen
+    unseen = [study.tested[v.label] for v in variants]
+    familiar = [v.sample(study.split, v.metric, seen) for v in variants if seen.any()]
+    bounds = [attainment(x).mean() / _FAR_WORSE for x in familiar] or [FAILED for _ in variants]
+    means = (attainment(sample).mean() for sample in unseen)
+    if all(x <= min(FAILED, max(AT_AN_END, bound)) for x, bound in zip(means, bounds, strict=True)):
+        who = "Every variant" if len(variants) > 1 else variants[0].label
+        text = f"{who} fails{study.scope}: mean {study.measure} is "
+        text += f"{span((sample.mean for sample in unseen), '.1f')} there"
+        if familiar:
+            text += f", against {span((x.mean for x in familiar), '.1f')} at the seen ones"
+        yield f"{text}."
+
+
+def _all_fail_in_long_windows(study: Study) -> Iterator[str]:
+    variants = study.scored if study.task.windows else []
+    means = [variant.perplexities(study.split) for variant in variants]
+    ends = [(x[v.config.data.max_length], x[max(x)]) for v, x in zip(variants, means, strict=True)]
+    if ends and all(far > _FAR_WORSE * near for near, far in ends):
+        trained, longest = (span(values, ",.1f") for values in zip(*ends, strict=True))
+        yield (
+            f"{'Every variant' if len(variants) > 1 else variants[0].label} fails past its "
+            f"training length: mean perplexity is {longest} in the longest windows, against "
+            f"{trained} at that length."
+        )
+
+
+def _means(study: Study) -> str:
+    """The mean scores, for a study with nothing to compare, or with extracts to set beside."""
+    metric, variants = study.metric, study.comparable(study.split)
+    means = (f"{study.tested[v.label].mean:{metric.digits}} for {v.label}" for v in variants)
+    text = f"Mean {study.split} {metric.title}{study.scope} is {listed(means)}.{direction(metric)}"
+    extracts = [each for each in study.extracts if study.baseline.label in each.variants]
+    if scores := [f"{each.score:{metric.digits}} for the {each.name}" for each in extracts]:
+        text += f" With no training it is {listed(scores)}."
+    return text
 
 
 def budget(study: Study) -> str:
     """The sentence on the budget that stands beside every finding."""
-    seeds = span(len(arm.runs) for arm in study.scored)
-    tokens = study.token_budget(study.runs)
-    sentences = span(run.results[study.split]["sentences"] for run in study.runs)
-    further = " after earlier training" * any(run.config.train.start_from for run in study.runs)
+    seeds = count_of(span(len(variant.runs) for variant in study.scored), "seeds")
+    examples = span(len(run.text(study.split, "source")) for run in study.runs)
+    started = any(run.config.train.start_from for run in study.runs)
     return (
-        f"{'Scaled down. ' * study.manifest['scaled_down']}"
-        f"Budget: {tokens} a run{further}, {count_of(seeds, 'seeds')} a variant, "
-        f"{count_of(sentences, f'{study.split} {study.task.examples}')}."
+        f"{'Scaled down. Budget' if study.record.scaled_down else 'Budget'}: "
+        f"{study.token_budget(study.runs)} a run{' after earlier training' if started else ''}, "
+        f"{seeds} a variant, {count_of(examples, f'{study.split} {study.task.examples}')}."
     )
 
 
-def afterwards(study: Study) -> list[str]:
-    """The sentence on what was chosen for the report, and not planned with the sweep."""
-    clauses = list(study.selection.afterwards)
+def after_the_fact(study: Study) -> Iterator[str]:
+    """Says what was chosen for the report, and not planned with the sweep."""
+    clauses = list(study.record.afterwards)
     if study.choices.all_lengths and study.is_about_length:
         clauses.append("all lengths were tested, and not the unseen ones")
-    return [f"After the fact, {'; '.join(clauses)}."] if clauses else []
+    if clauses:
+        yield f"After the fact, {'; '.join(clauses)}."
+
+
+def recipe_changes(study: Study) -> Iterator[str]:
+    """Says how the study differs from the published experiment that it repeats."""
+    if study.record.scaled_down:
+        yield (
+            "This study is scaled down: it has a smaller model and other data than the paper, so "
+            "only the pattern of its scores can be compared, and not their size."
+        )
+    if published := study.record.published:
+        tuned = ["train.learning_rate"] if study.record.tuning else []
+        if keys := sorted({*published.overridden, *tuned}):
+            yield f"The launch changed {listed(keys)}, so this may not be the published recipe."
 
 
 def methods(study: Study) -> str:
-    origins = [origin for run in study.runs for origin in run.manifest["produced_by"]]
-    devices = _either(_devices(origin) for origin in origins if origin["devices"])
-    first, *others = (f"{split} was {_corpora(study.runs, split)}" for split in study.splits)
     sentences = [
-        *_provenance(study),
-        *published.caveats(study),
-        f"{first[0].upper()}{', and '.join([first[1:], *others])}.",
+        *_training(study),
+        *recipe_changes(study),
+        *(f"{split.capitalize()} was {_corpora(study.runs, split)}." for split in study.splits),
         *_scoring(study),
         *_statistics(study),
-        *afterwards(study),
-        *_renamed(study),
-        f"The software was locant {_either(map(_version, origins))} with JAX "
-        f"{_either(origin['packages']['jax'] for origin in origins)}"
-        f"{f', on {devices}' * bool(devices)}.",
+        *after_the_fact(study),
     ]
-    return " ".join(sentences)
+    renames = study.choices.rename.items()
+    if renamed := [f"{old} as {new}" for old, new in renames if new in study.variants]:
+        sentences.append(f"The report shows {listed(renamed)}.")
+    return study.selection.hide_paths(" ".join([*sentences, _software(study.runs)]))
 
 
-def _provenance(study: Study) -> Iterator[str]:
-    """Where the weights came from."""
+def _training(study: Study) -> Iterator[str]:
     if runs := [run for run in study.runs if not run.imported]:
+        purpose = _either(run.task.training_method(run.config) for run in runs)
+        yield f"Models were trained for {purpose} on {_corpora(runs, 'train')}."
         seeds = sorted({run.config.seed for run in runs})
-        steps = count_of(span(run.results["steps"] for run in runs), "steps")
-        yield _training(study, runs)
         yield (
             f"They had {span(run.results['parameters'] for run in runs)} parameters, and took "
-            f"{steps} ({study.token_budget(runs)}) with seed{'s' * (len(seeds) > 1)} "
+            f"{count_of(span(run.results['steps'] for run in runs), 'steps')} "
+            f"({study.token_budget(runs)}) with {'seeds' if len(seeds) > 1 else 'seed'} "
             f"{listed(map(str, seeds))}."
         )
-        yield from _starts(study)
-        yield _tuning(study)
-    for arm in (arm for arm in study.scored if arm.runs[0].imported):
-        yield f"The variant {arm.label} is {arm.runs[0].imported}, imported and only scored."
+        if vocabulary := _either(run.vocabulary[:12] for run in runs):
+            yield f"Their vocabulary had the SHA-256 {vocabulary}."
+        if any(run.config.train.start_from for run in runs):
+            yield f"They started from {_either(map(_starting_weights, runs))}."
+        if tuning := study.record.tuning:
+            is_all = all(variant.label in tuning.chosen for variant in study.scored)
+            whose = "Each variant's" if is_all else "Only some variants'"
+            rates = listed(f"{rate:g}" for rate in tuning.learning_rates)
+            yield f"{whose} learning rate was chosen on dev from {rates}, with another seed."
+        else:
+            yield "The sweep did not tune the learning rate for each variant."
+    for variant in (variant for variant in study.scored if variant.first.imported):
+        yield f"The variant {variant.label} is {variant.first.imported}, imported and only scored."
 
 
-def _training(study: Study, runs: list[Run]) -> str:
-    corpus = _corpora(runs, "train")
-    hashes = (run.manifest["vocabulary_sha256"] for run in runs)
-    vocabulary = _either(sha256[:12] for sha256 in hashes if sha256)
-    if study.task.translates:
-        return (
-            f"Models were trained on {corpus}, {_either(map(_languages, runs))}, "
-            f"with a joint vocabulary (SHA-256 {vocabulary})."
-        )
-    with_vocabulary = f", with the vocabulary of SHA-256 {vocabulary}" * bool(vocabulary)
-    return f"Models were trained for {study.task.purpose} on {corpus}{with_vocabulary}."
-
-
-def _scoring(study: Study) -> list[str]:
-    def signature(key: str) -> str:
-        return _either(run.scoring[key] for run in study.runs)
-
-    task, weights = study.task, _either(map(_weights, study.runs))
-    sentences = [f"{plural(task.output).capitalize()} came from the {weights}."]
-    sentences += [f"The search was {_either(run.search for run in study.runs)}."] * task.searches
-    if own := PLUGINS.get(("metric", study.metric.name)):
-        sentences.append(
-            f"{study.metric.name} is our own function (SHA-256 {own.code().sha256!s:.12})."
-        )
-    if task.translates:
-        sacrebleu = f"{signature('signature')} and {signature('chrf_signature')}"
-        paper = _PAPER_BLEU.get(study.metric.name, [])
-        return [*sentences, f"BLEU and chrF are sacreBLEU's ({sacrebleu}).", *paper]
-    length = _either(run.config.data.max_length for run in study.runs)
-    sentences += [f"{task.scoring.format(length=length)} ({signature('signature')})."]
-    return sentences + [_EXTRACTS] * bool(extracts_of(study))
-
-
-def _statistics(study: Study) -> list[str]:
-    if not study.declared:
-        return ["No declared comparison was made."]
-    by_document = any(study.split in arm.documents for arm in study.scored)
-    units, measure = (
-        "documents" if by_document else study.task.examples,
-        study.measure + study.scope,
+def _scoring(study: Study) -> Iterator[str]:
+    task, runs = study.task, study.runs
+    yield f"{plural(task.output).capitalize()} came from the {_either(map(_weights, runs))}."
+    if search := _either(run.search for run in runs):
+        yield f"The search was {search}."
+    if plugin := PLUGINS.get(("metric", study.metric.name)):
+        yield f"{study.metric.name} is our own function (SHA-256 {plugin.code().sha256!s:.12})."
+    yield from dict.fromkeys(
+        task.scoring_method(run.config, run.metric, run.results[study.split]) for run in runs
     )
-    differences = [each.difference for each in study.declared]
-    if not any(each.covers_seeds for each in differences):
-        sentences = [
-            f"A difference is between checkpoints' {measure}. Its interval and two-sided p-value "
-            f"come from a t distribution and a paired jackknife over {units}, which are taken to "
-            "be independent. The noise of seeds is not covered."
-        ]
-    else:
-        sentences = [
+    if study.has_overlap:
+        yield f"{task.examples.capitalize()} that are in the training data were left out."
+    if study.extracts:
+        yield (
+            "The extracts are the input's first sentence, and the passage that tf-idf ranks "
+            "first. Each is taken whole, from the whole input."
+        )
+
+
+def _statistics(study: Study) -> Iterator[str]:
+    if not study.declared:
+        yield "No declared comparison was made."
+        return
+    by_document = any(study.split in variant.documents for variant in study.scored)
+    units = "documents" if by_document else study.task.examples
+    measure, differences = study.measure + study.scope, [x.difference for x in study.declared]
+    if any(each.covers_seeds for each in differences):
+        yield (
             f"A difference is between the means over seeds of {measure}. Its variance is that "
             f"between seeds plus a paired jackknife over {units}, and its interval and two-sided "
             "p-value come from a t distribution with cautious Welch-Satterthwaite degrees of "
             f"freedom. This takes seeds to be about normal, and {units} to be independent."
-        ]
+        )
+    else:
+        yield (
+            f"A difference is between checkpoints' {measure}. Its interval and two-sided p-value "
+            f"come from a t distribution and a paired jackknife over {units}, which are taken to "
+            "be independent. The noise of seeds is not covered."
+        )
     if any(each.blocks for each in differences):
-        sentences.append(
+        yield (
             "Variants with the same seeds were also blocked by seed, with a pooled variance whose "
             "verdict had to be confirmed on the pair's own spread."
         )
     if any(each.solving.applies for each in differences):
-        sentences.append(
+        yield (
             "Where runs either solved the task or failed, the numbers solved were compared by "
             "Santner and Snell's exact test."
         )
-    sentences.append(
-        f"Holm's method holds the declared comparisons ({study.family}) to 5% jointly."
-    )
+    yield f"Holm's method holds the declared comparisons ({study.family}) to 5% jointly."
     if study.margin:
-        sentences.append(
+        yield (
             f"Equivalence within ±{study.margin:g} was shown by two one-sided tests, with the same "
             "correction."
         )
-    if len(study.looks) > 1:
-        levels = listed(f"{LEVEL * share:.1%}" for share in shares(study.looks))
-        sentences.append(
-            f"Seeds were added to undecided comparisons, with looks at "
-            f"{listed(map(str, study.looks))} seeds that spent {levels} of the 5%."
+    if len(study.analyses) > 1:
+        levels = listed(f"{LEVEL * share:.1%}" for share in shares(study.analyses))
+        yield (
+            f"Seeds were added to undecided comparisons, with interim analyses at "
+            f"{listed(map(str, study.analyses))} seeds that spent {levels} of the 5%."
         )
-    return sentences
 
 
-def _renamed(study: Study) -> list[str]:
-    names = [f"{old} as {new}" for old, new in study.choices.rename.items() if new in study.arms]
-    return [f"The report shows {listed(names)}."] if names else []
-
-
-def _either(values: Iterable[object]) -> str:
-    return " or ".join(dict.fromkeys(map(str, values)))
+def _either(values: Iterable[str]) -> str:
+    return " or ".join(dict.fromkeys(filter(None, values)))
 
 
 def _corpora(runs: list[Run], split: str) -> str:
-    return _either(_corpus(run, split) for run in runs)
+    def corpus(run: Run) -> str:
+        name = run.config.value(f"data.{split}") or f"taken from {run.config.data.train}"
+        size = count_of(run.data[split]["pairs"], run.task.examples)
+        facts = run.task.subtask(run.config), size, f"SHA-256 {run.data[split]['sha256'][:12]}"
+        return f"{name} ({', '.join(filter(None, facts))})"
+
+    return _either(map(corpus, runs))
 
 
-def _corpus(run: Run, split: str) -> str:
-    data, task, summary = run.config.data, run.task, run.manifest["data"][split]
-    if task.translates:
-        name, noun = getattr(data, split) or "held out from training", "pairs"
-    else:
-        name, noun = getattr(data, split) or f"taken from {data.train}", task.examples
-    subtask = f"{task.subtask(run.config)}, " * bool(task.subtask(run.config))
-    return f"{name} ({subtask}{count_of(summary['pairs'], noun)}, SHA-256 {summary['sha256'][:12]})"
-
-
-def _languages(run: Run) -> str:
-    return f"{run.config.data.source_lang} to {run.config.data.target_lang}"
-
-
-def _starts(study: Study) -> list[str]:
-    def start(run: Run) -> str:
-        if not (record := run.manifest.get("started_from")):
-            return "random weights"
-        name = record.get("imported") or run.config.train.start_from
-        return f"the weights of {name} (CRC-32 {record['crc32']})"
-
-    further = any(run.config.train.start_from for run in study.runs)
-    return [f"They started from {_either(map(start, study.runs))}."] * further
-
-
-def _tuning(study: Study) -> str:
-    if "tuning" not in study.manifest:
-        return "The sweep did not tune the learning rate for each variant."
-    rates = listed(f"{rate:g}" for rate in study.manifest["tuning"]["learning_rates"])
-    tuned = [arm.label for arm in study.scored if arm.label in study.manifest["tuning"]["chosen"]]
-    whose = "Each variant's" if len(tuned) == len(study.scored) else "Only some variants'"
-    return f"{whose} learning rate was chosen on dev from {rates}, with another seed."
+def _starting_weights(run: Run) -> str:
+    if not run.started_from:
+        return "random weights"
+    name = run.started_from.get("imported") or run.config.train.start_from
+    return f"the weights of {name} (CRC-32 {run.started_from['crc32']})"
 
 
 def _weights(run: Run) -> str:
     weights = run.results["weights"]
     if run.imported:
         return "published weights"
-    if weights["kind"] == "best" and (metric := run.config.decode.best_by):
-        afterwards = "decode.best_by" in run.manifest.get("scored_from", {}).get("changed", {})
-        return f"checkpoint with the best dev {metric}" + " among those kept" * afterwards
-    if weights["kind"] == "best" and not run.task.translates:
-        # Training chooses by its own measure, whichever metric the sweep compares.
-        return f"checkpoint with the best dev {run.curve.title}"
-    averaged = count_of(len(weights["steps"]), "checkpoints")
-    return _WEIGHTS.get(weights["kind"], f"mean of the last {averaged}")
+    if weights["kind"] == "best":
+        # Training chooses by its dev curve, whichever metric the sweep compares.
+        measure = run.config.decode.best_by or run.task.curve(run.config).title
+        among = " among those kept" if "decode.best_by" in run.rescored_keys else ""
+        return f"checkpoint with the best dev {measure}{among}"
+    if weights["kind"] == "latest":
+        return "last checkpoint"
+    return f"mean of the last {count_of(len(weights['steps']), 'checkpoints')}"
 
 
-def _devices(origin: dict[str, Any]) -> str:
-    return f"{len(origin['devices'])} x {origin['devices'][0]}"
-
-
-def _version(origin: dict[str, Any]) -> str:
-    return origin["packages"]["locant"] + (f" ({origin['commit']})" if origin["commit"] else "")
+def _software(runs: list[Run]) -> str:
+    starts = [start for run in runs for start in run.starts]
+    versions = (x.packages["locant"] + (f" ({x.commit})" if x.commit else "") for x in starts)
+    jax = _either(start.packages["jax"] for start in starts)
+    devices = _either(f"{len(x.devices)} x {x.devices[0]}" for x in starts if x.devices)
+    text = f"The software was locant {_either(versions)} with JAX {jax}"
+    return f"{text}, on {devices}." if devices else f"{text}."

@@ -1,16 +1,18 @@
-"""A sweep's finished runs, with their saved files."""
+"""A sweep's finished runs, as their saved files show them."""
 
 import math
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
-from locant.config.keys import freeze
 from locant.config.schema import Config
-from locant.config.schema.decode import search_in_words
+from locant.data import documents
+from locant.data.corpus import Pair
 from locant.data.languages import count_spaced_words, count_words
 from locant.data.vocabulary import symbols_of
 from locant.errors import InputError
@@ -18,58 +20,106 @@ from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.own import OWN_METRICS
 from locant.metrics.translation import tokeniser_in
 from locant.runs.folder import RunFolder
+from locant.runs.identity import RunIdentity, ScoringIdentity
 from locant.runs.metrics import read_rows
-from locant.runs.sweep import Entry, Manifest, SweepFolder
+from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun
 from locant.runs.validations import has_validations, validation_scores
-from locant.tasks.description import Curve
 from locant.tasks.metrics import metric_for
 from locant.tasks.registry import describe
 
+Mask = Bool[np.ndarray, " examples"]
+
+# For each perplexity of a language model, the metric that compares across vocabularies.
+PER_BYTE = {"perplexity": "bits_per_byte", "long_perplexity": "long_bits_per_byte"}
+_PER_TOKEN = {per_byte: name for name, per_byte in PER_BYTE.items()}
+_VOCABULARY = re.compile(r"\|vocabulary:\w*")  # in a signature
 _RESULTS = {"steps", "target_tokens", "parameters", "train_seconds", "weights"}
 _SPLIT_RESULTS = {"sentences", "sha256", "signature", "synthetic"}
 _MOST_POINTS = 25  # of a dev curve that must be scored from saved outputs
 
 
+def report_metric(config: Config, name: str) -> Metric:
+    """The task's metric of that name, or a language model's bits per byte."""
+    if name not in _PER_TOKEN or not describe(config).windows:
+        return metric_for(config, name)
+    metric = metric_for(config, _PER_TOKEN[name])
+    return metric._replace(
+        name=name,
+        title=metric.title.replace("perplexity", "bits per byte"),
+        score=lambda counts: counts[..., 0] / (math.log(2) * np.maximum(counts[..., 1], 1)),
+    )
+
+
 class Run:
-    """A finished run, whose files are each read once. `metric` names the sweep's."""
+    """A finished run, whose files are each read once. `metric` names the sweep's.
+
+    Its text and scores cover the examples in `counted`. By default those are the held-out
+    examples that are not in its training data.
+    """
 
     def __init__(self, folder: RunFolder, metric: str) -> None:
-        self.folder, self.config, self.manifest = folder, folder.config(), folder.manifest()
+        self.folder, self.config, record = folder, folder.config(), folder.record()
+        self.identity, self.data = folder.identity(), record.data
+        self.vocabulary, self.starts = record.vocabulary_sha256 or "", record.produced_by
+        self.started_from, self.position_tables = record.started_from, record.position_tables
+        self.rescored_keys = (record.scored_from or {}).get("changed", {}).keys()
+        self.imported: str = (record.imported or {}).get("name", "")  # if it is only scored
         self.task, self._metric = describe(self.config), metric
         self.results: dict[str, Any] = folder.results() or {}
+        self.splits = folder.splits()
+        self._novel = {split: self._novel_examples(split) for split in self.splits}
+        self.counted = dict(self._novel)
         self._texts: dict[tuple[str, str], Lines] = {}
 
+    def _novel_examples(self, split: str) -> Mask:
+        mask = self.folder.novel(split)
+        return np.ones(self.data[split]["pairs"], bool) if mask is None else mask
+
     def check(self) -> None:
-        """Reads the files that a report needs, so that a damaged one fails here."""
-        lacking = _RESULTS - self.results.keys()
-        for split in self.folder.splits():
-            lacking |= {f"{split}.{k}" for k in _SPLIT_RESULTS - set(self.results.get(split) or ())}
+        """Reads the files that a report needs, and raises if one is corrupt or was edited."""
+        missing = _RESULTS - self.results.keys()
+        for split in self.splits:
+            missing |= {f"{split}.{k}" for k in _SPLIT_RESULTS - set(self.results.get(split) or ())}
             for side in ("source", "reference", "hypothesis"):
                 self.text(split, side)
-            self.folder.documents(split)
-        if lacking:
-            raise InputError(f"the results of {self.folder.path} lack {min(lacking)}.")
+            self.documents(split)
+        if missing:
+            raise InputError(f"its results.json lacks {min(missing)}.")
         _ = self.log
+        metric, split = metric_for(self.config), self.main_split
+        recorded, rescored = self.score(split, metric), metric.total(self.counts(split, metric))
+        if not np.isclose(recorded, rescored, rtol=1e-9, atol=1e-6, equal_nan=True):
+            raise InputError(
+                f"its saved {split} outputs score {rescored:.2f}, but its results.json says "
+                f"{recorded:.2f}. Restore the file that changed, or delete results.json and "
+                "launch the sweep again."
+            )
 
     @cached_property
     def metric(self) -> Metric:
-        return metric_for(self.config, self._metric)
+        return report_metric(self.config, self._metric)
+
+    @property
+    def main_split(self) -> str:
+        return "test" if "test" in self.results else "dev"
+
+    @property
+    def search(self) -> str:
+        return self.task.search(self.config, self.results[self.splits[0]])
 
     @cached_property
     def log(self) -> list[dict[str, Any]]:
         return read_rows(self.folder.metrics)
-
-    @property
-    def curve(self) -> Curve:
-        return self.task.curve(self.config)
 
     @cached_property
     def dev_scores(self) -> dict[int, float]:
         """The study's metric by step: as logged, or else from the validations' saved outputs."""
         key, train = f"dev_{self.metric.name}", self.config.train
         logged = {row["step"]: row[key] for row in self.log if key in row}
-        if logged and self.metric.name not in OWN_METRICS:  # whose code may have changed since
+        if logged and self.metric.name not in OWN_METRICS:  # a plug-in may have changed since
             return logged
+        if self.metric.name in _PER_TOKEN:  # validations save no counts of bytes
+            return {}
         stride = train.eval_every * math.ceil(train.steps / train.eval_every / _MOST_POINTS)
         steps = [row["step"] for row in self.log if "dev_loss" in row]
         steps = [step for step in steps if step % stride == 0 or step == steps[-1]]
@@ -82,7 +132,7 @@ class Run:
         """The log, with the study's metric, and the FLOPs and training seconds up to each row."""
         rows, tokens, seconds = [], 0, 0.0
         for row in self.log:
-            # A row's speed is of the steps since the last multiple of log_every.
+            # A row's speed is that of the steps since the last multiple of log_every.
             so_far = seconds + (row["target_tokens"] - tokens) / row["tokens_per_second"]
             if row["step"] % self.config.train.log_every == 0:
                 tokens, seconds = row["target_tokens"], so_far
@@ -93,120 +143,155 @@ class Run:
                 rows[-1]["flops"] = flops * row["step"] // self.results["steps"]
         return rows
 
-    @property
-    def scoring(self) -> dict[str, Any]:
-        """The results on any one split, for what they all share: the signatures and the search."""
-        return self.results[self.folder.splits()[0]]
-
-    @property
-    def imported(self) -> str:
-        """The name of the published model, if the run only scores one."""
-        return self.manifest.get("imported", {}).get("name", "")
-
-    @property
-    def training_set(self) -> dict[str, Any]:
-        return self.manifest["data"]["train"]
-
-    @property
-    def search(self) -> str:
-        if self.task.translates:
-            return search_in_words(self.config.model, self.config.decode)
-        return self.scoring.get("search", "")
-
-    def text(self, split: str, side: str) -> Lines:
+    def _all_text(self, split: str, side: str) -> Lines:
         if (split, side) not in self._texts:
             self._texts[split, side] = tuple(self.folder.text(split, side))
         return self._texts[split, side]
 
+    def text(self, split: str, side: str) -> Lines:
+        lines, counted = self._all_text(split, side), self.counted[split]
+        return lines if counted.all() else tuple(compress(lines, counted))
+
+    def documents(self, split: str) -> list[str]:
+        """The document of each example. The list is empty if the corpus named none."""
+        return list(compress(self.folder.documents(split) or [], self.counted[split]))
+
     def references(self, split: str) -> References:
         tokeniser = tokeniser_in(self.results[split].get("signature", ""))  # as the run was scored
-        return References.of(self.config, self.text(split, "reference"))._replace(
-            tokeniser=tokeniser
-        )
+        references = References.of(self.config, self._all_text(split, "reference"))
+        return references._replace(tokeniser=tokeniser)
 
-    def counts(self, split: str, metric: Metric) -> Float[np.ndarray, "sentences counts"]:
-        return metric.counts(self.text(split, "hypothesis"), self.references(split))
+    def all_counts(self, split: str, metric: Metric) -> Float[np.ndarray, "examples counts"]:
+        """The metric's counts for every example, whether it is counted or not."""
+        counts = metric.counts(self._all_text(split, "hypothesis"), self.references(split))
+        if metric.name not in _PER_TOKEN or not self.task.windows:
+            return counts
+        if not (self.has_bytes and "bits_per_byte" in self.results[split]):
+            return np.full_like(counts, np.nan)
+        texts = (documents.text(Pair(line, "")) for line in self._all_text(split, "source"))
+        return np.stack([counts[:, 0], [len(text.encode()) for text in texts]], axis=1)
+
+    def counts(self, split: str, metric: Metric) -> Float[np.ndarray, "examples counts"]:
+        return self.all_counts(split, metric)[self.counted[split]]
+
+    @property
+    def has_bytes(self) -> bool:
+        """Whether the model predicted every byte of each document, with no unknown token."""
+        return "bits_per_byte" in self.results[self.main_split] and not self.config.data.eval_tokens
+
+    def perplexities(self, split: str) -> dict[float, float]:
+        """A language model's perplexity for each window length."""
+        return {int(length): value for length, value in self.results[split]["by_length"].items()}
+
+    def output_lengths(self, split: str) -> Float[np.ndarray, "examples 2"]:
+        """The length of each output and of its reference."""
+        outputs = self._all_text(split, "hypothesis")
+        return self.task.output_lengths(outputs, self.references(split))[self.counted[split]]
+
+    def counts_as_recorded(self, split: str) -> bool:
+        """Whether the scores in results.json are on the examples that are counted."""
+        return np.array_equal(self.counted[split], self._novel[split])
 
     def score(self, split: str, metric: Metric | None = None) -> float:
-        """The recorded score. If the metric is new or may have changed, the outputs are scored."""
+        """The recorded score if it holds, and otherwise that of the saved outputs."""
         metric = metric or self.metric
         is_stable = not (metric.redefined or metric.name in OWN_METRICS)
-        if metric.name in self.results[split] and is_stable:
+        if is_stable and metric.name in self.results[split] and self.counts_as_recorded(split):
             return self.results[split][metric.name]
         return metric.total(self.counts(split, metric))
 
-    def mismatch(self, other: "Run", split: str, same_metric: bool = True) -> str | None:
-        """Why the two runs' scores cannot be compared, if they cannot."""
+    def score_on_all(self, split: str) -> float:
+        """The study's metric on all examples, including those that are in the training data."""
+        return self.metric.total(self.all_counts(split, self.metric))
+
+    def mismatch(
+        self, other: "Run", split: str, metric: str = "", any_window: bool = False
+    ) -> str | None:
+        """Why the two runs' scores cannot be compared, by the named metric or the study's."""
         if split not in self.results or split not in other.results:
             return f"no {split} set"
-        ours, theirs = self.results[split], other.results[split]
-        same_text = all(
-            self.text(split, s) == other.text(split, s) for s in ("source", "reference")
-        )
-        if not same_text or ours["sha256"] != theirs["sha256"]:
-            return f"another {split} set"
-        if any(ours.get(key) != theirs.get(key) for key in ("signature", "chrf_signature")):
-            return "another metric signature"
-        # Runs with one signature differ in their metric only by the window that its title names.
-        if same_metric and self.metric.title != other.metric.title:
-            return "another longest window"
-        return None
+        ours, theirs = (run._conditions(split, metric, any_window) for run in (self, other))
+        return next((f"another {name}" for name in ours if ours[name] != theirs[name]), None)
+
+    def _conditions(self, split: str, name: str, any_window: bool) -> dict[str, Hashable]:
+        """What two runs must share for their scores to measure the same thing."""
+        scores = self.results[split]
+        metric = report_metric(self.config, name) if name else self.metric
+        text = self.text(split, "source"), self.text(split, "reference")
+        vocabulary = [] if metric.name in _PER_TOKEN else _VOCABULARY.findall(scores["signature"])
+        signature = _VOCABULARY.sub("", scores["signature"]), scores.get("chrf_signature")
+        return {
+            f"{split} set": (scores["sha256"], *text),
+            "vocabulary": tuple(vocabulary),
+            "metric signature": signature,
+            "dtype": self.identity.dtype,
+            "window length": 0 if any_window else self.task.window(self.config, metric),
+            # The scores by window are the recorded ones, which left out this run's training data.
+            "overlap with training": self._novel[split].tobytes() if any_window else b"",
+        }
 
 
 def length_unit(runs: Sequence[Run]) -> str:
     """What the length of a source is counted in, for these runs together."""
-    by_characters = runs and all("longest_source_characters" in run.training_set for run in runs)
+    by_characters = runs and all("longest_source_characters" in run.data["train"] for run in runs)
     return "characters" if by_characters else "words"
 
 
 def training_limits(runs: Sequence[Run]) -> list[int]:
     """Each run's longest source in training, or 0 for a model that was trained elsewhere."""
     key = f"longest_source_{length_unit(runs)}"
-    return [run.training_set.get(key, 0) for run in runs]
+    return [run.data["train"].get(key, 0) for run in runs]
 
 
-def source_lengths(
-    sources: Iterable[str], runs: Sequence[Run] = ()
-) -> Int[np.ndarray, " sentences"]:
+def source_lengths(sources: Iterable[str], runs: Sequence[Run]) -> Int[np.ndarray, " examples"]:
     """Each source's length, counted as these runs counted their longest training source."""
     if length_unit(runs) == "characters":
         return np.array([len(symbols_of(source, "character")) for source in sources])
-    by_spaces = any("words_by" not in run.training_set for run in runs)
+    by_spaces = any("words_by" not in run.data["train"] for run in runs)
     return np.array(list(map(count_spaced_words if by_spaces else count_words, sources)))
 
 
 class Outcome(NamedTuple):
-    """What became of one of a sweep's final runs."""
+    """What became of one of a sweep's planned runs."""
 
-    label: str  # in the report
-    entry: Entry
+    label: str  # of its variant in the report
+    planned: SweepRun
     sweep: SweepFolder
-    manifest: Manifest
     status: str
     run: Run | None = None  # if it finished
-    damage: str = ""
+    corruption: str = ""  # what is wrong with its files, if that is known
+
+    @property
+    def seed(self) -> int:
+        return self.planned.seed
 
     @property
     def config(self) -> Config:
-        """The run's config, or the one that was planned for it."""
-        planned = self.manifest["planned"].get(self.entry["folder"], {})
-        return self.run.config if self.run else freeze(self.manifest.get("base", {}), planned)
+        return self.run.config if self.run else self.planned.config
 
-    @property
-    def weights(self) -> str:
-        """Where its weights are. Variants that differ only in scoring share them."""
-        return str(self.sweep.path / (self.entry.get("weights") or self.entry["folder"]))
+    def identities(self, other: "Outcome") -> tuple[ScoringIdentity, ScoringIdentity]:
+        """The identities of both runs. Until both have results, only their settings are known."""
+        if self.run and other.run:
+            return self.run.identity, other.run.identity
+        ours, theirs = (
+            ScoringIdentity.of(RunIdentity.of(config, {}, None, {}, None), config, {}, {})
+            for config in (self.config, other.config)
+        )
+        return ours, theirs
 
 
-def outcomes(sweep: SweepFolder, manifest: Manifest) -> list[Outcome]:
-    def outcome(entry: Entry) -> Outcome:
-        known = entry["variant"], entry, sweep, manifest
+def read_outcomes(
+    sweep: SweepFolder, record: SweepRecord, runs: Iterable[SweepRun]
+) -> list[Outcome]:
+    def outcome(planned: SweepRun) -> Outcome:
+        known, folder = (planned.variant, planned, sweep), sweep.folder_of(planned)
         try:
-            if (status := sweep.final_status(entry, manifest)) != "finished":
+            if (status := sweep.status_of(planned, record)) != "finished":
                 return Outcome(*known, status)
-            (run := Run(sweep.run(entry), manifest["metric"])).check()
+            (run := Run(folder, record.metric)).check()
         except (InputError, OSError, UnicodeError) as error:
-            return Outcome(*known, "damaged", damage=str(error))
+            cause = str(error).replace(f"{folder.path}/", "").replace(str(folder.path), "the run")
+            return Outcome(*known, "damaged", corruption=cause)
         return Outcome(*known, status, run)
 
-    return list(map(outcome, manifest["runs"]))
+    return list(map(outcome, runs))

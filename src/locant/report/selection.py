@@ -1,20 +1,22 @@
-"""What a report is about: the runs of one or more sweeps, after the user's choices."""
+"""What a report is about: the runs of one or more sweeps, as variants, after the user's choices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from locant.config.keys import differences
-from locant.config.schema import SAME_RESULTS, Config
+import numpy as np
+
+from locant.config.keys import flatten
+from locant.config.schema import Config
 from locant.errors import InputError, unknown
 from locant.nouns import count_of
-from locant.report.run import Outcome, outcomes
-from locant.report.systems import against_baseline_system, by_subtask
-from locant.report.wording import listed
+from locant.report.formats import listed
+from locant.report.privacy import LocalPaths
+from locant.report.run import PER_BYTE, Outcome, Run, read_outcomes, report_metric
+from locant.report.systems import against_baseline_system, by_subtask, varying
 from locant.runs.identity import can_average
-from locant.runs.sweep import Manifest, SweepFolder, against_baseline
-from locant.tasks.metrics import metric_for
+from locant.runs.sweep import Pair, SweepFolder, SweepRecord, Tuning, pairs_against
 
 Labels = Mapping[str, str]  # the new label of each variant that stays
 
@@ -33,14 +35,22 @@ class Choices:
     all_lengths: bool = False  # test the whole set, even in a length study
 
 
-class Selection(NamedTuple):
-    folder: SweepFolder  # the first
-    manifest: Manifest  # as if it were one sweep's. Its runs are in `outcomes`
+@dataclass(frozen=True)
+class Selection:
+    name: str  # of the first sweep's folder
+    record: SweepRecord  # as if there were one sweep. Its runs are replaced by the outcomes below
     outcomes: list[Outcome]
-    scorings: dict[str, list[Outcome]]  # the same runs on further test sets
+    trials: list[Outcome]  # the runs that tuned the learning rate
+    scorings: dict[str, list[Outcome]]  # the final runs on each further test set
+    margin: float | None
     choices: Choices = Choices()
-    afterwards: tuple[str, ...] = ()  # a clause for each choice that was not planned
     withdrawn: int = 0  # declared comparisons that left with a dropped variant
+    hide_paths: Callable[[str], str] = str  # replaces local paths in a text that will be shared
+    is_per_byte: bool = False  # bits per byte stand in for perplexity, since vocabularies differ
+
+    @property
+    def runs(self) -> list[Run]:
+        return [each.run for each in self.outcomes if each.run]
 
     @property
     def configs(self) -> dict[str, Config]:
@@ -55,20 +65,163 @@ class Selection(NamedTuple):
                 chosen[each.label] = each
         return chosen
 
-    def changed(self, clause: str, **keys: Any) -> "Selection":
-        return self._replace(manifest=self.manifest | keys, afterwards=(*self.afterwards, clause))
+    def varied_settings(self, configs: list[Config]) -> list[dict[str, Any]]:
+        """Each config's values of the keys that vary among them, other than the seed."""
+
+        def shown(value: Any) -> Any:
+            return self.hide_paths(value) if isinstance(value, str) else value
+
+        settings = list(map(flatten, configs))
+        keys = [key for key in varying(settings) if key != "seed"] if settings else []
+        return [{key: shown(each[key]) for key in keys} for each in settings]
+
+    def changed(self, clause: str, **fields: Any) -> "Selection":
+        """Changes the record, with a clause that says what was chosen after the fact."""
+        afterwards = tuple(dict.fromkeys([*self.record.afterwards, clause]))
+        return replace(self, record=replace(self.record, afterwards=afterwards, **fields))
 
 
-def select(paths: Sequence[str | Path], choices: Choices | None = None) -> Selection:
+def select(
+    folders: Sequence[str | Path], choices: Choices | None = None, hide_paths: bool = False
+) -> Selection:
     choices = choices or Choices()
-    sweeps = {(sweep := SweepFolder.open(path)).path.resolve(): sweep for path in paths}
+    sweeps = {(sweep := SweepFolder.open(path)).path.resolve(): sweep for path in folders}
     first, *others = sweeps.values()
     selection = _read(first, choices.metric)
     for other in others:
         selection = _merged(selection, other, choices.metric)
-    labels = list(selection.configs)
-    names = _new_names(labels, choices.rename)
-    known = {new: new for new in names.values()} | dict(names)
+    selection = _chosen(selection, choices, hide_paths)
+    selection = _across_vocabularies(selection)
+    for outcomes in (selection.outcomes, selection.trials, *selection.scorings.values()):
+        _count_common_examples([each.run for each in outcomes if each.run])
+    return selection
+
+
+def _read(sweep: SweepFolder, metric: str | None) -> Selection:
+    planned = sweep.read()
+    record = replace(planned, metric=metric or planned.metric)
+    selection = Selection(
+        sweep.path.resolve().name,
+        record,
+        _told_apart(read_outcomes(sweep, record, record.runs)),
+        read_outcomes(sweep, record, record.tuning_runs),
+        {
+            name: _told_apart(read_outcomes(sweep, record, scoring.runs))
+            for name, scoring in record.scorings.items()
+        },
+        record.until_decided.margin if record.until_decided else None,
+    )
+    if late := [name for name, scoring in record.scorings.items() if scoring.after_the_fact]:
+        selection = selection.changed(f"the scoring on {listed(late)} was added")
+    old, new = (
+        dict.fromkeys(report_metric(config, name).title for config in selection.configs.values())
+        for name in (planned.metric, record.metric)
+    )
+    if old == new:
+        return selection
+    # The margin was in the planned metric's units.
+    selection = replace(selection, margin=None)
+    return selection.changed(f"{listed(new)} was chosen in place of {listed(old)}")
+
+
+def _unused(label: str, taken: Iterable[str]) -> str:
+    taken = set(taken)
+    candidates = (f"{label} #{number}" for number in range(2, len(taken) + 2))
+    return next(each for each in (label, *candidates) if each not in taken)
+
+
+def _told_apart(outcomes: list[Outcome]) -> list[Outcome]:
+    """Makes a further variant of any finished run that is unlike the first of its variant."""
+    firsts: dict[str, dict[str, Outcome]] = {}  # for each label, the variants that it has become
+    relabelled = []
+    for each in outcomes:
+        if each.run:
+            variants = firsts.setdefault(each.label, {each.label: each})
+            alike = (name for name, x in variants.items() if can_average(*x.identities(each)))
+            if (label := next(alike, None)) is None:
+                label = _unused(each.label, [*variants, *(x.label for x in outcomes)])
+                variants[label] = each
+            each = each._replace(label=label)
+        relabelled.append(each)
+    return relabelled
+
+
+def _merged(ours: Selection, sweep: SweepFolder, metric: str | None) -> Selection:
+    """Adds a sweep. A label that both have is one variant if its runs are alike, and else two."""
+    examples, name = ours.examples, sweep.path.resolve().name
+    tasks = {x.task for x in [*ours.configs.values(), *_read(sweep, None).configs.values()]}
+    if len(tasks) > 1:
+        raise InputError(
+            f"a report has one task, but with {sweep.path} it has {listed(sorted(tasks))}."
+        )
+    theirs = _read(sweep, metric or ours.record.metric)
+    labels: dict[str, str] = {}
+    for label, new in theirs.examples.items():
+        namesakes = [x for x in examples.values() if x.planned.variant == new.planned.variant]
+        alike = [old.label for old in namesakes if can_average(*old.identities(new))]
+        wanted = f"{new.planned.variant} ({name})" if namesakes else label
+        labels[label] = alike[0] if alike else _unused(wanted, [*examples, *labels.values()])
+    theirs = _relabelled(theirs, labels)
+
+    a, b = ours.record, theirs.record
+    record = replace(
+        a,
+        tuning=_joined_tuning(a.tuning, b.tuning),
+        until_decided=a.until_decided or b.until_decided,
+        published=a.published or b.published,
+        scaled_down=a.scaled_down or b.scaled_down,
+        afterwards=a.afterwards + b.afterwards,
+    )
+    merged = replace(
+        ours,
+        record=record,
+        outcomes=_joined(ours.outcomes, theirs.outcomes),
+        trials=ours.trials + theirs.trials,
+        scorings={
+            key: _joined(ours.scorings.get(key, []), theirs.scorings.get(key, []))
+            for key in ours.scorings | theirs.scorings
+        },
+    )
+    added = [pair for pair in _pairs_against(merged, a.baseline) if pair[0] not in examples]
+    pairs: dict[frozenset[str], Pair] = {}
+    for pair in (*a.comparisons, *added, *b.comparisons):
+        pairs.setdefault(frozenset(pair), pair)
+    clause = f"the sweep {name} was merged in"
+    if repeats := len(ours.outcomes) + len(theirs.outcomes) - len(merged.outcomes):
+        clause += f", less {count_of(repeats, 'runs')} that repeated a variant's seed"
+    return merged.changed(clause, comparisons=tuple(pairs.values()))
+
+
+def _joined(ours: list[Outcome], theirs: list[Outcome]) -> list[Outcome]:
+    """The runs of both lists, with each seed of a variant once."""
+    kept: dict[tuple[str, int], Outcome] = {}
+    for each in _told_apart(ours + theirs):
+        key = each.label, each.seed
+        if key not in kept or (each.run and not kept[key].run):
+            kept[key] = each
+    return list(kept.values())
+
+
+def _joined_tuning(ours: Tuning | None, theirs: Tuning | None) -> Tuning | None:
+    if not (ours and theirs):
+        return ours or theirs
+    return Tuning(
+        learning_rates=tuple(sorted({*ours.learning_rates, *theirs.learning_rates})),
+        chosen={**theirs.chosen, **ours.chosen},
+        at_edge=tuple(dict.fromkeys(ours.at_edge + theirs.at_edge)),
+    )
+
+
+def _chosen(selection: Selection, choices: Choices, hide_paths: bool) -> Selection:
+    """Applies the user's choices, other than the metric."""
+    shown = {label: label for label in selection.configs}
+    if hide_paths:
+        paths = _paths_in(selection)
+        shown = {label: paths.hide(label) for label in shown}
+        scorings = {paths.hide(name): runs for name, runs in selection.scorings.items()}
+        selection = replace(selection, scorings=scorings, hide_paths=paths.hide)
+    names = _new_names(shown, choices.rename)
+    known = {new: new for new in names.values()} | {shown[x]: names[x] for x in names} | names
 
     def named(label: str) -> str:
         if label not in known:
@@ -76,181 +229,132 @@ def select(paths: Sequence[str | Path], choices: Choices | None = None) -> Selec
         return known[label]
 
     latex = {named(label): form for label, form in choices.latex.items()}
-    selection = _relabelled(selection, names)._replace(choices=replace(choices, latex=latex))
+    selection = replace(_relabelled(selection, names), choices=replace(choices, latex=latex))
     if choices.drop:
         selection = _without(selection, list(dict.fromkeys(map(named, choices.drop))))
     if choices.baseline is not None:
         selection = _against(selection, named(choices.baseline))
-    elif labels and selection.manifest["baseline"] not in selection.configs:
+    elif names and selection.record.baseline not in selection.configs:
         selection = _against(selection, next(iter(selection.configs)))
-    if choices.margin not in (None, selection.manifest["margin"]):
-        selection = selection.changed(
-            f"the margin was set to {choices.margin:g}", margin=choices.margin
-        )
+    if choices.margin not in (None, selection.margin):
+        selection = replace(selection, margin=choices.margin)
+        selection = selection.changed(f"the margin was set to {choices.margin:g}")
     if choices.bands:
         selection = selection.changed("the bands of length were chosen")
     return selection
 
 
-def _read(sweep: SweepFolder, metric: str | None) -> Selection:
-    planned = sweep.manifest()
-    margin = planned.get("until_decided", {}).get("margin")
-    manifest: Manifest = planned | {"metric": metric or planned["metric"], "margin": margin}
-    scorings = {
-        name: outcomes(sweep, manifest | {"runs": scoring["runs"]})
-        for name, scoring in manifest.get("scorings", {}).items()
-    }
-    selection = Selection(sweep, manifest, outcomes(sweep, manifest), scorings)
-    selection = selection._replace(afterwards=tuple(manifest.get("afterwards", ())))
-    if late := [
-        n for n, each in manifest.get("scorings", {}).items() if each.get("after_the_fact")
-    ]:
-        selection = selection.changed(f"the scoring on {listed(late)} was added")
-    configs = selection.configs.values()
-    old, new = (
-        dict.fromkeys(metric_for(config, each["metric"]).title for config in configs)
-        for each in (planned, manifest)
-    )
-    if old == new:
-        return selection
-    # The margin was in the planned metric's units.
-    return selection.changed(f"{listed(new)} was chosen in place of {listed(old)}", margin=None)
+def _paths_in(selection: Selection) -> LocalPaths:
+    further = [each for runs in selection.scorings.values() for each in runs]
+    outcomes = [*selection.outcomes, *further]
+    configs = [x for each in outcomes for x in (each.config, each.planned.training)]
+    paths = [each.planned.weights for each in outcomes if each.planned.kind == "external"]
+    for run in (each.run for each in outcomes if each.run):
+        paths += [run.imported, (run.started_from or {}).get("imported") or ""]
+    return LocalPaths(configs, paths, [*selection.configs, *selection.scorings])
 
 
-def _merged(ours: Selection, sweep: SweepFolder, metric: str | None) -> Selection:
-    """Adds a sweep. A label that both have is one variant if its runs are alike, and else two."""
-    mine, name = ours.configs, sweep.path.resolve().name
-    if len(tasks := {c.task for c in [*mine.values(), *_read(sweep, None).configs.values()]}) > 1:
-        raise InputError(f"a report has one task, but with {sweep.path} it has {listed(tasks)}.")
-    theirs = _read(sweep, metric or ours.manifest["metric"])
-
-    def label_of(label: str, example: Outcome) -> str:
-        taken = label in mine and not _is_same_variant(ours.examples[label], example)
-        return label_of(f"{label} ({name})", example) if taken else label
-
-    theirs = _relabelled(theirs, {old: label_of(old, x) for old, x in theirs.examples.items()})
-    a, b = ours.manifest, theirs.manifest
-    merged = ours._replace(
-        manifest=b | a | {"scaled_down": a["scaled_down"] or b["scaled_down"]} | _tuning(a, theirs),
-        outcomes=_each_seed_once(ours.outcomes + theirs.outcomes),
-        scorings={
-            key: _each_seed_once(ours.scorings.get(key, []) + theirs.scorings.get(key, []))
-            for key in ours.scorings | theirs.scorings
-        },
-        afterwards=tuple(dict.fromkeys(ours.afterwards + theirs.afterwards)),
-    )
-    added = [pair for pair in _pairs_against(merged, a["baseline"]) if pair[0] not in mine]
-    pairs: dict[frozenset[str], list[str]] = {}
-    for pair in a["comparisons"] + added + b["comparisons"]:
-        pairs.setdefault(frozenset(pair), pair)
-    clause = f"the sweep {name} was merged in"
-    if repeats := len(ours.outcomes) + len(theirs.outcomes) - len(merged.outcomes):
-        clause += f", less {count_of(repeats, 'runs')} that repeated a variant's seed"
-    return merged.changed(clause, comparisons=list(pairs.values()))
-
-
-def _is_same_variant(one: Outcome, other: Outcome) -> bool:
-    """One config can name a scheme that has since been edited, or a file with other text."""
-    if differences(one.config, other.config).keys() - {"seed", *SAME_RESULTS}:
-        return False
-    if not (one.run and other.run):
-        return True
-    return can_average(one.run.folder.identity(), other.run.folder.identity())
-
-
-def _each_seed_once(found: list[Outcome]) -> list[Outcome]:
-    kept: dict[tuple[str, int], Outcome] = {}
-    for each in found:
-        key = each.label, each.entry["seed"]
-        if key not in kept or (each.run and not kept[key].run):
-            kept[key] = each
-    return list(kept.values())
-
-
-def _tuning(ours: Manifest, theirs: Selection) -> dict[str, Any]:
-    if not (other := theirs.manifest.get("tuning")):
-        return {}
-    own = ours.get("tuning", {"learning_rates": [], "runs": [], "chosen": {}})
-    elsewhere = theirs.folder.path.resolve()
-    tuning = {
-        "learning_rates": sorted({*own["learning_rates"], *other["learning_rates"]}),
-        "runs": own["runs"] + [e | {"folder": str(elsewhere / e["folder"])} for e in other["runs"]],
-        "chosen": other["chosen"] | own["chosen"],
-        "at_edge": list(dict.fromkeys(own.get("at_edge", []) + other.get("at_edge", []))),
-    }
-    return {"tuning": tuning}
-
-
-def _new_names(labels: list[str], rename: Mapping[str, str]) -> Labels:
+def _new_names(shown: Labels, rename: Mapping[str, str]) -> dict[str, str]:
     for old, new in rename.items():
-        if old not in labels:
-            raise unknown("variant", old, labels)
+        if old not in {*shown, *shown.values()}:
+            raise unknown("variant", old, shown.values())
         if not new.strip():
             raise InputError(f"the new name of {old!r} is empty.")
-    names = {label: rename.get(label, label) for label in labels}
-    for new in rename.values():
-        if list(names.values()).count(new) > 1:
-            raise InputError(f"two variants would be named {new!r}. Give each its own name.")
-    return names
+    names = {label: rename.get(label, rename.get(name, name)) for label, name in shown.items()}
+    if repeated := [new for new in rename.values() if list(names.values()).count(new) > 1]:
+        raise InputError(f"two variants would be named {repeated[0]!r}. Give each its own name.")
+    distinct: dict[str, str] = {}
+    for label, name in names.items():  # two spellings of one path are shown alike
+        distinct[label] = _unused(name, distinct.values())
+    return distinct
 
 
 def _without(selection: Selection, dropped: list[str]) -> Selection:
     if not (kept := {label: label for label in selection.configs if label not in dropped}):
         raise InputError("every variant is dropped, so there is nothing to report.")
     rest = _relabelled(selection, kept)
-    withdrawn = len(selection.manifest["comparisons"]) - len(rest.manifest["comparisons"])
+    withdrawn = len(selection.record.comparisons) - len(rest.record.comparisons)
     verb = "was" if len(dropped) == 1 else "were"
-    return rest._replace(withdrawn=withdrawn).changed(f"{listed(dropped)} {verb} dropped")
+    return replace(rest, withdrawn=withdrawn).changed(f"{listed(dropped)} {verb} dropped")
 
 
 def _against(selection: Selection, baseline: str) -> Selection:
     if baseline not in selection.configs:
         raise InputError(f"{baseline!r} cannot be both dropped and the baseline.")
-    if baseline == selection.manifest["baseline"]:
+    if baseline == selection.record.baseline:
         return selection
     pairs = _pairs_against(selection, baseline)
-    declared = len(selection.manifest["comparisons"]) + selection.withdrawn
-    return selection._replace(withdrawn=max(0, declared - len(pairs))).changed(
+    declared = len(selection.record.comparisons) + selection.withdrawn
+    return replace(selection, withdrawn=max(0, declared - len(pairs))).changed(
         f"{baseline} was chosen as the baseline", baseline=baseline, comparisons=pairs
     )
 
 
-def _pairs_against(selection: Selection, baseline: str) -> list[list[str]]:
+def _pairs_against(selection: Selection, baseline: str) -> tuple[Pair, ...]:
     if len(by_subtask(configs := selection.configs)) == 1:
-        return against_baseline(list(configs), baseline)
-    tuned = "tuning" in selection.manifest
-    return [list(pair) for pair in against_baseline_system(configs, baseline, tuned)]
+        return pairs_against(configs, baseline)
+    return tuple(against_baseline_system(configs, baseline, bool(selection.record.tuning)))
 
 
 def _relabelled(selection: Selection, names: Labels) -> Selection:
     """Renames the variants wherever they are named, and drops those that `names` lacks."""
+    gone = selection.configs.keys() - names.keys()
+
+    def new(label: str) -> str:
+        return names.get(label, label)
 
     def keyed(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {names[label]: value for label, value in values.items() if label in names}
+        return {new(label): value for label, value in values.items() if label not in gone}
 
-    def runs(found: list[Outcome]) -> list[Outcome]:
-        return [each._replace(label=names[each.label]) for each in found if each.label in names]
+    def runs(outcomes: list[Outcome]) -> list[Outcome]:
+        return [each._replace(label=new(each.label)) for each in outcomes if each.label not in gone]
 
-    old = selection.manifest
-    gone = set(selection.configs) - names.keys()
-    manifest = old | {
-        "baseline": names.get(old["baseline"], old["baseline"]),
-        "comparisons": [
-            [names.get(label, label) for label in pair]
-            for pair in old["comparisons"]
-            if not gone & set(pair)
-        ],
-    }
-    if tuning := old.get("tuning"):
-        tried = [entry for entry in tuning["runs"] if entry["variant"] not in gone]
-        manifest["tuning"] = tuning | {
-            "runs": [e | {"variant": names.get(e["variant"], e["variant"])} for e in tried],
-            "chosen": keyed(tuning["chosen"]),
-            "at_edge": list(keyed(dict.fromkeys(tuning.get("at_edge", [])))),
-        }
-    if published := old.get("published"):
-        manifest["published"] = published | {"figures": keyed(published["figures"])}
-    scorings = {name: runs(found) for name, found in selection.scorings.items()}
-    return selection._replace(
-        manifest=manifest, outcomes=runs(selection.outcomes), scorings=scorings
+    record = selection.record
+    pairs = tuple((new(a), new(b)) for a, b in record.comparisons if not gone & {a, b})
+    record = replace(record, baseline=new(record.baseline), comparisons=pairs)
+    if tuning := record.tuning:
+        at_edge = tuple(new(label) for label in tuning.at_edge if label not in gone)
+        tuning = replace(tuning, chosen=keyed(tuning.chosen), at_edge=at_edge)
+    if published := record.published:
+        published = replace(published, figures=keyed(published.figures))
+    return replace(
+        selection,
+        record=replace(record, tuning=tuning, published=published),
+        outcomes=runs(selection.outcomes),
+        trials=runs(selection.trials),
+        scorings={name: runs(found) for name, found in selection.scorings.items()},
     )
+
+
+def _across_vocabularies(selection: Selection) -> Selection:
+    """Compares language models by bits per byte if their vocabularies differ and all have it."""
+    if not (runs := selection.runs):
+        return selection
+    lacking = [x.label for x in selection.outcomes if x.run and not x.run.has_bytes]
+    if lacking and runs[0].metric.name in PER_BYTE.values() and runs[0].task.windows:
+        raise InputError(
+            f"{lacking[0]} has no bits per byte, because its vocabulary lacks some of the text or "
+            "data.eval_tokens cuts the documents. Leave it out with --drop, or omit --metric."
+        )
+    metric = PER_BYTE.get(runs[0].metric.name)
+    if lacking or not metric or len({run.vocabulary for run in runs}) == 1:
+        return selection
+    for outcomes in (selection.outcomes, selection.trials, *selection.scorings.values()):
+        for run in (each.run for each in outcomes if each.run):
+            run.metric = report_metric(run.config, metric)
+    # The sweep's margin was in points of perplexity.
+    record, margin = replace(selection.record, metric=metric), selection.choices.margin
+    return replace(selection, record=record, margin=margin, is_per_byte=True)
+
+
+def _count_common_examples(runs: list[Run]) -> None:
+    """Limits the runs that share a held-out set to the examples that none of them trained on."""
+    sharing: dict[tuple[str, str, int], list[Run]] = {}
+    for run in runs:
+        for split, counted in run.counted.items():
+            sharing.setdefault((split, run.results[split]["sha256"], len(counted)), []).append(run)
+    for (split, *_), group in sharing.items():
+        common = np.logical_and.reduce([run.counted[split] for run in group])
+        if common.any():  # otherwise each keeps its own examples, and they are not compared
+            for run in group:
+                run.counted[split] = common

@@ -1,90 +1,94 @@
 """A study's tables. Each has a row for every variant, whatever became of its runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from statistics import mean, median
 
 import numpy as np
+from jaxtyping import Float
 
-from locant.config.keys import flatten
-from locant.data.lengths import CONCATENATED
 from locant.metrics.metric import Metric
-from locant.nouns import count_of
-from locant.report.difference_tables import PAIR_TITLES, pair_cells
-from locant.report.extracts import extracts_of, not_above
-from locant.report.formats import Cell, Table
-from locant.report.lengths import ByLength
+from locant.report.differences import declared_table, direction
+from locant.report.formats import Cell, Row, Table, listed, span
 from locant.report.run import Run
-from locant.report.study import Arm, Study
-from locant.report.wording import direction, listed, span
-from locant.statistics.difference import Difference
+from locant.report.study import Study, Variant
+from locant.report.systems import systems
+from locant.runs.sweep import Published, Tuning
 from locant.statistics.sample import Sample
 from locant.statistics.solving import SOLVED, solved
+from locant.tasks.description import Suite
 from locant.tasks.metrics import metrics_for
 
 SPREAD = "Mean ± standard deviation over seeds."
-_FEWEST_FOR_AN_INTERVAL = 20
+Samples = Mapping[str, Sample]  # for each variant that has one
 
 
-def scores(study: Study, coarse: ByLength | None) -> Table:
-    """The main table. Bands past the training limit, if any, replace the second metric."""
-    split, digits = study.split, study.metric.digits
-    extracts = extracts_of(study)
-    winners = study.winners - {label for each in extracts for label in not_above(study, each)}
+def by_variant(
+    study: Study,
+    name: str,
+    caption: str,
+    titles: Sequence[str],
+    cells: Callable[[Variant], Sequence[Cell | str]],
+    more_rows: Sequence[Row] = (),
+) -> Table:
+    rows = [[v.label, v.seeds, *(cells(v) if v.runs else [])] for v in study.variants.values()]
+    return Table(name, caption, ["variant", "seeds", *titles], [*rows, *more_rows])
 
-    def column(split: str, metric: Metric | None = None) -> Callable[[Arm], Cell]:
-        return lambda arm: Cell.spread((run.score(split, metric) for run in arm.runs), digits)
 
-    columns: dict[str, Callable[[Arm], Cell]] = {}
-    if not study.one_metric:
-        columns["metric"] = lambda arm: Cell(arm.metric.title)
-    columns |= {f"{each} {study.title}": column(each) for each in study.splits}
-    bands = coarse.bands if coarse and len(coarse.bands) > 1 else []
-    unseen = study.unseen if study.unseen is not None and not study.unseen.all() else None
-    is_tested = [unseen is not None and np.array_equal(band.members, unseen) for band in bands]
-    columns[study.measure] = lambda arm: Cell.spread(
-        study.samples[arm.label].scores, digits, bold=unseen is None and arm.label in winners
-    )
-    if unseen is not None and not any(is_tested):
-        columns["unseen lengths"] = lambda arm: Cell.spread(
-            study.tested[arm.label].scores, digits, bold=arm.label in winners
-        )
+def scores(study: Study, bands: Mapping[str, Samples] = {}, about_bands: str = "") -> Table:
+    """The main table. Columns for bands of source length, if given, replace the other metrics."""
+    split, digits, extracts = study.split, study.metric.digits, study.extracts
+    winners = study.winners - {label for each in extracts for label in each.not_beaten_by}
+    columns: dict[str, Callable[[Variant], Cell]] = {}
+
+    def add(title: str, split: str, metric: Metric | None = None) -> None:
+        columns[title] = lambda v: Cell.spread((run.score(split, metric) for run in v.runs), digits)
+
+    def add_samples(title: str, samples: Samples) -> None:
+        best = winners if samples is study.tested else set()
+        cells = {
+            label: Cell.spread(x.scores, digits, label in best) for label, x in samples.items()
+        }
+        columns[title] = lambda variant: cells.get(variant.label, Cell("-"))
+
     best = "best of a task" if study.spans_suite else "best"
     caption = (
         f"{SPREAD} The {best}{study.scope} is in bold only if it is shown to beat every other."
     )
     caption += direction(study.metric)
+    if not study.one_metric:
+        columns["metric"] = lambda variant: Cell(variant.metric.title)
+    if len(study.splits) > 1:
+        add(f"dev {study.title}", "dev")
+    add_samples(study.measure, study.samples)
+    if study.has_overlap:
+        columns[f"{study.measure}, all examples"] = lambda variant: Cell.spread(
+            (run.score_on_all(split) for run in variant.runs), digits
+        )
+    if not any(samples is study.tested for samples in (study.samples, *bands.values())):
+        add_samples("unseen lengths", study.tested)
     if any(each.difference.solving.applies for each in study.declared + study.exploratory):
-        columns["solved"] = lambda arm: _solved(study.tested[arm.label])
+        columns["solved"] = lambda variant: _solved(study.tested[variant.label])
         points = 100 - SOLVED
         caption += f" A run has solved the task if it is within {points} points of a perfect score."
     if study.task.windows and len(metrics_for(study.config)) > 1:
         caption += " Where no length is named, it is the training length."
-    others = _other_metrics(study)
-    if not bands:
-        columns |= {f"{split} {other.title}": column(split, other) for other in others}
-    elif coarse:
-        caption += (
-            f" The last columns split {study.measure} by source length "
-            f"({_counts(coarse)}). {_limit(coarse)}"
-        )
+    others = [] if bands else _other_metrics(study)
+    for other in others:
+        add(f"{split} {other.title}", split, other)
+    for title, samples in bands.items():
+        add_samples(title, samples)
 
-    def cells(arm: Arm) -> list[Cell]:
-        samples = coarse.samples.get(arm.label, []) if coarse and bands else []
-        by_band = (
-            Cell.spread(sample.scores, bold=tested and arm.label in winners)
-            for sample, tested in zip(samples, is_tested, strict=False)
-        )
-        return [*(cell(arm) for cell in columns.values()), *by_band]
-
-    titles = [*columns, *(f"{band.label} {coarse.unit}" for band in bands if coarse)]
-    shown = [(each, study.metric) for each in study.splits]
-    shown += [(split, other) for other in others]
-    more: list[list[Cell | str]] = []
+    more: list[Row] = []
     for extract in extracts:
-        values = (Cell.number(extract.scores[each][m.name], digits) for each, m in shown)
-        more.append([extract.name, "-", *values])
-    caption += " The extracts need no training. Differences from them are not tested." * bool(more)
-    return by_arm(study, "scores", caption, titles, cells, more)
+        cells = {f"{x} {study.title}": extract.scores[x][study.metric.name] for x in study.splits}
+        cells |= {f"{split} {other.title}": extract.scores[split][other.name] for other in others}
+        more.append([extract.name, "-", *(Cell.number(cells.get(x), digits) for x in columns)])
+    if extracts:
+        caption += " The extracts need no training. Differences from them are not tested."
+    caption = f"{caption} {about_bands}".strip()
+    return by_variant(
+        study, "scores", caption, list(columns), lambda v: [f(v) for f in columns.values()], more
+    )
 
 
 def _solved(sample: Sample) -> Cell:
@@ -93,185 +97,238 @@ def _solved(sample: Sample) -> Cell:
 
 
 def _other_metrics(study: Study) -> list[Metric]:
-    """The other metrics that every arm has. Of translation's many, only the first."""
-    shared = [{metric.title for metric in metrics_for(arm.config)} for arm in study.scored]
-    others = [
+    """The task's other main metrics, if every variant has them and they are as comparable."""
+    shared = [{metric.title for metric in metrics_for(v.config)} for v in study.scored]
+    return [
         metric
         for metric in metrics_for(study.config)
-        if metric.name != study.metric.name and all(metric.title in titles for titles in shared)
+        if metric.name in study.task.titles(study.config).keys() - {study.metric.name}
+        and all(metric.title in titles for titles in shared)
+        and set(study.comparable(study.split, metric.name)) >= set(study.comparable(study.split))
     ]
-    return others[:1] if study.task.translates else others
 
 
 def seeds(study: Study) -> Table:
-    numbers = sorted({each.entry["seed"] for each in study.outcomes})
+    numbers = sorted({each.seed for each in study.outcomes})
 
-    def row(arm: Arm) -> list[Cell | str]:
-        values = study.samples[arm.label].scores.tolist() if arm.runs else []
-        cells = {seed: Cell(why) for seed, why in arm.missing.items()}
-        cells |= {r.config.seed: Cell.number(v) for r, v in zip(arm.runs, values, strict=True)}
-        return [arm.label, *(cells.get(seed, "-") for seed in numbers), Cell.spread(values, ".2f")]
+    def row(variant: Variant) -> Row:
+        values = study.samples[variant.label].scores.tolist() if variant.runs else []
+        cells = {seed: Cell(why) for seed, why in variant.missing.items()}
+        cells |= {r.config.seed: Cell.number(x) for r, x in zip(variant.runs, values, strict=True)}
+        return [variant.label, *(cells.get(x, "-") for x in numbers), Cell.spread(values, ".2f")]
 
     titles = ["variant", *(f"seed {seed}" for seed in numbers), "mean"]
     caption = f"Each run's {study.measure}, and the mean ± standard deviation."
     caption += direction(study.metric)
-    return Table("seeds", caption, titles, map(row, study.arms.values()))
-
-
-def by_length(study: Study, lengths: ByLength) -> list[Table]:
-    """The scores, the length ratios, and the declared pairs' differences."""
-    name, what = names_for(lengths.split)
-    titles = [band.label for band in lengths.bands]
-    bands = f"by source length in {lengths.unit}, on {what} ({_counts(lengths)})"
-
-    def cut(arm: Arm) -> Cell:
-        return Cell.number(mean(run.results[lengths.split]["cut"] for run in arm.runs), ".1f")
-
-    def quality(arm: Arm) -> list[Cell]:
-        return [Cell.spread(sample.scores) for sample in lengths.samples.get(arm.label, [])]
-
-    def ratios(arm: Arm) -> list[Cell]:
-        if arm.label not in lengths.ratios:
-            return []
-        means = lengths.ratios[arm.label].mean(axis=0).tolist()
-        return [*map(Cell.number, means), cut(arm)]
-
-    by_band = [
-        study.differences(study.pairs, {v: samples[i] for v, samples in lengths.samples.items()})
-        for i in range(len(lengths.bands))
-    ]
-
-    def differences(system: str, against: str) -> list[Cell | str]:
-        found = zip(by_band, lengths.bands, strict=True)
-        pair = system, against
-        cells = (_with_margin(each[pair], band.sentences) for each, band in found if pair in each)
-        return [*pair_cells(pair, study.seeds), *cells]
-
-    return [
-        by_arm(
-            study,
-            name,
-            f"{study.metric.title} {bands}. {SPREAD} {_limit(lengths)}",
-            titles,
-            quality,
-        ),
-        by_arm(
-            study,
-            f"{name}_ratio",
-            f"Output length over reference length, {bands}, and the outputs of a run that were "
-            "cut at the length limit. Means over seeds.",
-            [*titles, "cut"],
-            ratios,
-        ),
-        Table(
-            f"{name}_differences",
-            f"Differences in {study.metric.title} {bands}, ± the margin of the 95% interval "
-            f"where a band has {_FEWEST_FOR_AN_INTERVAL} sentences. "
-            "Exploratory: none is corrected.",
-            [*PAIR_TITLES, *titles],
-            [differences(*pair) for pair in study.pairs],
-        ),
-    ]
-
-
-def names_for(split: str) -> tuple[str, str]:
-    """The names for a split's files, and for its sentences."""
-    if split == CONCATENATED:
-        return "concatenated", "concatenated test sentences"
-    return "length", f"the {split} set"
+    return Table("seeds", caption, titles, map(row, study.variants.values()))
 
 
 def cost(study: Study) -> Table:
     def speed(run: Run) -> float:
         return median(row["tokens_per_second"] for row in run.log) if run.log else 0.0
 
-    def cells(arm: Arm) -> list[Cell]:
+    def cells(variant: Variant) -> list[Cell]:
         keys = "parameters", "steps", "target_tokens"
-        columns = ([run.results[key] for run in arm.runs] for key in keys)
+        columns = ([run.results[key] for run in variant.runs] for key in keys)
         sizes = [Cell(span(values), {"": mean(values)}) for values in columns]
-        return [*sizes, Cell.spread(map(speed, arm.runs), ",.0f")]
+        return [*sizes, Cell.spread(map(speed, variant.runs), ",.0f")]
 
     caption = (
         "Size, budget and median training speed. The speed includes whatever else the "
         "machine was doing, so it is no benchmark."
     )
     unit = study.task.unit.removeprefix("target ").removeprefix("training ")
-    starts = (start for run in study.runs for start in run.manifest["produced_by"])
-    if any(start.get("runs_at_once", 1) > 1 for start in starts):
+    if any(start.runs_at_once > 1 for run in study.runs for start in run.starts):
         caption += f" Some runs shared their steps, and count only their own {unit}."
-    return by_arm(study, "cost", caption, ["parameters", "steps", unit, f"{unit}/s"], cells)
+    return by_variant(study, "cost", caption, ["parameters", "steps", unit, f"{unit}/s"], cells)
 
 
 def configs(study: Study) -> Table:
-    settings = {arm.label: [flatten(run.config) for run in arm.runs] for arm in study.scored}
-    everyone = [each for of_arm in settings.values() for each in of_arm]
-    keys = [
-        key
-        for key in (everyone[0] if everyone else ())
-        if key != "seed" and len({each[key] for each in everyone}) > 1
-    ]
-
-    def cells(arm: Arm) -> list[Cell]:
-        values = (dict.fromkeys(str(each[key]) for each in settings[arm.label]) for key in keys)
-        return [Cell(", ".join(texts)) for texts in values]
-
-    caption = "Every key on which the finished runs' configs differ, but for the seed."
-    return by_arm(study, "configs", caption, keys, cells)
+    settings = study.selection.varied_settings([variant.config for variant in study.scored])
+    values = dict(zip(study.scored, settings, strict=True))
+    caption = "Every key on which the finished variants' configs differ, but for the seed."
+    keys = list(settings[0]) if settings else []
+    return by_variant(study, "configs", caption, keys, lambda v: [*map(str, values[v].values())])
 
 
-def tuning(study: Study) -> Table:
-    record = study.manifest["tuning"]
-    tried = {(entry["variant"], entry["learning_rate"]): entry for entry in record["runs"]}
-
-    def cell(label: str, rate: float) -> Cell | str:
-        if (entry := tried.get((label, rate))) is None:
-            return "-"
-        sweep = study.selection.folder
-        if (status := sweep.status(entry)) != "finished":
-            return status
-        return Cell.number(Run(sweep.run(entry), study.manifest["metric"]).score("dev"))
-
-    rates = record["learning_rates"]
-    labels = dict.fromkeys([*study.arms, *(label for label, _ in tried)])
-    return Table(
-        "tuning",
-        f"Dev {study.title} at each learning rate. These runs only chose the rate: their seed "
-        f"is in no other table.{direction(study.metric)}",
-        ["variant", *(f"{rate:g}" for rate in rates), "chosen"],
+def tuning(study: Study, record: Tuning) -> Table:
+    tried = {
+        (x.label, x.planned.learning_rate): Cell.number(x.run.score("dev")) if x.run else x.status
+        for x in study.selection.trials
+    }
+    rates, chosen = record.learning_rates, record.chosen
+    rows = [
         [
-            [label, *(cell(label, r) for r in rates), Cell.number(record["chosen"].get(label), "g")]
-            for label in labels
-        ],
-    )
-
-
-def by_arm(
-    study: Study,
-    name: str,
-    caption: str,
-    titles: Sequence[str],
-    cells: Callable[[Arm], Sequence[Cell]],
-    more_rows: Sequence[list[Cell | str]] = (),
-) -> Table:
-    rows: list[list[Cell | str]] = [
-        [arm.label, arm.seeds, *(cells(arm) if arm.runs else [])] for arm in study.arms.values()
+            label,
+            *(tried.get((label, x), "-") for x in rates),
+            Cell.number(chosen.get(label), "g"),
+        ]
+        for label in dict.fromkeys([*study.variants, *(label for label, _ in tried)])
     ]
-    return Table(name, caption, ["variant", "seeds", *titles], [*rows, *more_rows])
+    caption = (
+        f"Dev {study.title} at each learning rate. These runs only chose the rate: their seed "
+        f"is in no other table.{direction(study.metric)}"
+    )
+    return Table("tuning", caption, ["variant", *(f"{x:g}" for x in rates), "chosen"], rows)
 
 
-def _with_margin(difference: Difference, sentences: int) -> Cell:
-    if sentences < _FEWEST_FOR_AN_INTERVAL:
-        return Cell.number(difference.delta, "+.1f")
-    delta, (low, high) = difference.delta, difference.interval
-    margin = max(high - delta, delta - low)
-    return Cell(f"{delta:+.1f} ± {margin:.1f}", {"": delta, " low": low, " high": high})
+def published(study: Study, paper: Published) -> Table:
+    """A paper's figures beside the study's."""
+    names = list(dict.fromkeys(name for row in paper.figures.values() for name in row))
+    metrics = {m.name: m for v in study.variants.values() for m in metrics_for(v.config)}
+
+    def ours(run: Run, name: str) -> float:
+        if name in metrics:
+            return run.score(study.split, metrics[name])
+        return run.results[name] if name == "parameters" else run.results[study.split][name]
+
+    def cells(variant: Variant, name: str) -> list[Cell]:
+        unit, digits = {"parameters": (1e6, ".1f"), "perplexity": (1, ".2f")}.get(name, (1, ".1f"))
+        theirs, runs = paper.figures.get(variant.label, {}).get(name), variant.runs
+        if name in metrics and metrics[name].title not in (
+            m.title for m in metrics_for(variant.config)
+        ):
+            runs = []  # the metric of another subtask, or of another window
+        return [
+            Cell.number(None if theirs is None else theirs / unit, "g"),
+            Cell.spread((ours(run, name) / unit for run in runs), digits),
+        ]
+
+    known = {"parameters": "million parameters"} | {n: m.title for n, m in metrics.items()}
+    sources = "published", "scaled down" if study.record.scaled_down else "here"
+    titles = [f"{known.get(name, name)}, {source}" for name in names for source in sources]
+    rows: list[Row] = [
+        [label, variant.seeds, *(cell for name in names for cell in cells(variant, name))]
+        for label, variant in study.variants.items()
+    ]
+    caption = f"Published: {paper.source}. Ours are on the {study.split} set."
+    if "perplexity" in names:
+        caption += " A perplexity is per token of its own vocabulary: compare within a column only."
+    return Table("published", caption, ["variant", "seeds", *titles], rows)
 
 
-def _counts(lengths: ByLength) -> str:
-    return count_of(listed(str(band.sentences) for band in lengths.bands), "sentences")
+def test_sets(study: Study, windows: Callable[[Study], Table]) -> Iterator[Table]:
+    """The same runs on each further test set, or with other searches, side by side."""
+    main = f"{study.split} (planned)" if study.split in study.scorings else study.split
+    studies = {main: study} | study.scorings
+
+    def score(other: Study, label: str) -> Cell:
+        if label not in other.samples:
+            return Cell(other.seeds.get(label, "-"))
+        cell = Cell.spread(other.samples[label].scores, other.metric.digits)
+        if other.seeds[label] == study.seeds[label]:
+            return cell
+        return Cell(f"{cell.text} (seeds: {other.seeds[label]})", cell.numbers)
+
+    titles = [f"{other.title} on {name}" for name, other in studies.items()]
+    caption = f"The same runs on each test set. {SPREAD}{direction(study.metric)}"
+    yield by_variant(
+        study, "test_sets", caption, titles, lambda v: [score(x, v.label) for x in studies.values()]
+    )
+    if study.pairs:
+        parts = {
+            name + x.scope: declared_table(x.declared, x.seeds, x.measure, x.not_compared(x.pairs))
+            for name, x in studies.items()
+        }
+        caption = (
+            "The declared comparisons on each test set. Holm's correction is within a set, so "
+            "picking the set by its verdicts raises the rate of false ones."
+        )
+        yield _stacked("test_set_differences", caption, parts)
+    if study.task.windows:
+        parts = {name: windows(other) for name, other in studies.items() if other.runs}
+        caption = f"Perplexity on each test set by the length of the window. {SPREAD}"
+        yield _stacked("test_set_windows", caption, parts)
 
 
-def _limit(lengths: ByLength) -> str:
-    if not lengths.limits:
-        return "The lengths that training saw are unknown."
-    return f"Training saw sources of up to {count_of(span(lengths.limits), lengths.unit)}."
+def _stacked(name: str, caption: str, parts: Mapping[str, Table]) -> Table:
+    """The tables' rows, one after another, under all of their titles."""
+    titles = list(dict.fromkeys(title for table in parts.values() for title in table.titles))
+    titles.sort(key=lambda title: int(title) if title.isdecimal() else 0)
+    rows: list[Row] = []
+    for test_set, table in parts.items():
+        for row in table.rows:
+            cells = dict(zip(table.titles, row, strict=True))
+            rows.append([test_set, *(cells.get(title, "-") for title in titles)])
+    return Table(name, caption, ["test set", *titles], rows)
+
+
+class SuiteScores:
+    """Each system's score on each subtask of a suite such as GLUE, and their average."""
+
+    def __init__(self, study: Study, suite: Suite) -> None:
+        self._study, self._suite = study, suite
+        configs = {label: v.config for label, v in study.variants.items() if v.subtask}
+        self._metrics = {v.subtask: metrics_for(v.config) for v in study.variants.values()}
+        self._subtasks = [name for name in suite.subtasks if name in self._metrics]
+        self._systems: dict[str, dict[str, Variant]] = {}  # each one's variant for each subtask
+        for label, name in systems(configs, tuned=bool(study.record.tuning)).items():
+            variants, variant = self._systems.setdefault(name, {}), study.variants[label]
+            if variant.runs:
+                variants.setdefault(variant.subtask, variant)
+        self._averages = {name: self._average(each) for name, each in self._systems.items()}
+
+    def table(self) -> Table:
+        subtasks = self._subtasks
+        rows: list[Row] = []
+        for name, variants in self._systems.items():
+            seeds = span(len(variant.runs) for variant in variants.values()) if variants else "0"
+            cells = {task: Cell.spread(self._scores(v)) for task, v in variants.items()}
+            average = self._averages[name] or "-"
+            rows.append([name, seeds, *(cells.get(task, "-") for task in subtasks), average])
+        exceptions = "; ".join(
+            f"{name} is {_mean_of(titles)}"
+            for name in subtasks
+            if (titles := [metric.title for metric in self._metrics[name]]) != ["accuracy"]
+        )
+        notes = [
+            f"Each system's {self._study.split} score on each task. {SPREAD}",
+            f"A score is accuracy, but {exceptions}." if exceptions else "A score is accuracy.",
+            f"The average is over {self._coverage()}, and is no leaderboard score.",
+            "A system has none if it lacks a task, or was scored on another set than the rest.",
+        ]
+        for title, members in self._suite.merged.items():
+            if present := [name for name in members if name in subtasks]:
+                notes.append(f"{title} counts once, as {_mean_of(present)}.")
+        titles = ["system", "seeds", *subtasks, "average"]
+        return Table(self._suite.name, " ".join(notes), titles, rows)
+
+    def finding(self) -> str:
+        averages = [f"{x.numbers['']:.1f} for {name}" for name, x in self._averages.items() if x]
+        if not averages:
+            return "No system has a score on every task, so there is no average."
+        untested = " Differences between averages are not tested." if len(averages) > 1 else ""
+        return (
+            f"The average {self._study.split} score over {self._coverage()} is "
+            f"{listed(averages)}.{untested}"
+        )
+
+    def _terms(self, subtasks: Collection[str]) -> list[list[str]]:
+        """The terms of the average, each with the subtasks that it is the mean of."""
+        merged = [[t for t in members if t in subtasks] for members in self._suite.merged.values()]
+        alone = [[t] for t in subtasks if not any(t in members for members in merged)]
+        return alone + [members for members in merged if members]
+
+    def _coverage(self) -> str:
+        covered, whole = len(self._terms(self._subtasks)), len(self._terms(self._suite.subtasks))
+        return f"{covered} of {self._suite.title}'s {whole} tasks"
+
+    def _average(self, variants: dict[str, Variant]) -> Cell | None:
+        comparable = self._study.comparable(self._study.split)
+        if any(variants.get(name) not in comparable for name in self._subtasks):
+            return None
+        scores = {name: self._scores(variant) for name, variant in variants.items()}
+        if len({tuple(run.config.seed for run in v.runs) for v in variants.values()}) > 1:
+            # No seed has an average across subtasks, so there is no spread.
+            scores = {name: values.mean(keepdims=True) for name, values in scores.items()}
+        terms = [np.mean([scores[t] for t in term], axis=0) for term in self._terms(self._subtasks)]
+        return Cell.spread(np.mean(terms, axis=0))
+
+    def _scores(self, variant: Variant) -> Float[np.ndarray, " seeds"]:
+        """Each seed's score. A subtask with two metrics counts as their mean."""
+        samples = (variant.sample(self._study.split, m) for m in metrics_for(variant.config))
+        return np.mean([sample.scores for sample in samples], axis=0)
+
+
+def _mean_of(names: list[str]) -> str:
+    return f"the mean of {listed(names)}" if len(names) > 1 else names[0]

@@ -1,39 +1,33 @@
-"""Writes a report: its rows as CSV, report.html, and its tables and figures as files."""
+"""Assembles a sweep's report: its page, its tables and figures, and its runs as tidy data."""
 
+import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from locant.data.lengths import CONCATENATED
 from locant.errors import InputError
-from locant.report import difference_tables, figures, published, scorings, tables, windows
-from locant.report.answer import answer
+from locant.report import differences, figures, tables, windows
 from locant.report.caveats import caveats
-from locant.report.drawing import Picture, house_style
-from locant.report.formats import Table, one_line, spreadsheet
+from locant.report.formats import Table, plural, spreadsheet
 from locant.report.lengths import ByLength
-from locant.report.methods import afterwards, budget, methods
-from locant.report.page import write_page
-from locant.report.run import source_lengths
-from locant.report.run_rows import curve_rows, result_rows
-from locant.report.selection import Choices, select
+from locant.report.methods import answer, budget, methods
+from locant.report.rendering import Picture, Report, house_style
+from locant.report.run import Outcome, Run, length_unit, source_lengths, training_limits
+from locant.report.selection import Choices, Selection, select
 from locant.report.study import Study
-from locant.report.suite import SuiteScores
-from locant.report.wording import plural, seed_caveats
 from locant.runs.sweep import SweepFolder
-from locant.system.files import write_bytes
-from locant.tasks.registry import TASKS
 
 EFFECTS = (0.5, 1.0, 2.0)
-_SUITES = [task.suite.name for task in TASKS.values() if task.suite]
-_IN_SHORT = ("scores", *_SUITES, "windows", "published", "differences", "test_sets")
 _SAMPLE_QUANTILES = (0.1, 0.4, 0.7, 0.9, 0.99)
-# Every name that a table or a figure can have, so that one which no longer applies is removed.
-_NAMES = {"scores", "seeds", "differences", "power", "exploratory", "tuning", "curves", "cost"}
-_NAMES |= {"configs", "published", *_SUITES, *scorings.NAMES, "windows", "positions"} | {
-    name + part for name in ("length", "concatenated") for part in ("", "_ratio", "_differences")
-}
+# Source lengths as multiples of the longest in training: above the first, and up to the second.
+_BANDS = {"within": (-1, 1), "up_to_twice": (1, 2), "over_twice": (2, math.inf)}
+_RUN_COLUMNS = ("steps", "target_tokens", "parameters", "train_seconds")
+
+Record = dict[str, Any]
 
 
 def write_report(
@@ -47,162 +41,199 @@ def write_report(
     It goes to `output`, or else into the first sweep's folder.
     """
     paths = [folders] if isinstance(folders, str | Path) else folders
-    if output is None:
-        with SweepFolder.open(paths[0]).lock():
-            study = Study(select(paths, choices))
-            return _write(study, study.selection.folder.path, effects)
-    study, target = Study(select(paths, choices)), SweepFolder(output)
-    is_ours = target.path.resolve() in {Path(path).expanduser().resolve() for path in paths}
-    if target.path.is_file() or (target.exists() and not is_ours):
+    sweeps = [SweepFolder.open(path) for path in paths]
+    target = sweeps[0] if output is None else SweepFolder(output)
+    if target.path.resolve() in {sweep.path.resolve() for sweep in sweeps}:
+        with target.lock():
+            return _write(Study(select(paths, choices, hide_paths=True)), target, effects)
+    if target.path.is_file() or target.exists():
         what = "another sweep" if target.exists() else "a file"
         raise InputError(f"{output} is {what}. Choose another --output.")
-    with target.lock():
-        return _write(study, target.path, effects)
+    return _write(Study(select(paths, choices, hide_paths=True)), target, effects)
 
 
-def _write(study: Study, path: Path, effects: tuple[float, ...]) -> str:
-    if study.choices.bands and not study.task.has_lengths:
-        raise InputError(f"--bands cuts by source length, which task={study.task.name} lacks.")
-    write_bytes(path / "results.csv", spreadsheet(result_rows(study.selection)).encode())
-    write_bytes(path / "curves.csv", spreadsheet(curve_rows(study.selection)).encode())
-    splits = [study.split, CONCATENATED] if study.runs and study.task.has_lengths else []
-    lengths = [ByLength.of(study, split) for split in splits if study.beside_lead(split)]
-    suite = SuiteScores(study, study.task.suite) if study.task.suite and study.spans_suite else None
-    all_tables = {table.name: table for table in _tables(study, suite, lengths, effects)}
-    with house_style(study.arms):
+def _write(study: Study, target: SweepFolder, effects: tuple[float, ...]) -> str:
+    task, selection = study.task, study.selection
+    if study.choices.bands and not task.length_splits:
+        raise InputError(f"--bands cuts by source length, which task={task.name} lacks.")
+    splits = [split for split in (study.split, CONCATENATED) if split in task.length_splits]
+    lengths = [ByLength(study, split) for split in splits if study.comparable(split)]
+    suite = tables.SuiteScores(study, task.suite) if task.suite and study.spans_suite else None
+    with house_style(study.variants):
         pictures = {picture.name: picture for picture in _pictures(study, lengths)}
-    _write_files(study, path, all_tables, pictures)
 
-    (headline, more), notes = answer(study, suite), caveats(study)
-    question = study.manifest["question"] or study.selection.folder.path.resolve().name
-    write_page(
-        path / "report.html",
-        title="Scaled down: " * study.manifest["scaled_down"] + question,
-        finding=headline,
-        qualifications=more,
-        caveats=notes,
-        tables=all_tables,
-        suites=_SUITES,
-        pictures=pictures,
+    notes = caveats(study)
+    for name, other in study.scorings.items():
+        notes += [f"On {name}: {text}" for text in caveats(other) if text not in notes]
+    rows = [row | {"caveats": " ".join(notes)} for row in result_rows(selection)]
+    conditions = budget(study) if study.runs else ""
+    headline, *more = answer(study, suite.finding() if suite else "")
+    question = selection.hide_paths(study.record.question) or selection.name
+    report = Report(
+        f"Scaled down: {question}" if study.record.scaled_down else question,
+        [headline, " ".join([*more, conditions]).strip()],
+        conditions,
+        notes,
+        {table.name: table for table in _tables(study, suite, lengths, effects)},
+        pictures,
+        {"results.csv": spreadsheet(rows), "curves.csv": spreadsheet(curve_rows(selection))},
+        study.choices.latex,
+    )
+    main = ["scores", task.suite.name] if task.suite and suite else ["scores"]
+    page = report.write(
+        target.path,
+        "report.html",
+        is_workdir=target.exists(),
+        main_tables=main,
         samples=_samples(study) if study.runs else [],
-        outputs=plural(study.task.output),
+        outputs=plural(task.output),
         methods=methods(study) if study.runs else "",
     )
-    short = [all_tables[name] for name in _IN_SHORT if name in all_tables]
-    paragraphs = [one_line(f"{headline} {more}".strip())] + [table.text() for table in short]
-    if study.runs:
-        captions = [table.caption for table in short if table.name in ("scores", *_SUITES)]
-        notes = [*notes, *captions, *_signatures(study)]
-    paragraphs.append("\n".join(f"- {one_line(note)}" for note in notes))
-    return "\n\n".join([*paragraphs, f"Report: {path / 'report.html'}"])
-
-
-def _signatures(study: Study) -> Iterator[str]:
-    for group in study.groups:
-        run = study.lead_of(group).runs[0]
-        metric, signature = run.metric, run.results[study.split]["signature"]
-        if study.task.translates:  # which records the signatures of only some of its metrics
-            signature = metric.signature(run.references(study.split))
-        yield f"{metric.title} {signature}"
+    footer = [report.tables[name].caption for name in main if study.runs]
+    for run in (study.baseline_of(group).first for group in study.groups):
+        facts = run.metric, run.references(study.split), run.results[study.split]
+        footer.append(f"{run.metric.title} {task.metric_signature(*facts)}")
+    return report.summary([*main, "windows", "published", "differences", "test_sets"], footer, page)
 
 
 def _tables(
-    study: Study, suite: SuiteScores | None, lengths: list[ByLength], effects: tuple[float, ...]
+    study: Study,
+    suite: tables.SuiteScores | None,
+    lengths: list[ByLength],
+    effects: tuple[float, ...],
 ) -> Iterator[Table]:
-    yield tables.scores(study, ByLength.of(study, study.split, fine=False) if lengths else None)
+    yield ByLength(study, study.split, fine=False).main_table() if lengths else tables.scores(study)
     yield from (tables.seeds(study), tables.cost(study), tables.configs(study))
     if suite:
         yield suite.table()
     if study.task.windows and study.runs:
         yield from (windows.length_table(study), windows.position_table(study))
-    if "published" in study.manifest:
-        yield published.table(study)
+    if study.record.published:
+        yield tables.published(study, study.record.published)
     seeds, measure = study.seeds, study.measure + study.scope
     if study.pairs:
-        unmade = study.unmade(study.pairs)
-        yield difference_tables.differences(study.declared, seeds, measure, unmade)
-        yield difference_tables.power(study.declared, seeds, measure, effects, unmade)
+        omitted = study.not_compared(study.pairs)
+        yield differences.declared_table(study.declared, seeds, measure, omitted)
+        yield differences.power_table(study.declared, seeds, measure, effects, omitted)
     if study.other_pairs:
-        unmade = study.unmade(study.other_pairs)
-        yield difference_tables.exploratory(study.exploratory, seeds, measure, unmade)
-    yield from scorings.side_by_side(study)
+        omitted = study.not_compared(study.other_pairs)
+        yield differences.exploratory_table(study.exploratory, seeds, measure, omitted)
+    if study.scorings:
+        yield from tables.test_sets(study, windows.length_table)
     for each in lengths:
-        yield from (table for table in tables.by_length(study, each) if table.rows)
-    if "tuning" in study.manifest:
-        yield tables.tuning(study)
+        yield from each.tables()
+    if study.record.tuning:
+        yield tables.tuning(study, study.record.tuning)
 
 
 def _pictures(study: Study, lengths: list[ByLength]) -> Iterator[Picture]:
     if not study.runs:
         return
-    spread = "Lines are means over seeds, shaded to one standard deviation."
     caption = (
         f"Each run's {study.measure}{study.scope}, and the declared differences with their "
         "verdicts after Holm's correction."
     )
-    caption += " The margin is shaded." * bool(study.margin)
+    if study.margin:
+        caption += " The margin is shaded."
     yield Picture.of("differences", caption, figures.differences(study))
-    for each in lengths:
-        name, sentences = tables.names_for(each.split)
-        caption = (
-            f"{study.metric.title} and length ratio by source length, on {sentences}. {spread}"
-        )
-        yield Picture.of(name, caption, figures.by_length(study, each))
+    yield from (each.picture() for each in lengths)
     if study.task.windows:
-        reading = (
-            "Lower is better. Lines are means over seeds, shaded from the lowest seed to the "
-            "highest. Both axes are logarithmic, and grey is past the training length."
-        )
-        caption = f"Perplexity on the {study.split} set by window length. {reading}"
-        yield Picture.of("windows", caption, windows.by_length(study))
-        caption = f"Perplexity on the {study.split} set by position in the window. {reading}"
-        yield Picture.of("positions", caption, windows.by_position(study))
+        yield from windows.pictures(study)
     if any(run.log for run in study.runs):
-        caption = f"Learning curves, up to the end of each variant's shortest run. {spread}"
+        caption = f"Learning curves, to the end of each variant's shortest run. {figures.SHADING}"
         yield Picture.of("curves", caption, figures.learning_curves(study))
         caption = (
-            f"The dev curve against what training cost. {spread} Time includes whatever else the "
-            "machine was doing."
+            f"The dev curve against what training cost. {figures.SHADING} Time includes whatever "
+            "else the machine was doing."
         )
         yield Picture.of("cost", caption, figures.cost_curves(study))
 
 
 def _samples(study: Study) -> list[list[tuple[str, str]]]:
-    """Some examples, picked by length alone, with the outputs of each arm's first seed."""
+    """Some examples, picked by length alone, with the outputs of each variant's first seed."""
     if not study.task.sample:
         return []
-    split, lead = study.split, study.lead.runs[0]
-    sources, references = lead.text(split, "source"), lead.text(split, "reference")
-    by_length = np.argsort(source_lengths(sources, [lead]), kind="stable")
+    split, baseline = study.split, study.baseline.first
+    sources, references = baseline.text(split, "source"), baseline.text(split, "reference")
+    by_length = np.argsort(source_lengths(sources, [baseline]), kind="stable")
     lines = dict.fromkeys(by_length[int(q * len(by_length))] for q in _SAMPLE_QUANTILES)
-    arms = [arm for arm in study.scored if not arm.runs[0].mismatch(lead, split, same_metric=False)]
+    variants = [v for v in study.scored if not v.first.mismatch(baseline, split)]
     return [
         study.task.sample(sources[line], references[line])
-        + [(arm.label, arm.runs[0].text(split, "hypothesis")[line]) for arm in arms]
+        + [(v.label, v.first.text(split, "hypothesis")[line]) for v in variants]
         for line in lines
     ]
 
 
-def _write_files(
-    study: Study, path: Path, all_tables: dict[str, Table], pictures: dict[str, Picture]
-) -> None:
-    # A table's file travels without the page, and so carries its own conditions.
-    facts = [budget(study), *seed_caveats(study.samples), *afterwards(study)] if study.runs else []
-    conditions = " ".join(facts)
-    contents: dict[str, bytes] = {}
-    for name, table in all_tables.items():
-        forms = {
-            "md": table.markdown(conditions),
-            "csv": table.csv(),
-            "tex": table.latex(conditions, study.choices.latex),
-        }
-        contents |= {f"tables/{name}.{kind}": text.encode() for kind, text in forms.items()}
-    for picture in pictures.values():
-        contents |= picture.files()
-    for folder, kinds in {"tables": ("md", "csv", "tex"), "figures": ("png", "pdf")}.items():
-        (path / folder).mkdir(exist_ok=True)
-        for name in (f"{folder}/{name}.{kind}" for name in _NAMES for kind in kinds):
-            if name in contents:
-                write_bytes(path / name, contents[name])
-            else:
-                (path / name).unlink(missing_ok=True)
+def run_rows(folder: Path) -> list[Record]:
+    return result_rows(select([folder]))
+
+
+def result_rows(selection: Selection) -> list[Record]:
+    """The rows of results.csv: one for each run."""
+    is_merged = len({each.sweep.path for each in selection.outcomes}) > 1
+    rows = []
+    for outcome, settings in _with_settings(selection):
+        planned = outcome.planned
+        # A folder is named after its label, so it would spell out a path that the label hides.
+        folder = planned.folder if selection.hide_paths(planned.variant) == planned.variant else ""
+        row: Record = {"variant": outcome.label, "seed": outcome.seed}
+        row |= {"folder": folder, "status": outcome.status}
+        if outcome.run:
+            row |= _scores(outcome.run) | _scores_by_length(outcome.run, selection.choices.bands)
+        for name, further in selection.scorings.items():
+            for each in further:
+                if (run := each.run) and (each.label, each.seed) == (outcome.label, outcome.seed):
+                    row[f"{run.main_split}_{run.metric.name}_on_{name}"] = run.score(run.main_split)
+        origin = {"sweep": outcome.sweep.path.resolve().name} if is_merged else {}
+        rows.append(row | settings | origin)
+    return rows
+
+
+def curve_rows(selection: Selection) -> list[Record]:
+    """The rows of curves.csv: one for each logged step of each run."""
+    return [
+        {"variant": outcome.label, "seed": outcome.seed} | settings | {"step": row["step"]} | row
+        for outcome, settings in _with_settings(selection)
+        for row in (outcome.run.history if outcome.run else [])
+    ]
+
+
+def _with_settings(selection: Selection) -> Iterator[tuple[Outcome, Record]]:
+    settings = selection.varied_settings([each.config for each in selection.outcomes])
+    return zip(selection.outcomes, settings, strict=True)
+
+
+def _scores(run: Run) -> Record:
+    metrics = run.task.column_metrics(run.config)
+    splits = {x: run.results[x] | {m.name: run.score(x, m) for m in metrics} for x in run.splits}
+    row = {key: run.results[key] for key in _RUN_COLUMNS} | run.task.columns(run.config, splits)
+    row |= {"metric": run.metric.name, "learning_rate": run.config.train.learning_rate}
+    for split in run.splits:
+        row[f"{split}_{run.metric.name}"] = run.score(split)
+        if not run.counted[split].all():
+            row[f"{split}_{run.metric.name}_all_examples"] = run.score_on_all(split)
+    optional = {
+        "search": run.search,
+        "training_words": training_limits([run])[0],
+        "flops": run.results.get("flops"),
+        "wall_seconds": run.log and run.log[-1].get("wall_seconds"),
+    }
+    return row | {key: value for key, value in optional.items() if value}
+
+
+def _scores_by_length(run: Run, edges: Sequence[int]) -> Record:
+    """The task's main metric and the study's on the test set, in fixed bands and in the user's."""
+    if "test" not in run.task.length_splits or "test" not in run.results:
+        return {}
+    [limit], unit, edges = training_limits([run]), length_unit([run]), sorted(set(edges))
+    bands = {name: (low * limit, high * limit) for name, (low, high) in _BANDS.items() if limit}
+    bands |= {f"{low + 1}_to_{high}_{unit}": (low, high) for low, high in pairwise([0, *edges])}
+    bands |= {f"over_{edge}_{unit}": (edge, math.inf) for edge in edges[-1:]}
+    lengths, row = source_lengths(run.text("test", "source"), [run]), Record()
+    counts = {m: run.counts("test", m) for m in (run.task.metrics(run.config)[0], run.metric)}
+    for band, (low, high) in bands.items():
+        if (inside := (low < lengths) & (lengths <= high)).any():
+            row |= {f"test_{m.name}_{band}": m.total(each[inside]) for m, each in counts.items()}
+            row[f"test_sentences_{band}"] = int(inside.sum())
+    return row

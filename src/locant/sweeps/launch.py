@@ -16,8 +16,7 @@ from locant.errors import InputError
 from locant.metrics.own import OWN_METRICS
 from locant.nouns import count_of
 from locant.plugins.registry import PLUGINS, sources
-from locant.report.run_rows import run_rows
-from locant.report.writing import write_report
+from locant.report.writing import run_rows, write_report
 from locant.runs.folder import carried_over
 from locant.runs.sweep import Manifest, SweepFolder
 from locant.sweeps.backlog import Backlog

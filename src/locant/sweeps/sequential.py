@@ -7,8 +7,9 @@ from locant.config.schema import MOST_RUNS, SAME_RESULTS, Count, Positive, Seeds
 from locant.config.values import checked
 from locant.errors import InputError
 from locant.nouns import count_of
-from locant.report.stopping import looks, undecided
+from locant.report.study import undecided
 from locant.runs.sweep import Manifest, SweepFolder, is_outside
+from locant.statistics.looks import looks
 from locant.sweeps.experiment import TUNING_SEED, Experiment, PlannedRun, with_seed
 from locant.sweeps.listing import Listing
 from locant.sweeps.relaunch import has_scores, note_afterwards

@@ -58,9 +58,9 @@ def run(arguments: Namespace) -> None:
         note("When the jobs have ended, run the same command for the scorecard.")
         return
     benchmark.train(arguments.jobs if slurm is None else None)
-    card = benchmark.scorecard()
-    short = write_scorecard(card, benchmark.path)
-    print(json.dumps(card.to_json()) if arguments.json else f"\n{short}")
-    if card.failures:
+    scorecard = benchmark.scorecard()
+    short = write_scorecard(scorecard, benchmark.path)
+    print(json.dumps(scorecard.to_json()) if arguments.json else f"\n{short}")
+    if scorecard.failures:
         status = f"locant status {benchmark.path / 'sweeps' / 'TASK'}"
-        raise LocantError(f"{' '.join(card.failures)} For the causes: {status}")
+        raise LocantError(f"{' '.join(scorecard.failures)} For the causes: {status}")

@@ -1,0 +1,68 @@
+"""Keeps local paths out of reports, which people share. A file is shown by its base name."""
+
+import re
+from collections.abc import Iterable
+
+from locant.config.keys import flatten
+from locant.config.schema import Config
+from locant.runs.identity import PATHS
+
+_PATH_KEYS = {*PATHS, "data.parser", "data.vocabulary_file", "evaluate.run"}
+# Text that starts at the root, the home folder or the working folder can only be a path.
+_ANCHORED = r"""(?<![\w:/.<*~-])(?:~|\.\.?|/[^\s/'"]+)(?:/[^\s/'",;()]*[^\s/'",;:.()]|/\.\.)+"""
+_IN_LABEL = re.compile(r"(?:([\w.]+)=)?([^\s,]*/[^\s,]*)")  # a word with a slash, and its key
+
+
+class LocalPaths:
+    """The paths in some configs and labels. Those that share a base name are numbered."""
+
+    def __init__(
+        self, configs: Iterable[Config] = (), paths: Iterable[str] = (), labels: Iterable[str] = ()
+    ) -> None:
+        known = list(paths)
+        for config in dict.fromkeys(configs):
+            for key, value in flatten(config).items():
+                known += [value] if key in _PATH_KEYS else re.findall(_ANCHORED, str(value))
+        known = [path for path in dict.fromkeys(known) if path and not path.startswith("tfds:")]
+        spellings = _spellings(labels, known)
+        self._names = _numbered([*known, *spellings.values()])
+        self._names |= {typed: self._names[path] for typed, path in spellings.items()}
+        longest_first = sorted((path for path in self._names if "/" in path), key=len, reverse=True)
+        exact = (rf"(?<![\w/.-]){re.escape(path)}(?![\w/-])" for path in longest_first)
+        self._pattern = re.compile("|".join([*exact, _ANCHORED]))
+
+    def hide(self, text: str) -> str:
+        """The text, with each path replaced by its name."""
+        return self._pattern.sub(
+            lambda match: self._names.get(match[0]) or _base_name(match[0]), text
+        )
+
+
+def _spellings(labels: Iterable[str], known: list[str]) -> dict[str, str]:
+    """The paths that labels spell otherwise than the configs, each with the path that it means."""
+    found, base_names = {}, set(map(_base_name, known))
+    for label in labels:
+        for path in sorted((path for path in known if "/" in path), key=len, reverse=True):
+            label = re.sub(rf"(?<![\w/.-]){re.escape(path)}(?![\w/-])", "", label)
+        for key, typed in _IN_LABEL.findall(label):
+            is_path = key in _PATH_KEYS or _base_name(typed) in base_names
+            if is_path and not typed.startswith("tfds:"):
+                ending = "/" + typed.lstrip("~./").rstrip("/")
+                meant = [path for path in known if f"/{path}".rstrip("/").endswith(ending)]
+                found[typed] = meant[0] if len(meant) == 1 else typed
+    return found
+
+
+def _numbered(paths: list[str]) -> dict[str, str]:
+    namesakes: dict[str, list[str]] = {}
+    for path in dict.fromkeys(paths):
+        namesakes.setdefault(_base_name(path), []).append(path)
+    return {
+        path: name if len(group) == 1 or path == name else f"{name}#{number}"
+        for name, group in namesakes.items()
+        for number, path in enumerate(group, start=1)
+    }
+
+
+def _base_name(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[2]
