@@ -147,7 +147,7 @@ def test_each_file_of_a_folder_is_a_document(tmp_path):
         (lambda folder: (folder / "empty").mkdir(), "no documents"),
         (lambda folder: (folder / "a.jsonl").write_text("{}"), "Give that file itself"),
         (lambda folder: (folder / "a.png").write_bytes(b"\x89PNG\n"), "a.png, line 1.*not UTF-8"),
-        (lambda folder: (folder / "again").symlink_to(folder), "in a circle"),
+        (lambda folder: (folder / "again").symlink_to(folder), "circular link"),
     ],
 )
 def test_wrong_folders_are_refused(make, cause, tmp_path):

@@ -40,5 +40,5 @@ def test_too_few_pieces_are_refused_with_the_number_needed():
         Vocabulary.train(TEXTS, 100)
 
 
-def test_pieces_show_spaces_bytes_and_marks(vocabulary):
+def test_pieces_show_spaces_bytes_and_special_tokens(vocabulary):
     assert vocabulary.pieces(vocabulary.encode("the!")) == ["\u2581the", "<0x21>", "</s>"]

@@ -11,11 +11,11 @@ from locant.system.files import cache_root, json_hash, remove, replacing
 from locant.system.locks import locked
 
 # Raise this when reading or encoding changes, so that older entries are not used.
-_VERSION = 5
+_VERSION = 6
 _INDEX = "sizes.json"
 
 
-def cached(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
+def cached(kind: str, key: Any, build: Callable[[Path], object]) -> Path:
     """The folder for `key`, which `build` fills if it is missing or has a truncated file."""
     folder = cache_root() / kind / json_hash([_VERSION, key])[:32]
     if not _is_complete(folder):

@@ -7,9 +7,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from locant.config.schema import DataConfig
 from locant.data.corpora import sources, tfds
 from locant.data.formats.files import ONE_SIDED, read_documents, read_parallel, read_table
-from locant.data.formats.records import accepted_answers as accepted_answers
 from locant.data.formats.sides import Side
 from locant.data.formats.text import COMPRESSED, composed, extension, is_readable, rereadable
 from locant.data.synthetic import toy
@@ -48,8 +48,8 @@ class Corpus:
         if len(given) == 2 and sides[0].language == sides[1].language and given[0] == given[1]:
             raise InputError(f"data.source_lang and data.target_lang both choose {given[0]}.")
         paths = list(map(rereadable, given))
-        # Stored benchmark results hold the fingerprint, so unset options stay out of it.
-        wanted = [side if side.column or side.verbatim else side[:2] for side in sides]
+        # Stored benchmark results hold the fingerprint, so default options stay out of it.
+        wanted = [side[:2] if side == Side(side.role, side.language) else side for side in sides]
 
         def documents() -> list[str] | None:
             if len(paths) == 1:
@@ -76,16 +76,19 @@ def is_treebank(path: Path) -> bool:
     return extension(path) == ".conllu"
 
 
-def open_corpus(
-    name: str, source_lang: str, target_lang: str, columns: str = "", verbatim: bool = False
-) -> Corpus:
-    """Opens sentence pairs. Unless a corpus has that very name, A+B joins two and * is a glob.
+def open_pairs(name: str, data: DataConfig) -> Corpus:
+    """Opens sentence pairs as the config says to read them."""
+    languages = data.source_lang, data.target_lang
+    return open_corpus(name, *languages, data.columns, verbatim=data.verbatim, unquote=data.unquote)
 
-    `columns` is data.columns. `verbatim` keeps the spaces and line breaks of prompts and answers.
-    """
+
+def open_corpus(
+    name: str, source_lang: str, target_lang: str, columns: str = "", **options: bool
+) -> Corpus:
+    """Opens sentence pairs. Unless a corpus has that very name, A+B joins two and * is a glob."""
     first, _, second = (part.strip() for part in columns.partition(","))
-    source = Side("source", source_lang, first, verbatim)
-    target = Side("target", target_lang, second, verbatim)
+    source = Side("source", source_lang, first, **options)
+    target = Side("target", target_lang, second, **options)
     try:
         return _open_one(name, (source, target))
     except InputError:
@@ -93,17 +96,16 @@ def open_corpus(
         parts = name.split("+") if "+" in name else sorted(glob.glob(pattern))  # noqa: PTH207
         if not ("+" in name or "*" in name) or parts in ([], [pattern]) or not all(parts):
             raise
-    corpora = [open_corpus(part, source_lang, target_lang, columns, verbatim) for part in parts]
+    corpora = [open_corpus(part, source_lang, target_lang, columns, **options) for part in parts]
     return Corpus(lambda: chain(*corpora), lambda: [corpus.fingerprint() for corpus in corpora])
 
 
 def _open_one(name: str, sides: Sequence[Side]) -> Corpus:
-    source_lang, target_lang = (side.language for side in sides)
     family, split = sources.family_and_split(name)
     if family == "toy":
         return Corpus.of([(line.source, line.target) for line in toy.sentences(split)])
     if family == "tfds":
-        folder = tfds.export_translations(split, source_lang, target_lang)
+        folder = tfds.export_translations(split, *(side.language for side in sides))
         return Corpus(lambda: tfds.read_translations(folder), lambda: folder.name)
     if family == "diagnostic":
         generator, _, part = split.partition(":")
@@ -113,10 +115,11 @@ def _open_one(name: str, sides: Sequence[Side]) -> Corpus:
         return Corpus(lambda: sources.read_scan(path), lambda: ["scan", file_hash(path)])
     if family == "multi30k":
         return Corpus.of_files([sources.multi30k_file(split, s.language) for s in sides], sides)
-    return Corpus.of_files(_paths(name, source_lang, target_lang), sides)
+    return Corpus.of_files(_paths(name, sides), sides)
 
 
-def _paths(name: str, source_lang: str, target_lang: str) -> list[Path]:
+def _paths(name: str, sides: Sequence[Side]) -> list[Path]:
+    source_lang, target_lang = (side.language for side in sides)
     path = Path(name).expanduser()
     if is_readable(path):
         if path.suffix[1:].lower() in (source_lang.lower(), target_lang.lower()):
@@ -131,7 +134,7 @@ def _paths(name: str, source_lang: str, target_lang: str) -> list[Path]:
                 f"{source_lang}. Swap the files or the languages."
             )
         return two
-    source, target = _with_language(path, source_lang), _with_language(path, target_lang)
+    source, target = (_with_language(path, side) for side in sides)
     if source and target:
         return [source, target]
 
@@ -148,9 +151,10 @@ def _is_in(path: Path, language: str) -> bool:
     return f".{language}".lower() in map(str.lower, path.suffixes)
 
 
-def _with_language(prefix: Path, language: str) -> Path | None:
+def _with_language(prefix: Path, side: Side) -> Path | None:
+    """The file PREFIX.LANGUAGE, or else the one with the extension of a format after that."""
     endings = [
-        f".{language}{kind}{compression}".lower()
+        f".{side.language}{kind}{compression}".lower()
         for kind in ("", *ONE_SIDED, ".txt", ".xml")
         for compression in ("", *COMPRESSED)
     ]

@@ -19,7 +19,7 @@ _Train = TypeVar("_Train")
 
 @dataclass(frozen=True)
 class Dataset(Generic[_Train]):
-    """What a task's `prepare` gives."""
+    """The result of a task's `prepare`."""
 
     unit: str  # what an example is called, in the plural
     vocabulary: Any  # a Tokeniser, or None for images
@@ -58,9 +58,10 @@ class Dataset(Generic[_Train]):
         for split, counts in self.summary.items():
             dropped = ", ".join(f"{n:,} {why}" for why, n in counts["dropped"].items() if n)
             seen = counts.get("overlap", {"sources": 0})
+            unit = f"synthetic {self.unit}" if counts["synthetic"] else self.unit
             lines.append(
                 f"{split}: "
-                + count_of(counts["pairs"], "synthetic " * counts["synthetic"] + self.unit)
+                + count_of(counts["pairs"], unit)
                 + (f" with trees from {counts['trees']['origin']}" if "trees" in counts else "")
                 + (f", {count_of(counts['tokens'], 'tokens')}" if "tokens" in counts else "")
                 + (f", {cut:,} cut to data.max_length" if (cut := counts.get("shortened")) else "")

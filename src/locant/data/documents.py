@@ -14,7 +14,7 @@ from locant.data.dataset import Dataset
 from locant.data.encoding import load_sentences, vocabulary_of_texts, write_tokens
 from locant.data.formats.prose import PIECE_CHARACTERS, pieces, read_prose, read_whole
 from locant.data.formats.records import JSON_LINES, Record, json_examples, text_of
-from locant.data.formats.text import extension, fault, files_under
+from locant.data.formats.text import composed, extension, fault, files_under
 from locant.data.hashes import hash_number
 from locant.data.packing import Sentences
 from locant.data.splits import Tally, TrainingSplit, open_splits
@@ -32,7 +32,8 @@ def read(name: str, data: DataConfig) -> list[Pair]:
 
 
 def text(pair: Pair) -> str:
-    return json.loads(pair.source)
+    """The document, composed: runs of formats 1 and 2 stored it as the file had it."""
+    return composed(json.loads(pair.source))
 
 
 def encode(pairs: Sequence[Pair], vocabulary: Tokeniser) -> Sentences:
@@ -62,9 +63,8 @@ def prepare(data: DataConfig, vocabulary: Tokeniser | None = None) -> Dataset[Se
     texts, summary = tally.summarise(
         texts, data, tokens=len(sentences.tokens), longest_tokens=data.max_length
     )
-    return Dataset(
-        DOCUMENTS, tokeniser, sentences, texts, summary, trained_on=tally.known["sources"]
-    )
+    known = tally.known["sources"]
+    return Dataset(DOCUMENTS, tokeniser, sentences, texts, summary, trained_on=known)
 
 
 def open_documents(name: str, data: DataConfig) -> Corpus:

@@ -17,63 +17,49 @@ from locant.data.splits import Tally, TrainingSplit
 from locant.data.vocabulary import TRAINER_OPTIONS, SymbolVocabulary, Vocabulary
 from locant.system.terminal import counted, note
 
-OwnVocabulary = Vocabulary | SymbolVocabulary
+BuiltVocabulary = Vocabulary | SymbolVocabulary
 TextsOf = Callable[[Pair], Iterable[str]]
+# Gives each example's ids on every side, or else a reason from DROP_REASONS not to train on it.
+Encoder = Callable[[list[Pair]], Iterable[Sequence[list[int]] | str]]
 
-_SAMPLE_CHARACTERS = 100_000_000
-# SentencePiece skips a line of over 4,192 bytes in silence, and a character has up to four.
-_STRETCH = re.compile(r"\S[^\n]{0,999}(?!\S)|\S{1000}")
+_SAMPLE_CHARACTERS, _CHARACTERS_AT_ONCE = 100_000_000, 1_000_000
+# SentencePiece silently skips a line of over 4,192 bytes, and a character has up to four.
+_SHORT_LINE = re.compile(r"\S[^\n]{0,999}(?!\S)|\S{1000}")
 
 
 def build_vocabulary(
     training: TrainingSplit, sample: Callable[[], list[str]], texts_of: TextsOf = iter
-) -> OwnVocabulary:
+) -> BuiltVocabulary:
     """Subwords of the lines that `sample` takes from the split, or the symbols of all its texts."""
-    data = training.data
-    if data.vocabulary != "subword":
-        return _symbol_vocabulary(training, texts_of)
+    data, is_subword = training.data, training.data.vocabulary == "subword"
 
-    def write(folder: Path) -> None:
-        lines = sample()
-        note(f"Building a vocabulary from {sum(map(len, lines)):,} characters of {data.train}")
-        vocabulary = Vocabulary.train(lines, data.vocab_size, data.split_punctuation)
-        (folder / "vocabulary.model").write_bytes(vocabulary.model)
-
-    library = [TRAINER_OPTIONS, version("sentencepiece")]
-    key = [training.key, data.vocab_size, data.split_punctuation, library]
-    return Vocabulary((cached("vocabulary", key, write) / "vocabulary.model").read_bytes())
-
-
-def _symbol_vocabulary(training: TrainingSplit, texts_of: TextsOf) -> SymbolVocabulary:
-    data = training.data
-
-    def write(folder: Path) -> None:
-        # Before cleaning, so that runs which differ in that share a vocabulary.
-        pairs = (pair for pair, fate in training if fate not in ("empty", "held_out"))
+    def train() -> BuiltVocabulary:
+        if is_subword:
+            lines = sample()
+            note(f"Building a vocabulary from {sum(map(len, lines)):,} characters of {data.train}")
+            return Vocabulary.train(lines, data.vocab_size, data.split_punctuation)
+        # It is built before cleaning, so that runs which differ in that share a vocabulary.
+        pairs = (pair for pair, reason in training if reason not in ("empty", "held_out"))
         texts = chain.from_iterable((data.source_prefix, *texts_of(pair)) for pair in pairs)
-        vocabulary = SymbolVocabulary.train(texts, data.vocab_size, data.vocabulary)
-        (folder / "vocabulary.model").write_bytes(vocabulary.model)
+        return SymbolVocabulary.train(texts, data.vocab_size, data.vocabulary)
 
-    key = [training.key, data.vocab_size, data.vocabulary, data.source_prefix]
-    return SymbolVocabulary((cached("vocabulary", key, write) / "vocabulary.model").read_bytes())
+    subwords = [data.split_punctuation, TRAINER_OPTIONS, version("sentencepiece")]
+    options = subwords if is_subword else [data.vocabulary, data.source_prefix]
+    key = [training.key, data.vocab_size, options]
+    folder = cached("vocabulary", key, lambda path: (path / "model").write_bytes(train().model))
+    return (Vocabulary if is_subword else SymbolVocabulary)((folder / "model").read_bytes())
 
 
-def vocabulary_of_texts(training: TrainingSplit, texts_of: TextsOf) -> OwnVocabulary:
+def vocabulary_of_texts(training: TrainingSplit, texts_of: TextsOf) -> BuiltVocabulary:
     """The vocabulary of the texts in the examples that are trained on, which may be long."""
 
     def sample() -> list[str]:
         characters = sum(len(text) for pair in training.kept() for text in texts_of(pair))
         texts = (text for pair in training.kept() for text in texts_of(pair))
-        stretches = (stretch for text in texts for stretch in _STRETCH.findall(text))
-        return list(islice(stretches, 0, None, characters // _SAMPLE_CHARACTERS + 1))
+        lines = chain.from_iterable(map(_SHORT_LINE.findall, texts))
+        return list(islice(lines, 0, None, characters // _SAMPLE_CHARACTERS + 1))
 
     return build_vocabulary(training, sample, texts_of)
-
-
-_CHARACTERS_AT_ONCE = 1_000_000
-
-# Gives for each example its ids on every side, or else a reason from FATES not to train on it.
-Encoder = Callable[[list[Pair]], Iterable[Sequence[list[int]] | str]]
 
 
 def write_tokens(
@@ -82,10 +68,10 @@ def write_tokens(
     """Writes the ids of the examples that are trained on, for `load_sentences`."""
 
     def written(writers: list[_SentenceWriter]) -> Iterator[tuple[Pair, str | None]]:
-        for block in _blocks(counted(training, "Encoding", len(training.fates))):
-            encoded = iter(encode([pair for pair, fate in block if fate is None]))
-            for pair, fate in block:
-                if isinstance(outcome := fate or next(encoded), str):
+        for block in _blocks(counted(training, "Encoding", len(training.reasons))):
+            encoded = iter(encode([pair for pair, reason in block if reason is None]))
+            for pair, reason in block:
+                if isinstance(outcome := reason or next(encoded), str):
                     yield pair, outcome
                     continue
                 for writer, ids in zip(writers, outcome, strict=True):
@@ -118,8 +104,8 @@ class _SentenceWriter:
 
 def _blocks(examples: Iterable[tuple[Pair, str | None]]) -> Iterator[list[tuple[Pair, str | None]]]:
     block, size = [], 0
-    for pair, fate in examples:
-        block.append((pair, fate))
+    for pair, reason in examples:
+        block.append((pair, reason))
         if (size := size + len(pair.source) + len(pair.target)) >= _CHARACTERS_AT_ONCE:
             yield block
             block, size = [], 0

@@ -1,17 +1,16 @@
 """Hashes of the sentences themselves, whichever format or Unicode form held them."""
 
 import hashlib
-import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Bool, UInt64
 
 from locant.data.corpus import Pair
+from locant.data.formats.text import composed
 
-_KINDS = "sources", "pairs"
 Hashes = UInt64[np.ndarray, " hashes"]
-Known = dict[str, Hashes]  # of each kind, sorted
+Known = dict[str, Hashes]  # those of the "sources" and those of the "pairs", each sorted
 
 
 class TextHash:
@@ -33,7 +32,7 @@ class TrainedOn:
     """Eight bytes for each training source and pair, to find them again in dev and test."""
 
     def __init__(self, pairs: Iterable[Pair] = ()) -> None:
-        self.hashes = {kind: bytearray() for kind in _KINDS}
+        self.hashes = {"sources": bytearray(), "pairs": bytearray()}
         for pair in pairs:
             self.add(pair)
 
@@ -72,4 +71,4 @@ def hash_number(text: str) -> int | None:
 
 
 def canonical(text: str) -> bytes:
-    return unicodedata.normalize("NFC", text).encode()
+    return composed(text).encode()

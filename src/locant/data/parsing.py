@@ -19,6 +19,8 @@ from locant.errors import InputError
 from locant.system.terminal import counted, warn
 
 TOY = "toy"
+TREEBANK = "a treebank"
+_PARSED_AT_ONCE = 256
 
 
 class Parser(Protocol):
@@ -50,8 +52,8 @@ class _Toy:
 class _Spacy:
     """A spaCy pipeline that an installed package declares.
 
-    The name may come from a stranger's run folder, and `spacy.load` would take a path, or import
-    any package.
+    The name may come from a downloaded run folder, so it is not given to `spacy.load`, which would
+    accept a path or import any package.
     """
 
     def __init__(self, name: str) -> None:
@@ -80,10 +82,6 @@ class _Spacy:
                 raise InputError(f"the spaCy pipeline {self.label} has no dependency parser.")
             heads = [0 if word.head.i == word.i else word.head.i + 1 for word in words]
             yield Tree.of(text, [word.text for word in words], heads)
-
-
-TREEBANK = "a treebank"
-_PARSED_AT_ONCE = 256
 
 
 class SourceTrees:

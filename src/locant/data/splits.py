@@ -17,8 +17,8 @@ from locant.system.files import read_json, write_json
 from locant.system.terminal import counted
 
 _HELD_OUT_INPUTS, _HELD_OUT_SHARE = 1000, 0.05
-# What becomes of a training example: None if it is trained on, or else the reason why not.
-FATES = (None, "empty", "too_many_words", "too_long", "held_out", "bad_ratio", "duplicate")
+# Why a training example is not trained on. None stands for one that is.
+DROP_REASONS = (None, "empty", "too_many_words", "too_long", "held_out", "bad_ratio", "duplicate")
 
 _Split = TypeVar("_Split")
 
@@ -34,7 +34,7 @@ def open_splits(
 
 
 class TrainingSplit:
-    """The training corpus, streamed anew for each use, with the fate of each example.
+    """The training corpus, streamed anew for each use, with each example's reason to be dropped.
 
     Without `data.dev`, the examples whose input has a low hash are held out, so repeats go
     together. `input_hash` gives None for an empty example. `hash_type` is its array typecode.
@@ -54,10 +54,10 @@ class TrainingSplit:
         self._drop_duplicates = drop_duplicates
 
     def __iter__(self) -> Iterator[tuple[Pair, str | None]]:
-        return zip(self.corpus, map(FATES.__getitem__, self.fates), strict=True)
+        return zip(self.corpus, map(DROP_REASONS.__getitem__, self.reasons), strict=True)
 
     def kept(self) -> Iterator[Pair]:
-        return (pair for pair, fate in self if fate is None)
+        return (pair for pair, reason in self if reason is None)
 
     @cached_property
     def key(self) -> list[Any]:
@@ -65,8 +65,8 @@ class TrainingSplit:
         return [self.unit, self.corpus.fingerprint(), bool(self.data.dev)]
 
     @cached_property
-    def fates(self) -> bytes:
-        """Each example's place in FATES, as far as a first pass over the corpus shows it."""
+    def reasons(self) -> bytes:
+        """Each example's index in DROP_REASONS, as far as a first pass over the corpus shows it."""
         is_filled, inputs, pairs = bytearray(), array(self._hash_type), bytearray()
         for pair in counted(self.corpus, "Reading"):
             number = self._input_hash(pair)
@@ -77,12 +77,12 @@ class TrainingSplit:
                     pairs += short_hash(*pair)
         filled = np.zeros(len(inputs), np.uint8)
         if self._drop_duplicates:
-            filled[:] = FATES.index("duplicate")
+            filled[:] = DROP_REASONS.index("duplicate")
             filled[np.unique(np.frombuffer(pairs, np.uint64), return_index=True)[1]] = 0
-        filled[self._held_out(np.asarray(inputs))] = FATES.index("held_out")
-        fates = np.full(len(is_filled), FATES.index("empty"), np.uint8)
-        fates[np.frombuffer(is_filled, bool)] = filled
-        return fates.tobytes()
+        filled[self._held_out(np.asarray(inputs))] = DROP_REASONS.index("held_out")
+        reasons = np.full(len(is_filled), DROP_REASONS.index("empty"), np.uint8)
+        reasons[np.frombuffer(is_filled, bool)] = filled
+        return reasons.tobytes()
 
     def _held_out(self, hashes: UInt[np.ndarray, " examples"]) -> Bool[np.ndarray, " examples"]:
         if not len(hashes):
@@ -100,30 +100,30 @@ class TrainingSplit:
 
 
 class Tally(NamedTuple):
-    """What became of the examples of a training corpus."""
+    """The counts and hashes of a training corpus, and the examples that were held out of it."""
 
     counts: dict[str, Any]  # the training split's part of a run's summary
     held_out: list[Pair]
     known: Known
-    fates: bytes
+    reasons: bytes
 
     @classmethod
     def of(cls, examples: Iterable[tuple[Pair, str | None]]) -> Self:
-        text_hash, trained_on, held_out, fates = TextHash(), TrainedOn(), [], bytearray()
-        for pair, fate in examples:
+        text_hash, trained_on, held_out, reasons = TextHash(), TrainedOn(), [], bytearray()
+        for pair, reason in examples:
             text_hash.add(pair)
-            fates.append(FATES.index(fate))
-            if fate is None:
+            reasons.append(DROP_REASONS.index(reason))
+            if reason is None:
                 trained_on.add(pair)
-            elif fate == "held_out":
+            elif reason == "held_out":
                 held_out.append(pair)
-        dropped = {fate: n for code, fate in enumerate(FATES) if (n := fates.count(code))}
+        dropped = {why: n for code, why in enumerate(DROP_REASONS) if (n := reasons.count(code))}
         counts = {"pairs": dropped.pop(None, 0), "dropped": dropped, "sha256": text_hash.hex()}
-        return cls(counts, held_out, trained_on.sorted(), bytes(fates))
+        return cls(counts, held_out, trained_on.sorted(), bytes(reasons))
 
     def write(self, folder: Path) -> None:
         write_json(folder / "tally.json", [self.counts, self.held_out])
-        (folder / "fates").write_bytes(self.fates)
+        (folder / "reasons").write_bytes(self.reasons)
         for kind, hashes in self.known.items():
             hashes.tofile(folder / f"{kind}.hashes")
 
@@ -132,7 +132,8 @@ class Tally(NamedTuple):
         counts, held_out = read_json(folder / "tally.json")
         paths = sorted(folder.glob("*.hashes"))
         known: Known = {path.stem: np.memmap(path, np.uint64, "r") for path in paths}
-        return cls(counts, list(map(Pair._make, held_out)), known, (folder / "fates").read_bytes())
+        reasons = (folder / "reasons").read_bytes()
+        return cls(counts, list(map(Pair._make, held_out)), known, reasons)
 
     def summarise(
         self, texts: dict[str, list[Pair]], data: DataConfig, **details: Any

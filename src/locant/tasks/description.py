@@ -100,6 +100,7 @@ class Description(ABC):
             "decode.weights": "best" if has_test or config.decode.best_by else "latest",
             "train.label_smoothing": self.label_smoothing,
             "data.keep_blank_lines": self.has("documents"),
+            "data.unquote": True,
         }
 
     def clashes(self, config: Config) -> Iterable[str]:

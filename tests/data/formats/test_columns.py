@@ -1,5 +1,6 @@
 """data.columns picks a table's sides, and JSON fields may hold numbers and lists."""
 
+import csv
 import io
 import json
 from decimal import Decimal
@@ -7,9 +8,10 @@ from decimal import Decimal
 import pyarrow.parquet
 import pytest
 
-from locant.config.load import resolve
+from locant.config.load import resolve, stored_settings
 from locant.config.schema import DataConfig
-from locant.data.corpus import accepted_answers, open_corpus
+from locant.data.corpus import open_corpus
+from locant.data.formats.records import accepted_answers
 from locant.errors import InputError
 
 PAIRS = [("The ferry is late.", "Die Fähre hat Verspätung."), ("Wait here.", "Warte hier.")]
@@ -38,6 +40,8 @@ SCORED = "1.07\t{de}\t{en}\n"
         ("c.tsv", table(SCORED, "margin\tleft\tright\n"), "3, 2"),
         ("c.tsv", table(SCORED, "margin\tde\ten\n"), "3,2"),
         ("c.tsv", table(SCORED, "margin\tMy German\tmy english\n"), "My English,my german"),
+        ("c.tsv", table(SCORED).replace("1.07", "n/a", 1), "3,2"),
+        ("c.tsv", table(SCORED).replace("1.07", "NaN", 1), "3,2"),
         ("c.csv", table("1.07,{de},{en}\n"), "3,2"),
         ("c.csv", table("1,07;{de};{en}\n"), "3,2"),
         ("c.csv", table("{en},{de},0.5\n", "input,output,score\n"), "input,output"),
@@ -62,6 +66,8 @@ def test_columns_name_the_sides(read, name, content, columns):
         ("c.tsv", table(SCORED), "2,4", "line 1: 3 tab-separated"),
         ("c.tsv", table(SCORED) + "a\tb\n", "3,2", "line 3: 2 tab-separated"),
         ("c.tsv", table(SCORED, "id\tde\ten\n"), "2,3", "column 2 the source"),
+        ("c.tsv", table(SCORED, "de\ten\tscore\n"), "2,3", "column 3 the target"),
+        ("c.jsonl", '{"prompt": "a", "answer": [[1], [2]]}', "", "a flat list"),
         ("c.tsv", table(SCORED, "id\tde\tinput\n"), "input,outptu", "'outptu'"),
         ("c.jsonl", '{"input": "a", "output": "b"}', "", "data.columns"),
         ("c.jsonl", '{"context": "a", "question": "b", "answer": "c"}', "", "its context"),
@@ -86,6 +92,7 @@ def test_a_task_without_pairs_refuses_the_key():
 def test_other_columns_get_another_cache_key(tmp_path):
     (path := tmp_path / "c.tsv").write_text(table(SCORED))
     options = [{"columns": "2,3"}, {"columns": "3,2"}, {"verbatim": True}, {}]
+    options.append({"unquote": False})
     keys = {json.dumps(open_corpus(str(path), "en", "de", **o).fingerprint()) for o in options}
     assert len(keys) == len(options)
 
@@ -136,3 +143,29 @@ def test_a_list_of_strings_holds_the_accepted_answers(read):
 )
 def test_prompts_and_answers_keep_their_spaces(read, name, content, expected):
     assert read(name, content, verbatim=True) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("c.tsv", "a\tb\n\t\nc\td\n"), ("c.json", '\n{"en":"a","de":"b"}\n \n{"en":"c","de":"d"}')],
+)
+def test_a_blank_row_is_not_a_prompt(read, name, content):
+    assert read(name, content, verbatim=True) == [("a", "b"), ("c", "d")]
+
+
+def test_a_tsv_that_pandas_quoted_gives_its_text(read):
+    rows, content = [('Say "when".', '"Halt!"'), ("Go.", "Los."), ('A 5" nail', "")], io.StringIO()
+    csv.writer(content, delimiter="\t").writerows(rows)
+    assert read("c.tsv", content.getvalue()) == rows
+    assert read("c.tsv", content.getvalue(), unquote=False)[0] == ('"Say ""when""."', '"""Halt!"""')
+
+
+def test_after_a_bare_quote_all_quotes_are_text(read):
+    rows = [('A 5" nail', "Ein Nagel"), ('"a ""b"" c"', "d")]
+    assert read("c.tsv", "".join(f"{s}\t{t}\n" for s, t in rows)) == rows
+
+
+def test_only_a_config_older_than_the_key_reads_doubled_quotes_as_text(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "run.json").write_text('{"format_version": 2}')
+    assert resolve("tiny").data.unquote and not stored_settings(tmp_path)["data.unquote"]

@@ -20,7 +20,7 @@ def test_each_subfolder_is_a_class(tmp_path, capsys):
     pixels, labels, names = read_image_folder(tmp_path)
     assert (names, labels.tolist(), pixels.shape) == (["elk", "owl"], [0, 1, 1], (3, 2, 4, 1))
     assert pixels[:, 0, 0, 0].tolist() == [30, 10, 20] and pixels.dtype == np.uint8
-    assert "2 not read" in capsys.readouterr().err
+    assert "2 other files" in capsys.readouterr().err
 
 
 def test_images_are_read_as_a_viewer_shows_them(tmp_path):
@@ -39,6 +39,7 @@ def test_images_are_read_as_a_viewer_shows_them(tmp_path):
         ("b/2.png", {"size": (5, 5)}, r"2\.png is 5 by 5 pixels, but .*1\.png is 2 by 4"),
         ("b/2.png", {"mode": "I;16"}, "more than 8 bits"),
         ("b/2.png", {"mode": "1", "size": (5000, 5000)}, "limit of 16,777,216 pixels"),
+        ("a/2.jfif", {"format": "JPEG"}, r"2\.jfif is in an unsupported format"),
         ("train/owl/2.png", {}, "train holds no images"),
     ],
 )

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from locant.config.schema import DataConfig
 from locant.data import documents
-from locant.data.corpus import open_corpus
+from locant.data.corpus import Pair, open_corpus
 from locant.data.formats import text
 from locant.data.formats.text import STDIN, lines
 from locant.errors import InputError
@@ -112,3 +112,23 @@ def test_composing_never_changes_a_files_syntax(tmp_path):
     assert pairs(path) == [("Πού;", "Wo?")]
     (path := tmp_path / "c.jsonl").write_text('{"en": "a\\n\u0303", "de": "b"}')
     assert pairs(path) == [("a \u0303", "b")]
+
+
+@pytest.mark.parametrize("start", [b"7z\xbc\xaf\x27\x1c\x00\x04", b"Rar!\x1a\x07\x01\x00"])
+def test_other_archives_are_refused_as_such(tmp_path, start):
+    (path := tmp_path / "corpus").write_bytes(start + bytes(50))
+    with pytest.raises(InputError, match=r"archive.* Unpack"):
+        pairs(path)
+
+
+def test_xml_and_a_json_document_may_be_on_one_very_long_line(tmp_path):
+    long = "ebb and flow " * 200_000
+    (path := tmp_path / "c.xml").write_text(WMT.format(long))
+    assert pairs(path) == [(long.strip(), long.strip())]
+    (path := tmp_path / "c.jsonl").write_text(json.dumps({"text": long}))
+    assert list(map(documents.text, documents.read(str(path), DataConfig()))) == [long]
+
+
+def test_a_document_that_an_older_run_stored_decomposed_is_composed():
+    stored = json.dumps(unicodedata.normalize("NFD", WORDS), ensure_ascii=False)
+    assert documents.text(Pair(stored, "")) == WORDS

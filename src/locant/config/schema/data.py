@@ -30,6 +30,12 @@ class DataConfig:
         ),
         resume="may_change",  # the examples' hashes still have to agree
     )
+    unquote: bool = key(
+        False,
+        "Reads a TSV cell with doubled quotes as pandas and Excel mean it. On by default",
+        resume="may_change",  # the examples' hashes still have to agree
+        derived=True,
+    )
     vocab_size: Count = key(
         8000, "The most pieces in the joint vocabulary", idle_without="text", bound_to_weights=True
     )
@@ -145,7 +151,7 @@ class DataConfig:
     )
 
     def __post_init__(self) -> None:
-        for name in ("source_prefix", "separator"):  # text that joins the corpus's, in its form
+        for name in ("source_prefix", "separator", "no_label"):  # the corpus is composed too
             object.__setattr__(self, name, unicodedata.normalize("NFC", getattr(self, name)))
         if self.columns and not _are_two_columns(self.columns):
             raise InputError(

@@ -19,6 +19,7 @@ from locant.system.terminal import counted
 
 # TFDS does not find its older datasets until their package is imported.
 _PACKAGES = "text", "summarization", "image", "image_classification"
+_PAIRS_FILE = "pairs.txt"
 
 _Example = TypeVar("_Example")
 
@@ -131,9 +132,6 @@ def _tfrecords(path: Any) -> Iterator[bytes]:
             if size > 1 << 30 or len(content := file.read(size + 4)) < size + 4:
                 return
             yield content[:size]
-
-
-_PAIRS_FILE = "pairs.txt"
 
 
 def export_translations(name: str, source_lang: str, target_lang: str) -> Path:

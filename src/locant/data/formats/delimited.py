@@ -19,13 +19,15 @@ _DELIMITERS = ",;\t"
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 _TITLE_ROWS = 5
 _SAMPLE_LINES = 200
-_ALL_QUOTED = re.compile(r'"(?:[^"]|"")*+"(?:\t"(?:[^"]|"")*+")+')
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_ALL_QUOTED = re.compile(rf"{_QUOTED.pattern}(?:\t{_QUOTED.pattern})+")
+_COLUMN_NAME = re.compile(r"\s*(?!(nan|inf|infinity)\b)[^\W\d][\w-]*( [\w-]+)?\s*|", re.IGNORECASE)
 # Tatoeba's pairs have no header. They come with a licence, or each sentence after its number.
 _TATOEBA = {r"[^\t]*\t[^\t]*\tCC[ -]?(BY|0)[^\t]*": (0, 1), r"\d+\t[^\t]*\t\d+\t[^\t]*": (1, 3)}
 
 
 def read_tsv(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
-    rows = _tsv_rows(path, raw_lines(path), lambda row: is_header(row, sides))
+    rows = _tsv_rows(path, raw_lines(path), lambda row: is_header(row, sides), sides[0].unquote)
     return _select(path, rows, sides, "tab")
 
 
@@ -39,7 +41,7 @@ def read_csv(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
     return _select(path, rows, sides, repr(delimiter))
 
 
-def table_records(path: Path, needed: Sequence[str]) -> Numbered:
+def table_records(path: Path, needed: Sequence[str], unquote: bool = True) -> Numbered:
     """Yields the rows under a header with the fields `needed`. Any file but a .csv is TSV."""
     text = raw_lines(path)
     top = list(islice(text, _TITLE_ROWS + 1))
@@ -48,7 +50,7 @@ def table_records(path: Path, needed: Sequence[str]) -> Numbered:
         rows = _csv_rows(path, chain(top, text), delimiter)
     else:
         rows = _tsv_rows(
-            path, chain(top, text), lambda row: set(needed) <= set(map(str.lower, row))
+            path, chain(top, text), lambda row: set(needed) <= set(map(str.lower, row)), unquote
         )
     # Above the header may stand blank rows and rows with one filled cell.
     filled = (item for item in rows if "".join(item[1]).strip())
@@ -79,19 +81,17 @@ def under_header(
     for number, row in rows:
         if "".join(row).strip():
             if len(row) != len(names):
-                expected = f"{len(names)} ({', '.join(names)})"
-                raise fault(
-                    path, number, f"{count_of(len(row), 'fields')}, but expected {expected}"
-                )
+                found, expected = count_of(len(row), "fields"), f"{len(names)} ({', '.join(names)})"
+                raise fault(path, number, f"{found}, but expected {expected}")
             if [cell.strip().lower() for cell in row] == list(names):
                 raise fault(path, number, "the header stands here again")
             yield number, dict(zip(names, row, strict=True))
 
 
 def _tsv_rows(
-    path: Path, text: Iterator[str], names_columns: Callable[[list[str]], bool]
+    path: Path, text: Iterator[str], names_columns: Callable[[list[str]], bool], unquote: bool
 ) -> _NumberedRows:
-    """The rows. A quote is text, unless the header or all of the first rows are wholly quoted."""
+    """The rows. They are CSV with tabs if the header or all of the first rows are wholly quoted."""
     sample = list(islice(text, _SAMPLE_LINES))
     filled = [line.strip() for line in sample if line.strip()]
     first = next((line for line in filled if "\t" in line), "")
@@ -99,7 +99,17 @@ def _tsv_rows(
     if quoted_header or (len(filled) > 1 and all(map(_ALL_QUOTED.fullmatch, filled))):
         note_once(f"{name_of(path)}: its fields are quoted, so it is read as CSV with tabs.")
         return _csv_rows(path, chain(sample, text), "\t")
-    return tab_rows(chain(sample, text))
+    rows = tab_rows(chain(sample, text))
+    return _unquoted(rows) if unquote else rows
+
+
+def _unquoted(rows: _NumberedRows) -> _NumberedRows:
+    """Undoes the doubled quotes of pandas and Excel, until a bare one shows that they are text."""
+    for number, row in rows:
+        if not all(_QUOTED.fullmatch(cell.strip()) for cell in row if '"' in cell):
+            yield from chain([(number, row)], rows)
+            return
+        yield number, [c.strip()[1:-1].replace('""', '"') if c.count('"') > 2 else c for c in row]
 
 
 def _csv_rows(
@@ -211,11 +221,9 @@ def _find_header(top: list[_Row], sides: Sequence[Side]) -> int | None:
 
 
 def _names_a_score(row: list[str], below: list[list[str]], sides: Sequence[Side]) -> bool:
-    """Whether the row has a name above numbers, in a column that data.columns leaves out."""
+    """Whether the row holds only names, and one is above numbers that data.columns leaves out."""
     chosen = numbered_columns([""] * len(row), sides)
-    columns = enumerate(zip(row, *below, strict=False)) if chosen and below else ()
-    return any(
-        re.search(r"[^\W\d]", name) and not _NUMBER.fullmatch(name)
-        for index, (name, *cells) in columns
-        if index not in (chosen or ()) and all(map(_NUMBER.fullmatch, cells))
-    )
+    if not (chosen and below and all(map(_COLUMN_NAME.fullmatch, row))):
+        return False
+    others = (cells for i, cells in enumerate(zip(row, *below, strict=False)) if i not in chosen)
+    return any(name and all(map(_NUMBER.fullmatch, cells)) for name, *cells in others)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
 
 from locant.data.formats.delimited import read_csv, read_tsv
@@ -73,9 +73,10 @@ def read_table(path: Path, sides: Sequence[Side]) -> Iterator[Row]:
             f"{path} is in no format that holds sentence pairs. locant reads {extensions}, "
             "or a file for each language, named as SOURCE,TARGET."
         )
-    rows = _TABLES.get(kind, read_tsv)(path, sides)
-    kinds = [kind] * len(sides)
-    return _up_to_last_text((tuple(map(_trimmed, row, sides, kinds)) for row in rows), [path])
+    cells = _TABLES.get(kind, read_tsv)(path, sides)
+    rows = (tuple(map(_trimmed, row, sides, repeat(kind))) for row in cells)
+    # A blank row is not a prompt. It would count as an example that every model gets right.
+    return _up_to_last_text(filter(any, rows) if sides[0].verbatim else rows, [path])
 
 
 def read_parallel(paths: Sequence[Path], sides: Sequence[Side]) -> Iterator[Row]:
@@ -194,8 +195,7 @@ def _up_to_last_text(rows: Iterable[Row], paths: Sequence[Path]) -> Iterator[Row
     blanks, empty = 0, True
     for row in rows:
         if any(row):
-            for _ in range(blanks):
-                yield ("",) * len(row)
+            yield from repeat(("",) * len(row), blanks)
             yield row
             blanks, empty = 0, False
         else:

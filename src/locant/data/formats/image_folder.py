@@ -7,9 +7,11 @@ from jaxtyping import Int32, UInt8
 
 from locant.data.formats.text import composed, visible_entries
 from locant.errors import InputError
+from locant.nouns import count_of
 from locant.system.terminal import counted, note_once
 
 _ENDINGS = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"
+_UNREAD_ENDINGS = ".avif", ".heic", ".heif", ".jfif", ".jp2", ".jxl", ".pbm"
 _FORMATS = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"
 MAX_PIXELS = 4096 * 4096
 
@@ -48,6 +50,8 @@ def _classes(folder: Path) -> dict[str, list[Path]]:
                 f"{entry} holds no images ({', '.join(_ENDINGS)}). Each subfolder of {folder} "
                 "must be a class."
             )
+        if others := [path for path in files if path.suffix.lower() in _UNREAD_ENDINGS]:
+            raise InputError(f"{others[0]} is in an unsupported format. Convert it to PNG.")
         if not entry.name.isprintable():
             raise InputError(f"the name of {str(entry)!r} cannot be a label. Rename it.")
         classes.setdefault(composed(entry.name), []).extend(images)
@@ -55,7 +59,7 @@ def _classes(folder: Path) -> dict[str, list[Path]]:
     if not classes:
         raise InputError(f"{folder} needs a subfolder of images for each class, and has none.")
     if unread:
-        note_once(f"{folder}: {len(unread):,} not read as a class's image, such as {unread[0]}.")
+        note_once(f"{folder}: skipped {count_of(len(unread), 'other files')}, such as {unread[0]}.")
     return dict(sorted(classes.items()))
 
 

@@ -3,83 +3,27 @@
 import functools
 import html
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, NoReturn, TypeVar
+from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from locant.data.formats.sides import Side, named_columns
-from locant.data.formats.text import MAX_NESTING, fault, raw_lines
+from locant.data.formats.text import fault, line_parts, raw_lines
 from locant.errors import InputError
 from locant.system.terminal import note_once
-
-_Unit = TypeVar("_Unit")
-
-
-class XmlReader(ABC, Generic[_Unit]):
-    """Streams the units that a subclass adds to `complete`, each with its first line's number.
-
-    Nesting is limited, and a file may not declare entities.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.parser = expat.ParserCreate("utf-8")
-        self.parser.StartElementHandler = self._open
-        self.parser.EndElementHandler = self._close
-        self.parser.CharacterDataHandler = self._text
-        self.parser.EntityDeclHandler = self.parser.SkippedEntityHandler = self._entity
-        self.segment: list[str] | None = None  # collects the text, while it is a list
-        self.complete: list[tuple[int, _Unit]] = []
-        self._depth = 0
-
-    def __iter__(self) -> Iterator[tuple[int, _Unit]]:
-        try:
-            for line in raw_lines(self.path):
-                # XML would read a stray CR as a line end.
-                self.parser.Parse(line.replace("\r", " ") + "\n")
-                yield from self.complete
-                self.complete = []
-            self.parser.Parse("", True)
-            yield from self.complete
-        except expat.ExpatError as error:
-            cause = f"broken XML ({expat.ErrorString(error.code)})"
-            raise fault(self.path, error.lineno, cause) from None
-
-    @abstractmethod
-    def opened(self, tag: str, attributes: dict[str, str]) -> None: ...
-
-    @abstractmethod
-    def closed(self, tag: str) -> None: ...
-
-    def refuse(self, cause: str) -> NoReturn:
-        raise fault(self.path, self.parser.CurrentLineNumber, cause)
-
-    def _open(self, tag: str, attributes: dict[str, str]) -> None:
-        self._depth += 1
-        if self._depth > MAX_NESTING:
-            self.refuse(f"nested deeper than the limit of {MAX_NESTING} levels")
-        self.opened(tag, attributes)
-
-    def _close(self, tag: str) -> None:
-        self._depth -= 1
-        self.closed(tag)
-
-    def _text(self, text: str) -> None:
-        if self.segment is not None:
-            self.segment.append(text)
-
-    def _entity(self, name: str, *_: object) -> None:
-        self.refuse(f"the entity {name!r} is refused: only XML's own five are read")
-
 
 _SEGMENT_START = re.compile(r"(<seg\b[^<>]*>)", re.IGNORECASE)
 _SEGMENT_END = re.compile(r"</seg\s*>", re.IGNORECASE)
 _DOCUMENT_ID = re.compile(r"""\bdocid=["']?([^"'>]*)""", re.IGNORECASE)
 _SEGMENT_ID = re.compile(r"""\bid=["']?([^"'>\s]*)""", re.IGNORECASE)
-_REFERENCE = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
+_CHARACTER_REFERENCE = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
+_MAX_NESTING = 100
+_WMT_TAGS = {"source": "src", "target": "ref", "hypothesis": "hyp"}
+# These TMX elements hold the original's formatting codes, which are not part of the sentence.
+_TMX_CODES = "bpt", "ept", "it", "ph", "ut"
+
+_variant_index = functools.lru_cache(Side.index_in)  # most TMX units have the same languages
 
 
 def read_sgml(path: Path) -> Iterator[str]:
@@ -90,23 +34,17 @@ def sgml_documents(path: Path) -> list[str]:
     return [document for _, document, _, _ in _sgml_segments(path)]
 
 
-def xml_documents(path: Path, side: Side) -> list[str]:
-    """The number of each segment's document."""
-    chosen = (_choose(path, line, versions, side) for line, versions in _Documents(path))
-    return [str(number) for number, each in enumerate(chosen, start=1) for _ in each.segments]
-
-
 def require_same_segments(paths: Sequence[Path]) -> None:
     """Refuses SGML files whose segments differ in their ids or their order."""
     for path in paths[1:]:
         both = zip(_sgml_segments(paths[0]), _sgml_segments(path), strict=False)
-        for (_, _, expected, _), (line, _, place, _) in both:
-            if place != expected:
-                raise fault(path, line, f"{place} stands where {paths[0]} has {expected}")
+        for (_, _, expected, _), (line, _, found, _) in both:
+            if found != expected:
+                raise fault(path, line, f"{found} stands where {paths[0]} has {expected}")
 
 
 def _sgml_segments(path: Path) -> Iterator[tuple[int, str, str, str]]:
-    """Yields each segment's line, document, id in words and text.
+    """Yields each segment's line, document, description for messages, and text.
 
     It uses regular expressions, since an XML parser would refuse the bare & in these files.
     """
@@ -117,145 +55,132 @@ def _sgml_segments(path: Path) -> Iterator[tuple[int, str, str, str]]:
             raise fault(path, number, "a <seg> must open and close on one line")
         document = "".join(_DOCUMENT_ID.findall(before)) or document
         for tag, rest in zip(parts[::2], parts[1::2], strict=True):
-            text = _REFERENCE.sub(lambda m: html.unescape(m[0]), _SEGMENT_END.split(rest)[0])
-            place = f"segment {''.join(_SEGMENT_ID.findall(tag))} of {document!r}"
-            yield number, document, place, text
+            escaped = _SEGMENT_END.split(rest)[0]
+            text = _CHARACTER_REFERENCE.sub(lambda match: html.unescape(match[0]), escaped)
+            description = f"segment {''.join(_SEGMENT_ID.findall(tag))} of {document!r}"
+            yield number, document, description, text
 
 
 def read_xml(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
-    documents = _Documents(path)
+    """Yields the segments of WMT's XML. The first document decides which translator is read."""
     labels: list[str] = []
-    for line, versions in documents:
-        chosen = [_choose(path, line, versions, side) for side in sides]
-        labels = labels or [version.label for version in chosen]
-        chosen = [next((v for v in versions if v.label == label), chosen[0]) for label in labels]
-        if [version.label for version in chosen] != labels:
-            raise fault(path, line, f"the document lacks one of {' and '.join(labels)}")
+    for line, document in _elements(path, "doc"):
+        labels = labels or [_label(_version(path, line, document, side)) for side in sides]
+        both = " and ".join(labels)
         if len(set(labels)) < len(labels):
             raise fault(path, line, f"source and target would both be {labels[0]}")
-        if any(version.segments.keys() != chosen[0].segments.keys() for version in chosen):
-            raise fault(path, line, f"{' and '.join(labels)} have different segment ids")
-        for key in chosen[0].segments:
-            yield ["".join(version.segments[key]) for version in chosen]
+        versions = {_label(version): version for version in reversed(_versions(document))}
+        if not versions.keys() >= set(labels):
+            raise fault(path, line, f"the document lacks one of {both}")
+        chosen = [_segments(path, line, versions[label]) for label in labels]
+        if any(segments.keys() != chosen[0].keys() for segments in chosen):
+            raise fault(path, line, f"{both} have different segment ids")
+        yield from ([segments[key] for segments in chosen] for key in chosen[0])
 
 
-@dataclass
-class _Version:
-    """A document's source, or one reference or system output."""
-
-    tag: str
-    attributes: dict[str, str]
-    segments: dict[str, list[str]] = field(default_factory=dict)
-
-    @property
-    def label(self) -> str:
-        maker = self.attributes.get("translator") or self.attributes.get("system")
-        return f"<{' '.join(filter(None, [self.tag, self.attributes.get('lang'), maker]))}>"
+def xml_documents(path: Path, side: Side) -> list[str]:
+    """The number of each segment's document."""
+    chosen = (_version(path, line, document, side) for line, document in _elements(path, "doc"))
+    return [str(number) for number, each in enumerate(chosen, start=1) for _ in each.iter("seg")]
 
 
-def _choose(path: Path, line: int, versions: list[_Version], side: Side) -> _Version:
-    usual = {"source": "src", "target": "ref", "hypothesis": "hyp"}[side.role]
+def _versions(document: Element) -> list[Element]:
+    """The document's source, references and system outputs."""
+    return [element for element in document.iter() if element.tag in _WMT_TAGS.values()]
+
+
+def _label(version: Element) -> str:
+    author = version.get("translator") or version.get("system")
+    return f"<{' '.join(filter(None, [version.tag, version.get('lang'), author]))}>"
+
+
+def _version(path: Path, line: int, document: Element, side: Side) -> Element:
+    """The version of the document that holds this side."""
+    usual, language = _WMT_TAGS[side.role], side.language.lower()
     # The languages decide, so that a de-fr file also serves fr-de.
-    tags = [usual, "src", "ref"] if side.language and usual != "hyp" else [usual]
-    for tag in tags:
-        found = [
-            version
-            for version in versions
-            if version.tag == tag
-            and side.language.lower() in ("", version.attributes.get("lang", "").lower())
-        ]
+    for tag in [usual, "src", "ref"] if language and usual != "hyp" else [usual]:
+        found = [v for v in document.iter(tag) if language in ("", v.get("lang", "").lower())]
         if len(found) > 1 and tag == "hyp":
             raise fault(path, line, "it holds several systems' outputs. Give one as plain text")
         if len(found) > 1:
-            note_once(f"{path}: has several references. Only the first is read.")
+            note_once(f"{path} has several references. Only {_label(found[0])} is read.")
         if found:
             return found[0]
-    held = ", ".join(version.label for version in versions) or "nothing"
+    held = ", ".join(map(_label, _versions(document))) or "nothing"
     raise fault(path, line, f"the document has no {side.language or side.role} text, only {held}")
 
 
-class _Documents(XmlReader[list[_Version]]):
-    """Streams each <doc> as its first line and its versions."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.line = 0
-        self.versions: list[_Version] = []
-
-    def opened(self, tag: str, attributes: dict[str, str]) -> None:
-        if tag == "doc":
-            self.line, self.versions = self.parser.CurrentLineNumber, []
-        elif tag in ("src", "ref", "hyp", "supplemental"):
-            self.versions.append(_Version(tag, attributes))
-        elif tag == "seg":
-            if not self.versions:
-                self.refuse("a <seg> outside <src>, <ref> and <hyp>")
-            segments = self.versions[-1].segments
-            key = attributes.get("id", str(len(segments) + 1))
-            if key in segments:
-                self.refuse(f"a second <seg> with id {key}")
-            self.segment = segments[key] = []
-
-    def closed(self, tag: str) -> None:
-        if tag == "seg":
-            self.segment = None
-        elif tag == "doc":
-            self.complete.append((self.line, self.versions))
-            self.versions = []
-
-
-# These TMX elements hold the original's formatting codes, which are not part of the sentence.
-_CODES = "bpt", "ept", "it", "ph", "ut"
-
-_Variants = list[tuple[str, list[str]]]  # a unit's languages, each with the parts of its text
+def _segments(path: Path, line: int, version: Element) -> dict[str, str]:
+    """The text of each segment, by its id."""
+    segments: dict[str, str] = {}
+    for number, segment in enumerate(version.iter("seg"), start=1):
+        if (key := segment.get("id", str(number))) in segments:
+            raise fault(path, line, f"{_label(version)} has a second <seg> with id {key}")
+        segments[key] = "".join(segment.itertext())
+    return segments
 
 
 def read_tmx(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
-    """Yields the sides' texts for each unit. A language that a unit lacks is blank."""
+    """Yields the sides' texts for each translation unit. A language that a unit lacks is blank."""
     seen: dict[str, None] = {}
-    for line, variants in _Units(path):
-        languages = tuple(language for language, _ in variants)
+    for line, unit in _elements(path, "tu"):
+        variants = unit.findall("tuv")
+        languages = tuple(each.get("xml:lang", each.get("lang", "")) for each in variants)
         seen |= dict.fromkeys(languages)
         try:
-            places = [_place(side, languages) for side in sides]
+            indices = [_variant_index(side, languages) for side in sides]
         except ValueError as error:
             raise fault(path, line, str(error)) from None
-        yield ["" if place is None else "".join(variants[place][1]) for place in places]
-    if not seen:
-        return
+        chosen = [[] if index is None else variants[index].findall("seg") for index in indices]
+        yield ["".join(map(_without_codes, segments)) for segments in chosen]
     try:
-        named_columns(list(seen), sides)
+        named_columns(list(seen), sides if seen else [])
     except ValueError as error:
         raise InputError(f"{path}, whose languages are its columns: {error}.") from None
 
 
-_place = functools.lru_cache(Side.index_in)  # most units have the same languages
+def _without_codes(element: Element) -> str:
+    if element.tag in _TMX_CODES:
+        return ""
+    inner = (_without_codes(child) + (child.tail or "") for child in element)
+    return (element.text or "") + "".join(inner)
 
 
-class _Units(XmlReader[_Variants]):
-    """Streams each <tu> as its first line and its variants."""
+def _elements(path: Path, wanted: str) -> Iterator[tuple[int, Element]]:
+    """Streams the elements with this tag, each with the number of its first line.
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.line = 0
-        self.variants: _Variants = []
-        self.outer: list[list[str] | None] = []  # where the text went before each open element
+    It uses expat directly, since ElementTree's parser gives no line numbers and expands entities.
+    """
+    parser, builder = expat.ParserCreate("utf-8"), TreeBuilder()
+    ancestors: list[tuple[int, Element]] = [(0, Element(""))]
+    complete: list[tuple[int, Element]] = []
 
-    def opened(self, tag: str, attributes: dict[str, str]) -> None:
-        self.outer.append(self.segment)
-        if tag == "tu":
-            self.line, self.variants = self.parser.CurrentLineNumber, []
-        elif tag == "tuv":
-            self.variants.append((attributes.get("xml:lang", attributes.get("lang", "")), []))
-        elif tag == "seg":
-            if not self.variants:
-                self.refuse("a <seg> outside <tuv>")
-            self.segment = self.variants[-1][1]
-        elif tag in _CODES:
-            self.segment = None
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        if len(ancestors) > _MAX_NESTING:
+            cause = f"nested deeper than the limit of {_MAX_NESTING} levels"
+            raise fault(path, parser.CurrentLineNumber, cause)
+        ancestors.append((parser.CurrentLineNumber, builder.start(tag, attributes)))
 
-    def closed(self, tag: str) -> None:
-        self.segment = self.outer.pop()
-        if tag == "tu":
-            self.complete.append((self.line, self.variants))
-            self.variants = []
+    def end(tag: str) -> None:
+        builder.end(tag)
+        closed = ancestors.pop()
+        if tag == wanted:
+            complete.append(closed)
+            del ancestors[-1][1][-1:]  # detaches it, so that the tree does not grow with the file
+
+    def entity(name: str, *_: object) -> None:
+        cause = f"the entity {name!r} is refused: only XML's five predefined ones are read"
+        raise fault(path, parser.CurrentLineNumber, cause)
+
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler = builder.data
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = entity
+    try:
+        for part in line_parts(path):
+            parser.Parse(part.replace("\r", " "))  # XML would read a stray CR as a line end
+            yield from complete
+            complete.clear()
+        parser.Parse("", True)
+        yield from complete
+    except expat.ExpatError as error:
+        raise fault(path, error.lineno, f"broken XML ({expat.ErrorString(error.code)})") from None

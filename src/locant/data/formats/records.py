@@ -8,7 +8,6 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
-from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +16,6 @@ import numpy as np
 from locant.data.formats.sides import Side, named_columns
 from locant.data.formats.text import (
     MAX_LINE_CHARACTERS,
-    MAX_NESTING,
     NOT_TEXT,
     composed,
     fault,
@@ -31,10 +29,11 @@ from locant.errors import InputError
 from locant.system.terminal import note_once
 
 JSON_LINES = (".jsonl", ".ndjson", ".json")
-# An array is parsed whole in memory, while JSON Lines are streamed.
+# An array is parsed whole in memory. So is one line of JSON Lines, which may hold a book.
 MAX_ARRAY_CHARACTERS = 200_000_000
 _ANSWER_SEPARATOR = "\x1f"  # ASCII's unit separator
-_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_TOO_DEEP = "nested deeper than the limit of Python's JSON parser"
 
 Record = dict[str, Any]
 Numbered = Iterator[tuple[int, Record]]
@@ -44,7 +43,7 @@ _Example = TypeVar("_Example")
 _columns = functools.lru_cache(named_columns)  # most records have the same fields
 
 
-class _Number(str):
+class _LiteralNumber(str):
     """A JSON number as the file spells it, so that 1.50 and a 30-digit integer stay as they are."""
 
 
@@ -76,7 +75,7 @@ def json_examples(
     """Yields an example for each JSON object, which must have the fields `needed`."""
     if _is_array(path := rereadable(path)):
         return _from_array(path, lambda value: convert(_record(value, needed)))
-    numbered = enumerate(raw_lines(path), start=1)
+    numbered = enumerate(raw_lines(path, MAX_ARRAY_CHARACTERS), start=1)
     filled = ((number, line) for number, line in numbered if line.strip())
     return converted(path, filled, lambda line: convert(parse_record(line, needed)))
 
@@ -84,13 +83,13 @@ def json_examples(
 def read_json(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
     """Yields the sides' texts for each record of an array, or for each line, blank ones too."""
     if _is_array(path := rereadable(path)):
-        yield from _from_array(path, lambda value: _sides(value, sides), _Number)
-        return
-    for number, line in enumerate(raw_lines(path), start=1):
-        try:
-            yield _sides(_parse_json(line, _Number), sides) if line.strip() else [""] * len(sides)
-        except ValueError as error:
-            raise fault(path, number, str(error)) from None
+        return _from_array(path, lambda value: _sides(value, sides), _LiteralNumber)
+
+    def convert(line: str) -> list[str]:
+        is_blank = not line.strip()
+        return [""] * len(sides) if is_blank else _sides(_parse_json(line, _LiteralNumber), sides)
+
+    return converted(path, enumerate(raw_lines(path), start=1), convert)
 
 
 def read_parquet(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
@@ -98,17 +97,13 @@ def read_parquet(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
         import pyarrow.parquet
     except ImportError:
         raise InputError(f"reading {path} needs pyarrow: pip install pyarrow") from None
-    done = 0
     with open_bytes(path) as stream:
         try:
-            for batch in pyarrow.parquet.ParquetFile(stream).iter_batches(batch_size=1024):
-                for record in batch.to_pylist():
-                    yield _sides(record, sides)
-                    done += 1
-        except (pyarrow.ArrowException, OSError, EOFError) as error:
+            batches = pyarrow.parquet.ParquetFile(stream).iter_batches(batch_size=1024)
+            rows = enumerate((row for batch in batches for row in batch.to_pylist()), start=1)
+            yield from converted(path, rows, lambda row: _sides(row, sides), "row")
+        except (pyarrow.ArrowException, OSError, EOFError, UnicodeDecodeError) as error:
             raise InputError(f"{path} is not a whole Parquet file: {error}") from None
-        except ValueError as error:
-            raise fault(path, done + 1, str(error), "row") from None
 
 
 def parse_record(line: str, needed: Sequence[str]) -> Record:
@@ -153,7 +148,7 @@ def _is_array(path: Path) -> bool:
 
 
 def _from_array(
-    path: Path, convert: Callable[[Any], _Example], numbers: type[_Number] | None = None
+    path: Path, convert: Callable[[Any], _Example], numbers: type[str] | None = None
 ) -> Iterator[_Example]:
     text = io.StringIO()
     for number, line in enumerate(raw_lines(path, MAX_ARRAY_CHARACTERS), start=1):
@@ -173,21 +168,18 @@ def _from_array(
     return converted(path, enumerate(values, start=1), convert, "record")
 
 
-def _parse_json(line: str, numbers: type[_Number] | None = None, advice: str = "") -> Any:
-    if line.count("[") + line.count("{") > MAX_NESTING:
-        tokens = re.findall(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', line)
-        steps = ({"[": 1, "{": 1, "]": -1, "}": -1}.get(token, 0) for token in tokens)
-        if max(accumulate(steps)) > MAX_NESTING:
-            raise ValueError(_TOO_DEEP)
+def _parse_json(line: str, numbers: type[str] | None = None, advice: str = "") -> Any:
     try:
         return _decoder(numbers).decode(line)
     except json.JSONDecodeError as error:
         cause = f"not one JSON object ({error.msg}, character {error.pos + 1})"
         raise ValueError(cause + advice) from None
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
 
 
 @functools.cache
-def _decoder(numbers: type[_Number] | None) -> json.JSONDecoder:
+def _decoder(numbers: type[str] | None) -> json.JSONDecoder:
     """A decoder that gives numbers the type `numbers`, or else int and float."""
     return json.JSONDecoder(
         object_pairs_hook=_without_repeats, parse_int=numbers, parse_float=numbers
@@ -204,9 +196,8 @@ def _sides(record: Any, sides: Sequence[Side]) -> list[str]:
     """The text of each side, whose fields may be nested under "translation"."""
     if not isinstance(record, dict):
         raise ValueError("expected an object with a field for each language")
-    for name, value in record.items():
-        if name.lower() == "translation" and isinstance(value, dict):
-            return _sides(value, sides)
+    nested = (value for name, value in record.items() if name.lower() == "translation")
+    record = next((value for value in nested if isinstance(value, dict)), record)
     items = list(record.items())
     fields = [items[index] for index in _columns(tuple(record), tuple(sides))]
     source_is_list = sides[0].role == "source" and isinstance(fields[0][1], list)
@@ -243,6 +234,8 @@ def _list_text(values: list[Any], name: str, side: Side, source_is_list: bool) -
 def _scalar_text(value: Any, name: str) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):  # pandas' missing value
         return ""
+    if isinstance(value, list | dict):
+        raise ValueError(f"the field {name!r} is not text, a number or a flat list of those")
     if isinstance(value, bool):
         return json.dumps(value)
     if isinstance(value, float) and abs(value) < 1e6 and float(np.float32(value)) == value:
@@ -250,11 +243,8 @@ def _scalar_text(value: Any, name: str) -> str:
     return str(value) if isinstance(value, int | float | Decimal) else str(text_of(value, name))
 
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
-
-
 def class_name(label: Any) -> str:
-    """The label as a class's name. Raises ValueError, with the cause."""
+    """The label as a class's name, which is the same in every format. Raises ValueError."""
     if isinstance(label, float) and not np.isfinite(label):
         label = None
     if isinstance(label, float) and label.is_integer():
@@ -265,11 +255,11 @@ def class_name(label: Any) -> str:
         raise ValueError("the label must be one name or number")
     if label is None or not (name := one_line(label, "label")):
         raise ValueError("the label is missing")
-    return unicodedata.normalize("NFC", name)
+    return name
 
 
 def number(label: Any) -> str:
-    """The label spelt as a float32, in which TFDS stores it and a model is trained."""
+    """The label as the text of a float32, which is the type that TFDS stores and training uses."""
     text = class_name(label)
     if not _NUMBER.fullmatch(text) or abs(float(text)) > float(np.finfo(np.float32).max):
         raise ValueError(f"regression needs a number such as 3.5, but the label is {text[:50]!r}")

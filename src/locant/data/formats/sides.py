@@ -39,6 +39,7 @@ class Side(NamedTuple):
     language: str = ""  # empty where the command does not know it
     column: str = ""  # its entry in data.columns: a name, or a number from 1
     verbatim: bool = False  # keeps spaces and line breaks, as prompts and answers need
+    unquote: bool = True  # data.unquote
 
     @property
     def number(self) -> int | None:
@@ -106,17 +107,17 @@ def named_columns(header: Sequence[str], sides: Sequence[Side]) -> list[int]:
 def numbered_columns(header: Sequence[str], sides: Sequence[Side]) -> list[int] | None:
     """The indices that data.columns gives as numbers, if the table has that many columns.
 
-    Raises ValueError if the header says that one of them holds the other side's language.
+    Raises ValueError if the header has a side's language above another column.
     """
     found = [side.number for side in sides if side.number is not None]
     if not found or max(found) >= len(header):
         return None
+    names = list(map(_without_region, header))
     for side, index in zip(sides, found, strict=True):
-        others = {name for other in sides for name in other.language_names}
-        if _without_region(header[index]) in others.difference(side.language_names):
+        if names[index] not in side.language_names and set(names) & set(side.language_names):
             raise ValueError(
-                f"data.columns makes column {index + 1} the {side.role}, but its name is "
-                f"{header[index]!r}. Give data.columns by name, or change the languages"
+                f"data.columns makes column {index + 1} the {side.role}, but another column is "
+                f"named for {side.language}. Give data.columns by name, or change the languages"
             )
     return found
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import unicodedata
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,6 @@ from locant.errors import InputError
 STDIN = Path("-")
 COMPRESSED = (".gz", ".xz", ".bz2", ".zst")
 MAX_LINE_CHARACTERS = 1_000_000
-MAX_NESTING = 100
 _CHUNK_BYTES = 1 << 16
 
 # Undecodable bytes arrive as surrogates, so that the error can name their line. A NUL is valid
@@ -35,6 +34,7 @@ _BINARY_FORMATS = {
         "a zip archive or a spreadsheet. Unpack an archive with `unzip`, and name the files in "
         "it. Save a spreadsheet as CSV"
     ),
+    r"7z\udcbc\udcaf|Rar!\x1a\x07": "a 7z or RAR archive. Unpack it, and name the files in it",
     r"PAR1\x15": "Parquet, which is read only as sentence pairs and with the extension .parquet",
 }
 
@@ -155,29 +155,24 @@ def _byte_chunks(path: Path) -> Iterator[bytes]:
             while chunk := stream.read1(_CHUNK_BYTES):
                 yield chunk
         except Exception as error:  # each decompressor has its own class of error
-            raise InputError(
-                f"{name_of(path)} is truncated or corrupt ({error}). Download or copy it again."
-            ) from None
+            cause = f"is truncated or corrupt ({error}). Download or copy it again"
+            raise InputError(f"{name_of(path)} {cause}.") from None
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[Any]:
     """The file's content, decompressed."""
-    with ExitStack() as stack:
-        file = sys.stdin.buffer if path == STDIN else stack.enter_context(_open_nameless(path))
+    try:
+        # Given no name, xopen goes by the content. Browsers unpack a .gz and keep its name.
+        file = sys.stdin.buffer if path == STDIN else os.fdopen(os.open(path, os.O_RDONLY), "rb")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    with nullcontext() if path == STDIN else file:
         yield xopen(file, "rb", threads=0)
 
 
-def _open_nameless(path: Path) -> Any:
-    """Hides the name, so that xopen goes by content: browsers unpack a .gz and keep its name."""
-    try:
-        return os.fdopen(os.open(path, os.O_RDONLY), "rb")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from None
-
-
 def visible_entries(folder: Path) -> list[Path]:
-    """What the folder holds, in order of name, without what is hidden."""
+    """The folder's entries in order of name, without hidden ones."""
     try:
         return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:
@@ -192,4 +187,4 @@ def files_under(folder: Path) -> Iterator[Path]:
         elif path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
             yield from files_under(path)
         else:
-            raise InputError(f"{path} is no file, or a link that leads nowhere or in a circle.")
+            raise InputError(f"{path} is not a regular file, or is a broken or circular link.")

@@ -42,11 +42,8 @@ def _rows(path: Path, block: list[tuple[int, str]]) -> list[Row]:
     for number, line in block:
         if not line.startswith("#"):
             if len(fields := line.split("\t")) != 10:
-                raise fault(
-                    path,
-                    number,
-                    f"{count_of(len(fields), 'tab-separated fields')}, but expected 10",
-                )
+                found = count_of(len(fields), "tab-separated fields")
+                raise fault(path, number, f"{found}, but expected 10")
             rows.append(Row(number, fields[0], fields[1], fields[6]))
     # Two sentences with no blank line between them would otherwise be read as one.
     for expected, word in enumerate((row for row in rows if row.id.isdigit()), start=1):

@@ -94,7 +94,7 @@ def _document(record: Record) -> _Document:
     paragraphs = {role: text.strip().split("\n\n") for role, text in texts.items()}
     if len(set(map(len, paragraphs.values()))) > 1:  # only the whole texts correspond
         paragraphs = {role: [text] for role, text in texts.items()}
-    is_test_suite = record.get("collection_id", "general") != "general"
+    is_test_suite = "suite" in str(record.get("collection_id")).lower()
     return _Document(name, languages, is_test_suite, paragraphs)
 
 

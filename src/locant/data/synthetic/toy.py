@@ -3,7 +3,8 @@
 Source: English-like, subject verb object, with adjectives before the noun.
 Target: invented and verb-final, with postpositions, and adjectives after the noun. Articles and
 adjectives agree with their noun in gender and number, articles show case, and verbs agree with
-their subject. Every source sentence has exactly one translation.
+their subject. Every source sentence has exactly one translation. The source sentences also give
+small corpora for classification and summarisation.
 """
 
 import functools
@@ -47,6 +48,7 @@ _SPLITS = {
     "train": [(20_000, _TRAINING_WORDS)],
 }
 SPLITS = tuple(_SPLITS)
+_PASSAGES, _LONGEST_WORDS, _MOST_SUMMARIES = 3, 16, 5000
 
 _Item = TypeVar("_Item")
 
@@ -229,9 +231,6 @@ class _Parse:
             verb = self.verb_phrase(subject=pronoun)
             self.heads[verb] = noun
         return noun
-
-
-_PASSAGES, _LONGEST_WORDS, _MOST_SUMMARIES = 3, 16, 5000
 
 
 def subject_numbers(split: str) -> Iterator[tuple[str, str]]:

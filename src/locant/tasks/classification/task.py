@@ -189,7 +189,7 @@ def read(name: str, data: DataConfig) -> list[Pair]:
     convert = partial(_pair, spell=number if data.regression else class_name)
     if extension(path) in JSON_LINES:
         return list(json_examples(path, _FIELDS, convert))
-    return list(converted(path, table_records(path, _FIELDS), convert))
+    return list(converted(path, table_records(path, _FIELDS, data.unquote), convert))
 
 
 def encode(pairs: Sequence[Pair], vocabulary: Tokeniser, data: DataConfig) -> tuple[Sentences, int]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from locant.config.schema import Config, DataConfig, DecodeConfig
 from locant.config.schema.decode import search_in_words
-from locant.data.corpus import Pair, open_corpus
+from locant.data.corpus import Pair, open_pairs
 from locant.data.dataset import Dataset
 from locant.data.formats.records import accepted_answers
 from locant.data.lengths import require_within
@@ -82,9 +82,7 @@ class Completion(NextTokenTask):
         return self.config.train.prompt_loss
 
     def read(self, corpus: str) -> list[Pair]:
-        data = self.config.data
-        languages = data.source_lang, data.target_lang
-        return list(open_corpus(corpus, *languages, data.columns, data.verbatim))
+        return list(open_pairs(corpus, self.config.data))
 
     def training_set(self) -> tuple[Sentences, Sentences]:
         prompts, answers = self.data.train

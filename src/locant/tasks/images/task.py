@@ -94,7 +94,7 @@ def prepare(data: DataConfig) -> Dataset[dict[str, Images]]:
     )
     parts = {"train": whole}
     if not data.dev:
-        held = np.array([fate == "held_out" for _, fate in training])
+        held = np.array([reason == "held_out" for _, reason in training])
         parts = {"train": whole.where(~held), "dev": whole.where(held)}
     return Dataset(IMAGES, None, parts | others, texts, summary, trained_on=tally.known["sources"])
 

@@ -12,15 +12,15 @@ import numpy as np
 
 from locant.config.schema import DataConfig
 from locant.data.cache import cached, mapped
-from locant.data.corpus import Corpus, Pair, open_corpus
+from locant.data.corpus import Corpus, Pair, open_pairs
 from locant.data.dataset import Dataset
-from locant.data.encoding import OwnVocabulary, build_vocabulary, load_sentences, write_tokens
+from locant.data.encoding import BuiltVocabulary, build_vocabulary, load_sentences, write_tokens
 from locant.data.hashes import canonical
 from locant.data.languages import count_spaced_words, count_words
 from locant.data.lengths import CONCATENATED, groups, join_pairs
 from locant.data.packing import Sentences
 from locant.data.parsing import SourceTrees, open_parser, trees_hash, warn_of_other_origin
-from locant.data.splits import FATES, Tally, TrainingSplit, open_splits
+from locant.data.splits import DROP_REASONS, Tally, TrainingSplit, open_splits
 from locant.data.trees import EXTRAS, Tree
 from locant.data.vocabulary import UNKNOWN, Tokeniser, Vocabulary
 from locant.decoding.translator import LengthRatio
@@ -39,7 +39,7 @@ _CHECKED_PAIRS = 10_000
 
 def prepare(
     data: DataConfig,
-    vocabulary: OwnVocabulary | None = None,
+    vocabulary: BuiltVocabulary | None = None,
     *,
     trees: bool = False,
     encode_answers: AnswerEncoder | None = None,
@@ -49,10 +49,8 @@ def prepare(
     `trees` adds the sources' dependency trees, and changes nothing else. Completion gives
     `encode_answers` for its targets. The two sides of a pair must then fit one sequence together.
     """
-    languages, joined = (data.source_lang, data.target_lang), encode_answers is not None
-    corpus, others = open_splits(
-        data, lambda name: open_corpus(name, *languages, data.columns, data.verbatim)
-    )
+    joined = encode_answers is not None
+    corpus, others = open_splits(data, lambda name: open_pairs(name, data))
     texts = {split: list(other) for split, other in others.items()}
     if data.concatenate:
         if len(texts.get("test", [])) < 2:
@@ -111,9 +109,9 @@ def _source_hash(pair: Pair) -> int | None:
 
 def _sample(training: TrainingSplit) -> list[str]:
     """Sentences from before cleaning, so that runs which differ in that share a vocabulary."""
-    examples = counted(training, "Sampling", len(training.fates))
-    usable = (pair for pair, fate in examples if fate not in ("empty", "held_out"))
-    filled = len(training.fates) - training.fates.count(FATES.index("empty"))
+    examples = counted(training, "Sampling", len(training.reasons))
+    usable = (pair for pair, reason in examples if reason not in ("empty", "held_out"))
+    filled = len(training.reasons) - training.reasons.count(DROP_REASONS.index("empty"))
     return list(chain.from_iterable(islice(usable, 0, None, filled // _VOCABULARY_PAIRS + 1)))
 
 
@@ -133,7 +131,7 @@ def _why_dropped(
 def _write_tokens(
     folder: Path,
     training: TrainingSplit,
-    vocabulary: OwnVocabulary,
+    vocabulary: BuiltVocabulary,
     encode_answers: AnswerEncoder | None,
 ) -> None:
     joined = encode_answers is not None
@@ -195,21 +193,22 @@ def _with_trees(
         split: SourceTrees(corpus, getattr(data, split), data) for split, corpus in corpora.items()
     }
     origins = {split: source_trees.origin for split, source_trees in found.items()}
-    training, fates = found.pop("train"), Tally.read(tokens).fates
+    training, reasons = found.pop("train"), Tally.read(tokens).reasons
 
-    def with_fate(fate: str | None) -> Iterator[Tree]:
-        return (tree for tree, code in zip(training, fates, strict=True) if FATES[code] == fate)
+    def with_reason(reason: str | None) -> Iterator[Tree]:
+        wanted = DROP_REASONS.index(reason)
+        return (tree for tree, code in zip(training, reasons, strict=True) if code == wanted)
 
     hashes = {"train": file_hash(training.path)}
     key = [tokens.name, hashes["train"]]
     folder = cached(
-        "extras", key, lambda scratch: _write_extras(scratch, with_fate(None), prepared.vocabulary)
+        "extras", key, lambda path: _write_extras(path, with_reason(None), prepared.vocabulary)
     )
     trees = {split: list(source_trees) for split, source_trees in found.items()}
     for split in trees:
         warn_of_other_origin(f"data.{split}", origins[split], training.origin)
     if not data.dev:
-        trees["dev"], origins["dev"] = list(with_fate("held_out")), training.origin
+        trees["dev"], origins["dev"] = list(with_reason("held_out")), training.origin
     if data.concatenate:
         trees[CONCATENATED] = list(map(Tree.join, groups(trees["test"], data.concatenate)))
         origins[CONCATENATED] = origins["test"]

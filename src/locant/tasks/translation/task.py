@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from jaxtyping import PRNGKeyArray
 
 from locant.config.schema import Config, ModelConfig
-from locant.data.corpus import Pair, is_treebank, open_corpus
+from locant.data.corpus import Pair, is_treebank, open_pairs
 from locant.data.dataset import Dataset
 from locant.data.formats.files import read_sentences
 from locant.data.formats.sides import Side
@@ -97,7 +97,7 @@ class Translation(Task):
 
     def read(self, corpus: str) -> Examples:
         data = self.config.data
-        opened = open_corpus(corpus, data.source_lang, data.target_lang, data.columns)
+        opened = open_pairs(corpus, data)
         pairs = list(opened)
         if not self.model.needs_trees():
             return pairs, ()
