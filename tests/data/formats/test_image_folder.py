@@ -39,7 +39,8 @@ def test_images_are_read_as_a_viewer_shows_them(tmp_path):
         ("b/2.png", {"size": (5, 5)}, r"2\.png is 5 by 5 pixels, but .*1\.png is 2 by 4"),
         ("b/2.png", {"mode": "I;16"}, "more than 8 bits"),
         ("b/2.png", {"mode": "1", "size": (5000, 5000)}, "limit of 16,777,216 pixels"),
-        ("a/2.jfif", {"format": "JPEG"}, r"2\.jfif is in an unsupported format"),
+        ("a/2.jfif", {"format": "JPEG"}, r"2\.jfif would be left out"),
+        ("a/more/2.png", {}, r"2\.png would be left out"),
         ("train/owl/2.png", {}, "train holds no images"),
     ],
 )

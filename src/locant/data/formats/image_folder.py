@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int32, UInt8
 
-from locant.data.formats.text import composed, visible_entries
+from locant.data.formats.text import composed, files_under, visible_entries
 from locant.errors import InputError
 from locant.nouns import count_of
 from locant.system.terminal import counted, note_once
@@ -50,8 +50,10 @@ def _classes(folder: Path) -> dict[str, list[Path]]:
                 f"{entry} holds no images ({', '.join(_ENDINGS)}). Each subfolder of {folder} "
                 "must be a class."
             )
-        if others := [path for path in files if path.suffix.lower() in _UNREAD_ENDINGS]:
-            raise InputError(f"{others[0]} is in an unsupported format. Convert it to PNG.")
+        nested = [path for inner in files if inner.is_dir() for path in files_under(inner)]
+        missed = [path for path in nested if path.suffix.lower() in _ENDINGS]
+        if missed := missed + [path for path in files if path.suffix.lower() in _UNREAD_ENDINGS]:
+            raise InputError(f"{missed[0]} would be left out. Save it as PNG, directly in {entry}.")
         if not entry.name.isprintable():
             raise InputError(f"the name of {str(entry)!r} cannot be a label. Rename it.")
         classes.setdefault(composed(entry.name), []).extend(images)
