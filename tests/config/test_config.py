@@ -114,6 +114,9 @@ def test_the_public_model_config_takes_any_kind_of_number():
 
 def test_what_may_change_in_a_stored_run():
     assert {
+        "data.columns",
+        "data.unquote",
+        "data.remove_bpe",
         "data.no_label",
         "decode.bleu_tokeniser",
         "train.steps",

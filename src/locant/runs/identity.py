@@ -17,7 +17,7 @@ from locant.runs.record import Json, RunRecord
 
 # These keys only say where to find something whose hash is in the identity, or how to read it.
 PATHS = {"data.train", "data.dev", "data.test", "train.start_from"}
-_HASHED = PATHS | {"data.columns", "data.no_label"}
+_HASHED = PATHS | {"data.columns", "data.unquote", "data.no_label"}
 _SETTINGS = [key for key in KEYS if key not in {*_HASHED, *SAME_RESULTS, "seed", "decode.dtype"}]
 CHANGED_SINCE_LAUNCH = "This changed after the sweep was launched."
 _SCORED_PART = "the scored part of data."

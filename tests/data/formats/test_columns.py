@@ -8,11 +8,12 @@ from decimal import Decimal
 import pyarrow.parquet
 import pytest
 
-from locant.config.load import resolve, stored_settings
+from locant.config.load import resolve
 from locant.config.schema import DataConfig
 from locant.data.corpus import open_corpus
 from locant.data.formats.records import accepted_answers
 from locant.errors import InputError
+from locant.runs.migrations import migrated_settings
 
 PAIRS = [("The ferry is late.", "Die Fähre hat Verspätung."), ("Wait here.", "Warte hier.")]
 
@@ -165,7 +166,5 @@ def test_after_a_bare_quote_all_quotes_are_text(read):
     assert read("c.tsv", "".join(f"{s}\t{t}\n" for s, t in rows)) == rows
 
 
-def test_only_a_config_older_than_the_key_reads_doubled_quotes_as_text(tmp_path):
-    (tmp_path / "config.json").write_text("{}")
-    (tmp_path / "run.json").write_text('{"format_version": 2}')
-    assert resolve("tiny").data.unquote and not stored_settings(tmp_path)["data.unquote"]
+def test_only_a_config_older_than_the_key_reads_doubled_quotes_as_text():
+    assert resolve("tiny").data.unquote and not migrated_settings({}, 2)["data.unquote"]
