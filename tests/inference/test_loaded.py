@@ -67,6 +67,13 @@ def test_an_imported_decoder_has_its_published_ids(tmp_path):
 
 
 @pytest.mark.slow
+def test_strings_from_python_are_composed_as_files_are(tmp_path):
+    model, _, _ = imported("gpt2", tmp_path)
+    forms = ["caf\u00e9", "cafe\u0301"]
+    assert model.encode(forms[0]) == model.encode(forms[1])
+    assert len(set(locant.generate(tmp_path / "run", forms, max_tokens=2))) == 1
+
+
 def test_an_imported_encoder_fills_a_mask(tmp_path):
     model, tokenizer, tensors = imported("bert", tmp_path)
     ids = model.encode("the old dog")

@@ -45,6 +45,25 @@ def test_resuming_is_exact(task, run_of, tmp_path):
     assert_same_state(tmp_path, run_of(task))
 
 
+def test_examples_of_training_are_left_out_although_the_training_file_is_gone(command, tmp_path):
+    def written(name, numbers):
+        rows = "".join(f"text {n}\t{n % 2}\n" for n in numbers)
+        (tmp_path / name).write_text(f"text\tlabel\n{rows}")
+        return tmp_path / name
+
+    train, test = written("train.tsv", range(20)), written("test.tsv", range(17, 27))
+    dev = written("dev.tsv", range(30, 34))
+    config = config_of("classification", data__train=train, data__dev=dev, data__test=test)
+    results = locant.train(config, run := tmp_path / "run")
+    train.unlink()
+    assert "in_training_data" not in results["dev"]
+    for scores in (results["test"], locant.evaluate(run), locant.evaluate(run, test)):
+        sizes = scores["sentences"], scores["in_training_data"], scores["all_examples"]["sentences"]
+        assert sizes == (7, 3, 10)
+    assert len((run / "predictions/test.hypothesis.txt").read_text().splitlines()) == 10
+    assert "all of them" in command("evaluate", run, "--data", written("seen.tsv", range(5)))[1]
+
+
 def test_the_flags_of_windows(run_of, command):
     run, options = run_of("language_model"), {"lengths": [8], "stride": 4, "first_tokens": 10}
     scores = locant.evaluate(run, **options)

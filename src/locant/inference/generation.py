@@ -1,4 +1,4 @@
-"""Continuing prompts with a language model, and summarising with a summariser."""
+"""Applies a run to lines of input: a decoder generates text, and a classifier predicts labels."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -6,13 +6,13 @@ from typing import Any
 
 from locant.config.schema import Length
 from locant.config.values import checked
-from locant.data.formats.text import lines as lines_of
+from locant.data.formats.records import JSON_LINES
+from locant.data.formats.text import composed, extension, lines, name_of
 from locant.errors import InputError
 from locant.inference.restore import LINES_AT_ONCE, RestoredRun, batched, restore_run
 from locant.system.jax_runtime import memory_advice
 
 NEW_TOKENS = 50
-_ADVICE = "Lower --max-tokens, --batch-size or --beam."
 
 
 def generate(
@@ -33,7 +33,7 @@ def generate(
     name = str(prompts) if isinstance(prompts, Path) else "the input"
     max_tokens = checked("max_tokens", max_tokens, Length)
     model = generator(run, positions, decode)
-    return [text for stretch in generations(model, prompts, name, max_tokens) for text in stretch]
+    return [text for batch in generations(model, prompts, name, max_tokens) for text in batch]
 
 
 def generator(run: str | Path, positions: str | None, decode: dict[str, Any]) -> RestoredRun:
@@ -50,9 +50,35 @@ def generations(
     max_tokens: int,
     at_once: int = LINES_AT_ONCE,
 ) -> Iterator[list[str]]:
-    """Yields what `generate` returns, a stretch at a time. Messages call the prompts `name`."""
-    texts = lines_of(prompts) if isinstance(prompts, Path) else prompts
-    for stretch, lines in batched(texts, at_once):
-        with memory_advice(_ADVICE):
-            written = model.task.generate(model.params, stretch, lines, name, max_tokens)
+    """Yields what `generate` returns, in batches. Messages call the prompts `name`."""
+    texts = lines(prompts) if isinstance(prompts, Path) else map(composed, prompts)
+    for batch, numbers in batched(texts, at_once):
+        with memory_advice("Lower --max-tokens, --batch-size or --beam."):
+            written = model.task.generate(model.params, batch, numbers, name, max_tokens)
         yield written
+
+
+def predictions(
+    model: RestoredRun, source: Path, at_once: int = LINES_AT_ONCE
+) -> Iterator[list[str]]:
+    """Yields the labels in batches. A blank line gets a blank one."""
+    name, task = name_of(source), model.task
+    if (kind := extension(source)) in (".csv", ".parquet", *JSON_LINES):
+        raise _not_lines(f"{name} is a {kind} file")
+    if "dev" in model.run.splits():  # it shows whether the model reads single texts or pairs
+        task.data.texts["dev"] = model.run.pairs("dev")
+    for texts, numbers in batched(lines(source), at_once):
+        if numbers[0] == 0 and "\t" in texts[0] and "label" in texts[0].lower().split("\t"):
+            raise _not_lines(f"{name} has a header with the column label")
+        filled = {line: text for line, text in zip(numbers, texts, strict=True) if text.strip()}
+        with memory_advice("Give fewer lines at a time."):
+            found = task.predict(model.params, filled, name) if filled else []
+        answers = dict(zip(filled, found, strict=True))
+        yield [answers.get(line, "") for line in numbers]
+
+
+def _not_lines(cause: str) -> InputError:
+    return InputError(
+        f"predict reads one example a line, and {cause}. To score labelled examples, use "
+        "locant evaluate --data."
+    )

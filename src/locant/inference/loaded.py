@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from locant.config.schema import Config
+from locant.data.formats.text import composed
 from locant.data.huggingface_tokeniser import published_ids
 from locant.data.vocabulary import EOS
 from locant.errors import InputError, shown
@@ -67,6 +68,7 @@ class LoadedModel:
         vocabulary = self._vocabulary()
         if not isinstance(text, str):
             raise InputError(f"encode takes one string, not {shown(text)}.")
+        text = composed(text)
         ids = vocabulary.encode(text) if target else self._task.input_ids(text)
         return self._published[ids].tolist()
 

@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from locant.inference.prediction import predictions
+    from locant.inference.generation import predictions
 
     source = arguments.input
     refuse_overwriting(arguments.output, source)
