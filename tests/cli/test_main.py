@@ -1,5 +1,7 @@
 """The command's flags, streams and platform."""
 
+import errno
+import os
 import shlex
 import subprocess
 import sys
@@ -37,14 +39,28 @@ def test_a_boolean_flag_takes_only_a_boolean(flags, overrides):
         pytest.param("status RUN >/dev/full", 1, "No space", marks=needs_a_full_device),
         ("score - --reference RUN/config.json <&-", 2, "stream is closed"),
         ("status missing 2>&-", 2, ""),
+        ("translate RUN --output RUN/config.json <RUN/config.json", 2, "overwrite the input"),
     ],
 )
-def test_a_closed_or_full_stream_gets_no_traceback(finished_run, words, status, message):
+def test_a_bad_stream_gets_one_message(run_copy, words, status, message):
     line = f"{shlex.quote(sys.executable)} -m locant {words}"
-    line = line.replace("RUN", shlex.quote(str(finished_run)))
+    line = line.replace("RUN", shlex.quote(str(run_copy)))
     done = subprocess.run(line, shell=True, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (status, "")
     assert message in done.stderr and done.stderr.count("\n") == bool(message)
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EDQUOT])
+@pytest.mark.parametrize("in_the_text", [True, False])
+def test_a_full_disk_is_found_in_a_librarys_error(command, monkeypatch, code, in_the_text):
+    def fail(argv):
+        if in_the_text:
+            raise ValueError(f"RESOURCE_EXHAUSTED: [OS error {code}: {os.strerror(code)}]")
+        raise RuntimeError("could not write") from OSError(code, os.strerror(code), "a file")
+
+    monkeypatch.setattr("locant.cli.main.parse", fail)
+    status, _, errors = command("status")
+    assert status == 1 and os.strerror(code) in errors and errors.count("\n") == 1
 
 
 @needs_a_full_device

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -38,6 +39,8 @@ def configure_process() -> None:
     if not has_gpu():  # the compiler that `plan` needs would complain of CUDA in every command
         os.environ.setdefault("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "1")
     get_absl_logger().setLevel(logging.CRITICAL)  # Orbax logs each error that it raises
+    # On a full disk JAX would warn of every program, and the cache only saves time.
+    warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
     sys.unraisablehook = _report_unraisable
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -18,25 +18,28 @@ def add_files(parser: ArgumentParser) -> None:
 
 
 def refuse_overwriting(output: Path, *inputs: Path | None) -> None:
-    for read in (path for path in inputs if path and path != STDIN):
-        if output != STDIN and output.exists() and read.exists() and output.samefile(read):
-            raise InputError(f"--output would overwrite the input, {read}.")
+    if output == STDIN or not output.is_file():
+        return
+    for path in filter(None, inputs):
+        read = Path("/dev/stdin") if path == STDIN else path
+        if read.exists() and output.samefile(read):
+            raise InputError(f"--output would overwrite the input, {output}. Choose another file.")
 
 
 def at_once(source: Path) -> dict[str, int]:
-    """The option that answers each line at once, if someone is typing them."""
+    """The option to answer each line immediately, if someone is typing the input."""
     return {"at_once": 1} if source == STDIN and sys.stdin.isatty() else {}
 
 
-def write_lines(path: Path, stretches: Iterable[Iterable[str]]) -> None:
+def write_lines(path: Path, batches: Iterable[Iterable[str]]) -> None:
     with _writing(path) as file:
-        for lines in stretches:
+        for lines in batches:
             print("".join(f"{line}\n" for line in lines), end="", file=file, flush=True)
 
 
 @contextmanager
 def _writing(path: Path) -> Iterator[TextIO]:
-    """Opens a file that appears only when it is complete. A pipe or a device cannot wait."""
+    """Opens the output. A regular file is replaced only once the new one is complete."""
     if path == STDIN:
         yield sys.stdout
     elif path.exists() and not path.is_file():

@@ -31,7 +31,8 @@ class MetricsLog:
     """
 
     def __init__(self, run: RunFolder, step: int, seconds: float = 0.0) -> None:
-        from tensorboardX import SummaryWriter  # it imports PyTorch, where that is installed
+        # tensorboardX is imported late because it imports PyTorch, where that is installed.
+        from tensorboardX.event_file_writer import EventsWriter
 
         self._path, self._events_path = run.metrics, run.events
         self._rows = [row for row in read_rows(self._path) if row["step"] <= step]
@@ -40,7 +41,9 @@ class MetricsLog:
         self._rewrite()
         # The events are a view of the rows, so they are rebuilt and cannot disagree with them.
         remove(run.events)
-        self._events = SummaryWriter(str(run.events.absolute()))
+        run.events.mkdir()
+        # SummaryWriter writes in a thread, which a full disk would end and leave training waiting.
+        self._events = EventsWriter(str(run.events.absolute() / "events"))
         for row in self._rows:
             self._show(row)
 
@@ -65,10 +68,15 @@ class MetricsLog:
         write_bytes(self._path, b"".join(map(_line, self._rows)))
 
     def _show(self, row: dict[str, Any]) -> None:
-        for name, value in row.items():
-            if name != "step":
-                self._events.add_scalar(name, value, row["step"])
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.summary import scalar
+
         with naming(self._events_path):
+            for name in row.keys() - {"step"}:
+                summary = scalar(name, row[name])
+                self._events.write_event(
+                    Event(wall_time=time.time(), step=int(row["step"]), summary=summary)
+                )
             self._events.flush()
 
 

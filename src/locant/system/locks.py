@@ -13,6 +13,7 @@ from pathlib import Path
 
 from filelock import LeaseCompromise, SoftFileLease, Timeout
 
+from locant.system.files import naming
 from locant.system.terminal import note
 
 _LEASE_SECONDS, _HEARTBEAT_SECONDS = 60.0, 2.0
@@ -61,7 +62,8 @@ def _acquire(lease: SoftFileLease, path: Path, wait: bool) -> bool:
 
 def _try(lease: SoftFileLease, seconds: float) -> bool:
     try:
-        lease.acquire(timeout=seconds)
+        with naming(lease.lock_file):
+            lease.acquire(timeout=seconds)
     except Timeout:
         return False
     return True
