@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import locant
+from locant.inference.restore import restore_run
 from tests.support.micro import logged
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format_1"
@@ -26,6 +27,11 @@ def test_it_translates_and_evaluates_as_it_did(run, command):
     scores = json.loads(command("evaluate", run, "--json")[1])
     results = json.loads((run / "results.json").read_text())
     assert scores["perplexity"] == pytest.approx(results["dev"]["perplexity"], rel=1e-4)
+
+
+def test_its_sources_are_read_whole_unless_a_limit_is_asked_for(run):
+    assert restore_run(run).config.decode.max_source_length == 0
+    assert restore_run(run, max_source_length=1024).config.decode.max_source_length == 1024
 
 
 def test_it_resumes_with_the_same_batches_and_optimizer(run):

@@ -12,14 +12,12 @@ from locant.errors import InputError
 from locant.inference.restore import LINES_AT_ONCE, RestoredRun, batched, restore_run
 from locant.system.jax_runtime import memory_advice
 
-NEW_TOKENS = 50
-
 
 def generate(
     run: str | Path,
     prompts: Iterable[str] | Path,
     *,
-    max_tokens: int = NEW_TOKENS,
+    max_tokens: int | None = None,
     positions: str | None = None,
     **decode: Any,
 ) -> list[str]:
@@ -31,7 +29,6 @@ def generate(
     if isinstance(prompts, str):
         raise InputError("generate takes a list of prompts, not one string.")
     name = str(prompts) if isinstance(prompts, Path) else "the input"
-    max_tokens = checked("max_tokens", max_tokens, Length)
     model = generator(run, positions, decode)
     return [text for batch in generations(model, prompts, name, max_tokens) for text in batch]
 
@@ -47,10 +44,12 @@ def generations(
     model: RestoredRun,
     prompts: Iterable[str] | Path,
     name: str,
-    max_tokens: int,
+    max_tokens: int | None,
     at_once: int = LINES_AT_ONCE,
 ) -> Iterator[list[str]]:
     """Yields what `generate` returns, in batches. Messages call the prompts `name`."""
+    max_tokens = model.task.new_tokens if max_tokens is None else max_tokens
+    max_tokens = checked("max_tokens", max_tokens, Length)
     texts = lines(prompts) if isinstance(prompts, Path) else map(composed, prompts)
     for batch, numbers in batched(texts, at_once):
         with memory_advice("Lower --max-tokens, --batch-size or --beam."):

@@ -80,6 +80,9 @@ def command_config(
     overrides = {key: value for key, value in decode.items() if value is not None}
     if overrides.get("sample") is False:  # how the run draws its samples then plays no part
         overrides = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "seed": 0} | overrides
+    is_old_translation = description.has("sentence_pairs") and run.record().first_format < 3
+    if is_old_translation and trained.decode.max_source_length == 1024:  # the default then
+        overrides.setdefault("max_source_length", 0)
     config = freeze(trained, {"decode": overrides, "data": data or {}})
     if positions is not None:
         schemes = changed_schemes(trained.model, description.stacks, positions)

@@ -47,7 +47,7 @@ def verbatim_match(kind: str) -> Metric:
 
 
 def symbol_kind(vocabulary: str) -> str:
-    """What scores and lengths count under this `data.vocabulary`. Subwords are no fixed unit."""
+    """The unit of scores and lengths. It is never a subword, which depends on the vocabulary."""
     return "character" if vocabulary == "character" else "word"
 
 
@@ -92,7 +92,7 @@ def by_source_length(
     ]
 
 
-def _right(hypotheses: Lines, references: References) -> Counts:
+def _correct(hypotheses: Lines, references: References) -> Counts:
     pairs = zip(hypotheses, references.texts[0], strict=True)
     return np.array([(ours == wanted, 1) for ours, wanted in pairs], float)
 
@@ -106,18 +106,18 @@ def _confusion(hypotheses: Lines, references: References) -> Counts:
 
 
 def _f1(counts: Counts) -> Scores:
-    _, missed, false, found = np.moveaxis(counts, -1, 0)
-    return 100 * 2 * found / np.maximum(2 * found + missed + false, 1)
+    _, fn, fp, tp = np.moveaxis(counts, -1, 0)
+    return 100 * 2 * tp / np.maximum(2 * tp + fn + fp, 1)
 
 
 def _matthews(counts: Counts) -> Scores:
-    rejected, missed, false, found = np.moveaxis(counts, -1, 0)
-    margins = (found + false) * (found + missed) * (rejected + false) * (rejected + missed)
-    return 100 * (found * rejected - false * missed) / np.sqrt(np.maximum(margins, 1))
+    tn, fn, fp, tp = np.moveaxis(counts, -1, 0)
+    margins = (tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)
+    return 100 * (tp * tn - fp * fn) / np.sqrt(np.maximum(margins, 1))
 
 
 def _ranks(values: Values) -> Values:
-    """Ranks, with ties at their mean. scipy.stats would add half a second of import."""
+    """Ranks, with ties at their mean. Importing scipy.stats for this would take half a second."""
     _, which, ties = np.unique(values, return_inverse=True, return_counts=True)
     return np.where(np.isnan(values), np.nan, (ties.cumsum() - (ties - 1) / 2)[which])
 
@@ -139,7 +139,7 @@ def _correlation(counts: Counts) -> Scores:
     return 100 * (n * xy - x * y) / np.sqrt(np.where(spread > 0, spread, np.inf))
 
 
-ACCURACY = Metric("accuracy", "accuracy", _right, percentage)
+ACCURACY = Metric("accuracy", "accuracy", _correct, percentage)
 F1 = Metric("f1", "F1", _confusion, _f1, lambda _: "positive:1")
 MATTHEWS = Metric("matthews", "Matthews correlation", _confusion, _matthews)
 PEARSON = Metric("pearson", "Pearson correlation", _moments(np.asarray), _correlation)

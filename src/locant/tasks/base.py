@@ -67,6 +67,7 @@ class Task(ABC):
     """
 
     shaped_by_corpus = False  # the model's shape depends on the corpus, such as on its labels
+    new_tokens = 50  # how many tokens `generate` adds by default
 
     def __init__(self, config: Config, data: Dataset) -> None:
         self.config, self.data, self.vocabulary = config, data, data.vocabulary

@@ -42,6 +42,11 @@ def test_a_separator_of_text_takes_the_marks_place():
     assert joined.extras["given"].tolist() == [1] * 5 + [0] * 3
 
 
+@pytest.mark.parametrize(("room", "tokens"), [(20, 50), (90, 90)])
+def test_generate_has_room_for_a_whole_summary(room, tokens):
+    assert random_task("summarisation", summary={"summary_length": room})[0].new_tokens == tokens
+
+
 def test_the_held_out_loss_reads_a_long_summary_whole():
     task, params = random_task("summarisation", summary={"summary_length": 3})
     target = [9, 10, 11, 12, 13, 14, 15, 16]

@@ -39,13 +39,14 @@ class Summarisation(NextTokenTask):
     def prepare(config: Config, vocabulary: Any) -> Dataset[Encoded]:
         return summaries.prepare(config.data, vocabulary)
 
+    def __init__(self, config: Config, data: Dataset[Encoded]) -> None:
+        super().__init__(config, data)
+        # The most tokens in a training summary, and in a summary that is scored.
+        self.summary_length = config.data.summary_length or self.summary.get("summary_length", 0)
+        self.new_tokens = max(self.new_tokens, self.summary_length)
+
     def read(self, corpus: str) -> list[Pair]:
         return summaries.read(corpus, self.config.data)
-
-    @property
-    def summary_length(self) -> int:
-        """The most tokens in a training summary, and in a summary that is scored."""
-        return self.config.data.summary_length or self.summary.get("summary_length", 0)
 
     def extracts(self, pairs: Sequence[Pair]) -> list[tuple[list[int], bool]]:
         data, room = self.config.data, self.summary_length
