@@ -51,7 +51,7 @@ def tracking(run: RunFolder, config: Config) -> Iterator[Any]:
     try:
         tracked = wandb.init(
             project=config.train.wandb,
-            id=json_hash([str(path), run.manifest()["produced_by"][0]["time"]])[:16],
+            id=json_hash([str(path), run.record().produced_by[0].time])[:16],
             resume="allow",
             reinit="create_new",  # seeds that share a step are open together
             config=_without_paths(asdict(config)),

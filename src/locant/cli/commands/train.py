@@ -15,12 +15,15 @@ from locant.cli.flags import (
     slurm_options,
 )
 from locant.config.schema import Config
-from locant.errors import InputError
+from locant.errors import DivergedError, InputError
 from locant.system.files import as_url
 from locant.system.terminal import note
 
 if TYPE_CHECKING:
+    from locant.runs.identity import ScoringIdentity
     from locant.tasks.base import Task
+
+_JOB_FILES = ".slurm"  # hidden, so that a folder that holds nothing else counts as empty
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -61,12 +64,14 @@ def run(arguments: Namespace) -> None:
     _train_and_print(config, arguments.workdir)
 
 
-def _train_and_print(config: Config, workdir: str) -> None:
+def _train_and_print(config: Config, workdir: str, *expected: "ScoringIdentity") -> None:
     from locant.cli.printing import evaluation_lines, method_lines
     from locant.system import hosts
-    from locant.training.run import train
+    from locant.training.run import train_seeds
 
-    results = train(config, workdir)
+    [results] = train_seeds([(config, workdir)], expected)
+    if results["status"] == "diverged":
+        raise DivergedError(results["cause"])
     if not hosts.is_leader():
         return
     for split in ("dev", "test", "concatenated"):
@@ -77,7 +82,7 @@ def _train_and_print(config: Config, workdir: str) -> None:
 
 def _without_training(config: Config, arguments: Namespace) -> "Task":
     """Checks the run and prepares its data, so that no GPU waits for that. Then submits it."""
-    from locant.plugins.registry import sources
+    from locant.plugins.loading import store
     from locant.system.slurm import Cluster, require_slurm
     from locant.tasks.sizes import check_layers
     from locant.training.start import checked_identity, checked_task
@@ -85,7 +90,7 @@ def _without_training(config: Config, arguments: Namespace) -> "Task":
 
     workdir = as_url(arguments.workdir) or str(Path(arguments.workdir).expanduser().absolute())
     folder = RunStorage(workdir).folder
-    job_files, cluster, script = folder.path / ".slurm", None, ""
+    job_files, cluster, script = folder.path / _JOB_FILES, None, ""
     if (options := slurm_options(arguments.slurm)) is not None:
         if arguments.distributed or any(given is not None for given in _cluster(arguments)):
             raise InputError("--slurm starts the processes itself. Give it nodes=N.")
@@ -96,9 +101,9 @@ def _without_training(config: Config, arguments: Namespace) -> "Task":
             require_slurm()
     check_layers(config, here=False)
     task = checked_task(config, folder)
-    checked_identity(task, folder)
+    identity = checked_identity(task, folder)
     if cluster and not arguments.dry_run:
-        job = partial(_slurm_job, config, workdir, job_files, sources(), cluster.nodes)
+        job = partial(_slurm_job, config, workdir, identity, store(job_files), cluster.nodes)
         print(f"Submitted the run as job {cluster.submit('run', [job])}.")
     else:
         note("The run passed its checks, and its data is prepared.")
@@ -106,21 +111,23 @@ def _without_training(config: Config, arguments: Namespace) -> "Task":
     return task
 
 
-def _slurm_job(config: Config, workdir: str, files: Path, plugins: list[str], nodes: int) -> None:
-    """Trains with the config and the plug-ins as they were at submission, also after a requeue."""
+def _slurm_job(
+    config: Config, workdir: str, identity: "ScoringIdentity", plugins: list[str], nodes: int
+) -> None:
+    """Trains with the config and plug-ins of the submission, and refuses data that has changed."""
     from locant.cli.main import configure_process
 
     configure_process()
 
-    from locant.plugins.loading import load
+    from locant.plugins.loading import load_stored
+    from locant.runs.remote import copy_of
     from locant.system import hosts
 
-    for plugin in plugins:
-        load(plugin)
+    load_stored(copy_of(workdir) / _JOB_FILES, plugins)
     if nodes > 1:
         hosts.join(None, None, None)
     try:
-        _train_and_print(config, workdir)
+        _train_and_print(config, workdir, identity)
     except KeyboardInterrupt:
         hosts.leave()  # the first node requeues the job, but another may still be saving
         raise
