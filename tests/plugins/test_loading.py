@@ -8,6 +8,7 @@ from locant.errors import InputError
 from locant.plugins import loading, registry
 from locant.positions.parser import Term, parse
 from locant.positions.registry import SCHEMES, all_schemes
+from locant.runs.folder import RunFolder
 
 SCHEME = '''import locant
 
@@ -147,7 +148,8 @@ def test_an_installed_package_does_not_replace_a_built_in_scheme(folder):
     assert all_schemes()["rotary"] is built_in and not registry.PLUGINS
 
 
-def test_a_users_scheme_keeps_a_name_that_locant_took_later(folder, run_copy, command):
+def test_a_users_scheme_keeps_a_name_that_locant_took_later(folder, run_copy, command, capsys):
+    built_in = SCHEMES["rotary"]
     (folder / "old.py").write_text(SCHEME.replace("mine", "rotary"))
     (folder / "input").write_text("the dog\n")
     translate = "translate", run_copy, "--input", "input"
@@ -158,15 +160,19 @@ def test_a_users_scheme_keeps_a_name_that_locant_took_later(folder, run_copy, co
         (run_copy / name).write_text(json.dumps(stored))
 
     edit("config.json", lambda config: config["model"].update(positions="rotary"))
-    edit("run.json", lambda run: run.update(user_schemes={"rotary": "its hash"}))
+    loading.load("old.py")
+    code = {"scheme 'rotary'": registry.PLUGINS.pop(("scheme", "rotary")).code()}
+    SCHEMES["rotary"] = built_in
+    capsys.readouterr()
+    RunFolder(run_copy).annotate(plugins=code)
     status, _, errors = command(*translate)
-    assert status == 2 and "scheme of your own named 'rotary'" in errors
+    assert status == 2 and "'rotary'" in errors and "--plugin" in errors
     status, _, errors = command(*translate, "--plugin", "old.py")
     assert status == 0 and "takes the place" in errors and parse("rotary(size=1)")
 
-    edit("run.json", lambda run: run.update(user_schemes={}))
+    RunFolder(run_copy).annotate(plugins={})
     status, _, errors = command(*translate)
-    assert status == 2 and "trained with the built-in 'rotary'" in errors
+    assert status == 2 and "'rotary'" in errors and "Rename" in errors
 
 
 def test_every_built_in_scheme_is_listed_with_its_paper(command):

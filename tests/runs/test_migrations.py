@@ -70,7 +70,7 @@ def test_every_way_to_open_a_run_gives_its_ramp_and_writes_nothing(run, command)
     assert locant.load_config(run / "config.json").model.positions == TURNS
     assert TURNS in command("status", run)[1]
     stretched = restore_run(run, YARN.replace("4", "8")).config
-    assert stretched.model.positions == TURNS.replace("4", "8")
+    assert stretched.model.positions == TURNS.replace("4", "8.0")
     assert restore_run(run, PAIRS).config.model.positions == PAIRS
     assert contents(run) == before
 

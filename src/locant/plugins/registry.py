@@ -41,7 +41,7 @@ def remember(kind: Kind, name: str, definition: Any, text: Any = None) -> Plugin
         text = ""
         with contextlib.suppress(OSError, TypeError):  # a partial, or code typed at a prompt
             text = inspect.getsource(definition)
-    PLUGINS[kind, name] = Plugin(definition, _running_source(), json_hash(text))
+    PLUGINS[kind, name] = Plugin(definition, running_source(), json_hash(text))
     return PLUGINS[kind, name]
 
 
@@ -68,7 +68,7 @@ def is_beside(module: str, file: Path) -> bool:
     return any(place and Path(place).with_suffix("") == beside for place in places)
 
 
-def _running_source() -> str | None:
+def running_source() -> str | None:
     """The innermost file being run or imported. A script or a notebook is not safe to run again."""
     stack = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
     run = [f for f in stack if f.f_globals.get("__name__") == "<run_path>"]

@@ -169,9 +169,9 @@ class Difference(NamedTuple):
     def __str__(self) -> str:
         match self.kind:
             case "code" if self.new is None:
-                return f"it used a plug-in's {self.name}, which is not loaded"
+                return f"it used the {self.name} of a plug-in that is not loaded"
             case "code" if self.old is None:
-                return f"it did not use the plug-in's {self.name}, which is loaded"
+                return f"it used the built-in {self.name}, which a plug-in now replaces"
             case "code" if not self.old.has_same_weights(self.new):
                 return f"the {self.name} now has weights of other names or shapes"
             case "code":
@@ -200,7 +200,7 @@ class Difference(NamedTuple):
     @property
     def remedy(self) -> str:
         if self.kind == "code" and None in (self.old, self.new):
-            return "Add --plugin FILE_OR_MODULE" if self.new is None else "Rename the plug-in's"
+            return "Add --plugin FILE_OR_MODULE" if self.new is None else "Rename your scheme"
         if self.is_allowable_edit:
             return "Restore the code, or train on with the new code by train.allow_edited_scheme"
         remedies = {

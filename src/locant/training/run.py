@@ -1,5 +1,6 @@
 """One run, from a config to results.json. Running it again carries on where it stopped."""
 
+import re
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -142,6 +143,9 @@ class _Run:
                 # Converged weights begin with a loss too low to judge divergence by.
                 source = RunFolder.open(config.train.start_from)
                 progress.first_loss = Checkpoints(source.checkpoints).first_loss()
+            if progress.step < config.train.steps and self._is_validated_otherwise():
+                note("The dev metric has changed, so only later checkpoints can be the best.")
+                progress.criteria = {}
             self.checkpoints.set_aside_after(progress.step)
             return state
 
@@ -163,12 +167,6 @@ class _Run:
                 attention_blocks=attention_blocks(config, config.data.max_length),
                 signature=describe(config).signature(config),
             )
-            earlier = {each.signature for each in folder.record().produced_by}
-            if progress.criteria and (others := earlier - {None, start.signature}):
-                warn(
-                    f"earlier validations were scored as {others.pop()}, and later ones are as "
-                    f"{start.signature}. The best checkpoint and patience compare the two."
-                )
             folder.reopen(
                 config,
                 self.task.data,
@@ -194,6 +192,13 @@ class _Run:
         hosts.on_leader(reopen)
         saver = stack.enter_context(closing(Saver(self.checkpoints, self._storage.publish)))
         return Trainer(config, self.task, state, progress, saver, self._write_row)
+
+    def _is_validated_otherwise(self) -> bool:
+        """Whether the run's earlier dev scores cannot be compared with those to come."""
+        trained = [each for each in self.folder.record().produced_by if each.dtype]
+        signatures = [each.signature for each in trained[-1:] if each.signature]
+        signatures.append(describe(self.config).signature(self.config))
+        return len({re.sub(r"version:[^|]*", "", each) for each in signatures}) > 1
 
     def _allowed_edits(self, step: int) -> tuple[Json, ...]:
         """The edits to schemes that the run has gone on after, with any that are new at `step`."""

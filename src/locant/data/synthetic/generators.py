@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 from locant.config.schema import Count, Natural
 from locant.config.values import checked
 from locant.errors import InputError, shown, unknown
-from locant.plugins.registry import remember
+from locant.plugins.registry import remember, running_source
 
 Draw = Callable[[Random, int], tuple[str, str]]
 _Draw = TypeVar("_Draw", bound=Draw)
@@ -73,7 +73,7 @@ def register_generator(
 
     def add(draw: _Draw) -> _Draw:
         GENERATORS[name] = Generator(name, draw, short, long, training, held_out)
-        if not str(getattr(draw, "__module__", "")).startswith("locant."):
+        if not str(running_source()).startswith("locant."):
             remember("generator", name, draw)
         return draw
 

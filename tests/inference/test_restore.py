@@ -1,0 +1,71 @@
+"""Which weights a restored run has, in which precision, and which examples it is scored on."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import locant
+from locant.config.load import resolve
+from locant.errors import InputError, LocantError
+from locant.runs.folder import RunFolder
+
+LANGUAGE_MODEL = Path(__file__).parents[1] / "fixtures/release_1/runs/language_model"
+SHORT = {"train.steps": 2, "decode.weights": "latest"}
+
+
+def test_a_bfloat16_model_is_scored_in_float32(tmp_path, command):
+    run = shutil.copytree(LANGUAGE_MODEL, tmp_path / "run")
+    exact = locant.evaluate(run)
+    config = json.loads((run / "config.json").read_text())
+    config["model"]["dtype"] = "bfloat16"
+    (run / "config.json").write_text(json.dumps(config))
+    assert locant.evaluate(run) == exact and exact["dtype"] == "float32"
+    rounded = json.loads(command("evaluate", run, "--dtype", "bfloat16", "--json")[1])
+    assert rounded["dtype"] == "bfloat16" and rounded["perplexity"] != exact["perplexity"]
+
+
+@pytest.mark.slow
+def test_training_in_bfloat16_ends_in_float32_scores(micro, tmp_path):
+    config = resolve(micro, SHORT, {"model.dtype": "bfloat16"})
+    exact = locant.train(config, tmp_path)["test"]
+    assert exact["dtype"] == "float32"
+    assert exact["perplexity"] == pytest.approx(locant.evaluate(tmp_path)["perplexity"], rel=1e-6)
+    rounded = locant.train(resolve(config, {"decode.dtype": "bfloat16"}), tmp_path)["test"]
+    assert rounded["dtype"] == "bfloat16" and rounded["perplexity"] != exact["perplexity"]
+    assert RunFolder(tmp_path).identity().dtype == "bfloat16"
+
+
+@pytest.mark.parametrize("lost", ["progress.json", "weights", ""])
+def test_an_earlier_checkpoint_never_stands_in_for_the_last(run_copy, lost):
+    path = run_copy / "checkpoints/20" / lost
+    path.unlink() if path.is_file() else shutil.rmtree(path)
+    for weights in ("latest", "average"):
+        with pytest.raises(LocantError, match="checkpoints/20"):
+            locant.evaluate(run_copy, weights=weights)
+
+
+def test_an_average_that_lacks_a_checkpoint_is_refused(run_copy):
+    shutil.rmtree(run_copy / "checkpoints/15")
+    with pytest.raises(InputError, match=r"steps \[15, 20\]"):
+        locant.evaluate(run_copy)
+
+
+@pytest.mark.slow
+def test_examples_that_were_trained_on_are_left_out_after_the_data_is_gone(micro, tmp_path):
+    data, run = shutil.copytree(micro.parent, tmp_path / "data"), tmp_path / "run"
+    for side in ("en", "de"):
+        lines = (data / f"train.{side}").read_text().splitlines(keepends=True)
+        (tmp_path / f"new.{side}").write_text("".join(line.upper() for line in lines[:3]))
+        (data / f"test.{side}").write_text((tmp_path / f"new.{side}").read_text() + lines[0])
+        shutil.copy(data / f"test.{side}", tmp_path / f"mixed.{side}")
+    paths = {f"data.{split}": str(data / split) for split in ("train", "dev", "test")}
+    stored = locant.train(resolve(micro, SHORT, paths), run)["test"]
+    shutil.rmtree(data)
+    assert RunFolder(run).novel("test").tolist() == [True, True, True, False]
+    alone = locant.evaluate(run, tmp_path / "new")
+    for scores in (stored, locant.evaluate(run), locant.evaluate(run, tmp_path / "mixed")):
+        assert (scores["sentences"], scores["all_examples"]["sentences"]) == (3, 4)
+        assert scores["chrf"] == alone["chrf"]
+        assert scores["perplexity"] == pytest.approx(alone["perplexity"], rel=1e-5)
