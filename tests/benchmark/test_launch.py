@@ -107,7 +107,7 @@ def test_fresh_baselines_are_submitted_beside_the_scheme(
     suite, checked, command, tmp_path, monkeypatch
 ):
     def submit(launch, options, jobs):
-        submitted[launch.sweep.path.name] = {run.variant for run in launch.finals}, options
+        submitted[launch.sweep.path.name] = {variant for variant, _, _ in launch.keys}, options
 
     submitted = {}
     monkeypatch.setattr(Launch, "submit", submit)

@@ -112,15 +112,16 @@ def stored_sweep(folder, base):
 @pytest.mark.parametrize("base", [YARN, "none"])
 def test_a_stored_sweep_names_its_ramp(tmp_path, base):
     stored_sweep(tmp_path, base)
-    stored = json.dumps(SweepFolder.open(tmp_path).manifest())
-    assert TURNS in stored and YARN not in stored
+    record = SweepFolder.open(tmp_path).read()
+    assert [run.config.model.positions for run in record.runs] == [TURNS] * 2
+    assert record.base.model.positions == base.replace(YARN, TURNS)
 
 
 @pytest.mark.parametrize("base", [YARN, "none"])
 def test_a_sweep_of_a_users_own_rotary_is_read_as_written(tmp_path, base):
     stored_sweep(tmp_path, base)
     edit(tmp_path / "runs/a/seed-0/run.json", user_schemes={"rotary": "hash"})
-    assert "ramp" not in json.dumps(SweepFolder.open(tmp_path).manifest())
+    assert SweepFolder.open(tmp_path).read().variants["a"].model.positions == YARN
 
 
 def test_the_report_gives_the_ramp_that_a_stored_label_leaves_out(tmp_path):

@@ -21,7 +21,7 @@ def no_report(monkeypatch):
 def trainer(finished_run, monkeypatch, no_report):
     stand_in = Trainer(finished_run)
     monkeypatch.setattr(
-        "locant.training.run.train_seeds", lambda runs: [stand_in(*run) for run in runs]
+        "locant.training.run.train_seeds", lambda runs, *_: [stand_in(*run) for run in runs]
     )
     return stand_in
 

@@ -6,6 +6,8 @@ import shutil
 import time
 from dataclasses import asdict
 
+from locant.runs.identity import RunIdentity, ScoringIdentity
+
 # They share the compiled programs of the `finished_run` fixture, which "a" repeats.
 ARMS = {"a": {}, "b": {"train.learning_rate": 0.03}}
 
@@ -32,7 +34,7 @@ def pausing(log, row, write=MetricsLog.write):
         marker.touch()
         os.read(woken, 1)
 
-if {"locant.sweeps.worker", "submitit.core._submit"} & {*sys.orig_argv}:
+if {"locant.sweeps.workers", "submitit.core._submit"} & {*sys.orig_argv}:
     MetricsLog.write = pausing
 """
 
@@ -53,6 +55,7 @@ class Trainer:
         shutil.copytree(self.model, folder, ignore=skipped, dirs_exist_ok=True)
         (folder / "checkpoints/1").mkdir(parents=True, exist_ok=True)
         run, results = (read(self.model / name) for name in ("run.json", "results.json"))
+        del run["identity"]  # it then follows from the new config
         if not config.data.test:
             del run["data"]["test"], results["test"]
         if (scores := self.dev(config)) is None:
@@ -62,6 +65,11 @@ class Trainer:
         for name, content in {"run": run, "config": asdict(config), "results": results}.items():
             (folder / f".{name}").write_text(json.dumps(content))
             (folder / f".{name}").replace(folder / f"{name}.json")
+
+
+def made_up_inputs():
+    run = RunIdentity({}, {"the text of data.train": "1", "the text of data.dev": "2"}, {}, "", 0)
+    return ScoringIdentity(run, {}, {"the text of data.test": "3"}, {}, "")
 
 
 def read(path):

@@ -63,12 +63,12 @@ def test_evaluate_sets_a_test_set_beside_the_first(finished_sweep, news, command
     assert [row["test_sentences"] for row in table(finished_sweep / "results.csv")] == ["13"] * 2
     assert manifest(finished_sweep)["scorings"][news]["after_the_fact"]
     beside = table(finished_sweep / "tables/test_sets.csv")
-    assert len(beside) == 2 and any(news in title for title in beside[0])
+    assert len(beside) == 2 and "BLEU on news" in beside[0]
     assert "4 finished." in command("status", finished_sweep)[1]
 
     Path(f"{news}.de").write_text("der hund\n" * 8)
     status, _, errors = command("evaluate", finished_sweep, "--data", news)
-    assert status == 2 and f"the text of {news} has changed since it was scored" in errors
+    assert status == 2 and "data.test has changed" in errors
     Path(f"{news}.de").unlink()
     assert command("evaluate", finished_sweep, "--weights", "latest")[0] == 0
 

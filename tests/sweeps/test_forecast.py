@@ -14,13 +14,13 @@ from locant.config.load import resolve
 from locant.data.packing import Cursor
 from locant.models.flops import step_flops
 from locant.runs.folder import RunFolder
-from locant.runs.metrics import read_rows
-from locant.sweeps.claims import claim
 from locant.sweeps.dry_run import dry_run
+from locant.sweeps.jobs import claim
 from locant.sweeps.launch import Launch
+from locant.sweeps.status import Progress, seconds_left
 from locant.training.start import checked_task
 from tests.support.micro import contents
-from tests.sweeps.support import ARMS, read
+from tests.sweeps.support import read
 
 
 @pytest.mark.slow
@@ -64,7 +64,7 @@ def test_an_lstms_flops_are_six_for_each_weight_and_slot_beside_its_attention(mi
 
 def test_status_gives_progress_and_time_left(micro, tmp_path, command):
     experiment = locant.Experiment(base=micro, variants={"a": {"train.steps": 100}}, seeds=3)
-    Launch(experiment, tmp_path, {})._register()
+    Launch(experiment, tmp_path, {}).register()
     assert command("status", tmp_path)[1].endswith("3 unfinished.\n")
 
     run = tmp_path / "runs/a/seed-0"
@@ -73,32 +73,21 @@ def test_status_gives_progress_and_time_left(micro, tmp_path, command):
         (run / "metrics.jsonl").write_text(json.dumps(row) + '\n{"step": 5')
         output = command("status", tmp_path)[1]
         assert " ".join(output.splitlines()[2].split()) == "a seed 0 running 40/100 loss 2.500"
-        assert re.search(r"At least 0:08:(39|40) left", output)  # 260 steps of 2 seconds
-        assert "Not timed yet: scoring, validating." in output
+        assert "About 0:08:40 of training left" in output  # 260 steps of 2 seconds
         with claim(tmp_path / "runs/a/seed-1"):
-            assert re.search(r"At least 0:04:(19|20)", command("status", tmp_path)[1])
+            assert "About 0:04:20" in command("status", tmp_path)[1]
     assert "Nothing is running" in command("status", tmp_path)[1]
 
 
-def test_the_time_left_has_compiling_validating_and_scoring(finished_sweep, micro, command):
-    for label in ARMS:
-        run = RunFolder(finished_sweep / f"runs/{label}/seed-0")
-        # 30 seconds to compile, 1 for a step, 5 for a validation and 100 for the scores.
-        rows = [
-            row | {"wall_seconds": 29 + row["step"] + 5 * (row["step"] // 10)}
-            for row in read_rows(run.metrics)
-        ]
-        run.metrics.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-        assert run.manifest()["scoring_seconds"] > 0
-        run.annotate(scoring_seconds=100)
+def test_the_time_left_takes_a_variants_own_pace_or_else_the_median():
+    def run(variant, name, status, step, pace=None):
+        return Progress(variant, name, variant + name, status, "", step, 100, pace)
 
-    def left(**fields):
-        Launch(locant.Experiment(base=micro, **fields), finished_sweep, {})._register()
-        return command("status", finished_sweep)[1]
-
-    assert "About 0:02:40 left." in left(variants={"c": {"model.heads": 1}})  # 30 + 20 + 10 + 100
-    # A second seed compiles nothing, and 4 beams over 22 sentences are 9.8 validations of 9.
-    assert "About 0:03:59 left." in left(variants={"a": {}}, seeds=2)  # 160 + 20 + 10 + 49
+    ended = [run(label, "0", "finished", 100, x) for label, x in {"a": 1, "b": 2, "c": 9}.items()]
+    assert seconds_left(ended) == 0
+    assert seconds_left([*ended, run("c", "1", "unfinished", 0)]) == 900
+    assert seconds_left([*ended, run("d", "0", "unfinished", 0)]) == 200
+    assert seconds_left([run("d", "0", "unfinished", 0)]) == 0
 
 
 def test_a_dry_run_tells_a_resume_from_a_new_run_and_from_a_scoring(finished_sweep, micro):

@@ -3,15 +3,17 @@
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import locant
+from locant.config.schema import Config
 from locant.errors import InputError
-from locant.runs.sweep import SweepFolder
+from locant.runs.sweep import SweepFolder, SweepRun
 from locant.sweeps import checks
-from locant.sweeps.claims import claim
+from locant.sweeps.jobs import claim
 from tests.support.micro import contents
 from tests.sweeps.support import manifest, read, wait_for
 
@@ -53,8 +55,8 @@ def test_more_steps_go_on_in_the_same_folder(sweep, trainer):
 
 def test_data_is_read_once_a_variant_but_checked_for_every_run(sweep, tmp_path, monkeypatch):
     folders, calls = sweep({"a": ONE, "b": FOUR}, seeds=3), []
-    real = checks.checked_task
-    monkeypatch.setattr(checks, "checked_task", lambda *given: calls.append(1) or real(*given))
+    real = checks.build_task
+    monkeypatch.setattr(checks, "build_task", lambda *given: calls.append(1) or real(*given))
     sweep({"a": ONE, "b": FOUR}, seeds=3)
     assert len(calls) == 2
 
@@ -82,8 +84,7 @@ def test_two_launchers_share_the_work(sweep, trainer, tmp_path):
 
 
 def test_a_launcher_takes_over_a_run_that_another_lets_go(sweep, trainer, tmp_path):
-    with SweepFolder(tmp_path).editing():
-        pass
+    SweepFolder(tmp_path).update(lambda record: record)
     with ThreadPoolExecutor(1) as thread:
         with claim(tmp_path / "runs/a/seed-0"):
             launcher = thread.submit(sweep, {"a": ONE}, seeds=2)
@@ -94,8 +95,10 @@ def test_a_launcher_takes_over_a_run_that_another_lets_go(sweep, trainer, tmp_pa
 
 def test_no_edit_of_the_manifest_is_lost(tmp_path):
     def add(seed):
-        with SweepFolder(tmp_path).editing() as stored:
-            stored["runs"].append({"variant": "a", "seed": seed, "folder": str(seed)})
+        config = Config(seed=seed)
+        run = SweepRun(variant="a", kind="final", config=config, training=config)
+        run = replace(run, folder=str(seed), weights=str(seed))
+        SweepFolder(tmp_path).update(lambda record: replace(record, runs=(*record.runs, run)))
 
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(add, range(16)))
@@ -106,9 +109,9 @@ def test_a_sweep_of_the_first_release_opens_and_grows(tmp_path, monkeypatch, tra
     monkeypatch.chdir(shutil.copytree(FIXTURES / "sweep_format_1", tmp_path / "copy"))
     for name in ("train.tsv", "dev.tsv"):
         shutil.copy(FIXTURES / "format_1" / name, name)
-    stored = SweepFolder.open("sweep").manifest()
-    assert (stored["baseline"], stored["metric"]) == ("none", "bleu")
-    assert stored["comparisons"] == [["shaw(clip=2)", "none"]]
+    stored = SweepFolder.open("sweep").read()
+    assert (stored.baseline, stored.metric) == ("none", "bleu")
+    assert stored.comparisons == (("shaw(clip=2)", "none"),)
     assert "2 finished." in command("status", "sweep")[1]
 
     before = contents(Path("sweep/runs"))

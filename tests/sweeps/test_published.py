@@ -60,20 +60,3 @@ def test_figures_that_fit_no_row_are_refused(micro, tmp_path, changes, cause):
     experiment = locant.Experiment(base=micro, variants={"a": {}}, **figures)
     with pytest.raises(locant.LocantError, match=cause):
         locant.sweep(replace(experiment, **changes), tmp_path / "sweep")
-
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("no_figures")
-def test_a_report_names_earlier_weights_and_notices_when_they_change(micro, run_copy, tmp_path):
-    def page(seeds):
-        experiment = locant.Experiment(base=run_copy, variants={"a": {}}, seeds=seeds)
-        locant.sweep(experiment, tmp_path / "sweep", overrides={"train.steps": 1})
-        return (tmp_path / "sweep/report.html").read_text()
-
-    first = page(seeds=1)
-    assert f"started from the weights of {run_copy}" in first and "only this stage" in first
-    assert "differ in their starting weights" not in first
-    config = locant.load_config(micro)
-    config.train.steps = 25
-    locant.train(config, run_copy)
-    assert "differ in their starting weights" in page(seeds=2)

@@ -7,7 +7,6 @@ import subprocess
 import pytest
 import submitit  # noqa: F401  (its import closes the logging streams, so not while a test captures)
 
-from locant.runs.sweep import weights_of
 from locant.system.hosts import slurm_gpus
 from tests.support.micro import assert_same_state
 from tests.sweeps.support import manifest, read, starts, wait_for
@@ -76,7 +75,7 @@ def test_a_sweeps_runs_on_two_nodes(micro, tmp_path, pause, command, two_devices
     sweep = "sweep", "--config", micro, "--plugin", pause, "--workdir", tmp_path / "s"
     sweep += "--vary", "decode.beam", 1, 2, "--slurm", "nodes=2", "cpus-per-task=2"
     assert command(*sweep)[0] == 0
-    run = tmp_path / "s" / weights_of(manifest(tmp_path / "s")["runs"][0])
+    run = tmp_path / "s" / manifest(tmp_path / "s")["runs"][0]["folder"]
     wait_for((run / ".paused").exists)
     warn_of_time_limit()
     (run / ".pause-at").write_text("12")

@@ -4,6 +4,7 @@ import pytest
 
 import locant
 from locant.errors import InputError
+from locant.runs.sweep import SweepFolder, UntilDecided
 from locant.sweeps.dry_run import dry_run
 from locant.sweeps.launch import Launch
 from tests.sweeps.support import manifest
@@ -27,7 +28,9 @@ def scored(trainer, monkeypatch, scratch_registry):
         for split, lines in {"dev": 9, "test": 13}.items():
             (folder / f"translations/{split}.hypothesis.txt").write_text(f"{score}\n" * lines)
 
-    monkeypatch.setattr("locant.training.run.train_seeds", lambda runs: [train(*r) for r in runs])
+    monkeypatch.setattr(
+        "locant.training.run.train_seeds", lambda runs, *_: [train(*r) for r in runs]
+    )
     return trainer
 
 
@@ -44,15 +47,15 @@ def test_only_undecided_comparisons_get_more_seeds(micro, tmp_path, scored):
     assert "go on to 5 and then 8 seeds" in dry_run(Launch(experiment(micro), tmp_path, {}))
     rows = locant.sweep(experiment(micro), tmp_path)
     assert seeds(rows) == {"a": 8, "far": 3, "same": 3, "near": 8}
-    assert manifest(tmp_path)["until_decided"] == {"margin": 1, "looks": [3, 5, 8]}
+    assert SweepFolder(tmp_path).read().until_decided == UntilDecided(1, (3, 5, 8))
 
     assert locant.sweep(experiment(micro), tmp_path) == rows and len(scored.configs) == 22
-    assert "replanned" not in manifest(tmp_path)["until_decided"]
+    assert not manifest(tmp_path)["until_decided"]["replanned"]
     locant.sweep(experiment(micro, until_decided=30), tmp_path)
     assert manifest(tmp_path)["until_decided"]["replanned"]
 
 
-def test_a_look_waits_for_a_failed_run(micro, tmp_path, scored):
+def test_an_interim_analysis_waits_for_a_failed_run(micro, tmp_path, scored):
     two = experiment(micro, variants={k: VARIANTS[k] for k in ("a", "near")}, seeds=1, max_seeds=3)
     scored.fails = lambda config: config.seed == 1
     assert len(locant.sweep(two, tmp_path)) == 4

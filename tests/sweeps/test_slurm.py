@@ -7,7 +7,7 @@ import submitit
 
 import locant
 from locant.sweeps import slurm
-from locant.sweeps.worker import train_here
+from locant.sweeps.jobs import execute_here
 from tests.support.micro import assert_same_state
 from tests.sweeps.support import starts, wait_for
 
@@ -71,7 +71,7 @@ def test_tuning_runs_and_report_follow_each_other(micro, tmp_path, submitted, tr
     assert report["additional_parameters"] == {"requeue": True, "partition": "p"}
     assert (tuning["time"], tuning["array_parallelism"]) == (90, 2)
 
-    monkeypatch.setattr(slurm.Worker, "train", staticmethod(train_here))
+    monkeypatch.setattr(slurm.Worker, "execute", staticmethod(execute_here))
     monkeypatch.setattr(signal, "signal", lambda number, handler: None)
     trainer.dev = lambda config: {"bleu": config.train.learning_rate}
     reported = []

@@ -6,7 +6,7 @@ import pytest
 
 import locant
 from locant.errors import InputError
-from locant.sweeps.experiment import grid, load_experiment, plan
+from locant.sweeps.experiment import grid, load_experiment, plan, slug
 from tests.support.micro import assert_same_state, contents
 from tests.sweeps.support import manifest
 
@@ -85,7 +85,7 @@ def test_a_grid_gives_each_run_its_own_folder():
     runs = plan(locant.Experiment(base="toy", variants=variants, seeds=2), {"seed": 5})
     assert runs[1].variant == "shaw(clip=4) model.heads=4"
     assert [run.config.seed for run in runs] == [5] * 4 + [6] * 4
-    assert len({run.folder.lower() for run in runs}) == 8
+    assert len({slug(run.variant) for run in runs}) == 4
     with pytest.raises(InputError, match="no variants"):
         plan(locant.Experiment(base="toy", variants={}), {})
 

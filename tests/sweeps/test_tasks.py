@@ -9,19 +9,26 @@ from locant.config.keys import freeze
 from locant.errors import InputError
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import plan
-from locant.sweeps.listing import Listing
-from locant.sweeps.relaunch import enter
-from locant.sweeps.tuning import choose_rates
+from locant.sweeps.study import Wanted, merged
+from locant.sweeps.tuning import choose_rates, with_tuning
+from locant.sweeps.work import States, with_folders
 from tests.support.made_up_tasks import LANGUAGE_MODEL, classifier, language_model, write_run
+from tests.sweeps.support import made_up_inputs
 
 
 def listed(folder, settings, **fields):
     """Enters the runs as a launch does, but reads no data."""
     base, sweep = freeze(settings), SweepFolder(folder)
     experiment = locant.Experiment(base=base, **fields)
-    with sweep.editing() as manifest:
-        trials, finals = enter(Listing(sweep, manifest), experiment, base, plan(experiment, {}))
-    return sweep, trials, finals
+    wanted = Wanted(experiment, base, plan(experiment, {}))
+    inputs, labels = {run.group: made_up_inputs() for run in wanted.runs}, [*experiment.variants]
+
+    def enter(stored):
+        record = merged(stored, wanted, States(), inputs)
+        record = with_tuning(record, stored, labels, experiment.learning_rates, States())
+        return with_folders(record, [run.key for run in record.all_runs], States())
+
+    return sweep, sweep.update(enter)
 
 
 @pytest.mark.parametrize(
@@ -39,8 +46,8 @@ def listed(folder, settings, **fields):
     ],
 )
 def test_the_default_metric(tmp_path, settings, metric):
-    sweep, *_ = listed(tmp_path, settings, variants={"a": {}})
-    assert sweep.manifest()["metric"] == metric
+    _, record = listed(tmp_path, settings, variants={"a": {}})
+    assert record.metric == metric
 
 
 @pytest.mark.parametrize(
@@ -61,10 +68,10 @@ def test_refused_before_anything_is_written(tmp_path, command, words, message):
 def test_glue_is_compared_within_each_task(tmp_path):
     settings = {"task": "classification"}
     grid = {"model.positions": ["none", "rotary"], "data.glue": ["cola", "rte"]}
-    sweep, *_ = listed(tmp_path, settings, grid=grid, baseline="rotary data.glue=rte")
-    assert sweep.manifest()["metric"] == ""
-    assert sweep.manifest()["comparisons"] == [
-        [f"none data.glue={task}", f"rotary data.glue={task}"] for task in ("cola", "rte")
+    _, record = listed(tmp_path, settings, grid=grid, baseline="rotary data.glue=rte")
+    assert record.metric == ""
+    assert list(record.comparisons) == [
+        (f"none data.glue={task}", f"rotary data.glue={task}") for task in ("cola", "rte")
     ]
     across = [("none data.glue=cola", "none data.glue=rte")]
     with pytest.raises(InputError, match="cannot be compared"):
@@ -75,10 +82,10 @@ def tuned(folder, runs, metric=None):
     """The rate that is chosen, of those that `runs` has write_run's arguments for."""
     settings = next(iter(runs.values()))["settings"]
     fields = {"variants": {"a": {}}, "learning_rates": list(runs), "metric": metric}
-    sweep, trials, finals = listed(folder, settings, **fields)
-    for trial in trials:
+    sweep, record = listed(folder, settings, **fields)
+    for trial in record.tuning_runs:
         write_run(folder / trial.folder, **runs[trial.config.train.learning_rate])
-    (final,) = choose_rates(sweep, finals)
+    (final,) = choose_rates(sweep, [run.key for run in record.all_runs]).runs
     assert json.loads((folder / "sweep.json").read_text())["tuning"]["chosen"].keys() == {"a"}
     return final.config.train.learning_rate
 

@@ -8,14 +8,10 @@ import psutil
 import pytest
 
 import locant
-from locant.config.load import resolve
 from locant.errors import InputError
 from locant.plugins import loading
-from locant.runs.sweep import SweepFolder
-from locant.sweeps import hardware
-from locant.sweeps.hardware import Share, shares
-from locant.sweeps.pool import Imports, Worker
-from locant.sweeps.worker import ScoringJob
+from locant.sweeps import workers
+from locant.sweeps.workers import Share, shares
 from locant.training.checkpoints import Checkpoints
 from tests.support.micro import assert_same_state, logged
 from tests.sweeps.support import manifest, wait_for
@@ -24,7 +20,7 @@ FATAL = """
 import os, signal, sys
 import locant
 
-if "locant.sweeps.worker" in sys.orig_argv:
+if "locant.sweeps.workers" in sys.orig_argv:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
     print("new worker: GPU", os.environ["CUDA_VISIBLE_DEVICES"], "cores", cores, flush=True)
 
@@ -41,9 +37,9 @@ def test_workers_match_a_plain_run_and_outlive_a_killed_one(
 ):
     (tmp_path / "fatal.py").write_text(FATAL)
     loading.load(str(tmp_path / "fatal.py"))
-    two_cores = hardware.usable_cores()[:2]
-    monkeypatch.setattr(hardware, "_gpus", lambda: ["5", "7"])
-    monkeypatch.setattr(hardware, "usable_cores", lambda: two_cores)
+    two_cores = workers.usable_cores()[:2]
+    monkeypatch.setattr(workers, "_gpus", lambda: ["5", "7"])
+    monkeypatch.setattr(workers, "usable_cores", lambda: two_cores)
     variants = {"plain": {}, "fatal": {"model.positions": "fatal"}}
     variants |= {str(rate): {"train.learning_rate": rate} for rate in (1000, 2000)}
     folder = tmp_path / "sweep"
@@ -79,24 +75,23 @@ def test_ctrl_c_saves_and_stops_the_workers(micro, tmp_path, pause, command, ste
 
 @pytest.mark.slow
 def test_a_worker_saves_and_exits_when_its_launcher_is_killed(micro, tmp_path, pause):
+    run = tmp_path / "s/runs/a/seed-0"
     script = f"""
-import sys
-from locant.config.load import resolve
-from locant.runs.sweep import SweepFolder
-from locant.sweeps.pool import Imports, Share, Worker
+import locant
+from locant.plugins.loading import load
 
-sweep = SweepFolder({str(tmp_path)!r})
-worker = Worker(sweep, Share(), Imports(sys.path, [{str(pause)!r}]))
-worker.train([(resolve({str(micro)!r}), sweep.path / "run")])
+load({str(pause)!r})
+experiment = locant.Experiment(base={str(micro)!r}, variants={{"a": {{}}}})
+locant.sweep(experiment, {str(tmp_path / "s")!r}, jobs=1)
 """
     with subprocess.Popen([sys.executable, "-c", script]) as launcher:
         try:
-            wait_for(lambda: (tmp_path / "run/.paused").exists() or launcher.poll() is not None)
+            wait_for(lambda: (run / ".paused").exists() or launcher.poll() is not None)
             (worker,) = psutil.Process(launcher.pid).children()
         finally:
             launcher.kill()
     wait_for(lambda: has_exited(worker))
-    assert Checkpoints(tmp_path / "run/checkpoints").steps() == [5, 7]
+    assert Checkpoints(run / "checkpoints").steps() == [5, 7]
 
 
 def has_exited(process):
@@ -115,15 +110,9 @@ def test_a_scheme_that_workers_cannot_load_is_refused(micro, tmp_path, scratch_r
     assert not (tmp_path / "sweep").exists()
 
 
-@pytest.mark.slow
-def test_a_worker_never_trains_what_it_is_to_score(micro, tmp_path):
-    worker = Worker(SweepFolder(tmp_path), Share(), Imports(sys.path, []))
-    try:
-        cause = worker.train([ScoringJob(resolve(micro), tmp_path / "scores", "../absent")])
-    finally:
-        worker.stop()
-        worker.wait()
-    assert "absent is not a run folder" in cause
+def test_a_worker_loads_no_jax_before_it_has_its_cores():
+    code = "import sys, locant.sweeps.workers; assert 'jax' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.fixture
@@ -136,7 +125,7 @@ def three_gpus(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.delenv("JAX_PLATFORMS")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(hardware, "usable_cores", lambda: [2, 3, 4, 5, 8, 9])
+    monkeypatch.setattr(workers, "usable_cores", lambda: [2, 3, 4, 5, 8, 9])
 
 
 def test_each_job_gets_its_own_gpu_and_cores(three_gpus, monkeypatch):
@@ -157,8 +146,8 @@ def test_fewer_jobs_get_more_gpus_however_many_runs_are_left(three_gpus, monkeyp
 
 
 def test_a_tpu_serves_one_job(monkeypatch):
-    monkeypatch.setattr(hardware, "usable_cores", lambda: [0, 1, 2, 3])
-    monkeypatch.setattr(hardware, "has_tpu", lambda: True)
+    monkeypatch.setattr(workers, "usable_cores", lambda: [0, 1, 2, 3])
+    monkeypatch.setattr(workers, "has_tpu", lambda: True)
     assert shares("auto", runs=9) == [Share(None, (0, 1, 2, 3))]
     with pytest.raises(InputError, match="several processes on a TPU"):
         shares(2, runs=9)
@@ -173,6 +162,6 @@ def test_hidden_gpus_stay_hidden(three_gpus, monkeypatch, setting):
 
 
 def test_one_core(monkeypatch):
-    monkeypatch.setattr(hardware, "usable_cores", lambda: [0])
+    monkeypatch.setattr(workers, "usable_cores", lambda: [0])
     assert shares("auto", runs=9) == [Share(None, (0,))]
     assert shares(2, runs=9) == [Share(None, (0,))] * 2

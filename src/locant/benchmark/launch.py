@@ -31,7 +31,6 @@ from locant.report.study import Study
 from locant.runs.folder import require_unused
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import Experiment
-from locant.sweeps.jobs import has_ended
 from locant.sweeps.launch import Launch
 from locant.system.files import read_json, write_json
 from locant.system.terminal import note
@@ -83,7 +82,7 @@ class Benchmark:
     def submit(self, options: Mapping[str, Any], jobs: int | str | None = None) -> bool:
         """Submits what is left to Slurm, and tells whether there was anything."""
         self._begin()
-        due = [launch for launch in self._launches.values() if _schemes_due(launch)]
+        due = [launch for launch in self._launches.values() if launch.variants_due()]
         for launch in due:
             launch.submit(options, jobs)
         return bool(due)
@@ -141,16 +140,11 @@ class Benchmark:
             raise InputError(f"in the task {task.name}, {error}{remedy}") from None
 
     def _begin(self) -> None:
-        due = set().union(*map(_schemes_due, self._launches.values()))
+        due = set().union(*map(Launch.variants_due, self._launches.values()))
         for scheme in filter(due.__contains__, self._named):
             require_correct(scheme)
         self._stamp.parent.mkdir(parents=True, exist_ok=True)
         write_json(self._stamp, self.suite.version)
-
-
-def _schemes_due(launch: Launch) -> set[str]:
-    runs = launch.trials + launch.finals
-    return {run.variant for run in runs if not has_ended(launch.sweep, run)}
 
 
 def require_correct(scheme: str) -> None:

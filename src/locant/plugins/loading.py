@@ -31,7 +31,7 @@ def load(file_or_module: str, *, is_copy: bool = False) -> None:
     path = Path(file_or_module).expanduser()
     if not path.is_file():
         raise InputError(f"the plug-in file {file_or_module} does not exist.")
-    with running(path) as namespace:
+    with running(path, is_copy) as namespace:
         # A config or an experiment may register its scheme inside its function. A stored copy may
         # then go on to read a base config that was not stored, and that is not needed.
         for function in filter(None, map(namespace.get, _ENTRY_POINTS)):
@@ -40,9 +40,9 @@ def load(file_or_module: str, *, is_copy: bool = False) -> None:
 
 
 @contextmanager
-def running(file: Path) -> Iterator[dict[str, Any]]:
+def running(file: Path, is_copy: bool = False) -> Iterator[dict[str, Any]]:
     """Runs a file, and yields its global names. A failure becomes a message with its line."""
-    with _importing_beside(file), _user_code(str(file)):
+    with _importing_beside(file, is_copy), _user_code(str(file)):
         yield runpy.run_path(str(file))
 
 
@@ -102,7 +102,7 @@ def _files_of(modules: Sequence[str]) -> set[Path]:
 
 
 @contextmanager
-def _importing_beside(file: Path) -> Iterator[None]:
+def _importing_beside(file: Path, is_copy: bool) -> Iterator[None]:
     """Lets a file import the files beside it. Its folder comes last, and so hides no package.
 
     Those modules are forgotten afterwards, and get no bytecode files: two folders may each have a
@@ -112,7 +112,8 @@ def _importing_beside(file: Path) -> Iterator[None]:
     if str(folder) in sys.path:
         yield
         return
-    sys.path.append(str(folder))
+    # A stored copy's imports come first, because their originals may be on the path too.
+    sys.path.insert(0 if is_copy else len(sys.path), str(folder))
     importlib.invalidate_caches()
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from locant.config.keys import flatten
 from locant.config.schema import DERIVED, FIELDS, Config
 from locant.errors import InputError
 from locant.runs.record import FORMAT, RunRecord, read_versioned
@@ -49,16 +50,20 @@ def training_dtype(record: RunRecord, config: Config) -> str:
     return "bfloat16" if last and set(last.devices) - {"cpu"} else "float32"
 
 
-def migrated_sweep(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A sweep.json in the present format. Its runs each keep their own."""
-    if manifest["format_version"] > 1:
-        return manifest
-    base, planned = manifest["base"], manifest.get("planned", {})
-    names = {*planned, *(entry["folder"] for entry in manifest["runs"])}
-    if not any(_has_rotary_plugin(folder / name) for name in names):
-        base = base | ({"model": with_older_ramp(base["model"])} if "model" in base else {})
+def migrated_sweep(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A sweep.json in the present format. Its runs each keep their own.
+
+    Formats 1 and 2 hold no plug-ins. Their runs' inputs are read from the run folders at a launch.
+    """
+    if (version := stored["format_version"]) == FORMAT:
+        return stored
+    planned = stored.get("planned", {})
+    names = {*planned, *(entry["folder"] for entry in stored["runs"])}
+    has_older_yarn = version == 1 and not any(_has_rotary_plugin(folder / name) for name in names)
+    if has_older_yarn:
         planned = {name: with_older_ramp(changes) for name, changes in planned.items()}
-    return manifest | {"format_version": FORMAT, "base": base, "planned": planned}
+    base = migrated_settings(flatten(stored["base"]), 1 if has_older_yarn else 2)
+    return stored | {"first_format": version, "base": base, "planned": planned}
 
 
 def _has_rotary_plugin(run: Path) -> bool:

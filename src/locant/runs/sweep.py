@@ -1,41 +1,46 @@
-"""A sweep folder: its list of runs, and what became of each. The manual gives the format."""
+"""A sweep folder: sweep.json as frozen records, and the status of each run that it lists."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from locant.config.keys import freeze
+from locant.config.keys import differences, freeze
 from locant.config.schema import Config
 from locant.errors import InputError, LocantError
 from locant.runs.damage import UNREADABLE, damage
 from locant.runs.folder import RunFolder, require_unused
+from locant.runs.identity import ScoringIdentity
 from locant.runs.migrations import migrated_sweep
-from locant.runs.record import FORMAT, read_versioned
+from locant.runs.record import FORMAT, Json, read_versioned
 from locant.system.files import local_path, read_json, write_json
 from locant.system.locks import locked
 from locant.tasks.metrics import metric_for
 
-Entry = dict[str, Any]
-Manifest = dict[str, Any]
 Status = Literal["finished", "diverged", "failed", "unfinished", "damaged"]
 Pair = tuple[str, str]  # the labels of a system and of what it is compared against
+RunKey = tuple[str, int, float | None]  # the variant, the seed, and a tuning run's learning rate
 
 
 @dataclass(frozen=True, kw_only=True)
 class SweepRun:
     """One variant with one seed: the weights that it has, and how they are scored.
 
-    Folders are relative to the sweep's, except the weights of an external model.
+    Folders are relative to the sweep's, except the weights of an external model. They are empty
+    until a launch has assigned them.
     """
 
     variant: str
     kind: Literal["final", "tuning", "external"]  # an external model was trained elsewhere
     config: Config  # as it is scored
-    folder: str  # where its scores are
+    folder: str = ""  # where its scores are
     training: Config  # as its weights are trained
-    weights: str  # where they are: `folder`, unless they are scored under another config
+    weights: str = ""  # where they are: `folder`, unless they are scored under another config
+    parent: str = ""  # a shorter run, from a copy of which its training starts
+    # The hashes of its data, code and starting weights. The settings in here are not used.
+    inputs: ScoringIdentity | None = None
     error: str = ""
     has_config: bool = True  # format 1 stored none for a run that had not begun
 
@@ -48,6 +53,17 @@ class SweepRun:
         return self.training.train.learning_rate
 
     @property
+    def key(self) -> RunKey:
+        """What a run shares with its further scorings, and with no other run."""
+        return self.variant, self.seed, self.learning_rate if self.kind == "tuning" else None
+
+    @property
+    def group(self) -> Hashable:
+        """What runs share if they differ only in seed and learning rate, and so in no input."""
+        train = replace(self.config.train, learning_rate=1)
+        return self.variant, self.kind, replace(self.config, seed=0, train=train)
+
+    @property
     def is_scoring(self) -> bool:
         """Whether its folder holds only scores, of weights that are in another."""
         return self.folder != self.weights
@@ -56,6 +72,22 @@ class SweepRun:
     def name(self) -> str:
         """What tells it from the other runs of its variant."""
         return f"tuning at {self.learning_rate:g}" if self.kind == "tuning" else f"seed {self.seed}"
+
+    def identity(self, inputs: ScoringIdentity | None = None) -> ScoringIdentity:
+        """The identity that its results must have. `inputs` stand in if it has none of its own."""
+        inputs = self.inputs or inputs
+        assert inputs, "the run's inputs are unknown"
+        run = replace(inputs.run.for_config(self.training), history=())
+        return replace(inputs, run=run).scored_under(self.config)
+
+    def with_seed(self, seed: int) -> Self:
+        config, training = (replace(each, seed=seed) for each in (self.config, self.training))
+        return replace(self, config=config, training=training, folder="", weights="", error="")
+
+    def with_settings(self, changes: Mapping[str, Any]) -> Self:
+        """The run with these keys changed, both for training and for scoring."""
+        config, training = (freeze(each, changes) for each in (self.config, self.training))
+        return replace(self, config=config, training=training)
 
 
 @dataclass(frozen=True)
@@ -105,6 +137,9 @@ class SweepRecord:
     afterwards: tuple[str, ...] = ()  # a clause for each choice made once scores were known
     published: Published | None = None
     scaled_down: bool = False
+    plugins: tuple[str, ...] = ()  # the copies in the folder, as `plugins.loading.store` names them
+    directory: str = ""  # where the last launch ran, and so where relative paths start
+    first_format: int = FORMAT  # of the release that began the sweep
 
     @property
     def variants(self) -> dict[str, Config]:
@@ -123,11 +158,21 @@ class SweepRecord:
     def all_runs(self) -> tuple[SweepRun, ...]:
         return self.tuning_runs + self.runs + self.further_runs
 
+    def map_runs(self, change: Callable[[SweepRun], SweepRun]) -> Self:
+        """The record with `change` applied to every tuning run, final run and further scoring."""
+
+        def changed(part: Any) -> Any:
+            return replace(part, runs=tuple(map(change, part.runs)))
+
+        scorings = {name: changed(scoring) for name, scoring in self.scorings.items()}
+        tuning = changed(self.tuning) if self.tuning else None
+        return replace(changed(self), scorings=scorings, tuning=tuning)
+
 
 class SweepFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = local_path(path)
-        self._manifest = self.path / "sweep.json"
+        self._file = self.path / "sweep.json"
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -135,42 +180,34 @@ class SweepFolder:
         if not sweep.exists():
             hint = " It is a single run." if (sweep.path / "run.json").exists() else ""
             raise InputError(f"{path} is not a sweep folder.{hint}")
-        sweep.manifest()
+        sweep.read()
         return sweep
 
     def exists(self) -> bool:
-        return self._manifest.exists()
-
-    def manifest(self) -> Manifest:
-        """sweep.json, with defaults for what it lacks, other than `tuning` and `published`."""
-        if self.exists():
-            stored = read_versioned(self._manifest, "sweep")
-        else:
-            require_unused(self.path, "sweep")
-            stored = {"format_version": FORMAT, "base": {}, "runs": []}
-        try:
-            labels, stored = variants(stored), migrated_sweep(stored, self.path)
-        except (AttributeError, KeyError, TypeError):
-            raise InputError(f"{self._manifest} does not describe a locant sweep.") from None
-        baseline = stored.get("baseline", labels[0] if labels else "")
-        defaults = {
-            "question": "",
-            "metric": "" if "metric" in stored else metric_for(freeze(stored["base"])).name,
-            "baseline": baseline,
-            "comparisons": against_baseline(labels, baseline),
-            "planned": {},
-            "scorings": {},
-            "scaled_down": False,
-        }
-        return stored | {key: value for key, value in defaults.items() if key not in stored}
+        return self._file.exists()
 
     def read(self) -> SweepRecord:
         """The content of sweep.json, which is empty for a folder that holds no sweep yet."""
-        stored = self.manifest()
+        if not self.exists():
+            require_unused(self.path, "sweep")
+            return SweepRecord()
+        stored = read_versioned(self._file, "sweep")
         try:
-            return _decoded(stored, self.path)
-        except (AttributeError, KeyError, TypeError):
-            raise InputError(f"{self._manifest} does not describe a locant sweep.") from None
+            return _decoded(migrated_sweep(stored, self.path), self.path)
+        except (AttributeError, IndexError, KeyError, TypeError, ValueError):
+            raise InputError(f"{self._file} does not describe a locant sweep.") from None
+
+    def update(self, change: Callable[[SweepRecord], SweepRecord]) -> SweepRecord:
+        """Reads, changes and writes the record, while other launchers wait their turn."""
+        with self.lock():
+            record = change(self.read())
+            write_json(self._file, _encoded(record))
+        return record
+
+    def lock(self) -> AbstractContextManager[bool]:
+        """The lock for whoever writes sweep.json or the report. Readers need none."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        return locked(self.path / ".lock")
 
     def folder_of(self, run: SweepRun) -> RunFolder:
         """The folder with the run's scores."""
@@ -198,105 +235,15 @@ class SweepFolder:
             return "unfinished"
         return run_status(folder, steps)
 
-    def run(self, entry: Entry) -> RunFolder:
-        """The folder with the entry's scores."""
-        return RunFolder(self.path / entry["folder"])
-
-    def trained(self, entry: Entry) -> RunFolder:
-        """The folder with the entry's weights."""
-        return RunFolder(self.path / weights_of(entry))
-
-    def status(self, entry: Entry, steps: int | None = None) -> Status:
-        if "error" in entry:
-            return "failed"
-        if "weights" in entry and run_status(self.trained(entry), steps) == "diverged":
-            return "diverged"
-        status = run_status(self.run(entry), steps)
-        awaits_source = "weights" in entry and status == "unfinished"
-        return "damaged" if awaits_source and damage(self.trained(entry)) else status
-
-    def final_status(self, entry: Entry, manifest: Manifest) -> Status:
-        """The status in the report, where a run that awaits more steps or tuning has no score."""
-        if (status := self.status(entry)) != "finished":
-            return status
-        if damage(self.run(entry)):
-            return "damaged"
-        untuned = "tuning" in manifest and entry["variant"] not in manifest["tuning"]["chosen"]
-        if untuned and not is_outside(entry):
-            return "unfinished"
-        return self.status(entry, planned_steps(manifest, entry))
-
     def require_sound_runs(self) -> None:
         """Raises if a final run or one of its scorings has failed, diverged or been damaged."""
-        manifest = self.manifest()
-        entries = all_entries(manifest | {"tuning": {}})
-        statuses = {entry["folder"]: self.final_status(entry, manifest) for entry in entries}
-        kinds = {"failed or diverged": ("failed", "diverged"), "are damaged": ("damaged",)}
-        for wording, ends in kinds.items():
-            if broken := [folder for folder, status in statuses.items() if status in ends]:
-                raise LocantError(f"these runs {wording}: {', '.join(broken)}.")
-
-    def lock(self) -> AbstractContextManager[bool]:
-        """The lock for whoever writes sweep.json or the report. Readers need none."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        return locked(self.path / ".lock")
-
-    @contextmanager
-    def editing(self) -> Iterator[Manifest]:
-        """Yields the manifest and then saves it, while other launchers wait their turn."""
-        with self.lock():
-            manifest = self.manifest()
-            yield manifest
-            write_json(self._manifest, manifest)
-
-
-def _decoded(stored: Mapping[str, Any], path: Path) -> SweepRecord:
-    base = freeze(stored["base"])
-    configs = {folder: freeze(base, keys) for folder, keys in stored["planned"].items()}
-
-    def run(entry: Mapping[str, Any], kind: Literal["final", "tuning"] = "final") -> SweepRun:
-        folder, weights = entry["folder"], entry.get("weights") or entry["folder"]
-        if folder not in configs:
-            with suppress(*UNREADABLE):
-                configs[folder] = RunFolder(path / folder).config()
-        own = {"seed": entry["seed"]}
-        if kind == "tuning":
-            own["train.learning_rate"] = entry["learning_rate"]
-        config = configs.get(folder, base)
-        if any(config.value(key) != value for key, value in own.items()):
-            config = freeze(config, own)
-        return SweepRun(
-            variant=entry["variant"],
-            kind="external" if Path(weights).is_absolute() else kind,
-            config=config,
-            folder=folder,
-            training=config if weights == folder else configs.get(weights, config),
-            weights=weights,
-            error=entry.get("error", ""),
-            has_config=folder in configs,
-        )
-
-    def tuning(runs: list[Any], **rest: Any) -> Tuning:
-        return Tuning(runs=tuple(run(entry, "tuning") for entry in runs), **_with_tuples(rest))
-
-    def scoring(runs: list[Any], changes: Any = (), **rest: Any) -> FurtherScoring:
-        return FurtherScoring(dict(changes), runs=tuple(map(run, runs)), **rest)
-
-    optional: dict[str, Any] = {"until_decided": UntilDecided, "published": Published}
-    return SweepRecord(
-        base=base,
-        runs=tuple(map(run, stored["runs"])),
-        comparisons=tuple((system, against) for system, against in stored["comparisons"]),
-        scorings={name: scoring(**each) for name, each in stored["scorings"].items()},
-        tuning=tuning(**stored["tuning"]) if "tuning" in stored else None,
-        afterwards=tuple(stored.get("afterwards", ())),
-        **{key: stored[key] for key in ("question", "metric", "baseline", "scaled_down")},
-        **{k: kind(**_with_tuples(stored[k])) for k, kind in optional.items() if k in stored},
-    )
-
-
-def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
+        record = self.read()
+        runs = record.runs + record.further_runs
+        statuses = {run.folder: self.status_of(run, record) for run in runs}
+        if failed := [name for name, x in statuses.items() if x in ("failed", "diverged")]:
+            raise LocantError(f"these runs failed or diverged: {', '.join(failed)}.")
+        if damaged := [name for name, x in statuses.items() if x == "damaged"]:
+            raise LocantError(f"these runs are damaged: {', '.join(damaged)}.")
 
 
 def pairs_against(labels: Iterable[str], baseline: str) -> tuple[Pair, ...]:
@@ -306,48 +253,104 @@ def pairs_against(labels: Iterable[str], baseline: str) -> tuple[Pair, ...]:
 def run_status(run: RunFolder, steps: int | None = None) -> Status:
     """What the run's results say, unless they are from a launch with other `steps` than these."""
     try:
-        results = run.results()
-        return results["status"] if results and steps in (None, stored_steps(run)) else "unfinished"
+        if not (results := run.results()):
+            return "unfinished"
+        if steps and steps != read_json(run.path / "config.json")["train"]["steps"]:
+            return "unfinished"
+        return results["status"]
     except UNREADABLE:
         return "damaged"
 
 
-def stored_steps(run: RunFolder) -> int | None:
-    config = run.path / "config.json"
-    return read_json(config)["train"]["steps"] if config.exists() else None
+def _encoded(record: SweepRecord) -> dict[str, Any]:
+    """Each folder's config is stored as its differences from the base, and equal inputs once."""
+    planned: dict[str, Any] = {}
+    inputs: list[ScoringIdentity] = []
+
+    def entry(run: SweepRun) -> dict[str, Any]:
+        configs = {run.weights: run.training, run.folder: run.config} if run.has_config else {}
+        for folder in configs.keys() - planned.keys():
+            changes = differences(record.base, configs[folder])
+            planned[folder] = {key: new for key, (_, new) in changes.items()}
+        optional = {
+            "learning_rate": run.key[2],
+            "weights": run.weights if run.is_scoring else "",
+            "parent": run.parent,
+            "error": run.error,
+        }
+        stored: dict[str, Any] = {"variant": run.variant, "seed": run.seed, "folder": run.folder}
+        if run.inputs:
+            training = replace(run.inputs.run, settings={}, seed=0, history=())
+            if (hashes := replace(run.inputs, run=training, settings={}, dtype="")) not in inputs:
+                inputs.append(hashes)
+            stored["inputs"] = inputs.index(hashes)
+        return stored | {key: value for key, value in optional.items() if value}
+
+    def part(each: Any) -> dict[str, Any]:
+        return asdict(replace(each, runs=())) | {"runs": [entry(run) for run in each.runs]}
+
+    stored = {"format_version": FORMAT} | part(replace(record, scorings={}, tuning=None))
+    stored["scorings"] = {name: part(scoring) for name, scoring in record.scorings.items()}
+    stored["tuning"] = part(record.tuning) if record.tuning else None
+    stored |= {"planned": planned, "inputs": [each.to_json() for each in inputs]}
+    optional = ("tuning", "until_decided", "published", "afterwards")
+    return {key: value for key, value in stored.items() if value or key not in optional}
 
 
-def variants(manifest: Manifest) -> list[str]:
-    return list(dict.fromkeys(entry["variant"] for entry in manifest["runs"]))
+def _decoded(stored: Json, path: Path) -> SweepRecord:
+    base, planned = freeze(stored["base"]), stored.get("planned", {})
+    inputs = [ScoringIdentity.from_json(each) for each in stored.get("inputs", ())]
+    # Checking a config is slow, so the seeds of a variant share one check.
+    checked = functools.cache(lambda changes: freeze(base, dict(changes)))
 
-
-def planned_steps(manifest: Manifest, entry: Entry) -> int | None:
-    """The steps last asked of the run, or None if its launcher recorded no plan."""
-    if (changes := manifest["planned"].get(entry["folder"])) is None:
+    def config_in(folder: str) -> Config | None:
+        if folder in planned:
+            changes = dict(planned[folder])
+            seed = changes.pop("seed", base.seed)
+            return replace(checked(tuple(changes.items())), seed=seed)
+        with suppress(*UNREADABLE):
+            return RunFolder(path / folder).config()
         return None
-    return changes.get("train.steps") or manifest["base"]["train"]["steps"]
 
+    def run(entry: Json) -> SweepRun:
+        folder, weights = entry["folder"], entry.get("weights") or entry["folder"]
+        found, rate = config_in(folder), entry.get("learning_rate")
+        config = replace(found or base, seed=entry["seed"])
+        if rate:
+            config = replace(config, train=replace(config.train, learning_rate=rate))
+        return SweepRun(
+            variant=entry["variant"],
+            kind="external" if Path(weights).is_absolute() else "tuning" if rate else "final",
+            config=config,
+            folder=folder,
+            training=config if weights == folder else config_in(weights) or config,
+            weights=weights,
+            parent=entry.get("parent", ""),
+            inputs=inputs[entry["inputs"]] if "inputs" in entry else None,
+            error=entry.get("error", ""),
+            has_config=found is not None,
+        )
 
-def all_entries(manifest: Manifest) -> list[Entry]:
-    """The tuning runs, the final ones, and then their further scorings."""
-    further = [entry for scoring in manifest["scorings"].values() for entry in scoring["runs"]]
-    return manifest.get("tuning", {}).get("runs", []) + manifest["runs"] + further
+    def part(kind: Any, fields: Json) -> Any:
+        values = {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
+        if "runs" in values:
+            values["runs"] = tuple(map(run, values["runs"]))
+        return kind(**values)
 
-
-def weights_of(entry: Entry) -> str:
-    """The folder with the entry's weights. Entries that agree in it share one training."""
-    return entry.get("weights") or entry["folder"]
-
-
-def is_outside(entry: Entry) -> bool:
-    """Whether the entry scores a model that the sweep did not train."""
-    return Path(weights_of(entry)).is_absolute()
-
-
-def scored_as(manifest: Manifest, name: str) -> Manifest:
-    """The manifest with one of its further scorings in place of the main one."""
-    return manifest | {"runs": manifest["scorings"][name]["runs"]}
-
-
-def against_baseline(labels: list[str], baseline: str) -> list[list[str]]:
-    return [[label, baseline] for label in labels if label != baseline]
+    labels = list(dict.fromkeys(entry["variant"] for entry in stored["runs"]))
+    baseline = stored.get("baseline", labels[0] if labels else "")
+    pairs = stored.get("comparisons", pairs_against(labels, baseline))
+    plain = {"question", "afterwards", "scaled_down", "plugins", "directory", "first_format"}
+    parts = {"tuning": Tuning, "until_decided": UntilDecided, "published": Published}
+    return replace(
+        part(SweepRecord, {key: stored[key] for key in {"runs", *plain} & stored.keys()}),
+        base=base,
+        metric=stored["metric"] if "metric" in stored else metric_for(base).name,
+        baseline=baseline,
+        comparisons=tuple((system, against) for system, against in pairs),
+        scorings={
+            name: part(FurtherScoring, {"changes": {}} | fields)
+            for name, fields in stored.get("scorings", {}).items()
+        },
+        **{key: part(kind, stored[key]) for key, kind in parts.items() if key in stored},
+    )

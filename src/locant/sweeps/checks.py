@@ -1,53 +1,145 @@
-"""Every check of a sweep's input that can be made before training. None opens an accelerator."""
+"""Reads each variant's data, code and starting weights before anything trains.
 
-from collections.abc import Hashable, Sequence
+That gives every run its identity, and finds faulty input early. Nothing here opens an accelerator.
+"""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from locant.config.combinations import idle_keys
-from locant.config.keys import differences, flatten, freeze
+from locant.config.keys import differences, flatten
 from locant.config.schema import Config
 from locant.errors import InputError
-from locant.inference.scoring import held_out_task
+from locant.inference.scoring import held_out_task, identify_scoring
 from locant.report.systems import by_subtask, groups
-from locant.runs.damage import damage
 from locant.runs.folder import RunFolder
-from locant.runs.sweep import SweepFolder
-from locant.sweeps.evaluation import scoring_keys
-from locant.sweeps.experiment import PlannedRun
-from locant.sweeps.jobs import can_be_scored, due_scorings, must_train, weights_folder
+from locant.runs.identity import ScoringIdentity
+from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun
+from locant.sweeps.work import States, Work, has_weights, must_score
 from locant.system.terminal import warn
 from locant.tasks.base import Task
 from locant.tasks.build import build_task
 from locant.tasks.metrics import metric_for
 from locant.tasks.model_checks import check_model
-from locant.tasks.plugin_code import used_plugins
+from locant.tasks.plugin_code import plugin_code_on_cpu, used_plugins
 from locant.tasks.registry import describe
-from locant.training.identify import require_trained_schemes
+from locant.training.identify import identify, require_trained_schemes
 from locant.training.start import checked_task
 
 
-def check_variants(
-    sweep: SweepFolder, finals: Sequence[PlannedRun], trials: Sequence[PlannedRun], metric: str = ""
-) -> dict[str, Task]:
-    """Checks each variant's training and scorings, and returns the task of each that trains."""
-    tasks, test_sets, signatures, firsts = {}, {}, {}, {}
-    for label in dict.fromkeys(run.variant for run in finals):
-        runs = [run for run in [*finals, *trials] if run.variant == label]
-        if training := [run for run in runs if not run.source]:
-            tasks[label] = _checked_variant(sweep, training)
-        scored = check_scorings(sweep, runs, tasks.get(label))
-        config = runs[0].scored
-        if not (task := scored.get(freeze(config, {"seed": 0})) or tasks.get(label)):
+class Inputs(NamedTuple):
+    """What has been read. Runs that differ only in seed share it, by `SweepRun.group`."""
+
+    training: dict[str, Task]  # by variant
+    scoring: dict[Hashable, Task]
+    identities: dict[Hashable, ScoringIdentity]
+
+
+def read_inputs(
+    sweep: SweepFolder,
+    record: SweepRecord,
+    runs: Sequence[SweepRun],
+    states: States,
+    scorings: Iterable[SweepRun] = (),
+) -> Inputs:
+    """The inputs of the variants in `runs`, of `scorings`, and of any other run yet to be scored.
+
+    Nothing is read for the remaining runs, whose test sets may be gone.
+    """
+    trained = {run.variant: run for run in reversed(runs) if run.kind == "final"}
+    training = {label: _training_task(sweep, record, run, states) for label, run in trained.items()}
+    external = {run.variant for run in runs if run.kind == "external"}
+    asked_for = {run.group for run in scorings}
+    scoring: dict[Hashable, Task] = {}
+    leads: dict[Hashable, SweepRun] = {}
+    for run in record.runs + record.further_runs:
+        if run.group in leads or not run.has_config:
             continue
+        if task := training.get(run.variant):
+            scoring[run.group] = _task_under(run.config, task)
+        elif run.variant in external or (
+            has_weights(run, states) if run.group in asked_for else must_score(run, states)
+        ):
+            scoring[run.group] = held_out_task(run.config, sweep.weights_of(run))
+        else:
+            continue
+        leads[run.group] = run
+    settings = {}
+    for group, run in leads.items():
+        vocabulary = scoring[group].vocabulary
+        for config in (run.training, run.config):
+            settings[config, run.variant] = config, vocabulary.model if vocabulary else None
+    code = dict(zip(settings, plugin_code_on_cpu(list(settings.values())), strict=True))
+    identities = {}
+    for group, run in leads.items():
+        data, trained_code = scoring[group].data, code[run.training, run.variant]
+        scored_code = code[run.config, run.variant]
+        if task := training.get(run.variant):
+            weights = identify(run.training, task.data, trained_code).run
+            identities[group] = ScoringIdentity.of(weights, run.config, data.summary, scored_code)
+        else:
+            source = sweep.weights_of(run)
+            identities[group] = identify_scoring(run.config, source, data, scored_code)
+            for seed in record.runs:
+                if seed.variant == run.variant and has_weights(seed, states):
+                    require_trained_schemes(sweep.weights_of(seed), trained_code)
+    return Inputs(training, scoring, identities)
+
+
+def _training_task(sweep: SweepFolder, record: SweepRecord, run: SweepRun, states: States) -> Task:
+    """The task of the run's variant, which keeps its vocabulary once it has begun to train."""
+    for other in record.runs + record.tuning_runs:
+        state = states[other.weights]
+        if other.variant == run.variant and state.config and not state.damage:
+            check_model(run.training)
+            return build_task(run.training, sweep.weights_of(other).vocabulary())
+    return checked_task(run.training, RunFolder(sweep.path / "runs" / ".new"))
+
+
+def _task_under(config: Config, task: Task) -> Task:
+    if replace(config, seed=task.config.seed, train=task.config.train) == task.config:
+        return task
+    check_model(config)
+    return build_task(config, task.vocabulary)
+
+
+def check_work(sweep: SweepFolder, work: Iterable[Work], states: States) -> None:
+    """Refuses training that cannot resume, and scorings that the stored weights cannot give."""
+    checked: set[Hashable] = set()
+    for run, trains, scorings in work:
+        source, state = sweep.weights_of(run), states[run.weights]
+        if state.status in ("finished", "imported") and state.checkpoint is None:
+            cannot = "go on" if trains else "be scored again"
+            raise InputError(
+                f"{source.path} cannot {cannot}: its checkpoints are gone. Restore them, or choose "
+                "another --workdir."
+            )
+        if trains:
+            if state.config and state.config != run.training:
+                checked_task(run.training, source)
+            continue
+        for scoring in scorings:
+            if scoring.group not in checked:
+                checked.add(scoring.group)
+                held_out_task(scoring.config, source)
+
+
+def check_variants(record: SweepRecord, labels: Collection[str], inputs: Inputs) -> None:
+    """Warns of variants that will have the same scores, or that the report will not compare."""
+    runs = {run.variant: run for run in reversed(record.runs) if run.variant in labels}
+    runs = {label: runs[label] for label in labels}
+    configs = {label: replace(run.config, seed=0) for label, run in runs.items()}
+    test_sets, signatures = {}, {}
+    for label, run in runs.items():
+        task = inputs.scoring.get(run.group) or inputs.training[label]
         hashes = {split: counts["sha256"] for split, counts in task.data.summary.items()}
-        if training and trials and hashes["dev"] == hashes.get("test"):
+        if record.tuning and run.kind == "final" and hashes["dev"] == hashes.get("test"):
             raise InputError(f"the dev set of {label!r} is its test set, so it cannot be tuned on.")
-        firsts[label], test_sets[label] = runs[0], hashes.get("test") or hashes["dev"]
-        vocabulary = task.data.vocabulary
-        signatures[label] = describe(config).signature(
-            config, "" if vocabulary is None else vocabulary.sha256
-        )
-    configs = {label: run.scored for label, run in firsts.items()}
-    for first, *same in groups({label: (run.folder, run.scored) for label, run in firsts.items()}):
+        test_sets[label] = hashes.get("test") or hashes["dev"]
+        vocabulary = task.vocabulary.sha256 if task.vocabulary else ""
+        signatures[label] = describe(run.config).signature(run.config, vocabulary)
+    for first, *same in groups({label: run.folder for label, run in runs.items()}):
         for label in same:
             warn(f"{first!r} and {label!r} have the same config, so they share their runs.")
     for first, *same in groups({label: _in_effect(config) for label, config in configs.items()}):
@@ -57,76 +149,30 @@ def check_variants(
                     f"{first!r} and {label!r} differ only in {' and '.join(keys)}, which nothing "
                     "in them reads, so their scores will be the same."
                 )
-    titles = {label: metric_for(config, metric).title for label, config in configs.items()}
-    must_agree = {"test sets": test_sets, "metric signatures": signatures, "metrics": titles}
-    for labels in by_subtask(configs):
+    titles = {label: metric_for(config, record.metric).title for label, config in configs.items()}
+    must_agree: Mapping[str, Mapping[str, str]] = {
+        "test sets": test_sets,
+        "metric signatures": signatures,
+        "metrics": titles,
+    }
+    for subtask in by_subtask(configs):
         for what, values in must_agree.items():
-            if len(apart := groups({label: values[label] for label in labels})) > 1:
+            if len(apart := groups({label: values[label] for label in subtask})) > 1:
                 names = " and ".join(repr(group[0]) for group in apart)
                 warn(f"{names} have different {what}, so the report will not compare them.")
-    return tasks
-
-
-def check_scorings(
-    sweep: SweepFolder, runs: Sequence[PlannedRun], training: Task | None = None
-) -> dict[Config, Task]:
-    """Builds the held-out sets of each scoring. Seeds share them, so the configs have seed 0."""
-    tasks: dict[Config, Task] = {}
-    for run in (run for run in runs if run.scorings):
-        source, is_ready = weights_folder(sweep, run), can_be_scored(sweep, run)
-        if due_scorings(sweep, run) and not source.has_checkpoint():
-            raise InputError(f"{source.path} cannot be scored again: its checkpoints are gone.")
-        for scoring in run.scorings:
-            config = freeze(scoring.config, {"seed": 0})
-            if config not in tasks and is_ready:
-                require_trained_schemes(source)
-                tasks[config] = held_out_task(config, source)
-            elif config not in tasks and training:
-                check_model(config)
-                tasks[config] = build_task(config, training.vocabulary)
-            if config in tasks:
-                _require_same_text(RunFolder(sweep.path / scoring.folder), tasks[config])
-    return tasks
-
-
-def require_loadable_code(runs: Sequence[PlannedRun]) -> None:
-    for config in {config for run in runs for config in (run.config, run.scored)}:
-        for what in (what for what, x in used_plugins(config).items() if not x.source):
-            raise InputError(
-                f"worker processes cannot load the {what}, which is defined in a script or "
-                "notebook. Move it to a file of its own, and import that."
-            )
-
-
-def _require_same_text(scoring: RunFolder, task: Task) -> None:
-    """Refuses a test set that has changed under its name: new scores would join the old ones."""
-    if damage(scoring) or not (results := scoring.results()):
-        return
-    for split in scoring.splits():
-        if results[split]["sha256"] != task.data.summary[split]["sha256"]:
-            raise InputError(
-                f"the text of {task.config.data.test} has changed since it was scored in "
-                f"{scoring.path}. Restore it, or give the new text another name."
-            )
-
-
-def _checked_variant(sweep: SweepFolder, runs: Sequence[PlannedRun]) -> Task:
-    """Checks a variant. Its data is read once, since seeds differ in nothing that is checked."""
-    sound = {run: folder for run in runs if not damage(folder := weights_folder(sweep, run))}
-    # The test set that a run ended with may be gone, once another has taken its place.
-    current = (r for r in sound if must_train(sweep, r) or r.config.data == r.scored.data)
-    if lead := next(current, None):
-        task = checked_task(lead.config, sound.pop(lead))
-    else:
-        config = freeze(runs[0].config, scoring_keys(runs[0].scored))
-        check_model(config)
-        task = build_task(config, next(iter(sound.values())).vocabulary() if sound else None)
-    for run, folder in sound.items():
-        if folder.has_trained() and must_train(sweep, run) and folder.config() != run.config:
-            checked_task(run.config, folder)
-    return task
 
 
 def _in_effect(config: Config) -> Hashable:
     idle = idle_keys(config)
     return tuple(item for item in flatten(config).items() if item[0] not in idle)
+
+
+def require_loadable_code(runs: Iterable[SweepRun]) -> None:
+    """Other processes load the copies in the sweep's folder, and a script is not copied."""
+    for run in {run.group: run for run in runs}.values():
+        used = used_plugins(run.training) | used_plugins(run.config)
+        if unloadable := [label for label, plugin in used.items() if not plugin.source]:
+            raise InputError(
+                f"worker processes cannot load the {unloadable[0]}, which is defined in a script "
+                "or notebook. Move it to a file of its own, and import that."
+            )

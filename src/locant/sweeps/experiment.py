@@ -1,4 +1,4 @@
-"""An experiment, and the runs that it expands to."""
+"""An experiment, and the runs that it expands to. Nothing here reads a sweep's folder."""
 
 import ast
 import math
@@ -7,33 +7,44 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ml_collections import ConfigDict
 
-from locant.config.keys import flatten, freeze
+from locant.config.keys import flatten, freeze, refuse_unknown
 from locant.config.load import load_config, resolve, run_file, shipped
-from locant.config.schema import MOST_RUNS, SAME_RESULTS, Config, Positive, Seeds
+from locant.config.schema import (
+    BOUND_TO_WEIGHTS,
+    FIELDS,
+    KEYS,
+    MOST_RUNS,
+    SAME_RESULTS,
+    SCORING,
+    Config,
+    Positive,
+    Seeds,
+)
 from locant.config.values import checked
 from locant.errors import InputError, unknown
 from locant.nouns import count_of
-from locant.report.systems import against_baseline_system, by_subtask, groups, label_for
-from locant.runs.sweep import against_baseline
-from locant.sweeps.evaluation import (
-    evaluation_keys,
-    keys_for_model,
-    only_scoring,
-    open_model,
-    scoring_keys,
-    split_keys,
-)
-from locant.system.files import json_hash
-from locant.tasks.metrics import metric_for, metrics_for
+from locant.report.systems import label_for
+from locant.runs.folder import RunFolder
+from locant.runs.sweep import SweepRun
+from locant.system.files import json_hash, local_path
 from locant.tasks.registry import describe
 
+RATE = "train.learning_rate"
 # Far from the final seeds, and the same whichever those are, so more of them need no more tuning.
 TUNING_SEED = 1_000_000
-WITHOUT_TEST = {"data.test": "", "data.concatenate": 0}
+# Validation reads some of these too. With the prefix `evaluate.`, only final scores do.
+AFTER_TRAINING = SCORING | {key for key in KEYS if key.startswith("decode.")}
+
+_PREFIX = "evaluate."
+_FOR_ANY_MODEL = AFTER_TRAINING | SAME_RESULTS | {"model.dtype"}
+# An imported model has no data of its own, so its languages, prefix and window are open.
+_FOR_AN_IMPORT = (
+    {key for key in KEYS if key.startswith("data.")} - BOUND_TO_WEIGHTS - {"data.train"}
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,36 +79,6 @@ class Experiment:
     test_sets: Mapping[str, str | Path | Mapping[str, Any] | None] = field(default_factory=dict)
 
 
-class Scoring(NamedTuple):
-    """A run's weights, scored under another config than the one that trained them."""
-
-    config: Config
-    folder: str
-
-
-class PlannedRun(NamedTuple):
-    variant: str
-    config: Config  # as it trains
-    folder: str  # relative to the sweep's
-    evaluation: tuple[tuple[str, Any], ...] = ()  # the keys that it is scored with
-    source: str = ""  # if it is only scored, the folder with its weights
-    scorings: tuple[Scoring, ...] = ()
-    parent: str = ""  # a shorter run, from a copy of which it goes on
-
-    @property
-    def scored(self) -> Config:
-        """The config that its main scores come from."""
-        changes = {key: x for key, x in self.evaluation if self.config.value(key) != x}
-        return freeze(self.config, changes) if changes else self.config
-
-    @property
-    def name(self) -> str:
-        """The name that tells it from the other runs of its variant."""
-        if self.folder.startswith("tuning/"):
-            return f"tuning at {self.config.train.learning_rate:g}"
-        return f"seed {self.config.seed}"
-
-
 def load_experiment(name: str | Path, scaled_down: bool = False) -> Experiment:
     function = "get_scaled_down" if scaled_down else "get_experiment"
     experiment = run_file(name, "experiment", function)
@@ -112,7 +93,7 @@ def load_experiment(name: str | Path, scaled_down: bool = False) -> Experiment:
 def grid(axes: Sequence[tuple[str, Sequence[Any]]]) -> dict[str, dict[str, Any]]:
     """A variant for each combination of values. A scheme's string is its own label."""
     keys = [key for key, _ in axes]
-    lists = [_listed(f"the values of {key}", values) for key, values in axes]
+    lists = [as_list(f"the values of {key}", values) for key, values in axes]
     _require_few_runs(math.prod(map(len, lists)), f"the grid over {', '.join(map(str, keys))}")
     for key, values in zip(keys, lists, strict=True):
         texts = [str(value) for value in values]
@@ -125,74 +106,154 @@ def grid(axes: Sequence[tuple[str, Sequence[Any]]]) -> dict[str, dict[str, Any]]
     return variants
 
 
-def base_of(experiment: Experiment, stored: Mapping[str, Any]) -> Config:
+def base_of(experiment: Experiment, stored: Config | None = None) -> Config:
     """The experiment's base. Where it has none and nothing trains, the sweep's or a model's."""
     models = [split_keys(changes)[1].get("run", "") for changes in _variants(experiment).values()]
     if experiment.base is not None or not all(models):
         return resolve(load_config() if experiment.base is None else experiment.base)
-    return freeze(stored) if stored else open_model(models[0]).config()
+    return stored or _open_model(models[0]).config()
 
 
-def plan(experiment: Experiment, overrides: Mapping[str, Any]) -> list[PlannedRun]:
+def plan(experiment: Experiment, overrides: Mapping[str, Any]) -> list[SweepRun]:
     """The final runs, seed by seed, so that a sweep stopped early has compared every variant."""
     overrides, for_all = split_keys(overrides)
-    base = freeze(base_of(experiment, {}), overrides)
+    base = freeze(base_of(experiment), overrides)
     variants, rates = _variants(experiment), learning_rates(experiment)
-    seeds = range(base.seed, base.seed + checked("seeds", experiment.seeds, Seeds))
-    each = count_of(len(seeds), "seeds") + f" and {len(rates):,} learning rates" * bool(rates)
-    design = f"the experiment, with {each} for {count_of(len(variants), 'variants')},"
-    _require_few_runs(len(variants) * (len(seeds) + len(rates)), design)
-    firsts = []
+    seeds = seed_range(base.seed, experiment.seeds, len(variants), rates)
+    runs = []
     for label, given in variants.items():
         changes, evaluate = split_keys(given)
         if "seed" in changes:
             raise InputError("a variant cannot set the seed. Give the number of seeds instead.")
-        twice = {f"evaluate.{key}" for key in evaluate.keys() & for_all.keys()}
+        twice = {_PREFIX + key for key in evaluate.keys() & for_all.keys()}
         if clash := sorted(twice | changes.keys() & overrides.keys()):
             raise InputError(f"--config.{clash[0]} would have no effect: {label!r} sets it too.")
-        if rates and "train.learning_rate" in changes | overrides:
-            raise InputError("train.learning_rate would have no effect: tuning chooses it.")
+        if rates and RATE in changes | overrides:
+            raise InputError(f"{RATE} would have no effect: tuning chooses it.")
         evaluate |= for_all
         if path := evaluate.pop("run", None):
-            model = open_model(path)
-            keys = keys_for_model(model, base, overrides, changes, evaluate)
-            source = str(model.path)
-            firsts.append(PlannedRun(label, model.config(), "", tuple(keys.items()), source))
+            runs.append(_external_run(label, path, base, overrides, changes, evaluate))
         else:
-            firsts.append(_trained_variant(label, freeze(base, changes), changes, evaluate))
-    if all(run.source for run in firsts):
-        read = {key for run in firsts for key, _ in run.evaluation}
-        for idle in sorted(overrides.keys() - read):
-            raise InputError(f"--config.{idle} would have no effect: no variant trains.")
+            runs.append(_trained_run(label, freeze(base, changes), changes, evaluate))
+    if all(run.kind == "external" for run in runs):
+        read = set().union(*(_open_keys(RunFolder(run.weights)) for run in runs))
+        if idle := sorted(overrides.keys() - read):
+            raise InputError(f"--config.{idle[0]} would have no effect: no variant trains.")
         if rates:
             raise InputError("no variant trains, so there is no learning rate to tune.")
-    if rates and TUNING_SEED in seeds:
-        raise InputError(f"seed {TUNING_SEED} is kept for tuning. Start from another seed.")
+    return for_each_seed(runs, seeds)
+
+
+def for_each_seed(runs: Sequence[SweepRun], seeds: Sequence[int]) -> list[SweepRun]:
+    """A copy of each variant's run for each seed. An external model has only its own."""
     return [
-        run if run.source else with_seed(run, seed)
+        run if run.kind == "external" else run.with_seed(seed)
         for seed in seeds
-        for run in firsts
-        if seed == seeds[0] or not run.source
+        for run in runs
+        if seed == seeds[0] or run.kind != "external"
     ]
 
 
-def _trained_variant(
+def seed_range(first: int, count: int, variants: int, rates: Sequence[float]) -> range:
+    """The seeds of each variant, if that makes a number of runs that one launch may have."""
+    seeds = range(first, first + checked("seeds", count, Seeds))
+    each = count_of(len(seeds), "seeds") + (f" and {len(rates):,} learning rates" if rates else "")
+    design = f"the experiment, with {each} for {count_of(variants, 'variants')},"
+    _require_few_runs(variants * (len(seeds) + len(rates)), design)
+    if rates and TUNING_SEED in seeds:
+        raise InputError(f"seed {TUNING_SEED} is kept for tuning. Start from another seed.")
+    return seeds
+
+
+def _trained_run(
     label: str, config: Config, changes: Mapping[str, Any], evaluate: Mapping[str, Any]
-) -> PlannedRun:
+) -> SweepRun:
     model = config.model
     if "model.positions" in changes and model.encoder_positions and model.decoder_positions:
         raise InputError(
             f"model.positions would have no effect in {label!r}: model.encoder_positions "
             "and model.decoder_positions replace it."
         )
-    keys = scoring_keys(config) | evaluation_keys(config, evaluate)
-    return PlannedRun(label, config, "", tuple(keys.items()))
+    scored = freeze(flatten(config), evaluation_keys(config, evaluate)) if evaluate else config
+    return SweepRun(
+        variant=label, kind="final", config=scored, training=scored_like(config, scored)
+    )
 
 
-def with_seed(run: PlannedRun, seed: int) -> PlannedRun:
-    """A run of the same variant, with the folder that it would take if that is free."""
-    config, folder = freeze(run.config, {"seed": seed}), f"runs/{slug(run.variant)}/seed-{seed}"
-    return PlannedRun(run.variant, config, folder, run.evaluation)
+def _external_run(
+    label: str,
+    path: str | Path,
+    base: Config,
+    overrides: Mapping[str, Any],
+    changes: Mapping[str, Any],
+    evaluate: Mapping[str, Any],
+) -> SweepRun:
+    """A model from outside the sweep, scored on the base's test set with its own config."""
+    model = _open_model(path)
+    trained, allowed = model.config(), _open_keys(model)
+    refuse_unknown(changes)
+    if fixed := min(changes.keys() - allowed, default=""):
+        hint = " To change its scheme, set evaluate.positions." if "positions" in fixed else ""
+        raise InputError(f"{fixed} is fixed by {model.path}, which does not train here.{hint}")
+    keys = {k: x for k, x in scoring_keys(base).items() if k.startswith("data.") and x}
+    keys |= {key: value for key, value in overrides.items() if key in allowed}
+    keys |= {**changes, **evaluation_keys(trained, evaluate)}
+    if length := keys.get("data.max_length"):  # a valid config fits one sequence in a batch
+        length = checked("data.max_length", length, FIELDS["data.max_length"].type)
+        keys["train.batch_tokens"] = max(trained.train.batch_tokens, length)
+    config, weights = freeze(trained, keys), str(model.path)
+    return SweepRun(
+        variant=label, kind="external", config=config, training=trained, weights=weights
+    )
+
+
+def _open_model(path: str | Path) -> RunFolder:
+    """The run that `evaluate.run` names."""
+    if not isinstance(path, str | Path):
+        raise InputError(f"evaluate.run must be a run's folder, not {path!r}.")
+    model = RunFolder.open(local_path(path).resolve())
+    if (model.results() or {}).get("status") not in ("finished", "imported"):
+        raise InputError(f"evaluate.run needs a finished or an imported run, which {path} is not.")
+    if model.record().scored_from:
+        raise InputError(f"{path} holds only scores. Its weights are in {model.source().path}.")
+    return model
+
+
+def _open_keys(model: RunFolder) -> set[str]:
+    """The keys that can be set for a model that does not train here."""
+    return _FOR_ANY_MODEL | (_FOR_AN_IMPORT if model.record().imported else set())
+
+
+def split_keys(changes: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The config's own keys, and the `evaluate.` keys without that prefix."""
+    flat = flatten(changes)
+    evaluate = {k.removeprefix(_PREFIX): flat.pop(k) for k in list(flat) if k.startswith(_PREFIX)}
+    known = {"positions", "run", *AFTER_TRAINING}
+    if strange := sorted(evaluate.keys() - known):
+        raise unknown("key", _PREFIX + strange[0], [_PREFIX + name for name in known])
+    return flat, evaluate
+
+
+def evaluation_keys(trained: Config, evaluate: Mapping[str, Any]) -> dict[str, Any]:
+    """The config keys that `evaluate.` keys stand for. Refuses a scheme that needs training."""
+    # This loads JAX, which `locant status` and a new worker must not.
+    from locant.positions.changes import changed_schemes
+
+    keys = dict(evaluate)
+    if scheme := checked("evaluate.positions", keys.pop("positions", ""), str):
+        schemes = changed_schemes(trained.model, describe(trained).stacks, scheme)
+        keys |= {f"model.{key}": text for key, text in schemes.items()}
+    return keys
+
+
+def scoring_keys(config: Config) -> dict[str, Any]:
+    return {key: config.value(key) for key in sorted(SCORING)}
+
+
+def scored_like(config: Config, other: Config) -> Config:
+    """The config with the other's values for the keys that only scoring reads."""
+    keys = scoring_keys(other)
+    return config if keys == scoring_keys(config) else freeze(flatten(config), keys)
 
 
 def further_scorings(experiment: Experiment) -> dict[str, dict[str, Any] | None]:
@@ -202,104 +263,25 @@ def further_scorings(experiment: Experiment) -> dict[str, dict[str, Any] | None]
     scorings: dict[str, dict[str, Any] | None] = {}
     for name, given in experiment.test_sets.items():
         keys = {"data.test": str(given)} if isinstance(given, str | Path) else given
-        scorings[checked("a test set's name", name, str)] = (
-            None if keys is None else only_scoring(flatten(keys))
-        )
+        checked("a test set's name", name, str)
+        scorings[name] = None if keys is None else only_scoring(flatten(keys))
     return scorings
 
 
-def plan_tuning(runs: Sequence[PlannedRun], rates: Sequence[float]) -> list[PlannedRun]:
-    """The tuning runs. They have no test set, so no choice can rest on it."""
-    configs = {run.variant: run.config for run in runs if not run.source}
-    return [
-        PlannedRun(
-            label,
-            freeze(config, WITHOUT_TEST, {"seed": TUNING_SEED, "train.learning_rate": rate}),
-            f"tuning/{slug(label)}/lr-{rate}",
-        )
-        for rate in rates
-        for label, config in configs.items()
-    ]
+def only_scoring(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys with their values checked. Refuses one that would change the training."""
+    refuse_unknown(changes)
+    if others := sorted(changes.keys() - AFTER_TRAINING):
+        raise InputError(f"{others[0]} bears on training, so a test set cannot change it.")
+    return {key: checked(key, value, FIELDS[key].type) for key, value in changes.items()}
 
 
 def learning_rates(experiment: Experiment) -> list[float]:
-    given = _listed("learning_rates", experiment.learning_rates)
+    given = as_list("learning_rates", experiment.learning_rates)
     rates = sorted(checked("a learning rate", rate, Positive) for rate in given)
     if len(rates) == 1 or len(set(rates)) < len(rates):
         raise InputError("tuning needs two or more learning rates, which all differ.")
     return rates
-
-
-def chosen_metric(experiment: Experiment, configs: Mapping[str, Config]) -> str:
-    """The sweep's metric, or "" if the variants' main metrics differ and each keeps its own."""
-    if len(tasks := groups({label: config.task for label, config in configs.items()})) > 1:
-        one, other = (f"{first!r} is {configs[first].task}" for first, *_ in tasks[:2])
-        raise InputError(f"a sweep has one task, but {one} and {other}. Give each its own sweep.")
-    asked = "" if experiment.metric is None else checked("metric", experiment.metric, str)
-    names = {metric_for(config, asked).name for config in configs.values()}
-    return names.pop() if len(names) == 1 else ""
-
-
-def default_pairs(configs: Mapping[str, Config], baseline: str, tuned: bool) -> list[list[str]]:
-    """Each variant against the baseline, or in a suite against its subtask's."""
-    if len(by_subtask(configs)) > 1 and baseline in configs:
-        return [list(pair) for pair in against_baseline_system(configs, baseline, tuned)]
-    return against_baseline(list(configs), baseline)
-
-
-def what_counts(experiment: Experiment, configs: Mapping[str, Config]) -> dict[str, Any]:
-    """The keys of sweep.json that tell the report what to compare among these variants."""
-    labels = list(configs)
-    baseline = labels[0] if experiment.baseline is None else experiment.baseline
-    pairs = default_pairs(configs, baseline, bool(learning_rates(experiment)))
-    if experiment.comparisons is not None:
-        given = _listed("comparisons", experiment.comparisons)
-        pairs = [_listed("a comparison", pair) for pair in given]
-    for pair in pairs:
-        if len(pair) != 2 or pair[0] == pair[1]:
-            raise InputError(f"a comparison is two variants, (system, against), not {pair!r}.")
-        if pairs.count(pair) + pairs.count(pair[::-1]) > 1:
-            raise InputError(f"{pair[0]!r} and {pair[1]!r} are compared twice.")
-    for label in [baseline, *(label for pair in pairs for label in pair)]:
-        if label not in labels:
-            raise unknown("variant", str(label), labels)
-    for system, against in pairs:
-        task = describe(configs[system])
-        if task.suite and task.subtask(configs[system]) != task.subtask(configs[against]):
-            raise InputError(
-                f"{system!r} and {against!r} differ in {task.suite.key}, and cannot be compared."
-            )
-    return {
-        "question": checked("question", experiment.question, str),
-        "metric": chosen_metric(experiment, configs),
-        "baseline": baseline,
-        "comparisons": pairs,
-    }
-
-
-def beside_the_paper(
-    experiment: Experiment, configs: Mapping[str, Config], overrides: Mapping[str, Any]
-) -> dict[str, Any]:
-    """The keys of sweep.json that set the study beside published figures, if it has any."""
-    record: dict[str, Any] = {"scaled_down": True} if experiment.scaled_down else {}
-    if not experiment.published:
-        return record
-    if not checked("published_in", experiment.published_in, str):
-        raise InputError("published figures need published_in, which says where they stand.")
-    figures = {}
-    for label, given in experiment.published.items():
-        if label not in configs:
-            raise unknown("variant", str(label), list(configs))
-        names = [metric.name for metric in metrics_for(configs[label])]
-        names += ["perplexity"] * describe(configs[label]).translates + ["parameters"]
-        if not hasattr(given, "items"):
-            raise InputError(f"published[{label!r}] must be a dict, such as {{'bleu': 27.3}}.")
-        for name in given.keys() - set(names):
-            raise unknown("published figure", str(name), names)
-        figures[label] = {k: checked(f"the published {k}", given[k], float) for k in given}
-    changed = sorted(overrides.keys() - {*SAME_RESULTS, "seed"})
-    source = experiment.published_in
-    return record | {"published": {"source": source, "figures": figures, "overridden": changed}}
 
 
 def _variants(experiment: Experiment) -> Mapping[str, Mapping[str, Any]]:
@@ -316,7 +298,7 @@ def _variants(experiment: Experiment) -> Mapping[str, Mapping[str, Any]]:
     return variants
 
 
-def _listed(name: str, values: Any) -> list[Any]:
+def as_list(name: str, values: Any) -> list[Any]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise InputError(f"{name} must be a list, not {values!r}.")
     listed = list(islice(values, MOST_RUNS + 1))

@@ -1,92 +1,215 @@
-"""What is left to do for a planned run: its training, and its scorings."""
+"""Does a sweep's work. A job knows only the sweep's folder, and reads all else from there."""
 
-import os
-from collections.abc import Iterable
+import shutil
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import islice
+from os.path import relpath
 from pathlib import Path
+from typing import NamedTuple
 
-from locant.config.schema import Config
-from locant.runs.damage import UNREADABLE, can_be_mended, damage, is_readable
-from locant.runs.folder import RunFolder
-from locant.runs.sweep import SweepFolder, run_status
-from locant.sweeps.experiment import PlannedRun, Scoring
-from locant.sweeps.worker import ScoringJob
-from locant.system.terminal import warn
+from locant.config.keys import differences
+from locant.errors import explain
+from locant.runs.identity import RunIdentity, ScoringIdentity
+from locant.runs.sweep import SweepFolder, SweepRun
+from locant.sweeps.experiment import RATE
+from locant.sweeps.work import Work, can_continue, read_states, scorings_folder, work_left
+from locant.system.files import PARTIAL, remove
+from locant.system.locks import is_held, locked
+from locant.system.terminal import note, warn
 
-
-def _is_done(folder: RunFolder, config: Config) -> bool:
-    return bool(folder.results() and folder.results_for(folder.identity().for_config(config)))
-
-
-def is_scored(folder: RunFolder, source: RunFolder, config: Config) -> bool:
-    if damage(folder) or not folder.results():
-        return False
-    wanted = replace(folder.identity(), run=source.identity().run).scored_under(config)
-    return bool(folder.results_for(wanted))
+_SECONDS_BETWEEN_TRIES = 0.2
+# A launcher holds the claim until the outcome is recorded, and so outlives a killed worker.
+# The other lock is the trainer's, which outlives a killed launcher while its worker saves.
+_CLAIM, _WRITER = ".claim", ".lock"
 
 
-def weights_folder(sweep: SweepFolder, run: PlannedRun) -> RunFolder:
-    return RunFolder(sweep.path / (run.source or run.folder))
+class Request(NamedTuple):
+    """Asks for runs to be trained in one step, or for one scoring."""
+
+    sweep: Path
+    folders: tuple[str, ...]
+    trains: bool
 
 
-def must_train(sweep: SweepFolder, run: PlannedRun) -> bool:
-    """Whether the run has training left. A damaged one has none: it stays as it is."""
-    folder = weights_folder(sweep, run)
+# Returns the cause of a failure. Divergence is no failure: the run's own results record it.
+Execute = Callable[[Request], str | None]
+
+
+def execute_here(request: Request) -> str | None:
+    """Trains or scores in this process. Either is refused unless it has the stored identity."""
+    from locant.inference.scoring import score_run
+    from locant.training.run import train_seeds
+
+    sweep = SweepFolder(request.sweep)
     try:
-        return not run.source and not _is_done(folder, run.config) and is_readable(folder)
-    except UNREADABLE:
-        return False
-
-
-def can_be_scored(sweep: SweepFolder, run: PlannedRun) -> bool:
-    """Whether the run's weights are the final ones."""
-    source = weights_folder(sweep, run)
-    has_ended = run_status(source, run.config.train.steps) in ("finished", "imported")
-    return has_ended and not must_train(sweep, run) and not damage(source)
-
-
-def due_scorings(sweep: SweepFolder, run: PlannedRun) -> list[Scoring]:
-    """The scorings that are not done, and whose weights are ready."""
-    if not (run.scorings and can_be_scored(sweep, run)):
-        return []
-    source = weights_folder(sweep, run)
-    return [
-        scoring
-        for scoring in run.scorings
-        if not is_scored(RunFolder(sweep.path / scoring.folder), source, scoring.config)
-    ]
-
-
-def scoring_job(sweep: SweepFolder, run: PlannedRun, scoring: Scoring) -> ScoringJob:
-    weights = run.source or run.folder
-    if not Path(weights).is_absolute():  # so that the sweep can be moved
-        weights = os.path.relpath(weights, scoring.folder)
-    return ScoringJob(scoring.config, sweep.path / scoring.folder, weights)
-
-
-def mend(sweep: SweepFolder, runs: Iterable[PlannedRun]) -> None:
-    """Sets damaged results aside, so that their runs end once more from their checkpoints."""
-    for name in dict.fromkeys(run.folder for run in runs if not run.source):
-        folder = RunFolder(sweep.path / name)
-        if not (fault := damage(folder)):
-            continue
-        if can_be_mended(folder):
-            folder.set_results_aside()
-            warn(f"{fault} The run will be scored again.")
+        listed = sweep.read().all_runs
+        if request.trains:
+            runs = [_trained_in(folder, listed) for folder in request.folders]
+            planned = [(run.training, sweep.path / run.weights) for run in runs]
+            train_seeds(
+                planned, [_expected(run) for run in runs], _vocabulary(sweep, runs[0], listed)
+            )
         else:
-            warn(f"{fault} Restore it, or delete {folder.path} to train that run again.")
+            run = next(run for run in listed if run.folder in request.folders)
+            # The path is relative where it can be, so that the sweep can be moved.
+            weights = run.weights if run.kind == "external" else relpath(run.weights, run.folder)
+            trained = sweep.weights_of(run).identity().run
+            expected = replace(run.identity(), run=trained) if run.inputs else None
+            score_run(run.config, sweep.path / run.folder, weights, expected)
+    except Exception as error:
+        if failure := explain(error):
+            return failure.message
+        traceback.print_exc()
+        return repr(error)
+    return None
 
 
-def has_ended(sweep: SweepFolder, run: PlannedRun) -> bool:
-    return not (must_train(sweep, run) or due_scorings(sweep, run))
+def _trained_in(folder: str, runs: Iterable[SweepRun]) -> SweepRun:
+    sharing = (run for run in runs if run.weights == folder)
+    return min(sharing, key=lambda run: (not run.inputs, run.is_scoring))
 
 
-def outstanding(sweep: SweepFolder, runs: Iterable[PlannedRun]) -> list[PlannedRun]:
-    """The runs with work left. Those that share weights become one, with all their scorings."""
-    merged: dict[str, PlannedRun] = {}
-    for run in runs:
-        first = merged.setdefault(run.folder, run)
-        lead = run if first.source and not run.source else first
-        scorings = tuple(dict.fromkeys(first.scorings + run.scorings))
-        merged[run.folder] = lead._replace(scorings=scorings)
-    return [run for run in merged.values() if not has_ended(sweep, run)]
+def _expected(run: SweepRun) -> RunIdentity | ScoringIdentity:
+    """The record knows the held-out data of a folder only if that folder's scores are reported."""
+    identity = run.identity()
+    return identity if run.kind == "final" and not run.is_scoring else identity.run
+
+
+def _vocabulary(sweep: SweepFolder, run: SweepRun, listed: Iterable[SweepRun]) -> bytes | None:
+    """That of the variant's earlier runs, since another release may build another from the text."""
+    for other in (other for other in listed if other.variant == run.variant):
+        states = read_states(sweep, [replace(other, folder="", parent="")])
+        identity = states[other.weights].identity
+        if identity and identity.run.data == run.identity().run.data:
+            return sweep.weights_of(other).vocabulary_file()
+    return None
+
+
+class JobQueue:
+    """Work that any number of threads may `run`, and that other launchers may take first."""
+
+    def __init__(self, sweep: SweepFolder, work: Iterable[Work], at_once: int = 1) -> None:
+        self._sweep, self._at_once, self._lock = sweep, at_once, threading.Lock()
+        self._waiting = deque(enumerate(work, start=1))
+        self._total = len(self._waiting)
+        self._closed = threading.Event()
+        self._elsewhere: set[int] = set()
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def run(self, execute: Execute) -> None:
+        """Works until nothing is left. A run held elsewhere is tried again: its process may die."""
+        while not self._closed.is_set() and (group := self._take()):
+            with ExitStack() as claims:
+                ours = {}
+                for number, work in group:
+                    run = work.run
+                    title = f"Run {number} of {self._total}: {run.variant}, {run.name}"
+                    folder = scorings_folder(run) if run.kind == "external" else run.weights
+                    if claims.enter_context(claim(self._sweep.path / folder)):
+                        ours[title] = work
+                        continue
+                    if number not in self._elsewhere:
+                        self._elsewhere.add(number)
+                        note(f"{title}, which another process is training")
+                    with self._lock:
+                        self._waiting.append((number, work))
+                self._train(ours, execute)
+                for title, work in ours.items():
+                    self._score(title, work, execute)
+            if not ours:
+                self._closed.wait(_SECONDS_BETWEEN_TRIES)
+
+    def _take(self) -> list[tuple[int, Work]]:
+        """The next work, and the runs that can share its step."""
+
+        def shares_step(item: tuple[int, Work]) -> bool:
+            configs = item[1].run.training, self._waiting[0][1].run.training
+            return differences(*configs).keys() <= {"seed", RATE}
+
+        with self._lock:
+            group = list(islice(filter(shares_step, self._waiting), self._at_once))
+            for item in group:
+                self._waiting.remove(item)
+        return group
+
+    def _left_of(self, work: Work, trains: bool) -> Work | None:
+        """What is left of it now, since another process may have done it or failed at it."""
+        listed = self._sweep.read().all_runs
+        runs = [run for run in listed if run.weights == work.run.weights and not run.error]
+        launched = [work.run.key] if trains else []
+        return next(iter(work_left(runs, read_states(self._sweep, runs), launched)), None)
+
+    def _train(self, claimed: dict[str, Work], execute: Execute) -> None:
+        runs = []
+        for title, work in claimed.items():
+            if work.trains and (left := self._left_of(work, trains=True)) and left.trains:
+                note(title + _prepare(self._sweep, left.run))
+                runs.append(left.run)
+        folders = tuple(run.weights for run in runs)
+        failure = execute(Request(self._sweep.path, folders, trains=True)) if runs else None
+        if failure and len(runs) > 1:  # each is tried alone, so that only the run at fault fails
+            for title, work in claimed.items():
+                self._train({title: work}, execute)
+            return
+        for run in runs:
+            if failure:
+                self._record_failure(run.weights, failure)
+                warn(f"{run.variant}, {run.name}: the run failed: {failure}")
+            elif cause := (self._sweep.weights_of(run).results() or {}).get("cause"):
+                warn(f"{run.variant}, {run.name}: {cause}")
+
+    def _score(self, title: str, work: Work, execute: Execute) -> None:
+        left = self._left_of(work, trains=False)
+        for run in left.scorings if left else ():
+            if self._closed.is_set():
+                return
+            note(f"{title}: scoring its weights, in {run.folder}")
+            if failure := execute(Request(self._sweep.path, (run.folder,), trains=False)):
+                self._record_failure(run.folder, failure)
+                warn(f"{run.variant}, {run.name}: the scoring failed: {failure}")
+
+    def _record_failure(self, folder: str, cause: str) -> None:
+        def failed(run: SweepRun) -> SweepRun:
+            return replace(run, error=cause) if folder in (run.folder, run.weights) else run
+
+        self._sweep.update(lambda record: record.map_runs(failed))
+
+
+def _prepare(sweep: SweepFolder, run: SweepRun) -> str:
+    """Readies a run's folder for training, and returns what there is to say about that."""
+    states, folder = read_states(sweep, [run]), sweep.weights_of(run)
+    state, parent = states[run.weights], states[run.parent]
+    if state.is_repairable:
+        folder.set_results_aside()
+        warn(f"{state.damage} The run will be scored again.")
+    source = sweep.path / run.parent
+    if (folder.path / "run.json").exists() or not can_continue(parent, run) or is_running(source):
+        return ""
+    scratch = folder.path / f".copy{PARTIAL}"
+    remove(scratch)
+    shutil.copytree(source, scratch, ignore=shutil.ignore_patterns(".*", "results.*", "wandb"))
+    # run.json goes first, as it makes the folder a run's. Until the checkpoints follow, it is new.
+    order = {"run.json": -1, "checkpoints": 1}
+    for path in sorted(scratch.iterdir(), key=lambda path: order.get(path.name, 0)):
+        path.rename(folder.path / path.name)
+    scratch.rmdir()
+    return f", from a copy of {run.parent}"
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[bool]:
+    """Yields whether the work on this folder is now ours."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder / _CLAIM, wait=False) as ours:
+        yield ours and not is_held(folder / _WRITER)
+
+
+def is_running(folder: Path) -> bool:
+    return is_held(folder / _CLAIM) or is_held(folder / _WRITER)

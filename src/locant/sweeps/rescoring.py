@@ -1,84 +1,101 @@
-"""Scores a sweep's finished runs anew, with no experiment at hand and no training."""
+"""`locant evaluate` on a sweep: scores its finished runs in another way, with no training."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
 
+from locant.config.keys import freeze
 from locant.errors import InputError
-from locant.report.writing import write_report
-from locant.runs.sweep import Manifest, SweepFolder, scored_as
-from locant.sweeps.backlog import Backlog
-from locant.sweeps.checks import check_scorings
-from locant.sweeps.evaluation import evaluation_keys, only_scoring
-from locant.sweeps.experiment import PlannedRun
-from locant.sweeps.jobs import due_scorings
-from locant.sweeps.listing import Listing
-from locant.sweeps.relaunch import set_scoring
-from locant.sweeps.worker import train_here
+from locant.plugins.loading import store
+from locant.runs.identity import ScoringIdentity
+from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun
+from locant.sweeps.checks import check_work, read_inputs
+from locant.sweeps.experiment import evaluation_keys, only_scoring
+from locant.sweeps.jobs import JobQueue, execute_here
+from locant.sweeps.study import with_scoring
+from locant.sweeps.work import (
+    States,
+    has_scores,
+    read_states,
+    require_same_test_sets,
+    with_folders,
+    with_inputs,
+    with_runs,
+    without_errors,
+    work_left,
+)
 from locant.system.terminal import note
 from locant.tasks.metrics import metric_for
 
 
-class Rescored(NamedTuple):
-    manifest: Manifest  # with the entries of the scoring that was asked for
-    report: str  # its short form
+def rescore(
+    sweep: SweepFolder, changes: Mapping[str, Any], positions: str | None
+) -> tuple[SweepRun, ...]:
+    """Adds a scoring with these keys, and a variant for each that can take `positions`.
 
-
-def rescore(path: str | Path, changes: Mapping[str, Any], positions: str | None) -> Rescored:
-    """Adds a scoring with these keys, and a variant for each that can take `positions`."""
-    sweep, changes = SweepFolder.open(path), only_scoring(dict(changes))
+    It returns the runs of that scoring.
+    """
+    changes = only_scoring(changes)
     name = " ".join(
         str(value) if key == "data.test" else f"{key.partition('.')[2]}={value}"
         for key, value in changes.items()
     )
 
-    def entered(manifest: Manifest) -> list[PlannedRun]:
-        listing = Listing(sweep, manifest)
-        runs = [run for entry in manifest["runs"] if (run := listing.as_listed(entry))]
-        for config in listing.variants().values():
-            metric_for(config, manifest["metric"])  # the report will need its plug-in
+    def asked_for(record: SweepRecord) -> tuple[SweepRun, ...]:
+        return record.scorings[name].runs if changes else record.runs
+
+    def extended(stored: SweepRecord, states: States) -> SweepRecord:
+        record = stored = with_inputs(stored, states, {})
         if changes:
-            set_scoring(listing, name, changes)
-        runs += _with_scheme(listing, runs, positions) if positions else []
-        runs = list(map(wanted, listing.place_finals(runs)))
-        listing.forget_errors(runs)
-        return runs
+            record = with_scoring(record, name, changes, has_scores(stored, states))
+        record = _with_scheme(record, positions) if positions else with_runs(record, [])
+        return with_inputs(record, states, {}, stored)
 
-    def wanted(run: PlannedRun) -> PlannedRun:
-        """The run without the scorings that are done and not asked for: their text may be gone."""
-        due, test = due_scorings(sweep, run), changes.get("data.test")
-        kept = (each for each in run.scorings if each in due or each.config.data.test == test)
-        return run._replace(scorings=tuple(kept))
+    def planned(stored: SweepRecord, inputs: Mapping[Hashable, ScoringIdentity]) -> SweepRecord:
+        record = with_folders(with_inputs(extended(stored, states), states, inputs), [], states)
+        require_same_test_sets(sweep.path, record.runs + record.further_runs, states)
+        return without_errors(record, [], states)
 
-    check_scorings(sweep, entered(sweep.manifest()))
-    with sweep.editing() as manifest:
-        runs = entered(manifest)
-    Backlog(sweep, runs).work(train_here)
-    manifest = sweep.manifest()
-    return Rescored(scored_as(manifest, name) if changes else manifest, write_report(sweep.path))
+    stored = sweep.read()
+    for config in stored.variants.values():
+        metric_for(config, stored.metric)  # the report will need its plug-in
+    states = read_states(sweep, stored.all_runs, everything=True)
+    record = extended(stored, states)
+    inputs = read_inputs(sweep, record, [], states, asked_for(record)).identities
+    check_work(sweep, work_left(planned(stored, inputs).all_runs, states, []), states)
+    record = sweep.update(lambda stored: _with_more_plugins(planned(stored, inputs), sweep))
+    JobQueue(sweep, work_left(record.all_runs, states, [])).run(execute_here)
+    return asked_for(sweep.read())
 
 
-def _with_scheme(listing: Listing, runs: list[PlannedRun], scheme: str) -> list[PlannedRun]:
-    """New variants, of the runs whose weights fit the scheme. They join no declared comparison."""
+def _with_more_plugins(record: SweepRecord, sweep: SweepFolder) -> SweepRecord:
+    """A scoring may bring a metric. The plug-ins that the runs trained with load last, and win."""
+    new = [each for each in store(sweep.path) if each not in record.plugins]
+    return replace(record, plugins=(*new, *record.plugins))
+
+
+def _with_scheme(record: SweepRecord, scheme: str) -> SweepRecord:
+    """Adds a variant for each whose weights fit the scheme. It joins no declared comparison."""
     added, keys, refusals = [], {}, {}
-    scored = {(run.source, run.scored) for run in runs}
-    for run in (run for run in runs if run.scored.model.schemes == run.config.model.schemes):
+    scored = {(run.weights, run.config) for run in record.runs}
+    chosen = dict(record.tuning.chosen) if record.tuning else {}
+    for run in record.runs:
+        if not run.has_config or run.config.model.schemes != run.training.model.schemes:
+            continue
         try:
             if run.variant not in keys:
-                keys[run.variant] = evaluation_keys(run.config, {"positions": scheme})
+                keys[run.variant] = evaluation_keys(run.training, {"positions": scheme})
         except InputError as error:
             refusals[run.variant] = error
             continue
-        new = run._replace(evaluation=tuple((dict(run.evaluation) | keys[run.variant]).items()))
-        config = new.scored
-        if (run.source, config) not in scored:
-            evaluation = tuple((key, config.value(key)) for key, _ in new.evaluation)
-            added.append(new._replace(variant=f"{run.variant} as {scheme}", evaluation=evaluation))
-            chosen = listing.manifest.get("tuning", {}).get("chosen", {})
+        label, config = f"{run.variant} as {scheme}", freeze(run.config, keys[run.variant])
+        if (run.weights, config) not in scored:
+            added.append(replace(run, variant=label, config=config, folder="", inputs=None))
             if run.variant in chosen:
-                chosen[added[-1].variant] = chosen[run.variant]
+                chosen[label] = chosen[run.variant]
     if refusals and not keys:
         raise next(iter(refusals.values()))
     if refusals:
-        note(f"Left as they are, since they cannot take {scheme}: {', '.join(refusals)}.")
-    return added
+        note(f"These variants cannot take {scheme}, and stay as they are: {', '.join(refusals)}.")
+    tuning = replace(record.tuning, chosen=chosen) if record.tuning else None
+    return with_runs(replace(record, tuning=tuning), added)

@@ -1,99 +1,97 @@
-"""Adds seeds to the comparisons that are undecided, at looks that were fixed beforehand."""
+"""--until-decided: adds seeds to undecided comparisons, at interim analyses fixed beforehand."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from locant.config.keys import differences, freeze
+from locant.config.keys import differences
 from locant.config.schema import MOST_RUNS, SAME_RESULTS, Count, Positive, Seeds
 from locant.config.values import checked
 from locant.errors import InputError
 from locant.nouns import count_of
 from locant.report.study import undecided
-from locant.runs.sweep import Manifest, SweepFolder, is_outside
+from locant.runs.identity import PATHS
+from locant.runs.sweep import RunKey, SweepFolder, SweepRecord, SweepRun, UntilDecided
 from locant.statistics.looks import looks
-from locant.sweeps.experiment import TUNING_SEED, Experiment, PlannedRun, with_seed
-from locant.sweeps.listing import Listing
-from locant.sweeps.relaunch import has_scores, note_afterwards
+from locant.sweeps.experiment import TUNING_SEED, Experiment
+from locant.sweeps.study import noted
+from locant.sweeps.work import read_states, with_folders, with_runs, without_errors
 from locant.system.terminal import note
 
 
-def planned_looks(experiment: Experiment) -> list[int]:
-    """The seeds of a variant at each look. Empty if their number is fixed."""
+def stopping_rule(experiment: Experiment) -> UntilDecided | None:
+    """The margin and the seeds at each interim analysis, unless the number of seeds is fixed."""
     if (experiment.until_decided is None) != (experiment.max_seeds is None):
         raise InputError("--until-decided MARGIN and --max-seeds N go together.")
     if experiment.max_seeds is None:
-        return []
-    checked("the margin of --until-decided", experiment.until_decided, Positive)
+        return None
+    margin = checked("the margin of --until-decided", experiment.until_decided, Positive)
     if (most := checked("--max-seeds", experiment.max_seeds, Count)) > MOST_RUNS:
         raise InputError(f"--max-seeds is over the limit of {MOST_RUNS:,}.")
-    return looks(checked("seeds", experiment.seeds, Seeds), most)
+    return UntilDecided(margin, tuple(looks(checked("seeds", experiment.seeds, Seeds), most)))
 
 
-def record_looks(
-    listing: Listing,
-    before: Manifest,
-    experiment: Experiment,
-    seeds: list[int],
-    runs: Sequence[PlannedRun],
-) -> None:
-    """Writes the plan into the manifest, and marks what has changed since scores were known."""
-    manifest, earlier = listing.manifest, before.get("until_decided", {})
-    plan = dict(earlier)
-    if seeds:
-        _require_seeds_to_add(manifest, runs, seeds[-1])
-        plan |= {"margin": checked("margin", experiment.until_decided, Positive), "looks": seeds}
-    if not plan:
-        return
-    manifest["until_decided"] = plan
-    if not has_scores(listing):
-        return
-    moved = differences(freeze(before["base"]), listing.base).keys() - SAME_RESULTS
-    if not earlier:
-        note_afterwards(manifest, f"the margin of {plan['margin']:g} and the looks were chosen")
-    elif plan != earlier or moved or before.get("afterwards") != manifest.get("afterwards"):
-        plan["replanned"] = True
+def with_stopping_rule(
+    record: SweepRecord, stored: SweepRecord, rule: UntilDecided | None, had_scores: bool
+) -> SweepRecord:
+    """Stores the rule, and whether the study has changed course since its scores were known."""
+    earlier = stored.until_decided
+    if not (rule := rule or earlier):
+        return record
+    if had_scores and not earlier:
+        clause = f"the margin of {rule.margin:g} and the interim analyses were chosen"
+        record = noted(record, [clause])
+    elif earlier:
+        rule = replace(rule, replanned=earlier.replanned)
+        changed_keys = differences(stored.base, record.base).keys() - SAME_RESULTS - PATHS
+        has_changed = rule != earlier or changed_keys or stored.afterwards != record.afterwards
+        if had_scores and has_changed:
+            rule = replace(rule, replanned=True)
+    return replace(record, until_decided=rule)
 
 
-def more_seeds(
-    sweep: SweepFolder, finals: Sequence[PlannedRun], done: int, wanted: int
-) -> list[PlannedRun]:
-    """Enters the seeds up to `wanted` of each variant that `done` seeds have left undecided."""
+def require_seeds_to_add(record: SweepRecord, launched: Sequence[SweepRun], most: int) -> None:
+    """Refuses a launch that could not add the seeds that an interim analysis may ask for."""
+    if not record.comparisons:
+        raise InputError("--until-decided needs a comparison, and so at least two variants.")
+    first_seeds = {run.variant: run.seed for run in reversed(launched) if run.kind == "final"}
+    compared = {label for pair in record.comparisons for label in pair}
+    for run in (run for run in record.runs if run.variant in compared):
+        if run.variant not in first_seeds:
+            remedy = "Leave it out of the comparisons" if run.kind == "external" else "Include it"
+            raise InputError(
+                f"--until-decided may need more seeds of {run.variant!r}, which this launch does "
+                f"not train. {remedy}."
+            )
+        if run.seed < (first := first_seeds[run.variant]):
+            raise InputError(
+                f"--until-decided counts seeds from the sweep's lowest, not from {first}. "
+                f"Start from seed {run.seed}, or choose another --workdir."
+            )
+    if record.tuning and 0 <= TUNING_SEED - min(first_seeds.values()) < most:
+        raise InputError(f"seed {TUNING_SEED} is kept for tuning. Start from another seed.")
+
+
+def add_seeds(
+    sweep: SweepFolder, launched: Sequence[RunKey], done: int, wanted: int
+) -> list[RunKey]:
+    """Lists the seeds up to `wanted` of each variant that `done` seeds have left undecided."""
     pairs = undecided(sweep.path, done)
-    labels = {label for pair in pairs for label in pair}
-    firsts = {r.variant: r for r in reversed(finals) if r.variant in labels and not r.source}
+    labels, keys = {label for pair in pairs for label in pair}, set(launched)
+    firsts: dict[str, SweepRun] = {}
+    for run in sorted(sweep.read().runs, key=lambda run: run.seed):
+        if run.key in keys and run.variant in labels and run.kind == "final":
+            firsts.setdefault(run.variant, run)
     if not firsts:
         note(f"With {count_of(done, 'seeds')}, no comparison needs more.")
         return []
     still_open = "; ".join(f"{system} against {against}" for system, against in pairs)
     note(f"Undecided with {count_of(done, 'seeds')}, so going on to {wanted}: {still_open}.")
-    runs = [
-        with_seed(run, run.config.seed + offset)
-        for offset in range(done, wanted)
-        for run in reversed(firsts.values())
-    ]
-    with sweep.editing() as manifest:
-        listing = Listing(sweep, manifest)
-        runs = listing.place_finals(runs)
-        listing.forget_errors(runs)
-    return runs
+    runs = [run.with_seed(run.seed + n) for n in range(done, wanted) for run in firsts.values()]
+    added = [run.key for run in runs]
 
+    def with_seeds(record: SweepRecord) -> SweepRecord:
+        states = read_states(sweep, record.all_runs, everything=True)
+        return without_errors(with_folders(with_runs(record, runs), added, states), added, states)
 
-def _require_seeds_to_add(manifest: Manifest, runs: Sequence[PlannedRun], most: int) -> None:
-    if not manifest["comparisons"]:
-        raise InputError("--until-decided needs a comparison, and so at least two variants.")
-    seeds = {run.variant: run.config.seed for run in reversed(runs) if not run.source}
-    compared = {label for pair in manifest["comparisons"] for label in pair}
-    for entry in (entry for entry in manifest["runs"] if entry["variant"] in compared):
-        label = entry["variant"]
-        if label not in seeds:
-            remedy = "Leave it out of the comparisons" if is_outside(entry) else "Include it"
-            raise InputError(
-                f"--until-decided may need more seeds of {label!r}, which this launch does not "
-                f"train. {remedy}."
-            )
-        if entry["seed"] < seeds[label]:
-            raise InputError(
-                f"--until-decided counts seeds from the sweep's lowest, not from {seeds[label]}. "
-                f"Start from seed {entry['seed']}, or choose another --workdir."
-            )
-    if "tuning" in manifest and 0 <= TUNING_SEED - min(seeds.values()) < most:
-        raise InputError(f"seed {TUNING_SEED} is kept for tuning. Start from another seed.")
+    sweep.update(with_seeds)
+    return added

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,14 +10,12 @@ from pathlib import Path
 
 from locant.config.schema import Count
 from locant.config.values import checked
-from locant.runs.sweep import SweepFolder
-from locant.sweeps.backlog import Backlog
-from locant.sweeps.experiment import PlannedRun
-from locant.sweeps.hardware import Share
-from locant.sweeps.jobs import outstanding
-from locant.sweeps.pool import Imports, Worker
+from locant.plugins.loading import load_stored
+from locant.runs.sweep import RunKey, SweepFolder
+from locant.sweeps.jobs import JobQueue, Request
 from locant.sweeps.tuning import choose_rates
-from locant.sweeps.worker import Runs, ScoringJob, load_plugins
+from locant.sweeps.work import Work
+from locant.sweeps.workers import Worker
 from locant.system.files import write_bytes
 from locant.system.slurm import Cluster, Options
 from locant.system.terminal import note
@@ -30,32 +27,30 @@ class SweepCluster:
     """`options` are sbatch's long options, with `time` in minutes."""
 
     def __init__(self, sweep: SweepFolder, options: Options, jobs: int | str | None) -> None:
-        self._sweep = SweepFolder(sweep.path.absolute())
+        self._path = sweep.path.absolute()
         max_parallel = None if jobs is None else checked("jobs", jobs, Count)
-        self._cluster = Cluster(_logs(self._sweep), options, max_parallel)
+        self._cluster = Cluster(_logs(self._path), options, max_parallel)
 
     def submit(
-        self, trials: Sequence[PlannedRun], finals: Sequence[PlannedRun], imports: Imports
+        self, tuning: Sequence[Work], finals: Sequence[Work], launched: Sequence[RunKey]
     ) -> None:
-        sweep, to_tune = self._sweep, outstanding(self._sweep, trials)
-        if trials and not to_tune:
-            finals = choose_rates(sweep, finals)
-        # Until the rates are chosen, nobody knows which final runs are new.
-        to_train = finals if to_tune else outstanding(sweep, finals)
-        job = partial(ArrayJob, sweep, imports=imports, nodes=self._cluster.nodes)
+        job = partial(ArrayJob, self._path, self._cluster.nodes)
+        runs = {work.run.key: work.trains for work in finals}
+        if tuning:  # until the rates are chosen, nobody knows which final runs are new
+            runs |= {key: True for key in launched if key[2] is None}
+        tuned = tuple(launched) if tuning else ()
         arrays: dict[str, list[Callable[[], None]]] = {
-            "tuning runs": [job(run) for run in to_tune],
-            "runs": [job(run, awaiting_rates=finals if to_tune else ()) for run in to_train],
-            "report": [partial(_report, sweep, imports)],
+            "tuning runs": [job(work.run.key) for work in tuning],
+            "runs": [job(key, trains, tuned) for key, trains in runs.items()],
+            "report": [partial(_report, self._path)],
         }
         for name, functions in arrays.items():
             if number := self._cluster.submit(name, functions, report=name == "report"):
                 note(f"Submitted the {name} as job {number}.")
 
-    def dry_run(self, trials: Sequence[PlannedRun], finals: Sequence[PlannedRun]) -> str:
+    def dry_run(self, work: Sequence[Work]) -> str:
         """Checks the options, and returns the script of the first array, if there is one."""
-        runs = outstanding(self._sweep, trials) or outstanding(self._sweep, finals)
-        return self._cluster.dry_run(len(runs))
+        return self._cluster.dry_run(sum(each.run.kind == "tuning" for each in work) or len(work))
 
 
 @dataclass
@@ -65,16 +60,15 @@ class ArrayJob:
     The first node claims the run and records its outcome. The others only join it to train.
     """
 
-    sweep: SweepFolder
-    run: PlannedRun
-    imports: Imports
-    awaiting_rates: Sequence[PlannedRun] = ()
-    nodes: int = 1
+    sweep: Path
+    nodes: int
+    run: RunKey
+    trains: bool = True
+    tuned: tuple[RunKey, ...] = ()  # the launch's runs, if their rates are still to be chosen
 
     def __call__(self) -> None:
         node = int(os.environ["SLURM_NODEID"]) if self.nodes > 1 else None
-        self._alone = Worker(self.sweep, Share(), self.imports)
-        self._together = Worker(self.sweep, Share(), self.imports, node)
+        self._alone, self._together = Worker(), Worker(node=node)
         try:
             self._follow() if node else self._lead()
         finally:
@@ -83,50 +77,45 @@ class ArrayJob:
                 worker.wait()
 
     def _lead(self) -> None:
-        run = self.run
-        if self.awaiting_rates:
-            _load_metric(self.sweep, self.imports)
-            run = choose_rates(self.sweep, self.awaiting_rates)[self.awaiting_rates.index(run)]
-        Backlog(self.sweep, [run]).work(self._train)
-        if self.nodes > 1 and not self._order.exists():
-            write_bytes(self._order, pickle.dumps([]))
+        sweep = SweepFolder(self.sweep)
+        if self.tuned:
+            load_stored(sweep.path, sweep.read().plugins)  # the metric may be one of them
+            choose_rates(sweep, self.tuned)
+        record = sweep.read()
+        runs = [run for run in record.tuning_runs + record.runs if run.key == self.run]
+        JobQueue(sweep, [Work(run, self.trains, ()) for run in runs]).run(self._execute)
+        if self.nodes > 1 and not self._request_file.exists():
+            write_bytes(self._request_file, pickle.dumps(None))
 
-    def _train(self, runs: Runs) -> str | None:
-        if self.nodes == 1 or isinstance(runs[0], ScoringJob):
-            return self._alone.train(runs)
-        write_bytes(self._order, pickle.dumps(runs))
-        cause = self._together.train(runs)
+    def _execute(self, request: Request) -> str | None:
+        if self.nodes == 1 or not request.trains:
+            return self._alone.execute(request)
+        write_bytes(self._request_file, pickle.dumps(request))
+        cause = self._together.execute(request)
         self._together.stop()  # it holds the devices that scoring needs
         self._together.wait()
         return cause
 
     def _follow(self) -> None:
         # Listing the folder makes a network file system look again.
-        while self._order not in self._order.parent.iterdir():
+        while self._request_file not in self._request_file.parent.iterdir():
             time.sleep(_POLL_SECONDS)
-        if runs := pickle.loads(self._order.read_bytes()):
-            self._together.train(runs)
+        if request := pickle.loads(self._request_file.read_bytes()):
+            self._together.execute(request)
 
     @property
-    def _order(self) -> Path:
+    def _request_file(self) -> Path:
         """The file in which the first node tells the others what to train, if anything."""
         job, restarts = os.environ["SLURM_JOB_ID"], os.environ.get("SLURM_RESTART_COUNT", 0)
-        return _logs(self.sweep) / f"{job}_{restarts}_order.pkl"
+        return _logs(self.sweep) / f"{job}_{restarts}_request.pkl"
 
 
-def _logs(sweep: SweepFolder) -> Path:
-    return sweep.path / "logs" / "slurm"
+def _logs(sweep: Path) -> Path:
+    return sweep / "logs" / "slurm"
 
 
-def _load_metric(sweep: SweepFolder, imports: Imports) -> None:
-    """Runs the plug-ins in this process too, if it needs one of them for the sweep's metric."""
-    if sweep.manifest()["metric"] in imports.metrics:
-        sys.path += imports.path
-        load_plugins(imports.plugins)
+def _report(sweep: Path) -> None:
+    from locant.report.writing import write_report  # slow, and no other job needs it
 
-
-def _report(sweep: SweepFolder, imports: Imports) -> None:
-    from locant.report.writing import write_report  # slow, and no other task needs it
-
-    _load_metric(sweep, imports)
-    print(write_report(sweep.path))
+    load_stored(sweep, SweepFolder(sweep).read().plugins)
+    print(write_report(sweep))

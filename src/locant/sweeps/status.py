@@ -1,133 +1,130 @@
-"""How far each run has come, from saved files alone."""
+"""How far each run has come, and how long the rest will take, from saved files alone."""
 
 import json
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from statistics import median
 
 from locant.errors import InputError
 from locant.runs.damage import UNREADABLE, damage
 from locant.runs.folder import RunFolder
-from locant.runs.sweep import (
-    Entry,
-    Manifest,
-    SweepFolder,
-    all_entries,
-    is_outside,
-    planned_steps,
-    run_status,
-    stored_steps,
-    weights_of,
-)
-from locant.sweeps.claims import is_running
+from locant.runs.sweep import SweepFolder, SweepRun, run_status
+from locant.sweeps.jobs import is_running
 
 _TAIL_BYTES = 4096
 
 
-class RunProgress(NamedTuple):
-    variant: str
-    run: str
-    folder: str
-    status: str  # as SweepFolder.status, or "running"
-    step: int
-    steps: int  # 0 for a scoring
-    remark: str
-    weights: str = ""  # a scoring's
+@dataclass(frozen=True)
+class Progress:
+    """One line of `locant status`."""
 
-    @property
-    def has_work(self) -> bool:
-        return self.status in ("running", "unfinished")
+    variant: str
+    name: str
+    folder: str
+    status: str  # a run's status in its sweep, or "running"
+    remark: str = ""
+    step: int = 0
+    steps: int = 0  # 0 for a scoring
+    seconds_per_step: float | None = None
 
     @property
     def steps_left(self) -> int:
-        return self.steps - self.step if self.has_work else 0
+        return self.steps - self.step if self.status in ("running", "unfinished") else 0
 
 
-def standings_in(path: str | Path) -> list[RunProgress]:
-    """The progress of a sweep's runs and scorings, or of a single run, whose folder is ""."""
-    if SweepFolder(path).exists():
-        sweep = SweepFolder.open(path)
-        runs = [*trainings(sweep), *scorings(sweep)]
-        faults = {run: damage(RunFolder(sweep.path / run.folder)) for run in runs}
-        return [r._replace(status="damaged", remark=faults[r]) if faults[r] else r for r in runs]
-    if not (RunFolder(path).path / "run.json").exists():
+def progress_in(path: str | Path) -> list[Progress]:
+    """The progress of a sweep's runs and scorings, or of a single run."""
+    if (sweep := SweepFolder(path)).exists():
+        lines = [*training_progress(sweep), *_scoring_progress(sweep)]
+        faults = {line.folder: damage(RunFolder(sweep.path / line.folder)) for line in lines}
+        return [
+            replace(line, status="damaged", remark=fault)
+            if (fault := faults[line.folder])
+            else line
+            for line in lines
+        ]
+    if not (sweep.path / "run.json").exists():
         raise InputError(f"{path} is neither a sweep nor a run folder.")
-    run = RunFolder.open(path)
-    if fault := damage(run):
+    folder = RunFolder.open(path)
+    if fault := damage(folder):
         raise InputError(fault)
-    config = run.config()
-    names = config.model.positions, f"seed {config.seed}", ""
-    return [_standing(run, names, config.train.steps, error="")]
+    config = folder.config()
+    run = SweepRun(variant=config.model.positions, kind="final", config=config, training=config)
+    return [_progress(run, folder)]
 
 
-def trainings(sweep: SweepFolder) -> list[RunProgress]:
-    """Each entry that has weights of its own, and the first of those that only score the same."""
-    manifest, found = sweep.manifest(), []
-    entries = [e for e in all_entries(manifest | {"scorings": {}}) if not is_outside(e)]
-    shown = {entry["folder"] for entry in entries}
-    for entry in entries:
-        folder, run = weights_of(entry), sweep.trained(entry)
-        if "weights" in entry and folder in shown:
-            continue
-        shown.add(folder)
-        scoring_failed = "weights" in entry and run_status(run) == "finished"
-        error = "" if scoring_failed else entry.get("error", "")
-        names = entry["variant"], _name(entry), folder
-        found.append(_standing(run, names, _steps(manifest, entry, run), error))
-    return found
+def training_progress(sweep: SweepFolder) -> list[Progress]:
+    """A line for each run that has weights of its own, and for the first that scores any others."""
+    record, lines = sweep.read(), []
+    runs = [run for run in record.tuning_runs + record.runs if run.kind != "external"]
+    shown = {run.folder for run in runs}
+    for run in runs:
+        if not (run.is_scoring and run.weights in shown):
+            shown.add(run.weights)
+            lines.append(_progress(run, sweep.weights_of(run)))
+    return lines
 
 
-def scorings(sweep: SweepFolder) -> list[RunProgress]:
-    manifest, found = sweep.manifest(), []
-    named = {"": manifest["runs"]} | {n: each["runs"] for n, each in manifest["scorings"].items()}
-    for name, entries in named.items():
-        for entry in (entry for entry in entries if "weights" in entry):
-            status: str = sweep.status(entry, planned_steps(manifest, entry))
-            if status == "unfinished" and is_running(sweep.run(entry).path):
+def _scoring_progress(sweep: SweepFolder) -> list[Progress]:
+    record, lines = sweep.read(), []
+    named = [("scoring", record.runs), *((name, x.runs) for name, x in record.scorings.items())]
+    for name, runs in named:
+        for run in (run for run in runs if run.is_scoring):
+            status: str = sweep.status_of(run, record)
+            if status == "unfinished" and is_running(sweep.path / run.folder):
                 status = "running"
-            names = entry["variant"], f"{_name(entry)}, {name or 'scoring'}", entry["folder"]
-            found.append(
-                RunProgress(*names, status, 0, 0, entry.get("error", ""), entry["weights"])
+            lines.append(
+                Progress(run.variant, f"{run.name}, {name}", run.folder, status, run.error)
             )
-    return found
+    return lines
 
 
-def headline(runs: Sequence[RunProgress]) -> str:
-    return ", ".join(f"{n} {status}" for status, n in Counter(r.status for r in runs).items())
-
-
-def _name(entry: Entry) -> str:
-    rate = entry.get("learning_rate")
-    return f"tuning at {rate:g}" if rate else f"seed {entry['seed']}"
-
-
-def _steps(manifest: Manifest, entry: Entry, run: RunFolder) -> int:
-    with suppress(*UNREADABLE):
-        if steps := planned_steps(manifest, entry) or stored_steps(run):
-            return steps
-    return manifest["base"]["train"]["steps"]
-
-
-def _standing(run: RunFolder, names: tuple[str, str, str], steps: int, error: str) -> RunProgress:
-    status: str = "failed" if error else run_status(run, steps)
-    remark, row = error, _last_row(run)
-    if status == "diverged":
-        remark = (run.results() or {}).get("cause", "")
-    elif status == "unfinished" and is_running(run.path):
+def _progress(run: SweepRun, folder: RunFolder) -> Progress:
+    steps = run.training.train.steps
+    status: str = run_status(folder, steps)
+    step, loss, pace = _last_logged(folder)
+    remark = f"loss {loss:.3f}" if step else ""
+    if run.error and not (run.is_scoring and status == "finished"):
+        status, remark = "failed", run.error
+    elif status == "diverged":
+        remark = (folder.results() or {}).get("cause", "")
+    elif status == "unfinished" and is_running(folder.path):
         status = "running"
-    if row and not remark:
-        remark = f"loss {row['loss']:.3f}"
-    return RunProgress(*names, status, int(row.get("step", 0)), steps, remark)
+    return Progress(run.variant, run.name, run.weights, status, remark, step, steps, pace)
 
 
-def _last_row(run: RunFolder) -> dict[str, float]:
+def _last_logged(folder: RunFolder) -> tuple[int, float, float | None]:
+    """The step, the loss and the seconds per step in the last whole line of the run's log."""
     try:
-        with run.metrics.open("rb") as file:
-            file.seek(max(0, run.metrics.stat().st_size - _TAIL_BYTES))
-            # What follows the last newline is a row that is being written.
-            row = json.loads(file.read().split(b"\n")[-2])
-        return {key: float(row[key]) for key in ("step", "loss")}
+        with folder.metrics.open("rb") as file:
+            file.seek(max(0, folder.metrics.stat().st_size - _TAIL_BYTES))
+            line = json.loads(file.read().split(b"\n")[-2])
+        step, loss, speed = int(line["step"]), float(line["loss"]), line.get("tokens_per_second")
+        # The first step's time is mostly compilation.
+        return step, loss, line["target_tokens"] / step / speed if speed and step > 1 else None
     except (*UNREADABLE, IndexError, ValueError, RecursionError):
-        return {}
+        return 0, 0.0, None
+
+
+def headline(lines: Sequence[Progress]) -> str:
+    return ", ".join(f"{n} {status}" for status, n in Counter(x.status for x in lines).items())
+
+
+def seconds_left(lines: Sequence[Progress]) -> float:
+    """The steps left times the median pace, with as many runs side by side as there are now.
+
+    It is 0 until a run has shown its pace. A variant that has shown its own is given that.
+    """
+    runs = {line.folder: line for line in lines}.values()
+    timed = [(run.variant, run.seconds_per_step) for run in runs if run.seconds_per_step]
+    if not timed:
+        return 0
+    paces = {
+        label: median([x for other, x in timed if other == label] or [x for _, x in timed])
+        for label in {run.variant for run in runs}
+    }
+    seconds = [run.steps_left * paces[run.variant] for run in runs]
+    side_by_side = max(1, sum(run.status == "running" for run in runs))
+    return max(sum(seconds) / side_by_side, *seconds)

@@ -20,7 +20,7 @@ from locant.models.base import Params
 from locant.nouns import count_of
 from locant.runs import identity
 from locant.runs.folder import RunFolder, sole_writer
-from locant.runs.identity import ScoringIdentity
+from locant.runs.identity import RunIdentity, ScoringIdentity
 from locant.runs.metrics import MetricsLog
 from locant.runs.record import Json, Start
 from locant.runs.validations import write_validation
@@ -64,15 +64,18 @@ def train(config: str | Path | ConfigDict | Config, workdir: str | Path) -> Resu
 
 
 def train_seeds(
-    planned: Sequence[tuple[Config, str | Path]], expected: Sequence[ScoringIdentity] = ()
+    planned: Sequence[tuple[Config, str | Path]],
+    expected: Sequence[RunIdentity | ScoringIdentity] = (),
+    vocabulary: bytes | None = None,
 ) -> list[Results]:
     """Trains configs that differ only in seed or learning rate in one step, as ordinary runs.
 
     A run is refused if its code, data or starting weights are not as its `expected` identity says.
+    A new run takes the `vocabulary`, if one is given, and otherwise builds its own.
     """
     keep_compiled_programs()
     runs = [
-        _Run(config, RunStorage(workdir), planned_as)
+        _Run(config, RunStorage(workdir), planned_as, vocabulary)
         for (config, workdir), planned_as in zip_longest(planned, expected)
     ]
     with ExitStack() as stack, memory_advice(TRAINING_ADVICE):
@@ -88,7 +91,11 @@ class _Run:
     """A run and its folder. The input is checked first, so a refusal leaves nothing behind."""
 
     def __init__(
-        self, config: Config, storage: RunStorage, expected: ScoringIdentity | None
+        self,
+        config: Config,
+        storage: RunStorage,
+        expected: RunIdentity | ScoringIdentity | None,
+        vocabulary: bytes | None,
     ) -> None:
         self._storage, folder, self._began = storage, storage.folder, time.monotonic()
         first, *others = hosts.on_each(lambda: config)
@@ -98,7 +105,7 @@ class _Run:
         self._resuming = hosts.on_leader(folder.has_trained)
         if not self._resuming:
             hosts.locally(lambda: check_layers(config))
-        self.task = checked_task(config, folder)
+        self.task = checked_task(config, folder, vocabulary)
         self.config = self.task.config
         self._log: MetricsLog | None = None
         self._tracked: Any = None  # in Weights & Biases

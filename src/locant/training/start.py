@@ -19,7 +19,14 @@ from locant.nouns import count_of
 from locant.positions.changes import Transfer, transfer
 from locant.positions.registry import SCHEMES
 from locant.runs.folder import RunFolder, carried_over
-from locant.runs.identity import CHANGED_SINCE_LAUNCH, ScoringIdentity, is_done, obstacles, refusal
+from locant.runs.identity import (
+    CHANGED_SINCE_LAUNCH,
+    RunIdentity,
+    ScoringIdentity,
+    is_done,
+    obstacles,
+    refusal,
+)
 from locant.runs.identity import differences as identity_differences
 from locant.runs.record import FORMAT
 from locant.runs.remote import copy_of
@@ -44,11 +51,12 @@ from locant.training.devices import drawn_weights
 from locant.training.identify import identify
 
 
-def checked_task(config: Config, run: RunFolder) -> Task:
+def checked_task(config: Config, run: RunFolder, given_vocabulary: bytes | None = None) -> Task:
     """The run's task, whose config is the one to go on with. Nothing is written to the run."""
     check_model(config)
     _check_extensions(config)
     config, pieces = hosts.on_leader(lambda: _checked_folder(config, run))
+    pieces = pieces or given_vocabulary
     task = hosts.locally(lambda: build_task(config, open_vocabulary(pieces) if pieces else None))
     if not hosts.on_leader(run.has_trained):
         hosts.on_leader(lambda: _require_fitting_weights(task))
@@ -68,15 +76,16 @@ def checked_data(config: Config) -> Dataset:
 
 
 def checked_identity(
-    task: Task, run: RunFolder, expected: ScoringIdentity | None = None
+    task: Task, run: RunFolder, expected: RunIdentity | ScoringIdentity | None = None
 ) -> ScoringIdentity:
     """The identity of the run that is asked for. Refuses a folder that holds another.
 
     `expected` is the identity that a sweep planned, perhaps long before its job started.
     """
     config, wanted = task.config, identify(task.config, task.data)
-    if expected and not is_done(expected, wanted):
-        raise refusal(run.path, identity_differences(expected, wanted), CHANGED_SINCE_LAUNCH)
+    comparable = wanted.run if isinstance(expected, RunIdentity) else wanted
+    if expected and (found := identity_differences(expected, comparable)):
+        raise refusal(run.path, found, CHANGED_SINCE_LAUNCH)
     if run.has_trained():
         _require_resumable(run, wanted, config)
         is_finished = (run.results() or {}).get("status") == "finished"

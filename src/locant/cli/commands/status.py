@@ -11,22 +11,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from tabulate import tabulate
 
-    from locant.runs.folder import RunFolder
-    from locant.sweeps.status import headline, standings_in
-    from locant.sweeps.time_left import time_left
+    from locant.sweeps.status import headline, progress_in, seconds_left
 
-    runs = standings_in(arguments.folder)
+    runs = progress_in(arguments.folder)
     rows = [
-        [r.variant, r.run, r.status, f"{r.step:,}/{r.steps:,}" if r.steps else "", r.remark]
+        [r.variant, r.name, r.status, f"{r.step:,}/{r.steps:,}" if r.steps else "", r.remark]
         for r in runs
     ]
     print(tabulate(rows, ["variant", "run", "status", "step", ""], disable_numparse=True))
     print(f"\n{headline(runs)}.")
-    if any(r.has_work for r in runs) and (
-        left := time_left(RunFolder(arguments.folder).path, runs)
-    ):
-        time, parts = timedelta(seconds=round(left.seconds)), ", ".join(left.unmeasured)
-        sentence = (
-            f"At least {time} left. Not timed yet: {parts}." if parts else f"About {time} left."
-        )
-        print(sentence + " Nothing is running now." * all(r.status != "running" for r in runs))
+    if seconds := seconds_left(runs):
+        idle = "" if any(r.status == "running" for r in runs) else " Nothing is running now."
+        time = timedelta(seconds=round(seconds))
+        print(f"About {time} of training left, plus validation and scoring.{idle}")

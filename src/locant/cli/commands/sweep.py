@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("experiment", nargs="?", help="a Python file, or a name such as quickstart")
+    parser.add_argument(
+        "experiment",
+        nargs="?",
+        help="a Python file, a name such as quickstart, or a sweep's folder; else the workdir",
+    )
     add_config(parser, required=False)
     add_workdir(parser)
     add_cards(parser)
@@ -54,6 +58,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="try each on every variant first, and keep the best on dev",
     )
 
+    design.add_argument(
+        "--moved",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("OLD", "NEW"),
+        help="with a sweep's folder: the data or weights that were at OLD are now at NEW",
+    )
+
     where = parser.add_argument_group("launching")
     where.add_argument(
         "--dry-run",
@@ -72,7 +85,7 @@ def run(arguments: Namespace) -> None:
     launch = Launch(experiment, arguments.workdir, overrides, arguments.seeds_at_once)
     if arguments.dry_run:
         cluster = None if slurm is None else launch.cluster(slurm, arguments.jobs)
-        script = cluster.dry_run(launch.trials, launch.finals) if cluster else ""
+        script = cluster.dry_run(launch.work) if cluster else ""
         print(f"{dry_run(launch)}\n\n{script}".rstrip())
         if planner and launch.tasks:
             from locant.checks.planning.plan import as_table
@@ -91,17 +104,24 @@ def run(arguments: Namespace) -> None:
 
 
 def _experiment(arguments: Namespace) -> "Experiment":
-    from locant.sweeps.experiment import Experiment, grid, load_experiment
+    from locant.plugins.loading import load
+    from locant.runs.sweep import SweepFolder
+    from locant.sweeps.experiment import Experiment, grid
+    from locant.sweeps.launch import open_experiment
+    from locant.sweeps.stored import StoredStudy
 
-    if arguments.experiment and not (arguments.config or arguments.vary):
-        experiment = load_experiment(arguments.experiment, arguments.scaled_down)
-    elif arguments.scaled_down:
-        raise InputError("--scaled-down goes with an experiment alone, such as shaw_table3.")
-    elif (arguments.config or arguments.vary) and not arguments.experiment:
+    given, is_described = arguments.experiment, arguments.config or arguments.vary
+    if not (given or is_described) and SweepFolder(arguments.workdir).exists():
+        given = SweepFolder(arguments.workdir).path.absolute()
+    if bool(given) == bool(is_described):
+        raise InputError("give either an experiment or a sweep's folder, or --config with --vary.")
+    if is_described:
         axes = [(key, values) for key, *values in arguments.vary]
-        experiment = Experiment(base=arguments.config, variants=grid(axes))
-    else:
-        raise InputError("give either an experiment, or --config with --vary.")
+        given = Experiment(base=arguments.config, variants=grid(axes))
+    experiment = open_experiment(given, arguments.scaled_down, dict(arguments.moved))
+    if isinstance(experiment, StoredStudy):  # a plug-in that is named wins over the stored copy
+        for plugin in arguments.plugin:
+            load(plugin)
     names = "seeds", "baseline", "metric", "learning_rates", "until_decided", "max_seeds"
     flags = {name: getattr(arguments, name) for name in names}
     return replace(experiment, **{key: value for key, value in flags.items() if value is not None})

@@ -1,0 +1,216 @@
+"""The study in a sweep's folder, which runs again or resumes with no experiment at hand."""
+
+import glob
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from locant.config.keys import freeze
+from locant.config.schema import SCORING, Natural
+from locant.config.values import checked
+from locant.data.corpora.sources import family_and_split
+from locant.errors import InputError
+from locant.plugins.loading import load_stored
+from locant.runs.identity import PATHS, differences
+from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun
+from locant.sweeps.experiment import (
+    RATE,
+    Experiment,
+    evaluation_keys,
+    for_each_seed,
+    learning_rates,
+    scored_like,
+    seed_range,
+    split_keys,
+)
+from locant.sweeps.study import Wanted
+from locant.sweeps.work import read_states, with_inputs
+
+_HOW_TO_MOVE = "If it has moved, add --moved OLD NEW, where OLD is a path above or its folder."
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredStudy(Experiment):
+    """The study in a sweep's folder. Without `seeds`, each variant has the seeds that it had."""
+
+    folder: SweepFolder
+    record: SweepRecord  # with its paths as they are now
+    relocate: Callable[[str], str]
+    seeds: int | None = None  # type: ignore[assignment]
+
+    def starting_record(self, sweep: SweepFolder, wanted: Wanted) -> SweepRecord:
+        """What a launch into `sweep` merges its runs with. A new folder has trained nothing."""
+        if sweep.exists():
+            return _relocated(_with_recorded_inputs(sweep), self.relocate)
+        scorings = {name: replace(each, runs=()) for name, each in self.record.scorings.items()}
+        return replace(self.record, runs=tuple(wanted.runs), scorings=scorings, tuning=None)
+
+    def wanted(self, overrides: Mapping[str, Any]) -> Wanted:
+        """Its runs, with the `overrides` of every key that a variant does not set itself."""
+        record, rates = self.record, learning_rates(self)
+        changes, evaluate = split_keys(overrides)
+        base = replace(freeze(record.base, changes), seed=0)
+        if rates and RATE in changes:
+            raise InputError(f"{RATE} would have no effect: tuning chooses it.")
+        lowest = min((run.seed for run in record.runs if run.kind == "final"), default=0)
+        first = checked("seed", changes.pop("seed", lowest), Natural)
+        leads: dict[str, SweepRun] = {}
+        taken: set[str] = set()
+        for label in record.variants:
+            runs = [run for run in record.runs if run.variant == label and run.has_config]
+            if not runs:
+                raise InputError(
+                    f"{self.folder.path} has no config for {label!r}, since an older locant stored "
+                    "none before a run began. Launch the sweep with its experiment."
+                )
+            run = replace(min(runs, key=lambda run: run.seed), folder="", error="", inputs=None)
+            keys = {k: x for k, x in changes.items() if run.config.value(k) == record.base.value(k)}
+            if run.kind == "final":
+                run = run.with_settings(keys)
+            else:
+                keys = {key: value for key, value in keys.items() if key in SCORING}
+            config = freeze(run.config, keys, evaluation_keys(run.training, evaluate))
+            training = scored_like(run.training, config) if run.kind == "final" else run.training
+            leads[label] = replace(run, config=config, training=training)
+            taken |= keys.keys()
+        if idle := sorted(changes.keys() - taken):
+            raise InputError(f"--config.{idle[0]} would have no effect: every variant sets it.")
+        if self.seeds is None:
+            seeds = [(leads[run.variant], run.seed - lowest + first) for run in record.runs]
+            runs = [for_each_seed([lead], [seed])[0] for lead, seed in seeds]
+        else:
+            runs = for_each_seed(
+                [*leads.values()], seed_range(first, self.seeds, len(leads), rates)
+            )
+        return Wanted(self, base, runs, overrides)
+
+    def require_same_inputs(self, record: SweepRecord, rescores: bool) -> None:
+        """Refuses data, code or starting weights other than those that the folder records.
+
+        If the launch `rescores` the study in its own folder, the held-out data may be another.
+        """
+        now = _by_scoring(record)
+        for place, run in _by_scoring(self.record).items():
+            if not (run.inputs and place in now and now[place].inputs):
+                continue
+            found = [
+                each
+                for each in differences(run.identity(), now[place].identity())
+                if each.kind in ("data", "code", "starting_weights")
+                # A vocabulary follows from the text and the settings.
+                and each.name != "the vocabulary"
+                and not (each.is_allowable_edit and record.base.train.allow_edited_scheme)
+                and (each.in_training or (not rescores and None not in (each.old, each.new)))
+            ]
+            if found:
+                remedies = " ".join(dict.fromkeys(f"{each.remedy}." for each in found))
+                raise InputError(
+                    f"{run.variant!r} would not be the variant that {self.folder.path} holds: "
+                    f"{'; '.join(map(str, found))}. {remedies}"
+                )
+
+    def needs(self) -> str:
+        """Lists the data and weights that the study reads, with the hashes that they must have."""
+        lines = {}
+        for run in self.record.runs + self.record.further_runs:
+            hashes = {**run.inputs.run.data, **run.inputs.data} if run.inputs else {}
+            if run.kind == "external":
+                lines[f"  evaluate.run={run.weights}"] = True
+            for key in sorted(PATHS if run.kind == "final" else PATHS & SCORING):
+                if path := run.config.value(key):
+                    sha256 = hashes.get(f"the text of {key}", "")[:12]
+                    lines[f"  {key}={path}" + (f" (text hash {sha256})" if sha256 else "")] = True
+        return "\n".join([f"The study in {self.folder.path} needs this data:", *lines])
+
+    def explained(self, error: InputError) -> InputError:
+        """The error with the study's needs, if it is about one of them."""
+        runs = self.record.runs + self.record.further_runs
+        paths = {run.config.value(key) for run in runs for key in PATHS}
+        paths |= {run.weights for run in runs if run.kind == "external"}
+        parts = [part for path in paths for part in re.split("[,+]", path) if part]
+        if any(part in str(error) for part in [*parts, *PATHS]):
+            return InputError(f"{error}\n{self.needs()}\n{_HOW_TO_MOVE}")
+        return error
+
+
+def stored_study(folder: str | Path, moved: Mapping[str, str] | None = None) -> StoredStudy:
+    """Opens a sweep's folder, and runs its plug-ins. `moved` maps old paths to new ones."""
+    sweep = SweepFolder.open(folder)
+    load_stored(sweep.path, sweep.read().plugins)
+    record = _with_recorded_inputs(sweep)
+    moves = {Path(old).expanduser(): Path(new).expanduser() for old, new in (moved or {}).items()}
+    unused = set(moves)
+
+    def relocate_part(part: str) -> str:
+        if not part or part in ",+" or family_and_split(part)[0]:  # a named set, or a URL
+            return part
+        path = Path(part).expanduser()
+        at_launch = Path(record.directory, path)
+        for old, new in moves.items():
+            for spelling in (path, at_launch):
+                if spelling.is_relative_to(old):
+                    unused.discard(old)
+                    return str(new / spelling.relative_to(old))
+        return str(at_launch) if _is_there(at_launch) and not _is_there(path) else part
+
+    def relocate(name: str) -> str:
+        parts = [name] if _is_there(Path(record.directory, name)) else re.split("([,+])", name)
+        return "".join(map(relocate_part, parts))
+
+    rule, tuning = record.until_decided, record.tuning
+    study = StoredStudy(
+        folder=sweep,
+        record=_relocated(record, relocate),
+        relocate=relocate,
+        base=None,
+        learning_rates=tuning.learning_rates if tuning else (),
+        seeds=rule.looks[0] if rule else None,
+        until_decided=rule.margin if rule else None,
+        max_seeds=rule.looks[-1] if rule else None,
+    )
+    if unused:
+        raise InputError(f"the study reads nothing at {min(unused)}.\n{study.needs()}")
+    return study
+
+
+def _with_recorded_inputs(sweep: SweepFolder) -> SweepRecord:
+    record = sweep.read()
+    older = [run for run in record.all_runs if not run.inputs]
+    return with_inputs(record, read_states(sweep, older), {})
+
+
+def _is_there(path: Path) -> bool:
+    """Whether a corpus has this path: as a file, a folder, a pattern or a prefix."""
+    patterns = str(path), f"{glob.escape(str(path))}.*"
+    return path.exists() or any(map(glob.glob, patterns))
+
+
+def _relocated(record: SweepRecord, relocate: Callable[[str], str]) -> SweepRecord:
+    def changes(value: Callable[[str], Any]) -> dict[str, str]:
+        old = {key: value(key) for key in PATHS}
+        return {key: new for key, path in old.items() if path and (new := relocate(path)) != path}
+
+    def moved(run: SweepRun) -> SweepRun:
+        config = freeze(run.config, new) if (new := changes(run.config.value)) else run.config
+        if run.kind == "external":
+            weights = Path(relocate(run.weights)).resolve()
+            return replace(run, config=config, weights=str(weights))
+        training = (
+            freeze(run.training, new) if (new := changes(run.training.value)) else run.training
+        )
+        return replace(run, config=config, training=training)
+
+    scorings = {
+        name: replace(scoring, changes={**scoring.changes, **changes(scoring.changes.get)})
+        for name, scoring in record.scorings.items()
+    }
+    base = freeze(record.base, changes(record.base.value))
+    return replace(record, base=base, scorings=scorings).map_runs(moved)
+
+
+def _by_scoring(record: SweepRecord) -> dict[tuple[str, str], SweepRun]:
+    """The first run of each variant, under the main scoring and under each further one."""
+    named = {"": record.runs} | {name: scoring.runs for name, scoring in record.scorings.items()}
+    return {(name, run.variant): run for name, runs in named.items() for run in reversed(runs)}

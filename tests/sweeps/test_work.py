@@ -1,0 +1,174 @@
+"""The pure function from what is stored and what is wanted to the work that is left."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import locant
+from locant.config.keys import freeze
+from locant.config.schema import FIELDS, KEYS, SCORING
+from locant.errors import InputError
+from locant.plugins.code import Code
+from locant.runs.identity import RunIdentity, ScoringIdentity, can_average
+from locant.runs.sweep import SweepRecord, SweepRun
+from locant.sweeps.study import Wanted, merged
+from locant.sweeps.work import (
+    RunState,
+    States,
+    require_same_study,
+    require_same_test_sets,
+    with_folders,
+    work_left,
+)
+
+SETS = {"data.train": "train", "data.dev": "dev", "data.test": "test"}
+BASE = replace(freeze(SETS, {"model.dtype": "float32"}))
+CODE = {"scheme 'mine'": Code("1", "1"), "loss 'mine'": Code("2", "2")}
+TRAINING_DATA = ("the text of data.train", "the text of data.dev", "the vocabulary")
+INPUTS = ScoringIdentity(
+    RunIdentity({}, dict.fromkeys(TRAINING_DATA, "3"), CODE, "4", 0),
+    {},
+    {"the text of data.test": "5", "the scored part of data.test": "6"},
+    {"metric 'mine'": Code("7", "7")},
+    "",
+)
+IDENTITY = INPUTS.for_config(BASE)
+
+
+def launch(stored, states, config=BASE, inputs=INPUTS, seeds=(0,)):
+    """The new record and the work that is left, as a launch of one variant finds them."""
+    run = SweepRun(variant="a", kind="final", config=config, training=config)
+    runs = [run.with_seed(seed) for seed in seeds]
+    keys, wanted = [run.key for run in runs], Wanted(locant.Experiment(base=None), config, runs)
+    record = merged(stored, wanted, states, {run.group: inputs})
+    require_same_study(Path(), stored, record, [r for r in record.runs if r.key in keys], states)
+    record = with_folders(record, keys, states)
+    require_same_test_sets(Path(), record.runs, states)
+    return record, work_left(record.all_runs, states, keys)
+
+
+def finished(seeds):
+    record, _ = launch(SweepRecord(), States(), seeds=seeds)
+    steps = BASE.train.steps
+    states = {r.folder: RunState("finished", r.config, r.identity(), steps) for r in record.runs}
+    return record, States(states)
+
+
+def test_a_seed_that_is_added_to_a_finished_study_is_all_that_trains():
+    stored, states = finished((0, 1))
+    assert launch(stored, states, seeds=(0, 1)) == (stored, [])
+    record, [work] = launch(stored, states, seeds=(0, 1, 2))
+    assert (work.run.weights, work.trains, work.scorings) == ("runs/a/seed-2", True, ())
+    assert record.runs[:2] == stored.runs and can_average(*(r.identity() for r in record.runs[1:]))
+
+
+def with_other_value(key):
+    """The base with another value for one key."""
+    old, kind = BASE.value(key), FIELDS[key].type
+    if get_origin(kind) is Literal:
+        new = next(each for each in get_args(kind) if each not in (old, "auto"))
+    elif isinstance(old, bool):
+        new = not old
+    elif isinstance(old, str):
+        new = {"task": "language_model", "data.eval_lengths": "512"}.get(key, f"{old}2")
+    else:
+        new = old / 2 + 0.01 if isinstance(old, float) else 2 * old or 2
+    return replace(freeze(BASE, {key: new}))
+
+
+def changed_inputs(field, number):
+    """Each way in which one field of the identity can change while the config stays."""
+    run, other = INPUTS.run, f"other {number}"
+    for owner, build in [(run, lambda x: replace(INPUTS, run=x)), (INPUTS, lambda x: x)]:
+        value = getattr(owner, field, None)
+        if field == "starting_weights" and value:
+            yield build(replace(owner, starting_weights=other))
+        for name in value if field in ("data", "code") else ():
+            new = other if field == "data" else Code(other, other)
+            yield build(replace(owner, **{field: {**value, name: new}}))
+
+
+def assert_never_reused(seeds, **change):
+    """The launch is refused, or else every seed is trained or scored again."""
+    stored, states = finished(seeds)
+    try:
+        record, work = launch(stored, states, seeds=seeds, **change)
+    except InputError:
+        return "refused"
+    assert {each.run.seed for each in work} == set(seeds)
+    for old, new in zip(stored.runs, record.runs, strict=True):
+        assert not can_average(old.identity(), new.identity())
+    return "trained" if work[0].trains else "scored"
+
+
+seed_sets = st.lists(st.integers(0, 99), min_size=1, max_size=3, unique=True)
+
+
+def test_the_cases_below_cover_every_field_of_the_identity():
+    names = {each.name for kind in (RunIdentity, ScoringIdentity) for each in fields(kind)}
+    # `dtype` is the key decode.dtype. No launch can ask for a `history`.
+    assert names == {
+        "run",
+        "settings",
+        "dtype",
+        "data",
+        "code",
+        "starting_weights",
+        "seed",
+        "history",
+    }
+
+
+@pytest.mark.parametrize("field", ["data", "code", "starting_weights"])
+@given(seeds=seed_sets, number=st.integers(1, 1000))
+def test_other_data_code_or_weights_are_never_reused(field, seeds, number):
+    outcomes = [assert_never_reused(seeds, inputs=each) for each in changed_inputs(field, number)]
+    expected = {
+        "data": ["refused"] * 4 + ["scored"],
+        "code": ["refused", "refused", "scored"],
+        "starting_weights": ["refused"],
+    }
+    assert outcomes == expected[field]
+
+
+@pytest.mark.parametrize("key", [*IDENTITY.run.settings, *IDENTITY.settings, "decode.dtype"])
+def test_another_setting_is_never_reused(key, monkeypatch):
+    # Most keys allow another value only together with further changes, so none is checked here.
+    monkeypatch.setattr("locant.config.keys.checked", lambda key, value, kind: value)
+    monkeypatch.setattr("locant.config.keys.refuse_clashes", lambda config: None)
+    config = with_other_value(key)
+    resumes = KEYS[key].resume != "fixed"
+    expected = "scored" if key in SCORING else "trained" if resumes else "refused"
+    assert assert_never_reused((0, 1), config=config) == expected
+
+
+@given(seeds=seed_sets)
+def test_another_seed_is_never_reused(seeds):
+    stored, states = finished(seeds)
+    _, [work] = launch(stored, states, seeds=(100,))
+    assert work.trains and work.run.weights not in states
+
+
+def test_scores_of_weights_that_have_changed_since_are_never_reused():
+    greedy = freeze(BASE, {"decode.beam": 1})
+    stored, states = finished((0,))
+    record, [work] = launch(stored, states, greedy)
+    [scoring] = work.scorings
+    states[scoring.folder] = RunState("finished", greedy, scoring.identity())
+    assert launch(record, states, greedy)[1] == []
+    trained = states[scoring.weights].identity
+    edited = replace(trained, run=replace(trained.run, history=("a scheme was edited",)))
+    states[scoring.weights] = replace(states[scoring.weights], identity=edited)
+    assert launch(record, states, greedy)[1][0].scorings == (scoring,)
+
+
+@pytest.mark.parametrize("key", ["data.train", "data.dev", "data.test", "train.log_every"])
+def test_a_new_path_or_a_key_that_leaves_results_alone_gives_no_work(key):
+    stored, states = finished((0, 1))
+    record, work = launch(stored, states, with_other_value(key))
+    assert not work and not record.afterwards
+    assert [run.folder for run in record.runs] == [run.folder for run in stored.runs]
