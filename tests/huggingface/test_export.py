@@ -84,6 +84,9 @@ def test_a_prompt_gets_the_start_mark_only_if_the_tokeniser_adds_it(llama, tmp_p
         ({"architectures": ["LlamaForSequenceClassification"]}, "ForCausalLM"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"vocab_size": 9}, "and the model 9"),
+        ({"is_causal": False}, "is_causal"),
+        ({"sliding_window": 4}, "sliding_window"),
+        ({"auto_map": {"AutoModelForCausalLM": "mine.Model"}}, "auto_map"),
         ({"eos_token_id": "</s>"}, "eos_token_id"),
     ],
 )

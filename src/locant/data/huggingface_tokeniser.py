@@ -23,6 +23,7 @@ from locant.data.vocabulary import (
     Vocabulary,
 )
 from locant.errors import InputError
+from locant.system.terminal import warn
 
 _BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
 
@@ -39,6 +40,10 @@ class CheckpointMetadata:
     files: Mapping[str, str] = field(default_factory=dict)  # files that it copies, in base64
 
     def file_contents(self) -> dict[str, bytes]:
+        if outside := [
+            name for name in self.files if name.startswith("/") or ".." in name.split("/")
+        ]:
+            raise InputError(f"the run's vocabulary is corrupt: it lists the file {outside[0]}.")
         return {name: base64.b64decode(content) for name, content in self.files.items()}
 
 
@@ -58,6 +63,8 @@ class PublishedVocabulary:
         self._tokenizer.no_truncation()
         # Runs of formats 1 and 2 lack the key, and read a special token as plain characters.
         self._tokenizer.encode_special_tokens = stored.get("split_special_tokens", True)
+        added = () if "split_special_tokens" in stored else stored["tokenizer"]["added_tokens"]
+        self._spelled_out = [token["content"] for token in added if token["special"]]
         self._is_byte_level = '"ByteLevel"' in json.dumps(stored["tokenizer"]["decoder"])
         # The swap is its own inverse, so this maps the ids in both directions.
         rows = self._tokenizer.get_vocab_size() + stored.get("spare", 0)
@@ -86,6 +93,12 @@ class PublishedVocabulary:
         """The text's ids, and then EOS. A blank text stays blank, with no prefix."""
         text = text and prefix + text
         self._lost.check(text)
+        if found := [token for token in self._spelled_out if token in text]:
+            self._spelled_out = []
+            warn(
+                f"a text holds the special token {found[0]}, which this run reads as plain text, "
+                "since an earlier release imported it. Import the model again to get one token."
+            )
         ids = self._tokenizer.encode(text, add_special_tokens=False).ids
         if max(ids, default=0) >= len(self):
             raise _no_embedding(self._tokenizer.id_to_token(max(ids)))

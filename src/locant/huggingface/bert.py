@@ -8,8 +8,7 @@ from locant.config.schema import Config
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.huggingface.checkpoint import Checkpoint, ConfigJson, their_activation
-from locant.huggingface.family import Family, Link, Order, Tensors, linear, norm
-from locant.huggingface.rotary import options_of
+from locant.huggingface.family import Family, Link, Order, Tensors, linear, norm, options_of
 from locant.huggingface.tokenizer import CheckpointTokenizer
 from locant.tasks.registry import describe
 

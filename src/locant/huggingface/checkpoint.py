@@ -25,6 +25,8 @@ TEXT_FILES = [
 _INDEX = "model.safetensors.index.json"
 _DESCRIPTIONS = ["config.json", "spiece.model", "tokenizer.json", *TEXT_FILES]
 _WEIGHTS = [_INDEX, "model*.safetensors"]
+_GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1, "no_repeat_ngram_size": 0}
+_GREEDY |= {"min_length": 0, "min_new_tokens": 0, "bad_words_ids": [], "begin_suppress_tokens": []}
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "silu": "silu", "swish": "silu"} | dict.fromkeys(
     ["gelu_new", "gelu_fast", "gelu_pytorch_tanh"], "gelu_tanh"
 )
@@ -63,6 +65,15 @@ class ConfigJson:
                     f"{self.name} is a {given}. Of its family, locant imports those whose class "
                     f"ends in {' or '.join(endings)}."
                 )
+
+    def require_no_custom_code(self) -> None:
+        """Refuses a model that its authors define in Python files, which may compute anything."""
+        if any(name.startswith("AutoModel") for name in self.settings.get("auto_map") or ()):
+            raise InputError(
+                f"the config.json of {self.name} has an auto_map, which names custom code for the "
+                "model, and locant runs no code from a checkpoint. If that code computes what "
+                "transformers does, remove the key in a copy of the folder, and import that."
+            )
 
     def activation(self, name: str) -> str:
         if name not in _ACTIVATIONS:
@@ -104,6 +115,11 @@ class Checkpoint(ConfigJson):
     def eos_ids(self) -> list[int]:
         """The tokens that stop generation. The generation config overrides config.json."""
         return self.token_ids("eos_token_id", generation=True) or self.token_ids("eos_token_id")
+
+    def generation_options(self) -> dict[str, Any]:
+        """The checkpoint's settings that make transformers depart from greedy search."""
+        given = self.optional_json("generation_config.json") or self.settings
+        return {k: given[k] for k, off in _GREEDY.items() if given.get(k) not in (off, None)}
 
     def tensors(self) -> dict[str, np.ndarray]:
         if not self._weight_files:

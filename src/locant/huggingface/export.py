@@ -20,10 +20,10 @@ from locant.huggingface.family import (
     Family,
     NotExportableError,
     Tensors,
+    scheme_text,
     their_tensors,
     with_batch_size,
 )
-from locant.huggingface.rotary import scheme_text
 from locant.huggingface.tokenizer_files import tokenizer_files
 from locant.positions.parser import parse
 from locant.runs.folder import RunFolder
@@ -66,10 +66,10 @@ def export_run(path: str | Path, output: str | Path, weights: str | None = None)
         folder = _Folder(asdict(config), "weights.safetensors", flat, files)
         exported = Exported("", str(error))
 
-    output.mkdir(parents=True, exist_ok=True)
     tensors = {name: np.ascontiguousarray(x) for name, x in folder.tensors.items()}
     stored = save(tensors, metadata={"format": "pt"} if exported.family else None)
     for name, content in (folder.other_files | {folder.weights_file: stored}).items():
+        (output / name).parent.mkdir(parents=True, exist_ok=True)
         write_bytes(output / name, content)
     write_json(output / "config.json", folder.settings)  # last, so that half a folder never loads
     return exported

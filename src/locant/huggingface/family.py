@@ -16,6 +16,8 @@ from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.huggingface.checkpoint import Checkpoint, ConfigJson
 from locant.huggingface.tokenizer import CheckpointTokenizer
+from locant.positions.parser import parse
+from locant.positions.registry import SCHEMES, option_defaults
 
 Tensors = dict[str, np.ndarray]
 Order = Int[np.ndarray, " rows"]  # for each of our rows, theirs
@@ -44,6 +46,7 @@ class Family(ABC):
     tasks: tuple[str, ...] = ("language_model", "summarisation", "completion")
     table: str  # the name of the input embedding
     head = "lm_head.weight"  # the name of the output embedding
+    unused: tuple[str, ...] = ()  # how the names of tensors to ignore end, such as buffers'
     template = "<s> $A"  # the special tokens around a text, in a vocabulary of ours
     # The special tokens that the family's tokeniser class has unless its files name others.
     special_tokens: ClassVar[dict[str, str]] = {}
@@ -62,8 +65,15 @@ class Family(ABC):
     def weight_map(self, config: Config, order: Order) -> Iterator[Link]:
         """The source of each of our weights. `order` has their token id for each of ours."""
 
+    def embedding_links(self, config: Config, order: Order) -> Iterator[Link]:
+        yield Link("embedding", [self.table], order=order)
+        if not config.model.tie_embeddings:
+            yield Link("output_embedding", [self.head], order=order)
+
     def require_plain_attention(self, model: ConfigJson) -> None:
         """Refuses the keys with which transformers changes the attention mask or the cache."""
+        if "is_causal" in model.settings:  # transformers reads null as false
+            model.settings["is_causal"] = bool(model.settings["is_causal"])
         model.require(is_causal=True, is_encoder_decoder=False, add_cross_attention=False)
         model.require(attention_chunk_size=None, kv_sharing_modes=None)
         if set(model.settings.get("layer_types") or ()) - {"full_attention"}:
@@ -92,8 +102,8 @@ class Family(ABC):
         return None
 
     def normalise_state_dict(self, model: Checkpoint, tensors: Tensors) -> Tensors:
-        """The tensors under their current names, without the buffers of older checkpoints."""
-        return tensors
+        """The tensors under their current names, without those that the model never uses."""
+        return {name: x for name, x in tensors.items() if not name.endswith(self.unused)}
 
 
 def with_batch_size(keys: dict[str, Any], overrides: Mapping[str, Any] = {}) -> dict[str, Any]:
@@ -101,6 +111,19 @@ def with_batch_size(keys: dict[str, Any], overrides: Mapping[str, Any] = {}) -> 
     length = {**keys, **overrides}.get("data.max_length", DataConfig.max_length)
     length = checked("data.max_length", length, FIELDS["data.max_length"].type)
     return keys | {"train.batch_tokens": max(length, TrainConfig.batch_tokens)}
+
+
+def scheme_text(name: str, options: dict[str, Any]) -> str:
+    """A scheme's string, without the options that have their defaults."""
+    defaults = option_defaults(SCHEMES[name])
+    given = (f"{key}={value}" for key, value in options.items() if value != defaults[key])
+    return f"{name}({', '.join(given)})"
+
+
+def options_of(scheme: str, name: str) -> dict[str, Any]:
+    """The options of the scheme's first term if it has this name, and otherwise the defaults."""
+    first = parse(scheme)[0]
+    return first.settings if first.name == name else option_defaults(SCHEMES[name])
 
 
 def linear(

@@ -6,11 +6,10 @@ from typing import Any, ClassVar
 from locant.config.schema import Config
 from locant.data.vocabulary import Tokeniser
 from locant.huggingface.checkpoint import Checkpoint, ConfigJson, their_activation
-from locant.huggingface.family import Family, Link, Order, Tensors, linear, norm
-from locant.huggingface.rotary import options_of
+from locant.huggingface.family import Family, Link, Order, Tensors, linear, norm, options_of
 from locant.huggingface.tokenizer import CheckpointTokenizer
 
-# Each of our modules in a block, and theirs. Their linear maps are [inputs, outputs], as ours.
+# Each of our modules in a block, and theirs. Both store a kernel as [inputs, outputs].
 _LINEAR = {
     "self_attention/query_key_value": "attn.c_attn",
     "self_attention/output": "attn.c_proj",
@@ -18,11 +17,11 @@ _LINEAR = {
     "feed_forward/output": "mlp.c_proj",
 }
 _NORMS = {"self_residual/norm": "ln_1", "feed_forward_residual/norm": "ln_2"}
-_CAUSAL_MASKS = (".attn.bias", ".attn.masked_bias")
 
 
 class Gpt2(Family):
     name, model_type, table = "GPT-2", "gpt2", "transformer.wte.weight"
+    unused = ".attn.bias", ".attn.masked_bias"
     special_tokens: ClassVar = {"eos_token": "<|endoftext|>"}
     aliases: ClassVar = {
         "hidden_size": "n_embd",
@@ -71,9 +70,7 @@ class Gpt2(Family):
         }
 
     def weight_map(self, config: Config, order: Order) -> Iterator[Link]:
-        yield Link("embedding", [self.table], order=order)
-        if not config.model.tie_embeddings:
-            yield Link("output_embedding", [self.head], order=order)
+        yield from self.embedding_links(config, order)
         yield Link("decoder/positions/learned/table", ["transformer.wpe.weight"])
         yield from norm("decoder/norm", "transformer.ln_f", bias=True)
         for i in range(config.model.decoder_layers):
@@ -93,6 +90,5 @@ class Gpt2(Family):
     def normalise_state_dict(self, model: Checkpoint, tensors: Tensors) -> Tensors:
         return {
             name if name == self.head else f"transformer.{name.removeprefix('transformer.')}": x
-            for name, x in tensors.items()
-            if not name.endswith(_CAUSAL_MASKS)
+            for name, x in super().normalise_state_dict(model, tensors).items()
         }

@@ -1,14 +1,23 @@
 """The decoders with rotary positions: Llama (Touvron et al. 2023), Qwen2, Qwen3 and GPT-NeoX."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
 from locant.config.schema import Config
-from locant.huggingface.checkpoint import Checkpoint, ConfigJson, their_activation
-from locant.huggingface.family import Family, Link, Order, Tensors, linear, norm
-from locant.huggingface.rotary import our_scheme, rope_settings
+from locant.errors import InputError
+from locant.huggingface.checkpoint import ConfigJson, their_activation
+from locant.huggingface.family import (
+    Family,
+    Link,
+    Order,
+    linear,
+    norm,
+    options_of,
+    scheme_text,
+)
 
 # Attention's memory grows with the square of a window, so a longer one is left to the user.
 _LONGEST_WINDOW = 2048
@@ -32,12 +41,20 @@ _NEOX_LINEAR = {
     "feed_forward/hidden": "mlp.dense_h_to_4h",
     "feed_forward/output": "mlp.dense_4h_to_h",
 }
-_NEOX_BUFFERS = (".attention.bias", ".attention.masked_bias", "rotary_emb.inv_freq")
 _END_OF_TEXT = "<|endoftext|>"
+# For each RoPE scaling that has the same name in both, our options and their keys.
+_SCALING_KEYS = {
+    "dynamic": {},
+    "llama3": {"low_freq_factor": "low_freq_factor", "high_freq_factor": "high_freq_factor"},
+    "yarn": {"fast_turns": "beta_fast", "slow_turns": "beta_slow"},
+    "longrope": {"short_factors": "short_factor", "long_factors": "long_factor"},
+}
+_SCALINGS = ("default", "linear", "proportional", *_SCALING_KEYS)
 
 
 class Llama(Family):
     name, model_type, table = "Llama", "llama", "model.embed_tokens.weight"
+    unused = ("rotary_emb.inv_freq",)
 
     def our_settings(self, model: ConfigJson) -> dict[str, Any]:
         model.require_class("ForCausalLM")
@@ -47,7 +64,7 @@ class Llama(Family):
         return self.additions(model) | {
             "task": "language_model",
             "data.max_length": min(self.trained_length(model), _LONGEST_WINDOW),
-            "model.positions": our_scheme(model, base, fraction, may_be_partial=False),
+            "model.positions": _our_scheme(model, base, fraction, may_be_partial=False),
             "model.decoder_layers": model.setting("num_hidden_layers"),
             "model.d_model": width,
             "model.d_ff": model.setting("intermediate_size"),
@@ -79,7 +96,7 @@ class Llama(Family):
         biases = dict.fromkeys(["attention_bias", "mlp_bias"], c.bias)
         return {
             "architectures": [f"{self.name}ForCausalLM"],
-            **rope_settings(c.positions, longest),
+            **_rope_settings(c.positions, longest),
             **(biases if self.model_type == "llama" else {}),
             "num_hidden_layers": c.decoder_layers,
             "hidden_size": c.d_model,
@@ -95,9 +112,7 @@ class Llama(Family):
 
     def weight_map(self, config: Config, order: Order) -> Iterator[Link]:
         c = config.model
-        yield Link("embedding", [self.table], order=order)
-        if not c.tie_embeddings:
-            yield Link("output_embedding", [self.head], order=order)
+        yield from self.embedding_links(config, order)
         yield from norm("decoder/norm", "model.norm", bias=False)
         rows = [heads * c.key_width for heads in (c.heads, c.shared_heads, c.shared_heads)]
         for i in range(c.decoder_layers):
@@ -112,9 +127,6 @@ class Llama(Family):
                 yield from linear(f"{ours}/{module}", f"{theirs}.{part}", bias=c.bias)
             for module, part in (_NORMS | (_QK_NORMS if c.qk_norm else {})).items():
                 yield from norm(f"{ours}/{module}", f"{theirs}.{part}", bias=False)
-
-    def normalise_state_dict(self, model: Checkpoint, tensors: Tensors) -> Tensors:
-        return {name: x for name, x in tensors.items() if not name.endswith("rotary_emb.inv_freq")}
 
 
 class Qwen2(Llama):
@@ -145,6 +157,7 @@ class NeoX(Family):
 
     name, model_type = "GPT-NeoX", "gpt_neox"
     table, head = "gpt_neox.embed_in.weight", "embed_out.weight"
+    unused = ".attention.bias", ".attention.masked_bias", "rotary_emb.inv_freq"
     special_tokens: ClassVar = {"eos_token": _END_OF_TEXT, "pad_token": "<|padding|>"}
 
     def our_settings(self, model: ConfigJson) -> dict[str, Any]:
@@ -156,7 +169,7 @@ class NeoX(Family):
         return {
             "task": "language_model",
             "data.max_length": min(self.trained_length(model), _LONGEST_WINDOW),
-            "model.positions": our_scheme(model, base, fraction, may_be_partial=True),
+            "model.positions": _our_scheme(model, base, fraction, may_be_partial=True),
             "model.decoder_layers": model.setting("num_hidden_layers"),
             "model.d_model": model.setting("hidden_size"),
             "model.d_ff": model.setting("intermediate_size"),
@@ -171,7 +184,7 @@ class NeoX(Family):
         }
 
     def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
-        c, rope = config.model, rope_settings(config.model.positions, longest)
+        c, rope = config.model, _rope_settings(config.model.positions, longest)
         return {
             "architectures": ["GPTNeoXForCausalLM"],
             "rotary_emb_base": rope.pop("rope_theta"),
@@ -191,9 +204,7 @@ class NeoX(Family):
 
     def weight_map(self, config: Config, order: Order) -> Iterator[Link]:
         c = config.model
-        yield Link("embedding", [self.table], order=order)
-        if not c.tie_embeddings:
-            yield Link("output_embedding", [self.head], order=order)
+        yield from self.embedding_links(config, order)
         yield from norm("decoder/norm", "gpt_neox.final_layer_norm", bias=True)
         # Their rows hold a head's query, key and value together. Ours hold all the queries first.
         by_part = np.arange(3 * c.d_model).reshape(c.heads, 3, -1).swapaxes(0, 1).ravel()
@@ -206,5 +217,76 @@ class NeoX(Family):
             for module, part in _NORMS.items():
                 yield from norm(f"{ours}/{module}", f"{theirs}.{part}", bias=True)
 
-    def normalise_state_dict(self, model: Checkpoint, tensors: Tensors) -> Tensors:
-        return {name: x for name, x in tensors.items() if not name.endswith(_NEOX_BUFFERS)}
+
+def _our_scheme(model: ConfigJson, base: float, fraction: float, may_be_partial: bool) -> str:
+    """Our scheme string. `base` and `fraction` are top-level keys of an older config.json."""
+    rope = model.settings.get("rope_scaling") or model.settings.get("rope_parameters") or {}
+    if not isinstance(rope, dict) or any(isinstance(value, dict) for value in rope.values()):
+        raise InputError(f"{model.name} does not give one set of rotary parameters for all layers.")
+    rope = {key: value for key, value in rope.items() if value is not None}
+    if (kind := rope.get("rope_type", rope.get("type", "default"))) not in _SCALINGS:
+        raise InputError(
+            f"{model.name} has the rotary scaling {kind}. locant imports {', '.join(_SCALINGS)}."
+        )
+    fraction = rope.get("partial_rotary_factor", fraction)
+    options = {"base": rope.get("rope_theta", base), "layout": "split", "fraction": fraction}
+    if kind == "proportional":
+        options |= {"proportional": fraction != 1, "factor": rope.get("factor", 1)}
+    elif fraction != 1 and not may_be_partial:
+        raise InputError(f"{model.name} has a partial_rotary_factor, which its family ignores.")
+    elif kind != "default":
+        options |= _scaling(model, kind, rope)
+    return scheme_text("rotary", options)
+
+
+def _scaling(model: ConfigJson, kind: str, rope: dict[str, Any]) -> dict[str, Any]:
+    longest, key = model.setting("max_position_embeddings"), "original_max_position_embeddings"
+    trained = longest if kind == "dynamic" else model.settings.get(key) or rope.get(key, longest)
+    if "factor" not in rope and kind not in ("yarn", "longrope"):
+        raise InputError(f"{model.name} has the rotary scaling {kind}, and gives it no factor.")
+    factor = rope.get("factor", longest / trained)
+    if kind == "linear":
+        return {"factor": factor}
+    options = {"scaling": kind, "factor": factor, "trained_length": trained}
+    options |= {
+        ours: rope[theirs] for ours, theirs in _SCALING_KEYS[kind].items() if rope.get(theirs)
+    }
+    if kind == "yarn":
+        options["ramp"] = "pairs" if rope.get("truncate", True) else "unrounded"
+        if rope.get("mscale") and rope.get("mscale_all_dim"):
+            over, under = (
+                0.1 * rope[x] * math.log(factor) + 1 for x in ("mscale", "mscale_all_dim")
+            )
+            options["attention_factor"] = over / under
+    if kind in ("yarn", "longrope") and "attention_factor" in rope:
+        options["attention_factor"] = rope["attention_factor"]
+        options["factor"] = factor if kind == "yarn" else 1  # LongRoPE's factor only sets this
+    return options
+
+
+def _rope_settings(scheme: str, longest: int) -> dict[str, Any]:
+    """The keys of config.json, in the form that transformers 4 and 5 both read."""
+    ours = options_of(scheme, "rotary")
+    kind, trained = ours["scaling"], ours["trained_length"]
+    if kind in _SCALING_KEYS:
+        rope = {theirs: ours[option] for option, theirs in _SCALING_KEYS[kind].items()}
+        if kind == "dynamic":
+            longest = trained
+        elif kind != "llama3" or longest <= trained:  # Llama 3's factor is not their ratio
+            longest = round(trained * ours["factor"])
+        rope |= {} if kind == "dynamic" else {"original_max_position_embeddings": trained}
+    else:
+        rope, kind = {}, "proportional" if ours["proportional"] else "linear"
+    if kind == "longrope":
+        rope["short_factor"] = rope["short_factor"] or [1.0] * len(rope["long_factor"])
+    if ours["ramp"] == "unrounded":
+        rope["truncate"] = False
+    if ours["attention_factor"]:
+        rope["attention_factor"] = ours["attention_factor"]
+    rope |= {"rope_type": kind, "factor": float(ours["factor"])}
+    return {
+        "max_position_embeddings": longest,
+        "rope_theta": float(ours["base"]),
+        "partial_rotary_factor": float(ours["fraction"]),
+        "rope_scaling": None if kind == "linear" and ours["factor"] == 1 else rope,
+    }

@@ -54,7 +54,7 @@ _MASK_EVERY = 5  # tokens, for a masked language model
 
 
 def import_model(name: str, workdir: str | Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Imports a checkpoint. Returns what the run records of it, with the task and the prefix."""
+    """Imports a checkpoint. Returns what the run records of it, and how it is to be used."""
     run = RunFolder(workdir)
     refuse_unknown(overrides)
     _require_free(run)
@@ -101,7 +101,8 @@ def import_model(name: str, workdir: str | Path, overrides: Mapping[str, Any]) -
         run.write_config(config)
         Checkpoints(run.checkpoints).write({"weights": params}, Progress())
         run.write_results(results)
-    return results | imported | {"task": config.task, "prefix": config.data.source_prefix}
+    usage = {"task": config.task, "prefix": config.data.source_prefix}
+    return results | imported | usage | {"generation": model.generation_options()}
 
 
 def _family(model: Checkpoint) -> Family:
@@ -115,6 +116,7 @@ def _family(model: Checkpoint) -> Family:
     settings |= {key: settings[alias] for alias, key in family.aliases.items() if alias in settings}
     model.require(quantization_config=None, per_layer_config={}, pruned_heads={})
     model.require(transformers_weights="model.safetensors")
+    model.require_no_custom_code()
     family.require_plain_attention(model)
     return family
 

@@ -13,8 +13,7 @@ from locant.data.huggingface_tokeniser import T5Vocabulary, published_ids, t5_id
 from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Tokeniser, Vocabulary
 from locant.errors import InputError
 from locant.huggingface.checkpoint import Checkpoint, ConfigJson, their_activation
-from locant.huggingface.family import Family, Link, Order, Tensors, linear, norm
-from locant.huggingface.rotary import options_of
+from locant.huggingface.family import Family, Link, Order, Tensors, linear, norm, options_of
 from locant.huggingface.tokenizer import CheckpointTokenizer
 
 _TARGETS = {"de": "German", "fr": "French", "ro": "Romanian"}

@@ -121,6 +121,8 @@ class CheckpointTokenizer:
         if needed > rows:
             raise InputError(f"{path} has {tokens:,} tokens, and the model {rows:,}.")
         self._require_agreement(tokenizer := checkpoint.optional_json("tokenizer.json"))
+        if self._is_sentencepiece_llama(tokenizer):
+            tokenizer |= {"normalizer": None, "pre_tokenizer": self._llama_metaspace()}
         tokenizer["added_tokens"] = json.loads(self._tokenizer.to_str())["added_tokens"]
         return PublishedVocabulary.of(
             tokenizer,
@@ -132,6 +134,24 @@ class CheckpointTokenizer:
             split_special_tokens=bool(self.options.get("split_special_tokens")),
             metadata=self.metadata(),
         )
+
+    def _is_sentencepiece_llama(self, tokenizer: dict[str, Any]) -> bool:
+        is_llama = str(self.options.get("tokenizer_class")).startswith("LlamaTokenizer")
+        return is_llama and '"Prepend"' in json.dumps(tokenizer.get("normalizer"))
+
+    def _llama_metaspace(self) -> dict[str, Any]:
+        """How Llama 2's tokeniser handles spaces, which its options decide.
+
+        An older tokenizer.json always adds a space after a special token, as `legacy` does.
+        """
+        scheme = "always" if self.options.get("legacy") else "first"
+        scheme = "never" if self.options.get("add_prefix_space") is False else scheme
+        return {
+            "type": "Metaspace",
+            "replacement": "\u2581",
+            "prepend_scheme": scheme,
+            "split": False,
+        }
 
     @cached_property
     def _tokenizer(self) -> Any:

@@ -34,6 +34,8 @@ def run(arguments: Namespace) -> None:
         print(f"Each source gets the prefix {results['prefix']!r}.")
     if results["needs_float32"]:
         print("bfloat16 moves this model's loss by over 1%, so it trains in float32 by default.")
+    if options := ", ".join(f"{key}={value}" for key, value in results["generation"].items()):
+        print(f"The checkpoint suggests {options}. locant decodes by its `decode` keys instead.")
     to_try = _TO_TRY[command]
     if task.has("labelled_text"):
         to_try = "locant evaluate {run} --data FILE"
