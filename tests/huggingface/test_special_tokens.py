@@ -1,6 +1,7 @@
 """Special tokens, stop tokens and byte counts of imported models."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,6 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import processors
 
 import locant
-from locant.config.load import resolve
 from locant.data.huggingface_tokeniser import (
     PublishedVocabulary,
     byte_count,
@@ -24,10 +24,8 @@ from locant.huggingface.gpt2 import Gpt2
 from locant.huggingface.run import import_model
 from locant.huggingface.t5 import T5
 from locant.huggingface.tokenizer import CheckpointTokenizer
-from locant.runs.folder import RunFolder
-from locant.tasks.build import build_task
+from locant.inference.restore import restore_run
 from locant.tasks.next_token import GIVEN
-from locant.training.checkpoints import Checkpoints
 from tests.support.small_published import gpt2_logits, write_small
 from tests.support.small_t5 import ROWS, write_small_t5
 
@@ -121,22 +119,18 @@ def test_an_eos_token_inside_a_prompt_is_not_read_as_bos(gpt2, tmp_path):
     tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", bos)])
     tokenizer.save(str(folder / "tokenizer.json"))
     import_model(str(folder), tmp_path / "run", {})
-    run = RunFolder(tmp_path / "run")
-    config = resolve(run.path, {"task": "completion", "data.answer_mark": True})
-    task, (params, _) = (
-        build_task(config, run.vocabulary()),
-        Checkpoints(run.checkpoints).model(config),
-    )
+    model = restore_run(tmp_path / "run")
+    objective = replace(model.task.objective, has_separator=True)
 
     # A prompt with EOS inside, the separator, and an answer with EOS inside.
     text, given = np.array([20, eos, 21, eos, 22, eos, 23, eos]), np.arange(8) < 4
     layout = np.arange(8)[None], np.ones((1, 8), int)
-    ours = published_ids(task.vocabulary)[text][None]
+    ours = published_ids(model.vocabulary)[text][None]
     source = PackedSequences(np.roll(ours, 1), *layout)
     target = PackedSequences(ours, *layout, {GIVEN: given[None].astype(int)})
     logits = gpt2_logits(tensors, [bos, 20, eos, 21, bos, 22, eos, 23])
     expected = np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(8), text]
-    [found] = task.objective.token_values(params, Batch(source, target))
+    [found] = objective.token_values(model.params, Batch(source, target))
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 

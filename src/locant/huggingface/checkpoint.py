@@ -25,8 +25,9 @@ TEXT_FILES = [
 _INDEX = "model.safetensors.index.json"
 _DESCRIPTIONS = ["config.json", "spiece.model", "tokenizer.json", *TEXT_FILES]
 _WEIGHTS = [_INDEX, "model*.safetensors"]
-_GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1, "no_repeat_ngram_size": 0}
-_GREEDY |= {"min_length": 0, "min_new_tokens": 0, "bad_words_ids": [], "begin_suppress_tokens": []}
+# The generation settings of plain greedy search.
+_GREEDY: dict[str, Any] = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1}
+_GREEDY |= {"no_repeat_ngram_size": 0, "min_length": 0, "min_new_tokens": 0, "bad_words_ids": []}
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "silu": "silu", "swish": "silu"} | dict.fromkeys(
     ["gelu_new", "gelu_fast", "gelu_pytorch_tanh"], "gelu_tanh"
 )

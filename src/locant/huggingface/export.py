@@ -106,7 +106,7 @@ def _for_transformers(run: RunFolder, config: Config, weights: Tensors) -> tuple
 
 
 def _labels(run: RunFolder) -> list[str] | None:
-    return run.manifest()["data"].get("train", {}).get("labels")
+    return run.record().data.get("train", {}).get("labels")
 
 
 def _matching_family(families: list[Family], config: Config, longest: int) -> Family:

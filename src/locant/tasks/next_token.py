@@ -25,6 +25,7 @@ GIVEN = "given"  # in a target's extras: 1 for a token of the prompt, 0 for one 
 class NextTokenObjective(Objective):
     start: int  # the BOS token
     input_loss: float = 1.0
+    has_separator: bool = False  # an EOS token stands between each prompt and its answer
 
     def loss(
         self, params: Params, batch: Batch, key: PRNGKeyArray | None = None, step: Step = 0
@@ -42,9 +43,15 @@ class NextTokenObjective(Objective):
         return token_cross_entropy(hidden, model.output_table, batch.target.tokens, dtype)
 
     def _hidden(self, model: Any, batch: Batch) -> Stream:
-        """The decoder's output. It reads BOS in place of the EOS that ends the previous text."""
-        fed = jnp.where(batch.source.tokens == EOS, self.start, batch.source.tokens)
-        return model.decode(fed, positions_of(batch.source)).output
+        """The decoder's output. It reads BOS in place of the EOS before a text or an answer.
+
+        An EOS token that a text spells out, as a chat does after each message, is read as itself.
+        """
+        source, opens = batch.source, batch.source.position == 0
+        if self.has_separator and (given := batch.target.extras.get(GIVEN)) is not None:
+            opens |= jnp.roll(given, 1, axis=-1) > given
+        fed = jnp.where(opens & (source.tokens == EOS), self.start, source.tokens)
+        return model.decode(fed, positions_of(source)).output
 
 
 def preceding(target: Sentences) -> Sentences:
@@ -70,10 +77,18 @@ class NextTokenTask(Task):
 
     def build_objective(self) -> NextTokenObjective:
         require_within(self.length_limit, self.length, "data.max_length")
-        train, start = self.config.train, self.vocabulary.bos_id
         return NextTokenObjective(
-            self.model, train.label_smoothing, start=start, input_loss=self.input_loss
+            self.model,
+            self.config.train.label_smoothing,
+            start=self.vocabulary.bos_id,
+            input_loss=self.input_loss,
+            has_separator=self.has_separator,
         )
+
+    @property
+    def has_separator(self) -> bool:
+        """Whether BOS stands between each prompt and its answer. The data hold EOS there."""
+        return False
 
     @property
     def input_loss(self) -> float:

@@ -62,7 +62,7 @@ def token_values(
     """
     length = length if target.longest <= length else power_of_two(target.longest)
     objective, total = replace(objective, model=objective.model.unfused()), len(target.tokens)
-    numbered = target._replace(extras={_INDEX: np.arange(total)})
+    numbered = target._replace(extras={**target.extras, _INDEX: np.arange(total)})
     rows = max(1, min(_BATCH_TOKENS // length, power_of_two(target.size)))
     indices, values, done = [], [], 0
     batches = list(evaluation_batches(source, numbered, rows, length))

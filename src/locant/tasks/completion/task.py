@@ -81,6 +81,10 @@ class Completion(NextTokenTask):
     def input_loss(self) -> float:
         return self.config.train.prompt_loss
 
+    @property
+    def has_separator(self) -> bool:
+        return self.config.data.answer_mark
+
     def read(self, corpus: str) -> list[Pair]:
         return list(open_pairs(corpus, self.config.data))
 

@@ -14,7 +14,6 @@ from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.lengths import shorten
 from locant.data.packing import Sentences
-from locant.data.vocabulary import EOS
 from locant.decoding.continuation import Continuer
 from locant.errors import InputError
 from locant.metrics.metric import References
@@ -44,6 +43,10 @@ class Summarisation(NextTokenTask):
         # The most tokens in a training summary, and in a summary that is scored.
         self.summary_length = config.data.summary_length or self.summary.get("summary_length", 0)
         self.new_tokens = max(self.new_tokens, self.summary_length)
+
+    @property
+    def has_separator(self) -> bool:
+        return not self.config.data.separator
 
     def read(self, corpus: str) -> list[Pair]:
         return summaries.read(corpus, self.config.data)
@@ -115,8 +118,9 @@ class Summarisation(NextTokenTask):
         return join_subwords(text) if self.config.data.remove_bpe else text
 
     def _prompt(self, extract: list[int]) -> list[int]:
-        """As in training, the decoder reads BOS in place of any EOS."""
-        return [self.vocabulary.bos_id if token == EOS else token for token in (EOS, *extract)]
+        """As in training, the decoder reads BOS first, and in place of the default separator."""
+        bos = self.vocabulary.bos_id
+        return [bos, *extract[:-1], bos] if self.has_separator else [bos, *extract]
 
 
 class SummarySet(HeldOut):
