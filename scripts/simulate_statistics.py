@@ -16,10 +16,9 @@ import numpy as np
 from scipy import optimize
 
 from locant.metrics.translation import METRICS
-from locant.statistics.comparison import Comparison, Pair, declared
+from locant.statistics.comparison import Comparison, Pair, declared, interim_analyses, sequential
 from locant.statistics.design import Design
 from locant.statistics.difference import Difference
-from locant.statistics.looks import looks, over_looks
 from locant.statistics.sample import Sample
 from locant.statistics.t_test import POWER
 
@@ -46,8 +45,8 @@ class Setting(NamedTuple):
     most_seeds: int = 0  # for adding seeds until decided
 
     @property
-    def looks(self) -> list[int]:
-        return looks(self.seeds, self.most_seeds or self.seeds)
+    def analyses(self) -> list[int]:
+        return interim_analyses(self.seeds, self.most_seeds or self.seeds)
 
     @property
     def pairs(self) -> list[Pair]:
@@ -55,7 +54,7 @@ class Setting(NamedTuple):
 
     @property
     def margin(self) -> float:
-        """The wider the margin, the more false equivalence, unless a difference ends the looks."""
+        """The wider the margin, the more false equivalence, unless a difference ends the study."""
         if self.solving:
             return RATE_GAP * (SOLVED_SCORE - self.solving[1])
         return 2 * SPREAD * np.hypot(1, self.unsteady[1]) if self.most_seeds else 25
@@ -96,7 +95,7 @@ def draw(
 ) -> Samples:
     """Systems that are equal, or with `apart` lie exactly the margin below the baseline."""
     random = np.random.default_rng(zlib.crc32(repr((setting, apart)).encode()))
-    runs, units = (trials, setting.looks[-1], 1), setting.documents or 30
+    runs, units = (trials, setting.analyses[-1], 1), setting.documents or 30
     # Documents have 1 to 5 sentences.
     documents = np.repeat(np.arange(units), 1 + np.arange(units) % 5 * bool(setting.documents))
     common = random.normal(0, SPREAD * np.sqrt(setting.shared), runs)
@@ -139,14 +138,14 @@ def studies(
 ) -> Iterator[list[Comparison]]:
     """The final comparisons of each group of trials that add the same seeds.
 
-    `open_at` has the pairs that were undecided before each look so far. After the first look, only
+    `open_at` has the pairs that were undecided before each analysis so far. After the first, only
     their systems have more seeds.
     """
     seen = []
-    for look, (seeds, pairs) in enumerate(zip(plan, open_at, strict=False)):
-        grown = {name: s for name, s in samples.items() if not look or name in np.ravel(pairs)}
+    for index, (seeds, pairs) in enumerate(zip(plan, open_at, strict=False)):
+        grown = {name: s for name, s in samples.items() if not index or name in np.ravel(pairs)}
         seen.append(differences(grown, pairs, seeds))
-    made = over_looks(seen, plan, len(open_at[0]), margin)
+    made = sequential(seen, plan, len(open_at[0]), margin)
     if len(open_at) == len(plan):
         yield made
         return
@@ -161,7 +160,7 @@ def rate_of(
     claim: str, samples: Samples, setting: Setting, pairs: list[Pair], margin: float | None = None
 ) -> float:
     """The share of trials in which any comparison is `shown`, or `within` the margin."""
-    groups = studies(samples, setting.looks, [pairs], margin)
+    groups = studies(samples, setting.analyses, [pairs], margin)
     claims = [np.any([getattr(each, claim) for each in made], axis=0) for made in groups]
     return float(np.concatenate(claims).mean())
 
@@ -195,7 +194,7 @@ def power(setting: Setting, trials: int, blocked: bool) -> dict[str, float]:
 
 
 def described(setting: Setting, trials: int) -> dict[str, Any]:
-    seeds = ", ".join(map(str, setting.looks))
+    seeds = ", ".join(map(str, setting.analyses))
     sizes = {"systems": setting.systems, "seeds": seeds, "shared": setting.shared}
     return {"setting": setting.name, **sizes, "trials": trials}
 

@@ -137,7 +137,7 @@ def test_compare_names_the_commands_that_fit(tmp_path, command):
         status, output, errors = command(*words, "--system", "b", last)
         assert (status, output) == (2, "")
         assert "task=classification" in errors and "Use locant sweep" in errors
-    with pytest.raises(InputError, match=r"has no accuracy\. Use locant sweep"):
+    with pytest.raises(InputError, match="Use locant sweep"):
         locant.compare({"a": [["0", "1"]], "b": [["1", "1"]]}, [["0", "1"]], metric="accuracy")
 
     for path in (one, other):  # as another toolkit's folder might be

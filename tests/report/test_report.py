@@ -107,7 +107,7 @@ def test_a_failed_variant_is_in_every_table(reported):
 
 def test_every_table_file_carries_the_budget_and_the_caveats(reported):
     folder = reported[0]
-    (caveat,) = caveats(Study(folder), ["still_improving", "missing_runs"])
+    (caveat,) = caveats(Study(folder), ["still_improving", "missing_seeds"])
     assert {row["caveats"].count(caveat) for row in records(folder / "results.csv")} == {1}
     for path in folder.glob("tables/*.csv"):
         assert all(caveat in row["caveats"] for row in records(path))

@@ -1,4 +1,4 @@
-"""Blocking by seed, documents, solved-or-failed runs, equivalence and repeated looks."""
+"""Blocking by seed, documents, solved-or-failed runs, equivalence and interim analyses."""
 
 import csv
 import runpy
@@ -10,10 +10,9 @@ from scipy import stats
 
 from locant.errors import InputError
 from locant.metrics.translation import METRICS
-from locant.statistics.comparison import declared
+from locant.statistics.comparison import declared, interim_analyses, sequential, shares
 from locant.statistics.design import Design
 from locant.statistics.difference import Difference
-from locant.statistics.looks import looks, over_looks, shares
 from locant.statistics.sample import Sample
 from locant.statistics.t_test import TTest
 
@@ -125,17 +124,17 @@ def test_scores_that_are_all_zero_promise_nothing():
     assert result.interval[1] > 50
 
 
-def test_the_looks_divide_the_level():
-    assert looks(3, 12) == [3, 5, 8, 12] and looks(1, 2) == [2]
+def test_the_analyses_divide_the_level():
+    assert interim_analyses(3, 12) == [3, 5, 8, 12] and interim_analyses(1, 2) == [2]
     assert shares([3, 4]) == pytest.approx([0.36, 0.64])
-    with pytest.raises(InputError, match="at least the 3 seeds"):
-        looks(3, 2)
+    with pytest.raises(InputError, match="at least 3"):
+        interim_analyses(3, 2)
 
 
 def test_a_verdict_stays_as_its_look_left_it():
     clear, unclear = (Difference(runs(np.add(SCORES["a"], x)), runs(SCORES["a"])) for x in (9, 1))
-    (kept,) = over_looks([{PAIR: clear}, {PAIR: unclear}], [3, 4], 1, None)
-    (later,) = over_looks([{PAIR: unclear}, {PAIR: clear}], [3, 4], 1, None)
+    (kept,) = sequential([{PAIR: clear}, {PAIR: unclear}], [3, 4], 1, None)
+    (later,) = sequential([{PAIR: unclear}, {PAIR: clear}], [3, 4], 1, None)
     assert (kept.p, later.p) == pytest.approx((clear.p / 0.36, clear.p / 0.64))
 
 

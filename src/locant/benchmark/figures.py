@@ -55,10 +55,8 @@ def ranks(scorecard: Scorecard) -> Figure:
     scores.set(xlabel="each seed's mean on unseen lengths", xlim=(-3, 103))
     ranking.set(xlabel="rank, with its 95% interval", xlim=(0.5, len(names) + 0.5))
     ranking.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    for axes in (scores, ranking):
-        axes.grid(axis="x")
-        axes.tick_params(axis="y", length=0)
-    _name_rows(scores, scorecard, names)
+    for axes in (ranking, scores):
+        _name_rows(axes, scorecard, names)
     return figure
 
 
@@ -70,7 +68,7 @@ def by_length(scorecard: Scorecard) -> Figure:
     figure = Figure((WIDTH, 0.6 + 1.9 * down))
     panels = list(figure.subplots(down, across, squeeze=False).flat)
     for axes, task in zip(panels, scorecard.tasks, strict=False):
-        bands = _bands(task)
+        bands = [band & task.novel for band in _bands(task)]
         lengths = [task.lengths[band].mean() for band in bands]
         for name in sorted(scorecard.columns[task.name], key=styles.__contains__):
             counts = scorecard.records[name][task.name].counts
@@ -110,7 +108,7 @@ def _bands(task: BenchmarkTask) -> list[np.ndarray]:
 def _name_rows(axes: Axes, scorecard: Scorecard, names: Sequence[str]) -> None:
     name_rows(axes, [wrapped(scorecard.label(name)) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
-    for name, label in zip(names, axes.get_yticklabels(), strict=True):
+    for name, label in zip(names, axes.get_yticklabels(), strict=False):
         label.set_fontweight("bold" if name in scorecard.named else "normal")
 
 

@@ -13,18 +13,14 @@ from ml_collections import ConfigDict
 
 from locant.benchmark import records
 from locant.benchmark.scorecard import Scorecard
-from locant.benchmark.suite import (
-    BenchmarkSuite,
-    BenchmarkTask,
-    changes_of_recipe,
-    overrides_by_task,
-)
+from locant.benchmark.suite import BenchmarkSuite, BenchmarkTask, by_task, changes_of_recipe
 from locant.config.schema import Seeds
 from locant.config.values import checked
 from locant.errors import InputError, LocantError
 from locant.plugins.registry import sources
 from locant.positions.parser import parse
 from locant.report.caveats import caveats
+from locant.report.formats import listed
 from locant.report.privacy import LocalPaths
 from locant.report.selection import select
 from locant.report.study import Study
@@ -56,12 +52,11 @@ class Benchmark:
         seeds_at_once: int = 1,
     ) -> None:
         self.suite, self.path = suite, Path(workdir).expanduser()
-        self._overrides = overrides_by_task(list(tasks or suite.tasks), overrides)
+        self._overrides = by_task(list(tasks or suite.tasks), overrides)
         self._stamp = self.path / "sweeps" / "suite.json"
         self._named = list(dict.fromkeys(schemes))
-        self._trained = list(
-            dict.fromkeys([*schemes, *(suite.baselines if fresh_baselines else ())])
-        )
+        baselines = suite.baselines if fresh_baselines else ()
+        self._trained = list(dict.fromkeys([*schemes, *baselines]))
         self._seeds = checked("seeds", seeds, Seeds)
         self._recorded = {} if fresh_baselines else records.load(suite.records)
         for scheme in schemes:
@@ -122,10 +117,9 @@ class Benchmark:
         sweep = self._sweep(task)
         # A sweep would train its runs further or score them again, which is no longer the recipe.
         if sweep.exists() and (changes := changes_of_recipe(sweep.read().base, task.config)):
-            key, (old, new) = next(iter(changes.items()))
-            raise InputError(
-                f"{sweep.path} was begun with {key}={old!r}, not {new!r}. Choose another --workdir."
-            )
+            was = listed(f"{key}={old!r}, not {new!r}" for key, (old, new) in changes.items())
+            remedy = "Pass the former as --config.KEY=VALUE, or choose another --workdir."
+            raise InputError(f"{sweep.path} was begun with {was}. {remedy}")
         experiment = Experiment(
             base=ConfigDict(asdict(task.config)),
             grid={"model.positions": self._trained if task.is_averaged else self._named},

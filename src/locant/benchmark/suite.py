@@ -26,6 +26,9 @@ from locant.tasks.metrics import metric_for
 Counts = Float[np.ndarray, "*seeds examples counts"]  # as the task's metric adds them up
 
 _SPLITS = ("train", "dev", "test")
+# These keys have no effect on generated examples or on Multi30k. Their values are those with
+# which the recipes of the recorded baselines were hashed.
+_AS_RECORDED = {"data.unquote": False, "data.verbatim": False}
 
 
 class BenchmarkTask:
@@ -68,7 +71,7 @@ class Generated(BenchmarkTask):
         length = max(base.data.max_length, longest)
         corpora = {f"data.{split}": f"diagnostic:{name}:{split}" for split in _SPLITS}
         sizes = {"data.max_length": length, "train.batch_tokens": length * base.batch_rows}
-        self.config = freeze(base, corpora, sizes, *changes)
+        self.config = freeze(base, corpora, sizes, _AS_RECORDED, *changes)
         self.lengths = np.array([example.length for example in self.data["test"]])
         self.unseen = np.isin(self.lengths, generator(name).unseen)
 
@@ -79,7 +82,7 @@ class Multi30k(BenchmarkTask):
     name = "multi30k"
 
     def __init__(self, *changes: Mapping[str, Any]) -> None:
-        self.config = resolve("multi30k_capped", {"data.concatenate": 0}, *changes)
+        self.config = resolve("multi30k_capped", {"data.concatenate": 0}, _AS_RECORDED, *changes)
         self.metric, data = metric_for(self.config, "bleu"), self.config.data
         sides = data.source_lang, data.target_lang, data.columns
         train, others = open_splits(data, lambda name: open_corpus(name, *sides))
@@ -146,9 +149,7 @@ class BenchmarkSuite(NamedTuple):
         return task
 
 
-def overrides_by_task(
-    names: Sequence[str], overrides: Mapping[str, Any]
-) -> dict[str, Mapping[str, Any]]:
+def by_task(names: Sequence[str], overrides: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     """The keys that each task takes. Those of the data describe the user's own corpus."""
     for key in overrides:
         is_fixed = key.startswith("data.") and LanguageModel.name not in names

@@ -10,14 +10,14 @@ from locant.benchmark.scorecard import Score, Scorecard, Standing, is_shown
 from locant.metrics.answers import EXACT_MATCH
 from locant.report.formats import Cell, Row, Table, listed, span
 from locant.report.rendering import Picture, Report, house_style
+from locant.report.tables import SPREAD
 
 
 def write_scorecard(scorecard: Scorecard, path: Path) -> str:
     """Writes the files, and returns the scorecard's short form for a terminal."""
+    builders = summary, _ranks, _differences, _rates, _cost, _recipes
     tables = [_scores(scorecard, kind) for kind in ("seen", "unseen")]
-    tables += [
-        table(scorecard) for table in (summary, _ranks, _differences, _rates, _cost, _recipes)
-    ]
+    tables += [build(scorecard) for build in builders]
     with house_style(scorecard.records):
         pictures = {picture.name: picture for picture in _pictures(scorecard)}
     report = Report(
@@ -50,12 +50,8 @@ def summary(scorecard: Scorecard) -> Table:
 
 
 def _scores(scorecard: Scorecard, kind: str) -> Table:
-    caption = (
-        f"Test {scorecard.scores_name} on {kind} lengths: mean ± standard deviation over seeds."
-    )
-    return Table(
-        kind, caption, *_by_task(scorecard, lambda x: Cell.spread(getattr(x, kind).scores))
-    )
+    titles, rows = _by_task(scorecard, lambda score: Cell.spread(getattr(score, kind).scores))
+    return Table(kind, f"Test {scorecard.scores_name} on {kind} lengths. {SPREAD}", titles, rows)
 
 
 def _ranks(scorecard: Scorecard) -> Table:
@@ -136,10 +132,8 @@ def _by_task(
 
 
 def _rank(standing: Standing) -> Cell:
-    best, worst = standing.interval
-    return Cell(
-        f"{standing.rank} ({best}-{worst})", {"": standing.rank, " best": best, " worst": worst}
-    )
+    rank, (best, worst) = standing.rank, standing.interval
+    return Cell(f"{rank} ({best}-{worst})", {"": rank, " best": best, " worst": worst})
 
 
 def _recipes(scorecard: Scorecard) -> Table:

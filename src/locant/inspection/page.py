@@ -35,7 +35,7 @@ def example_of(trained: RestoredRun, given: str | Path, target: str | None) -> E
         raise InputError(
             f"inspect draws a left-to-right Transformer, and this is architecture={architecture}."
         )
-    build = _with_translation if describe(trained.config).translates else _alone
+    build = _with_translation if describe(trained.config).has("sentence_pairs") else _alone
     return build(trained, given, target)
 
 

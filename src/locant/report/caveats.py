@@ -1,13 +1,13 @@
 """What a reader must know before trusting a study's numbers."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from statistics import mean
 
 from locant.data.lengths import CONCATENATED
 from locant.nouns import count_of
 from locant.report.differences import few_documents, few_examples, one_seed
-from locant.report.formats import listed, plural
+from locant.report.formats import listed
 from locant.report.methods import after_the_fact, recipe_changes
 from locant.report.run import Outcome, Run
 from locant.report.study import Study, Variant
@@ -20,15 +20,18 @@ _NOTABLE_SHARE = 0.01  # of the examples
 _FILLED = 0.5  # of the tokens that would lie past the training length if every window were full
 
 
-def caveats(study: Study, codes: Iterable[str] | None = None) -> list[str]:
+def caveats(study: Study, codes: Collection[str] | None = None) -> list[str]:
     """The sentences of all the caveats that apply, or of those with these codes."""
-    checks = _CHECKS if study.runs else _CHECKS_OF_THE_PLAN
-    wanted = checks.keys() & set(checks if codes is None else codes)
-    found = (text for code, check in checks.items() if code in wanted for text in check(study))
+    checks = (_PLAN + _DATA + _TRAINING + _SCORES + _POSITIONS) if study.runs else _PLAN
+    found = (x for check in checks if not codes or _code(check) in codes for x in check(study))
     return list(dict.fromkeys(map(study.selection.hide_paths, found)))
 
 
-def _missing_runs(study: Study) -> Iterator[str]:
+def _code(check: Callable[[Study], Iterator[str]]) -> str:
+    return check.__name__.lstrip("_")
+
+
+def _missing_seeds(study: Study) -> Iterator[str]:
     if incomplete := [f"{v.label} ({v.seeds})" for v in study.variants.values() if v.missing]:
         yield (
             f"Runs are left out of {listed(incomplete)}. Means and intervals cover the rest, "
@@ -38,6 +41,7 @@ def _missing_runs(study: Study) -> Iterator[str]:
         if each.status == "damaged":
             cause = each.corruption or "run `locant status` on the sweep for the cause."
             yield f"Seed {each.seed} of {each.label} is damaged: {cause}"
+    yield from one_seed(study.samples)
 
 
 def _not_averaged(study: Study) -> Iterator[str]:
@@ -271,7 +275,7 @@ def _incomplete_outputs(study: Study) -> Iterator[str]:
         runs = [run for run in study.runs if split in run.results]
         scores = [{"empty": r.text(split, "hypothesis").count("")} | r.results[split] for r in runs]
         outputs = sum(each["sentences"] for each in scores)
-        total = count_of(outputs, f"{split} {plural(study.task.output)}")
+        total = count_of(outputs, f"{split} {study.task.outputs}")
         for flag, wording in flags.items():
             if count := sum(each.get(flag, 0) for each in scores):
                 yield f"Of {total} in all, {count:,} {'was' if count == 1 else 'were'} {wording}."
@@ -317,35 +321,12 @@ def _below_extracts(study: Study) -> Iterator[str]:
             )
 
 
-# These apply even if no run has finished.
-_CHECKS_OF_THE_PLAN = {
-    "recipe_changes": recipe_changes,
-    "after_the_fact": after_the_fact,
-    "missing_runs": _missing_runs,
-    "not_averaged": _not_averaged,
-    "not_compared": _not_compared,
-    "edge_of_grid": _edge_of_grid,
-    "changed_analyses": _changed_analyses,
-}
-_CHECKS = _CHECKS_OF_THE_PLAN | {
-    "one_seed": lambda study: one_seed(study.samples),
-    "per_byte": _per_byte,
-    "overlap": _overlap,
-    "scored_on_dev": _scored_on_dev,
-    "weak_data": _weak_data,
-    "earlier_training": _earlier_training,
-    "unequal_runs": _unequal_runs,
-    "changed_in_training": _changed_in_training,
-    "floor_or_ceiling": _floor_or_ceiling,
-    "scattered_seeds": _scattered_seeds,
-    "still_improving": _still_improving,
-    "untrained_positions": _untrained_positions,
-    "older_ramp": _older_ramp,
-    "unfilled_windows": _unfilled_windows,
-    "incomplete_outputs": _incomplete_outputs,
-    "truncated_inputs": _truncated_inputs,
-    "unlabelled": _unlabelled,
-    "constant_answers": _constant_answers,
-    "below_extracts": _below_extracts,
-}
-CODES = tuple(_CHECKS)
+# A caveat's code is the name of its function. Those of the plan apply even with no finished run.
+_PLAN = [recipe_changes, after_the_fact, _missing_seeds, _not_averaged, _not_compared]
+_PLAN += [_edge_of_grid, _changed_analyses]
+_DATA = [_overlap, _scored_on_dev, _weak_data, _truncated_inputs, _unlabelled]
+_TRAINING = [_earlier_training, _unequal_runs, _changed_in_training, _still_improving]
+_SCORES = [_per_byte, _floor_or_ceiling, _scattered_seeds, _incomplete_outputs]
+_SCORES += [_constant_answers, _below_extracts]
+_POSITIONS = [_untrained_positions, _older_ramp, _unfilled_windows]
+CODES = [_code(check) for check in _PLAN + _DATA + _TRAINING + _SCORES + _POSITIONS]

@@ -9,10 +9,8 @@ from locant.config.schema import Positive
 from locant.config.schema.decode import BleuTokeniser
 from locant.config.values import checked
 from locant.errors import InputError, unknown
-from locant.metrics.answers import ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN
 from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.plain_text import require_plain_text
-from locant.metrics.rouge import ROUGE
 from locant.metrics.translation import METRICS
 from locant.nouns import count_of
 from locant.report import differences
@@ -21,9 +19,6 @@ from locant.statistics.comparison import Comparison, declared
 from locant.statistics.design import Design
 from locant.statistics.sample import Sample
 
-_OTHER_METRICS = {"perplexity", "long_perplexity"} | {
-    metric.name for metric in (*ROUGE, ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN)
-}
 USE_A_SWEEP = "Use locant sweep and locant report, which compare runs by their task's own metric."
 
 
@@ -60,13 +55,9 @@ class Compared(NamedTuple):
             differences.power_table(self.comparisons, seeds, title, [effect]),
         ]
         notes = [*self.notes, *(table.caption for table in tables), f"{title} {self.signature}"]
-        return "\n\n".join(
-            [
-                *(table.text() for table in [scores, *tables]),
-                differences.finding(self.comparisons),
-                "\n".join(f"- {note}" for note in notes),
-            ]
-        )
+        paragraphs = [table.text() for table in [scores, *tables]]
+        bullets = "\n".join(f"- {note}" for note in notes)
+        return "\n\n".join([*paragraphs, differences.finding(self.comparisons), bullets])
 
 
 def compare(
@@ -92,12 +83,8 @@ def compare(
     effect = checked("effect", effect, Positive)
     tokeniser = checked("bleu_tokeniser", bleu_tokeniser, Literal["", BleuTokeniser])
     margin = None if margin is None else checked("margin", margin, Positive)
-    design = (
-        checked("paired", paired, bool),
-        margin,
-        documents,
-        checked("remove_bpe", remove_bpe, bool),
-    )
+    paired, remove_bpe = checked("paired", paired, bool), checked("remove_bpe", remove_bpe, bool)
+    design = paired, margin, documents, remove_bpe
     compared = compare_outputs(systems, references, metric, target_lang, tokeniser, *design)
     return compared.to_json(effect)
 
@@ -113,10 +100,9 @@ def compare_outputs(
     documents: Sequence[str] | None = None,
     remove_bpe: bool = False,
 ) -> Compared:
-    if metric_name in _OTHER_METRICS:
-        raise InputError(f"compare is for translations, and has no {metric_name}. {USE_A_SWEEP}")
     if metric_name not in METRICS:
-        raise unknown("metric", metric_name, METRICS)
+        error = unknown("metric", metric_name, METRICS)
+        raise InputError(f"{error} This command is for translations. {USE_A_SWEEP}")
     metric, wanted = METRICS[metric_name], _texts("the references", references)
     outputs = {name: _texts(f"the system {name!r}", runs) for name, runs in systems.items()}
     sentences = len(wanted[0])

@@ -32,10 +32,6 @@ def listed(names: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def plural(noun: str) -> str:
-    return f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
-
-
 def span(values: Iterable[float], spec: str = ",.0f") -> str:
     """The range of the values, such as `3`, or `2 to 3`."""
     ordered = sorted(values)

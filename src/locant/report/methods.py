@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from locant.nouns import count_of
 from locant.plugins.registry import PLUGINS
 from locant.report.differences import direction, qualifications, verdicts
-from locant.report.formats import listed, plural, span
+from locant.report.formats import listed, span
 from locant.report.run import Run
 from locant.report.study import Study
+from locant.statistics.comparison import shares
 from locant.statistics.difference import LEVEL
-from locant.statistics.looks import shares
 from locant.statistics.solving import AT_AN_END, FAILED, attainment
 
 _FAR_WORSE = 2  # past its training length, a model has failed if it is this many times worse
@@ -46,8 +48,11 @@ def _all_fail(study: Study) -> Iterator[str]:
 
 def _all_fail_in_long_windows(study: Study) -> Iterator[str]:
     variants = study.scored if study.task.windows else []
-    means = [variant.perplexities(study.split) for variant in variants]
-    ends = [(x[v.config.data.max_length], x[max(x)]) for v, x in zip(variants, means, strict=True)]
+    ends = []
+    for variant in variants:
+        lengths = variant.config.data.window_lengths
+        runs = (run.perplexities(study.split) for run in variant.runs)
+        ends.append(np.mean([(run[lengths[0]], run[max(lengths)]) for run in runs], axis=0))
     if ends and all(far > _FAR_WORSE * near for near, far in ends):
         trained, longest = (span(values, ",.1f") for values in zip(*ends, strict=True))
         yield (
@@ -145,7 +150,7 @@ def _training(study: Study) -> Iterator[str]:
 
 def _scoring(study: Study) -> Iterator[str]:
     task, runs = study.task, study.runs
-    yield f"{plural(task.output).capitalize()} came from the {_either(map(_weights, runs))}."
+    yield f"{task.outputs.capitalize()} came from the {_either(map(_weights, runs))}."
     if search := _either(run.search for run in runs):
         yield f"The search was {search}."
     if plugin := PLUGINS.get(("metric", study.metric.name)):

@@ -280,18 +280,13 @@ class Outcome(NamedTuple):
         return ours, theirs
 
 
-def read_outcomes(
-    sweep: SweepFolder, record: SweepRecord, runs: Iterable[SweepRun]
-) -> list[Outcome]:
-    def outcome(planned: SweepRun) -> Outcome:
-        known, folder = (planned.variant, planned, sweep), sweep.folder_of(planned)
-        try:
-            if (status := sweep.status_of(planned, record)) != "finished":
-                return Outcome(*known, status)
-            (run := Run(folder, record.metric)).check()
-        except (InputError, OSError, UnicodeError) as error:
-            cause = str(error).replace(f"{folder.path}/", "").replace(str(folder.path), "the run")
-            return Outcome(*known, "damaged", corruption=cause)
-        return Outcome(*known, status, run)
-
-    return list(map(outcome, runs))
+def read_outcome(sweep: SweepFolder, record: SweepRecord, planned: SweepRun) -> Outcome:
+    known, folder = (planned.variant, planned, sweep), sweep.folder_of(planned)
+    try:
+        if (status := sweep.status_of(planned, record)) != "finished":
+            return Outcome(*known, status)
+        (run := Run(folder, record.metric)).check()
+    except (InputError, OSError, UnicodeError) as error:
+        cause = str(error).replace(f"{folder.path}/", "").replace(str(folder.path), "the run")
+        return Outcome(*known, "damaged", corruption=cause)
+    return Outcome(*known, status, run)

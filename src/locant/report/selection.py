@@ -13,10 +13,10 @@ from locant.errors import InputError, unknown
 from locant.nouns import count_of
 from locant.report.formats import listed
 from locant.report.privacy import LocalPaths
-from locant.report.run import PER_BYTE, Outcome, Run, read_outcomes, report_metric
+from locant.report.run import PER_BYTE, Outcome, Run, read_outcome, report_metric
 from locant.report.systems import against_baseline_system, by_subtask, varying
 from locant.runs.identity import can_average
-from locant.runs.sweep import Pair, SweepFolder, SweepRecord, Tuning, pairs_against
+from locant.runs.sweep import Pair, SweepFolder, SweepRecord, SweepRun, Tuning, pairs_against
 
 Labels = Mapping[str, str]  # the new label of each variant that stays
 
@@ -90,8 +90,7 @@ def select(
     selection = _read(first, choices.metric)
     for other in others:
         selection = _merged(selection, other, choices.metric)
-    selection = _chosen(selection, choices, hide_paths)
-    selection = _across_vocabularies(selection)
+    selection = _across_vocabularies(_chosen(selection, choices, hide_paths))
     for outcomes in (selection.outcomes, selection.trials, *selection.scorings.values()):
         _count_common_examples([each.run for each in outcomes if each.run])
     return selection
@@ -100,17 +99,14 @@ def select(
 def _read(sweep: SweepFolder, metric: str | None) -> Selection:
     planned = sweep.read()
     record = replace(planned, metric=metric or planned.metric)
-    selection = Selection(
-        sweep.path.resolve().name,
-        record,
-        _told_apart(read_outcomes(sweep, record, record.runs)),
-        read_outcomes(sweep, record, record.tuning_runs),
-        {
-            name: _told_apart(read_outcomes(sweep, record, scoring.runs))
-            for name, scoring in record.scorings.items()
-        },
-        record.until_decided.margin if record.until_decided else None,
-    )
+
+    def read(runs: Iterable[SweepRun]) -> list[Outcome]:
+        return [read_outcome(sweep, record, run) for run in runs]
+
+    scorings = {name: _told_apart(read(each.runs)) for name, each in record.scorings.items()}
+    runs = _told_apart(read(record.runs)), read(record.tuning_runs), scorings
+    margin = record.until_decided.margin if record.until_decided else None
+    selection = Selection(sweep.path.resolve().name, record, *runs, margin)
     if late := [name for name, scoring in record.scorings.items() if scoring.after_the_fact]:
         selection = selection.changed(f"the scoring on {listed(late)} was added")
     old, new = (
@@ -149,11 +145,9 @@ def _told_apart(outcomes: list[Outcome]) -> list[Outcome]:
 def _merged(ours: Selection, sweep: SweepFolder, metric: str | None) -> Selection:
     """Adds a sweep. A label that both have is one variant if its runs are alike, and else two."""
     examples, name = ours.examples, sweep.path.resolve().name
-    tasks = {x.task for x in [*ours.configs.values(), *_read(sweep, None).configs.values()]}
-    if len(tasks) > 1:
-        raise InputError(
-            f"a report has one task, but with {sweep.path} it has {listed(sorted(tasks))}."
-        )
+    configs = [*ours.configs.values(), *sweep.read().variants.values()]
+    if len(tasks := sorted({config.task for config in configs})) > 1:
+        raise InputError(f"a report has one task, but with {sweep.path} it has {listed(tasks)}.")
     theirs = _read(sweep, metric or ours.record.metric)
     labels: dict[str, str] = {}
     for label, new in theirs.examples.items():

@@ -18,10 +18,9 @@ from locant.report.run import Mask, Run, length_unit, report_metric, source_leng
 from locant.report.selection import Selection, select
 from locant.report.systems import by_subtask
 from locant.statistics import comparison
-from locant.statistics.comparison import Comparison, Pair
+from locant.statistics.comparison import Comparison, Pair, sequential
 from locant.statistics.design import Design
 from locant.statistics.difference import Difference
-from locant.statistics.looks import over_looks
 from locant.statistics.sample import Documents, Sample
 from locant.tasks.registry import describe
 
@@ -60,11 +59,6 @@ class Variant:
         counted = {run.config.seed for run in self.runs}
         planned = enumerate(sorted(counted | self.missing.keys()))
         return sum(seed in counted for index, seed in planned if index < seeds)
-
-    def perplexities(self, split: str) -> dict[float, float]:
-        """A language model's mean perplexity over seeds, for each window length."""
-        runs = [run.perplexities(split) for run in self.runs]
-        return {length: float(np.mean([run[length] for run in runs])) for length in runs[0]}
 
     def sample(self, split: str, metric: Metric, among: Mask | slice = np.s_[:]) -> Sample:
         counts = np.stack([run.counts(split, metric)[among] for run in self.runs])
@@ -327,7 +321,7 @@ class Study:
             pairs = [pair for pair in self.pairs if self._has_new_runs(pair, upto, before)]
             seen.append(self.differences(pairs, self.tested, upto))
             before = planned
-        return over_looks(seen, analyses, self.family, self.margin)
+        return sequential(seen, analyses, self.family, self.margin)
 
     def _has_new_runs(self, pair: Pair, seeds: float, before: int) -> bool:
         """Whether both sides gained runs since the last analysis, or only now both have some."""

@@ -12,7 +12,7 @@ from locant.data.lengths import CONCATENATED
 from locant.errors import InputError
 from locant.report import differences, figures, tables, windows
 from locant.report.caveats import caveats
-from locant.report.formats import Table, plural, spreadsheet
+from locant.report.formats import Table, spreadsheet
 from locant.report.lengths import ByLength
 from locant.report.methods import answer, budget, methods
 from locant.report.rendering import Picture, Report, house_style
@@ -86,7 +86,7 @@ def _write(study: Study, target: SweepFolder, effects: tuple[float, ...]) -> str
         is_workdir=target.exists(),
         main_tables=main,
         samples=_samples(study) if study.runs else [],
-        outputs=plural(task.output),
+        outputs=task.outputs,
         methods=methods(study) if study.runs else "",
     )
     footer = [report.tables[name].caption for name in main if study.runs]

@@ -9,11 +9,13 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Float
 
+from locant.errors import InputError
 from locant.statistics.design import Pair as Pair
 from locant.statistics.difference import LEVEL, Difference
 from locant.statistics.sample import Number, Sample
 
 Verdict = Literal["different", "equivalent", "undecided"]
+_GROWTH = 1.5  # of the seeds, from one interim analysis to the next
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,11 @@ class Comparison:
     system: str
     against: str
     difference: Difference
-    p: Number  # if declared, corrected for the other comparisons and looks
+    p: Number  # if declared, corrected for the other comparisons and the interim analyses
     family: int  # the number of declared comparisons; 0 if this one is exploratory
     margin: float | None = None
     p_within: Number = 1.0  # for a difference inside the margin, corrected in the same way
-    share: float = 1.0  # of LEVEL, which this look at the seeds may spend
+    share: float = 1.0  # of LEVEL, which this interim analysis may spend
 
     @property
     def pair(self) -> Pair:
@@ -49,7 +51,7 @@ class Comparison:
 
     @property
     def interval(self) -> tuple[Number, Number]:
-        """The 95% interval, which holds over all the looks but for this comparison alone."""
+        """The 95% interval, which holds over all interim analyses but for this comparison alone."""
         return self.difference.interval_at(LEVEL * self.share)
 
     @property
@@ -58,7 +60,7 @@ class Comparison:
         return self.difference.detectable(LEVEL * self.share, max(self.family, 1))
 
     def seeds_needed(self, effect: float) -> int | None:
-        """The seeds a side that a study with one look needs, to detect this difference."""
+        """The seeds a side that a study with no interim analysis needs to detect this effect."""
         return self.difference.seeds_needed(effect, family=max(self.family, 1))
 
     @property
@@ -130,6 +132,47 @@ def holm(steps: Float[np.ndarray, "steps pairs ..."]) -> Float[np.ndarray, " pai
         floor = np.clip(left.min(axis=0), floor, 1)
         np.put_along_axis(settled, left.argmin(axis=0)[None], floor, axis=0)
     return settled
+
+
+def interim_analyses(first: int, most: int) -> list[int]:
+    """The seeds at each analysis of a study that adds seeds until it is decided."""
+    seeds = [max(first, 2)]
+    if most < seeds[0]:
+        raise InputError(
+            f"--max-seeds must be at least {seeds[0]}, the seeds that start the study."
+        )
+    while seeds[-1] < most:
+        seeds.append(min(most, math.ceil(_GROWTH * seeds[-1])))
+    return seeds
+
+
+def shares(seeds: Sequence[int]) -> list[float]:
+    """Each analysis's share of the level. It grows as the seeds squared, to keep most for the last.
+
+    Dividing the level holds for any test, unlike the boundaries derived for normal statistics.
+    """
+    return [n**2 / sum(each**2 for each in seeds) for n in seeds]
+
+
+def sequential(
+    seen: Sequence[Mapping[Pair, Difference]],
+    seeds: Sequence[int],
+    family: int,
+    margin: float | None,
+) -> list[Comparison]:
+    """Each comparison as of the interim analysis that decided it, or else of its latest.
+
+    `seen` has the differences that were new at each analysis so far. `seeds` is the whole plan.
+    """
+    latest: dict[Pair, Difference] = {}
+    spent: dict[Pair, float] = {}
+    comparisons: list[Comparison] = []
+    for differences, share in zip(seen, shares(seeds), strict=False):
+        closed = {each.pair for each in comparisons if np.all(each.decided)}
+        for pair in (pair for pair in differences if pair not in closed):
+            latest[pair], spent[pair] = differences[pair], share
+        comparisons = declared(latest, family, margin, spent)
+    return comparisons
 
 
 def exploratory(pair: Pair, difference: Difference) -> Comparison:

@@ -38,7 +38,7 @@ class Sample:
         freedom = counts.shape[-2] - 1.0
         if documents is not None and len(set(documents)) > 1:
             names, sizes = np.unique(documents, return_counts=True)
-            # Satterthwaite's, if a document's sentences move together: long ones then rule.
+            # Satterthwaite's, if a document's sentences move together: long ones then dominate.
             freedom = max(1.0, (sizes**2.0).sum() ** 2 / (sizes**4.0).sum() - 1)
             counts = np.stack([counts[..., documents == name, :].sum(-2) for name in names], -2)
         totals = counts.sum(axis=-2)

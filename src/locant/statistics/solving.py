@@ -32,8 +32,8 @@ def solved(sample: Sample) -> Bool[np.ndarray, "*trials seeds"]:
 
 def failure_bound(samples: Iterable[Sample]) -> Number:
     """The highest score of a failed run: GUESSED if any system's runs lie on both sides of it."""
-    torn = [solved(s).any(axis=-1) & (attainment(s) <= GUESSED).any(axis=-1) for s in samples]
-    return np.where(np.any(torn, axis=0), GUESSED, FAILED)
+    split = [solved(s).any(axis=-1) & (attainment(s) <= GUESSED).any(axis=-1) for s in samples]
+    return np.where(np.any(split, axis=0), GUESSED, FAILED)
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class Solving:
     @functools.cached_property
     def may_apply(self) -> Number:
         """Whether it applies, or all runs ended alike and the other end may only be unseen."""
-        torn_elsewhere = (self.failure == GUESSED) & self._at_the_ends
-        return self.applies | self.saturated | torn_elsewhere
+        split_elsewhere = (self.failure == GUESSED) & self._at_the_ends
+        return self.applies | self.saturated | split_elsewhere
 
     @property
     def _at_the_ends(self) -> Number:
@@ -91,8 +91,8 @@ class Solving:
         rate = self._rate + (value - self._delta) / self._gap if value else 0 * self._rate
         # Both round so that the null hypothesis grows.
         ends = np.ceil((1 + rate) * _STEPS), np.ceil((1 - rate) * _STEPS)
-        places = np.clip(ends, 0, 2 * _STEPS).astype(int)
-        return np.take_along_axis(self._curves, places[..., None], -1)[..., 0]
+        indices = np.clip(ends, 0, 2 * _STEPS).astype(int)
+        return np.take_along_axis(self._curves, indices[..., None], -1)[..., 0]
 
     def interval(self, level: float) -> tuple[Number, Number]:
         above, below = _DIFFERENCES[np.maximum((self._curves < level / 2).sum(axis=-1) - 1, 0)]

@@ -48,7 +48,7 @@ class TTest:
 
     @functools.cached_property
     def p(self) -> Number:
-        # If every unit tells the same story, the sign test is all that is left.
+        # With no variance, as when every unit gives the same difference, use the sign test.
         sign = np.where(self._delta == 0, 1.0, 2.0 ** (1 - self.system.units))
         return np.where(self._is_noisy, 2 * self._tail(abs(self._delta)), sign)
 
@@ -60,7 +60,7 @@ class TTest:
 
     def half_width(self, level: float) -> Number:
         variance, freedom = self._observed
-        # With no noise, this share of units could tell another story and be missed by the sample.
+        # With no noise, the sample could still have missed this share of units that differ.
         missed = self._scale * (1 - (level / 2) ** (1 / self.system.units))
         by_t = np.sqrt(variance) * special.stdtrit(freedom, 1 - level / 2)
         return np.where(self._is_noisy, by_t, missed)

@@ -11,7 +11,7 @@ from locant.nouns import count_of
 from locant.report.study import undecided
 from locant.runs.identity import PATHS
 from locant.runs.sweep import RunKey, SweepFolder, SweepRecord, SweepRun, UntilDecided
-from locant.statistics.looks import looks
+from locant.statistics.comparison import interim_analyses
 from locant.sweeps.experiment import TUNING_SEED, Experiment
 from locant.sweeps.study import noted
 from locant.sweeps.work import read_states, with_folders, with_runs, without_errors
@@ -27,7 +27,9 @@ def stopping_rule(experiment: Experiment) -> UntilDecided | None:
     margin = checked("the margin of --until-decided", experiment.until_decided, Positive)
     if (most := checked("--max-seeds", experiment.max_seeds, Count)) > MOST_RUNS:
         raise InputError(f"--max-seeds is over the limit of {MOST_RUNS:,}.")
-    return UntilDecided(margin, tuple(looks(checked("seeds", experiment.seeds, Seeds), most)))
+    return UntilDecided(
+        margin, tuple(interim_analyses(checked("seeds", experiment.seeds, Seeds), most))
+    )
 
 
 def with_stopping_rule(

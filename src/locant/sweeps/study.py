@@ -230,7 +230,7 @@ def _with_published(record: SweepRecord, wanted: Wanted) -> SweepRecord:
         if not hasattr(given, "items"):
             raise InputError(f"published[{label!r}] must be a dict, such as {{'bleu': 27.3}}.")
         names = [*(metric.name for metric in metrics_for(configs[label])), "parameters"]
-        if describe(configs[label]).translates:
+        if describe(configs[label]).has("sentence_pairs"):
             names.append("perplexity")
         if strange := given.keys() - set(names):
             raise unknown("published figure", str(strange.pop()), names)

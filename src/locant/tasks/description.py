@@ -62,15 +62,12 @@ class Description(ABC):
     purpose: str  # completes "Models were trained for"
     example: str  # the noun for one held-out example
     unit: str  # what the training budget counts
-    output: str  # what a run saves for each example
+    outputs: str  # what a run saves, one for each example
     scoring = ""  # for the methods paragraph; {length} is the training length
     real_data = "natural language"  # what synthetic data says nothing about
-    translates = False  # has sacreBLEU's scores
-    has_lengths = False  # is scored in bands of source length
     length_splits: tuple[str, ...] = ()  # those that the report cuts into bands of source length
     searches = False  # its outputs come from a search
     gives_answers = True  # its saved lines are answers, which any metric can score
-    depends_on_window = False  # its scores change with data.max_length
     constant_is_suspect = False  # a constant prediction can score well
     # Gives what the report shows of an example, from its source and its reference.
     sample: Callable[[str, str], Rows] | None = None

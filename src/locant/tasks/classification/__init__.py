@@ -24,7 +24,7 @@ class ClassificationDescription(Description):
     purpose = "labelling or rating text"
     example = "example"
     unit = "training examples"
-    output = "prediction"
+    outputs = "predictions"
     scoring = "Scores are times 100"
     constant_is_suspect = True
 

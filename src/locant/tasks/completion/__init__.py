@@ -18,12 +18,12 @@ class CompletionDescription(Description):
     traits = ("text", "token_outputs", "prompts")
     example = "example"
     unit = "target tokens"
-    output = "answer"
+    outputs = "answers"
     scoring = (
         "Exact match is the share of answers that are wholly right, and token accuracy the share "
         "of the references' symbols that the answers have in the same place"
     )
-    searches = has_lengths = constant_is_suspect = True
+    searches = constant_is_suspect = True
     length_splits = ("dev", "test")
 
     def defaults(self, config: Config) -> dict[str, Any]:

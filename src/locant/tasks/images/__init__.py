@@ -16,7 +16,7 @@ class ImageDescription(Description):
     purpose = "image classification"
     example = "image"
     unit = "training images"
-    output = "prediction"
+    outputs = "predictions"
     scoring = "Accuracy is in percent"
     real_data = "real images"
     constant_is_suspect = True

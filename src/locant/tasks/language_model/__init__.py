@@ -18,12 +18,11 @@ class LanguageModelDescription(Description):
     purpose = "language modelling"
     example = "document"
     unit = "tokens"
-    output = "log-likelihood"
+    outputs = "log-likelihoods"
     scoring = (
         "Perplexity is per token of the vocabulary, and unless another length is named, "
         "in windows of the training length, {length} tokens"
     )
-    depends_on_window = True
     gives_answers = False
 
     def clashes(self, config: Config) -> Iterator[str]:

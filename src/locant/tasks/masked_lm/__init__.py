@@ -18,12 +18,11 @@ class MaskedLanguageModelDescription(Description):
     purpose = "masked language modelling"
     example = "document"
     unit = "masked tokens"
-    output = "log-likelihood"
+    outputs = "log-likelihoods"
     scoring = (
         "Perplexity is per masked token, in windows of {length} tokens, and cannot be "
         "compared with that of a left-to-right model"
     )
-    depends_on_window = True
     gives_answers = False
 
     def clashes(self, config: Config) -> Iterator[str]:

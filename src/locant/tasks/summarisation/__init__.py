@@ -22,7 +22,7 @@ class SummarisationDescription(Description):
     traits = ("text", "token_outputs", "extracts")
     example = "example"
     unit = "tokens"
-    output = "summary"
+    outputs = "summaries"
     scoring = (
         "ROUGE is rouge-score's F-measure with stemming, times 100: the best over an "
         "example's references, and the mean over examples"

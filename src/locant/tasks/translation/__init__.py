@@ -24,16 +24,16 @@ _PAPER_METHODS = {
 
 
 class TranslationDescription(Description):
-    name = family = purpose = output = "translation"
+    name = family = purpose = "translation"
     implementation = "locant.tasks.translation.task:Translation"
     commands = ("translate", "evaluate", "inspect")
     stacks = ("encoder", "decoder")
     traits = ("text", "token_outputs", "sentence_pairs")
-    outputs_folder = "translations"
+    outputs = outputs_folder = "translations"
     label_smoothing = 0.1
     example = "sentence"
     unit = "target tokens"
-    translates = has_lengths = searches = True
+    searches = True
     length_splits = ("dev", "test", CONCATENATED)
 
     def defaults(self, config: Config) -> dict[str, Any]:
