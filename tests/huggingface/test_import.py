@@ -113,7 +113,7 @@ def test_imported_weights_can_take_another_scheme(imported, tmp_path):
     for stack in ("encoder", "decoder"):
         del published_weights[stack]["positions"]
     jax.tree.map(np.testing.assert_array_equal, first, published_weights)
-    dropped = run.manifest()["started_from"]["dropped"]
+    dropped = run.record().started_from["dropped"]
     assert dropped == ["encoder/positions/t5/table", "decoder/positions/t5/table"]
 
 

@@ -82,9 +82,9 @@ def test_other_edits_are_not(code, edit):
 
 def test_a_stored_copy_has_the_same_hash_in_another_process(code, tmp_path):
     expected, store = code().sha256, tmp_path / "store"
-    entries = loading.store(store)
     for name in ("plugin.py", "helpers.py"):
         (tmp_path / name).unlink()
+    entries = loading.store(store)
     program = (
         "from pathlib import Path; from locant.plugins import loading, registry;"
         f"loading.load_stored(Path({str(store)!r}), {entries!r});"

@@ -18,7 +18,7 @@ from tests.support.micro import assert_same_state, logged
 from tests.sweeps.support import manifest
 
 STEP = "locant.training.devices:DataParallel.step"
-SAVE = "locant.training.saving:Saver.save"
+SAVE = "locant.training.checkpoints:Saver.save"
 VALIDATION = "locant.tasks.translation.evaluation:EvaluationSet.validate"
 # In a run's order: the function that meets the signal, on which call, and the step then saved.
 PHASES = [

@@ -73,7 +73,7 @@ def started(source, folder, **model):
     task = checked_task(resolve(source, {"model": model}), run)
     run.create(task.config, task.data, {})
     weights = first_weights(task, run), task.objective.init(jax.random.key(task.config.seed))
-    return *(flatten_dict(each, sep="/") for each in weights), run.manifest()["started_from"]
+    return *(flatten_dict(each, sep="/") for each in weights), run.record().started_from
 
 
 def in_both(*names):
@@ -143,5 +143,5 @@ def test_weights_that_are_kept_under_other_options_are_warned_of(
 def test_a_run_trains_on_without_its_scheme(finished_run, tmp_path):
     changes = {"model.positions": "none", "train.steps": 1, "data.test": ""}
     assert locant.train(resolve(finished_run, changes), tmp_path)["status"] == "finished"
-    manifest = RunFolder(tmp_path).manifest()
+    manifest = RunFolder(tmp_path).record().to_json()
     assert manifest["started_from"]["dropped"] == SHAW and manifest["position_tables"] == []

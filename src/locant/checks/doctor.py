@@ -235,7 +235,7 @@ def resuming() -> str:
         whole = train(config, Path(folder, "whole"))
         train(resolve(config, {"train.steps": 5}), Path(folder, "resumed"))
         resumed = train(config, Path(folder, "resumed"))
-        began = RunFolder(Path(folder, "resumed")).manifest()["produced_by"][-1]["from_step"]
+        began = RunFolder(Path(folder, "resumed")).record().produced_by[-1].from_step
     if began != 5:  # starting again would give the same result
         raise Failed(f"the run went on from step {began}, and had saved step 5")
     error = relative_error(resumed["dev"]["perplexity"], whole["dev"]["perplexity"])

@@ -86,7 +86,7 @@ class EditableConfig(ConfigDict):
 
     def __getitem__(self, name: str) -> Any:
         if isinstance(value := super().__getitem__(name), _Section):
-            vars(value)["_place"] = self, name  # set on access, so that copies work as well
+            value.__dict__["_place"] = self, name  # set on access, so that copies work as well
         return value
 
 

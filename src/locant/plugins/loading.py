@@ -18,6 +18,8 @@ from locant.system.files import json_hash, write_bytes
 _ENTRY_POINTS = ("get_config", "get_experiment")
 # For each folder whose files were run, the modules that they imported from it.
 _LOCAL_IMPORTS: dict[Path, set[Path]] = {}
+# The content of each plug-in's files when it was loaded, since a later edit is not what runs.
+_AS_LOADED: dict[str, dict[str, bytes]] = {}
 
 
 def load(file_or_module: str, *, is_copy: bool = False) -> None:
@@ -25,7 +27,7 @@ def load(file_or_module: str, *, is_copy: bool = False) -> None:
     if not file_or_module.endswith(".py"):
         if not all(part.isidentifier() for part in file_or_module.split(".")):
             raise InputError(f"a plug-in is a .py file or a module's name, not {file_or_module!r}.")
-        with _user_code(file_or_module):
+        with _keeping_sources(), _user_code(file_or_module):
             importlib.import_module(file_or_module)
         return
     path = Path(file_or_module).expanduser()
@@ -42,7 +44,7 @@ def load(file_or_module: str, *, is_copy: bool = False) -> None:
 @contextmanager
 def running(file: Path, is_copy: bool = False) -> Iterator[dict[str, Any]]:
     """Runs a file, and yields its global names. A failure becomes a message with its line."""
-    with _importing_beside(file, is_copy), _user_code(str(file)):
+    with _keeping_sources(), _importing_beside(file, is_copy), _user_code(str(file)):
         yield runpy.run_path(str(file))
 
 
@@ -54,7 +56,7 @@ def store(folder: Path) -> list[str]:
     """
     entries = []
     for source in sources():
-        if not (files := _source_files(source)):
+        if not (files := _AS_LOADED.get(source) or _source_files(source)):
             entries.append(source)
             continue
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
@@ -76,6 +78,16 @@ def load_stored(folder: Path, entries: Sequence[str]) -> None:
         if copy:
             sys.path.insert(0, str((folder / copy).absolute()))
         load(name)
+
+
+@contextmanager
+def _keeping_sources() -> Iterator[None]:
+    """Keeps the content of the files that register a plug-in inside this context."""
+    known = dict(PLUGINS)
+    yield
+    for key, plugin in PLUGINS.items():
+        if plugin is not known.get(key) and plugin.source:
+            _AS_LOADED[plugin.source] = _source_files(plugin.source)
 
 
 def _source_files(source: str) -> dict[str, bytes]:

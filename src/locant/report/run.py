@@ -21,9 +21,8 @@ from locant.metrics.own import OWN_METRICS
 from locant.metrics.translation import tokeniser_in
 from locant.runs.folder import RunFolder
 from locant.runs.identity import RunIdentity, ScoringIdentity
-from locant.runs.metrics import read_rows
+from locant.runs.metrics import has_validations, read_rows, validation_scores
 from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun
-from locant.runs.validations import has_validations, validation_scores
 from locant.tasks.metrics import metric_for
 from locant.tasks.registry import describe
 

@@ -97,12 +97,9 @@ class RunFolder:
 
     def record(self) -> RunRecord:
         try:
-            return RunRecord.from_json(self.manifest())
+            return RunRecord.from_json(migrated_record(read_versioned(self._record, "run")))
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self._record} is not as locant wrote it ({error!r:.80}).") from None
-
-    def manifest(self) -> dict[str, Any]:
-        return migrated_record(read_versioned(self._record, "run"))
 
     @property
     def _outputs(self) -> Path:

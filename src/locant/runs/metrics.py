@@ -1,14 +1,16 @@
-"""metrics.jsonl, and the same numbers as TensorBoard events."""
+"""What training logs: metrics.jsonl, the same rows for TensorBoard, and the dev outputs."""
 
 import json
 import os
 import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from locant.errors import InputError
+from locant.metrics.metric import Metric, References
 from locant.runs.folder import RunFolder
-from locant.system.files import naming, remove, write_bytes
+from locant.system.files import naming, read_texts, remove, write_bytes, write_texts
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
@@ -82,3 +84,28 @@ class MetricsLog:
 
 def _line(row: dict[str, Any]) -> bytes:
     return f"{json.dumps(row)}\n".encode()
+
+
+def write_validation(run: RunFolder, step: int, outputs: Sequence[str]) -> None:
+    _path(run, step).parent.mkdir(exist_ok=True)
+    write_texts(_path(run, step), outputs)
+
+
+def has_validations(run: RunFolder, steps: Iterable[int]) -> bool:
+    return all(_path(run, step).exists() for step in steps)
+
+
+def validation_scores(run: RunFolder, metric: Metric, steps: Iterable[int]) -> dict[int, float]:
+    config, wanted = run.config(), tuple(run.text("dev", "reference"))
+    references = References.of(config, wanted)
+    scores = {}
+    for step in steps:
+        outputs = tuple(read_texts(_path(run, step)))
+        if len(outputs) != len(wanted):
+            raise InputError(f"{_path(run, step)} has changed since it was written.")
+        scores[step] = metric.total(metric.counts(outputs, references))
+    return scores
+
+
+def _path(run: RunFolder, step: int) -> Path:
+    return run.path / "validations" / f"{step}.txt"

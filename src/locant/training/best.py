@@ -4,7 +4,7 @@ from locant.config.schema import Config
 from locant.errors import InputError
 from locant.metrics.metric import Metric, References
 from locant.runs.folder import RunFolder
-from locant.runs.validations import has_validations, validation_scores
+from locant.runs.metrics import has_validations, validation_scores
 from locant.system.terminal import note_once
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.metrics import metric_for

@@ -34,6 +34,9 @@ class Progress:
         merits = {str(step): each for step, each in fields.pop("criteria").items()}
         return fields | {"merits": merits}
 
+    def has_ended(self, train: TrainConfig) -> bool:
+        return self.step >= train.steps or self.out_of_patience(train)
+
     def out_of_patience(self, train: TrainConfig) -> bool:
         regular = [step for step in self.criteria if step % train.eval_every == 0]
         best = self._best(regular)
@@ -56,7 +59,11 @@ class Progress:
         return [*earlier[-train.average_last :], self.step][-train.average_last :]
 
     def steps_to_keep(self, train: TrainConfig, saved: list[int]) -> set[int]:
-        """The steps that this checkpoint needs, and the one before in case this is damaged."""
+        """The latest checkpoint, the best, and those to average.
+
+        The same are kept for the checkpoint before it, so that a run can resume from there if the
+        latest is corrupt.
+        """
         keep = set()
         for latest in [s for s in saved if s <= self.step][-2:]:
             regular = [s for s in saved if s <= latest and s % train.checkpoint_every == 0]

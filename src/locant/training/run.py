@@ -21,9 +21,8 @@ from locant.nouns import count_of
 from locant.runs import identity
 from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.identity import RunIdentity, ScoringIdentity
-from locant.runs.metrics import MetricsLog
+from locant.runs.metrics import MetricsLog, write_validation
 from locant.runs.record import Json, Start
-from locant.runs.validations import write_validation
 from locant.runs.weights_and_biases import tracking
 from locant.system import hosts
 from locant.system.jax_runtime import (
@@ -39,12 +38,11 @@ from locant.tasks.plugin_code import position_tables
 from locant.tasks.registry import describe
 from locant.tasks.scoring import evaluate_split
 from locant.tasks.sizes import check_layers, check_weights
-from locant.training.checkpoints import Checkpoints
+from locant.training.checkpoints import Checkpoints, Saver
 from locant.training.devices import for_scoring
 from locant.training.loop import train_all
 from locant.training.optimiser import learning_rate
 from locant.training.progress import Progress
-from locant.training.saving import Saver
 from locant.training.start import checked_identity, checked_task, first_weights
 from locant.training.step import State, unsplit_share
 from locant.training.storage import RunStorage
@@ -150,7 +148,7 @@ class _Run:
                 # Converged weights begin with a loss too low to judge divergence by.
                 source = RunFolder.open(config.train.start_from)
                 progress.first_loss = Checkpoints(source.checkpoints).first_loss()
-            if progress.step < config.train.steps and self._is_validated_otherwise():
+            if not progress.has_ended(config.train) and self._is_validated_otherwise():
                 note("The dev metric has changed, so only later checkpoints can be the best.")
                 progress.criteria = {}
             self.checkpoints.set_aside_after(progress.step)
@@ -162,14 +160,12 @@ class _Run:
                 warn(f"the {schedule} decay spans train.steps, so the learning rate jumps.")
             log = MetricsLog(folder, progress.step, time.monotonic() - self._began)
             self._log = stack.enter_context(closing(log))
-            will_train = progress.step < config.train.steps
-            will_train &= not progress.out_of_patience(config.train)
             start = Start.now(
                 from_step=progress.step,
                 devices=tuple(kinds),
                 processes=hosts.count(),
                 runs_at_once=runs_at_once,
-                dtype=target.dtype if will_train else None,
+                dtype=None if progress.has_ended(config.train) else target.dtype,
                 attention_kernel=config.model.attention_kernel,
                 attention_blocks=attention_blocks(config, config.data.max_length),
                 signature=describe(config).signature(config),

@@ -14,10 +14,10 @@ from locant.system.terminal import note
 from locant.tasks.base import Task
 from locant.tasks.registry import describe
 from locant.training.best import judged
+from locant.training.checkpoints import Saver
 from locant.training.devices import for_scoring
 from locant.training.optimiser import learning_rate
 from locant.training.progress import Progress
-from locant.training.saving import Saver
 from locant.training.step import Outcome, State
 
 # Adam and the norms can keep a ruined model's loss finite.
@@ -50,7 +50,7 @@ class Trainer:
     @property
     def has_steps(self) -> bool:
         progress, train = self.progress, self.train
-        ended = self.divergence or progress.step >= train.steps or progress.out_of_patience(train)
+        ended = self.divergence or progress.has_ended(train)
         return not ended
 
     @property
