@@ -4,7 +4,7 @@ import locant
 from locant.config.keys import freeze
 from locant.errors import InputError
 from locant.metrics.metric import References
-from locant.tasks.metrics import metric_for
+from locant.tasks.registry import metric_for
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 

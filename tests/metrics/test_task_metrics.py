@@ -8,7 +8,7 @@ from locant.config.schema import Config, DataConfig, TrainConfig
 from locant.errors import InputError
 from locant.metrics.metric import References
 from locant.statistics.difference import Sample
-from locant.tasks.metrics import metric_for, metrics_for, task_scores
+from locant.tasks.registry import metric_for, metrics_for, task_scores
 
 
 def config(task, mask_rate=0.15, **data):

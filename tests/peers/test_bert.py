@@ -8,8 +8,8 @@ from locant.data.corpus import Pair
 from locant.data.packing import evaluation_batches
 from locant.inference.restore import restore_run
 from locant.models.encoder_only import TextClassifier
+from locant.tasks.base import positions_of
 from locant.tasks.classification import task as labelled
-from locant.tasks.objective import positions_of
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 TEXTS = [

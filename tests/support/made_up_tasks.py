@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from locant.config.keys import freeze
 from locant.system.files import json_hash
-from locant.tasks.metrics import task_scores
+from locant.tasks.registry import task_scores
 
 BANDS = [(0, 0), (1, 1), (2, 2), (3, 3), (4, 5), (6, 7), (8, 11), (12, 15)]
 LANGUAGE_MODEL = {"task": "language_model", "data.max_length": 4, "data.eval_lengths": "8,16"}

@@ -11,7 +11,7 @@ from locant.cli.printing import evaluation_lines
 from locant.data.hashes import TrainedOn
 from locant.errors import InputError
 from locant.tasks.build import build_task
-from locant.tasks.metrics import task_scores
+from locant.tasks.registry import task_scores
 from locant.tasks.scoring import evaluate_split
 from tests.support.models import randomised
 from tests.tasks.support import config_of, random_task, stored

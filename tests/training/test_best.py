@@ -10,7 +10,7 @@ from locant.errors import InputError
 from locant.inference.restore import restore_run
 from locant.runs.folder import RunFolder
 from locant.runs.metrics import validation_scores
-from locant.tasks.metrics import metric_for
+from locant.tasks.registry import metric_for
 from tests.support.micro import logged
 from tests.tasks.support import config_of
 

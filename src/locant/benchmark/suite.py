@@ -21,7 +21,7 @@ from locant.metrics.metric import Metric, perplexity
 from locant.report.run import Run
 from locant.statistics.sample import Documents, Sample
 from locant.system.files import json_hash
-from locant.tasks.metrics import metric_for
+from locant.tasks.registry import metric_for
 
 Counts = Float[np.ndarray, "*seeds examples counts"]  # as the task's metric adds them up
 

@@ -23,9 +23,9 @@ from locant.models.base import Params
 from locant.positions.base import Positions
 from locant.runs.folder import RunFolder, sole_writer
 from locant.runs.record import Start
+from locant.tasks.base import label_losses
 from locant.tasks.build import abstract_weights, task_class
 from locant.tasks.model_checks import check_model
-from locant.tasks.objective import label_losses
 from locant.tasks.registry import describe
 from locant.training.checkpoints import Checkpoints
 from locant.training.progress import Progress

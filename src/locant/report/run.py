@@ -23,8 +23,7 @@ from locant.runs.folder import RunFolder
 from locant.runs.identity import RunIdentity, ScoringIdentity
 from locant.runs.metrics import has_validations, read_rows, validation_scores
 from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun
-from locant.tasks.metrics import metric_for
-from locant.tasks.registry import describe
+from locant.tasks.registry import describe, metric_for
 
 Mask = Bool[np.ndarray, " examples"]
 

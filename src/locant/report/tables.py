@@ -16,7 +16,7 @@ from locant.runs.sweep import Published, Tuning
 from locant.statistics.sample import Sample
 from locant.statistics.solving import SOLVED, solved
 from locant.tasks.description import Suite
-from locant.tasks.metrics import metrics_for
+from locant.tasks.registry import metrics_for
 
 SPREAD = "Mean ± standard deviation over seeds."
 Samples = Mapping[str, Sample]  # for each variant that has one

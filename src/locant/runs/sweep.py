@@ -17,7 +17,7 @@ from locant.runs.migrations import migrated_sweep
 from locant.runs.record import FORMAT, Json, read_versioned
 from locant.system.files import local_path, read_json, write_json
 from locant.system.locks import locked
-from locant.tasks.metrics import metric_for
+from locant.tasks.registry import metric_for
 
 Status = Literal["finished", "diverged", "failed", "unfinished", "damaged"]
 Pair = tuple[str, str]  # the labels of a system and of what it is compared against

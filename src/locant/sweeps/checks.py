@@ -20,10 +20,9 @@ from locant.sweeps.work import States, Work, has_weights, must_score
 from locant.system.terminal import warn
 from locant.tasks.base import Task
 from locant.tasks.build import build_task
-from locant.tasks.metrics import metric_for
 from locant.tasks.model_checks import check_model
 from locant.tasks.plugin_code import plugin_code_on_cpu, used_plugins
-from locant.tasks.registry import describe
+from locant.tasks.registry import describe, metric_for
 from locant.training.identify import identify, require_trained_schemes
 from locant.training.start import checked_task
 

@@ -25,7 +25,7 @@ from locant.sweeps.work import (
     work_left,
 )
 from locant.system.terminal import note
-from locant.tasks.metrics import metric_for
+from locant.tasks.registry import metric_for
 
 
 def rescore(

@@ -24,8 +24,7 @@ from locant.sweeps.experiment import (
     scoring_keys,
 )
 from locant.sweeps.work import States, has_scores, with_inputs, with_runs
-from locant.tasks.metrics import metric_for, metrics_for
-from locant.tasks.registry import describe
+from locant.tasks.registry import describe, metric_for, metrics_for
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from locant.runs.sweep import RunKey, SweepFolder, SweepRecord, SweepRun, Tuning
 from locant.sweeps.experiment import RATE, TUNING_SEED, scored_like
 from locant.sweeps.work import States, read_states, upserted, with_folders, with_runs
 from locant.system.terminal import note, warn
-from locant.tasks.metrics import metric_for
+from locant.tasks.registry import metric_for
 
 _NO_RATE = "no learning rate was chosen"
 _WITHOUT_TEST = {"data.test": "", "data.concatenate": 0}

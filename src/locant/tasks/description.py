@@ -110,7 +110,7 @@ class Description(ABC):
 
     def metric_hint(self, name: str) -> str:
         """How to get a metric that this config lacks, if there is a way."""
-        return ""
+        return "For one of your own, add --plugin." if self.gives_answers else ""
 
     def scores(
         self, config: Config, outputs: Sequence[str], references: Sequence[str], vocabulary: str

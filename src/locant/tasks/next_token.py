@@ -15,8 +15,7 @@ from locant.layers.ops.cross_entropy import token_cross_entropy
 from locant.layers.stack import Stream
 from locant.models.base import Params
 from locant.models.decoder_only import DecoderOnly
-from locant.tasks.base import Summary, Task
-from locant.tasks.objective import Loss, Objective, Step, positions_of
+from locant.tasks.base import Loss, Objective, Step, Summary, Task, positions_of
 
 GIVEN = "given"  # in a target's extras: 1 for a token of the prompt, 0 for one of the answer
 

@@ -1,9 +1,14 @@
-"""Every task. A new one is a folder beside this file, and its line below."""
+"""Looks up a task's description and metrics. A new task is a folder here, and a line below."""
 
 import importlib
+from collections.abc import Sequence
+from typing import Any
 
 from locant.config.schema import Config
 from locant.config.schema.declaration import Trait
+from locant.errors import InputError
+from locant.metrics.metric import Metric
+from locant.metrics.own import OWN_METRICS
 from locant.tasks.description import Description
 
 _PACKAGES = (
@@ -27,3 +32,38 @@ def describe(task: Config | str) -> Description:
 
 def tasks_with(trait: Trait | None) -> list[str]:
     return [name for name, task in TASKS.items() if task.has(trait)]
+
+
+def metrics_for(config: Config) -> list[Metric]:
+    """The run's metrics, with the main one first."""
+    return describe(config).metrics(config)
+
+
+def metric_for(config: Config, name: str = "") -> Metric:
+    """The task's metric of that name, or with no name its main one. It may be the user's own."""
+    task, metrics = describe(config), {metric.name: metric for metric in metrics_for(config)}
+    if name in metrics and name in OWN_METRICS:
+        raise InputError(f"{name!r} is the name of a built-in metric. Rename yours.")
+    if task.gives_answers:
+        metrics |= {own: metric for own, metric in OWN_METRICS.items() if own not in metrics}
+    if name and name not in metrics:
+        whose = f"the task {task.name}"
+        if task.suite and task.subtask(config):
+            whose = f"{task.suite.title}'s {task.subtask(config)}"
+        choices = f"one of {', '.join(metrics)}" if len(metrics) > 1 else next(iter(metrics))
+        hint = task.metric_hint(name)
+        raise InputError(f"metric must be {choices} for {whose}, not {name!r}. {hint}".strip())
+    return metrics[name or next(iter(metrics))]
+
+
+def task_scores(
+    config: Config,
+    hypotheses: Sequence[str],
+    references: Sequence[str],
+    vocabulary_sha256: str = "",
+) -> dict[str, Any]:
+    """Scores a line of output for each example, as the run folder holds them."""
+    if len(hypotheses) != len(references) or not references:
+        raise ValueError("there must be as many hypotheses as references, and at least one")
+    scores = describe(config).scores(config, hypotheses, references, vocabulary_sha256)
+    return scores | {"metric": metric_for(config).name, "sentences": len(references)}

@@ -22,9 +22,8 @@ from locant.models.base import Params
 from locant.nouns import count_of
 from locant.system.replicas import map_over_devices
 from locant.system.terminal import progress_bar
-from locant.tasks.base import HeldOut, Mask, Task, Validation
-from locant.tasks.metrics import task_scores
-from locant.tasks.objective import label_losses
+from locant.tasks.base import HeldOut, Mask, Task, Validation, label_losses
+from locant.tasks.registry import task_scores
 
 _BATCH_TOKENS, _SHORTEST_SEQUENCE = 2048, 64
 _INDEX = "index"  # in a target's extras: each token's index before packing

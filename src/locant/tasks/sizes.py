@@ -18,7 +18,7 @@ from locant.positions.base import PositionScheme
 from locant.positions.combined import Combined
 from locant.positions.parser import Term, parse
 from locant.positions.registry import SCHEMES
-from locant.tasks.objective import Objective
+from locant.tasks.base import Objective
 from locant.tasks.registry import describe
 
 MAX_WEIGHTS = 10**11

@@ -7,8 +7,7 @@ from locant.runs.folder import RunFolder
 from locant.runs.metrics import has_validations, validation_scores
 from locant.system.terminal import note_once
 from locant.tasks.base import HeldOut, Validation
-from locant.tasks.metrics import metric_for
-from locant.tasks.registry import describe
+from locant.tasks.registry import describe, metric_for
 from locant.training.progress import Progress
 
 

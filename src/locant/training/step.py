@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from locant.config.schema import TrainConfig
 from locant.models.base import Params
 from locant.positions.microbatch import microbatch
-from locant.tasks.objective import Objective
+from locant.tasks.base import Objective
 from locant.training.optimiser import Optimiser, State
 
 AXIS = "data"

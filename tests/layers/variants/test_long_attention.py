@@ -12,7 +12,7 @@ from locant.config.schema import DecodeConfig, ModelConfig
 from locant.data.vocabulary import EOS
 from locant.decoding.continuation import Continuer
 from locant.models.decoder_only import DecoderOnly
-from locant.tasks.objective import initial_weights, positions_of
+from locant.tasks.base import initial_weights, positions_of
 from tests.support import naive
 from tests.support.models import SMALL, VOCAB, lay_out, randomised
 from tests.support.naive_schemes import alibi_slopes, rotary

@@ -16,7 +16,7 @@ from locant.data.vocabulary import EOS
 from locant.decoding.continuation import Continuer
 from locant.models.decoder_only import DecoderOnly
 from locant.models.flops import one_stack_flops
-from locant.tasks.objective import initial_weights, positions_of
+from locant.tasks.base import initial_weights, positions_of
 from locant.tasks.translation.objective import model_inputs
 from tests.support import naive
 from tests.support.models import VOCAB, lay_out, random_model, randomised

@@ -21,7 +21,7 @@ from locant.positions.causal import sums_after
 from locant.positions.combined import Combined
 from locant.positions.parser import parse
 from locant.positions.schemes import path
-from locant.tasks.objective import initial_weights
+from locant.tasks.base import initial_weights
 from tests.support.models import SMALL, VOCAB, randomised
 from tests.support.one_attention import (
     D_FF,

@@ -14,7 +14,7 @@ from locant.errors import InputError
 from locant.runs.folder import RunFolder
 from locant.tasks.build import build_task
 from locant.tasks.completion.task import AnswerCodec
-from locant.tasks.metrics import task_scores
+from locant.tasks.registry import task_scores
 from tests.tasks.support import alone, config_of, first_batch, nats, random_task
 
 PROMPTS, ANSWERS = [[5, 6, 7], [8]], [[9, 10], [11]]

@@ -9,7 +9,7 @@ from locant.data.packing import Sentences
 from locant.data.vocabulary import BOS, EOS
 from locant.errors import InputError
 from locant.tasks.build import build_task
-from locant.tasks.metrics import task_scores
+from locant.tasks.registry import task_scores
 from locant.tasks.summarisation import data as summaries
 from tests.tasks.support import (
     alone,

@@ -45,8 +45,7 @@ from locant.models.base import Params
 from locant.models.encoder_only import TYPE, TextClassifier
 from locant.nouns import count_of
 from locant.system.terminal import note, note_once
-from locant.tasks.base import StackInput, Summary, Task
-from locant.tasks.objective import Loss, Objective, Step, positions_of
+from locant.tasks.base import Loss, Objective, StackInput, Step, Summary, Task, positions_of
 from locant.tasks.scoring import LabelledSet, Outputs, answers_of, token_values
 
 _LINES = "one text", "two texts with a tab between them"  # by the number of tabs

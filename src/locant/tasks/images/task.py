@@ -26,8 +26,7 @@ from locant.errors import InputError
 from locant.models.base import Params
 from locant.models.vision import VisionTransformer
 from locant.system.replicas import map_over_devices
-from locant.tasks.base import Mask, Summary, Task
-from locant.tasks.objective import Loss, Objective, Step, initial_weights
+from locant.tasks.base import Loss, Mask, Objective, Step, Summary, Task, initial_weights
 from locant.tasks.scoring import LabelledSet, Outputs, answers_of
 
 _EVALUATION_TOKENS = 4096

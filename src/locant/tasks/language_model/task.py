@@ -22,9 +22,9 @@ from locant.models.base import Params
 from locant.nouns import count_of
 from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
-from locant.tasks.metrics import task_scores
 from locant.tasks.model_checks import attention_blocks
 from locant.tasks.next_token import NextTokenTask, preceding, windows
+from locant.tasks.registry import task_scores
 from locant.tasks.scoring import perplexity, perplexity_validation, summed, token_values
 
 _TOKENS_AT_ONCE = 2**22  # bounds the memory of overlapping windows, which are copies

@@ -21,10 +21,18 @@ from locant.layers.ops.cross_entropy import token_cross_entropy
 from locant.models.base import Params, Tokens
 from locant.models.encoder_only import MaskedLanguageModel
 from locant.positions.microbatch import draw_rows
-from locant.tasks.base import HeldOut, Summary, Task, Validation
-from locant.tasks.metrics import task_scores
+from locant.tasks.base import (
+    HeldOut,
+    Loss,
+    Objective,
+    Step,
+    Summary,
+    Task,
+    Validation,
+    positions_of,
+)
 from locant.tasks.next_token import windows
-from locant.tasks.objective import Loss, Objective, Step, positions_of
+from locant.tasks.registry import task_scores
 from locant.tasks.scoring import perplexity_validation, summed, token_values, without_eos
 
 

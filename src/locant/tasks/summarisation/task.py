@@ -25,8 +25,8 @@ from locant.system import hosts
 from locant.system.files import as_one_line
 from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
-from locant.tasks.metrics import metrics_for, task_scores
 from locant.tasks.next_token import GIVEN, NextTokenTask, preceding
+from locant.tasks.registry import metrics_for, task_scores
 from locant.tasks.scoring import token_values
 from locant.tasks.summarisation import data as summaries
 

@@ -18,7 +18,7 @@ from locant.models.base import Params, Tokens
 from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.base import Positions, attention_mask, sentence_lengths
 from locant.positions.microbatch import draw_rows, local_rows
-from locant.tasks.objective import (
+from locant.tasks.base import (
     ROW,
     TEXT,
     Loss,
