@@ -16,7 +16,7 @@ from locant.errors import InputError
 from locant.positions.parser import catalogue
 from locant.positions.registry import SCHEMES, option_types
 from locant.sweeps.experiment import plan
-from locant.tasks import sizes
+from locant.tasks import model_checks
 from locant.tasks.model_checks import check_model
 
 LARGE_DECODER = {
@@ -48,11 +48,11 @@ def test_seven_billion_weights_and_long_rows_are_legal(scheme, monkeypatch):
     config = freeze(LARGE_DECODER, {"model.positions": scheme})
     check_model(config)
     machine = {"SC_PAGE_SIZE": 1000, "SC_PHYS_PAGES": 128 * 10**6}
-    monkeypatch.setattr(sizes.os, "sysconf", machine.__getitem__)
-    sizes.check_layers(config)
+    monkeypatch.setattr(model_checks.os, "sysconf", machine.__getitem__)
+    model_checks.check_layers(config)
     machine["SC_PHYS_PAGES"] //= 2
     with pytest.raises(InputError, match=r"6,979,321,856 weights.*83\.8 GB.*has 64\.0 GB"):
-        sizes.check_layers(config)
+        model_checks.check_layers(config)
 
 
 @pytest.mark.parametrize(
@@ -166,5 +166,5 @@ def test_the_manual_gives_every_limit():
         for option, annotation in option_types(SCHEMES[name]).items()
     }
     assert (LIMITS | limits_of(options)).items() <= stated.items()
-    others = {sizes.MAX_WEIGHTS, sizes.MAX_SCHEME_WEIGHTS, sizes.LONGEST_AXIS}
+    others = {model_checks.MAX_WEIGHTS, model_checks.MAX_SCHEME_WEIGHTS, model_checks.LONGEST_AXIS}
     assert others <= {most for _, most in figures}

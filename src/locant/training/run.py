@@ -33,11 +33,10 @@ from locant.system.jax_runtime import (
 )
 from locant.system.terminal import note, warn
 from locant.tasks.build import in_scoring_precision
-from locant.tasks.model_checks import attention_blocks
+from locant.tasks.model_checks import attention_blocks, check_layers, check_weights
 from locant.tasks.plugin_code import position_tables
 from locant.tasks.registry import describe
 from locant.tasks.scoring import evaluate_split
-from locant.tasks.sizes import check_layers, check_weights
 from locant.training.checkpoints import Checkpoints, Saver
 from locant.training.devices import for_scoring
 from locant.training.loop import train_all

@@ -84,7 +84,7 @@ def _without_training(config: Config, arguments: Namespace) -> "Task":
     """Checks the run and prepares its data, so that no GPU waits for that. Then submits it."""
     from locant.plugins.loading import store
     from locant.system.slurm import Cluster, require_slurm
-    from locant.tasks.sizes import check_layers
+    from locant.tasks.model_checks import check_layers
     from locant.training.start import checked_identity, checked_task
     from locant.training.storage import RunStorage
 
