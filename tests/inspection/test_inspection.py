@@ -1,13 +1,24 @@
 from pathlib import Path
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import locant
+from locant.config.load import resolve
 from locant.data.trees import token_extras
 from locant.data.vocabulary import BOS
-from locant.inspection.probing import by_offset, one_sentence, probe, record
+from locant.inference import recording
+from locant.inspection.probing import (
+    by_offset,
+    is_nonzero,
+    measure_effects,
+    one_sentence,
+    probe,
+    record,
+)
 from locant.tasks.translation.task import Source
 from tests.support.models import random_model
 
@@ -61,6 +72,70 @@ def test_a_tree_scheme_is_probed_on_the_sentence():
     (depth,), _, _ = learned("tree_absolute", source=source)
     assert depth.on_tree and depth.similarity.shape == (5, 5)
     assert depth.similarity[0, 2] == pytest.approx(1) and depth.similarity[0, 1] < 0.99
+
+
+@pytest.fixture
+def plugin(scratch_registry):
+    @locant.register("by_content")
+    class ByContent(locant.PositionScheme):
+        def relate_layer(self, relation, x, history, layer):
+            return history.keep(nn.sigmoid(x[..., 0]))
+
+        def score(self, logits, queries, keys, relation, layer):
+            return super().score(logits, queries, keys, relation, layer) + relation[:, None, None]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"decoder_positions": "forgetting+by_content", "cross_positions": "rotary+alibi"},
+        {
+            "positions": "[rotary+log_n(trained_length=2), sliding_window(size=2)]",
+            "key_value_heads": 1,
+        },
+    ],
+)
+def test_the_effects_add_up_to_the_models_attention(options, plugin):
+    model, params = random_model(**options)
+    effects = measure_effects(model, params, [SOURCE, FED])
+    inputs = recording.model_inputs([[SOURCE, FED]])
+    parts = recording.record(model, params, inputs, ("weights", "queries", "keys"))
+    weights, queries, keys = jax.tree.map(lambda x: x[0], parts)
+    added = [effect.logits for (kind, _), effect in effects.items() if kind == "decoder"]
+    assert len(added) >= 2 and all(map(is_nonzero, added))
+    logits = queries["decoder"] @ keys["decoder"].mT + sum(added)
+    expected = jax.nn.softmax(jnp.where(jnp.isnan(logits), -jnp.inf, logits))
+    np.testing.assert_allclose(weights["decoder"], expected, atol=1e-5)
+    if "cross_positions" in options:
+        distance = abs(np.arange(3)[:, None] - np.arange(5))
+        np.testing.assert_allclose(
+            effects["cross", "alibi"].logits[0, 0], -distance / 16, atol=1e-5
+        )
+
+
+def test_stick_breaking_changes_the_weights_and_no_logit():
+    model, params = random_model(decoder_positions="stick_breaking")
+    effect = measure_effects(model, params, [SOURCE, FED])["decoder", "stick_breaking"]
+    assert not is_nonzero(effect.logits)
+    np.testing.assert_allclose(effect.weights[:, :, 0, 0], -1)  # no token attends to itself
+
+
+@pytest.mark.slow
+def test_the_page_accounts_for_every_term_and_keeps_the_users_files(
+    micro, plugin, command, tmp_path
+):
+    scheme = "forgetting+by_content+sliding_window(size=2)+canon+none"
+    settings = {"model.decoder_positions": scheme, "train.steps": 1, "data.test": ""}
+    locant.train(resolve(micro, settings), tmp_path / "run")
+    (mine := tmp_path / "attention.npz").write_text("mine")
+    words = "--text", "the dog", "--target", "vo hundo", "--output", tmp_path
+    assert command("inspect", tmp_path / "run", *words)[0] == 0
+    for name in ("forgetting", "by_content", "sliding_window"):
+        assert (tmp_path / f"figures/decoder_{name}_bias.png").exists()
+        assert f"decoder_{name}_logits" in np.load(tmp_path / "attention.locant.npz")
+    page = (tmp_path / "inspection.html").read_text("utf-8")
+    assert "canon mixes" in page and page.count("changes neither") == 1
+    assert mine.read_text() == "mine" and str(tmp_path) not in page
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The rotary family and layouts of layers, against transformers and x-transformers."""
+"""The rotary family and layouts of layers, afactorst transformers and x-transformers."""
 
 import jax
 import numpy as np
@@ -60,7 +60,7 @@ SCALINGS = {
         for n in (6, 24)
     },
     "longrope": (f"{OUR_LONGROPE}, factor=4", LONGROPE),
-    "longrope, given gain": (
+    "longrope, given factor": (
         f"{OUR_LONGROPE}, attention_factor=1.2",
         LONGROPE | {"attention_factor": 1.2},
     ),
@@ -68,7 +68,7 @@ SCALINGS = {
 
 
 @pytest.mark.parametrize("name", SCALINGS)
-def test_frequencies_and_gain(name):
+def test_frequencies_and_factor(name):
     options, parameters = SCALINGS[name]
     ours = Rotary(unbound("none", D_K).stack, **parse(f"rotary({options})")[0].options)
     config = transformers.LlamaConfig(
@@ -77,10 +77,12 @@ def test_frequencies_and_gain(name):
         rope_parameters={"rope_theta": 10000.0} | parameters,
     )
     for length in (100, TRAINED, TRAINED + 1, 9000):
-        theirs, gain = rope_utils.ROPE_INIT_FUNCTIONS[parameters["rope_type"]](config, None, length)
-        change = ours.frequency_change(np.array(length)) if ours.follows_length else 0
+        theirs, factor = rope_utils.ROPE_INIT_FUNCTIONS[parameters["rope_type"]](
+            config, None, length
+        )
+        change = ours.frequency_change(np.array(length)) if ours.depends_on_length else 0
         assert_allclose(ours.frequencies() + change, theirs.numpy(), rtol=1e-5)
-        assert ours.gain == pytest.approx(gain)
+        assert ours.attention_scaling == pytest.approx(factor)
 
 
 @pytest.fixture(scope="module")
@@ -136,13 +138,13 @@ def test_a_random_models_attention(scheme):
     torch.manual_seed(0)
     config = getattr(transformers, f"{family}Config")(**SMALL, **settings)
     theirs = getattr(transformers, f"{family}Model")(config).eval()
-    gains = {"scale": np.ones(16, np.float32)}
-    params = {"norm": gains}
+    factors = {"scale": np.ones(16, np.float32)}
+    params = {"norm": factors}
     for i, layer in enumerate(theirs.layers):
         layer.mlp.down_proj.weight.zero_()
         q, k, v, o = (getattr(layer.self_attn, f"{x}_proj").weight.numpy().T for x in "qkvo")
         attention = {"query_key_value": {"kernel": np.hstack([q, k, v])}, "output": {"kernel": o}}
-        params[f"block_{i}"] = {"self_attention": attention, "self_residual": {"norm": gains}}
+        params[f"block_{i}"] = {"self_attention": attention, "self_residual": {"norm": factors}}
 
     epsilon = config.rms_norm_eps if norm == "rms" else config.layer_norm_eps
     sizes = {"d_model": 16, "heads": 2, "feed_forward": False, "bias": False, "dtype": "float32"}

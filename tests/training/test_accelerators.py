@@ -125,7 +125,7 @@ def test_rematerialising_saves_memory():
 
 def test_the_fused_path_equals_the_reference(monkeypatch):
     """With XLA in place of cuDNN behind the same call. `locant doctor` checks cuDNN itself."""
-    monkeypatch.setattr(gpu, "IMPLEMENTATION", "xla")
+    monkeypatch.setattr(gpu, "FUSED_IMPLEMENTATION", "xla")
     options = {"positions": "sinusoidal+rotary+t5+alibi", "encoder_layers": 1, "decoder_layers": 1}
     assert_same_gradients(options, attention_kernel="cudnn")
 

@@ -1,9 +1,11 @@
-"""The checks, in order."""
+"""`locant doctor`: checks that this machine's devices compute what they should.
 
-import functools
+It needs no data and no download. A check that passes returns what it measured, as text.
+"""
+
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,13 +14,13 @@ from typing import Any, Literal, NamedTuple, get_args
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array
 
 from locant.config.keys import freeze
 from locant.config.load import resolve
 from locant.config.schema import FIELDS
 from locant.data.packing import Cursor
+from locant.layers.ops import reference
 from locant.layers.ops.attention import dot_products, softmax, weighted_sum
 from locant.layers.ops.cross_entropy import summed_cross_entropy
 from locant.layers.ops.linear import project
@@ -32,7 +34,7 @@ from locant.training.optimiser import State, learning_rate
 from locant.training.run import train
 from locant.training.step import Outcome, Update
 
-# Relative errors. float32 rounds at 6e-8, and TF32, which a GPU would take for it, at 5e-4.
+# Relative errors. float32 rounds at 6e-8, and TF32, which a GPU would use by default, at 5e-4.
 ALLOWED = {"float32": 1e-4, "bfloat16": 0.05}
 
 
@@ -61,6 +63,8 @@ def within(allowed: float, errors: dict[str, float]) -> str:
     return f"relative errors: {listed}"
 
 
+# Single operations.
+
 _TOKENS, _VOCAB, _WIDTH, _LENGTH = 600, 1000, 64, 32
 _TARGETS = np.arange(_TOKENS) * 7 % _VOCAB
 _MASK = np.tril(np.ones((2, _LENGTH, _LENGTH), bool))
@@ -72,7 +76,12 @@ def _attention(queries: Array, keys: Array, values: Array) -> Array:
 
 
 def _plain_attention(queries: Array, keys: Array, values: Array) -> Array:
-    return jax.nn.softmax(queries @ keys.mT, where=_MASK[:, None]) @ values
+    weights = reference.softmax(reference.dot_products(queries, keys), _MASK)
+    return reference.weighted_sum(weights, values)
+
+
+def _norm(x: Array, scale: Array) -> Array:
+    return normalise(x.astype(jnp.float32), scale.astype(jnp.float32), 1e-6, True, x.dtype.name)
 
 
 def _loss(hidden: Array, table: Array, smoothing: float = 0.1) -> Array:
@@ -81,18 +90,16 @@ def _loss(hidden: Array, table: Array, smoothing: float = 0.1) -> Array:
 
 
 def _plain_loss(hidden: Array, table: Array, smoothing: float = 0.1) -> Array:
-    labels = optax.smooth_labels(jax.nn.one_hot(_TARGETS, _VOCAB), smoothing)
-    return optax.softmax_cross_entropy(hidden @ table.T, labels).sum()
+    inputs = hidden, table, jnp.asarray(_TARGETS), jnp.ones(_TOKENS)
+    return reference.summed_cross_entropy(*inputs, smoothing)
 
 
-# The tuned operation, the formula, and the shapes of their inputs.
+# The tuned operation, the plain formula, and the shapes of their inputs.
 KERNELS: dict[str, tuple[Callable[..., Array], Callable[..., Array], list[tuple[int, ...]]]] = {
-    "linear": (project, jnp.matmul, [(_TOKENS, _WIDTH), (_WIDTH, 2 * _WIDTH)]),
+    "linear": (project, reference.project, [(_TOKENS, _WIDTH), (_WIDTH, 2 * _WIDTH)]),
     "norm": (
-        lambda x, scale: normalise(
-            *(a.astype(jnp.float32) for a in (x, scale)), 1e-6, True, x.dtype.name
-        ),
-        lambda x, scale: scale * jax.nn.standardize(x, epsilon=1e-6),
+        _norm,
+        partial(reference.normalise, epsilon=1e-6, centre=True),
         [(2, _LENGTH, _WIDTH), (_WIDTH,)],
     ),
     "attention": (_attention, _plain_attention, [(2, 4, _LENGTH, _WIDTH)] * 3),
@@ -101,6 +108,7 @@ KERNELS: dict[str, tuple[Callable[..., Array], Callable[..., Array], list[tuple[
 
 
 def kernels(dtype: str) -> str:
+    """Compares each tuned operation, and its gradient, with the plain formula."""
     random, errors = np.random.default_rng(0), {}
 
     def error(tuned: Callable[..., Array], plain: Callable[..., Array], *given: Any) -> float:
@@ -129,18 +137,20 @@ def _value_and_gradients(
         return value, *backward(upstream.astype(value.dtype))
 
 
-_SETTINGS = {
+# One update of a small model, which must come out the same however it is computed.
+
+_SMALL_MODEL = {
     "data.max_length": 64,
     "model.encoder_layers": 1,
     "model.decoder_layers": 1,
     "model.d_model": 128,
     "model.d_ff": 256,
     "model.heads": 2,
-    "model.dropout": 0.0,  # each device draws its own
+    "model.dropout": 0.0,
     "model.activation": "gelu",  # at ReLU's corner, rounding would switch whole gradients
     "train.batch_tokens": 16 * 64,
 }
-_EVERY_PATH = "sinusoidal+rotary+shaw+t5+fire"  # these have code of their own for accelerators
+_TUNED_SCHEMES = "sinusoidal+rotary+shaw+t5+fire"  # these have separate code for accelerators
 
 
 class Result(NamedTuple):
@@ -171,7 +181,7 @@ def bfloat16_against_float32() -> str:
 def fused_attention() -> str:
     if jax.default_backend() != "gpu" or best_dtype() != "bfloat16":
         raise Skipped("cuDNN's kernel needs a GPU from Ampere on")
-    fused = functools.partial(_update, dtype="bfloat16", kernel="cudnn")
+    fused = partial(_update, dtype="bfloat16", kernel="cudnn")
     # The decoder's own attention has a bias, and that over the source only a mask.
     exact = _update("rotary+t5")
     alone, stacked = (fused("rotary+t5", stacked=stacked) for stacked in (False, True))
@@ -187,9 +197,9 @@ def several_devices_against_one() -> str:
     return within(ALLOWED["float32"], errors)
 
 
-@functools.cache
+@cache
 def _update(
-    positions: str = _EVERY_PATH,
+    positions: str = _TUNED_SCHEMES,
     dtype: str = "float32",
     kernel: str = "xla",
     devices: tuple[Any, ...] = (),
@@ -198,7 +208,7 @@ def _update(
 ) -> Result:
     """The first update, by training's own step. If `stacked`, that of the second of two runs."""
     model = {"positions": positions, "dtype": dtype, "attention_kernel": kernel}
-    config = freeze(_SETTINGS, {"model": model, "train.parallel": parallel})
+    config = freeze(_SMALL_MODEL, {"model": model, "train.parallel": parallel})
     task = dummy_task(config, 512)
     state = State.initial(jax.device_get(task.objective.init(jax.random.key(0))))
     batches, scalars = task.batches(Cursor()), np.array([0, 1, 0])
@@ -214,6 +224,8 @@ def _update(
     return jax.tree.map(lambda x: x[1], result) if stacked else result
 
 
+# Whole runs.
+
 TIMED = "wmt14_en_de_base"
 _SHORT_RUN = {
     "data.test": "",
@@ -223,7 +235,7 @@ _SHORT_RUN = {
     "model.dtype": "float32",  # a GPU sums in no fixed order, which bfloat16 would magnify
     "train.steps": 10,
     "train.warmup_steps": 10,
-    "train.adam_epsilon": 1e-4,  # or Adam would make a full step of a gradient that is rounding
+    "train.adam_epsilon": 1e-4,  # or Adam would turn a rounding error into a full step
     "decode.weights": "latest",
 }
 
@@ -265,7 +277,7 @@ def speed() -> str:
     share = steps * task.step_flops / seconds / devices.peak_flops(task.model.target.dtype)
     return (
         f"{TIMED} trains on {tokens.sum() / seconds:,.0f} target tokens/s, in updates of "
-        f"{config.train.batch_tokens:,} slots: {share:.0%} of the measured peak"
+        f"{config.train.batch_tokens:,} tokens with padding: {share:.0%} of the measured peak"
     )
 
 
@@ -310,5 +322,7 @@ def examine() -> Iterator[Check]:
             yield Check(name, "skipped", str(reason))
         except Failed as fault:
             yield Check(name, "failed", str(fault))
-        except Exception as error:  # a broken driver raises all kinds, and later checks still tell
+        except (
+            Exception
+        ) as error:  # a broken driver can raise anything, and the other checks must run
             yield Check(name, "failed", f"{type(error).__name__}: {error}")

@@ -43,7 +43,7 @@ def record(model: Model, params: Params, inputs: list[Any], parts: tuple[Part, .
     apply = partial(apply, mutable="intermediates", capture_intermediates=_is_layer)
     with model.target.precision():
         logits, state = apply()
-        state = apply(method=_over_cache)[1] if config.attention_layers else state
+        state = apply(method=over_cache)[1] if config.attention_layers else state
     sown = state["intermediates"]
     stacks = {name: sown[name] for name in ("encoder", "decoder") if name in sown}
 
@@ -71,7 +71,7 @@ def _is_layer(module: nn.Module, method: str) -> bool:
     return method == "__call__" and isinstance(module, Stack | Block)
 
 
-def _over_cache(model: Any, *inputs: Any) -> Any:
+def over_cache(model: Any, *inputs: Any) -> Any:
     """A second pass. Over a cache, local and compressed layers give every token a column."""
     return model.decode(*inputs, cache=model.decode(*inputs).cache)
 

@@ -1,1 +1,1 @@
-"""Pictures of one model at work on one sentence."""
+"""Figures of one trained model: its attention on an example, and its passkey retrieval."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -11,21 +12,23 @@ from matplotlib.ticker import MaxNLocator
 from locant.inspection.probing import Maps
 from locant.report.rendering import LINES, WIDTH
 
-_MOST_LABELS, _MOST_LAYERS = 48, 6
+_MAX_LABELS, _MAX_LAYERS = 48, 6
 _INCHES_A_TOKEN = 0.095
 
 
 def token_maps(
     maps: Maps, queries: Sequence[str], keys: Sequence[str], quantity: str, signed: bool = False
 ) -> Figure:
-    """A row for each layer, and a column for each head."""
+    """A row for each layer, and a column for each head. NaN is blank, and -inf is red."""
     drawn, heads = _drawn_layers(len(maps)), maps.shape[1]
     maps, layers = maps[drawn], len(drawn)
-    width, height = (max(1.3, _INCHES_A_TOKEN * min(len(t), _MOST_LABELS)) for t in (keys, queries))
+    width, height = (max(1.3, _INCHES_A_TOKEN * min(len(t), _MAX_LABELS)) for t in (keys, queries))
     figure = Figure((max(WIDTH, 1.5 + heads * width), 1 + layers * height))
     panels = figure.subplots(layers, heads, squeeze=False)
-    reach = float(np.abs(maps).max())
-    colours, low, high = ("cividis", -reach, reach) if signed else ("Greys", 0, max(1, reach))
+    largest = float(np.abs(maps[np.isfinite(maps)]).max(initial=0)) or 1
+    name, low, high = ("cividis", -largest, largest) if signed else ("Greys", 0, max(1, largest))
+    colours = colormaps[name].with_extremes(under="red")
+    maps = np.maximum(maps, -2 * largest)  # matplotlib would leave -inf blank, like NaN
     for (layer, head), axes in np.ndenumerate(panels):
         image = axes.imshow(maps[layer, head], colours, vmin=low, vmax=high, aspect="auto")
         _name_tokens(axes, queries if head == 0 else [], keys if layer == layers - 1 else [])
@@ -77,11 +80,10 @@ def bias_by_offset(bias: Maps, causal: bool, trained: int) -> Figure:
     for layer in range(layers):
         axes = figure.add_subplot(-(-layers // columns), columns, layer + 1)
         for head in range(heads):
-            style = LINES[head % len(LINES)] | {
-                "marker": LINES[head // len(LINES) % len(LINES)]["marker"]
-            }
-            marks = {"markersize": 3 * (heads > len(LINES)), "markevery": 0.15}
-            axes.plot(offsets, bias[layer, head, query], linewidth=1.1, **style | marks)
+            marker = LINES[head // len(LINES) % len(LINES)]["marker"]
+            style = LINES[head % len(LINES)] | {"marker": marker}
+            markers = {"markersize": 3 * (heads > len(LINES)), "markevery": 0.15}
+            axes.plot(offsets, bias[layer, head, query], linewidth=1.1, **style | markers)
         for edge in (-trained, trained):
             if offsets[0] < edge < offsets[-1]:
                 axes.axvline(edge, color="0.6", linewidth=0.8)
@@ -95,12 +97,12 @@ def bias_by_offset(bias: Maps, causal: bool, trained: int) -> Figure:
 
 def _drawn_layers(layers: int) -> list[int]:
     """All the layers, or of a deep model some that are evenly spaced from first to last."""
-    return np.linspace(0, layers - 1, min(layers, _MOST_LAYERS)).round().astype(int).tolist()
+    return np.linspace(0, layers - 1, min(layers, _MAX_LAYERS)).round().astype(int).tolist()
 
 
 def _name_tokens(axes: Axes, rows: Sequence[str], columns: Sequence[str]) -> None:
-    for axis, tokens, turn in [(axes.yaxis, rows, 0), (axes.xaxis, columns, 90)]:
-        every = -(-len(tokens) // _MOST_LABELS) or 1
-        axis.set_ticks(range(0, len(tokens), every), tokens[::every], fontsize=6, rotation=turn)
+    for axis, tokens, angle in [(axes.yaxis, rows, 0), (axes.xaxis, columns, 90)]:
+        every = -(-len(tokens) // _MAX_LABELS) or 1
+        axis.set_ticks(range(0, len(tokens), every), tokens[::every], fontsize=6, rotation=angle)
     axes.tick_params(length=0)
     axes.spines[:].set(visible=True, linewidth=0.4)

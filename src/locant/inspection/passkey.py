@@ -1,5 +1,6 @@
 """Tests passkey retrieval on a run, and writes its heat map and every answer."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,17 @@ from matplotlib.figure import Figure
 
 from locant.inference.restore import RestoredRun
 from locant.report.rendering import WIDTH, Picture, house_style
-from locant.system.files import write_bytes, write_json
 from locant.system.jax_runtime import memory_advice
-from locant.system.terminal import warn
+from locant.system.output_folder import write_outputs
+from locant.system.terminal import note
 from locant.tasks.language_model.passkey import retrieve
 from locant.tasks.model_checks import attention_blocks
 
 
 def write_passkey(
     trained: RestoredRun, lengths: Sequence[int], depths: int, trials: int, folder: Path
-) -> dict[str, Any]:
-    """Returns what it writes to passkey.json."""
+) -> tuple[dict[str, Any], Path]:
+    """Returns what it writes to passkey.json, and the heat map's path. `lengths` are ascending."""
     folder.mkdir(parents=True, exist_ok=True)
     with memory_advice("Lower --lengths."):
         results = retrieve(trained.task, trained.params, lengths, depths, trials)
@@ -29,18 +30,30 @@ def write_passkey(
         "positions": trained.config.model.positions,
         "attention_blocks": {str(n): attention_blocks(trained.config, n) for n in lengths},
         "weights": {"kind": trained.config.decode.weights, "steps": trained.steps},
+        "dtype": trained.task.model.target.dtype,
+        "caveat": _caveat(lengths[0] <= longest, results["accuracy"][0]),
     }
-    write_json(folder / "passkey.json", results)
     with house_style():
         picture = Picture.of("passkey", "", heat_map(results))
-    write_bytes(folder / "passkey.png", picture.png)
-    write_bytes(folder / "passkey.pdf", picture.pdf)
-    within = [row for n, row in zip(lengths, results["accuracy"], strict=True) if n <= longest]
-    if not within:
-        warn(f"no length is within the {longest:,} of training, to show that the model is able.")
-    elif np.mean(within[0]) < 50:
-        warn("the model misses most keys at the shortest length, so this says little about length.")
-    return results
+    files = {
+        "passkey.json": (json.dumps(results, indent=2) + "\n").encode(),
+        "passkey.png": picture.png,
+        "passkey.pdf": picture.pdf,
+    }
+    older = list(files) if folder == trained.run.path / "passkey" else []
+    paths = write_outputs(folder, "passkey", files, older)
+    if results["caveat"]:
+        note(results["caveat"])
+    return results, paths["passkey.png"]
+
+
+def _caveat(is_within_training: bool, accuracy: Sequence[float]) -> str:
+    """Why the shortest length fails as a control, or an empty string."""
+    if not is_within_training:
+        return "No length is within that of training, so there is no control."
+    if np.mean(accuracy) < 50:
+        return "The model misses most keys at the shortest length, so length is not the cause."
+    return ""
 
 
 def heat_map(results: dict[str, Any]) -> Figure:
@@ -58,6 +71,6 @@ def heat_map(results: dict[str, Any]) -> Figure:
         axes.axvline(within - 0.5, color="w", linewidth=4)
     axes.set_xlabel(f"length in tokens (trained at {results['trained_length']:,})")
     axes.set_ylabel("share of the filler before the key")
-    axes.set_title(results["positions"], wrap=True)
+    axes.set_title(f"{results['positions']}\n{results['caveat']}".strip(), wrap=True)
     figure.colorbar(image, label=f"keys found, % of {results['trials']:,}")
     return figure

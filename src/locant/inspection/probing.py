@@ -1,24 +1,39 @@
-"""What a scheme has learned, found through its hooks alone, so that a user's own works too."""
+"""Measures what a model's attention and its position schemes do.
 
-from collections.abc import Sequence
+A scheme is seen only through its hooks, so a plug-in is measured in the same way as any other.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from locant.inference import recording
+from locant.layers.ops.attention import dot_products
 from locant.models.base import Model, Params
 from locant.positions.base import Positions, PositionScheme
+from locant.positions.combined import Combined
 from locant.tasks.base import StackInput
+from locant.tasks.model_checks import WEIGHTS_AT
 
 Maps = Float[np.ndarray, "layers heads query key"]
+
+_NOTHING = 1e-5
+_MASKED_LOGIT = -1e8  # a scheme may mask a key by giving it a logit below this
+_ATTENTION_HOOKS = ("mask_keys", "rotate", "score", "weigh_keys")
+_KINDS = {path: kind for kind, path in WEIGHTS_AT.items()}
 
 
 class Recording(NamedTuple):
     weights: dict[str, Maps]  # for those of "encoder", "decoder" and "cross" that the model has
-    # For each stack: its mean query and mean key, before the scheme has touched them.
+    # For each stack: its mean query and mean key, before the scheme changes them.
     typical: dict[str, Float[np.ndarray, "layers 2 heads d_k"]]
 
 
@@ -42,11 +57,96 @@ def by_offset(maps: Maps) -> tuple[range, Float[np.ndarray, "layers heads offset
     return offsets, np.stack([maps.trace(d, -2, -1) for d in offsets], axis=-1) / length
 
 
-_NOTHING = 1e-5
+class Effect(NamedTuple):
+    """What one term changes on an example. Each array is NaN where a key was already masked."""
+
+    logits: Maps  # what it adds, through rotate, score and mask_keys. A key that it masks has -inf
+    weights: Maps  # what it adds to the softmax's weights, through weigh_keys
+
+
+def measure_effects(
+    model: Model, params: Params, texts: Sequence[StackInput]
+) -> dict[tuple[str, str], Effect]:
+    """The effect of each term that changes attention, by the kind of attention and the term's name.
+
+    Each term is compared with what the terms before it left, so the effects add up to the whole.
+    """
+    config = replace(model.unfused().config, rematerialise=False, attention_block=0)
+    method = recording.over_cache if config.attention_layers else None
+    apply = partial(model.clone(config=config).apply, method=method)
+
+    @jax.jit
+    def measure(params: Params, inputs: list[Any]) -> dict[tuple[str, str], Effect]:
+        recorder = _HookRecorder()
+        with model.target.precision(), nn.intercept_methods(recorder.intercept):
+            apply({"params": params}, *inputs)
+        return recorder.effects()
+
+    return jax.device_get(measure(params, recording.model_inputs([texts])))
+
+
+def is_nonzero(maps: Maps) -> bool:
+    return bool((np.abs(maps) > _NOTHING).any())
+
+
+class _HookRecorder:
+    """Records the first argument and the result of each term's hooks, during a model's pass."""
+
+    def __init__(self) -> None:
+        self.layer, self.in_hook = 0, False
+        # By the kind of attention, the term's name, the layer and the hook.
+        self.calls: dict[tuple[str, str, int, str], list[tuple[Array, Array]]] = defaultdict(list)
+        self.visible: dict[str, dict[int, Array]] = defaultdict(dict)  # shaped like the logits
+
+    def intercept(self, method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        module, hook = context.module, context.method_name
+        # A hook may call another, or its base class's. Only the outer call is the term's effect.
+        if self.in_hook or hook not in _ATTENTION_HOOKS:
+            return method(*args, **kwargs)
+        kind = _KINDS[module.path[:2]]
+        if isinstance(module, Combined):
+            self.layer = kwargs.get("layer", args[-1])
+            if hook == "weigh_keys":
+                logits, mask = args[1:3]
+                self.visible[kind][self.layer] = jnp.broadcast_to(mask[:, None], logits.shape)
+            return method(*args, **kwargs)
+        self.in_hook = True
+        result = method(*args, **kwargs)
+        self.in_hook = False
+        if module.uses_hook(hook):
+            self.calls[kind, module.name, self.layer, hook].append((args[0], result))
+        return result
+
+    def effects(self) -> dict[tuple[str, str], Effect]:
+        effects = {}
+        for kind, name in {key[:2] for key in self.calls}:
+            layers = [self._effect(kind, name, layer) for layer in sorted(self.visible[kind])]
+            effects[kind, name] = jax.tree.map(lambda *each: jnp.concatenate(each), *layers)
+        return effects
+
+    def _effect(self, kind: str, name: str, layer: int) -> Any:
+        """If the model made two passes, the last calls are the ones over all the keys."""
+        calls = {hook: self.calls.get((kind, name, layer, hook)) for hook in _ATTENTION_HOOKS}
+        visible = self.visible[kind][layer]
+        logits = weights = jnp.where(visible, 0.0, jnp.nan)
+        if calls["rotate"]:
+            keys, queries = calls["rotate"][-2:]
+            before, after = map(dot_products, queries, keys)
+            logits += after - before
+        if calls["score"]:
+            before, after = calls["score"][-1]
+            logits += jnp.where(after > _MASKED_LOGIT, after - before, -jnp.inf)
+        if calls["mask_keys"]:
+            before, after = calls["mask_keys"][-1]
+            logits = jnp.where((before & ~after)[:, None], -jnp.inf, logits)
+        if calls["weigh_keys"]:
+            before, after = calls["weigh_keys"][-1]
+            weights += after - before
+        return Effect(logits, weights)  # type: ignore[arg-type]
 
 
 class Learned(NamedTuple):
-    """Of one term of a stack's scheme. A part is None if the term has no such effect."""
+    """What a term does by position alone. A part is None if it has no such effect."""
 
     name: str
     on_tree: bool  # the axes are the sentence's tokens, and not positions from 0
@@ -62,9 +162,9 @@ def probe(
     length: int,
     sentence: Positions,
 ) -> list[Learned]:
-    """A tree scheme is tried on `sentence`, and any other on `length` positions in a row.
+    """A tree scheme is tried on `sentence`, and any other on `length` consecutive positions.
 
-    A scheme that reads content is left out, since no picture by position would be true of it.
+    A term that reads tokens or a layer's input is left out. `measure_effects` covers it.
     """
 
     def terms(params: Params) -> list[tuple[PositionScheme, list[int]]]:
@@ -77,7 +177,9 @@ def probe(
 
     def effects(params: Params) -> list[tuple[Array, Array]]:
         return [
-            _effects(term, sentence if term.needs_trees else one_sentence(length), typical, layers)
+            _by_position(
+                term, sentence if term.needs_trees else one_sentence(length), typical, layers
+            )
             for term, layers in terms(params)
         ]
 
@@ -98,13 +200,13 @@ def probe(
     return found
 
 
-def _effects(
+def _by_position(
     term: PositionScheme,
     positions: Positions,
     typical: Float[np.ndarray, "layers 2 heads d_k"],
     layers: list[int],
 ) -> tuple[Float[Array, "length d_model"], Float[Array, "layers heads length length"]]:
-    """Every token is made the same, so whatever differs between them is the scheme's doing."""
+    """Every token is made the same, so any difference between them comes from the scheme."""
     length = positions.index.shape[1]
     vectors = term.embed(jnp.zeros((1, length, term.stack.d_model)), positions)[0]
     relation = term.relate(positions, positions)

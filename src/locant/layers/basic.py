@@ -1,4 +1,4 @@
-"""The linear map, the norm and dropout, as the config describes them."""
+"""The linear map, the norm, dropout and the activations, as the config describes them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,8 +10,7 @@ from jaxtyping import Array, Float
 
 from locant.config.schema import ModelConfig
 from locant.layers.ops.dropout import keep_mask
-from locant.layers.ops.gpu import as_rows, from_rows
-from locant.layers.ops.linear import TRANSPOSED, add_bias, matmul
+from locant.layers.ops.linear import TRANSPOSED, add_bias, flatten_tokens, matmul, unflatten_tokens
 from locant.layers.ops.normalise import normalise
 from locant.positions.microbatch import batch_key
 
@@ -26,11 +25,11 @@ class Linear(nn.Module):
     def __call__(self, x: Float[Array, "*tokens inputs"]) -> Float[Array, "*tokens features"]:
         shape, dtype = (x.shape[-1], self.features), self.config.dtype
         kernel = self.param("kernel", nn.initializers.xavier_uniform(), shape)
-        rows, kernel = as_rows(x.astype(dtype)), kernel.astype(dtype)
+        rows, kernel = flatten_tokens(x.astype(dtype)), kernel.astype(dtype)
         y = matmul(rows, kernel, self.get_variable(TRANSPOSED, "kernel"))
         if self.config.bias:
             y = add_bias(y, self.param("bias", nn.initializers.zeros, (self.features,)))
-        return from_rows(y, x.shape[:-1])
+        return unflatten_tokens(y, x.shape[:-1])
 
 
 class Norm(nn.Module):

@@ -96,7 +96,7 @@ class StackOutput(NamedTuple):
 
 
 class Stack(nn.Module):
-    """An encoder, or a decoder if it is causal: a position scheme and a pile of blocks."""
+    """An encoder, or a decoder if it is causal: a position scheme and a series of blocks."""
 
     config: ModelConfig
     scheme: str
@@ -121,7 +121,7 @@ class Stack(nn.Module):
         cache: Cache | None = None,
         slot: Slot = 0,
     ) -> StackOutput:
-        """Attends over `memory` too, if given. With a `cache`, the tokens join it at `slot`."""
+        """Attends over `memory` too, if given. With a `cache`, the tokens are stored at `slot`."""
         so_far = positions if cache is None else write_positions(cache.positions, positions, slot)
         positions, keys = self.positions.read_tokens(positions, so_far, slot)
         context = Context.of(self.positions, positions, keys, slot)

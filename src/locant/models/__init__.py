@@ -1,1 +1,1 @@
-"""Whole networks."""
+"""Whole networks: encoder-decoders, decoders, encoders and the Vision Transformer."""

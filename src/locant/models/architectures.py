@@ -1,4 +1,4 @@
-"""The model that each `model.architecture` names."""
+"""The encoder-decoder model that each `model.architecture` names."""
 
 from typing import Any, ClassVar
 
@@ -19,8 +19,8 @@ from locant.positions.base import Positions, Tokens, attention_mask
 from locant.positions.combined import Combined
 from locant.positions.parser import tree_terms
 
-MASK = BOS  # which this decoder has no other use for
-REACH = 128  # a target is at most so many tokens longer or shorter than its source
+MASK = BOS  # the non-autoregressive decoder has no other use for BOS
+REACH = 128  # its targets are at most so many tokens longer or shorter than their sources
 
 
 class SequenceToSequence(EncoderDecoder):
@@ -50,7 +50,7 @@ class SequenceToSequence(EncoderDecoder):
         generated = super().log_probs(decoded, memory)
         if not self.config.copy_source:
             return generated
-        # A sentence's beams share one row, as in its attention.
+        # A sentence's beams are grouped together, as they are in its cross-attention.
         attention = decoded.alignments[-1]
         words, hidden = (x.reshape(*attention.shape[:2], -1) for x in (generated, decoded.output))
         return self.pointer(words, hidden, attention, memory.tokens).reshape(generated.shape)
@@ -103,7 +103,10 @@ class Convolutional(SequenceToSequence):
 
 
 class NonAutoregressive(SequenceToSequence):
-    """The decoder sees the whole target, unshifted, with MASK for each token that it must fill."""
+    """Predicts a length, and then all masked tokens at once (Ghazvininejad et al. 2019).
+
+    The decoder sees the whole target, unshifted, with MASK for each token that it must predict.
+    """
 
     architecture = "non_autoregressive"
     left_to_right = False
@@ -123,18 +126,21 @@ class NonAutoregressive(SequenceToSequence):
         return self.logits(self.decode(masked_target, target_positions, memory).output)
 
     def encode_with_lengths(
-        self, tokens: Tokens, positions: Positions, asking: Positions
-    ) -> tuple[Memory, Float[Array, "batch asking differences"]]:
+        self, tokens: Tokens, positions: Positions, target: Positions
+    ) -> tuple[Memory, Float[Array, "batch length differences"]]:
         """The memory, and log P(target length - source length + REACH) from the mean state."""
         encoded = self.read(tokens, positions)
-        mask = attention_mask(asking, positions)
+        mask = attention_mask(target, positions)
         mean = mask / jnp.maximum(mask.sum(axis=-1, keepdims=True), 1) @ encoded.output
         memory = Memory(tokens, positions, self.decoder.source_keys_and_values(encoded))
         return memory, nn.log_softmax(self.length(mean).astype(jnp.float32))
 
 
 class Pointer(nn.Module):
-    """P(w) = p P_vocab(w) + (1 - p) sum_{j: x_j = w} a_j, with the gate p = sigmoid(W h + b)."""
+    """The pointer-generator, which copies from the source (See et al. 2017).
+
+    P(w) = p P_vocab(w) + (1 - p) sum_{j: x_j = w} a_j, with the gate p = sigmoid(W h + b).
+    """
 
     config: ModelConfig
 

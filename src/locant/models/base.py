@@ -34,7 +34,7 @@ class Model(nn.Module):
 
     @nn.nowrap
     def unfused(self) -> Self:
-        """The model without a fused kernel, which serves training alone and needs a GPU."""
+        """The model without a fused kernel, which is only for training and needs a GPU."""
         return self.clone(config=replace(self.config, attention_kernel="xla"))
 
 

@@ -11,7 +11,7 @@ from locant.models.base import TokenModel, Tokens
 from locant.positions.base import Positions, Stream
 
 TYPE = "type"  # in a token's extras: 0 in the first text of a pair, and 1 in the second
-# The weights that a task has of its own. All the others pass from run to run.
+# The weights of the task heads. All other weights carry over to a run of another task.
 HEADS = ("token_head", "token_norm", "output_embedding", "output_bias", "pooler", "label_head")
 
 

@@ -6,7 +6,7 @@ from locant.config.schema import Config, ModelConfig
 
 
 def step_flops(config: Config, vocab_size: int) -> int:
-    """The operations of an update's matrix products, with padding, and without a scheme's own."""
+    """The operations of an update's matrix products, with padding, and without the scheme's."""
     model, length = config.model, config.data.max_length
     count = {"lstm": _lstm, "conv": _conv}.get(model.architecture, _transformer)
     encoder, decoder = count(model, length)
@@ -17,7 +17,7 @@ def step_flops(config: Config, vocab_size: int) -> int:
 
 
 def one_stack_flops(model: ModelConfig, layers: int, rows: int, length: int, head: int) -> int:
-    """The `step_flops` of one stack. `head` is a slot's multiply-adds outside it."""
+    """The `step_flops` of one stack. `head` is a token's multiply-adds outside it."""
     keys = {"F": length, "L": min(length, 2 * model.local_block), "M": length // model.compression}
     letters = model.attention_layers or "F" * layers
     stack = sum(_transformer(replace(model, encoder_layers=1), keys[c])[0] for c in letters)
@@ -26,7 +26,7 @@ def one_stack_flops(model: ModelConfig, layers: int, rows: int, length: int, hea
 
 
 def _transformer(model: ModelConfig, length: int) -> tuple[int, int]:
-    """Multiply-adds for one slot, in the encoder and in the decoder."""
+    """Multiply-adds for one token, in the encoder and in the decoder."""
     # Attention has four projections, then logits and their mixture.
     widths = model.key_width + model.value_width
     attention = model.heads * widths * (2 * model.d_model + length)

@@ -1,4 +1,4 @@
-"""Where a token stands, and the hooks through which a scheme tells the model."""
+"""Tokens' positions, and the hooks through which a position scheme changes the model."""
 
 import inspect
 from collections.abc import Callable
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from locant.errors import InputError
 from locant.positions.microbatch import batch_key, draw_rows
 
 Stream = Float[Array, "batch length d_model"]
@@ -18,18 +19,18 @@ Heads = Float[Array, "batch heads length width"]  # queries, keys, values or att
 Pairs = Float[Array, "batch heads query key"]
 Mask = Bool[Array, "batch query key"]
 Tokens = Int[Array, "batch length"]
-Slot = Int[Array, ""] | int  # where a pass's first token goes in the cache
+Slot = Int[Array, ""] | int  # the index in the cache of a pass's first token
 Site = Literal["attention", "projections", "feed_forward", "hidden"]
 
 TOKEN = "token"  # in the extras, for a scheme that reads tokens: each token's id
 
 
 class Positions(struct.PyTreeNode):
-    """Travels with the tokens, so that packed rows and cached steps need no special case."""
+    """Passed along with the tokens, so that packing and cached decoding need no special case."""
 
     index: Int[Array, "batch length"]  # restarts from 0 in each sentence
     segment: Int[Array, "batch length"]  # numbers a row's sentences from 1; 0 is padding
-    # More about each token, such as its place in a dependency tree.
+    # More about each token, such as its depth in a dependency tree.
     extras: dict[str, Int[Array, "batch length"]] = struct.field(default_factory=dict)
 
     @classmethod
@@ -40,6 +41,25 @@ class Positions(struct.PyTreeNode):
 
     def with_extras(self, extras: dict[str, Int[Array, "batch length"]]) -> Self:
         return self.replace(extras=self.extras | extras)
+
+
+def offsets(query: Positions, key: Positions) -> Int[Array, "batch query key"]:
+    """j - i: positive where the key comes after the query."""
+    return key.index[:, None, :] - query.index[:, :, None]
+
+
+def sentence_lengths(positions: Positions) -> Int[Array, "batch length"]:
+    """The length of each token's sentence. In a decoder it would give away the future."""
+    return (positions.segment[:, :, None] == positions.segment[:, None, :]).sum(axis=-1)
+
+
+def attention_mask(query: Positions, key: Positions, causal: bool = False) -> Mask:
+    """The keys of the query's own sentence, and if causal only those with j <= i.
+
+    Padding is a segment of its own, so no real token sees it.
+    """
+    visible = query.segment[:, :, None] == key.segment[:, None, :]
+    return visible & (offsets(query, key) <= 0) if causal else visible
 
 
 @dataclass(frozen=True)
@@ -79,9 +99,9 @@ class History:
     key: Positions
     mask: Mask
     slot: Slot = 0
-    cached: tuple[Array, ...] | None = None  # what the layer kept on earlier steps
+    cached: tuple[Array, ...] | None = None  # what the layer passed to `keep` on earlier steps
     kept: list[Array] = field(default_factory=list)
-    read: tuple[Any, ...] = ()  # what `relate_layer` was given and kept, to repeat it on a block
+    read: tuple[Any, ...] = ()  # `relate_layer`'s input and cached values, for blockwise attention
 
     def keep(self, x: Float[Array, "batch query ..."]) -> Float[Array, "batch key ..."]:
         """Caches a value for each query, and returns the values of all the keys."""
@@ -106,7 +126,7 @@ class History:
 class PositionScheme(nn.Module):
     """One instance serves one stack's attention. Each hook does nothing until overridden.
 
-    A subclass's fields are its options, and its weights are made in `setup`. The hooks stand here
+    A subclass's fields are its options, and its weights are made in `setup`. The hooks are listed
     in the order in which they are called.
     """
 
@@ -123,8 +143,10 @@ class PositionScheme(nn.Module):
     replaces_logits = False
     # Its `score` ignores the logits that it is given, so it would undo such a scheme.
     discards_logits = False
-    # Claims that its hooks serve some of a row's queries at a time, with the keys up to theirs in
-    # a decoder. Long rows then need memory linear in their length. `locant check` tests it.
+    # Its `score` adds nothing above 0. With ReLU attention it cannot make any weight positive.
+    only_lowers_logits = False
+    # Claims that its hooks work on a block of the queries at a time, with the keys up to theirs in
+    # a decoder. Long sequences then need memory linear in their length. `locant check` tests it.
     works_in_blocks = False
     # It counts keys that the mask hides, so a block of queries gets those too.
     needs_every_key = False
@@ -153,6 +175,21 @@ class PositionScheme(nn.Module):
         return None
 
     @nn.nowrap
+    def mask_keys_window(self) -> int | None:
+        """The distance from which `mask_keys` hides all keys. Blockwise attention skips those."""
+        return None
+
+    @nn.nowrap
+    def only_adds_bias(self) -> bool:
+        """Whether `score` adds a bias that is independent of the logits, as fused kernels need."""
+        return False
+
+    @nn.nowrap
+    def rotates_heads_alike(self) -> bool:
+        """Whether `rotate` does the same to every head, so that heads can share their keys."""
+        return not self.uses_hook("rotate")
+
+    @nn.nowrap
     def batch_key(self) -> PRNGKeyArray | None:
         """A random key that all devices and accumulation steps share, or None outside training."""
         return batch_key(self)
@@ -171,8 +208,12 @@ class PositionScheme(nn.Module):
     @nn.nowrap
     def uses_hook(self, name: str) -> bool:
         """Whether the hook does anything. That decides which layers and kernels the scheme fits."""
-        ours, default = (inspect.unwrap(getattr(c, name)) for c in (type(self), PositionScheme))
-        return ours is not default
+        return not self.inherits_hook(name, PositionScheme)
+
+    @nn.nowrap
+    def inherits_hook(self, name: str, base: type) -> bool:
+        """Whether this scheme's hook is the one that `base` defines."""
+        return inspect.unwrap(getattr(type(self), name)) is inspect.unwrap(getattr(base, name))
 
     def read_tokens(self, tokens: Tokens, positions: Positions) -> dict[str, Tokens]:
         """Numbers all the tokens so far by their content. The result joins `positions.extras`."""
@@ -223,20 +264,14 @@ class PositionScheme(nn.Module):
         return output
 
 
-def offsets(query: Positions, key: Positions) -> Int[Array, "batch query key"]:
-    """j - i: positive where the key comes after the query."""
-    return key.index[:, None, :] - query.index[:, :, None]
+class CausalScheme(PositionScheme):
+    """A scheme that is defined only where no token sees a later one."""
 
-
-def sentence_lengths(positions: Positions) -> Int[Array, "batch length"]:
-    """The length of each token's sentence. In a decoder it would give away the future."""
-    return (positions.segment[:, :, None] == positions.segment[:, None, :]).sum(axis=-1)
-
-
-def attention_mask(query: Positions, key: Positions, causal: bool = False) -> Mask:
-    """The keys of the query's own sentence, and if causal only those with j <= i.
-
-    Padding is a segment of its own, so no real token sees it.
-    """
-    visible = query.segment[:, :, None] == key.segment[:, None, :]
-    return visible & (offsets(query, key) <= 0) if causal else visible
+    def __post_init__(self) -> None:
+        if not self.stack.causal:
+            raise InputError(
+                f"{self.name or type(self).__name__} reads from left to right, so it serves only a "
+                "causal decoder's self-attention. If the model has such a decoder, put it in "
+                "model.decoder_positions; otherwise choose another scheme."
+            )
+        super().__post_init__()

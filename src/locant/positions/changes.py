@@ -90,10 +90,10 @@ Weights = dict[str, Any]  # by term, as `Combined` holds them
 
 
 class Transfer(NamedTuple):
-    """Each weight is named by its path, such as "shaw/key_table"."""
+    """Which trained weights another scheme takes over, by paths such as "shaw/key_table"."""
 
     sources: dict[str, str]  # for each weight that is kept, its path in the trained stack
-    started: list[str]
+    started: list[str]  # the weights that are newly initialised
     dropped: list[str]
     other_options: dict[str, list[str]]  # for a term that keeps weights, those that differ
 
@@ -112,14 +112,14 @@ def transfer(
     """
     before, after = flatten_dict(trained, sep="/"), flatten_dict(wanted, sep="/")
     earlier, sources, other_options = _terms(old), {}, {}
-    for place, term in _terms(new).items():
-        if place not in earlier or type(term) in unlike:
+    for kind, term in _terms(new).items():
+        if kind not in earlier or type(term) in unlike:
             continue
         for name, weight in flatten_dict(wanted.get(f"{term.name}", {}), sep="/").items():
-            source = f"{earlier[place].name}/{name}"
+            source = f"{earlier[kind].name}/{name}"
             if source in before and before[source].shape == weight.shape:
                 sources[f"{term.name}/{name}"] = source
-                if options := _differing_options(earlier[place], term):
+                if options := _differing_options(earlier[kind], term):
                     other_options[f"{term.name}"] = options
     started, dropped = after.keys() - sources.keys(), before.keys() - set(sources.values())
     return Transfer(sources, sorted(started), sorted(dropped), other_options)

@@ -1,6 +1,6 @@
 """The scheme that a string describes: each term's hooks, applied from left to right."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -28,8 +28,6 @@ from locant.positions.base import (
 )
 from locant.positions.parser import Term, parse
 from locant.positions.registry import SCHEMES
-from locant.positions.schemes.bias import OffsetBias
-from locant.positions.schemes.sliding_window import SlidingWindow
 
 Relations = list[Any]  # one for each term
 _ON_THE_INPUT = ("read_tokens", "embed", "embed_layer")
@@ -38,7 +36,7 @@ _ON_PAIRS = ("relate", "mask_keys", "relate_layer", "score", "weigh_keys", "mix"
 
 
 class Combined(nn.Module):
-    """A stack's terms. A lone one is wrapped too, so its weights start as they do in a sum."""
+    """A stack's terms. A single term is wrapped too, so it is initialised as it is in a sum."""
 
     stack: StackShape
     text: str
@@ -74,40 +72,46 @@ class Combined(nn.Module):
 
     @nn.nowrap
     def _in_layer(self, layer: int) -> Iterator[tuple[int, PositionScheme, int]]:
-        """Each term that serves the layer: its number, itself, and its own number for the layer."""
+        """Each term that serves the layer: its index, itself, and its own index for the layer."""
         for i, (term, layers) in enumerate(zip(self.terms, self.layers, strict=True)):
             if layer in layers:
                 yield i, term, layers.index(layer)
 
     @nn.nowrap
+    def unbound_terms(self) -> list[tuple[Term, PositionScheme]]:
+        """Each term with its module, for questions that need no weights."""
+        return list(zip(self._parsed(), self._build_terms(parent=None), strict=True))
+
+    @nn.nowrap
     def length_limit(self) -> int | None:
-        limits = [term.length_limit() for term in self._build_terms(parent=None)]
-        return min((limit for limit in limits if limit is not None), default=None)
+        return _smallest(scheme.length_limit() for _, scheme in self.unbound_terms())
 
     @nn.nowrap
     def causal_limit(self) -> int | None:
-        limits = [term.causal_limit() for term in self._build_terms(parent=None)]
-        return min((limit for limit in limits if limit is not None), default=None)
+        return _smallest(scheme.causal_limit() for _, scheme in self.unbound_terms())
 
     @nn.nowrap
     def using(self, *hooks: str) -> list[str]:
         """The names of the terms that use any of the hooks."""
-        pairs = zip(self._parsed(), self._build_terms(parent=None), strict=True)
-        return [term.name for term, scheme in pairs if any(map(scheme.uses_hook, hooks))]
+        terms = self.unbound_terms()
+        return [term.name for term, scheme in terms if any(map(scheme.uses_hook, hooks))]
 
     @nn.nowrap
     def unfusable(self) -> list[str]:
-        """The terms that need the logits or the weights, which a fused kernel never shows."""
-        scoring = [name for name in self.using("score") if not OffsetBias.only_adds(SCHEMES[name])]
-        return scoring + self.using("weigh_keys", "mix")
+        """The terms that need the logits or the weights, which a fused kernel does not expose."""
+        return [
+            term.name
+            for term, scheme in self.unbound_terms()
+            if scheme.uses_hook("score") and not scheme.only_adds_bias()
+        ] + self.using("weigh_keys", "mix")
 
     @nn.nowrap
     def needs_whole_rows(self) -> list[str]:
-        """The user's terms that may take it for granted that a pass has all of a row's tokens."""
-        return [name for name in self._users_on_pairs() if not SCHEMES[name].works_in_blocks]
+        """The plug-ins that may assume that a pass has all the tokens of a sequence."""
+        return [name for name in self._plugins_on_pairs() if not SCHEMES[name].works_in_blocks]
 
     @nn.nowrap
-    def _users_on_pairs(self) -> list[str]:
+    def _plugins_on_pairs(self) -> list[str]:
         return [name for name in self.using(*_ON_PAIRS) if is_plugin("scheme", name)]
 
     @nn.nowrap
@@ -116,9 +120,9 @@ class Combined(nn.Module):
 
     @nn.nowrap
     def window(self, layer: int) -> int | None:
-        """The distance from which no key matters. A user's term may look further back."""
-        sizes = [term.size for _, term, _ in self._in_layer(layer) if type(term) is SlidingWindow]
-        return sizes[0] if sizes and not self._users_on_pairs() else None
+        """The distance from which no key matters. A plug-in may read hidden keys too."""
+        limit = _smallest(term.mask_keys_window() for _, term, _ in self._in_layer(layer))
+        return None if limit is None or self._plugins_on_pairs() else limit
 
     @nn.nowrap
     def beyond_the_input(self) -> list[str]:
@@ -127,7 +131,7 @@ class Combined(nn.Module):
 
     @nn.nowrap
     def with_tokens(self, positions: Positions, tokens: Tokens) -> Positions:
-        """The tokens travel with their positions, into the cache too, if a term reads them."""
+        """Adds the tokens to the positions' extras, and so to the cache, if a term reads them."""
         return positions.with_extras({TOKEN: tokens}) if self.using("read_tokens") else positions
 
     def read_tokens(
@@ -202,8 +206,12 @@ class Combined(nn.Module):
         return output
 
 
+def _smallest(limits: Iterable[int | None]) -> int | None:
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
 def require_fit(stack: StackShape, terms: list[Term], schemes: list[PositionScheme]) -> None:
-    """Refuses a term that would be left out, or undone by another, without a sign."""
+    """Refuses a term that would silently be left out, or be undone by another."""
     for term, scheme in zip(terms, schemes, strict=True):
         if not all(term.pattern) and any(map(scheme.uses_hook, _ON_THE_INPUT)):
             raise InputError(

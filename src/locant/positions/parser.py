@@ -134,20 +134,21 @@ def _term(node: ast.expr) -> Term:
 _CITATION = re.compile(r" \(([^()]*\b\d{4}\b[^()]*)\)")
 
 
-class Entry(NamedTuple):
+class SchemeInfo(NamedTuple):
     summary: str
     paper: str
     options: dict[str, Any]
 
 
-def catalogue() -> dict[str, Entry]:
-    return {name: _entry(scheme) for name, scheme in sorted(all_schemes().items())}
+def catalogue() -> dict[str, SchemeInfo]:
+    """What `locant positions` says about each scheme."""
+    return {name: _describe(scheme) for name, scheme in sorted(all_schemes().items())}
 
 
-def _entry(scheme: type[PositionScheme]) -> Entry:
-    """A docstring's first line sums the scheme up, and cites its paper in brackets."""
+def _describe(scheme: type[PositionScheme]) -> SchemeInfo:
+    """A docstring's first line summarises the scheme, and cites its paper in brackets."""
     text = (scheme.__doc__ or "").strip()
     # A dataclass with no docstring gets its signature as one.
     line = "" if text.startswith(f"{scheme.__name__}(") else text.partition("\n")[0]
     papers = "; ".join(_CITATION.findall(line))
-    return Entry(_CITATION.sub("", line), papers, option_defaults(scheme))
+    return SchemeInfo(_CITATION.sub("", line), papers, option_defaults(scheme))

@@ -13,6 +13,8 @@ from locant.system.files import cache_root
 
 
 class Target(NamedTuple):
+    """What a model is compiled for. The model and the searches ask JAX for no other device."""
+
     dtype: str  # of the matrix products
 
     @property
@@ -32,16 +34,16 @@ class Target(NamedTuple):
 def best_dtype() -> str:
     """The fastest dtype of the device at hand."""
     device = jax.local_devices()[0]
-    # Cards before Ampere (capability 8) only emulate bfloat16.
-    old_card = "cuda" in device.client.platform_version and float(device.compute_capability) < 8
-    return "float32" if device.platform == "cpu" or old_card else "bfloat16"
+    # GPUs before Ampere (capability 8) only emulate bfloat16.
+    is_old_gpu = "cuda" in device.client.platform_version and float(device.compute_capability) < 8
+    return "float32" if device.platform == "cpu" or is_old_gpu else "bfloat16"
 
 
 def keep_compiled_programs() -> None:
     """Turns on JAX's compilation cache, unless the user has set one up."""
     if hosts.count() > 1 and jax.default_backend() == "gpu":
-        # Only process 0 fills the cache, and GPUs tune a program's kernels together. A host that
-        # must compile would wait for good on one that need not.
+        # Only process 0 fills the cache, and hosts tune a program's kernels together. A host that
+        # must compile would wait forever for one that found the program in the cache.
         jax.config.update("jax_enable_compilation_cache", False)
         compilation_cache.reset_cache()
     elif jax.config.values["jax_compilation_cache_dir"] is None:
@@ -51,6 +53,7 @@ def keep_compiled_programs() -> None:
 
 @contextmanager
 def memory_advice(advice: str) -> Iterator[None]:
+    """Turns running out of memory into an error that gives this advice."""
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
@@ -65,7 +68,7 @@ WEIGHTS_ADVICE = (
     "the options of model.positions. On several devices, set train.parallel=fsdp."
 )
 TRAINING_ADVICE = (
-    "Raise train.accumulation or set model.rematerialise, which both keep the recipe. Or lower "
+    "Raise train.accumulation or set model.rematerialise, which do not change the result. Or lower "
     "train.batch_tokens, data.max_length or decode.batch_size, or set model.dtype=bfloat16."
 )
 DECODING_ADVICE = "Lower --batch-size or --beam."

@@ -31,7 +31,6 @@ WEIGHTS_AT = {
     "cross": ("decoder", "cross_positions"),
 }
 _NEED_EVERY_KEY = ("mix_tokens", "relate_layer")
-_PENALTIES = ("alibi", "kerple", "forgetting")  # biases that are never above 0
 MAX_WEIGHTS = 10**11
 MAX_SCHEME_WEIGHTS = 2**32  # of one scheme in one stack
 LONGEST_AXIS = 2**24  # of a scheme's weight
@@ -44,12 +43,9 @@ def check_model(config: Config) -> None:
     parse(config.model.positions)
     schemes = task_class(config).checked_schemes(config)
     check_scheme_sizes(schemes)
-    never_positive = any(map(_has_no_positive_logit, schemes))
-    if config.model.attention_weights == "relu" and never_positive:
-        raise InputError(
-            "quadratic(content=False) gives no logit above 0, so with "
-            "model.attention_weights=relu every weight would be 0."
-        )
+    if config.model.attention_weights == "relu":
+        for scheme in schemes:
+            _require_positive_logits(scheme)
     weighing = [name for scheme in schemes for name in scheme.using("weigh_keys")]
     if config.model.attention_weights != "softmax" and weighing:
         raise InputError(
@@ -113,15 +109,16 @@ def _terms(model: ModelConfig) -> list[Term]:
     return [term for text in model.schemes.values() for term in parse(text)]
 
 
-def _has_no_positive_logit(scheme: Combined) -> bool:
-    """Whether a layer's last word on the logits is a quadratic penalty, or others like it."""
-    for term in reversed(parse(scheme.text)):
-        if term.name == "quadratic" and not term.settings.get("content", True):
-            return True
-        scores = term.name in scheme.using("score")
-        if scores and all(term.pattern) and term.name not in _PENALTIES:
-            return False
-    return False
+def _require_positive_logits(scheme: Combined) -> None:
+    """Refuses a term that replaces the logits by a penalty, unless a later one can raise them."""
+    for term, module in reversed(scheme.unbound_terms()):
+        if module.discards_logits and module.only_lowers_logits:
+            raise InputError(
+                f"in {scheme.text!r}, {term.name} gives no logit above 0, so with "
+                "model.attention_weights=relu every weight would be 0. Use softmax."
+            )
+        if module.uses_hook("score") and all(term.pattern) and not module.only_lowers_logits:
+            return
 
 
 def _why_not_fused(config: Config, schemes: list[Combined]) -> str:

@@ -39,7 +39,7 @@ class DataParallel:
     def local_rows(self, rows: int) -> range:
         """This process's part of a batch.
 
-        Empty rows fill what does not divide, so the devices never change an update's tokens.
+        Padding fills what does not divide evenly, so an update has the same tokens on any devices.
         """
         each = -(-rows // (len(self.devices) * self._accumulation)) * self._accumulation
         first = self.devices.index(self._local[0])
@@ -106,7 +106,7 @@ def lowered_update(
 ) -> jax.stages.Lowered:
     """The update as it would run on the devices, from the shapes of a state and of a whole batch.
 
-    Nothing is put on the devices, so they need not be at hand. pmap's program is jit's.
+    Nothing is put on the devices, so they need not exist. pmap compiles as jit does.
     """
     mesh, fsdp = _mesh(devices), train.parallel == "fsdp"
     whole, split = NamedSharding(mesh, _WHOLE), NamedSharding(mesh, _SPLIT)
@@ -155,11 +155,8 @@ def product_rate(size: int, dtype: str, tries: int = 10) -> float:
     x = jax.jit(lambda: jnp.sin(jnp.arange(size**2.0)).reshape(size, size).astype(dtype))()
     with Target(dtype).precision():
         product = jax.jit(project).lower(x, x).compile()
-    return (
-        2
-        * size**3
-        / min(timeit.repeat(lambda: product(x, x).block_until_ready(), number=1, repeat=tries))
-    )
+    seconds = timeit.repeat(lambda: product(x, x).block_until_ready(), number=1, repeat=tries)
+    return 2 * size**3 / min(seconds)
 
 
 def _mesh(devices: Sequence[Any]) -> Mesh:

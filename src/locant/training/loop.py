@@ -1,4 +1,4 @@
-"""The training loop: step, and let each run record, until all have ended."""
+"""The training loop. Ctrl-C or SIGTERM lets it finish its step and save before it stops."""
 
 import os
 import signal
@@ -25,7 +25,7 @@ from locant.training.step import Outcome, State, Update
 from locant.training.trainer import Trainer
 
 _BATCHES_AHEAD = 8  # enough to cover the pause while the next pools are packed
-# An accelerator is given so many steps before the host asks for any of their results.
+# So many steps are queued on an accelerator before the host waits for a result.
 _STEPS_AHEAD = 10
 
 
@@ -37,7 +37,7 @@ def train_all(trainers: Sequence[Trainer]) -> None:
             ended = [trainer for trainer in waiting if not trainer.has_steps]
             alike = [t for t in waiting if t.task.objective == waiting[0].task.objective]
             Loop(ended[:1] or alike).run(signals)
-        # It came during the last steps, validation or save.
+        # A signal may have come during the last steps, the validation or the save.
         if stop := agreed_signal(signals):
             raise _stopped(stop, trainers)
 
@@ -48,6 +48,8 @@ def _stopped(signal_number: int, trainers: Sequence[Trainer]) -> Interrupted:
 
 
 class Loop:
+    """Feeds batches to the devices, and passes each step's outcome to the trainers."""
+
     def __init__(self, trainers: Sequence[Trainer]) -> None:
         self.trainers, task, train = trainers, trainers[0].task, trainers[0].train
         self.stacked, target = len(trainers) > 1, task.model.target
@@ -72,7 +74,7 @@ class Loop:
             while all(trainer.has_steps for trainer in self.trainers):
                 self._step(*next(batches))
                 stop = 0
-                # Several processes must look for a signal at the same step.
+                # Several processes must check for a signal at the same step.
                 if lead.progress.step % self._ahead == 0 or (signals and hosts.count() == 1):
                     self._collect(leave=1)  # reading a step behind keeps the devices busy
                     stop = agreed_signal(signals)
@@ -108,7 +110,7 @@ class Loop:
             self._collect()
             for trainer, fetch in zip(self.trainers, self._fetchers(), strict=True):
                 trainer.record(fetch, stopping)
-            self._lap()  # validating and saving are no part of the training speed
+            self._lap()  # validating and saving are not counted in the training speed
 
     def _batches(self) -> Generator[tuple[Any, Sequence[Cursor]], None, None]:
         """Yields batches that a thread has put on the devices while earlier steps ran."""
@@ -126,7 +128,7 @@ class Loop:
                 yield coming.popleft().result()
 
     def _fetchers(self) -> list[Callable[[], State]]:
-        """For each run, what brings its state to the host. They share one transfer."""
+        """For each run, a function that copies its state to the host. They share one transfer."""
         whole = cache(lambda: self.devices.fetch(self.state))
         return [partial(lambda i: self._part(whole(), i), i) for i in range(len(self.trainers))]
 
@@ -152,7 +154,7 @@ def deferred_signals() -> Iterator[list[int]]:
     def defer(number: int, _: object) -> None:
         if not received:
             received.append(number)
-        # Slurm sends SIGTERM twice as it pre-empts or cancels, and kills in its own time.
+        # Slurm sends SIGTERM twice as it pre-empts or cancels, and sends SIGKILL later.
         elif number != signal.SIGTERM or "SLURM_JOB_ID" not in os.environ:
             raise Interrupted(number)
 

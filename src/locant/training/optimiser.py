@@ -1,4 +1,4 @@
-"""From a gradient to new weights: Adam or Muon, with decoupled weight decay."""
+"""The learning rate schedules, and Adam or Muon with decoupled weight decay."""
 
 import math
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ class Optimiser:
         self, state: State, gradient: Params, norm: Scalar, step: Int[Array, ""], rate: Scalar
     ) -> State:
         """The state after update `step`, which counts from 1. `norm` is the gradient's."""
-        # optax.clip_by_global_norm rounds otherwise, which would change a seed's run.
+        # optax.clip_by_global_norm rounds differently, which would change stored runs' results.
         clip = jnp.minimum(1, self.clip_norm / norm) if self.clip_norm else 1.0
         weights, first, second = map(flatten_dict, state)
         for name, g in flatten_dict(gradient).items():
@@ -98,6 +98,7 @@ def learning_rate(train: TrainConfig, step: int) -> float:
     """The rate at a step, from 1: a linear rise to `train.learning_rate`, then the decay.
 
     With a peak of (d_model * warmup)^-0.5, inverse_sqrt is equation 3 of Vaswani et al. 2017.
+    It is computed on the host, so a new rate or schedule needs no compilation.
     """
     warmup = max(train.warmup_steps, 1)
     if step <= warmup:

@@ -1,4 +1,7 @@
-"""One update, as a pure function of one device's share of the batch."""
+"""One update, as a pure function of one device's share of the batch.
+
+With fully sharded data parallelism (fsdp), each device holds only a slice of every weight matrix.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +22,88 @@ from locant.tasks.base import Objective
 from locant.training.optimiser import Optimiser, State
 
 AXIS = "data"
+Gradient = tuple[
+    Float[Array, ""], Int[Array, ""], Params
+]  # the loss, the token count and the gradient
+
+
+class Outcome(NamedTuple):
+    loss: Float[Array, ""]
+    tokens: Int[Array, ""]
+    gradient_norm: Float[Array, ""]
+
+
+@dataclass(frozen=True)
+class Update:
+    """The update of an objective. It holds only what the compiled program depends on."""
+
+    objective: Objective
+    optimiser: Optimiser
+    stacked: bool = False  # every array has an axis of runs: first, or after a batch's rows
+
+    @classmethod
+    def of(cls, objective: Objective, train: TrainConfig, stacked: bool = False) -> Self:
+        return cls(objective, Optimiser.of(train), stacked)
+
+    def __call__(
+        self, state: State, microbatches: Any, seed: Array, step: Array, learning_rate: Array
+    ) -> tuple[State, Outcome]:
+        gradient = self.gradient(state.params, microbatches, seed, step)
+        return self.apply(state, gradient, step, learning_rate)
+
+    def gradient(self, *inputs: Any) -> Gradient:
+        """The half of the update that each device runs on its share of the batch."""
+        return (jax.vmap(self._gradient, (0, 2, 0, 0)) if self.stacked else self._gradient)(*inputs)
+
+    def apply(self, *inputs: Any) -> tuple[State, Outcome]:
+        """The optimiser's half of the update, which needs no batch."""
+        return (jax.vmap(self._apply) if self.stacked else self._apply)(*inputs)
+
+    def _gradient(
+        self, params: Params, microbatches: Any, seed: Int[Array, ""], step: Int[Array, ""]
+    ) -> Gradient:
+        def loss_of(params: Params, batch: Any, key: PRNGKeyArray) -> Any:
+            return self.objective.loss(with_whole_schemes(params), batch, key, step=step)
+
+        # Stored runs resume with the same noise only if the key is derived in exactly this way.
+        key = jax.random.fold_in(jax.random.key(seed), step)
+        [key] = jax.random.split(jax.random.fold_in(key, 0), 1)
+        with self.objective.model.target.precision():
+            return mean_gradient(loss_of, params, microbatches, key)
+
+    def _apply(
+        self, state: State, found: Gradient, step: Int[Array, ""], learning_rate: Float[Array, ""]
+    ) -> tuple[State, Outcome]:
+        loss, tokens, gradient = found
+        norm = optax.tree.norm(gradient)
+        with self.objective.model.target.precision():
+            state = self.optimiser.apply(state, gradient, norm, step, learning_rate)
+        return state, Outcome(loss, tokens, norm)
+
+
+def mean_gradient(
+    loss_of: Callable[..., Any], params: Params, microbatches: Any, key: PRNGKeyArray
+) -> Gradient:
+    """Sums over microbatches and devices, and divides once by all their real tokens.
+
+    A mean of means would weigh a token by how full its microbatch happened to be.
+    """
+    count = len(jax.tree.leaves(microbatches)[0])
+    indices = count * jax.lax.axis_index(AXIS) + jnp.arange(count)
+
+    def add(sums: Any, inputs: tuple[Any, Int[Array, ""]]) -> tuple[Any, None]:
+        batch, index = inputs
+        with microbatch(index, count * jax.lax.axis_size(AXIS)):
+            part = jax.value_and_grad(loss_of, has_aux=True)(params, batch, key)
+        return optax.tree.add(sums, part), None
+
+    zeros = (jnp.float32(0), jnp.int32(0)), optax.tree.zeros_like(params)
+    (sums, gradient), _ = jax.lax.scan(add, zeros, (microbatches, indices))
+    loss, tokens = jax.lax.psum(sums, AXIS)
+    return loss / tokens, tokens, optax.tree.scale(1 / tokens, summed_over_devices(gradient))
+
+
+# Fully sharded data parallelism.
 
 
 def split_axis(shape: Sequence[int], devices: int) -> int | None:
@@ -28,7 +113,7 @@ def split_axis(shape: Sequence[int], devices: int) -> int | None:
 
 
 def shardings(tree: Any, mesh: Mesh, stacked: bool = False) -> Any:
-    """Where each array's slices lie. If `stacked`, its first axis holds runs and stays whole."""
+    """The sharding of each array. If `stacked`, its first axis holds runs and is not split."""
 
     def sharding(x: Any) -> NamedSharding:
         axis = split_axis(x.shape[stacked:], mesh.size)
@@ -79,12 +164,12 @@ def as_slices(local: Params, whole: Params, devices: int, stacked: bool) -> Para
 
 
 def with_whole_schemes(params: Params) -> Params:
-    """Gathers the position schemes' weights at once, since a hook may read them in any way."""
+    """Gathers the position schemes' weights at once, since a plug-in may read them in any way."""
     return _map_weights(lambda name, x: unbox(x) if "positions" in name else x, params)
 
 
 def summed_over_devices(gradient: Params) -> Params:
-    """A slice's gradient is that sum already."""
+    """Sums the gradient over devices. For a slice, the gather's transpose has already done so."""
     return _map_weights(
         lambda _, x: x.value if isinstance(x, Slice) else jax.lax.psum(x, AXIS), gradient
     )
@@ -96,82 +181,3 @@ def _map_weights(change: Callable[[str, Any], Any], params: Params) -> Params:
         params,
         is_leaf=lambda x: isinstance(x, Slice),
     )
-
-
-Gradient = tuple[Float[Array, ""], Int[Array, ""], Params]  # after the loss and the tokens
-
-
-class Outcome(NamedTuple):
-    loss: Float[Array, ""]
-    tokens: Int[Array, ""]
-    gradient_norm: Float[Array, ""]
-
-
-@dataclass(frozen=True)
-class Update:
-    """The update of an objective. It holds only what the compiled program depends on."""
-
-    objective: Objective
-    optimiser: Optimiser
-    stacked: bool = False  # every array has an axis of runs: a batch's after its rows
-
-    @classmethod
-    def of(cls, objective: Objective, train: TrainConfig, stacked: bool = False) -> Self:
-        return cls(objective, Optimiser.of(train), stacked)
-
-    def __call__(
-        self, state: State, microbatches: Any, seed: Array, step: Array, learning_rate: Array
-    ) -> tuple[State, Outcome]:
-        gradient = self.gradient(state.params, microbatches, seed, step)
-        return self.apply(state, gradient, step, learning_rate)
-
-    def gradient(self, *inputs: Any) -> Gradient:
-        """The half that each device runs on its own rows."""
-        return (jax.vmap(self._gradient, (0, 2, 0, 0)) if self.stacked else self._gradient)(*inputs)
-
-    def apply(self, *inputs: Any) -> tuple[State, Outcome]:
-        """The half that needs no rows, and knows nothing of devices."""
-        return (jax.vmap(self._apply) if self.stacked else self._apply)(*inputs)
-
-    def _gradient(
-        self, params: Params, microbatches: Any, seed: Int[Array, ""], step: Int[Array, ""]
-    ) -> Gradient:
-        def loss_of(params: Params, batch: Any, key: PRNGKeyArray) -> Any:
-            return self.objective.loss(with_whole_schemes(params), batch, key, step=step)
-
-        # Stored runs resume with the same noise only if the key is derived in exactly this way.
-        key = jax.random.fold_in(jax.random.key(seed), step)
-        [key] = jax.random.split(jax.random.fold_in(key, 0), 1)
-        with self.objective.model.target.precision():
-            return mean_gradient(loss_of, params, microbatches, key)
-
-    def _apply(
-        self, state: State, found: Gradient, step: Int[Array, ""], learning_rate: Float[Array, ""]
-    ) -> tuple[State, Outcome]:
-        loss, tokens, gradient = found
-        norm = optax.tree.norm(gradient)
-        with self.objective.model.target.precision():
-            state = self.optimiser.apply(state, gradient, norm, step, learning_rate)
-        return state, Outcome(loss, tokens, norm)
-
-
-def mean_gradient(
-    loss_of: Callable[..., Any], params: Params, microbatches: Any, key: PRNGKeyArray
-) -> Gradient:
-    """Sums over microbatches and devices, and divides once by all their real tokens.
-
-    A mean of means would weigh a token by how full its microbatch happened to be.
-    """
-    count = len(jax.tree.leaves(microbatches)[0])
-    indices = count * jax.lax.axis_index(AXIS) + jnp.arange(count)
-
-    def add(sums: Any, inputs: tuple[Any, Int[Array, ""]]) -> tuple[Any, None]:
-        batch, index = inputs
-        with microbatch(index, count * jax.lax.axis_size(AXIS)):
-            part = jax.value_and_grad(loss_of, has_aux=True)(params, batch, key)
-        return optax.tree.add(sums, part), None
-
-    zeros = (jnp.float32(0), jnp.int32(0)), optax.tree.zeros_like(params)
-    (sums, gradient), _ = jax.lax.scan(add, zeros, (microbatches, indices))
-    loss, tokens = jax.lax.psum(sums, AXIS)
-    return loss / tokens, tokens, optax.tree.scale(1 / tokens, summed_over_devices(gradient))

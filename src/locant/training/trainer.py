@@ -1,4 +1,4 @@
-"""One run's side of the loop: when to log, validate, save and stop."""
+"""Decides for one run when to log, validate, save and stop."""
 
 import math
 import statistics
@@ -20,7 +20,7 @@ from locant.training.optimiser import learning_rate
 from locant.training.progress import Progress
 from locant.training.step import Outcome, State
 
-# Adam and the norms can keep a ruined model's loss finite.
+# Adam and the norms can keep a diverged model's loss finite.
 _DIVERGED_LOSS_RATIO = 100
 # Imported weights can start near a loss of 0, where a hundred times that is an ordinary batch.
 _LEAST_FIRST_LOSS = 1.0
@@ -41,7 +41,7 @@ class Trainer:
         self.seed, self.train, self.unit = config.seed, config.train, describe(config).unit
         self.task, self.progress, self.saver, self.log = task, progress, saver, log
         self.divergence = ""
-        self.peak_flops = math.inf  # its share of the devices'
+        self.peak_flops = math.inf  # this run's share of the devices' peak
         self._waiting = [state]
         # The times of the steps since the last log row. Unlike the sums in `progress`, these leave
         # out steps from before a resume, which may have run on devices with another peak.
@@ -63,7 +63,7 @@ class Trainer:
         return self._must_log or self._must_save
 
     def hand_over(self) -> State:
-        """Gives up the state. A copy of a large model's would fill the host's memory."""
+        """Returns the state and drops the reference, so that the host's copy can be freed."""
         return self._waiting.pop()
 
     def take_back(self, state: State) -> None:

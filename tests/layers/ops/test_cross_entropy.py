@@ -1,22 +1,20 @@
 import jax
 import numpy as np
-import optax
 import pytest
 
-from locant.layers.ops import cross_entropy
+from locant.layers.ops import gpu, reference
 from locant.layers.ops.cross_entropy import summed_cross_entropy
 
 
 @pytest.mark.parametrize(("tokens", "smoothing"), [(7, 0.0), (601, 0.1)])
 def test_value_and_gradients_equal_the_plain_loss(tokens, smoothing, platform, monkeypatch):
-    monkeypatch.setattr(cross_entropy, "_ACCELERATOR_CHUNK", 31 * 256)
+    monkeypatch.setattr(gpu, "LOGITS_PER_CHUNK", 31 * 256)
     rng = np.random.default_rng(0)
     hidden, table = (rng.normal(size=(n, 8)).astype(np.float32) for n in (tokens, 31))
     targets, weights = rng.integers(31, size=tokens), np.float32(rng.random(tokens) < 0.8)
 
     def plain(hidden, table):
-        labels = optax.smooth_labels(jax.nn.one_hot(targets, 31), smoothing)
-        return weights @ optax.softmax_cross_entropy(hidden @ table.T, labels) / tokens
+        return reference.summed_cross_entropy(hidden, table, targets, weights, smoothing) / tokens
 
     def chunked(hidden, table):
         return summed_cross_entropy(hidden, table, targets, weights, smoothing) / tokens
@@ -37,20 +35,20 @@ def test_all_logits_are_never_held_at_once():
     assert used < tokens * vocab * 4 / 4
 
 
-@pytest.mark.parametrize(("gain", "smoothing"), [(4, 0.1), (8, 0.1), (10, 0.0), (13, 0.0)])
+@pytest.mark.parametrize(("scale", "smoothing"), [(4, 0.1), (8, 0.1), (10, 0.0), (13, 0.0)])
 def test_bfloat16_follows_float32_on_the_same_rounded_inputs_as_the_loss_nears_zero(
-    gain, smoothing, platform
+    scale, smoothing, platform
 ):
     rng = np.random.default_rng(0)
     table = rng.normal(size=(100, 256)) / 16
     targets, weights = rng.integers(100, size=300), np.ones(300, np.float32)
-    hidden = gain * table[targets] + rng.normal(size=(300, 256)) / 16
+    hidden = scale * table[targets] + rng.normal(size=(300, 256)) / 16
     inputs = [np.asarray(x, jax.numpy.bfloat16).astype(np.float32) for x in (hidden, table)]
     loss = jax.jit(jax.value_and_grad(summed_cross_entropy, (0, 1)), static_argnums=5)
     (exact, wanted), (rounded, found) = (
         loss(*inputs, targets, weights, smoothing, dtype) for dtype in ("float32", "bfloat16")
     )
-    assert gain < 13 or exact / 300 < 0.001
+    assert scale < 13 or exact / 300 < 0.001
     assert float(rounded) == pytest.approx(float(exact), rel=0.001)
     for ours, expected in zip(found, wanted, strict=True):
         assert np.linalg.norm(ours - expected) < 0.02 * np.linalg.norm(expected)

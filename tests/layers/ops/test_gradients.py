@@ -8,36 +8,36 @@ import numpy as np
 import pytest
 
 from locant.layers.basic import relu
+from locant.layers.ops import reference
 from locant.layers.ops.attention import dot_products, softmax, weighted_sum
-from locant.layers.ops.gpu import as_rows, from_rows
-from locant.layers.ops.linear import add_bias, project
+from locant.layers.ops.linear import add_bias, flatten_tokens, project, unflatten_tokens
 from locant.layers.ops.normalise import normalise
-from locant.positions.labels import by_head, look_up, select_by_label, sum_by_label
+from locant.positions.ops import by_head, look_up, select_by_label, sum_by_label
 
 MASK = np.tril(np.ones((2, 4, 5), bool))
 LABELS = np.random.default_rng(0).integers(7, size=(2, 4, 5))
 ONE_HOT = np.eye(7, dtype=np.float32)[LABELS]
 CASES = {
-    "project": (project, jnp.matmul, [(6, 4), (4, 3)]),
+    "project": (project, reference.project, [(6, 4), (4, 3)]),
     "layer norm": (
         lambda x, g: normalise(x, g, 0.01, True, "float32"),
-        lambda x, g: g * jax.nn.standardize(x, epsilon=0.01),
+        partial(reference.normalise, epsilon=0.01, centre=True),
         [(2, 3, 7), (7,)],
     ),
     "rms norm": (
         lambda x, g: normalise(x, g, 0.01, False, "float32"),
-        lambda x, g: g * x / jnp.sqrt((x**2).mean(-1, keepdims=True) + 0.01),
+        partial(reference.normalise, epsilon=0.01, centre=False),
         [(2, 3, 7), (7,)],
     ),
-    "dot products": (dot_products, lambda q, k: q @ k.mT, [(2, 3, 4, 6), (2, 3, 5, 6)]),
+    "dot products": (dot_products, reference.dot_products, [(2, 3, 4, 6), (2, 3, 5, 6)]),
     "softmax": (
         lambda x: softmax(x, MASK),
-        lambda x: jax.nn.softmax(jnp.where(MASK[:, None], x, -jnp.inf)),
+        lambda x: reference.softmax(x, MASK),
         [(2, 3, 4, 5)],
     ),
     "relu": (relu, jax.nn.relu, [(6, 4)]),
     "rows": (
-        lambda x, w, b: from_rows(add_bias(as_rows(x) @ w, b), x.shape[:-1]),
+        lambda x, w, b: unflatten_tokens(add_bias(flatten_tokens(x) @ w, b), x.shape[:-1]),
         lambda x, w, b: x @ w + b,
         [(2, 3, 5, 4), (4, 6), (6,)],
     ),
@@ -57,7 +57,7 @@ CASES = {
         [(2, 3, 4, 5)],
     ),
     "by head": (by_head, jnp.matmul, [(2, 3, 4, 5), (3, 5, 6)]),
-    "weighted sum": (weighted_sum, jnp.matmul, [(2, 3, 4, 5), (2, 3, 5, 6)]),
+    "weighted sum": (weighted_sum, reference.weighted_sum, [(2, 3, 4, 5), (2, 3, 5, 6)]),
 }
 
 

@@ -17,8 +17,8 @@ from locant.decoding import continuation
 from locant.errors import InputError
 from locant.models.decoder_only import DecoderOnly
 from locant.positions.base import Positions, StackShape
-from locant.positions.causal import sums_after
 from locant.positions.combined import Combined
+from locant.positions.ops import sums_after
 from locant.positions.parser import parse
 from locant.positions.schemes import path
 from locant.tasks.base import initial_weights

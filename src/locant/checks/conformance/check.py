@@ -17,7 +17,7 @@ from locant.system.terminal import note
 class Property(NamedTuple):
     require: Callable[[Probe], None]
     applies: Callable[[Probe], bool] = lambda probe: True
-    otherwise: str = ""  # why it may apply to neither stack
+    otherwise: str = ""  # the reason to give if it applies to no stack
 
 
 def _decodes(probe: Probe) -> bool:
@@ -100,7 +100,7 @@ def verdict(name: str, probes: list[Probe]) -> Verdict:
 
 
 def _crash(error: Exception, probe: Probe) -> str:
-    """Names the scheme's own line, if one was running."""
+    """Describes an exception, with the scheme's line if one of its hooks raised it."""
     where = "with what the hooks returned"
     for frame, line in traceback.walk_tb(error.__traceback__):
         code, owner = frame.f_code, frame.f_locals.get("self")

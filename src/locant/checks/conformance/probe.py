@@ -1,4 +1,4 @@
-"""A small encoder or decoder that records what each of a scheme's hooks gives."""
+"""A small encoder or decoder that records what a scheme's hooks return on random sentences."""
 
 import functools
 from collections import OrderedDict
@@ -87,7 +87,7 @@ _QUICK = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": Fa
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Like `jax.jit`, with results on the host."""
+    """Like `jax.jit`, with results on the host. It optimises little, to compile quickly."""
     jitted = jax.jit(function, compiler_options=_quick_options())
 
     def run(*inputs: Any) -> Any:
@@ -115,7 +115,7 @@ Role = Literal["encoder", "decoder", "cross-attention"]
 CONFIG = ModelConfig(d_model=64, heads=4, d_ff=8, dropout=0.0, bias=False, dtype="float32")
 LAYERS = 2
 WEIGHING = "relate, score or weigh_keys"
-_SHORTEST_LIMIT, _SOURCE_LENGTH, _MOST_IN_A_ROW = 8, 7, 3
+_SHORTEST_LIMIT, _SOURCE_LENGTH, _PACKED_SENTENCES = 8, 7, 3
 
 
 class Trained(NamedTuple):
@@ -153,7 +153,7 @@ class Probe:
         return compiled(stack.apply)({"params": self.weights}, *inputs).output
 
     def step_by_step(self, inputs: Inputs, swapping: bool) -> Stages:
-        """The two rows are the beams of one sentence, which may change places after each step."""
+        """The two rows are the beams of one sentence, which may be swapped after each step."""
         return self._cached(self.weights, inputs, swapping)
 
     def train(self, inputs: Inputs, from_start: bool = False) -> Trained:
@@ -175,7 +175,7 @@ class Probe:
 
     @cached_property
     def weights(self) -> Params:
-        """Moved off their start, where a zero could hide a fault. No weight changes its sign."""
+        """Perturbed, since a weight that starts at 0 could hide a fault. No sign changes."""
         rng = np.random.default_rng(0)
 
         def moved(x: np.ndarray) -> np.ndarray:
@@ -230,15 +230,15 @@ class Probe:
         """Runs the stack. In cross-attention, every sentence of every row has the same source."""
         if self.role != "cross-attention":
             return stack(*inputs, **options)
-        source = [self.sentence(_SOURCE_LENGTH, seed=2)] * _MOST_IN_A_ROW
+        source = [self.sentence(_SOURCE_LENGTH, seed=2)] * _PACKED_SENTENCES
         rows = [source] * (sentences or len(inputs.embedded))
-        encoded, positions = lay_out(rows, _SOURCE_LENGTH * _MOST_IN_A_ROW)
+        encoded, positions = lay_out(rows, _SOURCE_LENGTH * _PACKED_SENTENCES)
         layers = stack.source_keys_and_values(StackOutput(encoded))
         return stack(*inputs, Memory(positions.index, positions, layers), **options)
 
 
 class _Recorder:
-    """Notes what the hooks of one of a stack's two schemes return."""
+    """Records what the hooks of one of a stack's two schemes return."""
 
     cache: Cache
 
@@ -273,7 +273,7 @@ class _Recorder:
             case "weigh_keys":
                 self.logits.append((args[1], args[2]))
             case "mix":
-                # Logits are judged by the values that they pick, so hidden ones do not count.
+                # Logits are judged by the values that they pick, so masked ones do not count.
                 self.stages[f"{layer}, {WEIGHING}"] = by_token(args[0])
                 self.stages[f"{layer}, mix"] = by_token(result)
 

@@ -54,13 +54,13 @@ def padding(probe: Probe) -> None:
     """Neither what the padding holds nor how much there is may change a sentence's result."""
     sentence = probe.sentence(13)
     length, inputs = len(sentence.embedded), _batch([sentence])
-    scribbled = jax.tree.map(np.copy, inputs)
+    altered = jax.tree.map(np.copy, inputs)
     empty = inputs.positions.segment == 0
-    scribbled.embedded[empty], scribbled.positions.index[empty] = 0.7, 3
-    scribbled.positions.extras[TOKEN][empty] = 5
+    altered.embedded[empty], altered.positions.index[empty] = 0.7, 3
+    altered.positions.extras[TOKEN][empty] = 5
     real = np.s_[0, :length]
     for mode, run in _modes(probe).items():
-        found, expected = _part(run(scribbled), real), _part(run(inputs), real)
+        found, expected = _part(run(altered), real), _part(run(inputs), real)
         _require_equal(found, expected, f"when the padding holds other values, {mode}")
     tight = probe.evaluate(lay_out([[sentence]], length))
     expected = _part(probe.evaluate(inputs), real)
@@ -78,7 +78,7 @@ def packing(probe: Probe) -> None:
         _require_equal(found, expected, f"when it is sentence {number} of a packed row")
         start += length
 
-    # In training a sentence's random draws may depend on its place, so the layout must stay.
+    # In training a sentence's random draws may depend on its offset, so the layout must stay.
     first, middle, last = sentences
     others = [probe.sentence(len(s.embedded), seed=1) for s in (first, last)]
     place = np.s_[0, len(first.embedded) : len(first.embedded) + len(middle.embedded)]
@@ -172,7 +172,7 @@ def require_close(found: Any, expected: Any, tolerance: float, stage: str, when:
         raise Broken(f"{stage}, position {position}: the result {fault} {when}")
 
 
-BFLOAT16_LENGTH, EXACT = 1024, 256
+BFLOAT16_LENGTH, EXACT = 1024, 256  # bfloat16 holds whole numbers only up to 256
 BFLOAT16_TOLERANCE = 0.03  # eight roundings to bfloat16
 
 
@@ -191,17 +191,17 @@ def bfloat16(probe: Probe) -> None:
         bound, dtypes = probe.scheme.bind({"params": weights}), (jnp.float32, jnp.bfloat16)
         return [[_hooks(bound, positions, layer, dtype) for dtype in dtypes] for layer in layers]
 
-    for (exact, _), (rounded, marks) in compiled(run)(probe.weights["positions"], positions):
+    for (exact, _), (rounded, collisions) in compiled(run)(probe.weights["positions"], positions):
         for stage, found in rounded.items():
             require_close(found[0], exact[stage][0], BFLOAT16_TOLERANCE, stage, "in bfloat16")
-        for stage, same in marks.items():
+        for stage, same in collisions.items():
             _require_distinct(stage, same)
 
 
 def _hooks(
     scheme: Combined, positions: Positions, layer: int, dtype: DTypeLike
 ) -> tuple[Stages, Stages]:
-    """Every token brings the same values, so only its position can set it apart.
+    """Runs the hooks on identical tokens, so that only their positions make them differ.
 
     Returns the hooks' results, and where each cannot tell a position from the one before it.
     """

@@ -33,14 +33,14 @@ def run(arguments: Namespace) -> None:
     greedy = decode_options(arguments) | {"beam": 1, "sample": False}
     model = restore_run(arguments.run, arguments.positions, "passkey", **greedy)
     folder = arguments.output or model.run.path / "passkey"
-    results = write_passkey(model, lengths, depths, trials, folder)
+    results, heat_map = write_passkey(model, lengths, depths, trials, folder)
     if arguments.json:
         print(json.dumps(results))
         return
     rows = [[n, *row] for n, row in zip(lengths, results["accuracy"], strict=True)]
     print(f"Keys found, in percent of {trials:,}, by length and depth:")
     print(tabulate(rows, ["length", *(f"{x:.0%}" for x in results["depths"])], floatfmt=".0f"))
-    print(folder / "passkey.png")
+    print(heat_map)
 
 
 def _numbers(text: str) -> list[int]:

@@ -1,1 +1,1 @@
-"""Tuned operations, each beside the plain formula that it equals."""
+"""Operations that are tuned for speed. reference.py has the plain formula that each one equals."""

@@ -1,6 +1,6 @@
 """Attention's three steps, with their gradients written out in the form that XLA runs fastest.
 
-Each equals what autodiff derives, which the tests check. Only reverse mode is defined.
+Only reverse mode is defined.
 """
 
 from collections.abc import Callable
@@ -9,14 +9,15 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
+from locant.layers.ops import gpu
 from locant.layers.ops.cache import BeamArray
-from locant.layers.ops.gpu import kept
-from locant.layers.ops.linear import transposed_product
+from locant.layers.ops.linear import saved_in, transposed_product
 from locant.positions.base import Heads, Mask, Pairs
 
 _FEW_QUERIES = 8
+_all_dot_products = partial(jnp.einsum, "bhid,bhjd->bhij", preferred_element_type=jnp.float32)
 
 
 def dot_products(queries: Heads, keys: Heads | BeamArray) -> Pairs:
@@ -36,54 +37,46 @@ def weighted_sum(weights: Pairs, values: Heads | BeamArray) -> Heads:
 
 
 def _by_group(product: Callable[[Array, Heads], Array], x: Array, shared: Heads) -> Array:
-    """The heads of `x` that share keys or values go as more queries, so nothing is copied."""
+    """Treats the heads that share keys or values as one head with more queries, to avoid a copy."""
     grouped = x.reshape(len(x), shared.shape[1], -1, x.shape[-1])
     return product(grouped, shared).reshape(*x.shape[:-1], -1)
 
 
 @jax.custom_vjp
 def _dot_products(queries: Heads, keys: Heads) -> Pairs:
-    product = partial(jnp.einsum, "bhid,bhjd->bhij", preferred_element_type=jnp.float32)
-    if 1 < queries.shape[2] <= _FEW_QUERIES:
-        return jax.lax.platform_dependent(
-            # As in `project_few`, a few queries go on the right.
-            cpu=lambda: jax.lax.optimization_barrier(product(keys, queries)).mT,
-            default=lambda: product(queries, keys),
-        )
-    return product(queries, keys)
+    is_few = 1 < queries.shape[2] <= _FEW_QUERIES
+    return (_few_dot_products if is_few else _all_dot_products)(queries, keys)
 
 
-def _dot_products_backward(inputs: tuple[Heads, Heads], dy: Pairs) -> tuple[Heads, Heads]:
-    queries, keys = inputs
-    dy = dy.astype(keys.dtype)
-    return jax.lax.platform_dependent(
-        cuda=lambda: (_heads("nqk,knd->qnd", dy, keys), _heads("nqk,qnd->knd", dy, queries)),
-        default=lambda: (dy @ keys, _sum_over_queries(dy, queries)),
-    )
+@gpu.on_accelerator(_all_dot_products)
+def _few_dot_products(queries: Heads, keys: Heads) -> Pairs:
+    """As in `project_few`, the small operand goes on the right."""
+    return jax.lax.optimization_barrier(_all_dot_products(keys, queries)).mT
 
 
-def _dot_products_forward(queries: Heads, keys: Heads) -> tuple[Pairs, tuple[Heads, Heads]]:
-    logits = jax.lax.platform_dependent(
-        cuda=lambda: _pairs(queries, keys, "float32"), default=lambda: _dot_products(queries, keys)
-    )
-    return logits, (queries, keys)
+@gpu.on_cuda(gpu.dot_products_gradients)
+def _dot_products_gradients(queries: Heads, keys: Heads, dy: Pairs) -> tuple[Heads, Heads]:
+    return dy @ keys, transposed_product(queries, dy).mT
 
 
-_dot_products.defvjp(_dot_products_forward, _dot_products_backward)
+_dot_products.defvjp(
+    lambda *inputs: (gpu.on_cuda(gpu.dot_products)(_dot_products)(*inputs), inputs),
+    lambda inputs, dy: _dot_products_gradients(*inputs, dy.astype(inputs[1].dtype)),
+)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def softmax(logits: Pairs, mask: Mask, dtype: DTypeLike = "float32") -> Pairs:
-    """The softmax over visible keys. A row with none, as in padding, is uniform and so finite.
+    """The softmax over visible keys. A query with none, as in padding, gets uniform weights.
 
-    The gradient reads the weights, which are kept in `dtype`.
+    The gradient reads the weights, which are saved in `dtype`.
     """
     return jax.nn.softmax(jnp.where(mask[:, None], logits, -1e30))
 
 
 def _softmax_forward(logits: Pairs, mask: Mask, dtype: DTypeLike) -> tuple[Pairs, Pairs]:
     weights = softmax(logits, mask, dtype)
-    return weights, kept(weights, dtype)
+    return weights, saved_in(weights, dtype)
 
 
 def _softmax_backward(dtype: DTypeLike, weights: Pairs, dy: Pairs) -> tuple[Pairs, None]:
@@ -102,42 +95,12 @@ def _weighted_sum(weights: Pairs, values: Heads) -> Heads:
     return weights @ values
 
 
-def _weighted_sum_backward(inputs: tuple[Pairs, Heads], dy: Heads) -> tuple[Pairs, Heads]:
-    weights, values = inputs
-    return jax.lax.platform_dependent(
-        cuda=lambda: (_pairs(dy, values, dy.dtype), _heads("nqk,qnd->knd", weights, dy)),
-        default=lambda: (jnp.einsum("bhqd,bhkd->bhqk", dy, values), _sum_over_queries(weights, dy)),
-    )
+@gpu.on_cuda(gpu.weighted_sum_gradients)
+def _weighted_sum_gradients(weights: Pairs, values: Heads, dy: Heads) -> tuple[Pairs, Heads]:
+    return jnp.einsum("bhqd,bhkd->bhqk", dy, values), transposed_product(dy, weights).mT
 
 
-def _weighted_sum_forward(weights: Pairs, values: Heads) -> tuple[Heads, tuple[Pairs, Heads]]:
-    output = jax.lax.platform_dependent(
-        cuda=lambda: _heads("nqk,knd->qnd", weights, values), default=lambda: weights @ values
-    )
-    return output, (weights, values)
-
-
-_weighted_sum.defvjp(_weighted_sum_forward, _weighted_sum_backward)
-
-
-def _sum_over_queries(pairs: Pairs, queries: Heads) -> Heads:
-    """pairs^T queries, arranged so that the smaller of the two is the one transposed."""
-    return transposed_product(queries, pairs).mT
-
-
-# In training, a GPU's products see the heads as `layout.as_rows` lays them out.
-
-
-def _by_position(x: Heads) -> Float[Array, "length batch*heads width"]:
-    return jax.lax.collapse(jnp.moveaxis(x, 2, 0), 1, 3)
-
-
-def _pairs(a: Heads, b: Heads, dtype: DTypeLike) -> Pairs:
-    pairs = jnp.einsum("qnd,knd->nqk", *map(_by_position, (a, b)), preferred_element_type=dtype)
-    # cuBLAS would add a scheme's bias itself, to a copy of it. The softmax reads it just once.
-    return jax.lax.optimization_barrier(pairs).reshape(*a.shape[:3], -1)
-
-
-def _heads(axes: str, pairs: Pairs, x: Heads) -> Heads:
-    found = jnp.einsum(axes, jax.lax.collapse(pairs, 0, 2), _by_position(x))
-    return jnp.moveaxis(found.reshape(len(found), *x.shape[:2], -1), 0, 2)
+_weighted_sum.defvjp(
+    lambda *inputs: (gpu.on_cuda(gpu.weighted_sum)(jnp.matmul)(*inputs), inputs),
+    lambda inputs, dy: _weighted_sum_gradients(*inputs, dy),
+)

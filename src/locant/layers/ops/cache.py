@@ -12,27 +12,27 @@ from locant.positions.base import Heads, Mask, Pairs, Positions, Slot, Tokens, a
 
 
 class KVCache(NamedTuple):
-    """One layer's keys and values, each [batch, heads, slots, width] or a BeamArray."""
+    """One layer's keys and values, each [batch, heads, length, width] or a BeamArray."""
 
     keys: Any
     values: Any
-    kept: tuple[Float[Array, "batch slots ..."], ...] = ()  # through `History.keep`
+    kept: tuple[Float[Array, "batch length ..."], ...] = ()  # through `History.keep`
 
 
 class Cache(NamedTuple):
-    """A decoder's own past. Unwritten slots are padding, so the ordinary mask hides them."""
+    """A decoder's key-value cache. Unwritten entries are padding, which the mask hides."""
 
     positions: Positions
     layers: tuple[KVCache, ...]
 
 
 class Memory(struct.PyTreeNode):
-    """The source as a decoder sees it. All of a sentence's beams share its one row."""
+    """The encoded source. All the beams of a sentence share one copy."""
 
     tokens: Tokens
     positions: Positions
     layers: Sequence[KVCache]
-    focus: Mask | None = None  # hides all that lies outside it
+    focus: Mask | None = None  # if set, the only source tokens that may be attended to
 
     def by_sentence(self, queries: Positions) -> Positions:
         return jax.tree.map(lambda x: x.reshape(len(self.tokens), -1), queries)
@@ -43,14 +43,14 @@ class Memory(struct.PyTreeNode):
 
 
 class BeamArray(struct.PyTreeNode):
-    """Keys or values with a row for each beam, of which nothing is copied when beams change places.
+    """The keys or values of all beams, stored so that reordering the beams copies none of them.
 
-    A key stays with the beam that wrote it. Each query meets the keys of all its sentence's beams,
-    which reads no more memory, and keeps those of its own ancestors.
+    A key stays where its beam wrote it. Each query is multiplied with the keys of all the
+    sentence's beams, which reads no more memory, and selects the products of its own ancestors.
     """
 
-    stored: Heads  # a row for each sentence, in which slot t * beam + b is beam b's token t
-    ancestors: Int[Array, "sentences beam slots"]  # where in that row each beam's past is
+    stored: Heads  # a row for each sentence, in which entry t * beam + b is beam b's token t
+    ancestors: Int[Array, "sentences beam length"]  # where in that row each beam's past is
 
     @classmethod
     def of(cls, x: Heads, beam: int) -> Self:
@@ -82,7 +82,7 @@ class BeamArray(struct.PyTreeNode):
 
 
 def dense(x: Heads | BeamArray, heads: int) -> Heads:
-    """A plain array with so many heads. XLA makes such a copy only if a scheme looks at it."""
+    """A plain array with so many heads. XLA makes such a copy only if a scheme reads it."""
     if isinstance(x, BeamArray):
         by_beam = _take(x.stored[:, :, None], x.ancestors[:, None, ..., None], -2)
         x = jax.lax.collapse(by_beam.swapaxes(1, 2), 0, 2)
@@ -90,7 +90,7 @@ def dense(x: Heads | BeamArray, heads: int) -> Heads:
 
 
 def write(cache: KVCache, new: KVCache, slot: Slot) -> KVCache:
-    """The cache with `new` in place from `slot` on. The caller leaves room: JAX would shift it."""
+    """The cache with `new` in place from `slot` on. JAX would shift it if it did not fit."""
 
     def put(old: Heads | BeamArray, x: Heads) -> Heads | BeamArray:
         if not isinstance(old, BeamArray):

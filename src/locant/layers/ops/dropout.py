@@ -12,7 +12,7 @@ from locant.positions.microbatch import local_rows
 
 
 def keep_mask(key: PRNGKeyArray, shape: tuple[int, ...], rate: float) -> Bool[Array, "*shape"]:
-    """Which elements to keep. They are numbered across the whole batch, row by row."""
+    """Which elements to keep. They are numbered across the whole batch, not the microbatch."""
     size = math.prod(shape)
     first, high_bits = first_numbers(1, size)
     return keep_elements(

@@ -1,64 +1,111 @@
-"""How activations lie in memory. No result depends on it.
+"""The forms that operations take on a GPU or TPU, where those differ from a CPU's.
 
-A GPU holds tokens position by position, and not sentence by sentence. The heads of all sentences
-then lie at one stride, so cuBLAS reads and writes them in place, with no transposing.
+The other files of this package hold the CPU's forms, and name the replacement in a decorator. The
+choice is made when a program is compiled. Results differ only by rounding.
 """
 
+import functools
+from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Any, Literal, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 from jax.experimental.layout import Layout, with_layout_constraint
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from locant.positions.base import Heads, Mask, Pairs
 
 Vectors = Float[Array, "*tokens width"]
-Rows = Float[Array, "rows width"]
+Rows = Float[Array, "tokens width"]
+PerToken = Float[Array, "*tokens 1"]
+Hidden = Float[Array, "tokens d_model"]
+Table = Float[Array, "vocab d_model"]
+Targets = Int[Array, " tokens"]
+Weights = Float[Array, " tokens"]
+Scalar = Float[Array, ""]
+_Form = Callable[..., Any]
+_Function = TypeVar("_Function", bound=_Form)
+
+# Each chunk of the loss rewrites the table's whole gradient, so chunks are large: 2 GB of logits.
+LOGITS_PER_CHUNK = 2**29
+FUSED_IMPLEMENTATION: Literal["cudnn", "xla"] = "cudnn"
+
+float32_matmul = partial(jnp.matmul, preferred_element_type=jnp.float32)
 
 
-@jax.jit
-def as_rows(x: Vectors) -> Rows:
-    """A row for each token, in the device's order."""
-    return jax.lax.platform_dependent(
-        cuda=lambda: jnp.moveaxis(x, -min(2, x.ndim), 0).reshape(-1, x.shape[-1]),
-        default=lambda: x.reshape(-1, x.shape[-1]),
-    )
+def on_cuda(form: _Form) -> Callable[[_Function], _Function]:
+    """Decorates a function that `form` replaces on an NVIDIA GPU."""
+    return lambda function: _by_platform(function, cuda=form, default=function)
 
 
-@partial(jax.jit, static_argnums=1)
-def from_rows(rows: Rows, tokens: tuple[int, ...]) -> Vectors:
-    """The inverse of `as_rows`."""
-    by_position = *tokens[-1:], *tokens[:-1], rows.shape[1]
-    return jax.lax.platform_dependent(
-        cuda=lambda: jnp.moveaxis(rows.reshape(by_position), 0, max(len(tokens) - 1, 0)),
-        default=lambda: rows.reshape(*tokens, rows.shape[1]),
-    )
+def on_accelerator(form: _Form, **others: _Form) -> Callable[[_Function], _Function]:
+    """Decorates a function that `form` replaces on any GPU or TPU that `others` leave out."""
+    return lambda function: _by_platform(function, cpu=function, **others, default=form)
 
 
-def in_row_order(x: Vectors) -> Vectors:
-    """x, stored as `as_rows` would read it. XLA fuses less where two orders meet."""
-    if x.ndim != 3:
-        return x
-    return jax.lax.platform_dependent(
-        cuda=lambda: with_layout_constraint(x, Layout((1, 0, 2))), default=lambda: x
-    )
+def _by_platform(function: _Function, **forms: _Form) -> _Function:
+    @functools.wraps(function)
+    def choose(*args: Any) -> Any:
+        return jax.lax.platform_dependent(**{name: partial(f, *args) for name, f in forms.items()})
+
+    return cast(_Function, choose)
 
 
-def kept(x: Array, dtype: DTypeLike) -> Array:
-    """x in `dtype`, for a gradient to read. Without the barrier, XLA would keep the wider array."""
-    return x if x.dtype == dtype else jax.lax.optimization_barrier(x.astype(dtype))
+# Memory layout. A GPU stores tokens position by position, and not sentence by sentence. The heads
+# of all sentences then lie at one stride, so cuBLAS reads and writes them without transposing.
 
 
-IMPLEMENTATION: Literal["cudnn", "xla"] = "cudnn"
+def flatten_tokens(x: Vectors) -> Rows:
+    return jnp.moveaxis(x, -min(2, x.ndim), 0).reshape(-1, x.shape[-1])
+
+
+def unflatten_tokens(rows: Rows, shape: tuple[int, ...]) -> Vectors:
+    by_position = rows.reshape(*shape[-1:], *shape[:-1], rows.shape[1])
+    return jnp.moveaxis(by_position, 0, max(len(shape) - 1, 0))
+
+
+def stored_by_position(x: Vectors) -> Vectors:
+    """Returns x unchanged, in that layout. XLA fuses less where two layouts meet."""
+    return with_layout_constraint(x, Layout((1, 0, 2)))
+
+
+# Attention's products in training, on heads in that layout.
+
+
+def dot_products(queries: Heads, keys: Heads, dtype: DTypeLike = "float32") -> Pairs:
+    operands = map(_by_position, (queries, keys))
+    logits = jnp.einsum("qnd,knd->nqk", *operands, preferred_element_type=dtype)
+    # Without the barrier, cuBLAS would add a scheme's bias itself, to a copy of the logits.
+    return jax.lax.optimization_barrier(logits).reshape(*queries.shape[:3], -1)
+
+
+def dot_products_gradients(queries: Heads, keys: Heads, dy: Pairs) -> tuple[Heads, Heads]:
+    return weighted_sum(dy, keys), _sum_heads("nqk,qnd->knd", dy, queries)
+
+
+def weighted_sum(weights: Pairs, values: Heads) -> Heads:
+    return _sum_heads("nqk,knd->qnd", weights, values)
+
+
+def weighted_sum_gradients(weights: Pairs, values: Heads, dy: Heads) -> tuple[Pairs, Heads]:
+    return dot_products(dy, values, dy.dtype), _sum_heads("nqk,qnd->knd", weights, dy)
+
+
+def _by_position(x: Heads) -> Float[Array, "length batch*heads width"]:
+    return jax.lax.collapse(jnp.moveaxis(x, 2, 0), 1, 3)
+
+
+def _sum_heads(axes: str, pairs: Pairs, x: Heads) -> Heads:
+    sums = jnp.einsum(axes, jax.lax.collapse(pairs, 0, 2), _by_position(x))
+    return jnp.moveaxis(sums.reshape(len(sums), *x.shape[:2], -1), 0, 2)
 
 
 def fused_attention(
     queries: Heads, keys: Heads, values: Heads, mask: Mask, bias: Pairs | None = None
 ) -> Heads:
-    """softmax(q . k + bias) v over the visible keys. The queries already carry their scale."""
+    """softmax(Q K^T + bias) V as one cuDNN kernel, which never writes the weights to memory."""
     # Only padding can have no visible key. Letting it see them all keeps its softmax finite.
     mask = mask | ~mask.any(axis=-1, keepdims=True)
     output = jax.nn.dot_product_attention(
@@ -66,8 +113,84 @@ def fused_attention(
         keys.swapaxes(1, 2),
         values.swapaxes(1, 2),
         bias=None if bias is None else bias.astype(queries.dtype),
-        mask=mask[:, None].repeat(queries.shape[1], axis=1),  # under vmap, JAX wants one a head
+        mask=mask[:, None].repeat(queries.shape[1], axis=1),  # vmap needs a mask for each head
         scale=1.0,
-        implementation=IMPLEMENTATION,
+        implementation=FUSED_IMPLEMENTATION,
     )
     return output.swapaxes(1, 2)
+
+
+# The norms.
+
+
+def in_one_kernel(sums: tuple[PerToken, PerToken]) -> tuple[PerToken, PerToken]:
+    """Has two sums taken in one pass, which needs XLA to fuse neither with what follows."""
+    return jax.lax.optimization_barrier(sums)
+
+
+def centred_and_variance(x: Vectors, centre: bool) -> tuple[Vectors, PerToken]:
+    """Takes the variance as E[x^2] - E[x]^2, which reads x once."""
+    total: Any = x.sum(axis=-1, keepdims=True) if centre else 0.0
+    total, squares = in_one_kernel((total, (x * x).sum(axis=-1, keepdims=True)))
+    mean = total / x.shape[-1]
+    return x - mean, jnp.maximum(squares / x.shape[-1] - mean * mean, 0)
+
+
+# The loss.
+
+
+def loss_and_gradients(
+    hidden: Hidden,
+    table: Table,
+    targets: Targets,
+    weights: Weights,
+    confidence: float,
+    dtype: str,
+    has_float16: bool = False,
+) -> tuple[Scalar, tuple[Hidden, Table]]:
+    """Makes few passes over the logits, since memory traffic limits an accelerator's speed.
+
+    The target's logit and its gradient are computed separately, in float32. The other logits then
+    need not wait for the softmax's total, and can be stored in 16 bits. Float16 has three more bits
+    than bfloat16. Subtracting the mean logit, which the softmax ignores, keeps them in its range.
+    """
+    in_float16 = has_float16 and dtype == "bfloat16"
+    operands, stored = ("float16", "float16") if in_float16 else (dtype, "float32")
+    mean = table.mean(axis=0)
+    centred, rounded = (table - mean).astype(operands), table.astype(dtype)
+    hidden, target_vectors = hidden.astype(jnp.float32), table[targets].astype(jnp.float32)
+    target_logits = jnp.sum(hidden * (target_vectors - mean), axis=1)
+
+    def add_chunk(d_table: Table, chunk: tuple[Array, ...]) -> tuple[Table, tuple]:
+        h, y, w, target_logit = chunk
+        logits = jnp.matmul(h.astype(operands), centred.T, preferred_element_type=stored)
+        peak = jnp.maximum(logits.max(axis=1), target_logit)
+        is_target = y[:, None] == jnp.arange(len(table))
+        exps = jnp.where(is_target, 0, jnp.exp(logits - peak[:, None]))
+        exps, others = jax.lax.optimization_barrier((exps.astype(dtype), exps.sum(axis=1)))
+        total = others + jnp.exp(target_logit - peak)
+        scale = (w / total)[:, None]
+        d_table += float32_matmul(exps.T, (h * scale).astype(dtype))
+        return d_table, (
+            peak - target_logit + jnp.log(total),
+            others / total,
+            float32_matmul(exps, rounded) * scale,
+        )
+
+    chunks = chunked(LOGITS_PER_CHUNK // len(table), hidden, targets, weights, target_logits)
+    d_table, parts = jax.lax.scan(add_chunk, jnp.zeros(table.shape), chunks, unroll=2)
+    losses, p_others, d_hidden = (jax.lax.collapse(x, 0, 2)[: len(hidden)] for x in parts)
+    losses += (1 - confidence) * jnp.sum(hidden * target_vectors, axis=1)
+    excess = (weights * (1 - confidence - p_others))[:, None]  # p - q at the target
+    return jnp.sum(weights * losses), (
+        d_hidden + excess * target_vectors,
+        d_table.at[targets].add(excess * hidden),
+    )
+
+
+def chunked(max_tokens: int, *arrays: Float[Array, "tokens ..."]) -> tuple[Array, ...]:
+    """Equal chunks of at most `max_tokens` tokens. The padding is zeros, so it has no weight."""
+    tokens = len(arrays[0])
+    chunks = -(-tokens // max(max_tokens, 1))
+    padded = (jnp.pad(x, [(0, -tokens % chunks)] + [(0, 0)] * (x.ndim - 1)) for x in arrays)
+    return tuple(x.reshape(chunks, -1, *x.shape[1:]) for x in padded)

@@ -1,12 +1,31 @@
 """x W, in the forms that XLA runs fastest. Only reverse mode is defined."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
+
+from locant.layers.ops import gpu
+from locant.layers.ops.gpu import Rows, Vectors
 
 # A collection beside "params", in which decoding may keep each kernel's transpose.
 TRANSPOSED = "transposed"
 FEW_ROWS = 48
+
+
+@jax.jit
+@gpu.on_cuda(gpu.flatten_tokens)
+def flatten_tokens(x: Vectors) -> Rows:
+    """A matrix with a row for each token. The order of the rows depends on the device."""
+    return x.reshape(-1, x.shape[-1])
+
+
+@partial(jax.jit, static_argnums=1)
+@gpu.on_cuda(gpu.unflatten_tokens)
+def unflatten_tokens(rows: Rows, shape: tuple[int, ...]) -> Vectors:
+    return rows.reshape(*shape, rows.shape[1])
 
 
 def matmul(
@@ -61,30 +80,32 @@ def project_few(
     On a CPU, XLA repacks the right operand of every product. For up to FEW_ROWS tokens, repacking
     the weights would take longer than multiplying them.
     """
-    barrier = jax.lax.optimization_barrier  # or XLA would turn the product back
+    barrier = jax.lax.optimization_barrier  # or XLA would undo the transposes
     product = jnp.matmul(transposed.astype(x.dtype), barrier(x.T), preferred_element_type="float32")
     return barrier(product).T
 
 
+@gpu.on_accelerator(lambda a, b: a.mT @ b)
 def transposed_product(
     a: Float[Array, "... n p"], b: Float[Array, "... n q"]
 ) -> Float[Array, "... p q"]:
     """a^T b. XLA's fast CPU product takes no transposed left operand, so the narrower is copied."""
     barrier = jax.lax.optimization_barrier
-
-    def with_a_copy() -> Array:
-        if a.shape[-1] <= b.shape[-1]:
-            return _product(barrier(a.mT), b)
-        return barrier(_product(barrier(b.mT), a)).mT
-
-    return jax.lax.platform_dependent(cpu=with_a_copy, default=lambda: a.mT @ b)
+    if a.shape[-1] <= b.shape[-1]:
+        return _product(barrier(a.mT), b)
+    return barrier(_product(barrier(b.mT), a)).mT
 
 
 def _product(a: Float[Array, "... p n"], b: Float[Array, "... n q"]) -> Float[Array, "... p q"]:
+    return _bfloat16_product(a, b) if jnp.result_type(a, b) == jnp.bfloat16 else a @ b
+
+
+@gpu.on_accelerator(jnp.matmul)
+def _bfloat16_product(a: Array, b: Array) -> Array:
     """a @ b. XLA uses a CPU's bfloat16 instructions only for a result in float32."""
-    if (dtype := jnp.result_type(a, b)) != jnp.bfloat16:
-        return a @ b
-    return jax.lax.platform_dependent(
-        cpu=lambda: jnp.matmul(a, b, preferred_element_type=jnp.float32).astype(dtype),
-        default=lambda: a @ b,
-    )
+    return gpu.float32_matmul(a, b).astype(jnp.bfloat16)
+
+
+def saved_in(x: Float[Array, "*shape"], dtype: DTypeLike) -> Float[Array, "*shape"]:
+    """x in `dtype`, for a gradient to read. Without the barrier, XLA would save the wider array."""
+    return x if x.dtype == dtype else jax.lax.optimization_barrier(x.astype(dtype))

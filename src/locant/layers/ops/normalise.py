@@ -6,35 +6,38 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from locant.layers.ops.gpu import Vectors, in_row_order, kept
+from locant.layers.ops import gpu
+from locant.layers.ops.gpu import PerToken, Vectors
+from locant.layers.ops.linear import saved_in
 
 Scale = Float[Array, " width"]
-Saved = tuple[Vectors, Float[Array, "*tokens 1"], Scale]
+Saved = tuple[Vectors, PerToken, Scale]
 
-# A GPU's kernel takes two sums in one pass, but only if XLA fuses neither with what follows.
-_together = jax.lax.optimization_barrier
+# These two return their argument unchanged, and only guide an accelerator's compiler.
+_in_one_kernel = gpu.on_accelerator(gpu.in_one_kernel)(lambda sums: sums)
+
+
+def _in_layout(x: Vectors) -> Vectors:
+    return gpu.on_cuda(gpu.stored_by_position)(lambda x: x)(x) if x.ndim == 3 else x
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
 def normalise(x: Vectors, scale: Scale, epsilon: float, centre: bool, dtype: str) -> Vectors:
     """scale (x - mean) / sqrt(variance + epsilon), or without `centre` the same with a mean of 0.
 
-    The gradient reads the normed x, which is kept in `dtype`.
+    The gradient reads the normed x, which is saved in `dtype`.
     """
     return _normed(x, epsilon, centre)[0] * scale
 
 
-def _normed(x: Vectors, epsilon: float, centre: bool) -> tuple[Vectors, Float[Array, "*tokens 1"]]:
-    def in_two_passes() -> tuple[Array, Array]:
-        centred = x - _mean(x) if centre else x
-        return centred, _mean(centred * centred)
+@gpu.on_accelerator(gpu.centred_and_variance)
+def _centred_and_variance(x: Vectors, centre: bool) -> tuple[Vectors, PerToken]:
+    centred = x - x.mean(axis=-1, keepdims=True) if centre else x
+    return centred, (centred * centred).mean(axis=-1, keepdims=True)
 
-    def in_one_pass() -> tuple[Array, Array]:
-        total, squares = _together((_sum(x) if centre else 0.0, _sum(x * x)))
-        mean = total / x.shape[-1]
-        return x - mean, jnp.maximum(squares / x.shape[-1] - mean * mean, 0)
 
-    centred, variance = jax.lax.platform_dependent(cpu=in_two_passes, default=in_one_pass)
+def _normed(x: Vectors, epsilon: float, centre: bool) -> tuple[Vectors, PerToken]:
+    centred, variance = _centred_and_variance(x, centre)
     deviation = jnp.sqrt(variance + epsilon)
     return centred / deviation, deviation
 
@@ -42,8 +45,8 @@ def _normed(x: Vectors, epsilon: float, centre: bool) -> tuple[Vectors, Float[Ar
 def _forward(
     x: Vectors, scale: Scale, epsilon: float, centre: bool, dtype: str
 ) -> tuple[Vectors, Saved]:
-    y, deviation = _normed(in_row_order(x), epsilon, centre)
-    return y * scale, (kept(y, dtype), deviation, scale)
+    y, deviation = _normed(_in_layout(x), epsilon, centre)
+    return y * scale, (saved_in(y, dtype), deviation, scale)
 
 
 def _backward(
@@ -52,20 +55,11 @@ def _backward(
     # XLA never duplicates a division. Without this last one, each layer would recompute the
     # norms' gradients of all the layers above it.
     y, deviation, scale = saved
-    dy = in_row_order(dy)
+    dy = _in_layout(dy)
     d_scale, dy = jnp.sum(dy * y, axis=range(dy.ndim - 1)), dy * scale
-    sums = _sum(dy) if centre else 0.0, _sum(dy * y)
-    sums = jax.lax.platform_dependent(cpu=lambda: sums, default=lambda: _together(sums))
-    mean, along_y = (x / len(scale) for x in sums)
+    sums = dy.sum(axis=-1, keepdims=True) if centre else 0.0, (dy * y).sum(axis=-1, keepdims=True)
+    mean, along_y = (x / len(scale) for x in _in_one_kernel(sums))
     return ((dy - mean - y * along_y) / deviation).astype(deviation.dtype), d_scale
 
 
 normalise.defvjp(_forward, _backward)
-
-
-def _sum(x: Vectors) -> Float[Array, "*tokens 1"]:
-    return x.sum(axis=-1, keepdims=True)
-
-
-def _mean(x: Vectors) -> Float[Array, "*tokens 1"]:
-    return x.mean(axis=-1, keepdims=True)

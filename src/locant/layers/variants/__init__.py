@@ -1,1 +1,1 @@
-"""What can stand in for a part of the plain Transformer."""
+"""Alternatives to the parts of the plain Transformer, which the config chooses among."""

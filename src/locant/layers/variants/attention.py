@@ -1,8 +1,4 @@
-"""Self-attention as today's decoders have it.
-
-Several query heads may share a key and a value (Ainslie et al. 2023), each head's queries and keys
-may be normed (Dehghani et al. 2023), and the three may have the only biases (Yang et al. 2024).
-"""
+"""Variants of attention: grouped queries with their usual options, and ReLU for the softmax."""
 
 from dataclasses import replace
 
@@ -16,13 +12,17 @@ from locant.layers.basic import Linear, Norm
 from locant.layers.ops.cache import KVCache, dense, write
 from locant.positions.base import Heads, Mask, Pairs, Stream
 from locant.positions.combined import Combined
-from locant.positions.schemes.rotary import Rotary
 
 Features = Float[Array, "batch length features"]
 
 
 class GroupedAttention(SelfAttention):
-    """Query head h reads key-value head floor(h H_kv / H). The cache holds only those H_kv."""
+    """Self-attention with the options of recent decoders.
+
+    Query head h reads key-value head floor(h H_kv / H), and the cache holds only those H_kv
+    (Ainslie et al. 2023). Queries and keys may be normed (Dehghani et al. 2023), and the projection
+    may have the model's only bias (Yang et al. 2024).
+    """
 
     def setup(self) -> None:
         MultiHeadAttention.setup(self)
@@ -39,7 +39,7 @@ class GroupedAttention(SelfAttention):
         x = context.mix_tokens(x, "attention")
         context = context._replace(relation=scheme.relate_layer(relation, x, history, layer))
         queries, keys, values = self._split(self.query_key_value(x), self.config.shared_heads)
-        if _may_tell_heads_apart(scheme):
+        if not _can_share_keys(scheme):
             parts = (_merged(dense(y, self.config.heads)) for y in (queries, keys, values))
             projected = context.mix_tokens(jnp.concatenate(list(parts), -1), "projections")
             queries, keys, values = self._split(projected, self.config.heads)
@@ -58,13 +58,9 @@ class GroupedAttention(SelfAttention):
         return [x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x, heads in parts]
 
 
-def _may_tell_heads_apart(scheme: Combined) -> bool:
-    """Whether the scheme may change each head's keys in its own way, so that none can be shared."""
-    return any(
-        term.uses_hook("mix_tokens")
-        or (term.uses_hook("rotate") and type(term).rotate is not Rotary.rotate)
-        for term in scheme.terms
-    )
+def _can_share_keys(scheme: Combined) -> bool:
+    """Whether the scheme changes the keys of all heads in the same way."""
+    return all(t.rotates_heads_alike() and not t.uses_hook("mix_tokens") for t in scheme.terms)
 
 
 def _normed(norm: Norm, x: Heads) -> Heads:
@@ -76,6 +72,6 @@ def _merged(x: Heads) -> Features:
 
 
 def relu_weights(logits: Pairs, mask: Mask, dtype: DTypeLike = "float32") -> Pairs:
-    """relu(e_ij) / L, with L the keys that i may see: a row's length would count its neighbours."""
+    """relu(e_ij) / L, where L is the number of keys that i may see (Wortsman et al. 2023)."""
     visible = jnp.maximum(mask.sum(axis=-1, keepdims=True), 1)
     return jnp.where(mask[:, None], jax.nn.relu(logits), 0) / visible[:, None]

@@ -70,7 +70,7 @@ class GatedConvolution(nn.Module):
         self.residual = Residual(self.config)
 
     def __call__(self, x: Stream, positions: Positions, before: Before) -> tuple[Stream, Before]:
-        """The window reaches back over `before`, and ahead by what is left of it."""
+        """The window covers `before` on the left, and the rest of its width on the right."""
         length, back = x.shape[1], before.shape[1]
         ahead = self.config.conv_window - 1 - back
         inputs = jnp.concatenate([before, self.residual.read(x)], axis=1)
@@ -105,7 +105,7 @@ class _Attention(nn.Module):
 
 
 def _inside(positions: Positions, offset: int) -> Bool[Array, "batch length"]:
-    """Whether the token so far away is in the same sentence."""
+    """Whether the token at this offset is in the same sentence."""
     if offset <= 0:
         return positions.index + offset >= 0
     return jnp.pad(positions.segment, [(0, 0), (0, offset)])[:, offset:] == positions.segment

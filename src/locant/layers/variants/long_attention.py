@@ -1,7 +1,7 @@
-"""Self-attention for a block of queries at a time, in memory that is linear in the length.
+"""Attention for long sequences: blockwise, local and memory-compressed.
 
-To a scheme, a block is a cached step of several tokens. Each query still meets all its keys at
-once, so no hook needs a running softmax. The backward pass computes each block again.
+Blockwise attention equals full attention, in memory that is linear in the length. The other two are
+the L and M layers of `model.attention_layers` (Liu et al. 2018).
 """
 
 from collections.abc import Callable
@@ -25,13 +25,13 @@ from locant.positions.microbatch import batch_key
 
 Attend = Callable[..., tuple[Heads, Pairs]]
 
-_FEWEST_BLOCKS = 8  # a shorter row is not worth computing twice
-# Each stage of a causal row leaves out the keys after it, and is one more loop to compile.
+_FEWEST_BLOCKS = 8  # a shorter sequence is not worth computing twice
+# Each stage of a causal sequence skips the keys after it, but is one more loop to compile.
 _STAGES = 4
 
 
 class _Replay(History):
-    """A block's history. What its tokens would keep is there already, from the whole row."""
+    """A block's history, which returns what `keep` stored for the whole sequence."""
 
     def keep(self, x: Array) -> Array:
         self.kept.append((self.cached or ())[len(self.kept)])
@@ -45,7 +45,11 @@ def is_long(length: int, block: int) -> bool:
 def attend_in_blocks(
     attend: Attend, block: int, queries: Heads, source: KVCache, context: Context, dropout: Dropout
 ) -> tuple[Heads, Pairs]:
-    """Equals `attend`. XLA computes the whole row's weights only if something uses them."""
+    """Equals `attend`, computed for a block of queries at a time, and again for the gradient.
+
+    To a scheme, a block is a cached step of several tokens. Each query still sees all its keys at
+    once, so no hook needs a running softmax. XLA computes the full weights only if they are used.
+    """
     scheme, _, history, layer = context
     length = queries.shape[2]
     if history.cached is not None or not is_long(length, block) or scheme.needs_whole_rows():
@@ -57,7 +61,7 @@ def attend_in_blocks(
     positions, stream, kept = padded((history.key, *history.read), count * block, 1)
 
     def one_block(before: int, span: int, first: Int[Array, ""]) -> Heads:
-        """The queries from slot `first` on, against `span` keys from `before` slots earlier."""
+        """The queries from `first` on, against `span` keys that start `before` tokens earlier."""
         start = jnp.clip(first - before, 0, count * block - span) if before < length else 0
         query, x = _slice((positions, stream), first, block, 1)
         key, cached = _slice((positions, kept), start, span, 1)
@@ -78,19 +82,19 @@ def attend_in_blocks(
 def _stages(
     scheme: Combined, layer: int, block: int, count: int
 ) -> list[tuple[Int[np.ndarray, " blocks"], int, int]]:
-    """Runs of blocks: their first slots, how far back their keys start, and how many those are."""
-    firsts, row = block * np.arange(count), block * count
+    """For each stage: its blocks' first indices, how far back their keys start, and their count."""
+    firsts, length = block * np.arange(count), block * count
     if scheme.needs_every_key(layer):
-        return [(firsts, row, row)]
-    reach = scheme.window(layer) or row
-    if (span := block + reach * (1 if scheme.stack.causal else 2)) <= row // 2:
-        return [(firsts, reach, span)]
+        return [(firsts, length, length)]
+    window = scheme.window(layer) or length
+    if (span := block + window * (1 if scheme.stack.causal else 2)) <= length // 2:
+        return [(firsts, window, span)]
     ends = np.linspace(0, count, 1 + (_STAGES if scheme.stack.causal else 1), dtype=int)
-    return [(firsts[start:end], row, block * int(end)) for start, end in pairwise(ends)]
+    return [(firsts[start:end], length, block * int(end)) for start, end in pairwise(ends)]
 
 
 def _dropout_of_part(dropout: Dropout, length: int) -> Callable[[Slot, Slot, Pairs], Pairs]:
-    """Drops the weights that `dropout` would drop in the whole row."""
+    """Drops the weights that `dropout` would drop in the whole sequence."""
     if dropout.rate == 0 or (key := batch_key(dropout)) is None:
         return lambda first, start, weights: weights
 
@@ -119,8 +123,8 @@ def attend_locally(
 ) -> tuple[Heads, Pairs]:
     """`attend`, where token i sees j <= i only if i // block = j // block.
 
-    A packed document may start at any slot, so its blocks straddle the row's chunks of that many
-    slots. Each chunk of queries therefore meets its own keys and those of the chunk before.
+    A packed document may start anywhere, so its blocks are not aligned with the sequence's chunks
+    of that size. Each chunk of queries therefore gets its own keys and those of the chunk before.
     """
     batch, heads, length, _ = queries.shape
     query, key = context.history.query, context.history.key
@@ -137,12 +141,12 @@ def attend_locally(
 
 
 def _chunks(tree: Any, block: int, axis: int) -> Any:
-    """Each chunk of `block` slots along `axis` as a row of its chunks."""
+    """Splits `axis` into chunks of `block` tokens, which join the batch axis."""
     return jax.tree.map(lambda x: jax.lax.collapse(_split(x, block, axis), 0, 2), tree)
 
 
 def _chunk_pairs(tree: Any, block: int, axis: int) -> Any:
-    """Each chunk as a row, after the chunk before it. Before the first comes padding."""
+    """Like `_chunks`, with each chunk after the one before it. The first comes after padding."""
 
     def pair(x: Array) -> Array:
         chunks = _split(x, block, axis)
@@ -158,10 +162,10 @@ def _split(x: Float[Array, "batch ..."], block: int, axis: int) -> Float[Array, 
 
 
 class CompressedAttention(SelfAttention):
-    """Each group of `compression` tokens in a document gives one key and one value.
+    """A strided convolution makes one key and one value of each `compression` tokens.
 
-    A group stands at its last token's position, so no query sees a group that is not yet whole.
-    In the cache it has that token's slot, and the mask hides the slots between.
+    A group has its last token's position, so no query sees a group that is incomplete. It is
+    cached at that token's index, and the mask hides the entries in between.
     """
 
     def setup(self) -> None:
@@ -175,14 +179,14 @@ class CompressedAttention(SelfAttention):
         history, config = context.history, self.config
         queries, raw = jnp.split(self.query_key_value(x), [self.key_features], -1)
         if cache is None:
-            slots = _group_slots(history.key, config)
-            source = self._compress(history.keep(raw), slots, context)
-            cache = jax.tree.map(lambda y: _spread(y, slots, x.shape[1]), source)
-            groups = Context.of(context.scheme, history.query, _at(history.key, slots))
+            ends = _group_ends(history.key, config)
+            source = self._compress(history.keep(raw), ends, context)
+            cache = jax.tree.map(lambda y: _spread(y, ends, x.shape[1]), source)
+            groups = Context.of(context.scheme, history.query, _at(history.key, ends))
             context = groups.in_layer(context.layer)
         else:
-            slots = jnp.broadcast_to(history.slot + jnp.arange(x.shape[1]), x.shape[:2])
-            new = self._compress(history.keep(raw), slots, context)
+            ends = jnp.broadcast_to(history.slot + jnp.arange(x.shape[1]), x.shape[:2])
+            new = self._compress(history.keep(raw), ends, context)
             source = cache = write(cache, new, history.slot)
         context = context.within(_ends_group(context.history.key, config)[:, None])
         # A document's first tokens see no group, and a softmax would show them all.
@@ -193,18 +197,18 @@ class CompressedAttention(SelfAttention):
     def _compress(
         self,
         raw: Float[Array, "batch key features"],
-        slots: Int[Array, "batch groups"],
+        ends: Int[Array, "batch groups"],
         context: Context,
     ) -> KVCache:
-        """The keys and values of the groups that end at `slots`."""
-        members = jnp.maximum(slots[:, :, None] + jnp.arange(1 - self.config.compression, 1), 0)
+        """The keys and values of the groups that end at `ends`."""
+        members = jnp.maximum(ends[:, :, None] + jnp.arange(1 - self.config.compression, 1), 0)
         windows = raw[jnp.arange(len(raw))[:, None, None], members]
         keys, values = (
-            part.reshape(*slots.shape, -1) for part in jnp.split(windows, [self.key_features], -1)
+            part.reshape(*ends.shape, -1) for part in jnp.split(windows, [self.key_features], -1)
         )
         keys = self.split_heads(self.key_convolution(keys))
         self.sow("intermediates", "keys", keys)
-        keys = context.scheme.rotate(keys, _at(context.history.key, slots), context.layer)
+        keys = context.scheme.rotate(keys, _at(context.history.key, ends), context.layer)
         return KVCache(keys, self.split_heads(self.value_convolution(values)))
 
 
@@ -212,18 +216,18 @@ def _ends_group(positions: Positions, config: ModelConfig) -> Bool[Array, "batch
     return (positions.index + 1) % config.compression == 0
 
 
-def _group_slots(positions: Positions, config: ModelConfig) -> Int[Array, "batch groups"]:
-    """Where groups end, and then other slots, up to the most groups that a row can hold."""
-    most = max(1, positions.index.shape[1] // config.compression)
-    return jnp.argsort(~_ends_group(positions, config), axis=1, stable=True)[:, :most]
+def _group_ends(positions: Positions, config: ModelConfig) -> Int[Array, "batch groups"]:
+    """The indices at which groups end, padded with others to the largest possible count."""
+    count = max(1, positions.index.shape[1] // config.compression)
+    return jnp.argsort(~_ends_group(positions, config), axis=1, stable=True)[:, :count]
 
 
-def _at(positions: Positions, slots: Int[Array, "batch groups"]) -> Positions:
-    return jax.tree.map(lambda x: jnp.take_along_axis(x, slots, axis=1), positions)
+def _at(positions: Positions, ends: Int[Array, "batch groups"]) -> Positions:
+    return jax.tree.map(lambda x: jnp.take_along_axis(x, ends, axis=1), positions)
 
 
 def _spread(
-    x: Float[Array, "batch heads groups width"], slots: Int[Array, "batch groups"], length: int
+    x: Float[Array, "batch heads groups width"], ends: Int[Array, "batch groups"], length: int
 ) -> Float[Array, "batch heads length width"]:
     blank = jnp.zeros((*x.shape[:2], length, x.shape[3]), x.dtype)
-    return jax.vmap(lambda row, groups, at: row.at[:, at].set(groups))(blank, x, slots)
+    return jax.vmap(lambda row, groups, at: row.at[:, at].set(groups))(blank, x, ends)

@@ -1,6 +1,6 @@
 """A bidirectional LSTM encoder, and an LSTM decoder with attention (Luong et al. 2015).
 
-A row packs several sentences, so each recurrence starts afresh wherever one begins.
+A packed sequence holds several sentences, so each recurrence restarts wherever one begins.
 """
 
 from functools import partial
@@ -19,7 +19,8 @@ from locant.layers.stack import Stack, StackOutput
 from locant.positions.base import Positions, Stream
 from locant.positions.microbatch import BATCH_RNG
 
-Vector = Float[Array, "rows width"]
+Vector = Float[Array, "batch width"]
+_LOCATION_RADIUS = 7
 _over_time = partial(
     nn.scan,
     variable_broadcast="params",
@@ -33,7 +34,7 @@ class Cell(NamedTuple):
     hidden: Vector
     content: Vector
 
-    def next(self, gates: Float[Array, "rows 4*width"]) -> "Cell":
+    def next(self, gates: Float[Array, "batch 4*width"]) -> "Cell":
         """The forget gate starts mostly open, with a bias of 1 (Jozefowicz et al. 2015)."""
         write, forget, candidate, read = jnp.split(gates.astype(jnp.float32), 4, axis=-1)
         content = nn.sigmoid(forget + 1) * self.content + nn.sigmoid(write) * jnp.tanh(candidate)
@@ -80,7 +81,7 @@ class _Direction(nn.Module):
 class _State(NamedTuple):
     cells: tuple[Cell, ...]
     attentional: Vector  # the last output, fed back in: Luong's input feeding
-    weights: Float[Array, "rows source"]
+    weights: Float[Array, "batch source"]
 
 
 class LstmDecoder(Stack):
@@ -115,7 +116,7 @@ class LstmDecoder(Stack):
         return StackOutput(self.norm(output), state, alignments=(weights.reshape(mask.shape),))
 
     def source_keys_and_values(self, encoded: StackOutput) -> list[KVCache]:
-        """Luong's general score, h W s. The norm gave s unit entries, so that is scaled."""
+        """Luong's general score, h W s. The entries of s have unit variance, so it is scaled."""
         scale = self.config.lstm_width**-0.5 if self.config.scale_attention else 1.0
         keys = self.key(encoded.output) * scale
         values = encoded.output.astype(self.config.dtype)
@@ -131,7 +132,7 @@ class _Step(nn.Module):
 
     @nn.compact
     def __call__(
-        self, state: _State, gates: Vector, source: KVCache, mask: Bool[Array, "rows source"]
+        self, state: _State, gates: Vector, source: KVCache, mask: Bool[Array, "batch source"]
     ) -> _State:
         config, dropout = self.config, Dropout(self.config.dropout)
         x, cells = state.attentional, []
@@ -153,26 +154,24 @@ class _Step(nn.Module):
         return _State(tuple(cells), attentional, weights.reshape(mask.shape))
 
 
-def _restarted(state: Any, start: Any, begins: Bool[Array, " rows"]) -> Any:
+def _restarted(state: Any, start: Any, begins: Bool[Array, " batch"]) -> Any:
     return jax.tree.map(lambda old, new: jnp.where(begins[:, None], new, old), state, start)
 
 
-REACH = 7
-
-
 class LocationScore(nn.Module):
-    """e_j += sum_o f_o alpha'_(j+o): the last weights, convolved with the filter f = W h + b.
+    """Location-aware attention, after Chorowski et al. 2015: e_j += sum_o f_o alpha'_(j+o).
 
-    That is Luong's score for keys that have the convolution's features added to them.
+    The previous weights alpha' are convolved with the filter f = W h + b. That equals Luong's score
+    for keys that have the convolution's features added to them.
     """
 
     config: ModelConfig
 
     @nn.compact
     def __call__(
-        self, hidden: Float[Array, "rows width"], previous: Float[Array, "rows source"]
-    ) -> Float[Array, "rows source"]:
-        taps, length = 2 * REACH + 1, previous.shape[1]
-        padded = jnp.pad(previous, [(0, 0), (REACH, REACH)])
+        self, hidden: Float[Array, "batch width"], previous: Float[Array, "batch source"]
+    ) -> Float[Array, "batch source"]:
+        taps, length = 2 * _LOCATION_RADIUS + 1, previous.shape[1]
+        padded = jnp.pad(previous, [(0, 0), (_LOCATION_RADIUS, _LOCATION_RADIUS)])
         around = jnp.stack([padded[:, tap : tap + length] for tap in range(taps)], axis=1)
         return (Linear(self.config, taps, name="filter")(hidden)[:, :, None] * around).sum(axis=1)

@@ -23,7 +23,7 @@ from locant.positions.base import Heads, Pairs, Stream
 
 
 class VariantStack(Stack):
-    """A Stack whose blocks, and whose view of the encoder, the config chooses."""
+    """A Stack with the kinds of block and the encoder layers that the config chooses."""
 
     letters: str = ""  # as in `model.attention_layers`
 
@@ -72,7 +72,7 @@ def _attend_fused(
 
 
 class GatedFeedForward(FeedForward):
-    """(activation(x W) * x V) W_2. A scheme mixes the tokens of x W and x V, side by side."""
+    """(activation(x W) * x V) W_2, SwiGLU with silu and GEGLU with gelu (Shazeer 2020)."""
 
     @nn.compact
     def __call__(self, x: Stream, context: Context) -> Stream:
@@ -85,7 +85,7 @@ class GatedFeedForward(FeedForward):
 
 
 class ParallelBlock(Block):
-    """x + attention(norm_1(x)) + feed_forward(norm_2(x)): each sublayer reads the block's input."""
+    """x + attention(norm_1(x)) + feed_forward(norm_2(x)), as in GPT-NeoX (Black et al. 2022)."""
 
     def __call__(
         self, x: Stream, context: Context, cache: Any, source: tuple[KVCache, Context] | None
@@ -102,7 +102,10 @@ class ParallelBlock(Block):
 
 
 class Views(nn.Module):
-    """Decoder layer i reads norm(g_i + S_N), where S_1 to S_N are the encoder's layers."""
+    """Multi-view decoding (Liu et al. 2020): decoder layer i reads norm(g_i + S_N).
+
+    S_1 to S_N are the encoder's layers, and g_i is the one that `model.encoder_view` chooses.
+    """
 
     config: ModelConfig
 
@@ -119,8 +122,6 @@ class Views(nn.Module):
             case "first":
                 chosen = [layers[0]] * readers
             case "learned":
-                shares = nn.softmax(
-                    self.param("mix", nn.initializers.zeros, (readers, len(layers)))
-                )
-                chosen = list(jnp.tensordot(shares, jnp.stack(layers), axes=1))
+                mix = self.param("mix", nn.initializers.zeros, (readers, len(layers)))
+                chosen = list(jnp.tensordot(nn.softmax(mix), jnp.stack(layers), axes=1))
         return [Norm(self.config, name=f"norm_{i}")(g + layers[-1]) for i, g in enumerate(chosen)]

@@ -8,12 +8,12 @@ from locant.positions.base import Heads, Positions, PositionScheme
 from locant.positions.registry import register
 from locant.positions.schemes.absolute import Layout
 from locant.positions.schemes.grid import COLUMN, ROW
-from locant.positions.schemes.rotary import plain_frequencies, turn
+from locant.positions.schemes.rotary import plain_frequencies, rotate_pairs
 
 
 @register("axial")
 class Axial(PositionScheme):
-    """Turns half the pairs by a patch's column, and half by its row (Heo et al. 2024).
+    """Rotates half the pairs by a patch's column, and half by its row (Heo et al. 2024).
 
     Text is one row.
     """
@@ -34,8 +34,8 @@ class Axial(PositionScheme):
     def rotate(self, x: Heads, positions: Positions, layer: int) -> Heads:
         cell = [positions.index, jnp.zeros_like(positions.index)]
         if ROW in positions.extras:
-            # Patches count from 0 here, and the class token is not turned.
+            # Patches count from 0 here, and the class token is not rotated.
             cell = [jnp.maximum(positions.extras[axis] - 1, 0) for axis in (COLUMN, ROW)]
         theta = plain_frequencies(self.base, self.stack.d_k // 4)
         angles = jnp.concatenate([along[:, None, :, None] * theta for along in cell], -1)
-        return turn(x, angles, self.layout)
+        return rotate_pairs(x, angles, self.layout)

@@ -1,7 +1,6 @@
 """Schemes that add to each logit a number that depends only on the head and the offset."""
 
 import bisect
-import inspect
 from typing import Annotated
 
 import flax.linen as nn
@@ -14,7 +13,7 @@ from locant.config.schema import Count
 from locant.config.values import Bound, Limit
 from locant.errors import InputError
 from locant.positions.base import Heads, Pairs, Positions, PositionScheme, offsets
-from locant.positions.labels import look_up
+from locant.positions.ops import look_up
 from locant.positions.registry import register
 
 Offsets = Int[Array, "batch query key"]
@@ -22,15 +21,13 @@ _EVEN_BUCKETS = Bound("even and at least 4", lambda n: n >= 4 and n % 2 == 0)
 
 
 class OffsetBias(PositionScheme):
-    """The bias is worked out once, and all layers share it."""
+    """The bias is computed once, and all layers share it."""
 
     shift_invariant = serves_cross_attention = True
 
-    @staticmethod
     @nn.nowrap
-    def only_adds(scheme: type[PositionScheme]) -> bool:
-        """Whether a scheme's `score` is the one below, which never looks at the logits."""
-        return inspect.unwrap(scheme.score) is inspect.unwrap(OffsetBias.score)
+    def only_adds_bias(self) -> bool:
+        return self.inherits_hook("score", OffsetBias)
 
     def bias(self, offset: Offsets) -> Pairs:
         raise NotImplementedError
@@ -95,6 +92,8 @@ def t5_bucket(
 class Alibi(OffsetBias):
     """A fixed penalty for distance, with a slope for each head: ALiBi (Press et al. 2022)."""
 
+    only_lowers_logits = True
+
     def bias(self, offset: Offsets) -> Pairs:
         """-m_h |j - i|."""
         return -jnp.abs(offset)[:, None] * alibi_slopes(self.stack.heads)[:, None, None]
@@ -110,6 +109,8 @@ def alibi_slopes(heads: int) -> Float[np.ndarray, " heads"]:
 @register("kerple")
 class Kerple(OffsetBias):
     """A trained logarithmic penalty for distance: KERPLE (Chi et al. 2022)."""
+
+    only_lowers_logits = True
 
     def setup(self) -> None:
         # Stored as logarithms, which keeps both positive.

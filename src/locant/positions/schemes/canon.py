@@ -7,8 +7,8 @@ from jaxtyping import Array, Float
 from locant.config.schema import Count
 from locant.config.values import Bound
 from locant.errors import InputError
-from locant.positions.base import History, Site
-from locant.positions.causal import CausalScheme, convolve, uniform_by_fan_in
+from locant.positions.base import CausalScheme, History, Site
+from locant.positions.ops import convolve, uniform_by_fan_in
 from locant.positions.registry import register
 
 _LETTERS = {"attention": "A", "projections": "B", "feed_forward": "C", "hidden": "D"}

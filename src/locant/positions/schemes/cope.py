@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from locant.config.values import Bound
-from locant.positions.base import Heads, History, Mask, Pairs, Stream
-from locant.positions.causal import CausalScheme, sums_after
+from locant.positions.base import CausalScheme, Heads, History, Mask, Pairs, Stream
+from locant.positions.ops import sums_after
 from locant.positions.registry import register
 
 
@@ -43,7 +43,7 @@ class Cope(CausalScheme):
 def _interpolate(
     values: Float[Array, "heads query positions"], position: Float[Array, "heads query key"]
 ) -> Float[Array, "heads query key"]:
-    """Linear between whole positions, and level past the last."""
+    """Linear between whole positions, and constant past the last."""
     count, slopes = values.shape[-1], jnp.diff(values, append=values[..., -1:])
     below = jnp.minimum(position, count - 1).astype(jnp.int32)
     # On a CPU, one flat index is several times faster than `take_along_axis`. As one complex

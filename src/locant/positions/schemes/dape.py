@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from locant.config.schema import Count
 from locant.positions.base import Heads, Pairs
-from locant.positions.causal import uniform_by_fan_in
+from locant.positions.ops import uniform_by_fan_in
 from locant.positions.registry import register
 from locant.positions.schemes.bias import Kerple
 
@@ -19,6 +19,8 @@ class Dape(Kerple):
     """KERPLE's bias plus a network of all heads' logits and biases: DAPE (Zheng et al. 2024)."""
 
     width: Count = 32
+
+    only_lowers_logits = False
 
     def setup(self) -> None:
         super().setup()

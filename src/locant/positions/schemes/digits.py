@@ -30,7 +30,7 @@ class Symbol(IntEnum):
 
 _SYMBOLS = dict.fromkeys("0123456789", Symbol.DIGIT) | {"+": Symbol.PLUS, "=": Symbol.EQUALS}
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
-_MARK = re.compile(r"<[A-Za-z]\w*>|\[[A-Za-z]\w*\]")  # such as <extra_id_0> or [unused12]
+_SPECIAL = re.compile(r"<[A-Za-z]\w*>|\[[A-Za-z]\w*\]")  # such as <extra_id_0> or [unused12]
 _SPACES = " \u2581"
 
 
@@ -54,7 +54,7 @@ class DigitPlaces(Absolute):
         rows = 1 + self.max_digits + self.spare_places + self.max_shift
         initial = nn.initializers.normal(1.0)  # as large as the scaled tokens, as in both papers
         self.table = self.param("table", initial, (rows, self.width))
-        # Taken once, so that every layer sees the same draw.
+        # Drawn once, so that every layer sees the same draw.
         self.key = self.batch_key()
 
     def places(self, symbol: Numbers, count: Numbers, first: Flags) -> Numbers:
@@ -66,7 +66,7 @@ class DigitPlaces(Absolute):
 
     def read_tokens(self, tokens: Tokens, positions: Positions) -> dict[str, Tokens]:
         if not self.stack.pieces:
-            # Enough for working out shapes. The result is NaN, where 0 would pass for a model.
+            # This is enough to find shapes. An index past the table gives NaN, so misuse shows.
             return {f"{self.name}_place": jnp.full_like(tokens, len(self.table))}
         symbol = jnp.take(symbols(self.stack.pieces), tokens, fill_value=Symbol.OTHER.value)
         symbol = jnp.where(positions.segment > 0, symbol, Symbol.OTHER)
@@ -82,7 +82,7 @@ class DigitPlaces(Absolute):
             f"warning: a number has more than {self.name}'s max_digits ({self.max_digits}), and "
             "its further digits all share one position. Train with a larger max_digits."
         )
-        # Under `vmap` both branches run, so the callback must look as well.
+        # Under `vmap` both branches run, so the callback must test the condition too.
         warn = functools.partial(jax.debug.callback, lambda over: over and note_once(message))
         jax.lax.cond(over := count.max() > self.max_digits, warn, lambda _: None, over)
         return jnp.minimum(count, self.max_digits)
@@ -153,8 +153,8 @@ def _digits_so_far(symbol: Numbers, first: Flags) -> Numbers:
 
 def _latest(x: Numbers, where: Flags) -> Numbers:
     """For each token, `x` at the last token up to and including it at which `where` holds."""
-    slots = jax.lax.cummax(jnp.where(where, jnp.arange(x.shape[1]), 0), axis=1)
-    return jnp.take_along_axis(x, slots, axis=1)
+    indices = jax.lax.cummax(jnp.where(where, jnp.arange(x.shape[1]), 0), axis=1)
+    return jnp.take_along_axis(x, indices, axis=1)
 
 
 def _previous(x: Numbers) -> Numbers:
@@ -177,7 +177,7 @@ def symbols(pieces: tuple[str, ...]) -> Int[np.ndarray, " vocab"]:
 @functools.cache
 def require_single_digits(scheme: str, pieces: tuple[str, ...]) -> None:
     """Byte pieces are no sign of numbers: a vocabulary has them whatever its corpus holds."""
-    texts = (piece for piece in pieces if not (_BYTE.fullmatch(piece) or _MARK.fullmatch(piece)))
+    texts = (piece for piece in pieces if not (_BYTE.fullmatch(piece) or _SPECIAL.fullmatch(piece)))
     with_digits = [text for text in texts if re.search("[0-9]", text)]
     if not with_digits:
         raise InputError(

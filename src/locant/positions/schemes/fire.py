@@ -17,7 +17,7 @@ from locant.positions.registry import register
 _PAIRS_AT_ONCE = {"cpu": 2**14, "default": 2**22}
 
 
-class Reach(NamedTuple):
+class Distances(NamedTuple):
     back: Int[Array, "batch query key"]  # i - j
     farthest: Int[Array, "batch query 1"]  # the distance to the farthest key that i may see
 
@@ -50,15 +50,15 @@ class Fire(PositionScheme):
         self.log_c_gain = self.param("log_c_gain", nn.initializers.zeros, (layers,))
         self.log_threshold_gain = self.param("log_threshold_gain", nn.initializers.zeros, (layers,))
 
-    def relate(self, query: Positions, key: Positions) -> Reach:
+    def relate(self, query: Positions, key: Positions) -> Distances:
         farthest = query.index
         if not self.stack.causal:
             lengths = attention_mask(query, key).sum(axis=-1)
             farthest = jnp.maximum(farthest, lengths - 1 - query.index)
-        return Reach(-offsets(query, key), farthest[..., None])
+        return Distances(-offsets(query, key), farthest[..., None])
 
     def score(
-        self, logits: Pairs, queries: Heads, keys: Heads, relation: Reach, layer: int
+        self, logits: Pairs, queries: Heads, keys: Heads, relation: Distances, layer: int
     ) -> Pairs:
         """e_ij += f(psi(i - j) / psi(max(L, farthest))), with psi(x) = sign(x) ln(c |x| + 1)."""
         c = self.c * jnp.exp(self.log_c_gain[layer])
@@ -75,8 +75,8 @@ class Fire(PositionScheme):
 
         # In chunks that the backward pass recomputes, so no [query, key, width] array is kept.
         in_chunks = partial(jax.lax.map, jax.checkpoint(network), share.reshape(-1, 1))
-        ways = {name: partial(in_chunks, batch_size=n) for name, n in _PAIRS_AT_ONCE.items()}
-        bias = jax.lax.platform_dependent(**ways)
+        forms = {name: partial(in_chunks, batch_size=n) for name, n in _PAIRS_AT_ONCE.items()}
+        bias = jax.lax.platform_dependent(**forms)
         return logits + jnp.moveaxis(bias.reshape(*share.shape, -1), -1, 1)
 
 

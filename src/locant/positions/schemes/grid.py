@@ -25,10 +25,10 @@ class GridRelative(Shaw):
         return (2 * self.clip + 1) ** 2 + 1
 
     def relate(self, query: Positions, key: Positions) -> Int[Array, "batch query key"]:
-        """(2k + 1) clip(down) + clip(across), and a label apart for a pair off the grid."""
-        ours, theirs = _cells(query)[..., :, None], _cells(key)[..., None, :]
-        down, across = jnp.clip(theirs - ours, -self.clip, self.clip) + self.clip
-        on_grid = (ours[0] > 0) & (theirs[0] > 0)
+        """(2k + 1) clip(down) + clip(across), and a separate label for a pair off the grid."""
+        of_query, of_key = _cells(query)[..., :, None], _cells(key)[..., None, :]
+        down, across = jnp.clip(of_key - of_query, -self.clip, self.clip) + self.clip
+        on_grid = (of_query[0] > 0) & (of_key[0] > 0)
         return jnp.where(on_grid, (2 * self.clip + 1) * down + across, self._labels - 1)
 
 

@@ -14,14 +14,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from locant.config.schema import Count
-from locant.positions.base import Heads, History, Mask, Pairs, Stream, attention_mask
-from locant.positions.causal import CausalScheme, convolve, exact_matmul, uniform_by_fan_in
+from locant.positions.base import CausalScheme, Heads, History, Mask, Pairs, Stream, attention_mask
+from locant.positions.ops import convolve, exact_matmul, uniform_by_fan_in
 from locant.positions.registry import register
 
 Vectors = Float[Array, "*chunks token width"]
 Square = Float[Array, "*chunks token token"]
 
-# A longer chunk has a dearer system, which pays only where many queries share it.
+# A longer chunk's system costs more to solve, which pays only if many queries share it.
 _FULL_PASS_CHUNK, _STEP_CHUNK = 64, 8
 
 
@@ -30,7 +30,7 @@ class Reflections(NamedTuple):
 
     w: Heads
     beta: Float[Array, "batch heads key 1"]
-    so_far: Mask
+    earlier: Mask
 
 
 @register("path")
@@ -62,13 +62,13 @@ class Path(CausalScheme):
         self, logits: Pairs, queries: Heads, keys: Heads, relation: Reflections, layer: int
     ) -> Pairs:
         score = _full_pass if queries.shape == keys.shape else _step
-        # Each rounding lasts for the rest of the way, so the products keep all of float32.
+        # Rounding errors accumulate along the product, so it needs full float32 precision.
         with jax.default_matmul_precision("highest"):
             return score(queries.astype(jnp.float32), keys.astype(jnp.float32), relation)
 
 
 class _Chunks(NamedTuple):
-    """Runs of tokens, along the axes [batch, heads, chunk], each with its system solved."""
+    """Consecutive tokens, along the axes [batch, heads, chunk], each with its system solved."""
 
     keys: Vectors
     w: Vectors
@@ -91,7 +91,7 @@ def _step(queries: Heads, keys: Heads, reflections: Reflections) -> Pairs:
     """Some queries go back through the keys, at a cost that is linear in their number."""
     size = min(max(_STEP_CHUNK, queries.shape[2]), _FULL_PASS_CHUNK)
     chunks = _Chunks.of(keys, reflections, size)
-    on_the_way = _split(reflections.so_far[:, None].mT, size).mT
+    on_the_way = _split(reflections.earlier[:, None].mT, size).mT
     by_chunk = jax.tree.map(lambda x: jnp.moveaxis(x, 2, 0), (chunks, on_the_way))
     _, logits = jax.lax.scan(lambda q, x: x[0].cross(q, x[1]), queries, by_chunk, reverse=True)
     return jax.lax.collapse(jnp.moveaxis(logits, 0, -2), -2)[..., : keys.shape[2]]
@@ -106,9 +106,9 @@ def _full_pass(queries: Heads, keys: Heads, reflections: Reflections) -> Pairs:
     size = min(_FULL_PASS_CHUNK, length)
     chunks = _Chunks.of(keys, reflections, size)
     queries, within = chunks.cross(_split(queries, size), jnp.tri(size, dtype=bool))
-    shed = chunks.solution.mT @ chunks.w  # on its way forward, k loses (k . w) @ shed
-    keys_at_end = chunks.keys - chunks.overlap.mT @ shed
-    across_chunk = jnp.eye(width) - chunks.w.mT @ shed  # H_first ... H_last
+    projection = chunks.solution.mT @ chunks.w  # on its way forward, k loses (k . w) @ projection
+    keys_at_end = chunks.keys - chunks.overlap.mT @ projection
+    across_chunk = jnp.eye(width) - chunks.w.mT @ projection  # H_first ... H_last
 
     def advance(moved: Heads, chunk: tuple[Array, Array, Array]) -> tuple[Heads, Heads]:
         product, new_keys, number = chunk

@@ -10,11 +10,11 @@ from locant.positions.registry import register
 
 @register("quadratic")
 class Quadratic(PositionScheme):
-    """Each head looks around a trained offset, with a trained focus (Cordonnier et al. 2020)."""
+    """Each head attends around a trained offset, with a trained width (Cordonnier et al. 2020)."""
 
     content: bool = True
 
-    shift_invariant = serves_cross_attention = True
+    shift_invariant = serves_cross_attention = only_lowers_logits = True
 
     def __post_init__(self) -> None:
         self.discards_logits = not self.content
@@ -37,6 +37,6 @@ class Quadratic(PositionScheme):
         layer: int,
     ) -> Pairs:
         """-alpha_h ((j - i) - centre_h)^2, beside the logits or in their place."""
-        miss = relation[:, None] - self.centre[layer, :, None, None]
-        bias = -jnp.exp(self.log_alpha[layer, :, None, None]) * miss**2
+        from_centre = relation[:, None] - self.centre[layer, :, None, None]
+        bias = -jnp.exp(self.log_alpha[layer, :, None, None]) * from_centre**2
         return logits + bias if self.content else bias

@@ -6,12 +6,12 @@ from locant.config.schema import Count
 from locant.errors import InputError
 from locant.positions.base import Heads, Pairs, Positions, offsets
 from locant.positions.registry import register
-from locant.positions.schemes.rotary import Rotary, dot_products, turn
+from locant.positions.schemes.rotary import Rotary, dot_products, rotate_pairs
 
 
 @register("rerope")
 class ReRoPE(Rotary):
-    """Rotary, where a key further off than `window` is turned as if it stood there (Su 2023)."""
+    """Rotary, where a key beyond `window` is rotated as if it were at that distance (Su 2023)."""
 
     window: Count = 64
 
@@ -19,7 +19,7 @@ class ReRoPE(Rotary):
     evaluation_options = (*Rotary.evaluation_options, "window")
 
     def __post_init__(self) -> None:
-        if self.follows_length:
+        if self.depends_on_length:
             raise InputError(f"rerope needs fixed frequencies, so not scaling={self.scaling}.")
         super().__post_init__()
 
@@ -37,12 +37,12 @@ class ReRoPE(Rotary):
         """Near keys keep rotary's logits. For far ones, the key goes to 0 and the query to +-w."""
         query, key = relation
 
-        def moved(x: Heads, positions: Positions, to: int) -> Heads:
+        def rotated_to(x: Heads, positions: Positions, to: int) -> Heads:
             angles = (to - positions.index)[:, None, :, None] * self.frequencies()
-            return turn(x, angles, self.layout)
+            return rotate_pairs(x, angles, self.layout)
 
-        keys, distance = moved(keys, key, 0), -offsets(query, key)[:, None]
+        keys, distance = rotated_to(keys, key, 0), -offsets(query, key)[:, None]
         for side in (1,) if self.stack.causal else (1, -1):
-            far = dot_products(moved(queries, query, side * self.window), keys)
+            far = dot_products(rotated_to(queries, query, side * self.window), keys)
             logits = jnp.where(side * distance > self.window, far, logits)
         return logits

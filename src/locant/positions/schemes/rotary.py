@@ -1,4 +1,4 @@
-"""Rotary positions (Su et al. 2021), and the ways to stretch them over longer sentences."""
+"""Rotary positions (Su et al. 2021), and the kinds of RoPE scaling that extend their context."""
 
 import math
 from typing import Annotated, Any, Literal
@@ -42,17 +42,19 @@ _READ_ONLY_BY = {
 
 
 def plain_frequencies(base: float, pairs: int) -> PerPair:
-    """theta_m = base^(-m / pairs), in radians for each position."""
+    """theta_m = base^(-m / pairs), in radians per position."""
     return base ** (-np.arange(pairs) / pairs)
 
 
-def turn(x: Heads, angles: Angles, layout: Layout, gain: Angles | float = 1.0) -> Heads:
-    """Turns a pair of features by each angle and scales it by `gain`. Later features stay."""
+def rotate_pairs(x: Heads, angles: Angles, layout: Layout, scale: Angles | float = 1.0) -> Heads:
+    """Rotates a pair of features by each angle, and scales it. Further features are unchanged."""
     if (width := 2 * angles.shape[-1]) < x.shape[-1]:
-        return jnp.concatenate([turn(x[..., :width], angles, layout, gain), x[..., width:]], -1)
-    sin, cos = gain * jnp.sin(angles), gain * jnp.cos(angles)
+        return jnp.concatenate(
+            [rotate_pairs(x[..., :width], angles, layout, scale), x[..., width:]], -1
+        )
+    sin, cos = scale * jnp.sin(angles), scale * jnp.cos(angles)
     shape, axis = ((-1, 2), -1) if layout == "interleaved" else ((2, -1), -2)
-    # (a, b) cos + (b, a) (-sin, sin). XLA is slow to stack the halves of x, so the angles are.
+    # (a, b) cos + (b, a) (-sin, sin). Stacking the angles is faster than stacking x's halves.
     cos, sin = (jax.lax.collapse(jnp.stack(two, axis), -2) for two in ((cos, cos), (-sin, sin)))
     partners = jnp.flip(x.reshape(*x.shape[:-1], *shape), axis).reshape(x.shape)
     return (x * cos + partners * sin).astype(x.dtype)
@@ -64,10 +66,10 @@ def dot_products(queries: Heads, keys: Heads) -> Pairs:
 
 @register("rotary")
 class Rotary(PositionScheme):
-    """Turns pairs of query and key features by angles that grow with position (Su et al. 2021).
+    """Rotates pairs of query and key features by angles that grow with position (Su et al. 2021).
 
-    `scaling` says how `factor` slows the pairs: all alike (Chen et al. 2023), through the base
-    (NTK, dynamic NTK), only the slow ones (YaRN, Llama 3), or each by its own number (LongRoPE).
+    `scaling` says how `factor` lowers the frequencies: all alike (Chen et al. 2023), through the
+    base (NTK, dynamic NTK), only the low ones (YaRN, Llama 3), or each separately (LongRoPE).
     """
 
     base: Positive = 10000.0
@@ -92,10 +94,10 @@ class Rotary(PositionScheme):
     def __post_init__(self) -> None:
         self.short_factors = _numbers("short_factors", self.short_factors)
         self.long_factors = _numbers("long_factors", self.long_factors)
-        if fault := self._width_fault() or self._idle_option() or self._scaling_fault():
-            raise InputError(fault)
-        self.replaces_logits |= self.follows_length
-        self.needs_every_key |= self.follows_length
+        if error := self._width_error() or self._unused_option_error() or self._scaling_error():
+            raise InputError(error)
+        self.replaces_logits |= self.depends_on_length
+        self.needs_every_key |= self.depends_on_length
         super().__post_init__()
 
     @staticmethod
@@ -104,22 +106,22 @@ class Rotary(PositionScheme):
         return [name for name, used in _READ_ONLY_BY.items() if settings["scaling"] not in used]
 
     @property
-    def follows_length(self) -> bool:
+    def depends_on_length(self) -> bool:
         """Whether the frequencies change once a sentence is longer than `trained_length`."""
         return self.scaling in ("dynamic", "longrope")
 
     @property
     def width(self) -> int:
-        """The number of features that are paired. p-RoPE pairs all, and stops the slow pairs."""
+        """The number of paired features. p-RoPE pairs all, and zeroes the low frequencies."""
         return self.stack.d_k if self.proportional else int(self.fraction * self.stack.d_k)
 
     @property
-    def turning_pairs(self) -> int:
+    def rotated_pairs(self) -> int:
         return int(self.fraction * self.stack.d_k) // 2
 
     @property
-    def gain(self) -> float:
-        """The factor on each paired feature. Their share of a logit gains its square."""
+    def attention_scaling(self) -> float:
+        """The attention factor in use, which multiplies both the queries and the keys."""
         if self.attention_factor:
             return self.attention_factor
         if self.scaling == "longrope":
@@ -128,11 +130,15 @@ class Rotary(PositionScheme):
 
     @nn.nowrap
     def causal_limit(self) -> int | None:
-        return self.trained_length if self.follows_length else None
+        return self.trained_length if self.depends_on_length else None
+
+    @nn.nowrap
+    def rotates_heads_alike(self) -> bool:
+        return self.inherits_hook("rotate", Rotary)
 
     @nn.nowrap
     def frequencies(self) -> PerPair:
-        """Each pair's radians for each position, in a sentence of up to `trained_length` tokens."""
+        """Each pair's radians per position, in a sentence of up to `trained_length` tokens."""
         theta = plain_frequencies(self.base, self.width // 2)
         match self.scaling:
             case "ntk":
@@ -142,7 +148,7 @@ class Rotary(PositionScheme):
             case "interpolation" | "yarn" | "llama3":
                 kept = self._kept_share(theta)
                 theta = theta * (kept + (1 - kept) / self.factor)
-        theta[self.turning_pairs :] = 0
+        theta[self.rotated_pairs :] = 0
         return theta.astype(np.float32)
 
     @nn.nowrap
@@ -150,22 +156,22 @@ class Rotary(PositionScheme):
         """What dynamic NTK or LongRoPE adds to `frequencies` in a sentence of this length."""
         excess = jnp.maximum(length[..., None] - self.trained_length, 0) / self.trained_length
         if self.scaling == "dynamic":
-            log_slowing = self._ntk_powers() * jnp.log1p(self.factor * excess)
+            log_divisor = self._ntk_powers() * jnp.log1p(self.factor * excess)
         else:
-            log_slowing = (excess > 0) * np.log(
+            log_divisor = (excess > 0) * np.log(
                 np.divide(self.long_factors, self.short_factors or 1)
             )
-        return self.frequencies() * jnp.expm1(-log_slowing)
+        return self.frequencies() * jnp.expm1(-log_divisor)
 
     @nn.nowrap
     def uses_hook(self, name: str) -> bool:
-        if name in ("relate_layer", "score") and getattr(type(self), name) is getattr(Rotary, name):
-            return self.follows_length
+        if name in ("relate_layer", "score") and self.inherits_hook(name, Rotary):
+            return self.depends_on_length
         return super().uses_hook(name)
 
     def relate_layer(self, relation: Any, x: Stream, history: History, layer: int) -> Any:
-        """The further angles of the queries and of the keys, given their sentences' lengths."""
-        if not self.follows_length:
+        """The extra angles of the queries and of the keys, given their sentences' lengths."""
+        if not self.depends_on_length:
             return relation
         together = attention_mask(history.query, history.key)
         for_queries = together.sum(axis=2)
@@ -177,35 +183,36 @@ class Rotary(PositionScheme):
 
     def rotate(self, x: Heads, positions: Positions, layer: int) -> Heads:
         angles = positions.index[:, None, :, None] * self.frequencies()
-        return turn(x, angles, self.layout, self.gain)
+        return rotate_pairs(x, angles, self.layout, self.attention_scaling)
 
     def score(self, logits: Pairs, queries: Heads, keys: Heads, relation: Any, layer: int) -> Pairs:
-        """Turns add up, so what depends on the length is turned here and never enters the cache."""
-        if not self.follows_length:
+        """Applies the part of the rotation that depends on the length, which is never cached."""
+        if not self.depends_on_length:
             return logits
         for_queries, for_keys = relation
         return dot_products(
-            turn(queries, for_queries, self.layout), turn(keys, for_keys, self.layout)
+            rotate_pairs(queries, for_queries, self.layout),
+            rotate_pairs(keys, for_keys, self.layout),
         )
 
     @nn.nowrap
     def _ntk_powers(self) -> PerPair:
-        """A base of b s^(d / (d - 2)) slows pair m by s^(2m / (d - 2)), so the last by s."""
+        """A base of b s^(d / (d - 2)) divides pair m's frequency by s^(2m / (d - 2))."""
         return np.linspace(0, 1, self.width // 2)
 
     @nn.nowrap
     def _kept_share(self, theta: PerPair) -> PerPair:
         """The share of each frequency that `factor` does not divide."""
-        turns = self.trained_length * theta / (2 * np.pi)
+        rotations = self.trained_length * theta / (2 * np.pi)
         if self.scaling == "interpolation":
             return np.zeros_like(theta)
         if self.scaling == "llama3":
-            return np.interp(turns, [self.low_freq_factor, self.high_freq_factor], [0, 1])
+            return np.interp(rotations, [self.low_freq_factor, self.high_freq_factor], [0, 1])
         if self.ramp == "turns":
-            return np.interp(turns, [self.slow_turns, self.fast_turns], [0, 1])
-        # The pairs, as real numbers, that turn just so often. The bounds are those of YaRN's code.
+            return np.interp(rotations, [self.slow_turns, self.fast_turns], [0, 1])
+        # The fractional indices of the pairs with so many rotations, bounded as in YaRN's code.
         with np.errstate(divide="ignore"):
-            ratios = turns[0] / np.array([self.fast_turns, self.slow_turns])
+            ratios = rotations[0] / np.array([self.fast_turns, self.slow_turns])
         first, last = len(theta) * np.log(ratios) / math.log(self.base)
         if self.ramp == "pairs":
             first, last = np.floor(first), np.ceil(last)
@@ -213,16 +220,16 @@ class Rotary(PositionScheme):
         return 1 - np.clip((np.arange(len(theta)) - first) / (last - first or 0.001), 0, 1)
 
     @nn.nowrap
-    def _width_fault(self) -> str:
+    def _width_error(self) -> str:
         share = f"rotary's fraction={self.fraction} of {self.stack.d_k} features"
         if self.width % 2 and self.width == self.stack.d_k:
             return f"rotary needs keys of even width, not {self.stack.d_k}."
         if self.width % 2:
             return f"{share} is {self.width}, and pairs need an even number."
-        return "" if self.turning_pairs else f"{share} turns no pair."
+        return "" if self.rotated_pairs else f"{share} rotates no pair."
 
     @nn.nowrap
-    def _idle_option(self) -> str:
+    def _unused_option_error(self) -> str:
         for option, scalings in _READ_ONLY_BY.items():
             if self.scaling not in scalings and getattr(self, option) != getattr(Rotary, option):
                 return f"rotary's {option} has no effect without scaling={' or '.join(scalings)}."
@@ -233,7 +240,7 @@ class Rotary(PositionScheme):
         return ""
 
     @nn.nowrap
-    def _scaling_fault(self) -> str:
+    def _scaling_error(self) -> str:
         needs, pairs = f"rotary(scaling={self.scaling}) needs", self.width // 2
         if self.scaling in _READ_ONLY_BY["trained_length"] and not self.trained_length:
             return f"{needs} trained_length, the most tokens in a training sentence."
@@ -249,7 +256,7 @@ class Rotary(PositionScheme):
             return f"{needs} {pairs} short_factors, or none."
         if self.scaling == "longrope" and self.trained_length == 1:
             return f"{needs} a trained_length above 1."
-        if self.follows_length and self.stack.cross:
+        if self.depends_on_length and self.stack.cross:
             return f"{needs} one sentence's length, and model.cross_positions relates two."
         return ""
 

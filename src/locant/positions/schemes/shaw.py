@@ -6,7 +6,7 @@ from jaxtyping import Array, Float, Int
 
 from locant.config.schema import Natural
 from locant.positions.base import Heads, Pairs, Positions, PositionScheme, offsets
-from locant.positions.labels import by_head, select_by_label, sum_by_label
+from locant.positions.ops import by_head, select_by_label, sum_by_label
 from locant.positions.registry import register
 
 

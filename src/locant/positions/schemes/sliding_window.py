@@ -1,5 +1,6 @@
 """Attention to nearby tokens only."""
 
+import flax.linen as nn
 import jax.numpy as jnp
 
 from locant.config.schema import Count
@@ -15,6 +16,10 @@ class SlidingWindow(PositionScheme):
 
     shift_invariant = training_free = True
     evaluation_options = ("size",)
+
+    @nn.nowrap
+    def mask_keys_window(self) -> int:
+        return self.size
 
     def mask_keys(self, mask: Mask, query: Positions, key: Positions, layer: int) -> Mask:
         return mask & (jnp.abs(offsets(query, key)) < self.size)

@@ -3,8 +3,8 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
-from locant.positions.base import Mask, Pairs, Positions, offsets
-from locant.positions.causal import CausalScheme, sums_after
+from locant.positions.base import CausalScheme, Mask, Pairs, Positions, offsets
+from locant.positions.ops import sums_after
 from locant.positions.registry import register
 
 

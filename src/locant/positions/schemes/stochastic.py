@@ -18,7 +18,7 @@ class Stochastic(Sinusoidal):
     """Flax derives a module's key from its path, so these draws disturb no dropout mask."""
 
     def setup(self) -> None:
-        # Taken once, so that every layer sees the same draw.
+        # Drawn once, so that every layer sees the same draw.
         self.key = self.batch_key()
 
     def renumber(self, positions: Positions) -> Int[Array, "batch length"]:

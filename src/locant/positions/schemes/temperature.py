@@ -19,12 +19,12 @@ class Temperature(PositionScheme):
 
     shift_invariant = True
 
-    def gain(self, log_n: PerQuery, layer: int) -> PerQuery:
+    def factor(self, log_n: PerQuery, layer: int) -> PerQuery:
         raise NotImplementedError
 
     def relate_layer(self, relation: Any, x: Stream, history: History, layer: int) -> PerQuery:
         visible = history.mask.sum(axis=-1)[:, None, :, None]
-        return self.gain(jnp.log(jnp.maximum(visible, 1)), layer)  # padding may see no key
+        return self.factor(jnp.log(jnp.maximum(visible, 1)), layer)  # padding may see no key
 
     def score(
         self, logits: Pairs, queries: Heads, keys: Heads, relation: PerQuery, layer: int
@@ -41,7 +41,7 @@ class LogN(Temperature):
     training_free = True
     evaluation_options = ("trained_length",)
 
-    def gain(self, log_n: PerQuery, layer: int) -> PerQuery:
+    def factor(self, log_n: PerQuery, layer: int) -> PerQuery:
         return jnp.maximum(log_n / math.log(self.trained_length), 1)
 
 
@@ -53,5 +53,5 @@ class ScalableSoftmax(Temperature):
         shape = self.stack.layers, self.stack.heads
         self.slope = self.param("slope", nn.initializers.ones, shape)
 
-    def gain(self, log_n: PerQuery, layer: int) -> PerQuery:
+    def factor(self, log_n: PerQuery, layer: int) -> PerQuery:
         return self.slope[layer, :, None, None] * log_n

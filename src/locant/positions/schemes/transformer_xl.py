@@ -9,7 +9,7 @@ from locant.positions.base import Heads, Pairs, Positions, PositionScheme
 from locant.positions.registry import register
 from locant.positions.schemes.absolute import sinusoids
 
-Waves = tuple[Float[Array, "batch query width"], Float[Array, "batch key width"]]
+Sinusoids = tuple[Float[Array, "batch query width"], Float[Array, "batch key width"]]
 
 
 @register("transformer_xl")
@@ -28,14 +28,14 @@ class TransformerXL(PositionScheme):
         shape = (s.layers, s.heads, s.d_k, self.width)
         self.kernel = self.param("kernel", nn.initializers.normal(self.width**-0.5), shape)
 
-    def relate(self, query: Positions, key: Positions) -> Waves:
+    def relate(self, query: Positions, key: Positions) -> Sinusoids:
         return (
             sinusoids(query.index, self.width, self.base, "split"),
             sinusoids(key.index, self.width, self.base, "split"),
         )
 
     def score(
-        self, logits: Pairs, queries: Heads, keys: Heads, relation: Waves, layer: int
+        self, logits: Pairs, queries: Heads, keys: Heads, relation: Sinusoids, layer: int
     ) -> Pairs:
         """e_ij += u . k_j + (q_i + v) . W R(i - j).
 
@@ -43,10 +43,10 @@ class TransformerXL(PositionScheme):
         R(j). So no pair gets its own vector, and no offset is out of range.
         """
         u, v = (x * self.stack.d_k**-0.5 for x in (self.u, self.v))  # scaled like the queries
-        query_waves, key_waves = relation
-        sin, cos = jnp.split(query_waves[:, None], 2, axis=-1)
-        by_wave = jnp.einsum("bhqd,hdw->bhqw", queries + v[:, None], self.kernel[layer])
-        of_sin, of_cos = jnp.split(by_wave, 2, axis=-1)
-        turned = jnp.concatenate([of_cos * sin - of_sin * cos, of_sin * sin + of_cos * cos], -1)
+        of_queries, of_keys = relation
+        sin, cos = jnp.split(of_queries[:, None], 2, axis=-1)
+        projected = jnp.einsum("bhqd,hdw->bhqw", queries + v[:, None], self.kernel[layer])
+        of_sin, of_cos = jnp.split(projected, 2, axis=-1)
+        rotated = jnp.concatenate([of_cos * sin - of_sin * cos, of_sin * sin + of_cos * cos], -1)
         by_key = jnp.einsum("hd,bhkd->bhk", u, keys)[:, :, None]
-        return logits + by_key + jnp.einsum("bhqw,bkw->bhqk", turned, key_waves)
+        return logits + by_key + jnp.einsum("bhqw,bkw->bhqk", rotated, of_keys)

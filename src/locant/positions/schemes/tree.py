@@ -1,4 +1,4 @@
-"""Positions in the source's dependency tree (Wang et al. 2019). The manual has our choices."""
+"""Positions in the source's dependency tree (Wang et al. 2019)."""
 
 from typing import Literal
 
@@ -34,7 +34,7 @@ class TreeAbsolute(PositionScheme):
 
         A plain sum of two sinusoids could not tell index 2 at depth 3 from index 3 at depth 2.
         """
-        depth, _, _ = _places(positions)
+        depth, _, _ = _tree_extras(positions)
         parts = [positions.index, depth] if self.with_index else [depth]
         waves = [sinusoids(part, self.stack.d_model, _BASE, "interleaved") for part in parts]
         return x + jnp.tanh(jnp.concatenate(waves, axis=-1) @ self.kernel)
@@ -51,8 +51,8 @@ class TreeRelative(Shaw):
 
     def relate(self, query: Positions, key: Positions) -> Int[Array, "batch query key"]:
         """depth_i - depth_j on one edge, or else sign(i - j) (depth_i + depth_j), clipped."""
-        depth_i, start_i, end_i = (x[:, :, None] for x in _places(query))
-        depth_j, start_j, end_j = (x[:, None, :] for x in _places(key))
+        depth_i, start_i, end_i = (x[:, :, None] for x in _tree_extras(query))
+        depth_j, start_j, end_j = (x[:, None, :] for x in _tree_extras(key))
         # Two subtrees overlap only if one holds the other.
         on_one_edge = (start_i < end_j) & (start_j < end_i)
         if self.edge == "arc":
@@ -62,7 +62,7 @@ class TreeRelative(Shaw):
         return jnp.clip(relation, -self.clip, self.clip) + self.clip
 
 
-def _places(positions: Positions) -> list[Int[Array, "batch length"]]:
+def _tree_extras(positions: Positions) -> list[Int[Array, "batch length"]]:
     if not positions.extras.keys() >= set(EXTRAS):
         raise InputError(
             f"a tree scheme needs {', '.join(EXTRAS)} in the source's Positions.extras."

@@ -1,4 +1,4 @@
-"""Positions that attend to each other, apart from the tokens (Ke et al. 2021, section 3)."""
+"""Positions that attend to each other, separately from the tokens (Ke et al. 2021, section 3)."""
 
 import flax.linen as nn
 import jax.numpy as jnp

@@ -1,4 +1,4 @@
-"""Rotary positions that fade with distance."""
+"""Rotary positions that decay with distance."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -9,9 +9,9 @@ from locant.errors import InputError
 from locant.positions.base import Heads, Pairs, Positions, PositionScheme
 from locant.positions.registry import register
 from locant.positions.schemes.absolute import Layout
-from locant.positions.schemes.rotary import dot_products, plain_frequencies, turn
+from locant.positions.schemes.rotary import dot_products, plain_frequencies, rotate_pairs
 
-# In units of scale_base. Over twice this distance a pair fades by e^80, and float32 ends at e^88.
+# In units of scale_base. Over twice this distance a pair decays by e^80, and float32 ends at e^88.
 _CENTRE = 32
 
 
@@ -56,9 +56,9 @@ class XPos(PositionScheme):
         theta = plain_frequencies(self.base, pairs)
         log_zeta = np.log((np.arange(pairs) / pairs + 0.4) / 1.4)
 
-        def placed(x: Heads, positions: Positions, sign: int) -> Heads:
+        def rotated(x: Heads, positions: Positions, sign: int) -> Heads:
             index = positions.index[:, None, :, None]
-            gain = jnp.exp(sign * (index / self.scale_base - _CENTRE) * log_zeta)
-            return turn(x, index * theta, self.layout, gain)
+            scale = jnp.exp(sign * (index / self.scale_base - _CENTRE) * log_zeta)
+            return rotate_pairs(x, index * theta, self.layout, scale)
 
-        return dot_products(placed(queries, query, 1), placed(keys, key, -1))
+        return dot_products(rotated(queries, query, 1), rotated(keys, key, -1))

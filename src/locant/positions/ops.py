@@ -1,24 +1,54 @@
-"""Looking up by each pair's label, and summing by it.
-
-A CPU sums with a scatter, in which a GPU's threads would queue for the same few addresses. A
-one-hot array would be larger than the logits. So there each label's sum compares the pairs' labels
-as it reads them, unless the labels are very many.
-"""
+"""Operations that several schemes share, in the forms that XLA runs fastest."""
 
 from collections.abc import Callable
 from functools import partial
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from locant.positions.base import Pairs
+from locant.positions.base import History, Pairs
+
+_BLOCK = 32
+
+# Uniform within +-inputs^-0.5, for weights of shape [layers, inputs, outputs].
+uniform_by_fan_in = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform", batch_axis=0)
+# A GPU would otherwise round the operands to 11 bits.
+exact_matmul = partial(jnp.matmul, precision="highest")
+
+
+def sums_after(x: Float[Array, "*rows key"]) -> Float[Array, "*rows key"]:
+    """y_j = the sum of x_t over t > j.
+
+    No two running sums are subtracted, so a near key's sum is as precise in a long row as in a
+    short one. Products with triangles, within blocks and then across them, are faster than cumsum.
+    """
+    *rows, length = x.shape
+    blocks = jnp.pad(x, [(0, 0)] * len(rows) + [(0, -length % _BLOCK)]).reshape(*rows, -1, _BLOCK)
+    within = exact_matmul(blocks, jnp.tri(_BLOCK, k=-1))
+    across = exact_matmul(blocks.sum(axis=-1), jnp.tri(blocks.shape[-2], k=-1))
+    return (within + across[..., None]).reshape(*rows, -1)[..., :length]
+
+
+def convolve(
+    x: Float[Array, "batch query features"], kernel: Float[Array, "taps features"], history: History
+) -> Float[Array, "batch query features"]:
+    """y_i = the sum of kernel_n x_(i-n), for each feature separately and within i's sentence."""
+    inputs = history.keep(x)
+    earlier = (kernel[n] * history.at_queries(inputs, back=n) for n in range(1, len(kernel)))
+    return sum(earlier, kernel[0] * x)
+
+
+# Looking up by each pair's label, and summing by label. A CPU sums with a scatter, in which a GPU's
+# threads would queue for the same few addresses. A one-hot array would be larger than the logits.
+# So on an accelerator each sum compares the labels as it reads them, unless there are very many.
 
 Labels = Int[Array, "batch query key"]
 ByLabel = Float[Array, "batch heads query labels"]
 Table = Float[Array, "labels heads"]
 
-_MOST_COMPARED = 65
+_MAX_COMPARED = 65
 
 
 @jax.custom_vjp
@@ -29,7 +59,7 @@ def look_up(table: Table, label: Labels) -> Pairs:
 
 def _look_up_backward(inputs: tuple[Table, Labels], dy: Pairs) -> tuple[Table, None]:
     table, label = inputs
-    return _either(
+    return _by_platform(
         len(table),
         lambda: jax.linear_transpose(lambda x: _rows_of(x, label), table)(dy)[0],
         lambda: _compared_sum(dy, label, len(table)).sum(axis=(0, 2)).T,
@@ -59,14 +89,14 @@ select_by_label.defvjp(lambda *inputs: (select_by_label(*inputs), inputs), _sele
 def sum_by_label(weights: Pairs, label: Labels, labels: int) -> ByLabel:
     """For each query and label, the sum of its weights. It is the transpose of selecting."""
     # In bfloat16 a running sum of many small weights would stall.
-    like = jax.ShapeDtypeStruct((*weights.shape[:-1], labels), jnp.float32)
-    return _either(
-        labels,
-        lambda: jax.linear_transpose(lambda x: _take(x, label), like)(weights.astype(like.dtype))[
-            0
-        ],
-        lambda: _compared_sum(weights, label, labels),
-    ).astype(weights.dtype)
+    sums = jax.ShapeDtypeStruct((*weights.shape[:-1], labels), jnp.float32)
+
+    def scatter() -> ByLabel:
+        transposed = jax.linear_transpose(lambda x: _take(x, label), sums)
+        return transposed(weights.astype(jnp.float32))[0]
+
+    compared = partial(_compared_sum, weights, label, labels)
+    return _by_platform(labels, scatter, compared).astype(weights.dtype)
 
 
 sum_by_label.defvjp(
@@ -75,8 +105,8 @@ sum_by_label.defvjp(
 )
 
 
-def _either(labels: int, indexed: Callable[[], Array], compared: Callable[[], Array]) -> Array:
-    if labels > _MOST_COMPARED:
+def _by_platform(labels: int, indexed: Callable[[], Array], compared: Callable[[], Array]) -> Array:
+    if labels > _MAX_COMPARED:
         return indexed()
     return jax.lax.platform_dependent(cpu=indexed, default=compared)
 
@@ -96,7 +126,7 @@ def _compared_sum(weights: Pairs, label: Labels, labels: int) -> ByLabel:
 def by_head(
     x: Float[Array, "batch heads query inputs"], table: Float[Array, "heads inputs outputs"]
 ) -> Float[Array, "batch heads query outputs"]:
-    """x @ table, which on a GPU reads the heads in the order in which they lie."""
+    """x @ table, which on a GPU reads the heads in their order in memory."""
 
     def by_position() -> Array:
         rows = jax.lax.collapse(jnp.moveaxis(x, 2, 0), 0, 2)
