@@ -67,7 +67,7 @@ def within(allowed: float, errors: dict[str, float]) -> str:
 
 _TOKENS, _VOCAB, _WIDTH, _LENGTH = 600, 1000, 64, 32
 _TARGETS = np.arange(_TOKENS) * 7 % _VOCAB
-_MASK = np.tril(np.ones((2, _LENGTH, _LENGTH), bool))
+_MASK: Any = np.tril(np.ones((2, _LENGTH, _LENGTH), bool))
 
 
 def _attention(queries: Array, keys: Array, values: Array) -> Array:

@@ -86,7 +86,8 @@ class EditableConfig(ConfigDict):
 
     def __getitem__(self, name: str) -> Any:
         if isinstance(value := super().__getitem__(name), _Section):
-            value.__dict__["_place"] = self, name  # set on access, so that copies work as well
+            # Set on access, so that copies work as well.
+            object.__setattr__(value, "_place", (self, name))
         return value
 
 

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -21,7 +22,7 @@ from locant.system.jax_runtime import WEIGHTS_ADVICE, memory_advice
 from locant.system.terminal import progress_bar
 from locant.training.devices import DataParallel
 from locant.training.optimiser import learning_rate
-from locant.training.step import Outcome, State, Update
+from locant.training.step import Outcome, State
 from locant.training.trainer import Trainer
 
 _BATCHES_AHEAD = 8  # enough to cover the pause while the next pools are packed
@@ -35,7 +36,7 @@ def train_all(trainers: Sequence[Trainer]) -> None:
         while waiting := [trainer for trainer in trainers if trainer.has_work]:
             # A run that was stopped at its last step has only its validation left.
             ended = [trainer for trainer in waiting if not trainer.has_steps]
-            alike = [t for t in waiting if t.task.objective == waiting[0].task.objective]
+            alike = [t for t in waiting if t.update == waiting[0].update]
             Loop(ended[:1] or alike).run(signals)
         # A signal may have come during the last steps, the validation or the save.
         if stop := agreed_signal(signals):
@@ -53,7 +54,7 @@ class Loop:
     def __init__(self, trainers: Sequence[Trainer]) -> None:
         self.trainers, task, train = trainers, trainers[0].task, trainers[0].train
         self.stacked, target = len(trainers) > 1, task.model.target
-        self.devices = DataParallel(Update.of(task.objective, train, self.stacked), train)
+        self.devices = DataParallel(replace(trainers[0].update, stacked=self.stacked), train)
         with memory_advice(WEIGHTS_ADVICE):
             self.state = self.devices.place(self._joined([t.hand_over() for t in trainers]))
         for trainer in trainers:

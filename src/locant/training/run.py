@@ -193,7 +193,8 @@ class _Run:
             _warn_if_unsplit(state.params, len(kinds))
         hosts.on_leader(reopen)
         saver = stack.enter_context(closing(Saver(self.checkpoints, self._storage.publish)))
-        return Trainer(config, self.task, state, progress, saver, self._write_row)
+        first_format = hosts.on_leader(lambda: folder.record().first_format)
+        return Trainer(config, self.task, state, progress, saver, self._write_row, first_format)
 
     def _is_validated_otherwise(self) -> bool:
         """Whether the run's earlier dev scores cannot be compared with those to come."""

@@ -5,6 +5,7 @@ With fully sharded data parallelism (fsdp), each device holds only a slice of ev
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -13,7 +14,7 @@ import optax
 from flax import struct
 from flax.core.meta import AxisMetadata, unbox
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int
 
 from locant.config.schema import TrainConfig
 from locant.models.base import Params
@@ -40,6 +41,9 @@ class Update:
     objective: Objective
     optimiser: Optimiser
     stacked: bool = False  # every array has an axis of runs: first, or after a batch's rows
+    # Runs stored in formats 1 and 2 drew the noise of each microbatch from a key of its own, and
+    # must go on so to resume exactly. Newer runs draw for the whole batch, however it is split.
+    key_per_microbatch: bool = False
 
     @classmethod
     def of(cls, objective: Objective, train: TrainConfig, stacked: bool = False) -> Self:
@@ -62,14 +66,31 @@ class Update:
     def _gradient(
         self, params: Params, microbatches: Any, seed: Int[Array, ""], step: Int[Array, ""]
     ) -> Gradient:
-        def loss_of(params: Params, batch: Any, key: PRNGKeyArray) -> Any:
-            return self.objective.loss(with_whole_schemes(params), batch, key, step=step)
+        """Sums over microbatches and devices, and divides once by all their real tokens.
 
-        # Stored runs resume with the same noise only if the key is derived in exactly this way.
-        key = jax.random.fold_in(jax.random.key(seed), step)
-        [key] = jax.random.split(jax.random.fold_in(key, 0), 1)
+        A mean of means would weigh a token by how full its microbatch happened to be.
+        """
+        count, device = len(jax.tree.leaves(microbatches)[0]), jax.lax.axis_index(AXIS)
+        step_key = jax.random.fold_in(jax.random.key(seed), step)
+
+        def loss_of(params: Params, batch: Any, number: Int[Array, ""]) -> Any:
+            loss = partial(self.objective.loss, with_whole_schemes(params), batch, step=step)
+            if self.key_per_microbatch:
+                return loss(jax.random.split(jax.random.fold_in(step_key, device), count)[number])
+            # This is the key that the other rule gives a batch that is not split.
+            [key] = jax.random.split(jax.random.fold_in(step_key, 0), 1)
+            with microbatch(count * device + number, count * jax.lax.axis_size(AXIS)):
+                return loss(key)
+
+        def add(sums: Any, inputs: tuple[Any, Int[Array, ""]]) -> tuple[Any, None]:
+            part = jax.value_and_grad(loss_of, has_aux=True)(params, *inputs)
+            return optax.tree.add(sums, part), None
+
+        zeros = (jnp.float32(0), jnp.int32(0)), optax.tree.zeros_like(params)
         with self.objective.model.target.precision():
-            return mean_gradient(loss_of, params, microbatches, key)
+            (sums, gradient), _ = jax.lax.scan(add, zeros, (microbatches, jnp.arange(count)))
+        loss, tokens = jax.lax.psum(sums, AXIS)
+        return loss / tokens, tokens, optax.tree.scale(1 / tokens, summed_over_devices(gradient))
 
     def _apply(
         self, state: State, found: Gradient, step: Int[Array, ""], learning_rate: Float[Array, ""]
@@ -79,28 +100,6 @@ class Update:
         with self.objective.model.target.precision():
             state = self.optimiser.apply(state, gradient, norm, step, learning_rate)
         return state, Outcome(loss, tokens, norm)
-
-
-def mean_gradient(
-    loss_of: Callable[..., Any], params: Params, microbatches: Any, key: PRNGKeyArray
-) -> Gradient:
-    """Sums over microbatches and devices, and divides once by all their real tokens.
-
-    A mean of means would weigh a token by how full its microbatch happened to be.
-    """
-    count = len(jax.tree.leaves(microbatches)[0])
-    indices = count * jax.lax.axis_index(AXIS) + jnp.arange(count)
-
-    def add(sums: Any, inputs: tuple[Any, Int[Array, ""]]) -> tuple[Any, None]:
-        batch, index = inputs
-        with microbatch(index, count * jax.lax.axis_size(AXIS)):
-            part = jax.value_and_grad(loss_of, has_aux=True)(params, batch, key)
-        return optax.tree.add(sums, part), None
-
-    zeros = (jnp.float32(0), jnp.int32(0)), optax.tree.zeros_like(params)
-    (sums, gradient), _ = jax.lax.scan(add, zeros, (microbatches, indices))
-    loss, tokens = jax.lax.psum(sums, AXIS)
-    return loss / tokens, tokens, optax.tree.scale(1 / tokens, summed_over_devices(gradient))
 
 
 # Fully sharded data parallelism.

@@ -16,9 +16,9 @@ from locant.tasks.registry import describe
 from locant.training.best import judged
 from locant.training.checkpoints import Saver
 from locant.training.devices import for_scoring
-from locant.training.optimiser import learning_rate
+from locant.training.optimiser import Optimiser, learning_rate
 from locant.training.progress import Progress
-from locant.training.step import Outcome, State
+from locant.training.step import Outcome, State, Update
 
 # Adam and the norms can keep a diverged model's loss finite.
 _DIVERGED_LOSS_RATIO = 100
@@ -37,9 +37,13 @@ class Trainer:
         progress: Progress,
         saver: Saver,
         log: Callable[[dict[str, float], Sequence[str]], None],
+        first_format: int,
     ) -> None:
         self.seed, self.train, self.unit = config.seed, config.train, describe(config).unit
         self.task, self.progress, self.saver, self.log = task, progress, saver, log
+        self.update = Update(
+            task.objective, Optimiser.of(self.train), key_per_microbatch=first_format < 3
+        )
         self.divergence = ""
         self.peak_flops = math.inf  # this run's share of the devices' peak
         self._waiting = [state]

@@ -55,13 +55,13 @@ def _few_dot_products(queries: Heads, keys: Heads) -> Pairs:
 
 
 @gpu.on_cuda(gpu.dot_products_gradients)
-def _dot_products_gradients(queries: Heads, keys: Heads, dy: Pairs) -> tuple[Heads, Heads]:
+def _dot_products_gradients(dy: Pairs, queries: Heads, keys: Heads) -> tuple[Heads, Heads]:
     return dy @ keys, transposed_product(queries, dy).mT
 
 
 _dot_products.defvjp(
     lambda *inputs: (gpu.on_cuda(gpu.dot_products)(_dot_products)(*inputs), inputs),
-    lambda inputs, dy: _dot_products_gradients(*inputs, dy.astype(inputs[1].dtype)),
+    lambda inputs, dy: _dot_products_gradients(dy.astype(inputs[1].dtype), *inputs),
 )
 
 
@@ -96,11 +96,11 @@ def _weighted_sum(weights: Pairs, values: Heads) -> Heads:
 
 
 @gpu.on_cuda(gpu.weighted_sum_gradients)
-def _weighted_sum_gradients(weights: Pairs, values: Heads, dy: Heads) -> tuple[Pairs, Heads]:
+def _weighted_sum_gradients(dy: Heads, weights: Pairs, values: Heads) -> tuple[Pairs, Heads]:
     return jnp.einsum("bhqd,bhkd->bhqk", dy, values), transposed_product(dy, weights).mT
 
 
 _weighted_sum.defvjp(
     lambda *inputs: (gpu.on_cuda(gpu.weighted_sum)(jnp.matmul)(*inputs), inputs),
-    lambda inputs, dy: _weighted_sum_gradients(*inputs, dy),
+    lambda inputs, dy: _weighted_sum_gradients(dy, *inputs),
 )

@@ -81,7 +81,7 @@ def dot_products(queries: Heads, keys: Heads, dtype: DTypeLike = "float32") -> P
     return jax.lax.optimization_barrier(logits).reshape(*queries.shape[:3], -1)
 
 
-def dot_products_gradients(queries: Heads, keys: Heads, dy: Pairs) -> tuple[Heads, Heads]:
+def dot_products_gradients(dy: Pairs, queries: Heads, keys: Heads) -> tuple[Heads, Heads]:
     return weighted_sum(dy, keys), _sum_heads("nqk,qnd->knd", dy, queries)
 
 
@@ -89,7 +89,7 @@ def weighted_sum(weights: Pairs, values: Heads) -> Heads:
     return _sum_heads("nqk,knd->qnd", weights, values)
 
 
-def weighted_sum_gradients(weights: Pairs, values: Heads, dy: Heads) -> tuple[Pairs, Heads]:
+def weighted_sum_gradients(dy: Heads, weights: Pairs, values: Heads) -> tuple[Pairs, Heads]:
     return dot_products(dy, values, dy.dtype), _sum_heads("nqk,qnd->knd", weights, dy)
 
 
