@@ -48,3 +48,10 @@ def test_a_decoder_trains_with_length_dependent_rope_only_where_it_is_causal(key
     else:
         with pytest.raises(InputError, match="causal only up to 55"):
             check(55)
+
+
+def test_train_refuses_dynamic_ntk_past_its_trained_length(micro, command, tmp_path):
+    scheme = "--config.model.positions=rotary(scaling=dynamic, factor=2, trained_length=2)"
+    status, _, errors = command("train", "--config", micro, scheme, "--workdir", tmp_path / "run")
+    assert status == 2 and "causal only up to 2" in errors
+    assert not (tmp_path / "run/config.json").exists()

@@ -59,7 +59,7 @@ def checked_task(config: Config, run: RunFolder, given_vocabulary: bytes | None 
     pieces = pieces or given_vocabulary
     task = hosts.locally(lambda: build_task(config, open_vocabulary(pieces) if pieces else None))
     if not hosts.on_leader(run.has_trained):
-        hosts.on_leader(lambda: _require_fitting_weights(task))
+        hosts.on_leader(lambda: _check_new_run(task))
     vocabulary = task.vocabulary
     first, *others = hosts.on_each(lambda: (task.data.summary, vocabulary and vocabulary.sha256))
     if any(other != first for other in others):
