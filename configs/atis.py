@@ -1,4 +1,4 @@
-"""Flight queries, English to Turkish. docs/how-to/trees.md says how to get the treebanks."""
+"""Flight queries, English to Turkish. docs/schemes/trees.md says how to get the treebanks."""
 
 from ml_collections import ConfigDict
 

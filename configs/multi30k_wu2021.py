@@ -1,4 +1,4 @@
-"""Transformer-Tiny on tokenised Multi30k (Wu et al. 2021). See docs/how-to/recipes.md."""
+"""Transformer-Tiny on tokenised Multi30k (Wu et al. 2021). See docs/wmt/recipes.md."""
 
 from ml_collections import ConfigDict
 

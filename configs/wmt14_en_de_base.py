@@ -1,4 +1,4 @@
-"""Vaswani et al. 2017's base model, English to German. See docs/how-to/recipes.md."""
+"""Vaswani et al. 2017's base model, English to German. See docs/wmt/recipes.md."""
 
 from ml_collections import ConfigDict
 

@@ -36,7 +36,7 @@ def test_the_config(tmp_path):
 @pytest.mark.slow
 def test_the_scheme_of_your_own(scratch_registry, command, micro, tmp_path, monkeypatch):
     """Runs the page's commands as written, but on a config that trains in a moment."""
-    [code, _], page = examples("how-to/new-scheme.md"), read("how-to/new-scheme.md")
+    [code, _], page = examples("schemes/new-scheme.md"), read("schemes/new-scheme.md")
     assert len(code.splitlines()) < 30
     monkeypatch.chdir(tmp_path)
     Path("window.py").write_text(code)
@@ -59,13 +59,13 @@ def test_the_scheme_of_your_own(scratch_registry, command, micro, tmp_path, monk
 
 @pytest.mark.slow
 def test_the_scheme_that_reads_content(scratch_registry, command, tmp_path):
-    (tmp_path / "fading.py").write_text(examples("how-to/new-scheme.md")[1])
+    (tmp_path / "fading.py").write_text(examples("schemes/new-scheme.md")[1])
     status, out, _ = command("check", "fading", "--plugin", tmp_path / "fading.py")
     assert status == 0 and out.count(" ok\n") == 7
 
 
 def test_the_manual_gives_every_hook_its_arguments():
-    page = (TOP / "docs/how-to/new-scheme.md").read_text()
+    page = (TOP / "docs/schemes/new-scheme.md").read_text()
     hooks = vars(locant.PositionScheme).items()
     hooks = {n: f for n, f in hooks if inspect.isfunction(f) and not n.startswith("_")}
     assert {"embed", "weigh_keys"} <= hooks.keys()
@@ -96,7 +96,7 @@ def test_a_model_in_python(tmp_path, monkeypatch):
     locant.train(config_of("language_model", model__attention_layers="", **keys), "runs/pythia")
     Path("books").mkdir()
     Path("books/one.txt").write_text("the old dog sees a cat. " * 20)
-    exec("\n".join(examples("how-to/python.md")), found := {})
+    exec("\n".join(examples("schemes/inspect.md")), found := {})
     assert found["logits"].shape == (len(found["ids"]), len(found["model"].params["embedding"]))
     assert found["model"].logits(found["ids"])[-1].max() < found["logits"][-1].max()
     assert found["sentences"].shape == (2, 16) and "yarn" in str(found["scores"]["positions"])

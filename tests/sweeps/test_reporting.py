@@ -19,7 +19,7 @@ from locant.sweeps.launch import Launch
 from tests.support.micro import contents
 from tests.sweeps.support import ARMS, manifest, read, table
 
-PAGE = Path(__file__).parents[2] / "docs/how-to/own-metric.md"
+PAGE = Path(__file__).parents[2] / "docs/sweeps/metrics-and-losses.md"
 
 
 @pytest.fixture

@@ -62,7 +62,7 @@ def test_the_examples_never_change():
 
 
 def test_the_manuals_generator_is_a_plugin_that_workers_are_told_of(tmp_path):
-    (path := tmp_path / "sort.py").write_text(manual_examples("how-to/completion.md")[0])
+    (path := tmp_path / "sort.py").write_text(manual_examples("schemes/completion.md")[0])
     before = registry.sources()
     loading.load(str(path))
     assert registry.sources() == [*before, str(path)] and not registry.is_plugin(
