@@ -32,6 +32,12 @@ def warn_of_time_limit():
     call("scancel", "--signal=USR2", running.strip())
 
 
+def wait_for_pause(run):
+    marker = run / ".paused"
+    wait_for(lambda: marker.exists() or not call("squeue", "--noheader"))
+    assert marker.exists(), "the jobs ended first"
+
+
 def wait_for_jobs():
     wait_for(lambda: not call("squeue", "--noheader"))
 
@@ -58,9 +64,9 @@ def test_a_sweep(micro, finished_run, tmp_path, pause, command):
     assert command(*sweep, "partition=spare", "time=30")[0] == 0
 
     pre_empted, warned = (folder / f"runs/base/seed-{seed}" for seed in (0, 1))
-    wait_for((pre_empted / ".paused").exists)
+    wait_for_pause(pre_empted)
     pre_empt()
-    wait_for((warned / ".paused").exists)
+    wait_for_pause(warned)
     warn_of_time_limit()
     wait_for_jobs()
 
@@ -76,11 +82,11 @@ def test_a_sweeps_runs_on_two_nodes(micro, tmp_path, pause, command, two_devices
     sweep += "--vary", "decode.beam", 1, 2, "--slurm", "nodes=2", "cpus-per-task=2"
     assert command(*sweep)[0] == 0
     run = tmp_path / "s" / manifest(tmp_path / "s")["runs"][0]["folder"]
-    wait_for((run / ".paused").exists)
+    wait_for_pause(run)
     warn_of_time_limit()
     (run / ".pause-at").write_text("12")
     (run / ".paused").unlink()
-    wait_for((run / ".paused").exists)
+    wait_for_pause(run)
     pre_empt()
     wait_for_jobs()
 
@@ -98,11 +104,11 @@ def test_one_run_on_two_nodes(micro, tmp_path, pause, command, monkeypatch, two_
     assert command(*train, "--slurm", "nodes=2", "gpus-per-task=1", "cpus-per-task=2")[0] == 0
     for file in (config, pause):
         file.write_text("raise RuntimeError('edited since the submission')")
-    wait_for((run / ".paused").exists)
+    wait_for_pause(run)
     warn_of_time_limit()
     (run / ".pause-at").write_text("12")
     (run / ".paused").unlink()
-    wait_for((run / ".paused").exists)
+    wait_for_pause(run)
     pre_empt()
     wait_for_jobs()
 

@@ -57,9 +57,11 @@ def test_a_path_does_not_enter_the_script_as_syntax(slurm, tmp_path, name):
     assert name not in (tmp_path / name / "7_submission.sh").read_text()
 
 
-def test_an_option_cannot_add_a_line(tmp_path):
-    with pytest.raises(InputError, match="line break"):
-        Cluster(tmp_path, {"comment": "a\nb"})
+@pytest.mark.parametrize("options", [{"comment": "a\nb"}, {"gpu": True}, {"arr": "1-9"}])
+def test_line_breaks_and_abbreviations_are_refused(slurm, tmp_path, options):
+    Cluster(tmp_path, {"an-option-of-this-site": 1})
+    with pytest.raises(InputError):
+        Cluster(tmp_path, options)
 
 
 @pytest.mark.parametrize(

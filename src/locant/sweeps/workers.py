@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.metadata import entry_points
 from itertools import takewhile
 from pathlib import Path
@@ -32,6 +32,7 @@ from locant.system.devices import has_tpu, keep_freed_memory, usable_cores
 from locant.system.terminal import note, progress_bar, warn
 
 _SECONDS_BETWEEN_UPDATES = 2
+_STOP_SIGNALS = {signal.SIGTERM, signal.SIGUSR2}  # Slurm sends these to all of a job's processes
 # Each worker holds its own copy of JAX and of a model, so memory runs out before cores do.
 _MOST_AUTOMATIC_CPU_JOBS = 4
 
@@ -148,7 +149,11 @@ class Worker:
         environment = os.environ | {"PYTHONPATH": path}
         if self._share.gpus:
             environment["CUDA_VISIBLE_DEVICES"] = self._share.gpus
-        with log.open("ab") as errors:
+        with log.open("ab") as errors, ExitStack() as stack:
+            # The worker inherits the mask. If it blocked the signals itself, they could still kill
+            # it through one of the threads that its imports had started by then.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
             return subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, *map(str, self._share.cores)],
                 bufsize=0,
@@ -215,7 +220,7 @@ def _serve(cores: list[int]) -> None:
     keep_freed_memory()
     if cores and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores)
-    _stop_once_on({signal.SIGTERM, signal.SIGUSR2})  # Slurm sends these to all of a job's processes
+    _stop_once_on(_STOP_SIGNALS)
     requests: SimpleQueue[tuple[Request, Path, bool]] = SimpleQueue()
     pipe, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
     threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
@@ -267,7 +272,6 @@ def _stop_once_on(numbers: set[signal.Signals]) -> None:
         os.kill(os.getpid(), signal.SIGINT)
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     threading.Thread(target=relay, daemon=True).start()
 
 

@@ -3,6 +3,7 @@
 submitit is imported only when it is needed, because importing it closes all logging handlers.
 """
 
+import copy
 import os
 import re
 import shutil
@@ -151,7 +152,7 @@ class Job:
         # SIGUSR2 warns of the time limit, and submitit's handler would requeue without a save.
         requeue = signal.signal(signal.SIGUSR2, on_warning)
         try:
-            self.function()
+            copy.copy(self.function)()  # a requeue pickles the original, so it must not change
         except (Exception, KeyboardInterrupt) as error:
             if warnings:
                 signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -201,7 +202,9 @@ def _checked(name: str, value: Any) -> Any:
     if value is True and name in _OPTIONS.split():
         raise InputError(f"Slurm's option {name} needs a value, as in {name}=VALUE.")
     known = (_OPTIONS + _SWITCHES).split()
-    if name not in known and not _sbatch_knows(name):
+    # sbatch takes abbreviations, which would slip past the checks above.
+    is_abbreviated = any(option.startswith(name) for option in [*known, *_RESERVED, "ntasks"])
+    if name not in known and (is_abbreviated or not _sbatch_knows(name)):
         if value is True:
             raise InputError(f"--slurm takes options such as partition=gpu, not {name!r}.")
         raise unknown("Slurm option", name, known)
