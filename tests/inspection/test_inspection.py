@@ -8,6 +8,7 @@ import pytest
 
 import locant
 from locant.config.load import resolve
+from locant.config.schema import ModelConfig
 from locant.data.trees import token_extras
 from locant.data.vocabulary import BOS
 from locant.inference import recording
@@ -19,8 +20,9 @@ from locant.inspection.probing import (
     probe,
     record,
 )
+from locant.models.decoder_only import DecoderOnly
 from locant.tasks.translation.task import Source
-from tests.support.models import random_model
+from tests.support.models import SMALL, VOCAB, random_model, randomised
 
 SOURCE, TARGET = Source([5, 6, 7, 8, 2], {}), [9, 10, 2]
 FED = [BOS, *TARGET[:-1]], {}
@@ -111,6 +113,16 @@ def test_the_effects_add_up_to_the_models_attention(options, plugin):
         np.testing.assert_allclose(
             effects["cross", "alibi"].logits[0, 0], -distance / 16, atol=1e-5
         )
+
+
+def test_local_and_compressed_layers_are_measured_over_all_keys():
+    layers = {"attention_layers": "LM", "local_block": 2, "compression": 2}
+    model = DecoderOnly(ModelConfig(**SMALL, **layers, positions="rotary+alibi"), VOCAB)
+    text = list(range(4, 11)), {}
+    shapes = jax.eval_shape(model.init, jax.random.key(0), *recording.model_inputs([[text]]))
+    logits = measure_effects(model, randomised(shapes["params"]), [text])["decoder", "alibi"].logits
+    distance = np.array([[np.nan] * 4 + [1, 0, np.nan], [np.nan, 4, np.nan, 2, np.nan, 0, np.nan]])
+    np.testing.assert_allclose(logits[:, 0, 5], -distance / 16, atol=1e-5)
 
 
 def test_stick_breaking_changes_the_weights_and_no_logit():

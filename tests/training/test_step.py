@@ -12,6 +12,8 @@ from locant.config.schema import ModelConfig, TrainConfig
 from locant.data.packing import Cursor
 from locant.layers.ops.dropout import keep_mask
 from locant.models.base import Model
+from locant.positions.base import PositionScheme
+from locant.positions.microbatch import microbatch
 from locant.tasks.build import dummy_task
 from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from locant.training.devices import DataParallel
@@ -167,3 +169,12 @@ def test_warm_up_stable_decay():
     assert rates == pytest.approx([0.5, 1, 1, 0.95, 0.5, 0.05])
     assert learning_rate(dataclasses.replace(train, decay_share=0.0), 95) == 1
     assert learning_rate(dataclasses.replace(train, decay_share=1.0), 53) == pytest.approx(0.5)
+
+
+def test_a_plug_in_can_draw_the_same_rows_in_any_microbatch():
+    def draw(rows):
+        return PositionScheme.draw_rows(jax.random.uniform, jax.random.key(0), (rows, 3))
+
+    whole = draw(4)
+    with microbatch(1, 2):
+        np.testing.assert_array_equal(draw(2), whole[2:])

@@ -28,7 +28,7 @@ Maps = Float[np.ndarray, "layers heads query key"]
 _NOTHING = 1e-5
 _MASKED_LOGIT = -1e8  # a scheme may mask a key by giving it a logit below this
 _ATTENTION_HOOKS = ("mask_keys", "rotate", "score", "weigh_keys")
-_KINDS = {path: kind for kind, path in WEIGHTS_AT.items()}
+_KINDS: dict[tuple[str, ...], str] = {path: kind for kind, path in WEIGHTS_AT.items()}
 
 
 class Recording(NamedTuple):
@@ -100,21 +100,21 @@ class _HookRecorder:
 
     def intercept(self, method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         module, hook = context.module, context.method_name
-        # A hook may call another, or its base class's. Only the outer call is the term's effect.
-        if self.in_hook or hook not in _ATTENTION_HOOKS:
-            return method(*args, **kwargs)
-        kind = _KINDS[module.path[:2]]
-        if isinstance(module, Combined):
+        if isinstance(module, Combined) and hook in _ATTENTION_HOOKS:
             self.layer = kwargs.get("layer", args[-1])
             if hook == "weigh_keys":
                 logits, mask = args[1:3]
-                self.visible[kind][self.layer] = jnp.broadcast_to(mask[:, None], logits.shape)
+                visible = jnp.broadcast_to(mask[:, None], logits.shape)
+                self.visible[_KINDS[module.path]][self.layer] = visible
+        # A hook may call another, or its base class's. Only the outer call is the term's effect.
+        if self.in_hook or not isinstance(module, PositionScheme):
             return method(*args, **kwargs)
         self.in_hook = True
         result = method(*args, **kwargs)
         self.in_hook = False
-        if module.uses_hook(hook):
-            self.calls[kind, module.name, self.layer, hook].append((args[0], result))
+        if hook in _ATTENTION_HOOKS and module.uses_hook(hook):
+            kind = _KINDS[module.path[:2]]
+            self.calls[kind, str(module.name), self.layer, hook].append((args[0], result))
         return result
 
     def effects(self) -> dict[tuple[str, str], Effect]:

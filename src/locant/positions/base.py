@@ -1,7 +1,6 @@
 """Tokens' positions, and the hooks through which a position scheme changes the model."""
 
 import inspect
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -18,6 +17,8 @@ Stream = Float[Array, "batch length d_model"]
 Heads = Float[Array, "batch heads length width"]  # queries, keys, values or attention's output
 Pairs = Float[Array, "batch heads query key"]
 Mask = Bool[Array, "batch query key"]
+Offsets = Int[Array, "batch query key"]  # j - i
+Labels = Int[Array, "batch query key"]  # each pair's row in a table
 Tokens = Int[Array, "batch length"]
 Slot = Int[Array, ""] | int  # the index in the cache of a pass's first token
 Site = Literal["attention", "projections", "feed_forward", "hidden"]
@@ -43,7 +44,7 @@ class Positions(struct.PyTreeNode):
         return self.replace(extras=self.extras | extras)
 
 
-def offsets(query: Positions, key: Positions) -> Int[Array, "batch query key"]:
+def offsets(query: Positions, key: Positions) -> Offsets:
     """j - i: positive where the key comes after the query."""
     return key.index[:, None, :] - query.index[:, :, None]
 
@@ -194,16 +195,8 @@ class PositionScheme(nn.Module):
         """A random key that all devices and accumulation steps share, or None outside training."""
         return batch_key(self)
 
-    @nn.nowrap
-    def draw_rows(
-        self,
-        sample: Callable[..., Array],
-        key: PRNGKeyArray,
-        shape: tuple[int, ...],
-        **options: Any,
-    ) -> Array:
-        """Samples with a `batch_key`, so that a row's values do not depend on the batch's split."""
-        return draw_rows(sample, key, shape, **options)
+    # Samples with such a key, so that a row's values do not depend on how the batch is split.
+    draw_rows = staticmethod(draw_rows)
 
     @nn.nowrap
     def uses_hook(self, name: str) -> bool:

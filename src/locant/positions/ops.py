@@ -6,9 +6,9 @@ from functools import partial
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from locant.positions.base import History, Pairs
+from locant.positions.base import History, Labels, Pairs
 
 _BLOCK = 32
 
@@ -44,7 +44,6 @@ def convolve(
 # threads would queue for the same few addresses. A one-hot array would be larger than the logits.
 # So on an accelerator each sum compares the labels as it reads them, unless there are very many.
 
-Labels = Int[Array, "batch query key"]
 ByLabel = Float[Array, "batch heads query labels"]
 Table = Float[Array, "labels heads"]
 

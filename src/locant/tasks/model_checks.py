@@ -87,10 +87,9 @@ def attention_blocks(config: Config, length: int) -> dict[str, int]:
     model = config.model
     blocks: dict[str, int] = {}
     if model.architecture in WITH_BLOCKS and is_long(length, model.query_block):
-        for stack, scheme in zip(
-            describe(config).stacks, stack_schemes(config).values(), strict=False
-        ):
-            if names := scheme.needs_whole_rows():
+        schemes = stack_schemes(config)
+        for stack in describe(config).stacks:
+            if names := schemes[stack].needs_whole_rows():
                 note_once(
                     f"The scheme {names[0]} does not claim works_in_blocks, so its memory grows "
                     "with the square of the length."
@@ -102,11 +101,8 @@ def attention_blocks(config: Config, length: int) -> dict[str, int]:
 
 def plugin_schemes(model: ModelConfig) -> list[str]:
     """The names of the schemes in use that are not locant's own."""
-    return sorted({term.name for term in _terms(model) if is_plugin("scheme", term.name)})
-
-
-def _terms(model: ModelConfig) -> list[Term]:
-    return [term for text in model.schemes.values() for term in parse(text)]
+    names = {term.name for text in model.schemes.values() for term in parse(text)}
+    return sorted(name for name in names if is_plugin("scheme", name))
 
 
 def _require_positive_logits(scheme: Combined) -> None:

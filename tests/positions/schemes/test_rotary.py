@@ -199,8 +199,8 @@ def test_axial_reads_text_as_one_row():
     ("scheme", "shape", "message"),
     [
         ("rotary(fraction=0.4)", {}, "is 3, and pairs need an even number"),
-        ("rotary(fraction=0.1)", {}, "turns no pair"),
-        ("rotary(fraction=0.2, proportional=True)", {}, "turns no pair"),
+        ("rotary(fraction=0.1)", {}, "rotates no pair"),
+        ("rotary(fraction=0.2, proportional=True)", {}, "rotates no pair"),
         ("rotary(proportional=True)", {}, "no effect without a fraction"),
         ("rotary(ramp=turns)", {}, "no effect without scaling=yarn"),
         ("rotary(scaling=ntk, trained_length=8)", {}, "trained_length has no effect"),

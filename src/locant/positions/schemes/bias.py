@@ -12,11 +12,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from locant.config.schema import Count
 from locant.config.values import Bound, Limit
 from locant.errors import InputError
-from locant.positions.base import Heads, Pairs, Positions, PositionScheme, offsets
+from locant.positions.base import Heads, Offsets, Pairs, Positions, PositionScheme, offsets
 from locant.positions.ops import look_up
 from locant.positions.registry import register
 
-Offsets = Int[Array, "batch query key"]
 _EVEN_BUCKETS = Bound("even and at least 4", lambda n: n >= 4 and n % 2 == 0)
 
 

@@ -4,13 +4,12 @@ from functools import partial
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from locant.config.schema import Count
-from locant.positions.base import Heads, Pairs, Positions, PositionScheme, offsets
+from locant.positions.base import Heads, Labels, Pairs, Positions, PositionScheme, offsets
 from locant.positions.registry import register
 
-Labels = Int[Array, "batch query key"]
 Relation = tuple[Float[Array, "labels d_model"], Labels]  # table rows, and each pair's among them
 
 _FEW_QUERIES = 8

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from locant.config.schema import Natural
-from locant.positions.base import Positions
+from locant.positions.base import Labels, Positions
 from locant.positions.registry import register
 from locant.positions.schemes.shaw import Shaw
 
@@ -24,7 +24,7 @@ class GridRelative(Shaw):
     def _labels(self) -> int:
         return (2 * self.clip + 1) ** 2 + 1
 
-    def relate(self, query: Positions, key: Positions) -> Int[Array, "batch query key"]:
+    def relate(self, query: Positions, key: Positions) -> Labels:
         """(2k + 1) clip(down) + clip(across), and a separate label for a pair off the grid."""
         of_query, of_key = _cells(query)[..., :, None], _cells(key)[..., None, :]
         down, across = jnp.clip(of_key - of_query, -self.clip, self.clip) + self.clip

@@ -2,9 +2,8 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Int
 
-from locant.positions.base import Heads, Pairs, Positions, PositionScheme, offsets
+from locant.positions.base import Heads, Offsets, Pairs, Positions, PositionScheme, offsets
 from locant.positions.registry import register
 
 
@@ -25,16 +24,11 @@ class Quadratic(PositionScheme):
         self.centre = self.param("centre", nn.initializers.normal(2**0.5), shape)
         self.log_alpha = self.param("log_alpha", nn.initializers.zeros, shape)
 
-    def relate(self, query: Positions, key: Positions) -> Int[Array, "batch query key"]:
+    def relate(self, query: Positions, key: Positions) -> Offsets:
         return offsets(query, key)
 
     def score(
-        self,
-        logits: Pairs,
-        queries: Heads,
-        keys: Heads,
-        relation: Int[Array, "batch query key"],
-        layer: int,
+        self, logits: Pairs, queries: Heads, keys: Heads, relation: Offsets, layer: int
     ) -> Pairs:
         """-alpha_h ((j - i) - centre_h)^2, beside the logits or in their place."""
         from_centre = relation[:, None] - self.centre[layer, :, None, None]

@@ -6,7 +6,7 @@ from locant.config.schema import Count
 from locant.errors import InputError
 from locant.positions.base import Heads, Pairs, Positions, offsets
 from locant.positions.registry import register
-from locant.positions.schemes.rotary import Rotary, dot_products, rotate_pairs
+from locant.positions.schemes.rotary import QueryAndKey, Rotary, dot_products, rotate_pairs
 
 
 @register("rerope")
@@ -23,16 +23,11 @@ class ReRoPE(Rotary):
             raise InputError(f"rerope needs fixed frequencies, so not scaling={self.scaling}.")
         super().__post_init__()
 
-    def relate(self, query: Positions, key: Positions) -> tuple[Positions, Positions]:
+    def relate(self, query: Positions, key: Positions) -> QueryAndKey:
         return query, key
 
     def score(
-        self,
-        logits: Pairs,
-        queries: Heads,
-        keys: Heads,
-        relation: tuple[Positions, Positions],
-        layer: int,
+        self, logits: Pairs, queries: Heads, keys: Heads, relation: QueryAndKey, layer: int
     ) -> Pairs:
         """Near keys keep rotary's logits. For far ones, the key goes to 0 and the query to +-w."""
         query, key = relation

@@ -27,6 +27,7 @@ from locant.positions.schemes.absolute import Layout
 # Always float32: bfloat16 cannot tell neighbouring positions apart past 256.
 Angles = Float[Array, "batch #heads length pairs"]
 PerPair = Float[np.ndarray, " pairs"]
+QueryAndKey = tuple[Positions, Positions]
 Scaling = Literal["interpolation", "ntk", "dynamic", "yarn", "llama3", "longrope"]
 
 _READ_ONLY_BY = {

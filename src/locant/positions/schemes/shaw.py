@@ -2,10 +2,10 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from locant.config.schema import Natural
-from locant.positions.base import Heads, Pairs, Positions, PositionScheme, offsets
+from locant.positions.base import Heads, Labels, Pairs, Positions, PositionScheme, offsets
 from locant.positions.ops import by_head, select_by_label, sum_by_label
 from locant.positions.registry import register
 
@@ -37,17 +37,12 @@ class Shaw(PositionScheme):
         table = self.param(name, nn.initializers.normal(width**-0.5), shape)
         return jnp.broadcast_to(table, (layers, heads, labels, width))
 
-    def relate(self, query: Positions, key: Positions) -> Int[Array, "batch query key"]:
+    def relate(self, query: Positions, key: Positions) -> Labels:
         """Labels each pair with clip(j - i, -k, k) + k."""
         return jnp.clip(offsets(query, key), -self.clip, self.clip) + self.clip
 
     def score(
-        self,
-        logits: Pairs,
-        queries: Heads,
-        keys: Heads,
-        relation: Int[Array, "batch query key"],
-        layer: int,
+        self, logits: Pairs, queries: Heads, keys: Heads, relation: Labels, layer: int
     ) -> Pairs:
         """e_ij += q_i . wK[label_ij], multiplied first so that no pair gets its own vector."""
         if not self.keys:
@@ -55,9 +50,7 @@ class Shaw(PositionScheme):
         table = self.key_table[layer].astype(queries.dtype)
         return logits + select_by_label(by_head(queries, table.mT), relation)
 
-    def mix(
-        self, output: Heads, weights: Pairs, relation: Int[Array, "batch query key"], layer: int
-    ) -> Heads:
+    def mix(self, output: Heads, weights: Pairs, relation: Labels, layer: int) -> Heads:
         """z_i += sum_j alpha_ij wV[label_ij], with the weights of one label summed first."""
         if not self.values:
             return output

@@ -8,7 +8,7 @@ from jaxtyping import Array, Int
 
 from locant.data.trees import EXTRAS
 from locant.errors import InputError
-from locant.positions.base import Positions, PositionScheme, Stream
+from locant.positions.base import Labels, Positions, PositionScheme, Stream
 from locant.positions.registry import register
 from locant.positions.schemes.absolute import sinusoids
 from locant.positions.schemes.shaw import Shaw
@@ -49,7 +49,7 @@ class TreeRelative(Shaw):
     needs_trees = True
     serves_cross_attention = False
 
-    def relate(self, query: Positions, key: Positions) -> Int[Array, "batch query key"]:
+    def relate(self, query: Positions, key: Positions) -> Labels:
         """depth_i - depth_j on one edge, or else sign(i - j) (depth_i + depth_j), clipped."""
         depth_i, start_i, end_i = (x[:, :, None] for x in _tree_extras(query))
         depth_j, start_j, end_j = (x[:, None, :] for x in _tree_extras(key))

@@ -9,7 +9,12 @@ from locant.errors import InputError
 from locant.positions.base import Heads, Pairs, Positions, PositionScheme
 from locant.positions.registry import register
 from locant.positions.schemes.absolute import Layout
-from locant.positions.schemes.rotary import dot_products, plain_frequencies, rotate_pairs
+from locant.positions.schemes.rotary import (
+    QueryAndKey,
+    dot_products,
+    plain_frequencies,
+    rotate_pairs,
+)
 
 # In units of scale_base. Over twice this distance a pair decays by e^80, and float32 ends at e^88.
 _CENTRE = 32
@@ -40,16 +45,11 @@ class XPos(PositionScheme):
     def length_limit(self) -> int:
         return 2 * _CENTRE * self.scale_base
 
-    def relate(self, query: Positions, key: Positions) -> tuple[Positions, Positions]:
+    def relate(self, query: Positions, key: Positions) -> QueryAndKey:
         return query, key
 
     def score(
-        self,
-        logits: Pairs,
-        queries: Heads,
-        keys: Heads,
-        relation: tuple[Positions, Positions],
-        layer: int,
+        self, logits: Pairs, queries: Heads, keys: Heads, relation: QueryAndKey, layer: int
     ) -> Pairs:
         """Scales q by zeta^(i / scale_base) and k by zeta^(-j / scale_base), about one centre."""
         (query, key), pairs = relation, self.stack.d_k // 2
