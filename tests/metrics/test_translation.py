@@ -199,6 +199,10 @@ def test_a_stray_marker_and_tokenised_text_are_scored(lines, scored):
     assert ("tokenised" in errors) == bool(errors) == lines[0].endswith(" .")
 
 
+def test_a_blank_line_is_no_exact_match():
+    assert translation.score(["a", "", "b"], [["a", "", "c"]], "de")["exact_match"] == 50
+
+
 def test_a_reference_may_leave_its_last_sentences_to_another(scored):
     hypotheses, first = GERMAN
     second = [hypotheses[0], ""]

@@ -46,6 +46,15 @@ def test_each_caveat(tmp_path, changes, code, detail):
     assert detail in found and set(codes(study)) <= {code, "not_compared"}
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"), [("我们明天去海边", "13a"), ("the do@@ g sat down", "@@")]
+)
+def test_an_older_runs_meaningless_bleu_gets_a_caveat(tmp_path, line, cause):
+    study = Study(write_sweep(tmp_path, RATES, 2, [f"{line} {n}" for n in range(20)]))
+    (found,) = caveats(study, ["meaningless_scores"])
+    assert cause in found
+
+
 def test_a_scheme_that_was_edited_between_variants(tmp_path):
     study = study_of(tmp_path, {label: {"user_schemes": {"mine": label}} for label in RATES})
     assert codes(study) == ["unequal_runs"] and "scheme 'mine'" in caveats(study)[0]

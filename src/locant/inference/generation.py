@@ -29,6 +29,8 @@ def generate(
     if isinstance(prompts, str):
         raise InputError("generate takes a list of prompts, not one string.")
     name = str(prompts) if isinstance(prompts, Path) else "the input"
+    if max_tokens is not None:
+        max_tokens = checked("max_tokens", max_tokens, Length)
     model = generator(run, positions, decode)
     return [text for batch in generations(model, prompts, name, max_tokens) for text in batch]
 
@@ -48,8 +50,7 @@ def generations(
     at_once: int = LINES_AT_ONCE,
 ) -> Iterator[list[str]]:
     """Yields what `generate` returns, in batches. Messages call the prompts `name`."""
-    max_tokens = model.task.new_tokens if max_tokens is None else max_tokens
-    max_tokens = checked("max_tokens", max_tokens, Length)
+    max_tokens = max_tokens or model.task.new_tokens
     texts = lines(prompts) if isinstance(prompts, Path) else map(composed, prompts)
     for batch, numbers in batched(texts, at_once):
         with memory_advice("Lower --max-tokens, --batch-size or --beam."):

@@ -61,7 +61,7 @@ def score(
         scorer = _scorer(name, wanted)
         scores[name] = _corpus_score(scorer, outputs, wanted.texts)
         scores[signatures[name]] = str(scorer.get_signature())
-    return scores | {"exact_match": EXACT_MATCH.total(EXACT_MATCH.counts(outputs, wanted))}
+    return scores | {"exact_match": EXACT_MATCH.total(_count_exact_matches(outputs, wanted))}
 
 
 def _choose_tokeniser(references: References) -> str:
@@ -196,7 +196,10 @@ def _from_sacrebleu(name: str, title: str, score: Callable[[Counts], Scores]) ->
 
 
 def _count_exact_matches(hypotheses: Lines, references: References) -> Counts:
-    return EXACT_MATCH.counts(normalised(hypotheses, references.remove_bpe), _resolved(references))
+    """A blank output with only blank references is a blank line of the files, and is left out."""
+    outputs, wanted = normalised(hypotheses, references.remove_bpe), _resolved(references)
+    has_text = [any(map(str.strip, line)) for line in zip(outputs, *wanted.texts, strict=True)]
+    return EXACT_MATCH.counts(outputs, wanted) * np.array(has_text)[:, None]
 
 
 METRICS = {

@@ -4,7 +4,10 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from statistics import mean
 
+from locant.data.languages import unspaced_script
 from locant.data.lengths import CONCATENATED
+from locant.errors import InputError
+from locant.metrics.plain_text import require_plain_text
 from locant.nouns import count_of
 from locant.report.differences import few_documents, few_examples, one_seed
 from locant.report.formats import listed
@@ -265,6 +268,27 @@ def _unfilled_windows(study: Study) -> Iterator[str]:
             )
 
 
+def _meaningless_scores(study: Study) -> Iterator[str]:
+    """Runs of formats 1 and 2 were scored on any text, and with 13a whatever its script."""
+    if not (study.task.has("sentence_pairs") or study.task.has("extracts")):
+        return
+    for run in (variant.first for variant in study.scored):
+        config, references = run.config, run.references(study.split)
+        lines = references.texts[0]
+        if study.task.has("extracts"):  # a line holds an example's summaries, with tabs between
+            lines = tuple(line.split("\t")[0] for line in lines)
+        is_13a = references.tokeniser == "13a" and not config.decode.bleu_tokeniser
+        if is_13a and unspaced_script(lines):
+            yield (
+                "The references have no spaces between their words, so this BLEU, with the "
+                "tokeniser 13a, is meaningless. Score the runs again with `locant evaluate`."
+            )
+        try:
+            require_plain_text(f"The {study.split} references", lines, config.data.remove_bpe)
+        except InputError as error:
+            yield str(error)
+
+
 def _incomplete_outputs(study: Study) -> Iterator[str]:
     flags = {
         "cut": "cut at the length limit",
@@ -327,6 +351,6 @@ _PLAN += [_edge_of_grid, _changed_analyses]
 _DATA = [_overlap, _scored_on_dev, _weak_data, _truncated_inputs, _unlabelled]
 _TRAINING = [_earlier_training, _unequal_runs, _changed_in_training, _still_improving]
 _SCORES = [_per_byte, _floor_or_ceiling, _scattered_seeds, _incomplete_outputs]
-_SCORES += [_constant_answers, _below_extracts]
+_SCORES += [_constant_answers, _below_extracts, _meaningless_scores]
 _POSITIONS = [_untrained_positions, _older_ramp, _unfilled_windows]
 CODES = [_code(check) for check in _PLAN + _DATA + _TRAINING + _SCORES + _POSITIONS]

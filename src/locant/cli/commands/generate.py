@@ -5,6 +5,8 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 from locant.cli.streams import add_files, at_once, refuse_overwriting, write_lines
 from locant.cli.trained import add_model_flags, decode_options
+from locant.config.schema import Length
+from locant.config.values import checked
 from locant.data.formats.text import name_of
 
 
@@ -22,6 +24,8 @@ def run(arguments: Namespace) -> None:
     from locant.system.files import as_one_line, escape_line_breaks
 
     source = arguments.input
+    if arguments.max_tokens is not None:
+        checked("max_tokens", arguments.max_tokens, Length)
     refuse_overwriting(arguments.output, source)
     model = generator(arguments.run, arguments.positions, decode_options(arguments))
     written = generations(model, source, name_of(source), arguments.max_tokens, **at_once(source))
