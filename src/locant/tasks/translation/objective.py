@@ -29,7 +29,7 @@ from locant.tasks.base import (
     positions_of,
 )
 
-Mask = Bool[Array, "rows length"]
+Mask = Bool[Array, "batch length"]
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class TranslationObjective(Objective):
             tokens = jnp.where(replaced & (positions.index > 0), noise, tokens)
         return tokens
 
-    def token_log_probs(self, params: Params, batch: Batch) -> Float[Array, "rows length"]:
+    def token_log_probs(self, params: Params, batch: Batch) -> Float[Array, "batch length"]:
         """log P of each target token. A sentence's sum is log P(target | source)."""
         model, targets = self.bound(params), batch.target.tokens
         source, source_positions, fed, positions = model_inputs(batch)
@@ -102,7 +102,7 @@ class TranslationObjective(Objective):
         decoded = model.decode(fed, positions, memory)
         return jnp.where(positions.segment > 0, log_probs_of(model, decoded, memory, targets), 0)
 
-    def token_values(self, params: Params, batch: Batch) -> Float[Array, "rows length"]:
+    def token_values(self, params: Params, batch: Batch) -> Float[Array, "batch length"]:
         return -self.token_log_probs(params, batch)
 
     def word_loss(
@@ -131,7 +131,7 @@ def off_diagonal_attention(
 
 def log_probs_of(
     model: Any, decoded: StackOutput, memory: Memory, targets: Any
-) -> Float[Array, "rows length"]:
+) -> Float[Array, "batch length"]:
     """log P of the targets, if possible without holding every token's distribution at once."""
     if model.config.copy_source:
         return picked(model.log_probs(decoded, memory), targets)
@@ -167,7 +167,7 @@ class MaskedObjective(TranslationObjective):
         of_words = self.word_loss(model, decoded, memory, batch.target.tokens, masked)
         return of_words - of_length.sum(), jnp.count_nonzero(batch.target.segment)
 
-    def token_log_probs(self, params: Params, batch: Batch) -> Float[Array, "rows length"]:
+    def token_log_probs(self, params: Params, batch: Batch) -> Float[Array, "batch length"]:
         model = self.bound(params)
         decoded, memory, masked, of_length = _fill(model, batch, None)
         of_words = log_probs_of(model, decoded, memory, batch.target.tokens)
@@ -176,8 +176,8 @@ class MaskedObjective(TranslationObjective):
 
 def some_words(words: Mask, positions: Positions, key: PRNGKeyArray) -> Mask:
     """A random choice among each sentence's N words, whose size is uniform from 1 to N."""
-    rows, length = words.shape
-    draws = local_rows(lambda n: jax.random.uniform(key, (2, n, length)).swapaxes(0, 1), rows)
+    batch, length = words.shape
+    draws = local_rows(lambda n: jax.random.uniform(key, (2, n, length)).swapaxes(0, 1), batch)
     order, amount = draws.swapaxes(0, 1)
     peers = attention_mask(positions, positions) & words[:, None]
     rank = (peers & (order[:, None] < order[:, :, None])).sum(axis=-1)
@@ -187,7 +187,7 @@ def some_words(words: Mask, positions: Positions, key: PRNGKeyArray) -> Mask:
 
 def _fill(
     model: Any, batch: Batch, key: PRNGKeyArray | None
-) -> tuple[StackOutput, Memory, Mask, Float[Array, "rows length"]]:
+) -> tuple[StackOutput, Memory, Mask, Float[Array, "batch length"]]:
     source, source_positions, _, positions = model_inputs(batch)
     memory, by_difference = model.encode_with_lengths(source, source_positions, positions)
     lengths, real = sentence_lengths(positions), positions.segment > 0
