@@ -137,7 +137,7 @@ def test_two_vocabularies_are_compared_by_bits_per_byte(tmp_path, command):
         """A run that spells each document's 10 bytes in so many tokens."""
         bits = tokens * math.log2(perplexity) / 10
         run = language_model(*[perplexity] * 3, vocabulary=vocabulary * 64)
-        run["scores"] |= {"bits_per_byte": bits, "long_bits_per_byte": bits}
+        run["scores"] |= {"bits_per_byte": bits, "bits_per_byte_by_length": {"4": bits, "16": bits}}
         line = "\t".join([str(tokens), *[repr(tokens * math.log(perplexity))] * 3])
         return run | {"outputs": [line] * 100, "source": json.dumps("Größe 12")}
 
@@ -147,7 +147,7 @@ def test_two_vocabularies_are_compared_by_bits_per_byte(tmp_path, command):
     assert [study.samples[label].mean for label in variants] == pytest.approx([2, 1])
     assert study.declared[0].difference.delta == pytest.approx(-1)
     assert not any("perplexity" in title for title in tables.scores(study).titles)
-    assert cells(windows.length_table(study))["words"]["4"] == "-"
+    assert cells(windows.length_table(study))["words"]["4"] == "1.00 ± 0.00"
     assert len(figures.learning_curves(study).subfigs) == 2
     assert command("report", tmp_path)[0] == 0
 

@@ -64,7 +64,7 @@ def _not_compared(study: Study) -> Iterator[str]:
 
 
 def _per_byte(study: Study) -> Iterator[str]:
-    if study.selection.is_per_byte:
+    if study.is_per_byte and not study.choices.metric:
         yield "The vocabularies differ, so bits per byte are compared in place of perplexities."
 
 

@@ -50,9 +50,9 @@ def _all_fail_in_long_windows(study: Study) -> Iterator[str]:
     variants = study.scored if study.task.windows else []
     ends = []
     for variant in variants:
-        lengths = variant.config.data.window_lengths
-        runs = (run.perplexities(study.split) for run in variant.runs)
-        ends.append(np.mean([(run[lengths[0]], run[max(lengths)]) for run in runs], axis=0))
+        near, far = variant.config.data.max_length, max(variant.config.data.window_lengths)
+        runs = (run.results[study.split]["by_length"] for run in variant.runs)
+        ends.append(np.mean([(run[str(near)], run[str(far)]) for run in runs], axis=0))
     if ends and all(far > _FAR_WORSE * near for near, far in ends):
         trained, longest = (span(values, ",.1f") for values in zip(*ends, strict=True))
         yield (
@@ -158,6 +158,8 @@ def _scoring(study: Study) -> Iterator[str]:
     yield from dict.fromkeys(
         task.scoring_method(run.config, run.metric, run.results[study.split]) for run in runs
     )
+    if study.is_per_byte:
+        yield "Bits per byte are the negative log-likelihood in bits, over the text's UTF-8 bytes."
     if study.has_overlap:
         yield f"{task.examples.capitalize()} that are in the training data were left out."
     if study.extracts:

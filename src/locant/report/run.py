@@ -177,9 +177,10 @@ class Run:
         """Whether the model predicted every byte of each document, with no unknown token."""
         return "bits_per_byte" in self.results[self.main_split] and not self.config.data.eval_tokens
 
-    def perplexities(self, split: str) -> dict[float, float]:
-        """A language model's perplexity for each window length."""
-        return {int(length): value for length, value in self.results[split]["by_length"].items()}
+    def by_window(self, split: str) -> dict[float, float]:
+        """A language model's score for each window length, per token or per byte as the metric."""
+        key = "bits_per_byte_by_length" if self.metric.name in _PER_TOKEN else "by_length"
+        return {int(length): x for length, x in self.results[split].get(key, {}).items()}
 
     def output_lengths(self, split: str) -> Float[np.ndarray, "examples 2"]:
         """The length of each output and of its reference."""

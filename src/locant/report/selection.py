@@ -46,7 +46,6 @@ class Selection:
     choices: Choices = Choices()
     withdrawn: int = 0  # declared comparisons that left with a dropped variant
     hide_paths: Callable[[str], str] = str  # replaces local paths in a text that will be shared
-    is_per_byte: bool = False  # bits per byte stand in for perplexity, since vocabularies differ
 
     @property
     def runs(self) -> list[Run]:
@@ -338,7 +337,7 @@ def _across_vocabularies(selection: Selection) -> Selection:
             run.metric = report_metric(run.config, metric)
     # The sweep's margin was in points of perplexity.
     record, margin = replace(selection.record, metric=metric), selection.choices.margin
-    return replace(selection, record=record, margin=margin, is_per_byte=True)
+    return replace(selection, record=record, margin=margin)
 
 
 def _count_common_examples(runs: list[Run]) -> None:

@@ -93,6 +93,7 @@ class Study:
         self.config = self.baseline.config if self.runs else next(iter(configs.values()), Config())
         self.task = describe(self.config)
         self.metric = report_metric(self.config, self.record.metric)
+        self.is_per_byte = self.task.windows and self.metric.name.endswith("bits_per_byte")
         self.pairs = list(self.record.comparisons)
         self.other_pairs = [
             pair for labels in self._subtasks for pair in comparison.other_pairs(labels, self.pairs)

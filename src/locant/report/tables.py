@@ -203,7 +203,9 @@ def published(study: Study, paper: Published) -> Table:
     ]
     caption = f"Published: {paper.source}. Ours are on the {study.split} set."
     if "perplexity" in names:
-        caption += " A perplexity is per token of its own vocabulary: compare within a column only."
+        caption += (
+            " Perplexities of different vocabularies, such as ours and theirs, differ in unit."
+        )
     return Table("published", caption, ["variant", "seeds", *titles], rows)
 
 
@@ -237,7 +239,7 @@ def test_sets(study: Study, windows: Callable[[Study], Table]) -> Iterator[Table
         yield _stacked("test_set_differences", caption, parts)
     if study.task.windows:
         parts = {name: windows(other) for name, other in studies.items() if other.runs}
-        caption = f"Perplexity on each test set by the length of the window. {SPREAD}"
+        caption = f"The score on each test set by the length of the window. {SPREAD}"
         yield _stacked("test_set_windows", caption, parts)
 
 

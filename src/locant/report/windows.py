@@ -21,13 +21,11 @@ _MOST_DOUBLINGS = 5  # of position, in the table
 
 def length_table(study: Study) -> Table:
     variants = _variants(study)
-    found = {
-        variant: [run.perplexities(study.split) for run in variant.runs] for variant in variants
-    }
+    found = {v: [run.by_window(study.split) for run in v.runs] for v in variants}
     data = variants[0].config.data  # these variants have one signature
     advance = f"advance by {data.eval_stride:,} tokens" if data.eval_stride else "do not overlap"
     caption = (
-        f"Perplexity on the {study.split} set by the length of the window, in tokens. Lower is "
+        f"{_measure(study).capitalize()} by the length of the window, in tokens. Lower is "
         f"better. {SPREAD} Windows {advance}, and each ends with its document."
     )
     if data.eval_tokens:
@@ -37,15 +35,10 @@ def length_table(study: Study) -> Table:
 
 def position_table(study: Study) -> Table:
     variants = _variants(study)
-    longest, trained = (
-        _lengths(variants)[-1],
-        {v.config.data.max_length for v in variants},
-    )
+    longest, trained = _lengths(variants)[-1], {v.config.data.max_length for v in variants}
     powers = [2**n for n in range((longest - 1).bit_length())]
     starts = {*powers[-_MOST_DOUBLINGS:], *trained}
-    found = {
-        variant: [_merged(run, study.split, starts) for run in variant.runs] for variant in variants
-    }
+    found = {v: [_merged(run, study.split, starts) for run in v.runs] for v in variants}
     bands = sorted({band for runs in found.values() for run in runs for band in run})
     caption = (
         f"Perplexity on the {study.split} set by position in the longest window, counted from 1. "
@@ -58,7 +51,7 @@ def position_table(study: Study) -> Table:
 def _table(
     study: Study, name: str, caption: str, titles: dict[Any, str], found: dict[Variant, list[Any]]
 ) -> Table:
-    """A column for each key of `titles`, under which `found` has each run's perplexity."""
+    """A column for each key of `titles`, under which `found` has each run's score."""
 
     def cells(variant: Variant) -> list[Cell]:
         runs = found.get(variant, [])
@@ -66,7 +59,7 @@ def _table(
         return [Cell.number(variant.config.data.max_length, "d"), *spreads]
 
     if len(found) < len(study.scored):
-        caption += " Variants whose perplexities do not compare with the baseline's are left out."
+        caption += " Variants that cannot be compared with the baseline are left out."
     return by_variant(study, name, caption, ["trained at", *titles.values()], cells)
 
 
@@ -77,17 +70,22 @@ def pictures(study: Study) -> Iterator[Picture]:
         "Lower is better. Lines are means over seeds, shaded from the lowest seed to the "
         "highest. Both axes are logarithmic, and grey is past the training length."
     )
-    caption = f"Perplexity on the {study.split} set by window length. {reading}"
-    figure = _figure(study, Run.perplexities, "window length in tokens", lengths)
+    caption = f"{_measure(study).capitalize()} by window length. {reading}"
+    figure = _figure(study, Run.by_window, "window length in tokens", lengths)
     yield Picture.of("windows", caption, figure)
-    caption = f"Perplexity on the {study.split} set by position in the window. {reading}"
-    figure = _figure(study, _by_position, "position in the longest window, from 1", powers)
-    yield Picture.of("positions", caption, figure)
+    if not study.is_per_byte:  # the bytes at each position are not recorded
+        caption = f"{_measure(study).capitalize()} by position in the window. {reading}"
+        figure = _figure(study, _by_position, "position in the longest window, from 1", powers)
+        yield Picture.of("positions", caption, figure)
+
+
+def _measure(study: Study) -> str:
+    return f"{study.split} {'bits per byte' if study.is_per_byte else 'perplexity'}"
 
 
 def _variants(study: Study) -> list[Variant]:
-    """Those with the baseline's vocabulary. Each length is shown apart, so windows may differ."""
-    return study.comparable(study.split, "perplexity", any_window=True)
+    """Each length is shown apart, so the variants' training windows may differ."""
+    return study.comparable(study.split, any_window=True)
 
 
 def _lengths(variants: list[Variant]) -> list[int]:
@@ -130,7 +128,7 @@ def _figure(
     figure, rows = figures.in_rows(study, [variants], draw, panels=1)
     trained = sorted({v.config.data.max_length for v in variants})
     for (axes,) in rows:
-        axes.set(xscale="log", xlabel=name, ylabel=f"{study.split} perplexity")
+        axes.set(xscale="log", xlabel=name, ylabel=_measure(study))
         axes.set_xticks(ticks, list(map(str, ticks)))
         axes.set_xticks([], minor=True)
         figures.draw_limits(axes, trained, f"trained at {listed(map(str, trained))}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from locant.config import keys
 from locant.data.lengths import CONCATENATED
 from locant.errors import InputError
 from locant.report import differences, figures, tables, windows
@@ -107,7 +108,9 @@ def _tables(
     if suite:
         yield suite.table()
     if study.task.windows and study.runs:
-        yield from (windows.length_table(study), windows.position_table(study))
+        yield windows.length_table(study)
+        if not study.is_per_byte:
+            yield windows.position_table(study)
     if study.record.published:
         yield tables.published(study, study.record.published)
     seeds, measure = study.seeds, study.measure + study.scope
@@ -175,8 +178,9 @@ def result_rows(selection: Selection) -> list[Record]:
     rows = []
     for outcome, settings in _with_settings(selection):
         planned = outcome.planned
-        # A folder is named after its label, so it would spell out a path that the label hides.
-        folder = planned.folder if selection.hide_paths(planned.variant) == planned.variant else ""
+        # A folder is named after its label and its changes, so it would spell out their paths.
+        name = f"{planned.variant} {keys.differences(planned.training, planned.config)}"
+        folder = planned.folder if selection.hide_paths(name) == name else ""
         row: Record = {"variant": outcome.label, "seed": outcome.seed}
         row |= {"folder": folder, "status": outcome.status}
         if outcome.run:

@@ -136,7 +136,9 @@ def check_variants(record: SweepRecord, labels: Collection[str], inputs: Inputs)
         if record.tuning and run.kind == "final" and hashes["dev"] == hashes.get("test"):
             raise InputError(f"the dev set of {label!r} is its test set, so it cannot be tuned on.")
         test_sets[label] = hashes.get("test") or hashes["dev"]
-        vocabulary = task.vocabulary.sha256 if task.vocabulary else ""
+        # The report compares language models of different vocabularies by bits per byte.
+        per_byte = describe(run.config).windows and not run.config.data.eval_tokens
+        vocabulary = task.vocabulary.sha256 if task.vocabulary and not per_byte else ""
         signatures[label] = describe(run.config).signature(run.config, vocabulary)
     for first, *same in groups({label: run.folder for label, run in runs.items()}):
         for label in same:
