@@ -1,6 +1,7 @@
 """Writes a run as a folder for the transformers library, or else as plain safetensors."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from locant.huggingface.family import (
 from locant.huggingface.tokenizer_files import tokenizer_files
 from locant.positions.parser import parse
 from locant.runs.folder import RunFolder
-from locant.system.files import local_path, write_bytes, write_json
+from locant.system.files import local_path, replacing, write_bytes, write_json
 from locant.tasks.registry import describe
 from locant.training.checkpoints import Checkpoints
 
@@ -68,10 +69,13 @@ def export_run(path: str | Path, output: str | Path, weights: str | None = None)
 
     tensors = {name: np.ascontiguousarray(x) for name, x in folder.tensors.items()}
     stored = save(tensors, metadata={"format": "pt"} if exported.family else None)
-    for name, content in (folder.other_files | {folder.weights_file: stored}).items():
-        (output / name).parent.mkdir(parents=True, exist_ok=True)
-        write_bytes(output / name, content)
-    write_json(output / "config.json", folder.settings)  # last, so that half a folder never loads
+    output.parent.mkdir(parents=True, exist_ok=True)
+    # A new folder appears whole or not at all. An empty one stays, since it may be a mount point.
+    with nullcontext(output) if output.exists() else replacing(output) as target:
+        for name, content in (folder.other_files | {folder.weights_file: stored}).items():
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            write_bytes(target / name, content)
+        write_json(target / "config.json", folder.settings)  # last, so that a part never loads
     return exported
 
 

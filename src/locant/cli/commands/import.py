@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> None:
     if command == "translate":
         print(f"Each source gets the prefix {results['prefix']!r}.")
     if results["needs_float32"]:
-        print("bfloat16 moves this model's loss by over 1%, so it trains in float32 by default.")
+        print("bfloat16 moves this model's loss by over 1%, so model.dtype defaults to float32.")
     if options := ", ".join(f"{key}={value}" for key, value in results["generation"].items()):
         print(f"The checkpoint suggests {options}. locant decodes by its `decode` keys instead.")
     to_try = _TO_TRY[command]
