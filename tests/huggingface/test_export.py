@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 import locant
 from locant.config.load import resolve
-from locant.huggingface import checkpoint as published
+from locant.huggingface import checkpoint
 from locant.huggingface.export import export_run
 from locant.huggingface.run import import_model
 from locant.inference.restore import restore_run
@@ -55,7 +55,7 @@ def test_a_decoder_of_ours_writes_the_same_after_export_and_import(llama, tmp_pa
     assert first == second != ["the old dog"]
 
 
-def test_a_prompt_gets_the_start_mark_only_if_the_tokeniser_adds_it(llama, tmp_path, monkeypatch):
+def test_a_prompt_gets_bos_only_if_the_tokeniser_adds_it(llama, tmp_path, monkeypatch):
     folder = edited(llama, tmp_path / "bare")
     tokenizer = json.loads((llama / "tokenizer.json").read_text()) | {"post_processor": None}
     (tmp_path / "bare" / "tokenizer.json").write_text(json.dumps(tokenizer))
@@ -84,6 +84,7 @@ def test_a_prompt_gets_the_start_mark_only_if_the_tokeniser_adds_it(llama, tmp_p
         ({"architectures": ["LlamaForSequenceClassification"]}, "ForCausalLM"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"vocab_size": 9}, "and the model 9"),
+        ({"hidden_act": ["silu"]}, "hidden_act"),
         ({"is_causal": False}, "is_causal"),
         ({"sliding_window": 4}, "sliding_window"),
         ({"auto_map": {"AutoModelForCausalLM": "mine.Model"}}, "auto_map"),
@@ -99,7 +100,7 @@ def test_a_refusal_comes_before_the_weights_are_fetched(
         asked.extend(allow_patterns)
         return folder
 
-    monkeypatch.setattr(published, "snapshot_download", download)
+    monkeypatch.setattr(checkpoint, "snapshot_download", download)
     with pytest.raises(locant.LocantError, match=cause):
         import_model("some/model", tmp_path / "run", {})
     assert "config.json" in asked and not any("safetensors" in pattern for pattern in asked)
@@ -129,7 +130,7 @@ def test_a_classifiers_labels_stay_with_their_outputs(command, tmp_path):
     np.testing.assert_array_equal(first_weights(task, run)["label_head"]["bias"], bias[[2, 0, 1]])
 
 
-def test_rows_longer_than_the_default_batch_are_exported_and_imported(tmp_path):
+def test_sequences_longer_than_the_default_batch_are_exported_and_imported(tmp_path):
     write_run(tmp_path / "run", {"positions": "learned(max_length=4097)"}, "completion")
     assert export_run(tmp_path / "run", tmp_path / "out").family == "GPT-2"
     import_model(str(tmp_path / "out"), tmp_path / "again", {})

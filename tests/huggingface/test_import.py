@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 import locant
 from locant.config.load import resolve
 from locant.data.huggingface_tokeniser import published_ids
-from locant.huggingface import checkpoint as published
+from locant.huggingface import checkpoint as files
 from locant.huggingface.run import import_model
 from locant.inference.restore import restore_run
 from locant.runs.folder import RunFolder
@@ -120,15 +120,15 @@ def test_imported_weights_can_take_another_scheme(imported, tmp_path):
 def test_a_stray_file_is_ignored_and_shards_may_not_overlap(checkpoint):
     whole = load_file(checkpoint / "model.safetensors")
     save_file({"shared.weight": np.zeros(1)}, checkpoint / "model_old.safetensors")
-    assert published.Checkpoint(str(checkpoint)).tensors()["shared.weight"].any()
+    assert files.Checkpoint(str(checkpoint)).tensors()["shared.weight"].any()
     (checkpoint / "model.safetensors").unlink()
     last = {"shared.weight": whole.pop("shared.weight")}
     for number, part in enumerate([whole, last], start=1):
         save_file(part, checkpoint / f"model-0{number}-of-02.safetensors")
-    assert published.Checkpoint(str(checkpoint)).tensors().keys() == (whole | last).keys()
+    assert files.Checkpoint(str(checkpoint)).tensors().keys() == (whole | last).keys()
     save_file(last, checkpoint / "model-01-of-01.safetensors")
     with pytest.raises(locant.LocantError, match="both hold shared"):
-        published.Checkpoint(str(checkpoint)).tensors()
+        files.Checkpoint(str(checkpoint)).tensors()
 
 
 def test_the_languages_choose_the_prefix(checkpoint, command, tmp_path):
@@ -174,13 +174,13 @@ def test_a_checkpoint_that_does_not_fit_is_refused(checkpoint, command, tmp_path
 
 def test_weights_in_bfloat16_are_read(checkpoint):
     change_tensors(checkpoint, lambda t: {k: v.astype(jax.numpy.bfloat16) for k, v in t.items()})
-    assert published.Checkpoint(str(checkpoint)).tensors()["shared.weight"].dtype == np.float32
+    assert files.Checkpoint(str(checkpoint)).tensors()["shared.weight"].dtype == np.float32
 
 
 def test_a_failed_download_says_which_files_a_folder_needs(command, monkeypatch, tmp_path):
     def offline(name, **options):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(published, "snapshot_download", offline)
+    monkeypatch.setattr(files, "snapshot_download", offline)
     status, _, err = command("import", "some/model", "--workdir", tmp_path)
     assert status == 2 and "no route" in err and "spiece.model" in err

@@ -11,20 +11,20 @@ small = pytest.importorskip("tests.support.small_transformers")
 
 GROUPED = {"num_key_value_heads": 2}
 FAMILIES = {
-    "llama": GROUPED | {"attention_bias": True, "mlp_bias": True, "adds_start": True},
+    "llama": GROUPED | {"attention_bias": True, "mlp_bias": True, "adds_bos": True},
     "qwen2": GROUPED | {"tie_word_embeddings": True},
     "qwen3": {"num_key_value_heads": 1, "head_dim": 12},
     "gpt_neox": {"use_parallel_residual": False, "rotary_pct": 0.5},
 }
-STRETCHED = {"factor": 4.0, "original_max_position_embeddings": small.TRAINED}
+SCALED = {"factor": 4.0, "original_max_position_embeddings": small.TRAINED}
 FACTORS = {"short_factor": [1, 1.1, 1.2, 1.3], "long_factor": [1, 2, 3, 5]}
 SCALINGS = {
     "linear": ("gpt_neox", {"factor": 4.0, "partial_rotary_factor": 0.5}),
     "dynamic": ("qwen2", {"factor": 2.0}),
-    "yarn": ("qwen3", STRETCHED | {"beta_fast": 2, "beta_slow": 0.1, "truncate": False}),
-    "yarn, mscale": ("gpt_neox", STRETCHED | {"mscale": 2.0, "mscale_all_dim": 0.5}),
-    "llama3": ("llama", STRETCHED | {"low_freq_factor": 0.2, "high_freq_factor": 2.0}),
-    "longrope": ("llama", STRETCHED | FACTORS),
+    "yarn": ("qwen3", SCALED | {"beta_fast": 2, "beta_slow": 0.1, "truncate": False}),
+    "yarn, mscale": ("gpt_neox", SCALED | {"mscale": 2.0, "mscale_all_dim": 0.5}),
+    "llama3": ("llama", SCALED | {"low_freq_factor": 0.2, "high_freq_factor": 2.0}),
+    "longrope": ("llama", SCALED | FACTORS),
     "proportional": ("llama", {"factor": 2.0, "partial_rotary_factor": 0.5}),
 }
 

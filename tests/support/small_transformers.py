@@ -15,7 +15,7 @@ SIZES |= {"num_hidden_layers": 2, "max_position_embeddings": TRAINED, "vocab_siz
 IDS = np.random.default_rng(0).integers(0, ROWS, 3 * TRAINED)
 
 
-def write_decoder(folder, model_type, adds_start=False, **settings):
+def write_decoder(folder, model_type, adds_bos=False, **settings):
     """Writes it in shards, and returns it. Every weight is random, biases and norms too."""
     config = transformers.AutoConfig.for_model(
         model_type, **SIZES | settings, eos_token_id=0, bos_token_id=1
@@ -27,7 +27,7 @@ def write_decoder(folder, model_type, adds_start=False, **settings):
     model.save_pretrained(folder, max_shard_size="50KB")
     tokenizer, texts = ByteLevelBPETokenizer(), (s[0] for s in toy.sentences("dev"))
     tokenizer.train_from_iterator(texts, 300, show_progress=False, special_tokens=["</s>", "<s>"])
-    if adds_start:
+    if adds_bos:
         tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
     tokenizer.save(str(folder / "tokenizer.json"))
     return model

@@ -76,14 +76,14 @@ class PublishedVocabulary:
 
     @classmethod
     def of(
-        cls, tokenizer: dict, start: int, end: int, mask: int, marks: Sequence[int], **more: Any
+        cls, tokenizer: dict, bos: int, eos: int, mask: int, special: Sequence[int], **more: Any
     ) -> Self:
-        """Wraps a tokenizer.json. The special tokens are given by their ids in it.
+        """Wraps a tokenizer.json. The ids are those in it. Of `special`, only EOS is generated.
 
         `more` may hold `metadata`, `split_special_tokens`, and `spare`: the rows of the model's
-        embedding less the number of tokens.
+        embedding minus the number of tokens.
         """
-        stored = {"start": start, "end": end, "mask": mask, "marks": sorted(set(marks))}
+        stored = {"start": bos, "end": eos, "mask": mask, "marks": sorted(set(special))}
         return cls(json.dumps(stored | more | {"tokenizer": tokenizer}, default=asdict).encode())
 
     def __len__(self) -> int:

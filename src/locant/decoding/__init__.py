@@ -1,1 +1,1 @@
-"""Searches over a step function, a model as that function, and batches of like length."""
+"""Generates text from a model: the searches, the cached decoder step, and batching by length."""

@@ -28,6 +28,13 @@ _WEIGHTS = [_INDEX, "model*.safetensors"]
 # The generation settings of plain greedy search.
 _GREEDY: dict[str, Any] = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1}
 _GREEDY |= {"no_repeat_ngram_size": 0, "min_length": 0, "min_new_tokens": 0, "bad_words_ids": []}
+# The keys whose types nothing else checks.
+_TYPES: dict[type, tuple[str, ...]] = {
+    str: ("activation_function", "hidden_act", "dense_act_fn", "feed_forward_proj"),
+    list: ("architectures", "layer_types"),
+    dict: ("auto_map", "id2label"),
+    int: ("num_labels", "extra_ids"),
+}
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "silu": "silu", "swish": "silu"} | dict.fromkeys(
     ["gelu_new", "gelu_fast", "gelu_pytorch_tanh"], "gelu_tanh"
 )
@@ -61,7 +68,7 @@ class ConfigJson:
     def require_class(self, *endings: str) -> None:
         """Refuses a checkpoint whose head is for another task."""
         for given in self.settings.get("architectures") or ():
-            if not given.endswith(endings):
+            if not str(given).endswith(endings):
                 raise InputError(
                     f"{self.name} is a {given}. Of its family, locant imports those whose class "
                     f"ends in {' or '.join(endings)}."
@@ -158,6 +165,12 @@ class Checkpoint(ConfigJson):
 def _read_object(path: Path) -> dict[str, Any]:
     if not isinstance(settings := read_json(path), dict):
         raise InputError(f"{path} does not hold a JSON object.")
+    for kind, keys in _TYPES.items():
+        for key in settings.keys() & keys:
+            if settings[key] is None:
+                del settings[key]
+            elif not isinstance(settings[key], kind):
+                raise InputError(f"{key} in {path} must be of type {kind.__name__}.")
     return settings
 
 

@@ -9,15 +9,7 @@ import numpy as np
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.huggingface.checkpoint import ConfigJson, their_activation
-from locant.huggingface.family import (
-    Family,
-    Link,
-    Order,
-    linear,
-    norm,
-    options_of,
-    scheme_text,
-)
+from locant.huggingface.family import Family, Link, Order, linear, norm, options_of, scheme_text
 
 # Attention's memory grows with the square of a window, so a longer one is left to the user.
 _LONGEST_WINDOW = 2048

@@ -209,8 +209,8 @@ def _vocabulary(tokenizer: CheckpointTokenizer, size: int) -> T5Vocabulary:
 
 def _added_tokens(tokenizer: CheckpointTokenizer, pieces: list[str]) -> dict[str, tuple[int, bool]]:
     """The tokens that are matched whole in a text: each one's id, and whether it is special."""
-    ids, sentinels = {text: i for i, text in enumerate(pieces)}, tokenizer.options.get("extra_ids")
-    sentinels = [f"<extra_id_{i}>" for i in range(100 if sentinels is None else sentinels)]
+    ids = {text: i for i, text in enumerate(pieces)}
+    sentinels = [f"<extra_id_{i}>" for i in range(tokenizer.options.get("extra_ids", 100))]
     listed = tokenizer.added_tokens()
     numbered = {token.content: i for i, token in listed if i is not None}
     # Sentinels are numbered down from the last. Other tokens with no id follow them.
