@@ -42,13 +42,14 @@ def test_the_scheme_of_your_own(scratch_registry, command, micro, tmp_path, monk
     Path("window.py").write_text(code)
     Path("input").write_text("some brave teachers call the horse\n")
     lines = re.findall(r"locant (\w+ .*--plugin window.py.*)", page)
-    check, train, sweep, translate = (
+    check, benchmark, train, sweep, translate = (
         [micro if word == "toy" else word for word in shlex.split(line)] for line in lines
     )
     status, out, _ = command(*check)
     assert status == 0 and out.count(" ok\n") == 8
     assert command(*train, "--config.train.steps=2")[0] == 0
-    assert parse_arguments(list(map(str, sweep))).plugin == ["window.py"]
+    for too_slow_to_run in (benchmark, sweep):
+        assert parse_arguments(list(map(str, too_slow_to_run))).plugin == ["window.py"]
 
     del SCHEMES["window"], PLUGINS["scheme", "window"]
     status, _, err = command(*translate[:2], "--input", "input")
@@ -64,22 +65,27 @@ def test_the_scheme_that_reads_content(scratch_registry, command, tmp_path):
     assert status == 0 and out.count(" ok\n") == 7
 
 
-def test_the_manual_gives_every_hook_its_arguments():
-    page = (TOP / "docs/schemes/new-scheme.md").read_text()
-    hooks = vars(locant.PositionScheme).items()
-    hooks = {n: f for n, f in hooks if inspect.isfunction(f) and not n.startswith("_")}
-    assert {"embed", "weigh_keys"} <= hooks.keys()
-    for name in hooks.keys() - {"uses_hook", "setup"}:
-        _, *arguments = inspect.signature(hooks[name]).parameters
-        assert f"`{name}({', '.join(arguments)})`" in page
+def test_the_manual_gives_every_hook_and_declaration_of_a_scheme():
+    page, members = read("schemes/new-scheme.md"), vars(locant.PositionScheme)
+    names = {name for name in members if not name.startswith("_")} - {"name", "parent", "scope"}
+    assert {"embed", "unused_options", "works_in_blocks"} <= names
+    for name in names - {"draw_rows"}:  # which the page shows with values for arguments
+        if callable(member := getattr(locant.PositionScheme, name)):
+            arguments = [x for x in inspect.signature(member).parameters if x != "self"]
+            assert f"{name}({', '.join(arguments)})`" in page
+        else:
+            assert f"`{name}" in page
 
 
 def test_the_table_of_schemes_has_every_option_with_its_default():
     page = "".join(read(f"reference/{name}.md") for name in ("positions", "rotary", "content"))
     for name, entry in catalogue().items():
-        assert f"| `{name}` |" in page
-        for option, default in entry.options.items():
-            assert f"`{option}={str(default).removesuffix('.0')}`" in page, (name, option)
+        [row] = re.findall(rf"^\| `{name}` \|.* \d{{4}} \|$", page, re.MULTILINE)  # ends in a paper
+        in_row = dict(re.findall(r"`(\w+)=([^`]*)`", row))
+        defaults = {option: str(x).removesuffix(".0") for option, x in entry.options.items()}
+        assert in_row.items() <= defaults.items(), name
+        for option, default in defaults.items():  # shared options stand only once
+            assert f"`{option}={default}`" in page, (name, option)
 
 
 def test_the_model():
