@@ -8,6 +8,7 @@ import pytest
 import locant
 from locant.config.keys import freeze
 from locant.config.load import resolve
+from locant.runs.record import RunRecord
 from locant.tasks.registry import TASKS
 
 
@@ -42,7 +43,8 @@ def test_dev_chooses_the_weights_only_if_another_set_is_reported(keys, wanted):
 
 def stored(folder, version, keys):
     (folder / "config.json").write_text(json.dumps(asdict(freeze(keys))))
-    (folder / "run.json").write_text(json.dumps({"format_version": version}))
+    record = RunRecord(keys["task"], None).to_json() | {"user_schemes": {}}
+    (folder / "run.json").write_text(json.dumps(record | {"format_version": version}))
     return folder
 
 
