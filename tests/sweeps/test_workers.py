@@ -20,14 +20,16 @@ FATAL = """
 import os, signal, sys
 import locant
 
-if "locant.sweeps.workers" in sys.orig_argv:
+if IN_WORKER := "locant.sweeps.workers" in sys.orig_argv:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
     print("new worker: GPU", os.environ["CUDA_VISIBLE_DEVICES"], "cores", cores, flush=True)
 
 @locant.register("fatal")
 class Fatal(locant.PositionScheme):
     def embed(self, x, positions):
-        os.kill(os.getpid(), signal.SIGKILL)
+        if IN_WORKER:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return x
 """
 
 
