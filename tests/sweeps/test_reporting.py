@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -116,15 +115,13 @@ def test_drop_rename_merge_baseline_and_bands(finished_sweep, tmp_path, command,
 
 
 @pytest.mark.slow
-def test_the_report_job_of_a_cluster_loads_the_metric(micro, finished_sweep, plugin, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def test_the_report_job_of_a_cluster_loads_the_metric(micro, finished_sweep, plugin):
     loading.load(str(plugin))
     experiment = locant.Experiment(base=micro, variants=ARMS, metric="missed_words")
     launch = Launch(experiment, finished_sweep, {})
-    launch._register()
-    imports = launch._imports()
+    launch.register()
     OWN_METRICS.clear()  # as in a new process
-    slurm._report(launch.sweep, imports)
+    slurm._report(finished_sweep)
     assert table(finished_sweep / "results.csv")[0]["test_missed_words"]
 
 

@@ -51,6 +51,7 @@ def test_only_undecided_comparisons_get_more_seeds(micro, tmp_path, scored):
 
     assert locant.sweep(experiment(micro), tmp_path) == rows and len(scored.configs) == 22
     assert not manifest(tmp_path)["until_decided"]["replanned"]
+    assert seeds(locant.sweep(tmp_path, tmp_path / "again")) == seeds(rows)
     locant.sweep(experiment(micro, until_decided=30), tmp_path)
     assert manifest(tmp_path)["until_decided"]["replanned"]
 
@@ -73,7 +74,7 @@ def test_an_interim_analysis_waits_for_a_failed_run(micro, tmp_path, scored):
     [
         ("--until-decided 1", "go together"),
         ("--until-decided 0 --max-seeds 3", "must be above 0"),
-        ("--until-decided 1 --max-seeds 2 --seeds 3", "at least the 3 seeds"),
+        ("--until-decided 1 --max-seeds 2 --seeds 3", "must be at least 3"),
         ("--until-decided 1 --max-seeds 3", "needs a comparison"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from locant.errors import InputError
 from locant.plugins.loading import load
 from locant.plugins.registry import PLUGINS
 from locant.positions.registry import SCHEMES
+from locant.runs.identity import can_average
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.jobs import JobQueue, execute_here
 from locant.sweeps.launch import Launch
@@ -28,6 +30,7 @@ pytestmark = pytest.mark.usefixtures("no_figures", "scratch_registry")
 def sweep(tmp_path, monkeypatch, command):
     """Runs `locant sweep` beside a study that the second release made with COMMAND."""
     monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "project"))
+    Path("sweep/results.csv").unlink()  # each test compares a new one with the release's
 
     def call(words, status=0):
         forget_plugins()
@@ -122,7 +125,8 @@ def test_it_names_its_data_and_accepts_only_the_same_text_in_a_new_place(sweep, 
             shutil.copy(RELEASED / f"{name}.tsv", "data")
     assert not Path("new").exists()
 
-    sweep("--workdir sweep --moved . data")
+    for _ in range(2):  # as when a stopped command is repeated
+        sweep("--workdir sweep --moved . data")
     sweep("--workdir sweep")
     assert scores("sweep") == scores(RELEASED / "sweep")
     assert not SweepFolder("sweep").read().afterwards
@@ -181,12 +185,8 @@ def test_a_worker_reads_only_the_stored_config_and_plug_in(sweep):
     launch = queued()
     edit("slope.py", "0.5", "0.6")
     Path("base.py").unlink()
-    worker = Worker()
-    try:
+    with closing(Worker()) as worker:
         JobQueue(launch.sweep, launch.work).run(worker.execute)
-    finally:
-        worker.stop()
-        worker.wait()
     launch.sweep.require_sound_runs()
     assert headline(progress_in("sweep")) == "6 finished"
 
@@ -235,3 +235,39 @@ def test_a_seed_cannot_start_from_other_weights_than_the_first(micro, run_copy, 
         launch(seeds=2)
     with pytest.raises(InputError, match="starting weights have changed"):
         locant.sweep(tmp_path / "sweep", tmp_path / "again")
+
+
+def test_a_tuned_study_is_tuned_again_in_a_new_folder_and_not_in_its_own(micro, tmp_path, trainer):
+    trainer.dev = lambda config: {"bleu": config.train.learning_rate}
+    variants = {"a": {}, "b": {"model.heads": 1}}
+    fields = {
+        "learning_rates": [0.1, 0.2],
+        "seeds": 2,
+        "comparisons": [("a", "b")],
+        "question": "?",
+    }
+    locant.sweep(locant.Experiment(base=micro, variants=variants, **fields), tmp_path / "first")
+    configs = list(trainer.configs)
+    locant.sweep(tmp_path / "first", tmp_path / "first")
+    assert trainer.configs == configs and len(configs) == 8
+    for _ in range(2):
+        locant.sweep(tmp_path / "first", tmp_path / "second")
+    assert trainer.configs == configs * 2
+    assert manifest(tmp_path / "second") == manifest(tmp_path / "first")
+    rows = locant.sweep(tmp_path / "first", tmp_path / "third", overrides={"seed": 5})
+    assert [(row["seed"], row["learning_rate"]) for row in rows] == [(5, 0.2)] * 2 + [(6, 0.2)] * 2
+
+
+@pytest.mark.slow
+def test_a_sweep_of_the_first_release_takes_a_seed_without_its_config(
+    tmp_path, command, monkeypatch
+):
+    monkeypatch.chdir(shutil.copytree(RELEASED.with_name("sweep_format_1"), tmp_path / "copy"))
+    for name in ("train.tsv", "dev.tsv"):
+        shutil.copy(RELEASED.with_name("format_1") / name, name)
+    Path("base.py").unlink()
+    status, _, errors = command("sweep", "--workdir", "sweep", "--seeds", 2)
+    assert status == 0, errors
+    sweep = SweepFolder("sweep")
+    first, _, second, _ = (sweep.folder_of(run).identity() for run in sweep.read().runs)
+    assert can_average(first, second)

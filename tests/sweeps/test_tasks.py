@@ -9,9 +9,10 @@ from locant.config.keys import freeze
 from locant.errors import InputError
 from locant.runs.sweep import SweepFolder
 from locant.sweeps.experiment import plan
-from locant.sweeps.study import Wanted, merged
-from locant.sweeps.tuning import choose_rates, with_tuning
-from locant.sweeps.work import States, with_folders
+from locant.sweeps.launch import planned
+from locant.sweeps.study import Wanted
+from locant.sweeps.tuning import choose_rates
+from locant.sweeps.work import States
 from tests.support.made_up_tasks import LANGUAGE_MODEL, classifier, language_model, write_run
 from tests.sweeps.support import made_up_inputs
 
@@ -21,14 +22,8 @@ def listed(folder, settings, **fields):
     base, sweep = freeze(settings), SweepFolder(folder)
     experiment = locant.Experiment(base=base, **fields)
     wanted = Wanted(experiment, base, plan(experiment, {}))
-    inputs, labels = {run.group: made_up_inputs() for run in wanted.runs}, [*experiment.variants]
-
-    def enter(stored):
-        record = merged(stored, wanted, States(), inputs)
-        record = with_tuning(record, stored, labels, experiment.learning_rates, States())
-        return with_folders(record, [run.key for run in record.all_runs], States())
-
-    return sweep, sweep.update(enter)
+    inputs = {run.group: made_up_inputs() for run in wanted.runs}
+    return sweep, sweep.update(lambda stored: planned(folder, stored, wanted, States(), inputs))
 
 
 @pytest.mark.parametrize(

@@ -15,13 +15,11 @@ from locant.errors import InputError
 from locant.plugins.code import Code
 from locant.runs.identity import RunIdentity, ScoringIdentity, can_average
 from locant.runs.sweep import SweepRecord, SweepRun
-from locant.sweeps.study import Wanted, merged
+from locant.sweeps.launch import planned
+from locant.sweeps.study import Wanted
 from locant.sweeps.work import (
     RunState,
     States,
-    require_same_study,
-    require_same_test_sets,
-    with_folders,
     work_left,
 )
 
@@ -43,12 +41,9 @@ def launch(stored, states, config=BASE, inputs=INPUTS, seeds=(0,)):
     """The new record and the work that is left, as a launch of one variant finds them."""
     run = SweepRun(variant="a", kind="final", config=config, training=config)
     runs = [run.with_seed(seed) for seed in seeds]
-    keys, wanted = [run.key for run in runs], Wanted(locant.Experiment(base=None), config, runs)
-    record = merged(stored, wanted, states, {run.group: inputs})
-    require_same_study(Path(), stored, record, [r for r in record.runs if r.key in keys], states)
-    record = with_folders(record, keys, states)
-    require_same_test_sets(Path(), record.runs, states)
-    return record, work_left(record.all_runs, states, keys)
+    wanted = Wanted(locant.Experiment(base=None), config, runs)
+    record = planned(Path(), stored, wanted, states, {run.group: inputs})
+    return record, work_left(record.all_runs, states, wanted.keys)
 
 
 def finished(seeds):

@@ -10,9 +10,9 @@
 5. `jobs` does that work: in this process, in `workers`, or on `slurm`. `tuning` and `sequential`
    change the record in between, once they have seen scores.
 
-Steps 2 and 4 are pure functions. For example, when a seed is added to a finished study, the earlier
-seeds have the wanted identity, so they keep their folders and have no work left. The new seed
-matches no folder, so it gets a new one and trains. If the data, the code or the starting weights
-have changed in the meantime, the earlier seeds differ from the wanted identity, and the launch is
-refused before anything is written.
+Steps 2 and 4 are pure: see `launch.planned` and `work.work_left`. When a seed is added to a
+finished study, the earlier seeds have the wanted identity, so they keep their folders and have no
+work left. The new seed matches no folder, so it gets a new one and trains. If the data, the code or
+the starting weights have changed in the meantime, the earlier seeds differ from the wanted
+identity, and the launch is refused before anything is written.
 """

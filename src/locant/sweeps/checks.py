@@ -12,6 +12,7 @@ from locant.config.keys import differences, flatten
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.inference.scoring import held_out_task, identify_scoring
+from locant.plugins.registry import PLUGINS
 from locant.report.systems import by_subtask, groups
 from locant.runs.folder import RunFolder
 from locant.runs.identity import ScoringIdentity
@@ -76,6 +77,8 @@ def read_inputs(
         scored_code = code[run.config, run.variant]
         if task := training.get(run.variant):
             weights = identify(run.training, task.data, trained_code).run
+            if weights.starting_weights is None and run.inputs:  # they are gone, but were known
+                weights = replace(weights, starting_weights=run.inputs.run.starting_weights)
             identities[group] = ScoringIdentity.of(weights, run.config, data.summary, scored_code)
         else:
             source = sweep.weights_of(run)
@@ -115,7 +118,9 @@ def check_work(sweep: SweepFolder, work: Iterable[Work], states: States) -> None
                 "another --workdir."
             )
         if trains:
-            if state.config and state.config != run.training:
+            resumes = state.config and state.config != run.training
+            if resumes or (run.training.train.start_from and run.variant not in checked):
+                checked.add(run.variant)
                 checked_task(run.training, source)
             continue
         for scoring in scorings:
@@ -168,12 +173,13 @@ def _in_effect(config: Config) -> Hashable:
     return tuple(item for item in flatten(config).items() if item[0] not in idle)
 
 
-def require_loadable_code(runs: Iterable[SweepRun]) -> None:
+def require_loadable_code(runs: Iterable[SweepRun], metric: str = "") -> None:
     """Other processes load the copies in the sweep's folder, and a script is not copied."""
-    for run in {run.group: run for run in runs}.values():
-        used = used_plugins(run.training) | used_plugins(run.config)
-        if unloadable := [label for label, plugin in used.items() if not plugin.source]:
-            raise InputError(
-                f"worker processes cannot load the {unloadable[0]}, which is defined in a script "
-                "or notebook. Move it to a file of its own, and import that."
-            )
+    used = {f"metric {metric!r}": PLUGINS.get(("metric", metric))}
+    for run in {run.variant: run for run in runs}.values():
+        used |= used_plugins(run.training) | used_plugins(run.config)
+    if unloadable := [label for label, plugin in used.items() if plugin and not plugin.source]:
+        raise InputError(
+            f"other processes cannot load the {unloadable[0]}, which is defined in a script or "
+            "notebook. Move it to a file of its own, and import that."
+        )

@@ -13,7 +13,7 @@ from locant.runs.identity import PATHS
 from locant.runs.sweep import RunKey, SweepFolder, SweepRecord, SweepRun, UntilDecided
 from locant.statistics.comparison import interim_analyses
 from locant.sweeps.experiment import TUNING_SEED, Experiment
-from locant.sweeps.study import noted
+from locant.sweeps.study import Wanted, noted
 from locant.sweeps.work import read_states, with_folders, with_runs, without_errors
 from locant.system.terminal import note
 
@@ -27,16 +27,17 @@ def stopping_rule(experiment: Experiment) -> UntilDecided | None:
     margin = checked("the margin of --until-decided", experiment.until_decided, Positive)
     if (most := checked("--max-seeds", experiment.max_seeds, Count)) > MOST_RUNS:
         raise InputError(f"--max-seeds is over the limit of {MOST_RUNS:,}.")
-    return UntilDecided(
-        margin, tuple(interim_analyses(checked("seeds", experiment.seeds, Seeds), most))
-    )
+    first = 1 if experiment.seeds is None else checked("seeds", experiment.seeds, Seeds)
+    return UntilDecided(margin, tuple(interim_analyses(first, most)))
 
 
 def with_stopping_rule(
-    record: SweepRecord, stored: SweepRecord, rule: UntilDecided | None, had_scores: bool
+    record: SweepRecord, stored: SweepRecord, wanted: Wanted, had_scores: bool
 ) -> SweepRecord:
     """Stores the rule, and whether the study has changed course since its scores were known."""
     earlier = stored.until_decided
+    if rule := stopping_rule(wanted.experiment):
+        _require_seeds_to_add(record, wanted.runs, rule.looks[-1])
     if not (rule := rule or earlier):
         return record
     if had_scores and not earlier:
@@ -51,7 +52,7 @@ def with_stopping_rule(
     return replace(record, until_decided=rule)
 
 
-def require_seeds_to_add(record: SweepRecord, launched: Sequence[SweepRun], most: int) -> None:
+def _require_seeds_to_add(record: SweepRecord, launched: Sequence[SweepRun], most: int) -> None:
     """Refuses a launch that could not add the seeds that an interim analysis may ask for."""
     if not record.comparisons:
         raise InputError("--until-decided needs a comparison, and so at least two variants.")

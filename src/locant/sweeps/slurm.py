@@ -4,6 +4,7 @@ import os
 import pickle
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -53,11 +54,12 @@ class SweepCluster:
         return self._cluster.dry_run(sum(each.run.kind == "tuning" for each in work) or len(work))
 
 
-@dataclass
+@dataclass(frozen=True)
 class ArrayJob:
     """One element of an array, on each of its nodes. A worker trains, so that its death is seen.
 
-    The first node claims the run and records its outcome. The others only join it to train.
+    The first node claims the run and records its outcome. The others only join it to train. The
+    job is pickled again when it is requeued, so it keeps no state.
     """
 
     sweep: Path
@@ -68,40 +70,36 @@ class ArrayJob:
 
     def __call__(self) -> None:
         node = int(os.environ["SLURM_NODEID"]) if self.nodes > 1 else None
-        self._alone, self._together = Worker(), Worker(node=node)
-        try:
-            self._follow() if node else self._lead()
-        finally:
-            for worker in (self._alone, self._together):
-                worker.stop()
-                worker.wait()
+        with closing(Worker()) as alone, closing(Worker(node=node)) as together:
+            if node:
+                self._follow(together)
+            else:
+                self._lead(alone, together)
 
-    def _lead(self) -> None:
+    def _lead(self, alone: Worker, together: Worker) -> None:
+        def execute(request: Request) -> str | None:
+            if self.nodes == 1 or not request.trains:
+                return alone.execute(request)
+            write_bytes(self._request_file, pickle.dumps(request))
+            with closing(together):  # it holds the devices that scoring needs
+                return together.execute(request)
+
         sweep = SweepFolder(self.sweep)
         if self.tuned:
             load_stored(sweep.path, sweep.read().plugins)  # the metric may be one of them
             choose_rates(sweep, self.tuned)
         record = sweep.read()
         runs = [run for run in record.tuning_runs + record.runs if run.key == self.run]
-        JobQueue(sweep, [Work(run, self.trains, ()) for run in runs]).run(self._execute)
+        JobQueue(sweep, [Work(run, self.trains, ()) for run in runs]).run(execute)
         if self.nodes > 1 and not self._request_file.exists():
             write_bytes(self._request_file, pickle.dumps(None))
 
-    def _execute(self, request: Request) -> str | None:
-        if self.nodes == 1 or not request.trains:
-            return self._alone.execute(request)
-        write_bytes(self._request_file, pickle.dumps(request))
-        cause = self._together.execute(request)
-        self._together.stop()  # it holds the devices that scoring needs
-        self._together.wait()
-        return cause
-
-    def _follow(self) -> None:
+    def _follow(self, together: Worker) -> None:
         # Listing the folder makes a network file system look again.
         while self._request_file not in self._request_file.parent.iterdir():
             time.sleep(_POLL_SECONDS)
         if request := pickle.loads(self._request_file.read_bytes()):
-            self._together.execute(request)
+            together.execute(request)
 
     @property
     def _request_file(self) -> Path:

@@ -1,5 +1,6 @@
 """The study in a sweep's folder, which runs again or resumes with no experiment at hand."""
 
+import functools
 import glob
 import re
 from collections.abc import Callable, Mapping
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from locant.config.keys import freeze
-from locant.config.schema import SCORING, Natural
+from locant.config.schema import SCORING, Config, Natural
 from locant.config.values import checked
 from locant.data.corpora.sources import family_and_split
 from locant.errors import InputError
@@ -28,7 +29,9 @@ from locant.sweeps.experiment import (
 from locant.sweeps.study import Wanted
 from locant.sweeps.work import read_states, with_inputs
 
-_HOW_TO_MOVE = "If it has moved, add --moved OLD NEW, where OLD is a path above or its folder."
+_HOW_TO_MOVE = (
+    "If it has moved, add --moved OLD NEW, where OLD is one of these paths or its folder."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,16 +84,15 @@ class StoredStudy(Experiment):
             seeds = [(leads[run.variant], run.seed - lowest + first) for run in record.runs]
             runs = [for_each_seed([lead], [seed])[0] for lead, seed in seeds]
         else:
-            runs = for_each_seed(
-                [*leads.values()], seed_range(first, self.seeds, len(leads), rates)
-            )
+            wanted = seed_range(first, self.seeds, len(leads), rates)
+            runs = for_each_seed(list(leads.values()), wanted)
         return Wanted(self, base, runs, overrides)
 
-    def require_same_inputs(self, record: SweepRecord, rescores: bool) -> None:
-        """Refuses data, code or starting weights other than those that the folder records.
-
-        If the launch `rescores` the study in its own folder, the held-out data may be another.
-        """
+    def require_same_inputs(self, record: SweepRecord, sweep: SweepFolder, wanted: Wanted) -> None:
+        """Refuses data, code or starting weights other than those that the folder records."""
+        # In its own folder, a study may be given another test set.
+        keys = {key.removeprefix("evaluate.") for key in wanted.overrides}
+        rescores = keys & SCORING and self.folder.path.resolve() == sweep.path.resolve()
         now = _by_scoring(record)
         for place, run in _by_scoring(self.record).items():
             if not (run.inputs and place in now and now[place].inputs):
@@ -149,12 +151,17 @@ def stored_study(folder: str | Path, moved: Mapping[str, str] | None = None) -> 
         path = Path(part).expanduser()
         at_launch = Path(record.directory, path)
         for old, new in moves.items():
+            # A command that is repeated finds the paths already moved.
+            if path.is_relative_to(new) and _is_there(path):
+                unused.discard(old)
+                return part
             for spelling in (path, at_launch):
                 if spelling.is_relative_to(old):
                     unused.discard(old)
                     return str(new / spelling.relative_to(old))
         return str(at_launch) if _is_there(at_launch) and not _is_there(path) else part
 
+    @functools.cache
     def relocate(name: str) -> str:
         parts = [name] if _is_there(Path(record.directory, name)) else re.split("([,+])", name)
         return "".join(map(relocate_part, parts))
@@ -192,22 +199,20 @@ def _relocated(record: SweepRecord, relocate: Callable[[str], str]) -> SweepReco
         old = {key: value(key) for key in PATHS}
         return {key: new for key, path in old.items() if path and (new := relocate(path)) != path}
 
+    def with_new_paths(config: Config) -> Config:
+        return freeze(config, new) if (new := changes(config.value)) else config
+
     def moved(run: SweepRun) -> SweepRun:
-        config = freeze(run.config, new) if (new := changes(run.config.value)) else run.config
+        run = replace(run, config=with_new_paths(run.config))
         if run.kind == "external":
-            weights = Path(relocate(run.weights)).resolve()
-            return replace(run, config=config, weights=str(weights))
-        training = (
-            freeze(run.training, new) if (new := changes(run.training.value)) else run.training
-        )
-        return replace(run, config=config, training=training)
+            return replace(run, weights=str(Path(relocate(run.weights)).resolve()))
+        return replace(run, training=with_new_paths(run.training))
 
     scorings = {
         name: replace(scoring, changes={**scoring.changes, **changes(scoring.changes.get)})
         for name, scoring in record.scorings.items()
     }
-    base = freeze(record.base, changes(record.base.value))
-    return replace(record, base=base, scorings=scorings).map_runs(moved)
+    return replace(record, base=with_new_paths(record.base), scorings=scorings).map_runs(moved)
 
 
 def _by_scoring(record: SweepRecord) -> dict[tuple[str, str], SweepRun]:

@@ -1,4 +1,4 @@
-"""Merges a launch into the study that a folder holds. These functions read and write no file.
+"""Merges a launch into the study that a folder holds.
 
 Earlier runs stay listed, and so do earlier choices, unless the launch names others.
 """
@@ -12,16 +12,30 @@ from locant.config.schema import KEYS, MAY_CHANGE, SAME_RESULTS, SCORING, Config
 from locant.config.values import checked
 from locant.errors import InputError, unknown
 from locant.report.systems import against_baseline_system, by_subtask, groups
+from locant.runs.folder import carried_over
 from locant.runs.identity import PATHS, ScoringIdentity
-from locant.runs.sweep import FurtherScoring, Pair, Published, SweepRecord, SweepRun, pairs_against
+from locant.runs.record import FORMAT
+from locant.runs.sweep import (
+    FurtherScoring,
+    Pair,
+    Published,
+    RunKey,
+    SweepRecord,
+    SweepRun,
+    pairs_against,
+)
 from locant.sweeps.experiment import (
     AFTER_TRAINING,
     RATE,
+    TUNING_SEED,
     Experiment,
     as_list,
+    base_of,
     further_scorings,
     learning_rates,
+    plan,
     scoring_keys,
+    split_keys,
 )
 from locant.sweeps.work import States, has_scores, with_inputs, with_runs
 from locant.tasks.registry import describe, metric_for, metrics_for
@@ -35,6 +49,32 @@ class Wanted:
     base: Config
     runs: Sequence[SweepRun]  # the final runs
     overrides: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(run.variant for run in self.runs))
+
+    @property
+    def keys(self) -> list[RunKey]:
+        """The tuning runs and then the final ones, in the order in which they train."""
+        trained = dict.fromkeys(run.variant for run in self.runs if run.kind == "final")
+        rates = learning_rates(self.experiment)
+        tuning: list[RunKey] = [(label, TUNING_SEED, rate) for rate in rates for label in trained]
+        return tuning + [run.key for run in self.runs]
+
+
+def wanted_by(experiment: Experiment, stored: SweepRecord, overrides: Mapping[str, Any]) -> Wanted:
+    base = base_of(experiment, stored.base if stored.runs else None)
+    changes = split_keys(overrides)[0]
+    if stored.runs:
+        # A key that is left open keeps the sweep's value. If that is its default, it goes on
+        # following each variant's other keys, which no default did before format 3.
+        given = freeze(base, changes)
+        kept = carried_over(given, stored.base)
+        keys = {*differences(given, kept), *(given.unset if stored.first_format < FORMAT else ())}
+        base = freeze(base, {key: kept.value(key) for key in keys})
+    runs = plan(replace(experiment, base=base), overrides)
+    return Wanted(experiment, replace(freeze(base, changes), seed=0), runs, overrides)
 
 
 def merged(
@@ -154,7 +194,7 @@ def _brought_up_to_date(
 def _with_choices(record: SweepRecord, stored: SweepRecord, wanted: Wanted) -> SweepRecord:
     """Sets the question, metric, baseline and comparisons."""
     experiment, configs, earlier = wanted.experiment, record.variants, stored.variants
-    launched = [run.variant for run in wanted.runs]
+    launched = wanted.labels
     metric, baseline = experiment.metric, experiment.baseline
     if metric is None and any(stored.metric != metric_for(each).name for each in earlier.values()):
         metric = stored.metric

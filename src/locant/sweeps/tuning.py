@@ -8,7 +8,8 @@ from locant.config.keys import freeze
 from locant.errors import InputError
 from locant.report.run import Run
 from locant.runs.sweep import RunKey, SweepFolder, SweepRecord, SweepRun, Tuning
-from locant.sweeps.experiment import RATE, TUNING_SEED, scored_like
+from locant.sweeps.experiment import RATE, TUNING_SEED, learning_rates, scored_like
+from locant.sweeps.study import Wanted
 from locant.sweeps.work import States, read_states, upserted, with_folders, with_runs
 from locant.system.terminal import note, warn
 from locant.tasks.registry import metric_for
@@ -18,15 +19,11 @@ _WITHOUT_TEST = {"data.test": "", "data.concatenate": 0}
 
 
 def with_tuning(
-    record: SweepRecord,
-    stored: SweepRecord,
-    labels: Sequence[str],
-    rates: Sequence[float],
-    states: States,
+    record: SweepRecord, stored: SweepRecord, wanted: Wanted, states: States
 ) -> SweepRecord:
-    """Lists a tuning run for each launched variant and rate."""
-    _require_equal_tuning(record, stored, labels, rates, states)
-    if not rates:
+    """Lists a tuning run for each launched variant and rate, and applies any chosen rate."""
+    _require_equal_tuning(record, stored, wanted, states)
+    if not (rates := learning_rates(wanted.experiment)):
         return replace(record, tuning=None)
     tuning = record.tuning or Tuning()
     # A variant's tuning runs are all scored as its first was, so that the rates compare fairly.
@@ -34,7 +31,7 @@ def with_tuning(
     finals = {run.variant: run for run in reversed(record.runs) if run.kind == "final"}
     trials = []
     for rate in rates:
-        for run in (finals[label] for label in labels if label in finals):
+        for run in (finals[label] for label in wanted.labels if label in finals):
             config = freeze(run.training, _WITHOUT_TEST, {"seed": TUNING_SEED, RATE: rate})
             config = scored_like(config, begun.get(run.variant, config))
             try:
@@ -48,17 +45,15 @@ def with_tuning(
             trial = SweepRun(variant=run.variant, kind="tuning", config=config, training=config)
             trials.append(replace(trial, inputs=inputs))
     runs = upserted((run for run in tuning.runs if run.learning_rate in rates), trials)
-    return replace(record, tuning=replace(tuning, learning_rates=tuple(rates), runs=runs))
+    record = replace(record, tuning=replace(tuning, learning_rates=tuple(rates), runs=runs))
+    return _at_chosen_rates(record, wanted.keys)
 
 
 def _require_equal_tuning(
-    record: SweepRecord,
-    stored: SweepRecord,
-    labels: Sequence[str],
-    rates: Sequence[float],
-    states: States,
+    record: SweepRecord, stored: SweepRecord, wanted: Wanted, states: States
 ) -> None:
     """Refuses to tune variants differently, or to drop a rate once its score is known."""
+    rates, labels = learning_rates(wanted.experiment), wanted.labels
     runs = record.tuning_runs + record.runs
     begun = [run for run in runs if run.kind != "external" and states[run.weights].config]
     if dropped := sorted({run.learning_rate for run in begun if run.kind == "tuning"} - {*rates}):
@@ -76,7 +71,7 @@ def _require_equal_tuning(
             )
 
 
-def at_chosen_rates(record: SweepRecord, launched: Sequence[RunKey]) -> SweepRecord:
+def _at_chosen_rates(record: SweepRecord, launched: Sequence[RunKey]) -> SweepRecord:
     """The record with the launched final runs at their variants' rates, where those are known."""
     chosen, keys = record.tuning.chosen if record.tuning else {}, set(launched)
     due = [r for r in record.runs if r.key in keys and r.kind == "final" and r.variant in chosen]
@@ -106,7 +101,7 @@ def choose_rates(sweep: SweepFolder, launched: Sequence[RunKey]) -> SweepRecord:
                 chosen[label] = _best_rate(sweep, record, trials)
         at_edge = tuple(label for label in chosen if chosen[label] in (grid[0], grid[-1]))
         record = replace(record, tuning=replace(record.tuning, chosen=chosen, at_edge=at_edge))
-        record = at_chosen_rates(record, launched)
+        record = _at_chosen_rates(record, launched)
         # Seeds from a launch at another rate stay on disk, but leave the report.
         runs = [r for r in record.runs if r.learning_rate == chosen.get(r.variant, r.learning_rate)]
         record = with_runs(replace(record, runs=tuple(runs)), [])

@@ -136,7 +136,9 @@ class Worker:
             if self._process and self._process.stdin:
                 self._process.stdin.close()
 
-    def wait(self) -> None:
+    def close(self) -> None:
+        """Stops the process, and waits while it saves."""
+        self.stop()
         if self._process:
             self._process.wait()
 
@@ -181,7 +183,7 @@ class Pool:
             for worker in self._workers:
                 worker.stop()
             for worker in self._workers:
-                worker.wait()
+                worker.close()
         finally:  # a second Ctrl-C does not wait
             for worker in self._workers:
                 worker.kill()
