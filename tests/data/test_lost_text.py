@@ -47,3 +47,10 @@ def test_unknown_characters_are_reported(capsys):
     vocabulary.encode_all(["a [SEP] a", "a \N{SNOWMAN} [SEP]"])
     [unknown] = capsys.readouterr().err.splitlines()
     assert "lacks '\N{SNOWMAN}'" in unknown
+
+
+def test_a_byte_level_vocabulary_composes_its_text():
+    theirs = tokenizers.ByteLevelBPETokenizer()
+    theirs.train_from_iterator(TEXTS, 260, special_tokens=["<s>"], show_progress=False)
+    vocabulary = PublishedVocabulary.of(json.loads(theirs.to_str()), 0, 0, 0, [0])
+    assert vocabulary.encode("cafe\u0301") == vocabulary.encode("caf\xe9")

@@ -16,7 +16,13 @@ TEXTS = [f"{first} {second} schön." for first in WORDS for second in WORDS]
 
 def prepared(folder, task, vocabulary, form):
     records = [
-        {"text": text, "label": WORDS[i % 2], "title": WORDS[0], "source": text, "target": text[::2]}
+        {
+            "text": text,
+            "label": WORDS[i % 2],
+            "title": WORDS[0],
+            "source": text,
+            "target": text[::2],
+        }
         for i, text in enumerate(TEXTS)
     ]
     lines = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)

@@ -28,7 +28,7 @@ def test_masked_token_logits_and_pooled_output_of_a_packed_row(imported):
 
     pairs = [Pair("\t".join(texts), "0") for texts in TEXTS]
     encoded, _ = labelled.encode(pairs, ours.vocabulary, DataConfig())
-    [(row, _)] = evaluation_batches(encoded, encoded, rows=1, length=64)
+    [(row, _)] = evaluation_batches(encoded, encoded, batch_size=1, length=64)
     logits = ours.task.objective.bound(ours.params)(row.tokens, positions_of(row))[..., exchanged]
     identity = {"label_head": {"kernel": np.eye(width), "bias": np.zeros(width)}}
     classifier = TextClassifier(ours.config.model, len(exchanged), width)

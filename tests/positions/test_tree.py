@@ -38,7 +38,7 @@ def test_packed_sentences_equal_the_papers_loops(scheme):
     pairs = random_pairs(*((sum(pieces) + 1, 4) for _, pieces in TREES))
     sources, targets = zip(*pairs, strict=True)
     sides = Sentences.of(sources, [token_extras(*tree) for tree in TREES]), Sentences.of(targets)
-    [batch] = evaluation_batches(*sides, rows=1, length=24)
+    [batch] = evaluation_batches(*sides, batch_size=1, length=24)
     expected = [
         naive_trees.logits(model.config, params, *pair, CASES[scheme], *tree)
         for pair, tree in zip(pairs, TREES, strict=True)

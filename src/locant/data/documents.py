@@ -24,7 +24,7 @@ from locant.errors import InputError
 from locant.system.files import file_hash
 
 _NOT_PROSE = ".tsv", ".csv", ".parquet", ".xml", ".tmx", ".sgm", ".sgml", ".conllu"
-_FEWEST_PIECES, _SHORTEST_PIECE = 20, 200  # of a corpus that is one document
+_FEWEST_PIECES, _SHORTEST_PIECE = 20, 200  # for splitting a corpus that is a single document
 
 
 def read(name: str, data: DataConfig) -> list[Pair]:
@@ -105,7 +105,7 @@ def _text_files(folder: Path) -> list[Path]:
     for path in paths:
         if (kind := extension(path)) in (*_NOT_PROSE, *JSON_LINES):
             raise InputError(
-                f"a folder's files are read as plain text, a document each, but {path} is {kind}. "
+                f"each file of a folder is read as one plain document, but {path} is {kind}. "
                 "Give that file itself, or move it out."
             )
     return paths

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Int
 
+from locant.data.formats.text import composed
 from locant.data.vocabulary import (
     BOS,
     EOS,
@@ -91,7 +92,7 @@ class PublishedVocabulary:
 
     def encode(self, text: str, prefix: str = "") -> list[int]:
         """The text's ids, and then EOS. A blank text stays blank, with no prefix."""
-        text = text and prefix + text
+        text = composed(text and prefix + text)
         self._lost.check(text)
         if found := [token for token in self._spelled_out if token in text]:
             self._spelled_out = []

@@ -52,7 +52,7 @@ TASKS = {
     "rte": Task("RTE", _SENTENCES, "label", _ENTAILMENT),
     "wnli": Task("WNLI", _SENTENCES, "label", _BINARY),
 }
-_COLA_COLUMNS = "origin", "label", "mark", "sentence"
+_COLA_COLUMNS = "origin", "label", "original_label", "sentence"
 _UNLABELLED = "GLUE publishes no labels for its test sets, so only its server can score them"
 
 
@@ -96,7 +96,7 @@ def _records(path: Path, glue: str) -> Numbered:
     names = [name.strip().lower() for name in header]
     if names[0] in ("index", "id") and task.label not in names and set(task.texts) <= set(names):
         raise fault(path, line, f"there is no column of labels. {_UNLABELLED}")
-    if glue == "cola":  # which has no header
+    if glue == "cola":  # CoLA's files have no header
         yield from under_header(path, [first, *rows], _COLA_COLUMNS)
         return
     try:

@@ -36,7 +36,7 @@ def read_image_folder(
 
 
 def _classes(folder: Path) -> dict[str, list[Path]]:
-    """Each class's files. Both are in order of name."""
+    """The image files of each class. Classes and files are sorted by name."""
     classes: dict[str, list[Path]] = {}
     unread = []
     for entry in visible_entries(folder):

@@ -19,10 +19,10 @@ from locant.plugins.registry import remember, running_source
 Draw = Callable[[Random, int], tuple[str, str]]
 _Draw = TypeVar("_Draw", bound=Draw)
 
-# A prompt's hash gives it to one part for good, so that no two parts can share it.
+# A prompt's hash assigns it to train, dev or test, so that no two of them share a prompt.
 _PARTS = ("test", "dev", *["train"] * 8)
 _MOST_DRAWS_AN_EXAMPLE = 100
-# For each split: its part, and which lengths it has.
+# For each split: whose prompts it draws from, and which lengths it has.
 SPLITS = {
     "train": ("train", ["seen"]),
     "dev": ("dev", ["seen"]),
@@ -101,7 +101,7 @@ def _drawn(source: Generator, part: str, kind: str) -> list[Example]:
     """The part's examples at the seen or the unseen lengths. Held-out prompts all differ."""
     lengths, found = getattr(source, kind), {}
     wanted = source.training_examples if part == "train" else source.held_out_examples
-    # Else a generator that pads could give a held-out prompt at both kinds of length.
+    # A generator that pads could otherwise give one prompt at a seen and an unseen length.
     taken = {each.prompt for each in _drawn(source, part, "seen")} if kind == "unseen" else set()
     draws = _draws(source, Random(f"{part} {kind}"), lengths)
     for number, example in enumerate(islice(draws, _MOST_DRAWS_AN_EXAMPLE * wanted)):
@@ -140,7 +140,7 @@ _ONTANON_WIDTH = 12
 _LIU_INSTRUCTIONS = 256
 
 
-# Of Random's methods, only random() is promised to stay the same in later Pythons.
+# Python guarantees the same stream in later versions only for Random.random().
 def _choices(rng: Random, symbols: Sequence[str], count: int) -> list[str]:
     return [symbols[int(rng.random() * len(symbols))] for _ in range(count)]
 

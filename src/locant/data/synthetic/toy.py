@@ -112,7 +112,7 @@ def _corpus() -> dict[str, list[Sentence]]:
 
 
 def _pick(rng: random.Random, items: Sequence[_Item]) -> _Item:
-    # Of Random's methods, only random() is promised to stay the same in later Pythons.
+    # Python guarantees the same stream in later versions only for Random.random().
     return items[int(rng.random() * len(items))]
 
 
