@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 import sys
+import unicodedata
 
 import pytest
 
@@ -107,6 +108,8 @@ def test_score_equals_the_sacrebleu_command(tmp_path, command, references):
     for path, text in zip(files, [HYPOTHESES, REFERENCES, REFERENCES.lower()], strict=False):
         path.write_bytes(text.encode())
     ours = json.loads(command("score", files[0], "--reference", *files[1:], "--json")[1])
+    for path in files:  # sacreBLEU does not compose text itself
+        path.write_bytes(unicodedata.normalize("NFC", path.read_bytes().decode()).encode())
     theirs = python("-m", "sacrebleu", *files[1:], "-i", files[0], "-m", "bleu", "chrf", "-w", 6)
     bleu, chrf = json.loads(theirs.stdout)
     assert 0 < ours["bleu"] < 100 and ours["signature"] == bleu["signature"]
