@@ -145,3 +145,13 @@ def test_a_run_trains_on_without_its_scheme(finished_run, tmp_path):
     assert locant.train(resolve(finished_run, changes), tmp_path)["status"] == "finished"
     manifest = RunFolder(tmp_path).record().to_json()
     assert manifest["started_from"]["dropped"] == SHAW and manifest["position_tables"] == []
+
+
+def test_weights_that_need_float32_get_it_under_any_config(micro, run_copy, tmp_path):
+    def dtype(**model):
+        config = resolve(micro, {"train.start_from": str(run_copy), "model": model})
+        return checked_task(config, RunFolder(tmp_path / "new")).config.model.dtype
+
+    assert dtype() == "auto"
+    RunFolder(run_copy).annotate(imported={"sha256": {}, "needs_float32": True})
+    assert (dtype(), dtype(dtype="bfloat16")) == ("float32", "bfloat16")

@@ -7,7 +7,7 @@ from typing import Any
 from flax.traverse_util import flatten_dict
 
 from locant.config.combinations import foreign_keys
-from locant.config.keys import differences
+from locant.config.keys import differences, freeze
 from locant.config.schema import BOUND_TO_WEIGHTS, SCORING, Config
 from locant.data.dataset import Dataset
 from locant.data.huggingface_tokeniser import open_vocabulary
@@ -225,7 +225,7 @@ def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | Non
     if not run.has_trained():
         vocabulary = inherited_vocabulary(config)
         _warn_of_start(config)
-        return config, vocabulary.model if vocabulary else None
+        return _in_needed_precision(config), vocabulary.model if vocabulary else None
     if run.record().scored_from:
         raise InputError(f"{run.path} holds only scores. Its weights are in {run.source().path}.")
     if run.record().imported:
@@ -247,6 +247,14 @@ def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | Non
             f"{config.train.steps}. Choose another --workdir."
         )
     return config, run.vocabulary_file()
+
+
+def _in_needed_precision(config: Config) -> Config:
+    """The config in float32, if it starts from imported weights whose loss bfloat16 would move."""
+    if not config.train.start_from or config.model.dtype != "auto":
+        return config
+    imported = RunFolder.open(config.train.start_from).record().imported or {}
+    return freeze(config, {"model.dtype": "float32"}) if imported.get("needs_float32") else config
 
 
 def inherited_vocabulary(config: Config) -> Tokeniser | None:
