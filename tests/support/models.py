@@ -7,7 +7,7 @@ import numpy as np
 
 from locant.config.schema import ModelConfig
 from locant.data.packing import Batch, PackedSequences
-from locant.data.vocabulary import BOS, PAD, UNKNOWN
+from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN
 from locant.decoding.search import Requests, Stage, run_search
 from locant.decoding.stepper import ModelStepper
 from locant.decoding.strategies import BeamSearch, GreedySearch
@@ -16,6 +16,15 @@ from locant.tasks.translation.objective import model_inputs, objective_for
 
 VOCAB, BANNED = 23, (PAD, BOS, UNKNOWN)
 SMALL = {"encoder_layers": 2, "decoder_layers": 2, "d_model": 12, "d_ff": 20, "heads": 2}
+
+
+class StubVocabulary:
+    """All that a search needs of a vocabulary."""
+
+    special_ids = (*BANNED, EOS)
+
+    def __len__(self):
+        return VOCAB
 
 
 @functools.cache

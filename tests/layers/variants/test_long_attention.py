@@ -1,7 +1,6 @@
 """Local and memory-compressed attention, and decoding through their caches."""
 
 import functools
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -14,7 +13,7 @@ from locant.decoding.continuation import Continuer
 from locant.models.decoder_only import DecoderOnly
 from locant.tasks.base import initial_weights, positions_of
 from tests.support import naive
-from tests.support.models import SMALL, VOCAB, lay_out, randomised
+from tests.support.models import SMALL, VOCAB, StubVocabulary, lay_out, randomised
 from tests.support.naive_schemes import alibi_slopes, rotary
 from tests.support.schemes import SUMMABLE
 
@@ -101,7 +100,7 @@ def test_neither_a_packed_neighbour_nor_the_future_leaks(positions):
 def continued(model, params, prompts, tokens, beam=1):
     """EOS is banned as the first token, and the other marks always."""
     vocabulary, settings = (
-        SimpleNamespace(special_ids=(0, 1, 2, EOS)),
+        StubVocabulary(),
         DecodeConfig(beam=beam, alpha=0),
     )
     return Continuer(model, vocabulary, settings, tokens, may_be_empty=False)(params, prompts)

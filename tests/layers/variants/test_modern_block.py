@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import replace
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -19,7 +18,7 @@ from locant.models.flops import one_stack_flops
 from locant.tasks.base import initial_weights, positions_of
 from locant.tasks.translation.objective import model_inputs
 from tests.support import naive
-from tests.support.models import VOCAB, lay_out, random_model, randomised
+from tests.support.models import VOCAB, StubVocabulary, lay_out, random_model, randomised
 from tests.support.naive_schemes import rotary
 
 SIZES = {"decoder_layers": 1, "d_model": 12, "d_ff": 20, "heads": 4, "d_k": 4, "d_v": 6}
@@ -117,7 +116,7 @@ def test_the_cache_holds_only_the_heads_that_differ(positions, heads):
 def test_a_wide_beam_finds_the_likeliest_continuation_through_shared_heads():
     model, params = decoder(**MODERN | {"positions": "rotary(scaling=dynamic, trained_length=16)"})
     vocabulary, settings = (
-        SimpleNamespace(special_ids=(0, 1, 2, EOS)),
+        StubVocabulary(),
         DecodeConfig(beam=VOCAB, alpha=0),
     )
     [(ids, _)] = Continuer(model, vocabulary, settings, 2, may_be_empty=False)(params, [IDS])

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -22,7 +21,7 @@ from locant.positions.ops import sums_after
 from locant.positions.parser import parse
 from locant.positions.schemes import path
 from locant.tasks.base import initial_weights
-from tests.support.models import SMALL, VOCAB, randomised
+from tests.support.models import SMALL, VOCAB, StubVocabulary, randomised
 from tests.support.one_attention import (
     D_FF,
     D_MODEL,
@@ -250,7 +249,7 @@ def test_beams_from_padded_prompts_score_as_the_full_pass_does(monkeypatch):
 
     monkeypatch.setattr(continuation, "search_batches", recorded)
     prompts = [np.random.default_rng(n).integers(4, VOCAB, n).tolist() for n in (1, 3, 7)]
-    vocabulary = SimpleNamespace(special_ids=(0, 1, 2, EOS))
+    vocabulary = StubVocabulary()
     continuer = continuation.Continuer(model, vocabulary, DecodeConfig(beam=3, alpha=2), 9, False)
     outputs = [ids if cut else [*ids, EOS] for ids, cut in continuer(params, prompts)]
 
