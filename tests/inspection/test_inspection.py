@@ -144,7 +144,7 @@ def test_the_page_accounts_for_every_term_and_keeps_the_users_files(
     assert command("inspect", tmp_path / "run", *words)[0] == 0
     for name in ("forgetting", "by_content", "sliding_window"):
         assert (tmp_path / f"figures/decoder_{name}_bias.png").exists()
-        assert f"decoder_{name}_logits" in np.load(tmp_path / "attention.locant.npz")
+        assert f"decoder_{name}_logits" in np.load(tmp_path / "effects.npz")
     page = (tmp_path / "inspection.html").read_text("utf-8")
     assert "canon mixes" in page and page.count("changes neither") == 1
     assert mine.read_text() == "mine" and str(tmp_path) not in page

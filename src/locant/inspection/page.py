@@ -124,12 +124,15 @@ def write_inspection(trained: RestoredRun, example: Example, folder: Path) -> Pa
     pictures = {x.name: x for items in sections.values() for x in items if isinstance(x, Picture)}
     files = {name: x for picture in pictures.values() for name, x in picture.files().items()}
 
-    arrays: dict[str, Any] = recording.weights | pieces
-    for (kind, name), effect in effects.items():
-        parts = effect._asdict().items()
-        arrays |= {f"{kind}_{name}_{part}": maps for part, maps in parts if is_nonzero(maps)}
-    np.savez_compressed(content := io.BytesIO(), allow_pickle=False, **arrays)
-    files["attention.npz"] = content.getvalue()
+    files["attention.npz"] = _npz(recording.weights | pieces)
+    files["effects.npz"] = _npz(
+        {
+            f"{kind}_{name}_{part}": maps
+            for (kind, name), effect in effects.items()
+            for part, maps in effect._asdict().items()
+            if is_nonzero(maps)
+        }
+    )
 
     model, steps = trained.config.model, ", ".join(map(str, trained.steps))
     files["inspection.html"] = render_page(
@@ -145,6 +148,11 @@ def write_inspection(trained: RestoredRun, example: Example, folder: Path) -> Pa
     )
     older = ["inspection.html", *files] if folder == trained.run.path / "inspection" else []
     return write_outputs(folder, "inspect", files, older)["inspection.html"]
+
+
+def _npz(arrays: dict[str, Any]) -> bytes:
+    np.savez_compressed(content := io.BytesIO(), allow_pickle=False, **arrays)
+    return content.getvalue()
 
 
 def _axes(kind: str, pieces: dict[str, list[str]]) -> tuple[list[str], list[str]]:

@@ -12,7 +12,7 @@ from locant.inference.restore import RestoredRun
 from locant.report.rendering import WIDTH, Picture, house_style
 from locant.system.jax_runtime import memory_advice
 from locant.system.output_folder import write_outputs
-from locant.system.terminal import note
+from locant.system.terminal import warn
 from locant.tasks.language_model.passkey import retrieve
 from locant.tasks.model_checks import attention_blocks
 
@@ -43,16 +43,16 @@ def write_passkey(
     older = list(files) if folder == trained.run.path / "passkey" else []
     paths = write_outputs(folder, "passkey", files, older)
     if results["caveat"]:
-        note(results["caveat"])
+        warn(results["caveat"])
     return results, paths["passkey.png"]
 
 
 def _caveat(is_within_training: bool, accuracy: Sequence[float]) -> str:
     """Why the shortest length fails as a control, or an empty string."""
     if not is_within_training:
-        return "No length is within that of training, so there is no control."
+        return "no length is within that of training, so there is no control."
     if np.mean(accuracy) < 50:
-        return "The model misses most keys at the shortest length, so length is not the cause."
+        return "the model misses most keys at the shortest length, so this says little of length."
     return ""
 
 

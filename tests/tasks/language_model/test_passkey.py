@@ -47,6 +47,7 @@ def test_the_command(command, tmp_path):
     status, out, err = command(*words, "256,200", "--json")
     assert status == 0 and "no length is within" in err
     assert json.loads(out) == json.loads((tmp_path / "passkey.json").read_text())
+    assert json.loads(out)["caveat"] in err and json.loads(out)["dtype"] == "float32"
     assert json.loads(out)["lengths"] == [200, 256] and len(json.loads(out)["answers"]) == 4
     assert (tmp_path / "passkey.png").read_bytes().startswith(b"\x89PNG")
     for lengths, cause in [("long", "such as"), ("0", "at least 1"), ("20", "need at least")]:
