@@ -46,6 +46,6 @@ def test_a_label_is_drawn_with_the_installed_font_that_has_it(installed, capsys)
     assert not capsys.readouterr().err
 
 
-def test_a_character_that_no_font_has_is_reported(installed):
-    with pytest.warns(UserWarning, match="HIRAGANA LETTER NA"):
-        drawn(f"{LABEL}な")
+def test_a_character_that_no_font_has_is_reported(installed, capsys):
+    drawn(f"{LABEL}な")
+    assert "no font has な," in capsys.readouterr().err

@@ -87,11 +87,8 @@ def test_a_failed_seed_takes_the_spread_from_the_average(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "caveat"),
     [
-        (
-            {"data.test": "", "decode.weights": "best"},
-            "on dev, which also chose the checkpoint. That inflates them.",
-        ),
-        ({"data.test": "", "decode.weights": "latest"}, "on dev, so any choice made on it"),
+        ({"data.test": "", "decode.weights": "best"}, "choosing the checkpoint"),
+        ({"data.test": "", "decode.weights": "latest"}, "any choice"),
     ],
 )
 def test_only_dev_is_scored(tmp_path, changes, caveat):

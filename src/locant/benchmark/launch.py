@@ -96,9 +96,8 @@ class Benchmark:
                 if record := records.measured(study, task, scheme, seeds):
                     trained[scheme][task.name] = record
             changes |= self._changes(task)
-        return Scorecard(
-            self.suite, self.tasks, self._named, trained, self._recorded, changes, notes
-        )
+        found = trained, self._recorded
+        return Scorecard(self.suite, self.tasks, self._named, *found, changes, notes)
 
     def _changes(self, task: BenchmarkTask) -> dict[str, str]:
         """The user's keys, if they change the task's recipe."""

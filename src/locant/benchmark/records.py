@@ -95,11 +95,8 @@ def load(folder: Path) -> Records:
 
 def comparable(records: Records, tasks: Sequence[BenchmarkTask]) -> Records:
     """Those of the records that have just these tasks' recipes."""
-    recipes = {task.name: task.recipe for task in tasks}
-    kept = {
-        scheme: {
-            name: record for name, record in each.items() if record.recipe == recipes.get(name)
-        }
-        for scheme, each in records.items()
-    }
-    return {scheme: each for scheme, each in kept.items() if each}
+    recipes, kept = {task.name: task.recipe for task in tasks}, Records()
+    for scheme, by_task in records.items():
+        if valid := {name: x for name, x in by_task.items() if x.recipe == recipes.get(name)}:
+            kept[scheme] = valid
+    return kept

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from locant.benchmark.records import Record, Records, comparable
+from locant.benchmark.records import Records, comparable
 from locant.benchmark.suite import BenchmarkSuite, BenchmarkTask
 from locant.nouns import count_of
 from locant.report.formats import listed
@@ -151,11 +151,8 @@ class Scorecard:
 
     def to_json(self) -> dict[str, Any]:
         tasks = {
-            task: {
-                name: _score_json(score) | self._record_json(name, self.records[name][task])
-                for name, score in column.items()
-            }
-            for task, column in self.columns.items()
+            task: {name: _score_json(x) | self._record_json(name, task) for name, x in each.items()}
+            for task, each in self.columns.items()
         }
         return {
             "suite": self.suite.version,
@@ -220,9 +217,8 @@ class Scorecard:
 
     def _on_seeds(self) -> Iterator[str]:
         for name, task in product(self.named, self.averaged):
-            if (score := self.columns[task.name].get(name)) and (
-                rivals := score.standing.all_or_none
-            ):
+            score = self.columns[task.name].get(name)
+            if score and (rivals := score.standing.all_or_none):
                 seeds = max(seeds_to_show(each) for each in rivals)
                 yield (
                     f"On {task.name}'s unseen lengths, between {name} and "
@@ -230,7 +226,8 @@ class Scorecard:
                     f"and the other never. Showing so may take --seeds {seeds}."
                 )
 
-    def _record_json(self, name: str, record: Record) -> dict[str, Any]:
+    def _record_json(self, name: str, task: str) -> dict[str, Any]:
+        record = self.records[name][task]
         fields = ("recipe", "seeds", "diverged", "learning_rate", "parameters", "step_seconds")
         return {"recorded": name not in self.trained} | {f: getattr(record, f) for f in fields}
 
@@ -261,22 +258,14 @@ def _ranked(seen: Mapping[str, Sample], unseen: Mapping[str, Sample]) -> Column:
 
 
 def _score_json(score: Score) -> dict[str, Any]:
-    against = {
-        each.against: {
+    found: dict[str, Any] = {"metric": score.seen.metric.name, "against": {}}
+    for kind, sample in {"seen": score.seen, "unseen": score.unseen}.items():
+        found |= {kind: float(sample.mean), f"{kind}_by_seed": sample.scores.tolist()}
+    for each in score.standing.comparisons:
+        found["against"][each.against] = {
             "delta": float(each.difference.delta),
             "interval": list(map(float, each.difference.interval)),
             "p": float(each.p),
             "shown": is_shown(each),
         }
-        for each in score.standing.comparisons
-    }
-    return {
-        "metric": score.seen.metric.name,
-        "seen": float(score.seen.mean),
-        "unseen": float(score.unseen.mean),
-        "seen_by_seed": score.seen.scores.tolist(),
-        "unseen_by_seed": score.unseen.scores.tolist(),
-        "rank": score.standing.rank,
-        "rank_interval": list(score.standing.interval),
-        "against": against,
-    }
+    return found | {"rank": score.standing.rank, "rank_interval": list(score.standing.interval)}

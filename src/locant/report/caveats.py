@@ -59,8 +59,9 @@ def _not_averaged(study: Study) -> Iterator[str]:
 def _not_compared(study: Study) -> Iterator[str]:
     for (system, against), why in study.not_compared(study.pairs).items():
         yield f"{system} is not compared with {against}: {why}."
-    for label, why in study.incomparable.items():
-        yield f"{label} was scored with {why}, so do not read its scores beside the baseline's."
+    for variant, reason in study.mismatches(study.split).items():
+        if reason:
+            yield f"{variant.label} has {reason}, so do not read it beside the baseline."
 
 
 def _per_byte(study: Study) -> Iterator[str]:
@@ -112,15 +113,12 @@ def _scored_on_dev(study: Study) -> Iterator[str]:
         "when to stop": any(run.config.train.patience for run in study.runs),
         "the learning rate": study.record.tuning,
     }
-    if chosen := [choice for choice, is_made in choices.items() if is_made]:
-        effect = f"which also chose {listed(chosen)}. That inflates them."
-    else:
-        effect = "so any choice made on it inflates them."
+    chosen = [choice for choice, is_made in choices.items() if is_made]
+    effect = f"choosing {listed(chosen)} on it" if chosen else "any choice made on it"
     hashes = ([run.results.get(x, {}).get("sha256") for x in ("dev", "test")] for run in study.runs)
-    if study.split == "dev":
-        yield f"With no test set the scores are on dev, {effect}"
-    elif any(dev == test for dev, test in hashes):
-        yield f"The dev set is the test set. The scores are therefore on dev, {effect}"
+    if study.split == "dev" or any(dev == test for dev, test in hashes):
+        cause = "There is no test set" if study.split == "dev" else "The dev set is the test set"
+        yield f"{cause}, so the scores are on dev, and {effect} inflates them."
 
 
 def _overlap(study: Study) -> Iterator[str]:

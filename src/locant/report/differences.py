@@ -42,9 +42,8 @@ def verdicts(comparisons: Sequence[Comparison], split: str = "", scope: str = ""
         for way, systems in ((way, systems) for way, systems in groups.items() if systems):
             if way == "undecided":
                 stay = "which stays" if len(systems) == 1 else "which stay"
-                clauses.append(
-                    f"no difference in {measure} is shown for {listed(systems)}, {stay} {way}"
-                )
+                names = f"{listed(systems)}, {stay} undecided"
+                clauses.append(f"no difference in {measure} is shown for {names}")
             else:
                 how = f"{way} within ±{made[0].margin:g}" if way == "equivalent" else way
                 clauses.append(f"{'it' if clauses else measure} is {how} for {listed(systems)}")

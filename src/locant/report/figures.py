@@ -34,9 +34,7 @@ def differences(study: Study) -> Figure:
     variants, comparisons = study.comparable(study.split), study.declared
     against = {each.against for each in comparisons}
     extracts = [each for each in study.extracts if study.baseline.label in each.variants]
-    labels = [wrapped(variant.label) for variant in variants] + [
-        wrapped(each.name) for each in extracts
-    ]
+    labels = [wrapped(v.label) for v in variants] + [wrapped(each.name) for each in extracts]
     shown = (each.pair if len(against) > 1 else [each.system] for each in comparisons)
     pairs = ["\nvs ".join(map(wrapped, names)) for names in shown]
     height = max(len(names) * (0.16 + 0.14 * most_lines(names)) for names in (labels, pairs))
@@ -86,8 +84,9 @@ def cost_curves(study: Study) -> Figure:
     """The dev curve against FLOPs and time. Older runs recorded only the time of their steps."""
     rows = [run.history[-1] for run in study.runs if run.log]
     known = {key for key in ("flops", "wall_seconds") if all(key in row for row in rows)}
-    kind = "wall" if "wall_seconds" in known else "train"
-    time = f"{kind}_seconds", f"{'wall' if kind == 'wall' else 'training'} time in seconds", "dev"
+    time = "train_seconds", "training time in seconds", "dev"
+    if "wall_seconds" in known:
+        time = "wall_seconds", "wall time in seconds", "dev"
     return _curves(study, [("flops", "FLOPs", "dev"), time] if "flops" in known else [time])
 
 
@@ -98,9 +97,8 @@ def _curves(study: Study, panels: list[tuple[str, str, str]]) -> Figure:
     def draw(row: list[Axes], variant: Variant, style: Style) -> None:
         dev, of_metric = study.task.curve(variant.config), f"dev_{variant.metric.name}"
         if by_metric and of_metric != dev.key:
-            dev = Curve(
-                of_metric, variant.metric.title, remark=", greedy" if variant.first.search else ""
-            )
+            remark = ", greedy" if variant.first.search else ""
+            dev = Curve(of_metric, variant.metric.title, remark=remark)
         for axes, (x, title, y) in zip(row, panels, strict=True):
             key = dev.key if y == "dev" else y
             # The first step's loss is of the untrained model, and would flatten all the rest.

@@ -105,10 +105,8 @@ class Table:
         if notes:  # in a paragraph, since LaTeX limits the length of a caption
             captions.append(rf"\par\smallskip{{\scriptsize\raggedright {_latex(notes)}\par}}")
         floats = [self._float(first, labels, *captions)]
-        for columns in others:
-            floats.append(
-                self._float(columns, labels, r"\addtocounter{table}{-1}\caption{Continued.}")
-            )
+        continued = r"\addtocounter{table}{-1}\caption{Continued.}"
+        floats += [self._float(columns, labels, continued) for columns in others]
         return "\n".join([r"% Needs \usepackage{booktabs}, and graphicx to fit the page.", *floats])
 
     def _float(self, columns: list[int], labels: Mapping[str, str], *captions: str) -> str:

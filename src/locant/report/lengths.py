@@ -65,7 +65,7 @@ class ByLength:
     def _samples(self, band: Band) -> tables.Samples:
         study = self.study
         is_tested = study.unseen is not None and np.array_equal(band.members, study.unseen)
-        if is_tested and self.split == study.split and not study.incomparable:
+        if is_tested and self.split == study.split and len(self.variants) == len(study.scored):
             return study.tested
         return {v.label: v.sample(self.split, study.metric, band.members) for v in self.variants}
 

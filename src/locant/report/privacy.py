@@ -7,6 +7,8 @@ from locant.config.keys import flatten
 from locant.config.schema import Config
 from locant.runs.identity import PATHS
 
+Texts = Iterable[str]
+
 _PATH_KEYS = {*PATHS, "data.parser", "data.vocabulary_file", "evaluate.run"}
 # Text that starts at the root, the home folder or the working folder can only be a path.
 _ANCHORED = r"""(?<![\w:/.<*~-])(?:~|\.\.?|/[^\s/'"]+)(?:/[^\s/'",;()]*[^\s/'",;:.()]|/\.\.)+"""
@@ -16,9 +18,7 @@ _IN_LABEL = re.compile(r"(?:([\w.]+)=)?([^\s,]*/[^\s,]*)")  # a word with a slas
 class LocalPaths:
     """The paths in some configs and labels. Those that share a base name are numbered."""
 
-    def __init__(
-        self, configs: Iterable[Config] = (), paths: Iterable[str] = (), labels: Iterable[str] = ()
-    ) -> None:
+    def __init__(self, configs: Iterable[Config], paths: Texts = (), labels: Texts = ()) -> None:
         known = list(paths)
         for config in dict.fromkeys(configs):
             for key, value in flatten(config).items():
@@ -33,12 +33,10 @@ class LocalPaths:
 
     def hide(self, text: str) -> str:
         """The text, with each path replaced by its name."""
-        return self._pattern.sub(
-            lambda match: self._names.get(match[0]) or _base_name(match[0]), text
-        )
+        return self._pattern.sub(lambda x: self._names.get(x[0]) or _base_name(x[0]), text)
 
 
-def _spellings(labels: Iterable[str], known: list[str]) -> dict[str, str]:
+def _spellings(labels: Texts, known: list[str]) -> dict[str, str]:
     """The paths that labels spell otherwise than the configs, each with the path that it means."""
     found, base_names = {}, set(map(_base_name, known))
     for label in labels:

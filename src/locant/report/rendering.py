@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from locant.report.formats import Table, one_line
 from locant.system.output_folder import write_outputs
+from locant.system.terminal import warn
 
 WIDTH = 7.0  # inches: two columns of a paper
 _SETTINGS = {
@@ -79,14 +80,18 @@ class Picture(NamedTuple):
 @contextmanager
 def house_style(labels: Iterable[str] = ()) -> Iterator[None]:
     """Applies the style, with fonts for the labels, and then restores the caller's settings."""
-    installed = {font.name: font.fname for font in font_manager.fontManager.ttflist}
-    is_ascii = all(label.isascii() for label in labels)
-    fallbacks = [] if is_ascii else [name for name in FALLBACK_FONTS if name in installed]
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    wanted = {ord(c) for label in labels for c in label if c.isprintable() and not c.isascii()}
+    fallbacks = [name for name in FALLBACK_FONTS if wanted and name in installed]
+    for name in ["DejaVu Sans", *fallbacks]:
+        wanted -= font_manager.get_font(font_manager.findfont(name)).get_charmap().keys()
+    if wanted:
+        warn(f"no font has {chr(min(wanted))}, so figures show boxes. Install its Noto Sans font.")
     # Publishers refuse Type 3 fonts, but only TrueType outlines can be embedded as Type 42.
-    is_truetype = all(installed[name].lower().endswith(".ttf") for name in fallbacks)
+    is_truetype = all(font_manager.findfont(name).lower().endswith(".ttf") for name in fallbacks)
     fonts = {"font.family": ["DejaVu Sans", *fallbacks], "pdf.fonttype": 42 if is_truetype else 3}
-    with matplotlib.style.context(["default", _SETTINGS | fonts]), warnings.catch_warnings():
-        warnings.filterwarnings("once", "Glyph .* missing")
+    with warnings.catch_warnings(), matplotlib.style.context(["default", _SETTINGS | fonts]):
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # reported once, above
         yield
 
 

@@ -65,13 +65,12 @@ class Run:
         self.task, self._metric = describe(self.config), metric
         self.results: dict[str, Any] = folder.results() or {}
         self.splits = folder.splits()
-        self._novel = {split: self._novel_examples(split) for split in self.splits}
+        self._novel: dict[str, Mask] = {}
+        for split in self.splits:
+            mask = folder.novel(split)
+            self._novel[split] = np.ones(self.data[split]["pairs"], bool) if mask is None else mask
         self.counted = dict(self._novel)
         self._texts: dict[tuple[str, str], Lines] = {}
-
-    def _novel_examples(self, split: str) -> Mask:
-        mask = self.folder.novel(split)
-        return np.ones(self.data[split]["pairs"], bool) if mask is None else mask
 
     def check(self) -> None:
         """Reads the files that a report needs, and raises if one is corrupt or was edited."""

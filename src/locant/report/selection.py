@@ -165,16 +165,10 @@ def _merged(ours: Selection, sweep: SweepFolder, metric: str | None) -> Selectio
         scaled_down=a.scaled_down or b.scaled_down,
         afterwards=a.afterwards + b.afterwards,
     )
-    merged = replace(
-        ours,
-        record=record,
-        outcomes=_joined(ours.outcomes, theirs.outcomes),
-        trials=ours.trials + theirs.trials,
-        scorings={
-            key: _joined(ours.scorings.get(key, []), theirs.scorings.get(key, []))
-            for key in ours.scorings | theirs.scorings
-        },
-    )
+    names = ours.scorings | theirs.scorings
+    scorings = {x: _joined(ours.scorings.get(x, []), theirs.scorings.get(x, [])) for x in names}
+    outcomes, trials = _joined(ours.outcomes, theirs.outcomes), ours.trials + theirs.trials
+    merged = replace(ours, record=record, outcomes=outcomes, trials=trials, scorings=scorings)
     added = [pair for pair in _pairs_against(merged, a.baseline) if pair[0] not in examples]
     pairs: dict[frozenset[str], Pair] = {}
     for pair in (*a.comparisons, *added, *b.comparisons):
@@ -278,9 +272,9 @@ def _against(selection: Selection, baseline: str) -> Selection:
         return selection
     pairs = _pairs_against(selection, baseline)
     declared = len(selection.record.comparisons) + selection.withdrawn
-    return replace(selection, withdrawn=max(0, declared - len(pairs))).changed(
-        f"{baseline} was chosen as the baseline", baseline=baseline, comparisons=pairs
-    )
+    selection = replace(selection, withdrawn=max(0, declared - len(pairs)))
+    clause = f"{baseline} was chosen as the baseline"
+    return selection.changed(clause, baseline=baseline, comparisons=pairs)
 
 
 def _pairs_against(selection: Selection, baseline: str) -> tuple[Pair, ...]:

@@ -17,8 +17,7 @@ from locant.report.formats import listed, span
 from locant.report.run import Mask, Run, length_unit, report_metric, source_lengths, training_limits
 from locant.report.selection import Selection, select
 from locant.report.systems import by_subtask
-from locant.statistics import comparison
-from locant.statistics.comparison import Comparison, Pair, sequential
+from locant.statistics.comparison import Comparison, Pair, other_pairs, sequential, winner
 from locant.statistics.design import Design
 from locant.statistics.difference import Difference
 from locant.statistics.sample import Documents, Sample
@@ -66,6 +65,9 @@ class Variant:
         return Sample.of(counts, metric, documents)
 
 
+Reasons = dict[Variant, str | None]
+
+
 class Extract(NamedTuple):
     """A summarisation baseline: a sentence or a passage of the input, which needs no training."""
 
@@ -95,9 +97,7 @@ class Study:
         self.metric = report_metric(self.config, self.record.metric)
         self.is_per_byte = self.task.windows and self.metric.name.endswith("bits_per_byte")
         self.pairs = list(self.record.comparisons)
-        self.other_pairs = [
-            pair for labels in self._subtasks for pair in comparison.other_pairs(labels, self.pairs)
-        ]
+        self.other_pairs = [x for each in self._subtasks for x in other_pairs(each, self.pairs)]
 
     def _variant(self, label: str, config: Config) -> Variant:
         outcomes = sorted((x for x in self.outcomes if x.label == label), key=lambda x: x.seed)
@@ -205,12 +205,13 @@ class Study:
 
     def comparable(self, split: str, metric: str = "", any_window: bool = False) -> list[Variant]:
         """The variants whose scores may be shown beside those of their group's baseline."""
-        return [
-            variant
-            for group in self.groups
-            for variant in group
-            if not variant.first.mismatch(self.baseline_of(group).first, split, metric, any_window)
-        ]
+        reasons = self.mismatches(split, metric, any_window)
+        return [variant for variant, why in reasons.items() if not why]
+
+    def mismatches(self, split: str, metric: str = "", any_window: bool = False) -> Reasons:
+        """For each variant, why it cannot be compared with its group's baseline, if it cannot."""
+        pairs = ((variant, self.baseline_of(group)) for group in self.groups for variant in group)
+        return {v: v.first.mismatch(base.first, split, metric, any_window) for v, base in pairs}
 
     def comparable_sets(self, variants: list[Variant], metric: str = "") -> list[list[Variant]]:
         """Divides the variants into sets within which the scores are comparable."""
@@ -222,16 +223,6 @@ class Study:
             else:
                 sets.append([variant])
         return sets
-
-    @cached_property
-    def incomparable(self) -> dict[str, str]:
-        """For each variant whose scores cannot be set beside the baseline's, the reason."""
-        return {
-            variant.label: why
-            for group in self.groups
-            for variant in group
-            if (why := variant.first.mismatch(self.baseline_of(group).first, self.split))
-        }
 
     def not_compared(self, pairs: list[Pair]) -> dict[Pair, str]:
         """The comparisons that cannot be made, each with the reason."""
@@ -296,9 +287,8 @@ class Study:
         """The samples that the comparisons are made on."""
         if self.unseen is None or self.unseen.all():
             return self.samples
-        return {
-            v.label: v.sample(self.split, v.metric, self._past_training(v)) for v in self.scored
-        }
+        masks = {variant: self._past_training(variant) for variant in self.scored}
+        return {v.label: v.sample(self.split, v.metric, mask) for v, mask in masks.items()}
 
     @property
     def analyses(self) -> list[int]:
@@ -328,22 +318,21 @@ class Study:
         """Whether both sides gained runs since the last analysis, or only now both have some."""
         if self._obstacle(pair):
             return False
-        now, then = (
-            np.array([self.variants[x].runs_among(n) for x in pair]) for n in (seeds, before)
-        )
+        sides = [self.variants[label] for label in pair]
+        now, then = np.array([[side.runs_among(n) for side in sides] for n in (seeds, before)])
         return bool((now > then).all() or (now.all() and not then.all()))
 
     @cached_property
     def exploratory(self) -> list[Comparison]:
         differences = self.differences(self.other_pairs, self.tested)
-        return [comparison.exploratory(*item) for item in differences.items()]
+        return [Comparison(*pair, x, x.p, family=0) for pair, x in differences.items()]
 
     @cached_property
     def winners(self) -> set[str]:
         """The labels that are shown to beat the rest of their group."""
         made = self.declared + self.exploratory
         samples = ({v.label: self.tested[v.label] for v in group} for group in self.groups)
-        return {best for each in samples if (best := comparison.winner(each, made)) is not None}
+        return {best for each in samples if (best := winner(each, made)) is not None}
 
     def differences(
         self, pairs: list[Pair], samples: Mapping[str, Sample], seeds: float = math.inf

@@ -1,6 +1,7 @@
 """A study's tables. Each has a row for every variant, whatever became of its runs."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from statistics import mean, median
 
 import numpy as np
@@ -38,43 +39,36 @@ def scores(study: Study, bands: Mapping[str, Samples] = {}, about_bands: str = "
     """The main table. Columns for bands of source length, if given, replace the other metrics."""
     split, digits, extracts = study.split, study.metric.digits, study.extracts
     winners = study.winners - {label for each in extracts for label in each.not_beaten_by}
-    columns: dict[str, Callable[[Variant], Cell]] = {}
+    columns: dict[str, dict[str, Cell]] = {}  # by title, and then by variant
 
-    def add(title: str, split: str, metric: Metric | None = None) -> None:
-        columns[title] = lambda v: Cell.spread((run.score(split, metric) for run in v.runs), digits)
+    def add(title: str, score: Callable[[Run], float]) -> None:
+        columns[title] = {v.label: Cell.spread(map(score, v.runs), digits) for v in study.scored}
 
     def add_samples(title: str, samples: Samples) -> None:
-        best = winners if samples is study.tested else set()
-        cells = {
-            label: Cell.spread(x.scores, digits, label in best) for label, x in samples.items()
-        }
-        columns[title] = lambda variant: cells.get(variant.label, Cell("-"))
+        bold = winners if samples is study.tested else set()
+        columns[title] = {v: Cell.spread(x.scores, digits, v in bold) for v, x in samples.items()}
 
-    best = "best of a task" if study.spans_suite else "best"
-    caption = (
-        f"{SPREAD} The {best}{study.scope} is in bold only if it is shown to beat every other."
-    )
+    best = f"best of a task{study.scope}" if study.spans_suite else f"best{study.scope}"
+    caption = f"{SPREAD} The {best} is in bold only if it is shown to beat every other."
     caption += direction(study.metric)
     if not study.one_metric:
-        columns["metric"] = lambda variant: Cell(variant.metric.title)
+        columns["metric"] = {variant.label: Cell(variant.metric.title) for variant in study.scored}
     if len(study.splits) > 1:
-        add(f"dev {study.title}", "dev")
+        add(f"dev {study.title}", lambda run: run.score("dev"))
     add_samples(study.measure, study.samples)
     if study.has_overlap:
-        columns[f"{study.measure}, all examples"] = lambda variant: Cell.spread(
-            (run.score_on_all(split) for run in variant.runs), digits
-        )
+        add(f"{study.measure}, all examples", lambda run: run.score_on_all(split))
     if not any(samples is study.tested for samples in (study.samples, *bands.values())):
         add_samples("unseen lengths", study.tested)
     if any(each.difference.solving.applies for each in study.declared + study.exploratory):
-        columns["solved"] = lambda variant: _solved(study.tested[variant.label])
+        columns["solved"] = {label: _solved(sample) for label, sample in study.tested.items()}
         points = 100 - SOLVED
         caption += f" A run has solved the task if it is within {points} points of a perfect score."
     if study.task.windows and len(metrics_for(study.config)) > 1:
         caption += " Where no length is named, it is the training length."
     others = [] if bands else _other_metrics(study)
     for other in others:
-        add(f"{split} {other.title}", split, other)
+        add(f"{split} {other.title}", partial(Run.score, split=split, metric=other))
     for title, samples in bands.items():
         add_samples(title, samples)
 
@@ -85,10 +79,11 @@ def scores(study: Study, bands: Mapping[str, Samples] = {}, about_bands: str = "
         more.append([extract.name, "-", *(Cell.number(cells.get(x), digits) for x in columns)])
     if extracts:
         caption += " The extracts need no training. Differences from them are not tested."
-    caption = f"{caption} {about_bands}".strip()
-    return by_variant(
-        study, "scores", caption, list(columns), lambda v: [f(v) for f in columns.values()], more
-    )
+
+    def row(variant: Variant) -> Row:
+        return [column.get(variant.label, "-") for column in columns.values()]
+
+    return by_variant(study, "scores", f"{caption} {about_bands}".strip(), list(columns), row, more)
 
 
 def _solved(sample: Sample) -> Cell:
@@ -185,9 +180,8 @@ def published(study: Study, paper: Published) -> Table:
     def cells(variant: Variant, name: str) -> list[Cell]:
         unit, digits = {"parameters": (1e6, ".1f"), "perplexity": (1, ".2f")}.get(name, (1, ".1f"))
         theirs, runs = paper.figures.get(variant.label, {}).get(name), variant.runs
-        if name in metrics and metrics[name].title not in (
-            m.title for m in metrics_for(variant.config)
-        ):
+        titles = [metric.title for metric in metrics_for(variant.config)]
+        if name in metrics and metrics[name].title not in titles:
             runs = []  # the metric of another subtask, or of another window
         return [
             Cell.number(None if theirs is None else theirs / unit, "g"),
@@ -203,9 +197,7 @@ def published(study: Study, paper: Published) -> Table:
     ]
     caption = f"Published: {paper.source}. Ours are on the {study.split} set."
     if "perplexity" in names:
-        caption += (
-            " Perplexities of different vocabularies, such as ours and theirs, differ in unit."
-        )
+        caption += " Perplexities of different vocabularies cannot be compared."
     return Table("published", caption, ["variant", "seeds", *titles], rows)
 
 

@@ -175,10 +175,6 @@ def sequential(
     return comparisons
 
 
-def exploratory(pair: Pair, difference: Difference) -> Comparison:
-    return Comparison(*pair, difference, difference.p, family=0)
-
-
 def other_pairs(names: Sequence[str], taken: Sequence[Pair]) -> list[Pair]:
     seen = set(map(frozenset, taken))
     return [(b, a) for a, b in combinations(names, 2) if frozenset((a, b)) not in seen]
