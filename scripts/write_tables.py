@@ -117,44 +117,34 @@ def scorecard_rows() -> list[Row]:
     ]
 
 
-def simulated(row: Row) -> Row:
-    sizes = {key: row[key] for key in ("systems", "seeds")}
-    return sizes | {"shared": f"{float(row['shared']):.0%}"}
+def kind_of_setting(row: Row) -> str:
+    if "," in row["seeds"]:
+        return "Interim analyses"
+    if "solve" in row["setting"]:
+        return "Solving or failing"
+    if "noise" in row["setting"]:
+        return "Noisy test sets"
+    return "Equal variances" if row["setting"] == "like spreads" else "Unequal variances"
 
 
 def verdict_rows() -> list[Row]:
-    def rates(row: Row, kind: str) -> str:
-        return f"{float(row[kind]):.1%} ({float(row[f'{kind}, one pair']):.1%})"
+    """The highest rates in each kind of setting, with all pairs declared or only one."""
+    kinds: dict[str, list[Row]] = {}
+    for row in read(RESULTS / "verdicts" / "results.csv"):
+        kinds.setdefault(kind_of_setting(row), []).append(row)
+
+    def highest(rows: list[Row], error: str) -> str:
+        return f"{max(float(row[x]) for row in rows for x in (error, f'{error}, one pair')):.1%}"
 
     return [
-        {"setting": row["setting"]}
-        | simulated(row)
-        | {kind: rates(row, kind) for kind in ("false alarms", "false equivalence")}
-        for row in read(RESULTS / "verdicts" / "results.csv")
+        {"setting": kind} | {x: highest(rows, x) for x in ("false alarms", "false equivalence")}
+        for kind, rows in kinds.items()
     ]
-
-
-def power_rows() -> list[Row]:
-    def figures(row: Row) -> Row:
-        unpaired, paired = float(row["detectable, unblocked"]), float(row["detectable"])
-        return {
-            "unpaired": f"{unpaired:.2f}",
-            "paired": f"{paired:.2f}",
-            "change": f"{paired / unpaired - 1:+.0%}".replace("-", "\N{MINUS SIGN}"),
-            "stated": f"{float(row['stated']):.2f}",
-            "found at that size": f"{float(row['found at stated']):.0%}",
-        }
-
-    return [simulated(row) | figures(row) for row in read(RESULTS / "verdicts" / "power.csv")]
 
 
 def table(name: str) -> str:
     benchmarks = {"long_sequences": long_sequence_rows, "scheme_cost": scheme_cost_rows}
-    benchmarks |= {
-        "verdicts": verdict_rows,
-        "verdicts_power": power_rows,
-        "scorecard": scorecard_rows,
-    }
+    benchmarks |= {"verdicts": verdict_rows, "scorecard": scorecard_rows}
     rows = benchmarks[name]() if name in benchmarks else study_rows(name)
     columns = list(max(rows, key=len))
     lines = [

@@ -139,4 +139,4 @@ def test_the_results_tables_are_the_recorded_ones():
     assert TABLES["with_tables"](pages) == pages, "run python scripts/write_tables.py"
     shown = [name for _, name, _ in TABLES["MARKED"].findall(pages)]
     recorded = [path.parent.name for path in TOP.glob("experiments/results/*/results.csv")]
-    assert sorted(shown) == sorted([*recorded, "verdicts_power"])
+    assert sorted(shown) == sorted(recorded)
