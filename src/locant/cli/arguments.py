@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from locant.cli.commands import SUMMARIES
+from locant.cli.commands import COMMANDS
 from locant.config.schema import FIELDS
 from locant.config.values import TRUTH_VALUES
 from locant.errors import InputError
@@ -56,10 +56,10 @@ def _parser(chosen: list[str]) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"locant {version('locant')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in SUMMARIES.items():
+    for name, (group, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name in chosen:
-            module = importlib.import_module(f"locant.cli.commands.{name}")
-            module.add_arguments(command)
-            command.set_defaults(execute=module.run)
+            module = importlib.import_module(f"locant.cli.commands.{group}")
+            getattr(module, f"add_{name}_arguments")(command)
+            command.set_defaults(execute=getattr(module, f"run_{name}"))
     return parser

@@ -1,17 +1,19 @@
 """The flags that several commands share."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from locant.checks.planning.gpus import GPUS
-from locant.config.schema import PAPER_METRICS, Count
+from locant.config.schema import PAPER_METRICS, Count, DecodeConfig
 from locant.config.schema.decode import BleuTokeniser
 from locant.config.values import checked
 from locant.errors import InputError
 
 if TYPE_CHECKING:
     from locant.checks.planning.plan import Planner
+    from locant.inference.restore import RestoredRun
 
 
 def add_config(parser: ArgumentParser, required: bool = True) -> None:
@@ -108,28 +110,28 @@ def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def add_cards(parser: ArgumentParser, default: str | None = None) -> None:
+def add_gpus(parser: ArgumentParser, default: str | None = None) -> None:
     """Adds the flags that say what to plan for."""
     what = f"the GPU, {default} by default" if default else "with --dry-run: also plan for this GPU"
     parser.add_argument(
         "--for",
-        dest="card",
+        dest="gpu",
         default=default,
         type=str.lower,
         choices=GPUS,
-        metavar="CARD",
+        metavar="GPU",
         help=f"{what}; one of {', '.join(GPUS)}",
     )
     parser.add_argument("--devices", metavar="N", help="how many of them a run has")
 
 
 def planner_for(arguments: Namespace) -> "Planner | None":
-    """The planner for the cards that a dry run names."""
-    if arguments.card and not arguments.dry_run:
+    """The planner for the GPUs that a dry run names."""
+    if arguments.gpu and not arguments.dry_run:
         raise InputError("--for goes with --dry-run.")
-    if arguments.devices and not arguments.card:
+    if arguments.devices and not arguments.gpu:
         raise InputError("--devices goes with --dry-run and --for. A run takes all that it finds.")
-    return named_planner(arguments) if arguments.card else None
+    return named_planner(arguments) if arguments.gpu else None
 
 
 def named_planner(arguments: Namespace) -> "Planner":
@@ -137,7 +139,7 @@ def named_planner(arguments: Namespace) -> "Planner":
 
     from locant.checks.planning.plan import Planner
 
-    return Planner(GPUS[arguments.card], devices)
+    return Planner(GPUS[arguments.gpu], devices)
 
 
 def add_references(parser: ArgumentParser) -> None:
@@ -147,3 +149,64 @@ def add_references(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--target-lang", default="", help="picks a table's column, and BLEU's tokeniser"
     )
+
+
+def add_run(parser: ArgumentParser) -> None:
+    """Adds the run, and the flags that say which of its models is meant."""
+    parser.add_argument("run", help="a run folder")
+    add_plugin(parser)
+    parser.add_argument("--weights", choices=["best", "latest", "average"])
+    parser.add_argument(
+        "--dtype", choices=["float32", "bfloat16"], help="the precision; by default float32"
+    )
+    parser.add_argument(
+        "--positions",
+        metavar="SCHEME",
+        help="the run's scheme, with other values for the options that are meant for evaluation",
+    )
+
+
+def add_model_flags(parser: ArgumentParser, translates: bool = True) -> None:
+    add_run(parser)
+    decoding = parser.add_argument_group("decoding (by default as in the run's config)")
+    decoding.add_argument("--beam", type=int, metavar="N", help="beam size; 1 is greedy")
+    decoding.add_argument("--alpha", type=float, metavar="A", help="the length penalty's power")
+    decoding.add_argument(
+        "--length-penalty",
+        choices=["gnmt", "plain"],
+        help="((5 + length) / 6)^alpha, or length^alpha",
+    )
+    decoding.add_argument("--batch-size", type=int, metavar="N", help="sentences at a time")
+    if translates:
+        decoding.add_argument(
+            "--monotonic-window",
+            type=int,
+            metavar="N",
+            help="attention moves 0 to N tokens on a step",
+        )
+        decoding.add_argument(
+            "--max-source-length", type=int, metavar="N", help="tokens read of a source; 0 is all"
+        )
+        decoding.add_argument(
+            "--max-output-ratio", type=float, metavar="R", help="output tokens per source token"
+        )
+        decoding.add_argument(
+            "--passes", type=int, metavar="N", help="of a non-autoregressive model's Mask-Predict"
+        )
+    sampling = parser.add_argument_group("sampling")
+    sampling.add_argument("--sample", action=BooleanOptionalAction, help="in place of a search")
+    sampling.add_argument("--temperature", type=float, metavar="T")
+    sampling.add_argument("--top-k", type=int, metavar="K", help="from the K likeliest tokens")
+    sampling.add_argument("--top-p", type=float, metavar="P", help="from the fewest that reach P")
+    sampling.add_argument("--seed", type=int, metavar="N")
+
+
+def trained_model(arguments: Namespace) -> "RestoredRun":
+    from locant.inference.restore import restore_run
+
+    decode = decode_options(arguments)
+    return restore_run(arguments.run, arguments.positions, arguments.command, **decode)
+
+
+def decode_options(arguments: Namespace) -> dict[str, Any]:
+    return {key.name: getattr(arguments, key.name, None) for key in fields(DecodeConfig)}

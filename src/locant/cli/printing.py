@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from locant.cli.outputs import paper_lines
-from locant.config.schema import Config
+from locant.config.schema import PAPER_METRICS, Config
 from locant.nouns import count_of
 from locant.tasks.registry import describe
 
@@ -50,6 +49,14 @@ def _in_bands(rows: list[dict[str, Any]]) -> Iterator[str]:
         ends = dict.fromkeys(str(row["length"]) for row in (band[0], band[-1]))
         score = fmean([row["exact_match"] for row in band], [row["examples"] for row in band])
         yield f"{'-'.join(ends)}: {score:.0f}"
+
+
+def paper_lines(scores: dict[str, Any]) -> list[str]:
+    return [
+        f"{title} {scores[name]:.2f}, which is no sacreBLEU figure"
+        for name, title in PAPER_METRICS.items()
+        if name in scores
+    ]
 
 
 def method_lines(config: Config, scores: dict[str, Any], weights: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
-"""locant train"""
+"""The commands prepare and train."""
 
+import json
 import re
 from argparse import ArgumentParser, Namespace
 from functools import partial
@@ -7,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from locant.cli.flags import (
-    add_cards,
     add_config,
+    add_gpus,
+    add_json,
     add_slurm,
     add_workdir,
     planner_for,
@@ -26,14 +28,14 @@ if TYPE_CHECKING:
 _JOB_FILES = ".slurm"  # hidden, so that a folder that holds nothing else counts as empty
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_train_arguments(parser: ArgumentParser) -> None:
     add_config(parser)
     add_workdir(parser)
     add_slurm(parser)
     parser.add_argument(
         "--dry-run", action="store_true", help="check everything, and print --slurm's script"
     )
-    add_cards(parser)
+    add_gpus(parser)
     hosts = parser.add_argument_group("many hosts (run the same command on each)")
     hosts.add_argument(
         "--distributed", action="store_true", help="find the others from Slurm or the TPU pod"
@@ -43,7 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     hosts.add_argument("--process-id", type=int, metavar="I", help="with --coordinator; from 0")
 
 
-def run(arguments: Namespace) -> None:
+def run_train(arguments: Namespace) -> None:
     from locant.config.load import resolve
 
     config = resolve(arguments.config, arguments.overrides)
@@ -144,3 +146,16 @@ def _cluster(arguments: Namespace) -> tuple[str | None, int | None, int | None]:
     if not 0 <= rank < count:
         raise InputError(f"--process-id must be from 0 to {count - 1}, not {rank}.")
     return given
+
+
+def add_prepare_arguments(parser: ArgumentParser) -> None:
+    add_config(parser)
+    add_json(parser)
+
+
+def run_prepare(arguments: Namespace) -> None:
+    from locant.config.load import resolve
+    from locant.training.start import checked_data
+
+    data = checked_data(resolve(arguments.config, arguments.overrides))
+    print(json.dumps(data.summary) if arguments.json else "\n".join(data.describe()))

@@ -1,8 +1,8 @@
-"""locant import"""
+"""The commands import and export."""
 
 from argparse import ArgumentParser, Namespace
 
-from locant.cli.flags import add_workdir
+from locant.cli.flags import add_plugin, add_workdir
 
 # The first of these that the imported run's task allows is suggested.
 _TO_TRY = {
@@ -13,7 +13,7 @@ _TO_TRY = {
 }
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_import_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", help="a name on the Hugging Face Hub, or a folder")
     add_workdir(parser)
     parser.set_defaults(config=None)
@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def run(arguments: Namespace) -> None:
+def run_import(arguments: Namespace) -> None:
     from locant.huggingface.run import import_model
     from locant.tasks.registry import describe
 
@@ -40,3 +40,26 @@ def run(arguments: Namespace) -> None:
     if task.has("labelled_text"):
         to_try = "locant evaluate {run} --data FILE"
     print(f"Try: {to_try.format(run=arguments.workdir)}")
+
+
+def add_export_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", help="a run folder")
+    parser.add_argument("--output", required=True, metavar="DIR", help="a new or empty folder")
+    parser.add_argument("--weights", choices=["best", "latest", "average"])
+    add_plugin(parser)
+
+
+def run_export(arguments: Namespace) -> None:
+    from locant.huggingface.export import export_run
+    from locant.runs.folder import RunFolder
+    from locant.system.terminal import note, warn
+
+    output = arguments.output
+    family, why_not = export_run(arguments.run, output, arguments.weights)
+    if not family:
+        warn(f"transformers cannot load this model: {why_not}.")
+        print(f"{output} holds weights.safetensors, under locant's names, with the run's config.")
+        return
+    if prefix := RunFolder.open(arguments.run).config().data.source_prefix:
+        note(f"In transformers, put {prefix!r} before each source yourself.")
+    print(f"{output} holds a {family} for transformers.")

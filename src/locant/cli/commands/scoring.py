@@ -1,21 +1,22 @@
-"""locant compare"""
+"""The commands score and compare."""
 
 import json
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import get_args
 
-from locant.cli.commands.score import read_texts
-from locant.cli.flags import add_json, add_margin, add_references, add_tokenisation
+from locant.cli.flags import add_json, add_margin, add_references, add_scoring, add_tokenisation
 from locant.config.schema import MetricName, Positive
 from locant.config.values import checked
 from locant.data.formats.files import read_documents, read_parallel
 from locant.data.formats.sides import Side
+from locant.data.formats.text import STDIN, name_of
 from locant.errors import InputError
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_compare_arguments(parser: ArgumentParser) -> None:
     add_references(parser)
     parser.add_argument(
         "--system",
@@ -48,12 +49,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_json(parser)
 
 
-def run(arguments: Namespace) -> None:
+def run_compare(arguments: Namespace) -> None:
     from locant.report.compare import compare_outputs
 
     effect, language = checked("--effect", arguments.effect, Positive), arguments.target_lang
     files = _files(arguments.system)
-    texts = iter(read_texts([path for paths in files.values() for path in paths], arguments))
+    texts = iter(_read_texts([path for paths in files.values() for path in paths], arguments))
     systems = {name: list(islice(texts, len(paths))) for name, paths in files.items()}
     tokeniser = arguments.bleu_tokeniser or ""
     margin = None if arguments.margin is None else checked("--margin", arguments.margin, Positive)
@@ -82,3 +83,65 @@ def _files(systems: list[list[str]]) -> dict[str, list[Path]]:
             raise InputError(f"{name} lists one file twice. Each file must be another seed's.")
         files[name] = paths
     return files
+
+
+def add_score_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("hypothesis", type=Path, help="one translation a line; - is stdin")
+    add_references(parser)
+    add_scoring(parser)
+    add_json(parser)
+
+
+def _read_texts(outputs: Sequence[Path], arguments: Namespace) -> list[tuple[str, ...]]:
+    """The lines of each output file and then of each reference, if they are fit to be scored."""
+    from locant.metrics.plain_text import require_plain_text, warn_if_tokenised
+
+    paths, language = [*outputs, *arguments.reference], arguments.target_lang
+    if paths.count(STDIN) > 1:
+        raise InputError("only one file can come from standard input.")
+    for path in paths:
+        _require_translations(path)
+    sides = [Side("hypothesis", language)] * len(outputs)
+    sides += [Side("target", language)] * len(arguments.reference)
+    texts = list(zip(*read_parallel(paths, sides), strict=True))
+    for path, lines in zip(paths, texts, strict=True):
+        require_plain_text(name_of(path), lines, arguments.remove_bpe)
+    for path, lines in zip(paths, texts, strict=True):
+        warn_if_tokenised(name_of(path), lines)
+    return texts
+
+
+def run_score(arguments: Namespace) -> None:
+    from locant.cli.printing import paper_lines
+    from locant.metrics.translation import score
+
+    hypotheses, *references = _read_texts([arguments.hypothesis], arguments)
+    options = arguments.paper_metric or "", arguments.bleu_tokeniser or "", arguments.remove_bpe
+    scores = score(hypotheses, references, arguments.target_lang, *options)
+    if arguments.json:
+        print(json.dumps(scores | {"sentences": len(hypotheses)}))
+    else:
+        print(f"BLEU {scores['bleu']:.2f}  {scores['signature']}")
+        print(f"chrF {scores['chrf']:.2f}  {scores['chrf_signature']}")
+        for line in paper_lines(scores):
+            print(line)
+
+
+def _require_translations(path: Path) -> None:
+    """Refuses another task's outputs: BLEU would score them too, and look like a result."""
+    folder = path.resolve().parent
+    if not (run := folder.parent if folder.name == "predictions" else path).is_dir():
+        return
+    from locant.report.compare import USE_A_SWEEP
+    from locant.runs.folder import RunFolder
+    from locant.tasks.registry import describe
+
+    try:
+        task = RunFolder.open(run).config().task
+    except InputError:  # any toolkit may have a folder of that name
+        return
+    if "translate" not in describe(task).commands:
+        raise InputError(
+            f"{path} is from a run of task={task}, which this command does not fit. "
+            f"locant evaluate scores it. {USE_A_SWEEP}"
+        )

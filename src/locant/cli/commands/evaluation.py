@@ -1,16 +1,17 @@
-"""locant evaluate"""
+"""The command evaluate."""
 
 import json
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Mapping
+from typing import Any
 
-from locant.cli.flags import add_json, add_scoring
-from locant.cli.sweep_scores import evaluate_sweep
-from locant.cli.trained import add_model_flags, decode_options
+from locant.cli.flags import add_json, add_model_flags, add_scoring, decode_options
+from locant.errors import LocantError
 
 _CORPUS = "a prefix (data/dev finds dev.en and dev.de), SOURCE,TARGET, a table, or multi30k:test"
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_evaluate_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--data", metavar="CORPUS", help=f"{_CORPUS}; else the run's test set")
     parser.add_argument("--lengths", metavar="N,N", help="of a language model's windows")
     parser.add_argument("--stride", type=int, metavar="N", help="by which those windows advance")
@@ -26,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_json(parser)
 
 
-def run(arguments: Namespace) -> None:
+def run_evaluate(arguments: Namespace) -> None:
     from locant.cli.printing import evaluation_lines, method_lines
     from locant.inference.evaluation import data_keys, evaluate_run, evaluation_config
     from locant.runs.folder import RunFolder
@@ -41,7 +42,7 @@ def run(arguments: Namespace) -> None:
         arguments.remove_bpe,
     )
     if not as_url(arguments.run) and SweepFolder(arguments.run).exists():
-        return evaluate_sweep(arguments, data)
+        return _evaluate_sweep(arguments, data)
     folder = RunFolder.open(arguments.run)
     config = evaluation_config(folder, arguments.positions, data, decode_options(arguments))
     scores = evaluate_run(folder, config, arguments.data)
@@ -52,3 +53,29 @@ def run(arguments: Namespace) -> None:
         print(method_lines(config, scores, scores["weights"]))
         if arguments.positions:
             print("; ".join(f"{stack} {scheme}" for stack, scheme in scores["positions"].items()))
+
+
+def _evaluate_sweep(arguments: Namespace, data: Mapping[str, Any]) -> None:
+    """Scores every finished run as the flags and these `data` keys say, and writes the report."""
+    from locant.report.run import Run
+    from locant.report.writing import write_report
+    from locant.runs.sweep import SweepFolder
+    from locant.sweeps.rescoring import rescore
+
+    changes = {"data.test": arguments.data} | {f"data.{key}": x for key, x in data.items()}
+    changes |= {f"decode.{key}": value for key, value in decode_options(arguments).items()}
+    given = {key: value for key, value in changes.items() if value is not None}
+    sweep, rows = SweepFolder(arguments.run), []
+    scored = rescore(sweep, given, arguments.positions)
+    record, report = sweep.read(), write_report(sweep.path)
+    for listed in scored:
+        row: dict[str, Any] = {key: getattr(listed, key) for key in ("variant", "seed", "folder")}
+        row["status"] = sweep.status_of(listed, record)
+        if row["status"] == "finished":
+            run = Run(sweep.folder_of(listed), record.metric)
+            split = "test" if "test" in run.results else "dev"
+            row |= run.results[split] | {run.metric.name: run.score(split)}
+        rows.append(row)
+    print(json.dumps({"runs": rows}) if arguments.json else report)
+    if failed := [row["folder"] for row in rows if row["status"] == "failed"]:
+        raise LocantError(f"these runs failed: {', '.join(failed)}.")

@@ -1,0 +1,87 @@
+"""The commands plan, doctor, check and positions."""
+
+import json
+import textwrap
+from argparse import ArgumentParser, Namespace
+
+from locant.cli.flags import add_config, add_gpus, add_json, add_plugin, named_planner
+from locant.errors import LocantError
+
+
+def add_plan_arguments(parser: ArgumentParser) -> None:
+    add_config(parser)
+    add_gpus(parser, default="h100")
+    add_json(parser)
+
+
+def run_plan(arguments: Namespace) -> None:
+    from locant.config.load import resolve
+
+    config = resolve(arguments.config, arguments.overrides)
+
+    from locant.checks.planning.plan import as_json, in_words
+
+    planned = named_planner(arguments).plan(config)
+    print(json.dumps(as_json(planned)) if arguments.json else in_words(planned))
+
+
+def add_doctor_arguments(parser: ArgumentParser) -> None:
+    add_json(parser)
+
+
+def run_doctor(arguments: Namespace) -> None:
+    from locant.checks.doctor import examine
+    from locant.system.jax_runtime import keep_compiled_programs
+
+    keep_compiled_programs()
+    checks = []
+    for check in examine():
+        checks.append(check)
+        if not arguments.json:
+            print(f"{check.name:<18}{check.status:<9}{check.detail}", flush=True)
+    if arguments.json:
+        print(json.dumps({"checks": [check._asdict() for check in checks]}))
+    if failed := [check.name for check in checks if check.status == "failed"]:
+        raise LocantError(f"these checks failed: {', '.join(failed)}.")
+
+
+def add_check_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("scheme", metavar="SCHEME", help="as in model.positions: 'shaw(clip=4)'")
+    add_plugin(parser)
+
+
+def run_check(arguments: Namespace) -> None:
+    from locant.checks.conformance.check import check
+    from locant.positions.base import StackShape
+    from locant.positions.combined import Combined
+    from locant.tasks.model_checks import check_scheme_sizes
+
+    small = StackShape(layers=1, heads=2, d_model=16, d_k=8, d_v=8, causal=True)
+    check_scheme_sizes([Combined(small, arguments.scheme)])
+    broken = []
+    for name, faults, skipped in check(arguments.scheme):
+        outcome = "FAILED" if faults else f"skipped: {skipped}" if skipped else "ok"
+        print(f"{name:<18}{outcome}", *faults, sep="\n    ", flush=True)
+        if faults:
+            broken.append(name)
+    if broken:
+        raise LocantError(f"{arguments.scheme} breaks {', '.join(broken)}.")
+
+
+def add_positions_arguments(parser: ArgumentParser) -> None:
+    add_plugin(parser)
+    add_json(parser)
+
+
+def run_positions(arguments: Namespace) -> None:
+    from locant.positions.parser import catalogue
+
+    entries = catalogue()
+    if arguments.json:
+        print(json.dumps({name: entry._asdict() for name, entry in entries.items()}, default=str))
+        return
+    for name, entry in entries.items():
+        options = ", ".join(f"{option}={value}" for option, value in entry.options.items())
+        print(f"{name}  ({entry.paper})" if entry.paper else name)
+        for line in filter(None, [entry.summary, options and f"Options: {options}"]):
+            print(textwrap.indent(textwrap.fill(line, 96), "    "))

@@ -1,0 +1,153 @@
+"""The commands translate, generate and predict."""
+
+import json
+import sys
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TextIO
+
+from locant.cli.flags import add_model_flags, add_run, decode_options, trained_model
+from locant.config.schema import Count, Length
+from locant.config.values import Limit, checked
+from locant.data.formats.text import STDIN, name_of
+from locant.errors import InputError
+from locant.system.files import naming, replacing
+
+if TYPE_CHECKING:
+    from locant.inference.restore import RestoredRun
+
+_SEARCH_KEYS = ("beam", "alpha", "length_penalty", "monotonic_window", "passes", "sample")
+
+
+def add_translate_arguments(parser: ArgumentParser) -> None:
+    _add_files(parser)
+    scores = parser.add_mutually_exclusive_group()
+    scores.add_argument(
+        "--n-best",
+        type=int,
+        metavar="N",
+        help="N outputs or samples for each line, as: line, score, log-probability, text",
+    )
+    scores.add_argument(
+        "--force",
+        type=Path,
+        metavar="F",
+        help="score these translations, as: line, log-probability, tokens",
+    )
+    add_model_flags(parser)
+
+
+def run_translate(arguments: Namespace) -> None:
+    source, output = arguments.input, arguments.output
+    _refuse_overwriting(output, source, arguments.force)
+    if source == arguments.force:
+        raise InputError("--input and --force need a file each.")
+    for key in _SEARCH_KEYS if arguments.force else ():
+        if getattr(arguments, key) is not None:
+            raise InputError(f"--force does not search, so it takes no --{key.replace('_', '-')}.")
+    if arguments.n_best is not None:
+        checked("--n-best", arguments.n_best, Annotated[Count, Limit(2**16)])
+    answers = _forced if arguments.force else _translated
+    _write_lines(output, answers(trained_model(arguments), arguments))
+
+
+def _translated(model: "RestoredRun", arguments: Namespace) -> Iterator[list[str]]:
+    from locant.inference.translation import translations
+
+    source, numbers, n_best = arguments.input, count(1), arguments.n_best or 1
+    for found in translations(model, source, name_of(source), n_best=n_best, **at_once(source)):
+        if arguments.n_best is None:
+            yield [translation.text for translation in found]
+        else:
+            yield [
+                f"{line}\t{each.score:.4f}\t{each.log_probability:.4f}\t{each.text}"
+                for translation, line in zip(found, numbers, strict=False)
+                for each in translation.candidates
+            ]
+
+
+def _forced(model: "RestoredRun", arguments: Namespace) -> Iterator[list[str]]:
+    from locant.inference.translation import forced_scores
+
+    scores = forced_scores(model, arguments.input, name_of(arguments.input), arguments.force)
+    yield [f"{line}\t{total:.4f}\t{tokens}" for line, (total, tokens) in enumerate(scores, 1)]
+
+
+def add_generate_arguments(parser: ArgumentParser) -> None:
+    _add_files(parser)
+    parser.add_argument("--max-tokens", type=int, metavar="N", help="else 50, or a whole summary")
+    parser.add_argument("--start-mark", action=BooleanOptionalAction, help="before each prompt")
+    parser.add_argument("--json", action="store_true", help="write each text as a JSON string")
+    add_model_flags(parser, translates=False)
+    parser.epilog = "The search is greedy, unless you give --beam or --sample."
+
+
+def run_generate(arguments: Namespace) -> None:
+    from locant.inference.generation import generations, generator
+    from locant.system.files import as_one_line, escape_line_breaks
+
+    source = arguments.input
+    if arguments.max_tokens is not None:
+        checked("max_tokens", arguments.max_tokens, Length)
+    _refuse_overwriting(arguments.output, source)
+    model = generator(arguments.run, arguments.positions, decode_options(arguments))
+    written = generations(model, source, name_of(source), arguments.max_tokens, **at_once(source))
+    one_line = escape_line_breaks if model.config.data.verbatim else as_one_line
+    as_line = json.dumps if arguments.json else one_line
+    _write_lines(arguments.output, (map(as_line, texts) for texts in written))
+
+
+def add_predict_arguments(parser: ArgumentParser) -> None:
+    _add_files(parser)
+    add_run(parser)
+    parser.epilog = "A line is a text, two texts with a tab between them, or the path of an image."
+
+
+def run_predict(arguments: Namespace) -> None:
+    from locant.inference.generation import predictions
+
+    source = arguments.input
+    _refuse_overwriting(arguments.output, source)
+    _write_lines(arguments.output, predictions(trained_model(arguments), source, **at_once(source)))
+
+
+def _add_files(parser: ArgumentParser) -> None:
+    parser.add_argument("--input", type=Path, default="-", metavar="F", help="else stdin")
+    parser.add_argument("--output", type=Path, default="-", metavar="F", help="else stdout")
+
+
+def _refuse_overwriting(output: Path, *inputs: Path | None) -> None:
+    if output == STDIN or not output.is_file():
+        return
+    for path in filter(None, inputs):
+        read = Path("/dev/stdin") if path == STDIN else path
+        if read.exists() and output.samefile(read):
+            raise InputError(f"--output would overwrite the input, {output}. Choose another file.")
+
+
+def at_once(source: Path) -> dict[str, int]:
+    """The option to answer each line immediately, if someone is typing the input."""
+    return {"at_once": 1} if source == STDIN and sys.stdin.isatty() else {}
+
+
+def _write_lines(path: Path, batches: Iterable[Iterable[str]]) -> None:
+    with _writing(path) as file:
+        for lines in batches:
+            print("".join(f"{line}\n" for line in lines), end="", file=file, flush=True)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[TextIO]:
+    """Opens the output. A regular file is replaced only once the new one is complete."""
+    if path == STDIN:
+        yield sys.stdout
+    elif path.exists() and not path.is_file():
+        with naming(path), path.open("w", encoding="utf-8") as file:
+            yield file
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path.resolve()) as scratch, scratch.open("w", encoding="utf-8") as file:
+            yield file

@@ -1,0 +1,279 @@
+"""The commands sweep, status, report and benchmark."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from locant.cli.flags import (
+    add_config,
+    add_gpus,
+    add_json,
+    add_launching,
+    add_margin,
+    add_plugin,
+    add_workdir,
+    planner_for,
+    slurm_options,
+)
+from locant.config.schema import Count, Positive
+from locant.config.values import checked
+from locant.errors import InputError, LocantError
+from locant.system.terminal import note
+
+if TYPE_CHECKING:
+    from locant.sweeps.experiment import Experiment
+
+
+def add_sweep_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "experiment",
+        nargs="?",
+        help="a Python file, a name such as quickstart, or a sweep's folder; else the workdir",
+    )
+    add_config(parser, required=False)
+    add_workdir(parser)
+    add_gpus(parser)
+
+    design = parser.add_argument_group("the experiment (these win over an experiment file)")
+    design.add_argument(
+        "--vary",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("KEY", "VALUE"),
+        help="with --config: a key and its values; several make a grid",
+    )
+    design.add_argument("--seeds", type=int, metavar="N", help="runs of each variant")
+    design.add_argument(
+        "--until-decided",
+        metavar="MARGIN",
+        help="add seeds to each comparison until it shows a difference, or none beyond this",
+    )
+    design.add_argument("--max-seeds", metavar="N", help="with --until-decided: the most seeds")
+    design.add_argument("--baseline", metavar="LABEL", help="the variant to compare against")
+    design.add_argument(
+        "--metric", help="to compare and tune by; else the task's main one, such as bleu"
+    )
+    design.add_argument(
+        "--scaled-down", action="store_true", help="a paper's experiment, small and on Multi30k"
+    )
+    design.add_argument(
+        "--learning-rates",
+        nargs="+",
+        metavar="RATE",
+        help="try each on every variant first, and keep the best on dev",
+    )
+
+    design.add_argument(
+        "--moved",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("OLD", "NEW"),
+        help="with a sweep's folder: the data or weights that were at OLD are now at NEW",
+    )
+
+    where = parser.add_argument_group("launching")
+    where.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="check every config, and list the runs and their cost",
+    )
+    add_launching(where)
+
+
+def run_sweep(arguments: Namespace) -> None:
+    from locant.sweeps.dry_run import dry_run
+    from locant.sweeps.launch import Launch
+
+    slurm, planner = slurm_options(arguments.slurm), planner_for(arguments)
+    experiment, overrides = _experiment(arguments), arguments.overrides
+    launch = Launch(experiment, arguments.workdir, overrides, arguments.seeds_at_once)
+    if arguments.dry_run:
+        cluster = None if slurm is None else launch.cluster(slurm, arguments.jobs)
+        script = cluster.dry_run(launch.work) if cluster else ""
+        print(f"{dry_run(launch)}\n\n{script}".rstrip())
+        if planner and launch.tasks:
+            from locant.checks.planning.plan import as_table
+
+            plans = {
+                label: planner.plan(task.config, len(task.vocabulary or ()))
+                for label, task in launch.tasks.items()
+            }
+            print(f"\n{as_table(plans)}")
+    elif slurm is not None:
+        launch.submit(slurm, arguments.jobs)
+        print(f"Follow them with: locant status {arguments.workdir}")
+    else:
+        print(f"\n{launch.train(arguments.jobs)}")
+        launch.sweep.require_sound_runs()
+
+
+def _experiment(arguments: Namespace) -> "Experiment":
+    from locant.plugins.loading import load
+    from locant.runs.sweep import SweepFolder
+    from locant.sweeps.experiment import Experiment, grid
+    from locant.sweeps.launch import open_experiment
+    from locant.sweeps.stored import StoredStudy
+
+    given, is_described = arguments.experiment, arguments.config or arguments.vary
+    if not (given or is_described) and SweepFolder(arguments.workdir).exists():
+        given = SweepFolder(arguments.workdir).path.absolute()
+    if bool(given) == bool(is_described):
+        raise InputError("give either an experiment or a sweep's folder, or --config with --vary.")
+    if is_described:
+        axes = [(key, values) for key, *values in arguments.vary]
+        given = Experiment(base=arguments.config, variants=grid(axes))
+    experiment = open_experiment(given, arguments.scaled_down, dict(arguments.moved))
+    if isinstance(experiment, StoredStudy):  # a plug-in that is named wins over the stored copy
+        for plugin in arguments.plugin:
+            load(plugin)
+    names = "seeds", "baseline", "metric", "learning_rates", "until_decided", "max_seeds"
+    flags = {name: getattr(arguments, name) for name in names}
+    return replace(experiment, **{key: value for key, value in flags.items() if value is not None})
+
+
+def add_status_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="a sweep folder or a run folder")
+
+
+def run_status(arguments: Namespace) -> None:
+    from tabulate import tabulate
+
+    from locant.sweeps.status import headline, progress_in, seconds_left
+
+    runs = progress_in(arguments.folder)
+    rows = [
+        [r.variant, r.name, r.status, f"{r.step:,}/{r.steps:,}" if r.steps else "", r.remark]
+        for r in runs
+    ]
+    print(tabulate(rows, ["variant", "run", "status", "step", ""], disable_numparse=True))
+    print(f"\n{headline(runs)}.")
+    if seconds := seconds_left(runs):
+        idle = "" if any(r.status == "running" for r in runs) else " Nothing is running now."
+        time = timedelta(seconds=round(seconds))
+        print(f"About {time} of training left, plus validation and scoring.{idle}")
+
+
+def add_report_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", nargs="+", metavar="DIR", help="a sweep; several are merged")
+    parser.add_argument("--output", metavar="DIR", help="where to write; else the first sweep")
+    parser.add_argument(
+        "--drop", nargs="+", action="extend", default=[], metavar="LABEL", help="variants to omit"
+    )
+    for flag, names, meaning in [
+        ("--rename", ("OLD", "NEW"), "show a variant under another label"),
+        ("--latex", ("LABEL", "LATEX"), "a label's form in the .tex tables"),
+    ]:
+        parser.add_argument(flag, nargs=2, action="append", default=[], metavar=names, help=meaning)
+    parser.add_argument("--metric", help="to compare by; else the sweep's")
+    parser.add_argument("--baseline", metavar="LABEL", help="the variant to compare against")
+    add_margin(parser)
+    parser.add_argument(
+        "--bands",
+        type=int,
+        nargs="+",
+        default=[],
+        metavar="WORDS",
+        help="where the bands of source length end",
+    )
+    parser.add_argument(
+        "--all-lengths",
+        action="store_true",
+        help="in a length study, test the whole set and not only the unseen lengths",
+    )
+    parser.add_argument(
+        "--effect",
+        type=float,
+        nargs="+",
+        metavar="POINTS",
+        help="give the seeds needed to detect these differences; else 0.5, 1 and 2",
+    )
+    add_plugin(parser)
+
+
+def run_report(arguments: Namespace) -> None:
+    from locant.report.selection import Choices
+    from locant.report.writing import EFFECTS, write_report
+
+    effects = [checked("--effect", effect, Positive) for effect in arguments.effect or EFFECTS]
+    margin = arguments.margin
+    choices = Choices(
+        drop=arguments.drop,
+        rename=_once_each("--rename", arguments.rename),
+        latex=_once_each("--latex", arguments.latex),
+        metric=arguments.metric,
+        baseline=arguments.baseline,
+        margin=None if margin is None else checked("--margin", margin, Positive),
+        bands=[checked("--bands", edge, Count) for edge in arguments.bands],
+        all_lengths=arguments.all_lengths,
+    )
+    print(write_report(arguments.folder, tuple(dict.fromkeys(effects)), choices, arguments.output))
+
+
+def _once_each(flag: str, pairs: list[list[str]]) -> dict[str, str]:
+    forms: dict[str, str] = {}
+    for label, form in pairs:
+        if forms.setdefault(label, form) != form:
+            raise InputError(f"{flag} names {label!r} twice.")
+    return forms
+
+
+def add_benchmark_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "schemes", nargs="+", metavar="SCHEME", help="as in model.positions: 'shaw(clip=4)'"
+    )
+    parser.add_argument(
+        "--tasks",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="only these tasks: generators, also a plug-in's, multi30k or language_model",
+    )
+    parser.add_argument("--seeds", type=int, default=3, metavar="N", help="runs on each task")
+    parser.add_argument(
+        "--fresh-baselines",
+        action="store_true",
+        help="also train the suite's baselines, and use no recorded ones",
+    )
+    add_workdir(parser)
+    add_plugin(parser)
+    add_json(parser)
+    add_launching(parser.add_argument_group("launching"))
+    parser.set_defaults(config=None)
+    parser.epilog = (
+        "--config.seed=N starts from another seed. Any other --config.KEY=VALUE changes the "
+        "recipe, for which no recorded baseline holds. The task language_model takes "
+        "--config.data.train and --config.data.test."
+    )
+
+
+def run_benchmark(arguments: Namespace) -> None:
+    from locant.benchmark import suite
+    from locant.benchmark.launch import Benchmark
+    from locant.benchmark.writing import write_scorecard
+
+    slurm = slurm_options(arguments.slurm)
+    benchmark = Benchmark(
+        suite.STANDARD,
+        arguments.schemes,
+        arguments.workdir,
+        tasks=arguments.tasks,
+        seeds=arguments.seeds,
+        overrides=arguments.overrides,
+        fresh_baselines=arguments.fresh_baselines,
+        seeds_at_once=arguments.seeds_at_once,
+    )
+    if slurm is not None and benchmark.submit(slurm, arguments.jobs):
+        note("When the jobs have ended, run the same command for the scorecard.")
+        return
+    benchmark.train(arguments.jobs if slurm is None else None)
+    scorecard = benchmark.scorecard()
+    short = write_scorecard(scorecard, benchmark.path)
+    print(json.dumps(scorecard.to_json()) if arguments.json else f"\n{short}")
+    if scorecard.failures:
+        status = f"locant status {benchmark.path / 'sweeps' / 'TASK'}"
+        raise LocantError(f"{' '.join(scorecard.failures)} For the causes: {status}")
