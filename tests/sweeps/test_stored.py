@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import locant
+from locant.config.load import resolve
 from locant.errors import InputError
 from locant.plugins.loading import load
 from locant.plugins.registry import PLUGINS
@@ -161,6 +162,14 @@ def test_a_new_variant_cannot_give_a_schemes_name_to_other_code(sweep):
     assert "To train: 1" in sweep(f"{words} --dry-run --config.train.allow_edited_scheme")
 
 
+def test_code_that_is_restored_after_an_allowed_edit_is_accepted(sweep, no_training):
+    edit("slope.py", "0.5", "0.6")
+    sweep(f"{COMMAND} --workdir sweep --config.train.allow_edited_scheme")
+    assert "'slope' has changed" in sweep(f"{COMMAND} --workdir sweep", status=2)
+    edit("slope.py", "0.6", "0.5")
+    sweep(f"{COMMAND} --workdir sweep")
+
+
 def queued():
     """A launch of a second seed that is stored, and whose jobs have not begun."""
     load("slope.py")
@@ -271,3 +280,17 @@ def test_a_sweep_of_the_first_release_takes_a_seed_without_its_config(
     sweep = SweepFolder("sweep")
     first, _, second, _ = (sweep.folder_of(run).identity() for run in sweep.read().runs)
     assert can_average(first, second)
+
+
+@pytest.mark.slow
+def test_an_external_model_may_move_but_not_be_replaced(sweep):
+    shutil.copytree("sweep/runs/none/seed-0", "models/one")
+    words = "--vary evaluate.run models/one --config.data.test=test.tsv --workdir first"
+    assert "to score" in sweep(f"{words} --dry-run")
+    sweep(words)
+    Path("models").rename("moved")
+    assert "--moved" in sweep("first --workdir second", status=2)
+    sweep("first --workdir second --moved models moved")
+    assert scores("second")[0][1:] == scores("first")[0][1:]
+    locant.train(resolve("base.py", {"train.steps": 5}), "moved/one")
+    assert "weights have changed" in sweep("first --workdir third --moved models moved", status=2)

@@ -112,11 +112,6 @@ def test_a_scheme_that_workers_cannot_load_is_refused(micro, tmp_path, scratch_r
     assert not (tmp_path / "sweep").exists()
 
 
-def test_a_worker_loads_no_jax_before_it_has_its_cores():
-    code = "import sys, locant.sweeps.workers; assert 'jax' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
 @pytest.fixture
 def three_gpus(tmp_path, monkeypatch):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU-a; echo GPU-b; echo GPU-c\n")

@@ -61,7 +61,7 @@ def read_inputs(
         elif run.variant in external or (
             has_weights(run, states) if run.group in asked_for else must_score(run, states)
         ):
-            scoring[run.group] = held_out_task(run.config, sweep.weights_of(run))
+            scoring[run.group] = held_out_task(run.config, RunFolder.open(sweep.path / run.weights))
         else:
             continue
         leads[run.group] = run
@@ -82,7 +82,11 @@ def read_inputs(
             identities[group] = ScoringIdentity.of(weights, run.config, data.summary, scored_code)
         else:
             source = sweep.weights_of(run)
-            identities[group] = identify_scoring(run.config, source, data, scored_code)
+            found = identities[group] = identify_scoring(run.config, source, data, scored_code)
+            if run.kind == "external" and not source.record().imported:
+                # The record must tell this model from another that is later put in its place.
+                weights = replace(found.run, starting_weights=source.stamp())
+                identities[group] = replace(found, run=weights)
             for seed in record.runs:
                 if seed.variant == run.variant and has_weights(seed, states):
                     require_trained_schemes(sweep.weights_of(seed), trained_code)

@@ -236,7 +236,7 @@ def split_keys(changes: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, An
 
 def evaluation_keys(trained: Config, evaluate: Mapping[str, Any]) -> dict[str, Any]:
     """The config keys that `evaluate.` keys stand for. Refuses a scheme that needs training."""
-    # This loads JAX, which `locant status` and a new worker must not.
+    # This loads JAX, which `locant status` does without.
     from locant.positions.changes import changed_schemes
 
     keys = dict(evaluate)

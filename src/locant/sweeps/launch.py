@@ -88,7 +88,10 @@ def planned(
     record = study.merged(stored, wanted, states, inputs or {})
     record = tuning.with_tuning(record, stored, wanted, states)
     record = sequential.with_stopping_rule(record, stored, wanted, had_scores)
-    work.require_same_study(path, stored, record, _to_verify(stored, record, wanted), states)
+    runs = _to_verify(stored, record, wanted)
+    if inputs is None:
+        runs = [replace(run, inputs=None) for run in runs]
+    work.require_same_study(path, stored, record, runs, states)
     if inputs is None:
         return record
     record = work.with_folders(record, wanted.keys, states)
@@ -156,7 +159,8 @@ class Launch:
         """The record to merge this launch into. It also reads the state of every folder."""
         if self._source:
             stored = self._source.starting_record(self.sweep, self._wanted)
-        self.states = read_states(self.sweep, stored.all_runs, everything=True)
+        runs = [*stored.all_runs, *self._wanted.runs]
+        self.states = read_states(self.sweep, runs, everything=True)
         return stored
 
     @property

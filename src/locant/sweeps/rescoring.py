@@ -12,15 +12,13 @@ from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun
 from locant.sweeps.checks import check_work, read_inputs
 from locant.sweeps.experiment import evaluation_keys, only_scoring
 from locant.sweeps.jobs import JobQueue, execute_here
-from locant.sweeps.study import with_scoring
+from locant.sweeps.study import with_inputs, with_runs, with_scoring
 from locant.sweeps.work import (
     States,
     has_scores,
     read_states,
     require_same_test_sets,
     with_folders,
-    with_inputs,
-    with_runs,
     without_errors,
     work_left,
 )

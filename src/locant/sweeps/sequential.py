@@ -13,8 +13,8 @@ from locant.runs.identity import PATHS
 from locant.runs.sweep import RunKey, SweepFolder, SweepRecord, SweepRun, UntilDecided
 from locant.statistics.comparison import interim_analyses
 from locant.sweeps.experiment import TUNING_SEED, Experiment
-from locant.sweeps.study import Wanted, noted
-from locant.sweeps.work import read_states, with_folders, with_runs, without_errors
+from locant.sweeps.study import Wanted, noted, with_runs
+from locant.sweeps.work import read_states, with_folders, without_errors
 from locant.system.terminal import note
 
 

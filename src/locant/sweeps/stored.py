@@ -26,8 +26,8 @@ from locant.sweeps.experiment import (
     seed_range,
     split_keys,
 )
-from locant.sweeps.study import Wanted
-from locant.sweeps.work import read_states, with_inputs
+from locant.sweeps.study import Wanted, with_inputs
+from locant.sweeps.work import read_states
 
 _HOW_TO_MOVE = (
     "If it has moved, add --moved OLD NEW, where OLD is one of these paths or its folder."
@@ -149,16 +149,15 @@ def stored_study(folder: str | Path, moved: Mapping[str, str] | None = None) -> 
         if not part or part in ",+" or family_and_split(part)[0]:  # a named set, or a URL
             return part
         path = Path(part).expanduser()
-        at_launch = Path(record.directory, path)
+        at_launch = Path(record.directory, path).absolute()
         for old, new in moves.items():
             # A command that is repeated finds the paths already moved.
-            if path.is_relative_to(new) and _is_there(path):
+            if path.absolute().is_relative_to(new.resolve()) and _is_there(path):
                 unused.discard(old)
                 return part
-            for spelling in (path, at_launch):
-                if spelling.is_relative_to(old):
-                    unused.discard(old)
-                    return str(new / spelling.relative_to(old))
+            if at_launch.is_relative_to(root := Path(record.directory, old).absolute()):
+                unused.discard(old)
+                return str(new / at_launch.relative_to(root))
         return str(at_launch) if _is_there(at_launch) and not _is_there(path) else part
 
     @functools.cache

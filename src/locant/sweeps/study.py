@@ -37,7 +37,7 @@ from locant.sweeps.experiment import (
     scoring_keys,
     split_keys,
 )
-from locant.sweeps.work import States, has_scores, with_inputs, with_runs
+from locant.sweeps.work import States, has_scores
 from locant.tasks.registry import describe, metric_for, metrics_for
 
 
@@ -99,6 +99,55 @@ def merged(
     record = with_inputs(with_runs(record, wanted.runs), states, inputs, stored)
     record = _with_published(_with_choices(record, stored, wanted), wanted)
     return noted(record, _changed_choices(stored, record)) if had_scores else record
+
+
+def with_runs(record: SweepRecord, runs: Iterable[SweepRun]) -> SweepRecord:
+    """Lists these final runs in place of earlier ones, and gives each its further scorings."""
+    known = {run.group: run.inputs for run in record.further_runs}
+    finals = upserted(record.runs, runs)
+    scorings = {}
+    for name, scoring in record.scorings.items():
+        earlier = {run.key: run for run in scoring.runs}
+        # Only the main test set is also scored with its examples concatenated.
+        changes = {"data.concatenate": 0} if "data.test" in scoring.changes else {}
+        further = []
+        for run in (run for run in finals if run.has_config):
+            before = earlier.get(run.key, replace(run, folder="", error=""))
+            config = freeze(run.config, changes, scoring.changes)
+            run = replace(run, config=config, folder=before.folder, error=before.error)
+            further.append(replace(run, inputs=known.get(run.group)))
+        scorings[name] = replace(scoring, runs=tuple(further))
+    return replace(record, runs=finals, scorings=scorings)
+
+
+def upserted(listed: Iterable[SweepRun], runs: Iterable[SweepRun]) -> tuple[SweepRun, ...]:
+    """The listed runs and the new ones. One that replaces another starts out in its folders."""
+    by_key: dict[RunKey, SweepRun] = {}
+    for run in listed:
+        by_key.setdefault(run.key, run)
+    for run in runs:
+        if old := by_key.get(run.key):
+            run = replace(run, folder=old.folder, weights=old.weights, error=old.error)
+        by_key[run.key] = run
+    return tuple(by_key.values())
+
+
+def with_inputs(
+    record: SweepRecord,
+    states: States,
+    inputs: Mapping[Hashable, ScoringIdentity],
+    stored: SweepRecord | None = None,
+) -> SweepRecord:
+    """Gives each run its group's `inputs`, or else those that the stored record knows."""
+    known: dict[Hashable, ScoringIdentity] = {}
+    for run in (stored or record).all_runs:
+        scored, trained = states[run.folder].identity, states[run.weights].identity
+        # Formats 1 and 2 stored the inputs only in the run folders.
+        recorded = replace(scored, run=trained.run) if scored and trained else None
+        if found := run.inputs or (recorded if run.kind != "external" else None):
+            known.setdefault(run.group, found)
+    known |= inputs
+    return record.map_runs(lambda run: replace(run, inputs=known.get(run.group)))
 
 
 def with_scoring(

@@ -9,8 +9,8 @@ from locant.errors import InputError
 from locant.report.run import Run
 from locant.runs.sweep import RunKey, SweepFolder, SweepRecord, SweepRun, Tuning
 from locant.sweeps.experiment import RATE, TUNING_SEED, learning_rates, scored_like
-from locant.sweeps.study import Wanted
-from locant.sweeps.work import States, read_states, upserted, with_folders, with_runs
+from locant.sweeps.study import Wanted, upserted, with_runs
+from locant.sweeps.work import States, read_states, with_folders
 from locant.system.terminal import note, warn
 from locant.tasks.registry import metric_for
 

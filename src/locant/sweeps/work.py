@@ -5,7 +5,7 @@ refused, which folder each run has, and what work is left.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, count
@@ -31,7 +31,7 @@ from locant.runs.sweep import RunKey, SweepFolder, SweepRecord, SweepRun, run_st
 from locant.sweeps.experiment import AFTER_TRAINING, RATE, scored_like, slug
 
 _SCORINGS = "scorings/"
-_ELSEWHERE = "Or choose another --workdir."
+_RUN_FOLDERS = ("runs/*/*", "tuning/*/*", "scorings/*/*", "scorings/*/*/*")
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,7 @@ class Work(NamedTuple):
 def read_states(sweep: SweepFolder, runs: Iterable[SweepRun], everything: bool = False) -> States:
     """The folders of these runs. `everything` adds those that the record no longer lists."""
     names = {name for run in runs for name in (run.folder, run.weights, run.parent) if name}
-    for pattern in (
-        ("runs/*/*", "tuning/*/*", "scorings/*/*", "scorings/*/*/*") if everything else ()
-    ):
+    for pattern in _RUN_FOLDERS if everything else ():
         found = sweep.path.glob(f"{pattern}/run.json")
         names.update(file.parent.relative_to(sweep.path).as_posix() for file in found)
     return States({name: _state_of(RunFolder(sweep.path / name)) for name in sorted(names)})
@@ -109,8 +107,10 @@ def work_left(runs: Iterable[SweepRun], states: States, launched: Sequence[RunKe
 def must_train(run: SweepRun, states: States) -> bool:
     """Whether the run's weights are not yet the wanted ones. A damaged run stays as it is."""
     state = states[run.weights]
-    if run.kind == "external" or state.damage:
-        return run.kind != "external" and state.is_repairable
+    if run.kind == "external":
+        return False
+    if state.damage:
+        return state.is_repairable
     return state.status == "unfinished" or bool(_training_differences(state, run))
 
 
@@ -143,9 +143,9 @@ def _folder_with_scores(run: SweepRun, states: States, folders: Iterable[str]) -
     wanted = replace(run.identity(), run=trained.run)
     allows_edits = run.training.train.allow_edited_scheme
     for folder in folders:
-        if (state := states[folder]).status == "finished" and state.identity:
-            if folder == run.weights and run.kind == "external":
-                continue  # the sweep keeps its own copy of the scores
+        # The sweep keeps its own copy of an external model's scores.
+        is_ours = not Path(folder).is_absolute()
+        if is_ours and (state := states[folder]).status == "finished" and state.identity:
             found = differences(state.identity, wanted)
             if all(allows_edits and each.is_allowable_edit for each in found):
                 return folder
@@ -167,7 +167,8 @@ def require_same_study(
         if found := [each for each in obstacles(before, after) if each.in_training]:
             raise refusal(path, found, _other_remedy(found))
     wanted = {run.variant: run for run in runs if run.kind == "final"}
-    code = {k: x for run in wanted.values() if run.inputs for k, x in run.inputs.run.code.items()}
+    inputs = [run.inputs.run for run in wanted.values() if run.inputs]
+    code = {label: plugin for each in inputs for label, plugin in each.code.items()}
     allows_edits = record.base.train.allow_edited_scheme
     for run, identity in begun:
         if not identity:
@@ -204,59 +205,10 @@ def require_same_test_sets(path: Path, runs: Iterable[SweepRun], states: States)
 def _other_remedy(found: Sequence[Difference]) -> str:
     if all(each.name in AFTER_TRAINING for each in found):
         return f"Or only score its weights anew, with --config.evaluate.{found[0].name}."
-    return _ELSEWHERE
+    return "Or choose another --workdir."
 
 
-# The record's runs and their folders
-
-
-def with_runs(record: SweepRecord, runs: Iterable[SweepRun]) -> SweepRecord:
-    """Lists these final runs in place of earlier ones, and gives each its further scorings."""
-    known = {run.group: run.inputs for run in record.further_runs}
-    finals = upserted(record.runs, runs)
-    scorings = {}
-    for name, scoring in record.scorings.items():
-        earlier = {run.key: run for run in scoring.runs}
-        # Only the main test set is also scored with its examples concatenated.
-        changes = {"data.concatenate": 0} if "data.test" in scoring.changes else {}
-        further = []
-        for run in (run for run in finals if run.has_config):
-            before = earlier.get(run.key, replace(run, folder="", error=""))
-            config = freeze(run.config, changes, scoring.changes)
-            run = replace(run, config=config, folder=before.folder, error=before.error)
-            further.append(replace(run, inputs=known.get(run.group)))
-        scorings[name] = replace(scoring, runs=tuple(further))
-    return replace(record, runs=finals, scorings=scorings)
-
-
-def upserted(listed: Iterable[SweepRun], runs: Iterable[SweepRun]) -> tuple[SweepRun, ...]:
-    """The listed runs and the new ones. One that replaces another starts out in its folders."""
-    by_key: dict[RunKey, SweepRun] = {}
-    for run in listed:
-        by_key.setdefault(run.key, run)
-    for run in runs:
-        if old := by_key.get(run.key):
-            run = replace(run, folder=old.folder, weights=old.weights, error=old.error)
-        by_key[run.key] = run
-    return tuple(by_key.values())
-
-
-def with_inputs(
-    record: SweepRecord,
-    states: States,
-    inputs: Mapping[Hashable, ScoringIdentity],
-    stored: SweepRecord | None = None,
-) -> SweepRecord:
-    """Gives each run its group's `inputs`, or else those that the stored record knows."""
-    known: dict[Hashable, ScoringIdentity] = {}
-    for run in (stored or record).all_runs:
-        scored, trained = states[run.folder].identity, states[run.weights].identity
-        # Formats 1 and 2 stored the inputs only in the run folders.
-        recorded = replace(scored, run=trained.run) if scored and trained else None
-        if found := run.inputs or recorded:
-            known.setdefault(run.group, found)
-    known |= inputs
-    return record.map_runs(lambda run: replace(run, inputs=known.get(run.group)))
+# Folders
 
 
 def with_folders(record: SweepRecord, launched: Collection[RunKey], states: States) -> SweepRecord:
@@ -300,7 +252,11 @@ def without_errors(
 def _placed(
     runs: Sequence[SweepRun], launched: Collection[RunKey], states: States
 ) -> dict[RunKey, SweepRun]:
-    """Each run with the folder of its weights. Runs that would train alike share one."""
+    """Each run with the folder of its weights.
+
+    A launched run takes the first of these: a folder that holds its training, whatever the label;
+    the folder that it had, if it can resume there; a new folder.
+    """
     to_place = [run for run in runs if run.key in launched and run.kind != "external"]
     placed = {run.key: run for run in runs if run.key not in launched or run.kind == "external"}
     # The configs of the folders that are taken: by runs that stay as they are, and by this launch.

@@ -1,7 +1,7 @@
 """Worker processes: each takes run after run on its own GPUs and cores.
 
 A worker reads requests from stdin. It saves and exits on SIGTERM, and when stdin closes, as it does
-when the launcher dies. JAX loads only once the worker is on its own cores.
+when the launcher dies.
 """
 
 import os
@@ -156,8 +156,8 @@ class Worker:
             # it through one of the threads that its imports had started by then.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
             stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
-            return subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, *map(str, self._share.cores)],
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -165,6 +165,9 @@ class Worker:
                 env=environment,
                 start_new_session=True,  # Ctrl-C reaches only the launcher, which passes it on
             )
+        if self._share.cores and hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(process.pid, self._share.cores)  # its threads inherit them
+        return process
 
 
 class Pool:
@@ -217,11 +220,9 @@ def _cause_of_death(status: int) -> str:
     return f"its worker was ended by signal {-status} ({signal.strsignal(-status)}){hint}"
 
 
-def _serve(cores: list[int]) -> None:
+def _serve() -> None:
     """The program of a worker process."""
     keep_freed_memory()
-    if cores and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, cores)
     _stop_once_on(_STOP_SIGNALS)
     requests: SimpleQueue[tuple[Request, Path, bool]] = SimpleQueue()
     pipe, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
@@ -278,4 +279,4 @@ def _stop_once_on(numbers: set[signal.Signals]) -> None:
 
 
 if __name__ == "__main__":
-    _serve([int(core) for core in sys.argv[1:]])
+    _serve()
