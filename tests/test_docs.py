@@ -10,14 +10,18 @@ import pytest
 
 import locant
 from locant.cli.arguments import parse as parse_arguments
+from locant.config.keys import flatten, freeze
+from locant.config.schema import KEYS
 from locant.plugins.registry import PLUGINS
 from locant.positions.parser import catalogue
 from locant.positions.registry import SCHEMES
+from locant.tasks.registry import TASKS, tasks_with
 from tests.tasks.support import config_of
 
 TOP = Path(__file__).parents[1]
 PAGES = sorted(TOP.glob("docs/**/*.md"))
 TABLES = runpy.run_path(str(TOP / "scripts/write_tables.py"))
+REFERENCE = runpy.run_path(str(TOP / "scripts/write_reference.py"))
 
 
 def read(page):
@@ -26,6 +30,22 @@ def read(page):
 
 def examples(page):
     return re.findall(r"```python\n(.*?)```", read(page), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", REFERENCE["PAGES"], ids=lambda page: page.name)
+def test_the_generated_reference_is_current(page):
+    text = page.read_text("utf-8")
+    assert REFERENCE["regenerated"](text) == text, "run python scripts/write_reference.py"
+
+
+def test_the_manual_gives_the_defaults_that_a_new_run_gets():
+    page = read("reference/configuration.md").partition("<!-- keys")[2]
+    shown = dict(re.findall(r"^\| `([\w.]+)`[†‡§]* \| (.*?) \|", page, re.MULTILINE))
+    assert shown.keys() == KEYS.keys()
+    for task in TASKS:
+        for name, value in flatten(freeze({"task": task})).items():
+            if name != "task" and task in tasks_with(KEYS[name].needs):
+                assert f"`{value}`" in shown[name].replace('""', ""), (task, name)
 
 
 def test_the_config(tmp_path):

@@ -1,5 +1,4 @@
 import re
-import runpy
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,9 +10,9 @@ import pytest
 import locant
 from locant.cli.arguments import parse
 from locant.config.combinations import idle_keys
-from locant.config.keys import flatten, freeze
+from locant.config.keys import freeze
 from locant.config.load import resolve, shipped
-from locant.config.schema import BOUND_TO_WEIGHTS, KEYS, MAY_CHANGE, SAME_RESULTS, Config
+from locant.config.schema import BOUND_TO_WEIGHTS, KEYS, MAY_CHANGE, SAME_RESULTS
 from locant.errors import InputError
 from locant.tasks.description import Description
 from locant.tasks.model_checks import check_model
@@ -47,7 +46,7 @@ def test_overrides_are_spelled_as_in_ml_collections():
         ("train.parallel", "pmpa", "one of jit, pmap"),
         ("data.train", True, "must be text"),
         ("model.heads", 7, "does not divide"),
-        ("train.batch_tokens", 10, "cannot hold one row"),
+        ("train.batch_tokens", 10, "cannot hold one"),
     ],
 )
 def test_bad_settings_are_refused_by_name(key, value, message):
@@ -78,16 +77,6 @@ def test_all_that_ships_is_valid():
     assert len(configs) > 20
     for config in configs:
         check_model(config)
-
-
-def test_the_docs_list_every_key_as_it_is_declared():
-    script = runpy.run_path(str(DOCS.parent / "scripts/document_keys.py"))
-    page = script["PAGE"].read_text("utf-8")
-    assert page == script["with_tables"](page), "run scripts/document_keys.py"
-    rows = re.findall(r"^\| `([\w.]+)`[ †‡§]* \| `(.*?)` \|", page, re.M)
-    documented = {key: value.strip('"') for key, value in rows}
-    assert documented.keys() == flatten(Config()).keys()
-    assert freeze(documented) == Config()
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ MetricName = Literal["bleu", "chrf", "exact_match", PaperMetric]
 
 @dataclass(frozen=True)
 class Config:
-    seed: Natural = key(0, "Fixes the initial weights, the order of the data and dropout")
+    seed: Natural = key(0, "Seeds the weights, the data order and dropout")
     data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     train: TrainConfig = field(default_factory=TrainConfig)

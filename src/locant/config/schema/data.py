@@ -16,14 +16,13 @@ GlueName = Literal[
 @dataclass(frozen=True)
 class DataConfig:
     train: str = key("", "The training corpus")
-    dev: str = key("", "If empty, held out from the training corpus")
-    test: str = key("", "Optional. Scored once, at the end", scoring=True)
-    source_lang: str = key("en", "Picks the source's file ending or column")
-    target_lang: str = key("de", "The same for the target")
+    dev: str = key("", "The dev set. If empty, it is held out from training")
+    test: str = key("", "An optional test set, scored at the end", scoring=True)
+    source_lang: str = key("en", "The source's file ending or column")
+    target_lang: str = key("de", "The target's file ending or column")
     columns: str = key(
         "",
-        "A table's source and target columns, by number from 1 or by name, such as `3,2`. "
-        "A file without them is read as usual",
+        "A table's source and target columns, such as `3,2` or `input,output`",
         clash=Clash(
             lambda c: c.task not in ("translation", "completion"),
             "is only for the tasks translation and completion",
@@ -32,54 +31,47 @@ class DataConfig:
     )
     unquote: bool = key(
         False,
-        "Reads a TSV cell with doubled quotes as pandas and Excel mean it. On by default",
+        "Reads quoted TSV cells as pandas and Excel write them",
         resume="may_change",  # the examples' hashes still have to agree
         derived=True,
     )
     vocab_size: Count = key(
-        8000, "The most pieces in the joint vocabulary", idle_without="text", bound_to_weights=True
+        8000, "The maximum size of the joint vocabulary", idle_without="text", bound_to_weights=True
     )
     split_punctuation: bool = key(
         True,
-        "No piece mixes letters with punctuation, digits or another script. "
-        "`False` allows `I_JUMP` as one",
+        "Keeps letters, digits, punctuation and scripts in separate subwords",
         idle_without="text",
         idle_if=lambda c: c.data.vocabulary != "subword",
         bound_to_weights=True,
     )
     max_length: Length = key(
         128,
-        "Tokens in a packed row, EOS included. Longer training pairs are dropped",
+        "Tokens in a packed sequence, with EOS. Longer training pairs are dropped",
         idle_without="text",
     )
     max_words: Natural = key(
-        0, "Drops training pairs with more words on a side. 0 is no cap", needs="sentence_pairs"
+        0, "Drops training pairs with a longer side. 0 is no limit", needs="sentence_pairs"
     )
     concatenate: Annotated[int, Bound("0, or at least 2", lambda n: n == 0 or n >= 2)] = key(
         0,
-        "Adds the split `concatenated`: test pairs joined 2, 3, ... up to so many at a time",
+        "Adds the split `concatenated`, which joins up to this many test pairs",
         needs="sentence_pairs",
         scoring=True,
     )
     parser: str = key(
-        "",
-        "Gives raw text its trees, if the scheme needs them: an installed spaCy pipeline, or `toy`",
-        needs="sentence_pairs",
+        "", "The spaCy pipeline, or `toy`, that gives raw text its trees", needs="sentence_pairs"
     )
     max_ratio: Annotated[float, Bound("0, or at least 1", lambda x: x == 0 or x >= 1)] = key(
         0.0,
-        "Drops training pairs with over so many times as many words on one side. 0 is no limit",
+        "Drops training pairs with a higher ratio of word counts. 0 is no limit",
         needs="sentence_pairs",
     )
-    drop_duplicates: bool = key(
-        False, "Keeps only the first of equal training pairs", needs="sentence_pairs"
-    )
-    source_prefix: str = key(
-        "", "Text put before every source, such as T5's task", needs="sentence_pairs"
-    )
+    drop_duplicates: bool = key(False, "Drops repeated training pairs", needs="sentence_pairs")
+    source_prefix: str = key("", "Text put before every source, as for T5", needs="sentence_pairs")
     remove_bpe: bool = key(
         False,
-        "Joins subwords (`@@ `, `▁`, `##`) in outputs and references before they are scored",
+        "Joins subwords in outputs and references before BLEU or ROUGE",
         clash=Clash(
             lambda c: c.task not in ("translation", "summarisation"),
             "applies to BLEU and ROUGE, so it needs task=translation or summarisation",
@@ -87,68 +79,59 @@ class DataConfig:
         resume="may_change",
     )
     eval_lengths: str = key(
-        "", "More windows to score at, such as `256,512`", needs="windows", scoring=True
+        "", "Further window lengths to score, such as `256,512`", needs="windows", scoring=True
     )
-    extractor: Literal["tfidf", "lead"] = key("tfidf", "Orders the passages", needs="extracts")
+    extractor: Literal["tfidf", "lead"] = key(
+        "tfidf", "How the input's passages are ranked", needs="extracts"
+    )
     summary_length: Natural = key(
         48,
-        "The most tokens in a summary. The default is 0, which makes room for 99% of the training "
-        "summaries, within half of `data.max_length`, and for at least 48 tokens",
+        "The most tokens in a summary. 0 fits 99% of the training summaries",
         needs="extracts",
         derived=True,
     )
-    glue: Literal["", GlueName] = key("", "A GLUE task", needs="labelled_text")
-    regression: bool = key(False, "The labels are numbers", needs="labelled_text")
+    glue: Literal["", GlueName] = key("", "The GLUE task", needs="labelled_text")
+    regression: bool = key(False, "Reads the labels as numbers", needs="labelled_text")
     no_label: str = key(
         "-1",
-        "Examples with this label are left out. If empty, every label is a class. The default for "
-        "classification is `auto`, which leaves out none, and refuses a -1 that may mean no label",
+        "Examples with this label are dropped. `auto` drops none, and refuses an ambiguous -1. If "
+        "empty, every label is a class",
         needs="labelled_text",
         resume="may_change",  # the examples' hashes still have to agree
         derived=True,
     )
     truncate: bool = key(
         True,
-        "Truncates dev and test to `data.max_length`. By default, classification does so only if "
-        "it truncated training examples too",
+        "Truncates dev and test even if no training example was truncated",
         needs="labelled_text",
         derived=True,
     )
     eval_stride: Natural = key(
-        0,
-        "Tokens by which the windows of the final scores advance. 0 is no overlap",
-        needs="windows",
-        scoring=True,
+        0, "The stride of the final scores' windows. 0 is no overlap", needs="windows", scoring=True
     )
     eval_tokens: Natural = key(
-        0,
-        "The final scores read so many tokens of each document. 0 is all",
-        needs="windows",
-        scoring=True,
+        0, "Scores only each document's first tokens. 0 is all", needs="windows", scoring=True
     )
     keep_blank_lines: bool = key(
         False,
-        "Reads WikiText as papers do, with its blank lines and spaces. It is on by default in the "
-        "tasks that read documents",
+        "Keeps WikiText's blank lines and spaces, as papers do",
         needs="documents",
         derived=True,
     )
     separator: str = key(
-        "", "Text between an extract and its summary. If empty, the start mark", needs="extracts"
+        "", "Text between an extract and its summary. If empty, BOS", needs="extracts"
     )
-    with_title: bool = key(False, "The extract opens with the title, on a line", needs="extracts")
+    with_title: bool = key(False, "Starts the extract with the title", needs="extracts")
     vocabulary: Literal["subword", "character", "word"] = key(
-        "subword", "What a token is", idle_without="text", bound_to_weights=True
+        "subword", "The kind of token", idle_without="text", bound_to_weights=True
     )
     verbatim: bool = key(
         False,
-        "Keeps the spaces and line breaks of prompts and answers. On by default in completion",
+        "Keeps the spaces and line breaks of prompts and answers",
         needs="prompts",
         derived=True,
     )
-    answer_mark: bool = key(
-        True, "The start mark also stands between a prompt and its answer", needs="prompts"
-    )
+    answer_mark: bool = key(True, "Puts BOS between a prompt and its answer", needs="prompts")
 
     def __post_init__(self) -> None:
         for name in ("source_prefix", "separator", "no_label"):  # the corpus is composed too

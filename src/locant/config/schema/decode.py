@@ -39,12 +39,12 @@ def _no_beams(c: Any) -> bool:
 class DecodeConfig:
     weights: Weights = scoring(
         "best",
-        "`best` has the best dev metric, then the lowest dev loss. With no test set, dev is "
-        "reported and must not also choose, so the default is `latest` unless `best_by` is set",
+        "The checkpoint to use: `best` by the dev metric if there is a test set or `best_by`, "
+        "otherwise `latest`, so that no reported set chooses it",
         derived=True,
     )
     beam: Annotated[Count, Limit(2**12)] = scoring(
-        4, "1 is greedy", idle_without="decoder", idle_if=lambda c: c.decode.sample
+        4, "The beam size. 1 is greedy", idle_without="decoder", idle_if=lambda c: c.decode.sample
     )
     alpha: NonNegative = scoring(
         0.6,
@@ -54,20 +54,20 @@ class DecodeConfig:
     )
     length_penalty: LengthPenalty = scoring(
         "gnmt",
-        "`gnmt` is (5 + length) / 6, as in tensor2tensor. `plain` is the length, as in fairseq. "
-        "EOS counts",
+        "The penalty is (5+length)/6, as in tensor2tensor, or the length, as in fairseq. EOS "
+        "counts",
         idle_without="decoder",
         idle_if=_no_beams,
     )
     batch_size: Count = key(
         32,
-        "Sentences at a time; fewer for sources over 64 tokens",
+        "Sentences decoded at a time, or fewer if they are long",
         idle_without="decoder",
         resume="same_results",
     )
     max_source_length: Natural = key(
         1024,
-        "Only so many tokens of a source are read. The default is 0, which reads each one whole",
+        "Truncates sources to this many tokens. 0 reads them whole",
         needs="sentence_pairs",
         derived=True,
     )
@@ -75,57 +75,56 @@ class DecodeConfig:
         float, Bound("-1, or at least 0", lambda x: x == -1 or x >= 0), Limit(2**12)
     ] = key(
         2.0,
-        "An output has at most this many tokens for each source token, plus "
-        "`max_output_extra`. The default is -1, which takes the ratio from the training data",
+        "Output tokens allowed for each source token. -1 takes it from the training data",
         needs="sentence_pairs",
         derived=True,
     )
     max_output_extra: Length = key(10, "Tokens added to the output limit", needs="sentence_pairs")
     paper_metric: Literal["", PaperMetric] = scoring(
-        "", "Adds a paper's BLEU", needs="sentence_pairs"
+        "", "Also reports a paper's BLEU", needs="sentence_pairs"
     )
     bleu_tokeniser: Literal["", BleuTokeniser] = key(
         "",
-        "How sacreBLEU finds words, in validation too. If empty, it is chosen from the references' "
-        "script and `data.target_lang`",
+        "The tokeniser of sacreBLEU. If empty, it follows the references' script",
         needs="sentence_pairs",
         resume="may_change",
     )
     sample: bool = scoring(
         False,
-        "Samples in place of a search. Validation stays greedy",
+        "Samples instead of searching. Validation stays greedy",
         needs="decoder",
         architectures=LEFT_TO_RIGHT,
     )
-    temperature: Positive = scoring(1.0, "Divides the logits of a sample", clash=_NO_SAMPLES)
-    top_k: Natural = scoring(0, "Samples from so many tokens. 0 is all", clash=_NO_SAMPLES)
+    temperature: Positive = scoring(1.0, "The sampling temperature", clash=_NO_SAMPLES)
+    top_k: Natural = scoring(0, "Samples from the k likeliest tokens. 0 is all", clash=_NO_SAMPLES)
     top_p: Annotated[float, Bound("above 0 and at most 1", lambda x: 0 < x <= 1)] = scoring(
-        1.0, "Samples from the fewest tokens that reach this probability", clash=_NO_SAMPLES
+        1.0, "The threshold of nucleus sampling", clash=_NO_SAMPLES
     )
-    seed: Natural = scoring(0, "Fixes the samples", clash=_NO_SAMPLES)
+    seed: Natural = scoring(0, "The sampling seed", clash=_NO_SAMPLES)
     monotonic_window: Natural = key(
         0,
-        "How far attention may move on in a step. 0 is no window",
+        "How far cross-attention may advance in a step. 0 is no window",
         needs="encoder_decoder",
         architectures=LEFT_TO_RIGHT,
         clash=needs_softmax("the weights would be divided by fewer keys than in training"),
     )
     passes: Annotated[Count, Limit(2**16)] = key(
-        10, "Of Mask-Predict", needs="encoder_decoder", architectures=("non_autoregressive",)
+        10,
+        "The iterations of Mask-Predict",
+        needs="encoder_decoder",
+        architectures=("non_autoregressive",),
     )
     start_mark: bool = scoring(
         True,
-        "A language model reads its start mark before a prompt. An empty prompt always gets it",
+        "Puts BOS before a language model's prompt. An empty prompt always gets it",
         idle_without="windows",
     )
     answer_tokens: Natural = key(
-        0, "Ends each answer after so many tokens. 0 waits for EOS", needs="prompts"
+        0, "Ends each answer after this many tokens. 0 waits for EOS", needs="prompts"
     )
-    best_by: str = key(
-        "", "The dev metric that chooses `best`, and that patience watches. If empty, the task's"
-    )
+    best_by: str = key("", "The dev metric for `best` and for patience. If empty, the task's")
     dtype: Literal["float32", "bfloat16"] = scoring(
-        "float32", "The precision of final scores and outputs, whatever the run trained in"
+        "float32", "The precision of final scores and outputs"
     )
 
 

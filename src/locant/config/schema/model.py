@@ -49,24 +49,22 @@ class ModelConfig:
 
     # Positions
     positions: str = key("sinusoidal", "The position scheme")
-    encoder_positions: str = key("", "If set, the encoder's scheme", needs="encoder_decoder")
-    decoder_positions: str = key("", "If set, the decoder's scheme", needs="encoder_decoder")
+    encoder_positions: str = key("", "Overrides the encoder's scheme", needs="encoder_decoder")
+    decoder_positions: str = key("", "Overrides the decoder's scheme", needs="encoder_decoder")
     cross_positions: str = key(
         "none", "The scheme in cross-attention", needs="encoder_decoder", architectures=WITH_BLOCKS
     )
 
     # Architecture and sizes
     architecture: Literal["transformer", "lstm", "conv", "non_autoregressive"] = bound(
-        "transformer", "The Transformer, or a baseline", needs="encoder_decoder"
+        "transformer", "The Transformer or a baseline", needs="encoder_decoder"
     )
     encoder_layers: Layers = bound(6, "Layers in the encoder", idle_without="encoder")
     decoder_layers: Layers = bound(6, "Layers in the decoder", idle_without="decoder")
-    d_model: Annotated[Count, _MAX_WIDTH] = bound(
-        512, "Width of the embeddings and of each layer's output"
-    )
+    d_model: Annotated[Count, _MAX_WIDTH] = bound(512, "The model's width")
     d_ff: Annotated[Count, Limit(2**20)] = bound(
         2048,
-        "Inner width of the feed-forward network",
+        "The feed-forward network's inner width",
         idle_if=lambda c: c.model.architecture not in WITH_BLOCKS or not c.model.feed_forward,
     )
     heads: Annotated[Count, Limit(2**12)] = bound(
@@ -74,65 +72,65 @@ class ModelConfig:
     )
     key_value_heads: Natural = bound(
         0,
-        "Heads of keys and values in self-attention, which groups of queries share. 0 is `heads`",
+        "Key and value heads, for grouped-query attention. 0 is `heads`",
         architectures=WITH_BLOCKS,
         clash=_COMPRESSED,
     )
     d_k: Annotated[Natural, _MAX_WIDTH] = bound(
-        0, "Width of a head's queries and keys. 0 is `d_model / heads`", architectures=WITH_BLOCKS
+        0, "A head's query and key width. 0 is `d_model/heads`", architectures=WITH_BLOCKS
     )
     d_v: Annotated[Natural, _MAX_WIDTH] = bound(
-        0, "Width of a head's values. 0 is `d_model / heads`", architectures=WITH_BLOCKS
+        0, "A head's value width. 0 is `d_model/heads`", architectures=WITH_BLOCKS
     )
 
     # Embeddings
     tie_embeddings: bool = bound(
-        True, "One table for source, target and output, or three", idle_without="token_outputs"
+        True, "Ties the source, target and output embeddings", idle_without="token_outputs"
     )
     scale_embeddings: bool = bound(True, "Multiplies embeddings by √d_model", idle_without="text")
     scale_output: bool = bound(
-        False, "Divides the decoder's output by √d_model, as T5 does", idle_without="token_outputs"
+        False, "Divides the decoder's output by √d_model, as in T5", idle_without="token_outputs"
     )
     embedding_norm: bool = bound(
-        False, "A norm on a stack's input, as in BERT", architectures=WITH_BLOCKS
+        False, "Normalises a stack's input, as in BERT", architectures=WITH_BLOCKS
     )
     embedding_deviation: NonNegative = key(
-        0.0, "Of the input embeddings' initial values. 0 is `d_model`^-0.5", idle_without="text"
+        0.0, "The embeddings' initial standard deviation. 0 is 1/√d_model", idle_without="text"
     )
-    patch_size: Count = bound(4, "The side of an image's patches, in pixels", needs="patches")
+    patch_size: Count = bound(4, "A patch's side, in pixels", needs="patches")
 
     # Attention
     scale_attention: bool = bound(True, "Divides attention logits by √d_k")
     qk_norm: bool = bound(
         False,
-        "An RMS norm on each head's queries and keys in self-attention",
+        "Applies RMSNorm to self-attention's queries and keys",
         architectures=WITH_BLOCKS,
         clash=_COMPRESSED,
     )
     query_key_value_bias: bool = bound(
         False,
-        "Self-attention's queries, keys and values have biases even without `bias`",
+        "Gives queries, keys and values biases even without `bias`",
         architectures=WITH_BLOCKS,
         clash=_COMPRESSED,
         idle_if=lambda c: c.model.bias,
     )
     attention_weights: Literal["softmax", "relu"] = bound(
-        "softmax", "Turns logits into weights", architectures=WITH_BLOCKS
+        "softmax", "Turns attention logits into weights", architectures=WITH_BLOCKS
     )
     attention_layers: str = bound(
         "",
-        "A letter for each layer: `F` full, `L` local or `M` compressed. If empty, all are full",
+        "A letter for each layer: `F` full (the default), `L` local or `M` compressed",
         needs="decoder_only",
     )
     local_block: Length = bound(
         256,
-        "Tokens in a block of an `L` layer",
+        "The block size of an `L` layer",
         needs="decoder_only",
         idle_if=lambda c: "L" not in c.model.attention_layers,
     )
     compression: Annotated[int, Bound("at least 2", lambda n: n >= 2), MAX_LENGTH] = bound(
         3,
-        "Tokens in a group of an `M` layer",
+        "The compression factor of an `M` layer",
         needs="decoder_only",
         idle_if=lambda c: "M" not in c.model.attention_layers,
     )
@@ -151,33 +149,33 @@ class ModelConfig:
     )
 
     # The rest of a block
-    feed_forward: bool = bound(True, "`False` leaves only attention", architectures=WITH_BLOCKS)
+    feed_forward: bool = bound(
+        True, "Gives each layer a feed-forward network", architectures=WITH_BLOCKS
+    )
     gated_feed_forward: bool = bound(
         False,
-        "The activation multiplies a second linear map, as in SwiGLU",
+        "Gates the feed-forward network, as in SwiGLU",
         architectures=WITH_BLOCKS,
         idle_if=lambda c: not c.model.feed_forward,
     )
     activation: Literal["relu", "gelu", "gelu_tanh", "silu"] = bound(
         "relu",
-        "Of the feed-forward network",
+        "The feed-forward activation",
         architectures=WITH_BLOCKS,
         idle_if=lambda c: not c.model.feed_forward,
     )
     norm: Literal["layer", "rms", "none"] = bound("layer", "The kind of normalisation")
     norm_placement: Literal["pre", "post"] = bound(
         "pre",
-        "`pre` ends each stack with a norm. `post` is Vaswani et al.'s order",
+        "Pre-norm, or Vaswani et al.'s post-norm",
         idle_if=lambda c: c.model.architecture == "lstm" or c.model.norm == "none",
     )
     norm_epsilon: Positive = bound(1e-6, "Added to a norm's variance")
-    bias: bool = bound(True, "In linear maps and layer norms. The output layer never has one")
-    residuals: bool = bound(
-        True, "Adds each sublayer's input to its output", architectures=(*WITH_BLOCKS, "conv")
-    )
+    bias: bool = bound(True, "Gives biases to layer norms and all linear maps but the output layer")
+    residuals: bool = bound(True, "Adds residual connections", architectures=(*WITH_BLOCKS, "conv"))
     parallel_residual: bool = bound(
         False,
-        "Attention and the feed-forward network both read the block's input",
+        "Runs attention and the feed-forward network in parallel",
         architectures=WITH_BLOCKS,
         clash=Clash(
             lambda c: (
@@ -188,49 +186,48 @@ class ModelConfig:
     )
 
     # Dropout
-    dropout: Fraction = key(0.1, "On a stack's input and on each sublayer's output")
-    attention_dropout: Fraction = key(0.0, "On attention weights", architectures=WITH_BLOCKS)
+    dropout: Fraction = key(0.1, "Dropout on a stack's input and each sublayer's output")
+    attention_dropout: Fraction = key(
+        0.0, "Dropout on attention weights", architectures=WITH_BLOCKS
+    )
     activation_dropout: Fraction = key(
         0.0,
-        "Inside the feed-forward network",
+        "Dropout inside the feed-forward network",
         architectures=WITH_BLOCKS,
         idle_if=lambda c: not c.model.feed_forward,
     )
 
     # The LSTM and convolutional baselines
     d_lstm: Annotated[int, _EVEN, _MAX_WIDTH] = bound(
-        0,
-        "Width of the decoder's cells, and of the encoder's two directions together. "
-        "0 is `d_model`",
-        architectures=("lstm",),
+        0, "The LSTM's width, over both encoder directions. 0 is `d_model`", architectures=("lstm",)
     )
     location_aware: bool = bound(
-        False, "Attention sees its previous weights", architectures=("lstm",)
+        False, "The LSTM's attention sees its previous weights", architectures=("lstm",)
     )
     conv_window: Annotated[Count, Limit(2**12)] = bound(
-        3, "Tokens under a convolution", architectures=("conv",)
+        3, "The convolutional model's kernel size", architectures=("conv",)
     )
 
     # Precision, speed and memory
     dtype: Literal["auto", "float32", "bfloat16"] = key(
-        "auto", "The precision of products. `auto` is the device's best"
+        "auto", "The precision of matrix products in training"
     )
     rematerialise: bool = key(
         False,
-        "Recomputes each layer in the backward pass, to save memory",
+        "Saves memory by gradient checkpointing",
         architectures=WITH_BLOCKS,
         resume="same_results",
     )
     attention_kernel: Literal["xla", "cudnn"] = key(
         "xla",
-        "`cudnn` is fused attention",
+        "Plain or fused attention",
         architectures=WITH_BLOCKS,
         clash=needs_softmax("the fused kernel has its softmax built in"),
         resume="same_results",
     )
     attention_block: Natural = key(
         128,
-        "Queries at a time, in a sequence of over 8 times as many tokens. 0 takes all at once",
+        "Queries computed at a time, in sequences over 8 times as long. 0 is all",
         architectures=WITH_BLOCKS,
         resume="same_results",
     )
