@@ -8,7 +8,7 @@ from locant.data.packing import Cursor
 BASE = {
     "data": {"train": "toy:dev", "dev": "toy:dev", "vocab_size": 500, "max_length": 32},
     "model": {"encoder_layers": 2, "decoder_layers": 2, "d_model": 16, "d_ff": 24, "heads": 2},
-    "train": {"batch_tokens": 96},
+    "train": {"batch_tokens": 96, "label_smoothing": 0.1},  # that release's default in every task
 }
 DROPOUT = {"model.attention_dropout": 0.1, "model.activation_dropout": 0.1}
 SCHEMES = [

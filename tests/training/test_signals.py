@@ -88,7 +88,7 @@ def test_a_sweep_starts_no_run_after_a_signal_at_a_last_step(
 @pytest.mark.parametrize(
     "function",
     [
-        "locant.sweeps.launch:check_variants",
+        "locant.sweeps.checks:check_variants",
         "locant.sweeps.jobs:claim",
         "locant.training.run:first_weights",
     ],
