@@ -38,3 +38,10 @@ def test_names():
     locant.register_metric("mine")(max)
     with pytest.raises(InputError, match="must be perplexity"):
         metric_for(freeze({"task": "language_model"}), "mine")
+
+
+@pytest.mark.parametrize(("lower_is_better", "expected"), [(False, 3), (True, 1)])
+def test_the_best_of_several_accepted_answers_counts(lower_is_better, expected):
+    locant.register_metric("mine", lower_is_better=lower_is_better)(lambda _, text: len(text))
+    metric = metric_for(freeze({"task": "completion"}), "mine")
+    assert metric.total(metric.counts(("a",), References((("bb\x1fccc\x1fd",),), ""))) == expected

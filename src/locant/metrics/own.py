@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from locant.data.formats.records import accepted_answers
 from locant.errors import InputError
 from locant.metrics.metric import Counts, Lines, Metric, References, Scores
 from locant.metrics.plain_text import normalised
@@ -22,7 +23,8 @@ def register_metric(
     """Decorator that makes `function(output, reference)` a metric under `name`.
 
     A set's score is the mean of the function's values. If it returns a pair, such as errors and
-    words, the score is the sum of the first over the sum of the second.
+    words, the score is the sum of the first over the sum of the second. Of several accepted
+    answers, the one that scores best counts.
     """
     require_name("metric", name)
     if name in ("loss", "perplexity"):
@@ -34,11 +36,16 @@ def register_metric(
         def signature(_: References) -> str:
             return f"code:{plugin.code().sha256:.8}"
 
+        def closest(output: str, reference: str) -> list[float]:
+            found = [_counts(name, function, output, each) for each in accepted_answers(reference)]
+            scores = _ratio(np.array(found))
+            return found[scores.argmin() if lower_is_better else scores.argmax()]
+
         @functools.lru_cache(maxsize=512)
         def counts(outputs: Lines, references: References) -> Counts:
             sides = (normalised(x, references.remove_bpe) for x in (outputs, references.texts[0]))
             pairs = zip(*sides, strict=True)
-            return np.array([_counts(name, function, *pair) for pair in pairs])
+            return np.array([closest(*pair) for pair in pairs])
 
         OWN_METRICS[name] = Metric(
             name, name, counts, _ratio, signature, lower_is_better, bounded=False
