@@ -9,14 +9,17 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import processors
 
 import locant
+from locant.config.keys import freeze
 from locant.data.huggingface_tokeniser import (
     PublishedVocabulary,
     byte_count,
     open_vocabulary,
     published_ids,
+    without_special_tokens,
 )
 from locant.data.packing import Batch, PackedSequences
 from locant.data.vocabulary import Vocabulary
+from locant.decoding.translator import Translation, Translator
 from locant.huggingface import run as importing
 from locant.huggingface.checkpoint import Checkpoint
 from locant.huggingface.export import export_run
@@ -25,6 +28,10 @@ from locant.huggingface.run import import_model
 from locant.huggingface.t5 import T5
 from locant.huggingface.tokenizer import CheckpointTokenizer
 from locant.inference.restore import restore_run
+from locant.report.run import Run
+from locant.runs.folder import RunFolder
+from locant.runs.metrics import validation_scores
+from locant.tasks.completion.task import Completion
 from locant.tasks.next_token import GIVEN
 from tests.support.small_published import gpt2_logits, write_small
 from tests.support.small_t5 import ROWS, write_small_t5
@@ -93,6 +100,68 @@ def test_a_vocabulary_of_an_earlier_import_keeps_its_ids_and_says_so(gpt2, capsy
     earlier = {"start": end, "end": end, "mask": end, "marks": [end], "tokenizer": stored}
     assert len(ids_of(PublishedVocabulary(json.dumps(earlier).encode()), END)) > 1
     assert END in capsys.readouterr().err
+    assert without_special_tokens(PublishedVocabulary(json.dumps(earlier).encode()), [END]) == [END]
+
+
+def test_references_lose_the_special_tokens_that_outputs_lose(gpt2, tmp_path):
+    folder, tokenizer, _ = gpt2
+    update(folder / "config.json", vocab_size=tokenizer.get_vocab_size() + 2)
+    update(folder / "tokenizer_config.json", additional_special_tokens=["<turn>"])
+    update(folder / "added_tokens.json", **{"<think>": tokenizer.get_vocab_size()})
+    expected = {
+        f" a dog{END}": " a dog",
+        f"a dog{END}\n": "a dog",
+        f"a dog\n{END}": "a dog\n",
+        f"one{END}\n\x1ftwo{END}": "one\x1ftwo",
+        "<turn> a<turn>b <think> c\n": " ab <think> c\n",
+    }
+    vocabulary = vocabulary_of(folder, Gpt2())
+    assert without_special_tokens(vocabulary, expected, verbatim=True) == list(expected.values())
+
+    write_small_t5(tmp_path / "t5")
+    update(tmp_path / "t5" / "tokenizer_config.json", extra_ids=4)
+    references = ["<extra_id_0> the dog<extra_id_1>a \N{SNOWMAN} <extra_id_2></s>"]
+    found = without_special_tokens(vocabulary_of(tmp_path / "t5", T5()), references)
+    assert found == ["the dog a \N{SNOWMAN}"]  # what the vocabulary lacks is still required
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["completion", "translation"])
+def test_a_right_output_scores_in_full_in_results_and_in_reports(task, gpt2, tmp_path, monkeypatch):
+    answer = "the old dog sees a king"
+    if task == "completion":
+        folder, reference, metric = gpt2[0], f"{answer}{END}\n", "exact_match"
+        monkeypatch.setattr(Completion, "answer", lambda *_: [(answer, False)] * 2)
+    else:
+        write_small_t5(folder := tmp_path / "t5")
+        update(folder / "tokenizer_config.json", extra_ids=4)
+        reference, metric = "<extra_id_0> the old dog <extra_id_1> sees a king</s>", "bleu"
+        monkeypatch.setattr(
+            Translator, "translate", lambda _, __, x, *___: [Translation(answer)] * len(x)
+        )
+    import_model(str(folder), tmp_path / "base", {})
+    files = {
+        "train": ["a cat", "a bird"],
+        "dev": ["a king", "a poet"],
+        "plain": ["a king", "a poet"],
+    }
+    for name, sources in files.items():
+        target = answer if name == "plain" else reference
+        records = (json.dumps({"source": source, "target": target}) for source in sources)
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(records))
+    keys = {f"data.{split}": str(tmp_path / f"{split}.jsonl") for split in ("train", "dev")}
+    keys |= {"task": task, "train.steps": 1, "train.batch_tokens": 128, "decode.best_by": metric}
+    keys |= {"data.max_length": 32 if task == "completion" else 64}
+    results = locant.train(freeze(locant.load_config(tmp_path / "base"), keys), tmp_path / "run")
+
+    run = Run(RunFolder.open(tmp_path / "run"), metric)
+    run.check()
+    scores = results["dev"][metric], run.score_on_all("dev"), run.dev_scores[1]
+    assert [*scores, validation_scores(run.folder, run.metric, [1])[1]] == pytest.approx([100] * 4)
+    loss = "loss" if task == "completion" else "perplexity"
+    assert locant.evaluate(tmp_path / "run", tmp_path / "plain.jsonl")[loss] != pytest.approx(
+        results["dev"][loss]
+    )
 
 
 def test_a_character_that_is_cut_between_tokens_counts_its_bytes_so_far(gpt2):

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import takewhile
 from typing import Any, Self
@@ -64,8 +64,9 @@ class PublishedVocabulary:
         self._tokenizer.no_truncation()
         # Runs of formats 1 and 2 lack the key, and read a special token as plain characters.
         self._tokenizer.encode_special_tokens = stored.get("split_special_tokens", True)
-        added = () if "split_special_tokens" in stored else stored["tokenizer"]["added_tokens"]
-        self._spelled_out = [token["content"] for token in added if token["special"]]
+        special = [x["content"] for x in stored["tokenizer"]["added_tokens"] if x["special"]]
+        self._spelled_out = [] if "split_special_tokens" in stored else special
+        self.added_tokens = [] if self._tokenizer.encode_special_tokens else special
         self._is_byte_level = '"ByteLevel"' in json.dumps(stored["tokenizer"]["decoder"])
         # The swap is its own inverse, so this maps the ids in both directions.
         rows = self._tokenizer.get_vocab_size() + stored.get("spare", 0)
@@ -142,9 +143,8 @@ class T5Vocabulary(Vocabulary):
         self.metadata = CheckpointMetadata(**stored["metadata"])
         self.published = t5_ids(len(self), stored["padding"])
         ours = {theirs: i for i, theirs in enumerate(self.published.tolist()) if i != PAD}
-        self._added = {token: ours.get(theirs) for token, theirs in stored["added"].items()}
-        longest_first = map(re.escape, sorted(self._added, key=len, reverse=True))
-        self._pattern = re.compile(f"({'|'.join(longest_first) or '(?!)'})")
+        self.added_tokens = {token: ours.get(theirs) for token, theirs in stored["added"].items()}
+        self._pattern = re.compile(f"({_any_of(self.added_tokens)})")
 
     @classmethod
     def of(
@@ -157,9 +157,9 @@ class T5Vocabulary(Vocabulary):
     def encode(self, text: str, prefix: str = "") -> list[int]:
         ids: list[int] = []
         for part in self._pattern.split(text and prefix + text):
-            if part not in self._added:
+            if part not in self.added_tokens:
                 ids += super().encode(part)[:-1]
-            elif (token := self._added[part]) is None:
+            elif (token := self.added_tokens[part]) is None:
                 raise _no_embedding(part)
             else:
                 ids.append(token)
@@ -190,6 +190,31 @@ def eos_ids(vocabulary: Tokeniser) -> tuple[int, ...]:
     return tuple(sorted({EOS, *np.flatnonzero(is_listed).tolist()}))
 
 
+def without_special_tokens(
+    vocabulary: Tokeniser | None, references: Iterable[str], verbatim: bool = False
+) -> list[str]:
+    """The references as outputs are decoded: without an imported vocabulary's special tokens.
+
+    Only those tokens and the spaces around them are decoded again. The rest is kept, so that text
+    which the vocabulary lacks still counts against the model.
+    """
+    if not isinstance(vocabulary, PublishedVocabulary | T5Vocabulary):
+        return list(references)
+    pattern = re.compile(rf"[ \n]*(?:(?:{_any_of(vocabulary.added_tokens)})[ \n]*)+(?=(\S?))")
+    stop_ids = eos_ids(vocabulary)
+
+    def decoded(match: re.Match[str]) -> str:
+        # A tokeniser may add or drop a space beside such a token, which shows between two letters.
+        after = "a" if match[1] else ""
+        ids = vocabulary.encode(f"a{match[0]}{after}")
+        if not after:  # generation stops before the line break that follows a chat's last token
+            ids = ids[: np.isin(ids, stop_ids).argmax() + 1]
+        return vocabulary.decode(ids).removeprefix("a").removesuffix(after)
+
+    texts = (pattern.sub(decoded, text) for text in references)
+    return list(texts if verbatim else map(str.strip, texts))
+
+
 def byte_count(vocabulary: Any, ids: Sequence[int]) -> int:
     """The bytes of UTF-8 that the first ids of a text cover. They may end inside a character."""
     if isinstance(vocabulary, PublishedVocabulary):
@@ -215,6 +240,11 @@ def t5_ids(size: int, padding: int) -> Int[np.ndarray, " vocab"]:
     special = {PAD: padding, UNKNOWN: 2, BOS: 0, EOS: 1}
     others = (row for row in range(3, size) if row != padding)
     return np.array([*(special[token] for token in sorted(special)), *others])
+
+
+def _any_of(tokens: Iterable[str]) -> str:
+    """A regular expression that matches the longest of the tokens."""
+    return "|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)"
 
 
 def _trailing_bytes(tokens: Sequence[str]) -> int:

@@ -71,6 +71,7 @@ class Run:
             self._novel[split] = np.ones(self.data[split]["pairs"], bool) if mask is None else mask
         self.counted = dict(self._novel)
         self._texts: dict[tuple[str, str], Lines] = {}
+        self._references: dict[str, References] = {}
 
     def check(self) -> None:
         """Reads the files that a report needs, and raises if one is corrupt or was edited."""
@@ -154,9 +155,11 @@ class Run:
         return list(compress(self.folder.documents(split) or [], self.counted[split]))
 
     def references(self, split: str) -> References:
-        tokeniser = tokeniser_in(self.results[split].get("signature", ""))  # as the run was scored
-        references = References.of(self.config, self._all_text(split, "reference"))
-        return references._replace(tokeniser=tokeniser)
+        if split not in self._references:  # with the tokeniser that the run was scored with
+            references = References.of(self.config, self.folder.references(split))
+            tokeniser = tokeniser_in(self.results[split].get("signature", ""))
+            self._references[split] = references._replace(tokeniser=tokeniser)
+        return self._references[split]
 
     def all_counts(self, split: str, metric: Metric) -> Float[np.ndarray, "examples counts"]:
         """The metric's counts for every example, whether it is counted or not."""

@@ -14,7 +14,7 @@ from locant.config.schema import Config
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.hashes import Hashes
-from locant.data.huggingface_tokeniser import open_vocabulary
+from locant.data.huggingface_tokeniser import open_vocabulary, without_special_tokens
 from locant.data.parsing import load_trees, tree_lines
 from locant.data.trees import Tree
 from locant.data.vocabulary import Tokeniser
@@ -185,6 +185,13 @@ class RunFolder:
             raise InputError(
                 f"{path} has {count_of(len(lines), 'lines')}, but was written with {expected}."
             )
+        return lines
+
+    def references(self, split: str) -> list[str]:
+        """The split's references as its outputs were compared with them."""
+        config, lines = self.config(), self.text(split, "reference")
+        if describe(config).searches and (self.record().imported or config.train.start_from):
+            return without_special_tokens(self.vocabulary(), lines, config.data.verbatim)
         return lines
 
     def documents(self, split: str) -> list[str] | None:

@@ -96,8 +96,7 @@ def has_validations(run: RunFolder, steps: Iterable[int]) -> bool:
 
 
 def validation_scores(run: RunFolder, metric: Metric, steps: Iterable[int]) -> dict[int, float]:
-    config, wanted = run.config(), tuple(run.text("dev", "reference"))
-    references = References.of(config, wanted)
+    references = References.of(run.config(), wanted := run.references("dev"))
     scores = {}
     for step in steps:
         outputs = tuple(read_texts(_path(run, step)))

@@ -127,6 +127,7 @@ class HeldOut(ABC):
 
     name: str  # what messages call it
     pairs: Sequence[Pair]  # each example's input and answer, as a run stores them
+    references: Sequence[str] = ()  # the answers as outputs are compared with them, if they are
 
     @abstractmethod
     def validate(self, params: Params) -> Validation:

@@ -146,6 +146,9 @@ class LabelledSet(HeldOut):
     outputs: Callable[[Params], Outputs]
     shortened: int = 0  # how many examples were truncated
 
+    def __post_init__(self) -> None:
+        self.references = [pair.target for pair in self.pairs]
+
     def validate(self, params: Params) -> Validation:
         scores, answers = self.evaluate(params)
         loss, main = scores["loss"], scores["metric"]
@@ -161,6 +164,6 @@ class LabelledSet(HeldOut):
         return self._scores(self.outputs(params), outputs)
 
     def _scores(self, logits: Outputs, answers: list[str]) -> dict[str, Any]:
-        scores = task_scores(self.task.config, answers, [pair.target for pair in self.pairs])
+        scores = task_scores(self.task.config, answers, self.references)
         scores["loss"] = float(label_losses(jnp.asarray(logits), self.targets).mean())
         return scores | ({"shortened": self.shortened} if self.shortened else {})

@@ -13,6 +13,7 @@ from locant.config.schema.decode import search_in_words
 from locant.data.corpus import Pair, open_pairs
 from locant.data.dataset import Dataset
 from locant.data.formats.records import accepted_answers
+from locant.data.huggingface_tokeniser import without_special_tokens
 from locant.data.lengths import require_within
 from locant.data.packing import Sentences
 from locant.data.vocabulary import UNKNOWN, SymbolVocabulary, Tokeniser, Vocabulary
@@ -143,9 +144,10 @@ class AnswerSet(HeldOut):
 
     def __init__(self, task: Completion, name: str, pairs: Sequence[Pair]) -> None:
         self.task, self.name, self.pairs = task, name, pairs
-        self.sources, self.references = zip(*pairs, strict=True)
+        self.sources, targets = zip(*pairs, strict=True)
+        self.references = without_special_tokens(task.vocabulary, targets, task.codec.verbatim)
         self.prompts = task.vocabulary.encode_all(self.sources)
-        self.answers = task.codec.encode(self.references)
+        self.answers = task.codec.encode(targets)
         sides = Sentences.of(self.prompts), Sentences.of(self.answers)
         self.texts = joined(*sides, task.config.data.answer_mark)
         for line, length in enumerate(np.diff(self.texts.offsets).tolist(), start=1):
@@ -183,7 +185,7 @@ class AnswerSet(HeldOut):
 
     def _answers(self, params: Params, settings: DecodeConfig) -> tuple[list[str], int]:
         """The model's answers, and how many of them reached the length limit."""
-        accepted = [text for target in self.references for text in accepted_answers(target)]
+        accepted = [text for pair in self.pairs for text in accepted_answers(pair.target)]
         tokens = max(map(len, self.task.codec.encode(accepted))) + _SPARE_TOKENS
 
         def answer(share: range) -> list[tuple[str, bool]]:

@@ -23,6 +23,7 @@ from locant.data.dataset import Dataset
 from locant.data.encoding import vocabulary_of_texts
 from locant.data.formats.records import Record, json_examples, one_line, parse_record, text_of
 from locant.data.hashes import hash_number
+from locant.data.huggingface_tokeniser import without_special_tokens
 from locant.data.packing import Sentences
 from locant.data.splits import Tally, TrainingSplit, open_splits
 from locant.data.synthetic import toy
@@ -68,9 +69,12 @@ def first_references(pairs: Sequence[Pair]) -> list[str]:
     return [pair.target.split("\t")[0] for pair in pairs]
 
 
-def require_scorable(name: str, pairs: Sequence[Pair], data: DataConfig) -> None:
+def require_scorable(
+    name: str, pairs: Sequence[Pair], data: DataConfig, vocabulary: Tokeniser | None
+) -> None:
     """Refuses summaries whose ROUGE would be meaningless."""
-    require_plain_text(f"the summaries of {name}", first_references(pairs), data.remove_bpe)
+    references = without_special_tokens(vocabulary, first_references(pairs))
+    require_plain_text(f"the summaries of {name}", references, data.remove_bpe)
 
 
 def baselines(pairs: Sequence[Pair], with_title: bool = False) -> dict[str, list[str]]:
@@ -87,7 +91,7 @@ def prepare(
 ) -> Dataset[tuple[Sentences, Sentences]]:
     """Makes a training example of each reference. "empty" and "held_out" count whole inputs."""
     whole, texts = open_splits(data, lambda name: read(name, data))
-    require_scorable(data.train, whole, data)
+    require_scorable(data.train, whole, data, vocabulary)
     training = TrainingSplit(Corpus.of(whole), data, "documents", _input_hash)
     kept, tally = list(training.kept()), Tally.of(training)
     vocabulary = vocabulary or vocabulary_of_texts(training, _texts)

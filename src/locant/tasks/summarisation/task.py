@@ -12,6 +12,7 @@ from locant.config.schema import Config, DecodeConfig
 from locant.config.schema.decode import search_in_words
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
+from locant.data.huggingface_tokeniser import without_special_tokens
 from locant.data.lengths import shorten
 from locant.data.packing import Sentences
 from locant.decoding.continuation import Continuer
@@ -128,8 +129,8 @@ class SummarySet(HeldOut):
 
     def __init__(self, task: Summarisation, name: str, pairs: Sequence[Pair]) -> None:
         self.task, self.name, self.pairs = task, name, pairs
-        summaries.require_scorable(name, pairs, task.config.data)
-        self.references = [pair.target for pair in pairs]
+        summaries.require_scorable(name, pairs, task.config.data, task.vocabulary)
+        self.references = without_special_tokens(task.vocabulary, (pair.target for pair in pairs))
         self.extracts, self.shortened = zip(*task.extracts(pairs), strict=True)
         targets = task.vocabulary.encode_all(summaries.first_references(pairs))
         self.joined = task.joined(self.extracts, targets)
@@ -163,7 +164,8 @@ class SummarySet(HeldOut):
     def baselines(self, texts: Sequence[str]) -> dict[str, dict[str, Any]]:
         """Each baseline's scores, and the ROUGE-L by which `texts` are ahead of it."""
         config, references, found = self.task.config, self.references, {}
-        for name, lines in summaries.baselines(self.pairs, config.data.with_title).items():
+        for name, copied in summaries.baselines(self.pairs, config.data.with_title).items():
+            lines = without_special_tokens(self.task.vocabulary, copied)
             theirs = task_scores(config, lines, references)
             found[name] = {metric.name: theirs[metric.name] for metric in metrics_for(config)}
             found[name] |= rouge_l_margin(texts, lines, References.of(config, references))

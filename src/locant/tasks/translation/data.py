@@ -16,6 +16,7 @@ from locant.data.corpus import Corpus, Pair, open_pairs
 from locant.data.dataset import Dataset
 from locant.data.encoding import BuiltVocabulary, build_vocabulary, load_sentences, write_tokens
 from locant.data.hashes import canonical
+from locant.data.huggingface_tokeniser import without_special_tokens
 from locant.data.languages import count_spaced_words, count_words
 from locant.data.lengths import CONCATENATED, groups, join_pairs
 from locant.data.packing import Sentences
@@ -59,6 +60,7 @@ def prepare(
 
     if not joined:  # a model that is trained on subwords or tables also writes them
         targets = [pair.target for pair in islice(corpus, _CHECKED_PAIRS)]
+        targets = without_special_tokens(vocabulary, targets)
         require_plain_text(f"the targets of {data.train}", targets, data.remove_bpe)
 
     unit = "pairs (each needs text on both sides)"

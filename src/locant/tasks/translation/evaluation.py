@@ -9,6 +9,7 @@ from typing import Any
 from locant.config.schema import Config
 from locant.config.schema.decode import search_in_words
 from locant.data.corpus import Pair
+from locant.data.huggingface_tokeniser import without_special_tokens
 from locant.data.lengths import shorten, shorten_extras
 from locant.data.trees import Tree
 from locant.data.vocabulary import EOS, UNKNOWN
@@ -55,7 +56,8 @@ class EvaluationSet(HeldOut):
     ) -> None:
         self.name, self.pairs, self.config, self.translator = name, pairs, config, translator
         self.trees, self.check_outputs = trees, check_outputs
-        sources, self.references = zip(*pairs, strict=True)
+        sources, targets = zip(*pairs, strict=True)
+        self.references = without_special_tokens(translator.vocabulary, targets)
         require_plain_text(f"the references of {name}", self.references, config.data.remove_bpe)
         if config.decode.paper_metric or config.decode.bleu_tokeniser:
             self._scores([""] * len(pairs))  # refuses a BLEU that cannot be computed, up front
@@ -63,7 +65,7 @@ class EvaluationSet(HeldOut):
             translator.encode(sources, f"{name} source", translator.source_limit, translator.prefix)
         )
         self.targets = list(
-            translator.encode(self.references, f"{name} reference", translator.target_limit)
+            translator.encode(targets, f"{name} reference", translator.target_limit)
         )
         self.extras = [tree.extras(translator.vocabulary) for tree in trees] or [{}] * len(pairs)
 
