@@ -104,7 +104,7 @@ def scratch_registry():
     """Forgets the schemes, metrics and losses that a test registers."""
     import jax
 
-    from locant.metrics.own import OWN_METRICS
+    from locant.metrics.custom import CUSTOM_METRICS
     from locant.plugins.registry import PLUGINS
     from locant.positions.registry import SCHEMES
 
@@ -112,7 +112,7 @@ def scratch_registry():
     yield
     if any(("scheme", name) in PLUGINS for name in built_in):
         jax.clear_caches()  # programs traced for a built-in name hold other code
-    OWN_METRICS.clear()
+    CUSTOM_METRICS.clear()
     PLUGINS.clear()
     SCHEMES.clear()
     SCHEMES.update(built_in)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from locant.inference.generation import generate as generate
     from locant.inference.loaded import load as load
     from locant.inference.translation import translate as translate
-    from locant.metrics.own import register_metric as register_metric
+    from locant.metrics.custom import register_metric as register_metric
     from locant.models.architectures import Transformer as Transformer
     from locant.positions.base import Positions as Positions
     from locant.positions.base import PositionScheme as PositionScheme
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from locant.report.compare import compare as compare
     from locant.sweeps.experiment import Experiment as Experiment
     from locant.sweeps.launch import sweep as sweep
-    from locant.tasks.own_loss import register_loss as register_loss
+    from locant.tasks.custom_loss import register_loss as register_loss
     from locant.training.run import train as train
 
 _HOMES = {
@@ -41,8 +41,8 @@ _HOMES = {
     "load_config": "config.load",
     "register": "positions.registry",
     "register_generator": "data.synthetic.generators",
-    "register_loss": "tasks.own_loss",
-    "register_metric": "metrics.own",
+    "register_loss": "tasks.custom_loss",
+    "register_metric": "metrics.custom",
     "sweep": "sweeps.launch",
     "train": "training.run",
     "translate": "inference.translation",

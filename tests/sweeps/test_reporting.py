@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import locant
-from locant.metrics.own import OWN_METRICS
+from locant.metrics.custom import CUSTOM_METRICS
 from locant.plugins import loading
 from locant.report import figures
 from locant.report.study import Study
@@ -120,7 +120,7 @@ def test_the_report_job_of_a_cluster_loads_the_metric(micro, finished_sweep, plu
     experiment = locant.Experiment(base=micro, variants=ARMS, metric="missed_words")
     launch = Launch(experiment, finished_sweep, {})
     launch.register()
-    OWN_METRICS.clear()  # as in a new process
+    CUSTOM_METRICS.clear()  # as in a new process
     slurm._report(finished_sweep)
     assert table(finished_sweep / "results.csv")[0]["test_missed_words"]
 

@@ -29,7 +29,7 @@ from locant.tasks.model_checks import check_model
 from locant.tasks.registry import describe
 from locant.training.checkpoints import Checkpoints
 from locant.training.progress import Progress
-from locant.training.start import odd_weights
+from locant.training.start import mismatched_weights
 
 _FIXED = ("positions", "task")
 # The defaults for fine-tuning an import.
@@ -77,7 +77,7 @@ def import_model(name: str, workdir: str | Path, overrides: Mapping[str, Any]) -
     links = family.weight_map(config, published_ids(vocabulary))
     weights = our_weights(links, tensors, name, family.name)
     params = unflatten_dict(weights, sep="/")
-    if odd := odd_weights(abstract_weights(config, len(vocabulary)), params):
+    if odd := mismatched_weights(abstract_weights(config, len(vocabulary)), params):
         raise InputError(f"the weights of {name} do not fit its config.json, at {odd[0]}.")
 
     data = {} if labels is None else {"train": {"labels": labels}}

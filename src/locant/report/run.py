@@ -16,8 +16,8 @@ from locant.data.corpus import Pair
 from locant.data.languages import count_spaced_words, count_words
 from locant.data.vocabulary import symbols_of
 from locant.errors import InputError
+from locant.metrics.custom import CUSTOM_METRICS
 from locant.metrics.metric import Lines, Metric, References
-from locant.metrics.own import OWN_METRICS
 from locant.metrics.translation import tokeniser_in
 from locant.runs.folder import RunFolder
 from locant.runs.identity import RunIdentity, ScoringIdentity
@@ -114,7 +114,7 @@ class Run:
         """The study's metric by step: as logged, or else from the validations' saved outputs."""
         key, train = f"dev_{self.metric.name}", self.config.train
         logged = {row["step"]: row[key] for row in self.log if key in row}
-        if logged and self.metric.name not in OWN_METRICS:  # a plug-in may have changed since
+        if logged and self.metric.name not in CUSTOM_METRICS:  # a plug-in may have changed since
             return logged
         if self.metric.name in _PER_TOKEN:  # validations save no counts of bytes
             return {}
@@ -196,7 +196,7 @@ class Run:
     def score(self, split: str, metric: Metric | None = None) -> float:
         """The recorded score if it holds, and otherwise that of the saved outputs."""
         metric = metric or self.metric
-        is_stable = not (metric.redefined or metric.name in OWN_METRICS)
+        is_stable = not (metric.redefined or metric.name in CUSTOM_METRICS)
         if is_stable and metric.name in self.results[split] and self.counts_as_recorded(split):
             return self.results[split][metric.name]
         return metric.total(self.counts(split, metric))

@@ -27,7 +27,7 @@ from locant.positions.base import Pieces, Positions
 from locant.positions.combined import Combined
 from locant.positions.microbatch import training_rngs
 from locant.positions.parser import tree_terms
-from locant.tasks.own_loss import OwnLoss
+from locant.tasks.custom_loss import CustomLoss
 from locant.tasks.registry import describe
 
 Scalar = Float[Array, ""]
@@ -47,7 +47,7 @@ class Objective(ABC):
 
     model: Any
     smoothing: float = 0.0
-    own_loss: OwnLoss | None = field(default=None, kw_only=True)
+    custom_loss: CustomLoss | None = field(default=None, kw_only=True)
 
     def init(self, key: PRNGKeyArray) -> Params:
         return initial_weights(self.model, key)
@@ -70,7 +70,7 @@ class Objective(ABC):
         weights: Array,
     ) -> Scalar:
         """The smoothed cross-entropy of softmax(hidden @ table.T), as a weighted sum."""
-        if self.own_loss:  # it needs all the logits at once
+        if self.custom_loss:  # it needs all the logits at once
             dtype = self.model.target.dtype
             sides = hidden.reshape(weights.size, -1).astype(dtype), table.astype(dtype).T
             logits = jnp.matmul(*sides, preferred_element_type=jnp.float32)
@@ -86,9 +86,9 @@ class Objective(ABC):
 
     def losses(self, outputs: Float[Array, "*tokens outputs"], targets: Any) -> Array:
         """The training loss of each token or example, which may be a plug-in's."""
-        if self.own_loss is None:
+        if self.custom_loss is None:
             return label_losses(outputs, targets, self.smoothing)
-        return self.own_loss(outputs, _labels(targets, outputs.shape[-1], self.smoothing))
+        return self.custom_loss(outputs, _labels(targets, outputs.shape[-1], self.smoothing))
 
 
 def label_losses(
@@ -165,7 +165,9 @@ class Task(ABC):
             self.model = self.model.clone(pieces=Pieces(tuple(texts)))
         self.objective = self.build_objective()
         if config.train.loss:
-            self.objective = replace(self.objective, own_loss=OwnLoss.named(config.train.loss))
+            self.objective = replace(
+                self.objective, custom_loss=CustomLoss.named(config.train.loss)
+            )
         self.held_out: dict[str, HeldOut] = {}  # by split, after `load`
 
     @staticmethod
@@ -197,7 +199,7 @@ class Task(ABC):
         """The floating-point operations of one training step's matrix products."""
         model = self.config.model
         layers = self.config.value(f"model.{describe(self.config).stacks[0]}_layers")
-        return one_stack_flops(model, layers, self.rows, self.length, self.head_weights)
+        return one_stack_flops(model, layers, self.batch_size, self.length, self.head_weights)
 
     @property
     def head_weights(self) -> int:
@@ -210,18 +212,18 @@ class Task(ABC):
         return self.config.data.max_length
 
     @property
-    def rows(self) -> int:
+    def batch_size(self) -> int:
         """The number of packed sequences in a batch, over all processes."""
         return self.config.batch_rows
 
     def batches(self, start: Cursor, share: range | None = None) -> Iterator[tuple[Any, Cursor]]:
-        """Yields batches without end. Each is a pytree of arrays with `rows` as the first axis.
+        """Yields batches without end. Each is a pytree of arrays whose first axis is the batch.
 
         `share` picks this process's part of each batch. It is padded with zeros past the end.
         """
         source, target = self.train
         return training_batches(
-            source, target, self.rows, self.length, self.config.seed, start, share
+            source, target, self.batch_size, self.length, self.config.seed, start, share
         )
 
     def examples(self, split: str) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 from locant.config.schema import Config
 from locant.config.schema.declaration import Trait
 from locant.errors import InputError
+from locant.metrics.custom import CUSTOM_METRICS
 from locant.metrics.metric import Metric
-from locant.metrics.own import OWN_METRICS
 from locant.tasks.description import Description
 
 _PACKAGES = (
@@ -42,10 +42,10 @@ def metrics_for(config: Config) -> list[Metric]:
 def metric_for(config: Config, name: str = "") -> Metric:
     """The task's metric of that name, or with no name its main one. It may be the user's own."""
     task, metrics = describe(config), {metric.name: metric for metric in metrics_for(config)}
-    if name in metrics and name in OWN_METRICS:
+    if name in metrics and name in CUSTOM_METRICS:
         raise InputError(f"{name!r} is the name of a built-in metric. Rename yours.")
     if task.gives_answers:
-        metrics |= {own: metric for own, metric in OWN_METRICS.items() if own not in metrics}
+        metrics |= {own: metric for own, metric in CUSTOM_METRICS.items() if own not in metrics}
     if name and name not in metrics:
         whose = f"the task {task.name}"
         if task.suite and task.subtask(config):

@@ -115,7 +115,7 @@ class Loop:
 
     def _batches(self) -> Generator[tuple[Any, Sequence[Cursor]], None, None]:
         """Yields batches that a thread has put on the devices while earlier steps ran."""
-        rows = self.devices.local_rows(self.trainers[0].task.rows)
+        rows = self.devices.local_rows(self.trainers[0].task.batch_size)
         streams = [t.task.batches(t.progress.cursor, rows) for t in self.trainers]
 
         def feed_next() -> tuple[Any, Sequence[Cursor]]:

@@ -35,6 +35,7 @@ from locant.system import hosts
 from locant.system.terminal import note, warn
 from locant.tasks.base import Summary, Task
 from locant.tasks.build import abstract_weights, build_task
+from locant.tasks.custom_loss import CustomLoss
 from locant.tasks.model_checks import (
     WEIGHTS_AT,
     check_causal_training,
@@ -42,7 +43,6 @@ from locant.tasks.model_checks import (
     plugin_schemes,
     stack_schemes,
 )
-from locant.tasks.own_loss import OwnLoss
 from locant.tasks.plugin_code import used_plugins
 from locant.tasks.registry import describe
 from locant.training.best import choosing_metric
@@ -170,7 +170,7 @@ def _transfers(
     return transfers
 
 
-def odd_weights(wanted: Params, given: Params) -> list[str]:
+def mismatched_weights(wanted: Params, given: Params) -> list[str]:
     """The weights that are missing, left over or of the wrong shape. The heads may differ."""
     heads = {name for name in HEADS if (name in wanted) != (name in given)} | {"label_head"}
     odd = _shapes(wanted).items() ^ _shapes(given).items()
@@ -202,7 +202,7 @@ def _require_fitting_weights(task: Task) -> None:
         )
     theirs = abstract_weights(trained, len(task.vocabulary or ()), _summary(source))
     positions = tuple("/".join([*place, ""]) for place in WEIGHTS_AT.values())
-    for name in odd_weights(_wanted_weights(task), theirs):
+    for name in mismatched_weights(_wanted_weights(task), theirs):
         if not name.startswith(positions):
             raise InputError(
                 f"this model and {source.path} differ in the weights {name}, so it cannot start "
@@ -213,7 +213,7 @@ def _require_fitting_weights(task: Task) -> None:
 def _check_extensions(config: Config) -> None:
     """Refuses a loss, a metric or a tracker that is not at hand."""
     if config.train.loss:
-        OwnLoss.named(config.train.loss).check()
+        CustomLoss.named(config.train.loss).check()
     if config.decode.best_by:
         choosing_metric(config)
     if config.train.wandb:

@@ -212,10 +212,10 @@ class ImageClassification(Task):
     def batches(
         self, start: Cursor, share: range | None = None
     ) -> Iterator[tuple[ImageBatch, Cursor]]:
-        train, share = self.train, share or range(self.rows)
+        train, share = self.train, share or range(self.batch_size)
         stream = _shuffled(len(train.labels), self.config.seed, start)
         while True:
-            members, cursors = zip(*islice(stream, self.rows), strict=True)
+            members, cursors = zip(*islice(stream, self.batch_size), strict=True)
             ours = list(members[share.start : share.stop])
             pixels = np.zeros((len(share), *train.pixels.shape[1:]), np.uint8)
             labels = np.zeros(len(share), np.int32)
@@ -227,7 +227,7 @@ class ImageClassification(Task):
         return int(np.count_nonzero(batch.labels))
 
     @property
-    def rows(self) -> int:
+    def batch_size(self) -> int:
         return self.config.train.batch_tokens // self.length
 
     @property

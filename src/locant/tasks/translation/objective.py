@@ -111,7 +111,7 @@ class TranslationObjective(Objective):
         if not model.config.copy_source:
             return self.cross_entropy(decoded.output, model.output_table, targets, counted)
         log_probs, e = model.log_probs(decoded, memory), self.smoothing  # a mixture needs them all
-        if self.own_loss:
+        if self.custom_loss:
             return jnp.sum(counted * self.losses(log_probs, targets))
         return -jnp.sum(counted * ((1 - e) * picked(log_probs, targets) + e * log_probs.mean(-1)))
 

@@ -31,7 +31,7 @@ def register_loss(name: str) -> Callable[[_Function], _Function]:
 
 
 @dataclass(frozen=True)
-class OwnLoss:
+class CustomLoss:
     """A registered loss. A finished run is used without it, so it may be absent until called."""
 
     name: str

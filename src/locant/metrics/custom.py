@@ -12,7 +12,7 @@ from locant.metrics.metric import Counts, Lines, Metric, References, Scores
 from locant.metrics.plain_text import normalised
 from locant.plugins.registry import remember, require_name
 
-OWN_METRICS: dict[str, Metric] = {}
+CUSTOM_METRICS: dict[str, Metric] = {}
 
 _Function = TypeVar("_Function", bound=Callable[[str, str], float | tuple[float, float]])
 
@@ -47,7 +47,7 @@ def register_metric(
             pairs = zip(*sides, strict=True)
             return np.array([closest(*pair) for pair in pairs])
 
-        OWN_METRICS[name] = Metric(
+        CUSTOM_METRICS[name] = Metric(
             name, name, counts, _ratio, signature, lower_is_better, bounded=False
         )
         return function
