@@ -292,5 +292,5 @@ def test_an_external_model_may_move_but_not_be_replaced(sweep):
     assert "--moved" in sweep("first --workdir second", status=2)
     sweep("first --workdir second --moved models moved")
     assert scores("second")[0][1:] == scores("first")[0][1:]
-    locant.train(resolve("base.py", {"train.steps": 5}), "moved/one")
+    locant.train(resolve("moved/one/config.json", {"train.steps": 5}), "moved/one")
     assert "weights have changed" in sweep("first --workdir third --moved models moved", status=2)
