@@ -14,22 +14,19 @@ MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 # The columns that each study shows, from the tables that are named in `SCORES`.
 COLUMNS = {
-    "architectures": ["dev BLEU", "test BLEU"],
     "atis_trees": ["test BLEU"],
-    "digits_positions": ["dev accuracy", "test accuracy"],
     "flip_flop": [f"exact match on {name}" for name in ("dense", "usual", "test")],
     "multi30k_length": ["4-15 words", "16-32 words", "test BLEU"],
     "multi30k_positions": ["dev BLEU", "test BLEU"],
     "ontanon2022_add": ["dev exact match", "test exact match"],
     "ontanon2022_reverse": ["dev exact match", "test exact match"],
-    "scitldr": ["dev ROUGE-L", "test ROUGE-L", "test ROUGE-1", "test ROUGE-2"],
     "shaw_table3": ["compound-split BLEU, published", "test compound-split BLEU"],
     "stretching": ["2048", "4096"],
-    "toy_variants": ["dev BLEU", "test BLEU"],
     "wikitext_length": ["64", "128", "256", "512"],
 }
 SCORES = ["scores", "windows", "published", "test_sets"]
 SEQUENCE_LENGTHS = (1024, 4096, 16384)
+NOTABLE_COST = 1.15  # a scheme is listed if its step takes this many times the sinusoid's
 
 Row = dict[str, str]
 
@@ -101,6 +98,7 @@ def scheme_cost_rows() -> list[Row]:
             "memory": f"{float(row['memory']):.2f}",
         }
         for row in read(RESULTS / "scheme_cost" / "results.csv")
+        if float(row["time"]) >= NOTABLE_COST
     ]
 
 

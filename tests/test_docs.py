@@ -140,7 +140,7 @@ def anchors(page):
     return [re.sub(r"[^\w-]", "", heading.replace(" ", "-")) for heading in headings]
 
 
-@pytest.mark.parametrize("page", [TOP / "README.md", *PAGES], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*sorted(TOP.glob("*.md")), *PAGES], ids=lambda page: page.name)
 def test_links(page):
     broken = [
         f"{path}#{anchor}"
@@ -157,6 +157,7 @@ def test_the_readme_lists_every_page():
 def test_the_results_tables_are_the_recorded_ones():
     pages = "".join(page.read_text("utf-8") for page in PAGES)
     assert TABLES["with_tables"](pages) == pages, "run python scripts/write_tables.py"
-    shown = [name for _, name, _ in TABLES["MARKED"].findall(pages)]
-    recorded = [path.parent.name for path in TOP.glob("experiments/results/*/results.csv")]
-    assert sorted(shown) == sorted(recorded)
+    shown = {name for _, name, _ in TABLES["MARKED"].findall(pages)}
+    linked = set(re.findall(r"experiments/results/(\w+)/tables/", pages))
+    recorded = {path.parent.name for path in TOP.glob("experiments/results/*/results.csv")}
+    assert shown | linked == recorded
