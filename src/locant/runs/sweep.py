@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 from locant.config.keys import differences, freeze
 from locant.config.schema import Config
 from locant.errors import InputError, LocantError
-from locant.runs.damage import UNREADABLE, damage
+from locant.runs.corruption import UNREADABLE, corruption
 from locant.runs.folder import RunFolder, require_unused
 from locant.runs.identity import ScoringIdentity
 from locant.runs.migrations import migrated_sweep
@@ -225,11 +225,11 @@ class SweepFolder:
         if run.is_scoring and run_status(weights) == "diverged":
             return "diverged"
         status = run_status(folder)
-        if status == "unfinished" and run.is_scoring and damage(weights):
+        if status == "unfinished" and run.is_scoring and corruption(weights):
             return "damaged"
         if status != "finished":
             return status
-        if damage(folder):
+        if corruption(folder):
             return "damaged"
         if record.tuning and run.kind == "final" and run.variant not in record.tuning.chosen:
             return "unfinished"

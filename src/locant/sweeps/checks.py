@@ -97,7 +97,7 @@ def _training_task(sweep: SweepFolder, record: SweepRecord, run: SweepRun, state
     """The task of the run's variant, which keeps its vocabulary once it has begun to train."""
     for other in record.runs + record.tuning_runs:
         state = states[other.weights]
-        if other.variant == run.variant and state.config and not state.damage:
+        if other.variant == run.variant and state.config and not state.corruption:
             check_model(run.training)
             return build_task(run.training, sweep.weights_of(other).vocabulary())
     return checked_task(run.training, RunFolder(sweep.path / "runs" / ".new"))

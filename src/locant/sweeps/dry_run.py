@@ -72,7 +72,7 @@ def _first_step(run: SweepRun, states: States) -> int:
 
 
 def _state(run: SweepRun, states: States, trains: bool, scores: bool) -> str:
-    if (state := states[run.weights]).damage:
+    if (state := states[run.weights]).corruption:
         return "to score" if trains and state.is_repairable else "damaged"
     if trains:
         step = _first_step(run, states)

@@ -188,7 +188,7 @@ def _prepare(sweep: SweepFolder, run: SweepRun) -> str:
     state, parent = states[run.weights], states[run.parent]
     if state.is_repairable:
         folder.set_results_aside()
-        warn(f"{state.damage} The run will be scored again.")
+        warn(f"{state.corruption} The run will be scored again.")
     source = sweep.path / run.parent
     if (folder.path / "run.json").exists() or not can_continue(parent, run) or is_running(source):
         return ""

@@ -190,7 +190,7 @@ class Launch:
         keys, due = set(self.keys), {each.run.weights for each in self.work}
         folders = {run.key: run.weights for run in self.record.all_runs if run.key in keys}
         for name in set(folders.values()) - due:
-            if fault := self.states[name].damage:
+            if fault := self.states[name].corruption:
                 warn(f"{fault} Restore it, or delete {path / name} to train that run again.")
         if ended := sum(name not in due for name in folders.values()):
             have = "has" if ended == 1 else "have"

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from locant.errors import InputError
-from locant.runs.damage import UNREADABLE, damage
+from locant.runs.corruption import UNREADABLE, corruption
 from locant.runs.folder import RunFolder
 from locant.runs.sweep import SweepFolder, SweepRun, run_status
 from locant.sweeps.jobs import is_running
@@ -38,7 +38,7 @@ def progress_in(path: str | Path) -> list[Progress]:
     """The progress of a sweep's runs and scorings, or of a single run."""
     if (sweep := SweepFolder(path)).exists():
         lines = [*training_progress(sweep), *_scoring_progress(sweep)]
-        faults = {line.folder: damage(RunFolder(sweep.path / line.folder)) for line in lines}
+        faults = {line.folder: corruption(RunFolder(sweep.path / line.folder)) for line in lines}
         return [
             replace(line, status="damaged", remark=fault)
             if (fault := faults[line.folder])
@@ -48,7 +48,7 @@ def progress_in(path: str | Path) -> list[Progress]:
     if not (sweep.path / "run.json").exists():
         raise InputError(f"{path} is neither a sweep nor a run folder.")
     folder = RunFolder.open(path)
-    if fault := damage(folder):
+    if fault := corruption(folder):
         raise InputError(fault)
     config = folder.config()
     run = SweepRun(variant=config.model.positions, kind="final", config=config, training=config)

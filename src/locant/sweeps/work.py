@@ -16,7 +16,7 @@ from locant.config import keys
 from locant.config.keys import freeze
 from locant.config.schema import KEYS, SCORING, Config
 from locant.report.systems import label_for
-from locant.runs.damage import UNREADABLE, can_be_mended, damage
+from locant.runs.corruption import UNREADABLE, can_be_repaired, corruption
 from locant.runs.folder import RunFolder
 from locant.runs.identity import (
     PATHS,
@@ -42,7 +42,7 @@ class RunState:
     config: Config | None = None
     identity: ScoringIdentity | None = None
     checkpoint: int | None = None  # the step of the latest one
-    damage: str = ""
+    corruption: str = ""
     is_repairable: bool = False  # only its scores are damaged, and a checkpoint can give them again
 
 
@@ -72,8 +72,10 @@ def read_states(sweep: SweepFolder, runs: Iterable[SweepRun], everything: bool =
 
 def _state_of(folder: RunFolder) -> RunState:
     state = RunState(run_status(folder), checkpoint=folder.saved_step())
-    if fault := damage(folder):
-        state = replace(state, status="damaged", damage=fault, is_repairable=can_be_mended(folder))
+    if fault := corruption(folder):
+        state = replace(
+            state, status="damaged", corruption=fault, is_repairable=can_be_repaired(folder)
+        )
     with suppress(*UNREADABLE):
         if folder.has_trained():
             return replace(state, config=folder.config(), identity=folder.identity())
@@ -109,7 +111,7 @@ def must_train(run: SweepRun, states: States) -> bool:
     state = states[run.weights]
     if run.kind == "external":
         return False
-    if state.damage:
+    if state.corruption:
         return state.is_repairable
     return state.status == "unfinished" or bool(_training_differences(state, run))
 

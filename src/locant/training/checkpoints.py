@@ -27,7 +27,7 @@ _Loaded = TypeVar("_Loaded")
 _TRAIN_AGAIN = "Restore it, or delete results.json and run `locant train` again to make it anew."
 
 
-class DamagedCheckpointError(LocantError):
+class CorruptCheckpointError(LocantError):
     pass
 
 
@@ -104,7 +104,7 @@ class Checkpoints:
         for step in reversed(self.steps()):
             try:
                 return load(step), Progress.from_json(self._record(step)["progress"])
-            except DamagedCheckpointError as error:
+            except CorruptCheckpointError as error:
                 if step == self.steps()[0]:
                     raise
                 warn(f"{error} Falling back to the checkpoint before it.")
@@ -145,7 +145,7 @@ class Checkpoints:
             if record.pop("sha256") != json_hash(record):
                 raise ValueError("progress.json does not match its checksum")
         except (LocantError, OSError, ValueError, KeyError) as error:
-            raise self._damaged(step, error) from error
+            raise self._corrupt(step, error) from error
         return record
 
     def _load(self, step: int, name: str) -> Any:
@@ -157,11 +157,11 @@ class Checkpoints:
         except MemoryError:
             raise
         except Exception as error:  # Orbax raises all kinds for a broken file, bare Exception too
-            raise self._damaged(step, error) from error
+            raise self._corrupt(step, error) from error
         return tree
 
-    def _damaged(self, step: int, error: Exception) -> DamagedCheckpointError:
-        return DamagedCheckpointError(f"{self._path(step)} is damaged ({_cause(error)}).")
+    def _corrupt(self, step: int, error: Exception) -> CorruptCheckpointError:
+        return CorruptCheckpointError(f"{self._path(step)} is damaged ({_cause(error)}).")
 
     def _prune(self, keep: set[int]) -> None:
         # Renamed first, so that a kill never leaves half a checkpoint under a step's name.

@@ -12,7 +12,7 @@ UNREADABLE = InputError, FileNotFoundError, UnicodeError, KeyError, TypeError
 _BUDGET = {"steps", "target_tokens", "train_seconds", "parameters", "weights"}
 
 
-def damage(run: RunFolder) -> str:
+def corruption(run: RunFolder) -> str:
     """What is wrong with the run's files, or "" if nothing is."""
     return _fault(run, _read_records, _read_inputs, _read_scores)
 
@@ -22,8 +22,8 @@ def is_readable(run: RunFolder) -> bool:
     return not _fault(run, _read_records)
 
 
-def can_be_mended(run: RunFolder) -> bool:
-    """Whether the damage is only to scores, which the run's checkpoint can give again."""
+def can_be_repaired(run: RunFolder) -> bool:
+    """Whether only the scores are corrupt, so that the checkpoint can give them again."""
     intact = not _fault(run, _read_records, _read_inputs)
     return intact and run.has_checkpoint() and bool(_fault(run, _read_scores))
 
