@@ -9,6 +9,7 @@ import pytest
 import locant
 from locant.errors import InputError
 from locant.runs.folder import RunFolder
+from locant.runs.identity import can_average
 from tests.support.micro import contents, logged
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/format_2"
@@ -40,6 +41,15 @@ def test_an_edit_since_then_is_refused(run, edit, label):
     Path("config.py").write_text(Path("config.py").read_text().replace(*edit))
     with pytest.raises(InputError, match=f"{label} has changed"):
         locant.train("config.py", run)
+
+
+def test_scores_with_a_tokeniser_that_is_now_not_chosen_are_made_again(run):
+    locant.load_config("config.py")
+    identity = RunFolder(run).identity()
+    (run / "results.json").write_text(json.dumps(RESULTS).replace("tok:13a", "tok:char"))
+    assert not can_average(identity, RunFolder(run).identity())
+    assert "tok:13a" in locant.train("config.py", run)["dev"]["signature"]
+    assert can_average(identity, RunFolder(run).identity())
 
 
 @pytest.mark.slow

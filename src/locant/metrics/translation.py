@@ -64,7 +64,7 @@ def score(
     return scores | {"exact_match": EXACT_MATCH.total(_count_exact_matches(outputs, wanted))}
 
 
-def _choose_tokeniser(references: References) -> str:
+def choose_tokeniser(references: References) -> str:
     """The tokeniser that was named, or else the one that the script or the language calls for.
 
     MeCab is used only when it is named, so that a score does not depend on what is installed.
@@ -133,7 +133,7 @@ def _resolved(references: References) -> References:
     """The references as they are scored, with the tokeniser chosen once for the whole set."""
     texts = tuple(normalised(text, references.remove_bpe) for text in references.texts)
     plain = references._replace(texts=texts)
-    return plain._replace(tokeniser=_choose_tokeniser(plain))
+    return plain._replace(tokeniser=choose_tokeniser(plain))
 
 
 def _corpus_score(

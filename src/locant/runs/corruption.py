@@ -17,11 +17,6 @@ def corruption(run: RunFolder) -> str:
     return _fault(run, _read_records, _read_inputs, _read_scores)
 
 
-def is_readable(run: RunFolder) -> bool:
-    """Whether the run's config and manifest open, if it has them yet."""
-    return not _fault(run, _read_records)
-
-
 def can_be_repaired(run: RunFolder) -> bool:
     """Whether only the scores are corrupt, so that the checkpoint can give them again."""
     intact = not _fault(run, _read_records, _read_inputs)

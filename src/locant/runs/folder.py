@@ -19,6 +19,8 @@ from locant.data.parsing import load_trees, tree_lines
 from locant.data.trees import Tree
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
+from locant.metrics.metric import References
+from locant.metrics.translation import choose_tokeniser, tokeniser_in
 from locant.nouns import count_of
 from locant.plugins.code import Code
 from locant.runs.identity import ScoringIdentity, is_done, recorded_run
@@ -129,8 +131,20 @@ class RunFolder:
                 if self.source().stamp() == record.scored_from["sha256"]:
                     run = self.source().identity().run
         identity = ScoringIdentity.of(run, config, record.data, record.plugins)
-        older = training_dtype(record, config) if record.first_format < 3 else None
-        return replace(identity, dtype=record.scoring_dtype or older or identity.dtype)
+        if record.scoring_dtype or record.first_format == FORMAT:
+            return replace(identity, dtype=record.scoring_dtype or identity.dtype)
+        settings = {**identity.settings, **self._older_tokeniser(config)}
+        return replace(identity, settings=settings, dtype=training_dtype(record, config))
+
+    def _older_tokeniser(self, config: Config) -> dict[str, str]:
+        """The BLEU tokeniser of results of formats 1 and 2, if their config now means another."""
+        results = self.results() or {}
+        for split in results.keys() & self.splits():
+            if used := tokeniser_in(results[split].get("signature", "")):
+                references = References.of(config, self.references(split))
+                if used != choose_tokeniser(references):
+                    return {"decode.bleu_tokeniser": used}
+        return {}
 
     def stamp(self) -> str:
         """A hash that changes whenever the run has trained further, or again."""
