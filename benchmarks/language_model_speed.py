@@ -25,16 +25,16 @@ Generate = Callable[[list[int]], list[int]]
 def locant_side(run: Path) -> tuple[Score, Generate]:
     import numpy as np
 
-    from locant.data.huggingface_tokeniser import published_ids
+    from locant.data.huggingface_tokeniser import original_ids
     from locant.data.packing import Sentences
-    from locant.decoding.continuation import Continuer
+    from locant.decoding.continuation import TextGenerator
     from locant.inference.restore import restore_run
     from locant.tasks.scoring import token_values
 
     model = restore_run(run, beam=1)
-    task, published = model.task, published_ids(model.vocabulary)
+    task, published = model.task, original_ids(model.vocabulary)
     ours = np.argsort(published)
-    continuer = Continuer(task.model, task.vocabulary, model.config.decode, NEW_TOKENS, True)
+    continuer = TextGenerator(task.model, task.vocabulary, model.config.decode, NEW_TOKENS, True)
 
     def score(ids: list[int]) -> float:
         source, target = (Sentences.of([ours[part].tolist()]) for part in (ids[:-1], ids[1:]))
@@ -80,7 +80,7 @@ def turns(arguments: argparse.Namespace) -> Iterator[Turn]:
 def compare(arguments: argparse.Namespace) -> None:
     from locant.config.schema import DataConfig
     from locant.data import documents
-    from locant.data.huggingface_tokeniser import published_ids
+    from locant.data.huggingface_tokeniser import original_ids
     from locant.runs.folder import RunFolder
 
     vocabulary = RunFolder.open(arguments.run).vocabulary()
@@ -88,7 +88,7 @@ def compare(arguments: argparse.Namespace) -> None:
     texts = vocabulary.encode_all(list(map(documents.text, pairs)))
     # From the middle, which in a book is prose.
     middles = [ids[len(ids) // 2 :][: WINDOW + 1] for ids in texts]
-    windows = [published_ids(vocabulary)[ids].tolist() for ids in middles if len(ids) > WINDOW]
+    windows = [original_ids(vocabulary)[ids].tolist() for ids in middles if len(ids) > WINDOW]
     (arguments.folder / "windows.json").write_text(json.dumps(windows))
 
     first, *rounds = take_turns(SIDES, 1 + arguments.pairs, "--folder", str(arguments.folder))

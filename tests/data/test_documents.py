@@ -160,7 +160,7 @@ def test_wrong_folders_are_refused(make, cause, tmp_path):
 def test_a_huge_document_is_read_in_pieces_that_add_up_to_it(word, tmp_path, monkeypatch):
     monkeypatch.setattr("locant.data.formats.text.MAX_LINE_CHARACTERS", 70_000)
     monkeypatch.setattr(prose, "MAX_DOCUMENT_CHARACTERS", 50_000)
-    monkeypatch.setattr(prose, "PIECE_CHARACTERS", 1000)
+    monkeypatch.setattr(prose, "CHUNK_CHARACTERS", 1000)
     (path := tmp_path / "text").write_bytes((word * 90_000 + "end").encode())
     expected = unicodedata.normalize("NFC", path.read_text("utf-8"))
     for found in (read(path), read(tmp_path)):

@@ -6,7 +6,7 @@ import json
 import sentencepiece
 import tokenizers
 
-from locant.data.huggingface_tokeniser import PublishedVocabulary
+from locant.data.huggingface_tokeniser import HuggingFaceVocabulary
 from locant.data.vocabulary import Vocabulary
 
 TEXTS = ["the area is 12 m2", "a fine half is 1/2"]
@@ -39,7 +39,7 @@ def test_our_own_vocabulary_loses_nothing(capsys):
 def test_unknown_characters_are_reported(capsys):
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"sep[]a"]
     theirs = tokenizers.BertWordPieceTokenizer({piece: i for i, piece in enumerate(pieces)})
-    vocabulary = PublishedVocabulary.of(
+    vocabulary = HuggingFaceVocabulary.of(
         json.loads(theirs.to_str()), 2, 3, 4, [0], split_special_tokens=False
     )
     vocabulary.encode("A a")
@@ -52,5 +52,5 @@ def test_unknown_characters_are_reported(capsys):
 def test_a_byte_level_vocabulary_composes_its_text():
     theirs = tokenizers.ByteLevelBPETokenizer()
     theirs.train_from_iterator(TEXTS, 260, special_tokens=["<s>"], show_progress=False)
-    vocabulary = PublishedVocabulary.of(json.loads(theirs.to_str()), 0, 0, 0, [0])
+    vocabulary = HuggingFaceVocabulary.of(json.loads(theirs.to_str()), 0, 0, 0, [0])
     assert vocabulary.encode("cafe\u0301") == vocabulary.encode("caf\xe9")

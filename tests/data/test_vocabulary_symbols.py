@@ -26,7 +26,7 @@ def test_a_symbol_is_a_token(kind, pieces):
     ids = vocabulary.encode(unicodedata.normalize("NFD", TEXTS[1]))
     assert vocabulary.pieces(ids)[: len(pieces)] == pieces and ids[-1] == EOS
     assert vocabulary.decode(ids) == TEXTS[1]
-    assert vocabulary.piece_starts(TEXTS[1])[:3] == (
+    assert vocabulary.token_starts(TEXTS[1])[:3] == (
         [0, 1, 2] if kind == "character" else [0, 4, 8]
     )
     assert not set(ids[:-1]) & {*vocabulary.special_ids, vocabulary.mask_id}

@@ -66,7 +66,7 @@ def test_a_prompt_gets_bos_only_if_the_tokeniser_adds_it(llama, tmp_path, monkey
         prompts.extend(given)
         return [([], False)] * len(given)
 
-    monkeypatch.setattr("locant.decoding.continuation.Continuer.__call__", note_prompts)
+    monkeypatch.setattr("locant.decoding.continuation.TextGenerator.__call__", note_prompts)
     locant.generate(run, ["a dog", ""])
     locant.generate(run, ["a dog"], start_mark=True)
     ids = vocabulary.encode("a dog")[:-1]

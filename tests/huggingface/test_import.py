@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 import locant
 from locant.config.load import resolve
-from locant.data.huggingface_tokeniser import published_ids
+from locant.data.huggingface_tokeniser import original_ids
 from locant.huggingface import checkpoint as files
 from locant.huggingface.run import import_model
 from locant.inference.restore import restore_run
@@ -38,7 +38,7 @@ def checkpoint(imported, tmp_path):
 
 def test_ids_and_logits_are_t5s(imported):
     model = restore_run(imported)
-    order = published_ids(model.vocabulary)
+    order = original_ids(model.vocabulary)
     pieces = sentencepiece.SentencePieceProcessor(str(imported.with_name("t5") / "spiece.model"))
     text = "the dog sees a cat \N{SNOWMAN}"
     [source], vocabulary = model.task.sources([text], "", 1), model.vocabulary

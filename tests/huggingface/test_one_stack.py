@@ -26,14 +26,14 @@ def logits(model, ids, **extras):
     tokens, extras = jnp.array([ids]), {name: x[None] for name, x in extras.items()}
     positions = locant.Positions(jnp.arange(len(ids))[None], jnp.ones_like(tokens), extras)
     [found] = model.task.objective.bound(model.params)(tokens, positions)
-    return found[:, model.vocabulary.exchanged]
+    return found[:, model.vocabulary.original_ids]
 
 
 def test_gpt2s_ids_and_logits(tmp_path):
     model, tokenizer, tensors = imported("gpt2", tmp_path)
     text, end = 'the "dog"! #1 \N{SNOWMAN}', tokenizer.token_to_id("<|endoftext|>")
     ids, theirs = model.vocabulary.encode(text), tokenizer.encode(text).ids
-    assert model.vocabulary.exchanged[ids].tolist() == [*theirs, end]
+    assert model.vocabulary.original_ids[ids].tolist() == [*theirs, end]
     assert model.vocabulary.decode(ids) == text and model.config.data.keep_blank_lines
     assert model.vocabulary.encode("<|endoftext|>") == [ids[-1]] * 2
     found = logits(model, [model.vocabulary.bos_id, *ids[:-1]])
@@ -48,7 +48,7 @@ def test_berts_ids_and_logits_for_a_pair(tmp_path):
     encoded, _ = labelled.encode(
         [Pair("the old dog\ta king sees", "0")], model.vocabulary, DataConfig()
     )
-    assert model.vocabulary.exchanged[encoded.tokens].tolist() == theirs
+    assert model.vocabulary.original_ids[encoded.tokens].tolist() == theirs
     expected = bert_logits(tensors, theirs, [0] * (len(first) + 2) + [1] * (len(second) + 1))
     np.testing.assert_allclose(logits(model, encoded.tokens, **encoded.extras), expected, atol=1e-4)
 

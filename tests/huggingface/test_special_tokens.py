@@ -11,10 +11,10 @@ from tokenizers import processors
 import locant
 from locant.config.keys import freeze
 from locant.data.huggingface_tokeniser import (
-    PublishedVocabulary,
+    HuggingFaceVocabulary,
     byte_count,
     open_vocabulary,
-    published_ids,
+    original_ids,
     without_special_tokens,
 )
 from locant.data.packing import Batch, PackedSequences
@@ -32,7 +32,7 @@ from locant.report.run import Run
 from locant.runs.folder import RunFolder
 from locant.runs.metrics import validation_scores
 from locant.tasks.completion.task import Completion
-from locant.tasks.next_token import GIVEN
+from locant.tasks.next_token import IS_PROMPT
 from tests.support.small_published import gpt2_logits, write_small
 from tests.support.small_t5 import ROWS, write_small_t5
 
@@ -53,7 +53,7 @@ def vocabulary_of(folder, family):
 
 
 def ids_of(vocabulary, text):
-    return published_ids(vocabulary)[vocabulary.encode(text)[:-1]].tolist()
+    return original_ids(vocabulary)[vocabulary.encode(text)[:-1]].tolist()
 
 
 LISTINGS = {
@@ -98,9 +98,11 @@ def test_a_vocabulary_of_an_earlier_import_keeps_its_ids_and_says_so(gpt2, capsy
     folder, tokenizer, _ = gpt2
     end, stored = tokenizer.token_to_id(END), json.loads((folder / "tokenizer.json").read_text())
     earlier = {"start": end, "end": end, "mask": end, "marks": [end], "tokenizer": stored}
-    assert len(ids_of(PublishedVocabulary(json.dumps(earlier).encode()), END)) > 1
+    assert len(ids_of(HuggingFaceVocabulary(json.dumps(earlier).encode()), END)) > 1
     assert END in capsys.readouterr().err
-    assert without_special_tokens(PublishedVocabulary(json.dumps(earlier).encode()), [END]) == [END]
+    assert without_special_tokens(HuggingFaceVocabulary(json.dumps(earlier).encode()), [END]) == [
+        END
+    ]
 
 
 def test_references_lose_the_special_tokens_that_outputs_lose(gpt2, tmp_path):
@@ -194,9 +196,9 @@ def test_an_eos_token_inside_a_prompt_is_not_read_as_bos(gpt2, tmp_path):
     # A prompt with EOS inside, the separator, and an answer with EOS inside.
     text, given = np.array([20, eos, 21, eos, 22, eos, 23, eos]), np.arange(8) < 4
     layout = np.arange(8)[None], np.ones((1, 8), int)
-    ours = published_ids(model.vocabulary)[text][None]
+    ours = original_ids(model.vocabulary)[text][None]
     source = PackedSequences(np.roll(ours, 1), *layout)
-    target = PackedSequences(ours, *layout, {GIVEN: given[None].astype(int)})
+    target = PackedSequences(ours, *layout, {IS_PROMPT: given[None].astype(int)})
     logits = gpt2_logits(tensors, [bos, 20, eos, 21, bos, 22, eos, 23])
     expected = np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(8), text]
     [found] = objective.token_values(model.params, Batch(source, target))

@@ -23,7 +23,7 @@ def test_masked_token_logits_and_pooled_output_of_a_packed_row(imported):
     theirs = transformers.BertForPreTraining.from_pretrained(folder).eval().requires_grad_(False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     ours = restore_run(run)
-    exchanged, width = ours.vocabulary.exchanged, ours.config.model.d_model
+    exchanged, width = ours.vocabulary.original_ids, ours.config.model.d_model
     assert exchanged[ours.vocabulary.mask_id] == tokenizer.mask_token_id
 
     pairs = [Pair("\t".join(texts), "0") for texts in TEXTS]

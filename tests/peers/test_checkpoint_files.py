@@ -8,7 +8,7 @@ import pytest
 import tokenizers
 
 import locant
-from locant.data.huggingface_tokeniser import published_ids
+from locant.data.huggingface_tokeniser import original_ids
 from locant.data.synthetic import toy
 from locant.data.vocabulary import Vocabulary
 from locant.huggingface import FAMILIES, run
@@ -39,7 +39,7 @@ def assert_same_ids(folder):
     ours = family.vocabulary(CheckpointTokenizer(checkpoint, family.special_tokens))
     theirs = transformers.AutoTokenizer.from_pretrained(folder)
     for text in TEXTS:
-        found = published_ids(ours)[ours.encode(text)[:-1]].tolist()
+        found = original_ids(ours)[ours.encode(text)[:-1]].tolist()
         assert found == theirs.encode(text, add_special_tokens=False), text
 
 
@@ -130,9 +130,9 @@ def their_logits(folder, auto):
         return model(ids, **targets).logits.numpy()
 
 
-def our_settings(folder):
+def to_config(folder):
     checkpoint = Checkpoint(str(folder))
-    return run._family(checkpoint).our_settings(checkpoint)
+    return run._family(checkpoint).to_config(checkpoint)
 
 
 @pytest.mark.parametrize("model_type", FAMILIES)
@@ -145,11 +145,11 @@ def test_no_key_that_changes_their_logits_is_ignored(model_type, tmp_path):
         weight += 0.3 * torch.randn_like(weight)
     model.save_pretrained(tmp_path)
     settings = json.loads((tmp_path / "config.json").read_text())
-    logits, ours, ignored, compared = their_logits(tmp_path, auto), our_settings(tmp_path), [], 0
+    logits, ours, ignored, compared = their_logits(tmp_path, auto), to_config(tmp_path), [], 0
     for edit in edits_of(settings):
         (tmp_path / "config.json").write_text(json.dumps(settings | edit))
         try:
-            if our_settings(tmp_path) != ours:
+            if to_config(tmp_path) != ours:
                 continue
         except locant.LocantError:
             continue

@@ -29,9 +29,9 @@ def test_logits(models):
     text, vocabulary = '"Hello!" $5 #1\n' + " ".join(PROMPTS), ours.vocabulary
     ids = [tokenizer.bos_token_id, *tokenizer.encode(text)]
     tokens = jnp.array([[vocabulary.bos_id, *vocabulary.encode(text)[:-1]]])
-    assert vocabulary.exchanged[tokens[0]].tolist() == ids
+    assert vocabulary.original_ids[tokens[0]].tolist() == ids
     positions = locant.Positions.unpacked(jnp.ones_like(tokens, bool))
-    logits = ours.task.objective.bound(ours.params)(tokens, positions)[..., vocabulary.exchanged]
+    logits = ours.task.objective.bound(ours.params)(tokens, positions)[..., vocabulary.original_ids]
     expected = theirs(torch.tensor([ids])).logits.numpy()
     print("largest difference", np.abs(logits - expected).max())
     np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-3)

@@ -60,7 +60,7 @@ def checked_on_text(imported, name):
     # AutoTokenizer builds SmolLM2's anew, without the splitting of digits that this file has.
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
     ours, ids = restore_run(run), tokenizer.encode(text := "\n".join(PROMPTS))
-    assert ours.vocabulary.exchanged[ours.vocabulary.encode(text)[:-1]].tolist() == ids
+    assert ours.vocabulary.original_ids[ours.vocabulary.encode(text)[:-1]].tolist() == ids
     small.assert_same_continuations(run, theirs, tokenizer, PROMPTS)
     return ours, theirs.requires_grad_(False), np.array(ids)
 
@@ -72,7 +72,7 @@ def test_smollm2(imported):
 def test_pythia(imported):
     """Its logits are near 1,000, and float32 itself moves them by more than 1e-3."""
     ours, theirs, ids = checked_on_text(imported, "EleutherAI/pythia-70m")
-    order, tokens = ours.vocabulary.exchanged, torch.tensor(ids)[None]
+    order, tokens = ours.vocabulary.original_ids, torch.tensor(ids)[None]
     found, single = small.our_logits(ours, order[ids])[:, order], theirs(tokens).logits[0].numpy()
     double = theirs.double()(tokens).logits[0].numpy()
     our_error, their_error = (np.abs(x - double).max() for x in (found, single))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from locant.data.formats.text import lines
-from locant.data.huggingface_tokeniser import published_ids
+from locant.data.huggingface_tokeniser import original_ids
 from locant.inference.restore import restore_run
 from locant.inference.translation import translations
 from tests.support.models import lay_out, logits_of
@@ -30,14 +30,14 @@ def news(real_data):
 
 def test_ids_equal_the_tokenizers(models, news):
     ours, _, tokenizer = models
-    order, encode = published_ids(ours.vocabulary), ours.vocabulary.encode
+    order, encode = original_ids(ours.vocabulary), ours.vocabulary.encode
     for text in news[0] + news[1]:
         assert order[encode(text)].tolist() == tokenizer.encode(text), text
 
 
 def test_logits_equal_the_librarys(models, news):
     ours, peer, _ = models
-    encode, order = ours.vocabulary.encode, published_ids(ours.vocabulary)
+    encode, order = ours.vocabulary.encode, original_ids(ours.vocabulary)
     # The last is longer than 128 tokens, where the buckets end.
     texts = [*list(zip(*news, strict=True))[:2], [" ".join(s[:7]) for s in news]]
     pairs = [(encode(source, PREFIX), encode(target)) for source, target in texts]
@@ -72,7 +72,7 @@ def test_flan_t5s_logits_and_greedy_output(imported):
     ours, tokenizer = restore_run(run, beam=1), transformers.AutoTokenizer.from_pretrained(folder)
     texts, order = (
         ["The house is small.", "We walked home in the rain."],
-        published_ids(ours.vocabulary),
+        original_ids(ours.vocabulary),
     )
     pair = ours.vocabulary.encode(texts[0], PREFIX), ours.vocabulary.encode("Das Haus ist klein.")
     source, target = (torch.tensor(order[ids])[None] for ids in pair)

@@ -43,7 +43,7 @@ class Numbers:
     """A vocabulary for texts that spell out their ids."""
 
     bos_id, mask_id, special_ids, sha256 = BOS, 1, (0, 1, BOS, EOS), "numbers"
-    spells_all = False
+    is_lossless = False
 
     def __len__(self):
         return VOCAB

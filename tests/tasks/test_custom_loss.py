@@ -76,7 +76,7 @@ def test_a_run_trains_with_it_and_is_used_without_it(micro, plugin, finished_run
     ("function", "message"),
     [
         (None, "not registered. Add --plugin"),
-        (lambda *given: optax.softmax_cross_entropy(*given).mean(), "a value for each slot"),
+        (lambda *given: optax.softmax_cross_entropy(*given).mean(), "a value for each token"),
         (lambda logits: logits, "failed: TypeError"),
     ],
 )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from locant.cli.printing import evaluation_lines
-from locant.data.hashes import TrainedOn
+from locant.data.hashes import ExampleHashes
 from locant.errors import InputError
 from locant.tasks.build import build_task
 from locant.tasks.registry import task_scores
@@ -18,7 +18,7 @@ from tests.tasks.support import config_of, random_task, stored
 
 
 def trained_on(task, pairs):
-    task.data = replace(task.data, trained_on=TrainedOn(pairs).sorted()["sources"])
+    task.data = replace(task.data, trained_on=ExampleHashes(pairs).sorted()["sources"])
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def cached(kind: str, key: Any, build: Callable[[Path], object]) -> Path:
 
 
 def mapped(path: Path, dtype: type[np.integer]) -> np.ndarray:
-    """A plain view of the memory-mapped file: slicing a np.memmap is several times slower."""
+    """Memory-maps the file as an ndarray, since slicing a np.memmap is several times slower."""
     return np.asarray(np.memmap(path, dtype, "r"))
 
 

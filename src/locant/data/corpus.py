@@ -33,7 +33,7 @@ class Corpus:
     read: Callable[[], Iterable[Sequence[str]]]
     fingerprint: Callable[[], Any]  # a JSON value that changes if the pairs may have changed
     paths: Sequence[Path] = ()  # one table, or a file for each side
-    documents: Callable[[], list[str] | None] = lambda: None  # each pair's, if the files name them
+    documents: Callable[[], list[str] | None] = lambda: None  # each pair's document id
 
     def __iter__(self) -> Iterator[Pair]:
         return map(Pair._make, self.read())
@@ -85,7 +85,7 @@ def open_pairs(name: str, data: DataConfig) -> Corpus:
 def open_corpus(
     name: str, source_lang: str, target_lang: str, columns: str = "", **options: bool
 ) -> Corpus:
-    """Opens sentence pairs. Unless a corpus has that very name, A+B joins two and * is a glob."""
+    """Opens sentence pairs. If no corpus has that name, A+B joins two corpora and * is a glob."""
     first, _, second = (part.strip() for part in columns.partition(","))
     source = Side("source", source_lang, first, **options)
     target = Side("target", target_lang, second, **options)
@@ -127,14 +127,14 @@ def _paths(name: str, sides: Sequence[Side]) -> list[Path]:
         return [path]
     two = [Path(part).expanduser() for part in name.split(",")]
     if len(two) == 2 and all(map(is_readable, two)):
-        swapped = _is_in(two[0], target_lang) and _is_in(two[1], source_lang)
+        swapped = _has_language(two[0], target_lang) and _has_language(two[1], source_lang)
         if swapped and source_lang != target_lang:
             raise InputError(
                 f"{name} is in the order {target_lang},{source_lang}, but data.source_lang is "
                 f"{source_lang}. Swap the files or the languages."
             )
         return two
-    source, target = (_with_language(path, side) for side in sides)
+    source, target = (_find_file(path, side) for side in sides)
     if source and target:
         return [source, target]
 
@@ -147,12 +147,12 @@ def _paths(name: str, sides: Sequence[Side]) -> list[Path]:
     raise sources.not_found(name, sources.SENTENCE_PAIRS, cause)
 
 
-def _is_in(path: Path, language: str) -> bool:
+def _has_language(path: Path, language: str) -> bool:
     return f".{language}".lower() in map(str.lower, path.suffixes)
 
 
-def _with_language(prefix: Path, side: Side) -> Path | None:
-    """The file PREFIX.LANGUAGE, or else the one with the extension of a format after that."""
+def _find_file(prefix: Path, side: Side) -> Path | None:
+    """Finds the file PREFIX.LANGUAGE, which may have further extensions such as .sgm or .gz."""
     endings = [
         f".{side.language}{kind}{compression}".lower()
         for kind in ("", *ONE_SIDED, ".txt", ".xml")

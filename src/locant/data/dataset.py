@@ -13,7 +13,7 @@ from locant.data.trees import Tree
 from locant.nouns import count_of
 
 _OVERLAP = " (also in train: {sources:,} of the sources, {pairs:,} with their target)"
-MUCH_OVERLAP = 0.01  # the share of a held-out set from which its seen examples are left out
+MUCH_OVERLAP = 0.01  # from this share on, scores leave out held-out examples that are in train
 _Train = TypeVar("_Train")
 
 
@@ -29,20 +29,20 @@ class Dataset(Generic[_Train]):
     summary: dict[str, dict[str, Any]]  # for each split: counts, and a hash of its content
     trees: dict[str, list[Tree]] = field(default_factory=dict)
     vocabulary_remark: str = ""
-    documents: dict[str, list[str]] = field(default_factory=dict)  # of each held-out example
-    trained_on: Hashes | None = None  # of the training sources, sorted; None if they are unknown
+    documents: dict[str, list[str]] = field(default_factory=dict)  # held-out examples' ids
+    trained_on: Hashes | None = None  # the training sources' sorted hashes, if they are known
 
     def __post_init__(self) -> None:
         self.count_novel()
 
     def count_novel(self) -> None:
-        """Notes in the summary how many examples are scored, for a split that loses some."""
+        """Records in the summary how many examples are scored, if some of a split's are not."""
         for split, pairs in self.texts.items():
             if (novel := self.novel(pairs)) is not None:
                 self.summary[split]["novel"] = int(novel.sum())
 
     def novel(self, pairs: Sequence[Pair]) -> Bool[np.ndarray, " examples"] | None:
-        """The examples that were not trained on, if scores must leave out the others."""
+        """A mask of the examples that are not in train, or None if all examples are scored."""
         seen = self.is_trained_on(pairs)
         return ~seen if MUCH_OVERLAP * len(seen) <= seen.sum() < len(seen) else None
 

@@ -12,19 +12,19 @@ from locant.data.corpora.tfds import Split
 from locant.data.corpus import Corpus, Pair
 from locant.data.dataset import Dataset
 from locant.data.encoding import load_sentences, vocabulary_of_texts, write_tokens
-from locant.data.formats.prose import PIECE_CHARACTERS, pieces, read_prose, read_whole
+from locant.data.formats.prose import CHUNK_CHARACTERS, read_prose, read_whole, split_into_chunks
 from locant.data.formats.records import JSON_LINES, Record, json_examples, text_of
-from locant.data.formats.text import composed, extension, fault, files_under
+from locant.data.formats.text import composed, error_at, extension, files_under
 from locant.data.hashes import hash_number
 from locant.data.packing import Sentences
-from locant.data.splits import Tally, TrainingSplit, open_splits
+from locant.data.splits import CorpusStats, TrainingSplit, open_splits
 from locant.data.synthetic import toy
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.system.files import file_hash
 
 _NOT_PROSE = ".tsv", ".csv", ".parquet", ".xml", ".tmx", ".sgm", ".sgml", ".conllu"
-_FEWEST_PIECES, _SHORTEST_PIECE = 20, 200  # for splitting a corpus that is a single document
+_FEWEST_CHUNKS, _SHORTEST_CHUNK = 20, 200  # for splitting a corpus that is a single document
 
 
 def read(name: str, data: DataConfig) -> list[Pair]:
@@ -32,7 +32,7 @@ def read(name: str, data: DataConfig) -> list[Pair]:
 
 
 def text(pair: Pair) -> str:
-    """The document, composed: runs of formats 1 and 2 stored it as the file had it."""
+    """The document's text in NFC. Runs of formats 1 and 2 stored it without normalising it."""
     return composed(json.loads(pair.source))
 
 
@@ -45,7 +45,7 @@ def prepare(data: DataConfig, vocabulary: Tokeniser | None = None) -> Dataset[Se
     corpus, others = open_splits(data, lambda name: open_documents(name, data))
     texts = {split: list(other) for split, other in others.items()}
     if not data.dev:
-        corpus = _divisible(corpus)
+        corpus = _split_single_document(corpus)
     is_folder = Path(data.train).expanduser().is_dir()
     unit = f"documents ({'a file is' if is_folder else 'a blank line ends'} one)"
     training = TrainingSplit(corpus, data, unit, lambda pair: hash_number(text(pair)))
@@ -59,18 +59,14 @@ def prepare(data: DataConfig, vocabulary: Tokeniser | None = None) -> Dataset[Se
 
     folder = cached("tokens", [training.key, tokeniser.sha256], write)
     sentences = load_sentences(folder, "source")
-    tally = Tally.read(folder)
-    texts, summary = tally.summarise(
-        texts, data, tokens=len(sentences.tokens), longest_tokens=data.max_length
-    )
-    known = tally.known["sources"]
-    return Dataset(DOCUMENTS, tokeniser, sentences, texts, summary, trained_on=known)
+    details = {"tokens": len(sentences.tokens), "longest_tokens": data.max_length}
+    return CorpusStats.read(folder).dataset(DOCUMENTS, tokeniser, sentences, texts, data, **details)
 
 
 def open_documents(name: str, data: DataConfig) -> Corpus:
     family, split = family_and_split(name)
     if family == "toy":
-        return Corpus.of([_stored(sentence.source) for sentence in toy.sentences(split)])
+        return Corpus.of([_as_pair(sentence.source) for sentence in toy.sentences(split)])
     if family == "tfds":
         source = Split(split)
         source.feature("text", "Text")
@@ -79,7 +75,7 @@ def open_documents(name: str, data: DataConfig) -> Corpus:
     if name and (folder := Path(name).expanduser()).is_dir():
         paths = _text_files(folder)
         return Corpus(
-            lambda: (_stored(piece) for path in paths for piece in read_whole(path)),
+            lambda: (_as_pair(chunk) for path in paths for chunk in read_whole(path)),
             lambda: ["folder", *map(file_hash, paths)],
         )
     path = find_file(name, DOCUMENTS)
@@ -90,13 +86,13 @@ def open_documents(name: str, data: DataConfig) -> Corpus:
     )
 
 
-def _divisible(corpus: Corpus) -> Corpus:
-    """The corpus itself, or the pieces of its only document, so that some can be held out."""
+def _split_single_document(corpus: Corpus) -> Corpus:
+    """Splits a corpus of one document into chunks, so that some can be held out as dev."""
     if len(first := list(islice(corpus, 2))) != 1:
         return corpus
     whole = text(first[0])
-    size = min(PIECE_CHARACTERS, max(_SHORTEST_PIECE, len(whole) // _FEWEST_PIECES))
-    return Corpus.of(list(map(_stored, pieces(whole, size))))
+    size = min(CHUNK_CHARACTERS, max(_SHORTEST_CHUNK, len(whole) // _FEWEST_CHUNKS))
+    return Corpus.of(list(map(_as_pair, split_into_chunks(whole, size))))
 
 
 def _text_files(folder: Path) -> list[Path]:
@@ -114,15 +110,15 @@ def _text_files(folder: Path) -> list[Path]:
 def _from_file(path: Path, keep_blank_lines: bool) -> Iterator[Pair]:
     if (kind := extension(path)) in _NOT_PROSE:
         cause = "documents come as plain text, or as JSON Lines with the field text"
-        raise fault(path, 1, f"{cause}, and not as {kind}")
+        raise error_at(path, 1, f"{cause}, and not as {kind}")
     if kind in JSON_LINES:
         return json_examples(path, ["text"], _from_record)
-    return map(_stored, read_prose(path, keep_blank_lines))
+    return map(_as_pair, read_prose(path, keep_blank_lines))
 
 
 def _from_record(record: Record) -> Pair:
-    return _stored(text_of(record["text"], "text"))
+    return _as_pair(text_of(record["text"], "text"))
 
 
-def _stored(document: str) -> Pair:
+def _as_pair(document: str) -> Pair:
     return Pair(json.dumps(document, ensure_ascii=False), "")

@@ -13,7 +13,7 @@ import numpy as np
 from locant.data.cache import cached, mapped
 from locant.data.corpus import Pair
 from locant.data.packing import Sentences
-from locant.data.splits import Tally, TrainingSplit
+from locant.data.splits import CorpusStats, TrainingSplit
 from locant.data.vocabulary import TRAINER_OPTIONS, SymbolVocabulary, Vocabulary
 from locant.system.terminal import counted, note
 
@@ -30,7 +30,7 @@ _SHORT_LINE = re.compile(r"\S[^\n]{0,999}(?!\S)|\S{1000}")
 def build_vocabulary(
     training: TrainingSplit, sample: Callable[[], list[str]], texts_of: TextsOf = iter
 ) -> BuiltVocabulary:
-    """Subwords of the lines that `sample` takes from the split, or the symbols of all its texts."""
+    """Learns subwords from the lines that `sample` gives, or counts all words or characters."""
     data, is_subword = training.data, training.data.vocabulary == "subword"
 
     def train() -> BuiltVocabulary:
@@ -38,7 +38,7 @@ def build_vocabulary(
             lines = sample()
             note(f"Building a vocabulary from {sum(map(len, lines)):,} characters of {data.train}")
             return Vocabulary.train(lines, data.vocab_size, data.split_punctuation)
-        # It is built before cleaning, so that runs which differ in that share a vocabulary.
+        # It is built before cleaning, so that the cleaning options do not change the vocabulary.
         pairs = (pair for pair, reason in training if reason not in ("empty", "held_out"))
         texts = chain.from_iterable((data.source_prefix, *texts_of(pair)) for pair in pairs)
         return SymbolVocabulary.train(texts, data.vocab_size, data.vocabulary)
@@ -51,7 +51,7 @@ def build_vocabulary(
 
 
 def vocabulary_of_texts(training: TrainingSplit, texts_of: TextsOf) -> BuiltVocabulary:
-    """The vocabulary of the texts in the examples that are trained on, which may be long."""
+    """Builds a vocabulary from texts of any length, such as documents."""
 
     def sample() -> list[str]:
         characters = sum(len(text) for pair in training.kept() for text in texts_of(pair))
@@ -64,7 +64,7 @@ def vocabulary_of_texts(training: TrainingSplit, texts_of: TextsOf) -> BuiltVoca
 
 def write_tokens(
     folder: Path, training: TrainingSplit, sides: Sequence[str], encode: Encoder
-) -> Tally:
+) -> CorpusStats:
     """Writes the ids of the examples that are trained on, for `load_sentences`."""
 
     def written(writers: list[_SentenceWriter]) -> Iterator[tuple[Pair, str | None]]:
@@ -79,7 +79,7 @@ def write_tokens(
                 yield pair, None
 
     with ExitStack() as stack:
-        return Tally.of(written([_SentenceWriter(folder, side, stack) for side in sides]))
+        return CorpusStats.of(written([_SentenceWriter(folder, side, stack) for side in sides]))
 
 
 def load_sentences(folder: Path, side: str) -> Sentences:

@@ -1,4 +1,4 @@
-"""Hashes of the sentences themselves, whichever format or Unicode form held them."""
+"""Hashes of examples' text. They depend on neither the file format nor the Unicode form."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ from locant.data.corpus import Pair
 from locant.data.formats.text import composed
 
 Hashes = UInt64[np.ndarray, " hashes"]
-Known = dict[str, Hashes]  # those of the "sources" and those of the "pairs", each sorted
+Known = dict[str, Hashes]  # sorted hashes, under the keys "sources" and "pairs"
 
 
 class TextHash:
@@ -28,8 +28,8 @@ class TextHash:
         return self._digest.hexdigest()
 
 
-class TrainedOn:
-    """Eight bytes for each training source and pair, to find them again in dev and test."""
+class ExampleHashes:
+    """Collects a 64-bit hash of each source and pair, to find training examples in dev and test."""
 
     def __init__(self, pairs: Iterable[Pair] = ()) -> None:
         self.hashes = {"sources": bytearray(), "pairs": bytearray()}
@@ -48,10 +48,10 @@ class TrainedOn:
 
 
 def overlap(pairs: Sequence[Pair], known: Known) -> dict[str, int]:
-    """How many of the sources, and of the whole pairs, training has seen."""
+    """Counts the sources, and the whole pairs, that are also in the training data."""
     return {
         kind: int(is_among(asked, known[kind]).sum())
-        for kind, asked in TrainedOn(pairs).sorted().items()
+        for kind, asked in ExampleHashes(pairs).sorted().items()
     }
 
 

@@ -31,7 +31,7 @@ _BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
 
 @dataclass(frozen=True)
 class CheckpointMetadata:
-    """What a checkpoint says about its text, besides the tokens. The ids are the checkpoint's.
+    """A checkpoint's stop tokens, chat template and generation config, with its original ids.
 
     It is stored in the vocabulary, so that it passes to every run that is trained from the import.
     """
@@ -48,10 +48,10 @@ class CheckpointMetadata:
         return {name: base64.b64decode(content) for name, content in self.files.items()}
 
 
-class PublishedVocabulary:
+class HuggingFaceVocabulary(Tokeniser):
     """A tokenizer.json. Its EOS token swaps ids with the token that has locant's id for EOS."""
 
-    spells_all = True  # UNKNOWN is an ordinary id here
+    is_lossless = True  # UNKNOWN is an ordinary id here
 
     def __init__(self, model: bytes) -> None:
         import tokenizers
@@ -65,15 +65,15 @@ class PublishedVocabulary:
         # Runs of formats 1 and 2 lack the key, and read a special token as plain characters.
         self._tokenizer.encode_special_tokens = stored.get("split_special_tokens", True)
         special = [x["content"] for x in stored["tokenizer"]["added_tokens"] if x["special"]]
-        self._spelled_out = [] if "split_special_tokens" in stored else special
+        self._split_tokens = [] if "split_special_tokens" in stored else special
         self.added_tokens = [] if self._tokenizer.encode_special_tokens else special
         self._is_byte_level = '"ByteLevel"' in json.dumps(stored["tokenizer"]["decoder"])
         # The swap is its own inverse, so this maps the ids in both directions.
-        rows = self._tokenizer.get_vocab_size() + stored.get("spare", 0)
-        self.exchanged: Int[np.ndarray, " vocab"] = np.arange(rows)
-        self.exchanged[[EOS, stored["end"]]] = stored["end"], EOS
-        self.bos_id, self.mask_id = self.exchanged[[stored["start"], stored["mask"]]].tolist()
-        self.special_ids = tuple(self.exchanged[stored["marks"]].tolist())
+        size = self._tokenizer.get_vocab_size() + stored.get("spare", 0)
+        self.original_ids: Int[np.ndarray, " vocab"] = np.arange(size)
+        self.original_ids[[EOS, stored["end"]]] = stored["end"], EOS
+        self.bos_id, self.mask_id = self.original_ids[[stored["start"], stored["mask"]]].tolist()
+        self.special_ids = tuple(self.original_ids[stored["marks"]].tolist())
         self._lost = LostCharacters(lambda character: character if self._has(character) else "")
 
     @classmethod
@@ -82,21 +82,20 @@ class PublishedVocabulary:
     ) -> Self:
         """Wraps a tokenizer.json. The ids are those in it. Of `special`, only EOS is generated.
 
-        `more` may hold `metadata`, `split_special_tokens`, and `spare`: the rows of the model's
+        `more` may hold `metadata`, `split_special_tokens`, and `spare`: the size of the model's
         embedding minus the number of tokens.
         """
         stored = {"start": bos, "end": eos, "mask": mask, "marks": sorted(set(special))}
         return cls(json.dumps(stored | more | {"tokenizer": tokenizer}, default=asdict).encode())
 
     def __len__(self) -> int:
-        return len(self.exchanged)
+        return len(self.original_ids)
 
     def encode(self, text: str, prefix: str = "") -> list[int]:
-        """The text's ids, and then EOS. A blank text stays blank, with no prefix."""
         text = composed(text and prefix + text)
         self._lost.check(text)
-        if found := [token for token in self._spelled_out if token in text]:
-            self._spelled_out = []
+        if found := [token for token in self._split_tokens if token in text]:
+            self._split_tokens = []
             warn(
                 f"a text holds the special token {found[0]}, which this run reads as plain text, "
                 "since an earlier release imported it. Import the model again to get one token."
@@ -104,31 +103,28 @@ class PublishedVocabulary:
         ids = self._tokenizer.encode(text, add_special_tokens=False).ids
         if max(ids, default=0) >= len(self):
             raise _no_embedding(self._tokenizer.id_to_token(max(ids)))
-        return [*self.exchanged[ids].tolist(), EOS]
-
-    def encode_all(self, texts: Sequence[str], prefix: str = "") -> list[list[int]]:
-        return [self.encode(text, prefix) for text in texts]
+        return [*self.original_ids[ids].tolist(), EOS]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._tokenizer.decode(self.exchanged[list(ids)].tolist())
+        return self._tokenizer.decode(self.original_ids[list(ids)].tolist())
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         skip = self._tokenizer.encode_special_tokens
-        return [self._tokenizer.decode([token], skip) for token in self.exchanged[list(ids)]]
+        return [self._tokenizer.decode([token], skip) for token in self.original_ids[list(ids)]]
 
     def byte_count(self, ids: Sequence[int]) -> int:
         """The bytes of text that the ids cover, with special tokens and any part of a character."""
-        theirs = self.exchanged[list(ids)].tolist()
-        tokens = list(map(self._tokenizer.id_to_token, theirs))
+        original = self.original_ids[list(ids)].tolist()
+        tokens = list(map(self._tokenizer.id_to_token, original))
         if self._is_byte_level:  # each character of an ordinary token stands for one byte
             added = self._tokenizer.get_added_tokens_decoder()
-            spelled = zip(theirs, tokens, strict=True)
-            return sum(len(token.encode() if i in added else token) for i, token in spelled)
+            both = zip(original, tokens, strict=True)
+            return sum(len(token.encode() if i in added else token) for i, token in both)
         last = _trailing_bytes(tokens)
-        return len(self._tokenizer.decode(theirs[: len(theirs) - last], False).encode()) + last
+        return len(self._tokenizer.decode(original[: len(original) - last], False).encode()) + last
 
     def _has(self, character: str) -> bool:
-        """Whether it decodes to any text. An uncased vocabulary is meant to change some."""
+        """Whether the character decodes to any text. An uncased vocabulary may change it."""
         ids = self._tokenizer.encode(character, add_special_tokens=False).ids
         return bool(self._tokenizer.decode(ids))
 
@@ -141,16 +137,16 @@ class T5Vocabulary(Vocabulary):
         super().__init__(base64.b64decode(stored["sentencepiece"]))
         self.model, self.sha256 = model, hashlib.sha256(model).hexdigest()
         self.metadata = CheckpointMetadata(**stored["metadata"])
-        self.published = t5_ids(len(self), stored["padding"])
-        ours = {theirs: i for i, theirs in enumerate(self.published.tolist()) if i != PAD}
-        self.added_tokens = {token: ours.get(theirs) for token, theirs in stored["added"].items()}
+        self.original_ids = t5_ids(len(self), stored["padding"])
+        internal = {t5_id: i for i, t5_id in enumerate(self.original_ids.tolist()) if i != PAD}
+        self.added_tokens = {token: internal.get(i) for token, i in stored["added"].items()}
         self._pattern = re.compile(f"({_any_of(self.added_tokens)})")
 
     @classmethod
     def of(
         cls, pieces: bytes, added: Mapping[str, int], padding: int, metadata: CheckpointMetadata
     ) -> Self:
-        """`pieces` is a SentencePiece model under our ids. `added` and `padding` have T5's."""
+        """`pieces` is a SentencePiece model with locant's ids. `added` and `padding` use T5's."""
         stored = {"sentencepiece": base64.b64encode(pieces).decode(), "added": added}
         return cls(json.dumps(stored | {"padding": padding, "metadata": asdict(metadata)}).encode())
 
@@ -166,7 +162,10 @@ class T5Vocabulary(Vocabulary):
         return [*ids, EOS]
 
     def encode_all(self, texts: Sequence[str], prefix: str = "") -> list[list[int]]:
-        return [self.encode(text, prefix) for text in texts]
+        return Tokeniser.encode_all(self, texts, prefix)
+
+
+_Imported = HuggingFaceVocabulary | T5Vocabulary
 
 
 def open_vocabulary(model: bytes) -> Tokeniser:
@@ -175,18 +174,17 @@ def open_vocabulary(model: bytes) -> Tokeniser:
         return SymbolVocabulary(model)
     if model.startswith(b'{"sentencepiece"'):
         return T5Vocabulary(model)
-    return PublishedVocabulary(model) if model.startswith(b"{") else Vocabulary(model)
+    return HuggingFaceVocabulary(model) if model.startswith(b"{") else Vocabulary(model)
 
 
 def metadata_of(vocabulary: Tokeniser) -> CheckpointMetadata:
     """The metadata of an imported vocabulary. That of any other is empty."""
-    is_imported = isinstance(vocabulary, PublishedVocabulary | T5Vocabulary)
-    return vocabulary.metadata if is_imported else CheckpointMetadata()  # type: ignore[attr-defined]
+    return vocabulary.metadata if isinstance(vocabulary, _Imported) else CheckpointMetadata()
 
 
 def eos_ids(vocabulary: Tokeniser) -> tuple[int, ...]:
-    """Our ids of the tokens that stop generation. EOS is always one of them."""
-    is_listed = np.isin(published_ids(vocabulary), metadata_of(vocabulary).eos_ids)
+    """The ids of the tokens that stop generation. EOS is always one of them."""
+    is_listed = np.isin(original_ids(vocabulary), metadata_of(vocabulary).eos_ids)
     return tuple(sorted({EOS, *np.flatnonzero(is_listed).tolist()}))
 
 
@@ -198,7 +196,7 @@ def without_special_tokens(
     Only those tokens and the spaces around them are decoded again. The rest is kept, so that text
     which the vocabulary lacks still counts against the model.
     """
-    if not isinstance(vocabulary, PublishedVocabulary | T5Vocabulary):
+    if not isinstance(vocabulary, _Imported):
         return list(references)
     pattern = re.compile(rf"[ \n]*(?:(?:{_any_of(vocabulary.added_tokens)})[ \n]*)+(?=(\S?))")
     stop_ids = eos_ids(vocabulary)
@@ -217,28 +215,26 @@ def without_special_tokens(
 
 def byte_count(vocabulary: Any, ids: Sequence[int]) -> int:
     """The bytes of UTF-8 that the first ids of a text cover. They may end inside a character."""
-    if isinstance(vocabulary, PublishedVocabulary):
+    if isinstance(vocabulary, HuggingFaceVocabulary):
         return vocabulary.byte_count(ids)
-    last = _trailing_bytes(vocabulary.pieces(ids)) if vocabulary.spells_all else 0
+    last = _trailing_bytes(vocabulary.pieces(ids)) if vocabulary.is_lossless else 0
     return len(vocabulary.decode(ids[: len(ids) - last]).encode()) + last
 
 
-def published_ids(vocabulary: Tokeniser) -> Int[np.ndarray, " vocab"]:
-    """For each of our ids, the one that the token was published with, or else the same."""
-    if isinstance(vocabulary, PublishedVocabulary):
-        return vocabulary.exchanged
-    if isinstance(vocabulary, T5Vocabulary):
-        return vocabulary.published
+def original_ids(vocabulary: Tokeniser) -> Int[np.ndarray, " vocab"]:
+    """Maps locant's ids to those of the imported checkpoint. Other vocabularies keep theirs."""
+    if isinstance(vocabulary, _Imported):
+        return vocabulary.original_ids
     size = len(vocabulary)
     # Runs of formats 1 and 2 store T5's vocabulary as a bare SentencePiece model.
-    is_t5 = isinstance(vocabulary, Vocabulary) and not vocabulary.spells_all
+    is_t5 = isinstance(vocabulary, Vocabulary) and not vocabulary.is_lossless
     return t5_ids(size, padding=size - 1) if is_t5 else np.arange(size)
 
 
 def t5_ids(size: int, padding: int) -> Int[np.ndarray, " vocab"]:
-    """For each of our ids, T5's. Its padding is our BOS, so our padding takes the row `padding`."""
+    """Maps locant's ids to T5's. T5's padding is its BOS, so PAD maps to the id `padding`."""
     special = {PAD: padding, UNKNOWN: 2, BOS: 0, EOS: 1}
-    others = (row for row in range(3, size) if row != padding)
+    others = (i for i in range(3, size) if i != padding)
     return np.array([*(special[token] for token in sorted(special)), *others])
 
 

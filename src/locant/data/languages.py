@@ -1,4 +1,4 @@
-"""Language codes, and words in the scripts that put no spaces between them."""
+"""Language codes, and word counts that also suit scripts without spaces, such as Chinese."""
 
 import re
 from collections.abc import Iterable
@@ -71,7 +71,7 @@ def count_spaced_words(text: str) -> int:
 
 
 def unspaced_script(lines: Iterable[str]) -> Literal["chinese", "other"] | None:
-    """Which script without spaces holds over a tenth of the text, if any does.
+    """Names the script without spaces that makes up over a tenth of the text, if there is one.
 
     Names that are quoted in a sentence of another script do not count. Two characters of an
     unspaced script weigh as much as one word.

@@ -1,4 +1,4 @@
-"""Lengths of examples: refusing or truncating long ones, and joining short ones to be longer."""
+"""Refuses or truncates examples that are too long, and concatenates short ones."""
 
 from collections.abc import Iterator, Sequence
 from itertools import cycle
@@ -11,6 +11,9 @@ from locant.data.trees import Extras
 from locant.data.vocabulary import EOS
 from locant.errors import InputError
 
+CONCATENATED = "concatenated"  # the name of the split that `data.concatenate` makes
+_Item = TypeVar("_Item")
+
 
 def require_within(limit: int | None, length: int, what: str) -> None:
     if limit is not None and length > limit:
@@ -20,12 +23,12 @@ def require_within(limit: int | None, length: int, what: str) -> None:
         )
 
 
-def shorten(ids: list[int], length: int) -> list[int]:
+def truncate(ids: list[int], length: int) -> list[int]:
     return ids if len(ids) <= length else [*ids[: length - 1], EOS]
 
 
-def shorten_extras(extras: Extras, length: int) -> Extras:
-    """Truncates the tree features as `shorten` does the ids, keeping those of EOS."""
+def truncate_extras(extras: Extras, length: int) -> Extras:
+    """Truncates the tree features as `truncate` does the ids, keeping those of EOS."""
     return {name: np.delete(values, np.s_[length - 1 : -1]) for name, values in extras.items()}
 
 
@@ -33,13 +36,8 @@ def power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()
 
 
-CONCATENATED = "concatenated"
-
-_Item = TypeVar("_Item")
-
-
 def groups(items: Sequence[_Item], most: int) -> Iterator[Sequence[_Item]]:
-    """Groups of 2, 3, ..., `most` neighbours in turn. A single last item joins the last group.
+    """Groups neighbours by 2, 3, ..., `most`, and again. A leftover item joins the last group.
 
     Each item is used once, because significance tests assume that lines are independent.
     """

@@ -1,4 +1,4 @@
-"""The trees of a corpus's sources: read from its treebank or parsed, and then cached."""
+"""Dependency trees of a corpus's sources, read from a treebank or parsed, and then cached."""
 
 import hashlib
 import json

@@ -11,7 +11,8 @@ from jaxtyping import Bool, UInt
 
 from locant.config.schema import DataConfig
 from locant.data.corpus import Corpus, Pair, is_synthetic
-from locant.data.hashes import Known, TextHash, TrainedOn, hash_number, overlap, short_hash
+from locant.data.dataset import Dataset
+from locant.data.hashes import ExampleHashes, Known, TextHash, hash_number, overlap, short_hash
 from locant.errors import InputError
 from locant.system.files import read_json, write_json
 from locant.system.terminal import counted
@@ -34,10 +35,11 @@ def open_splits(
 
 
 class TrainingSplit:
-    """The training corpus, streamed anew for each use, with each example's reason to be dropped.
+    """The training corpus, streamed anew for each use, with any reason to drop each example.
 
-    Without `data.dev`, the examples whose input has a low hash are held out, so repeats go
-    together. `input_hash` gives None for an empty example. `hash_type` is its array typecode.
+    Without `data.dev`, the examples whose input has a low hash are held out, which keeps copies of
+    an input in one split. `input_hash` gives None for an empty example, and otherwise a number of
+    the array typecode `hash_type`.
     """
 
     def __init__(
@@ -61,12 +63,12 @@ class TrainingSplit:
 
     @cached_property
     def key(self) -> list[Any]:
-        """A cache key that changes whenever the examples or the held-out ones may have."""
+        """A cache key that changes with the examples, and with whether some are held out."""
         return [self.unit, self.corpus.fingerprint(), bool(self.data.dev)]
 
     @cached_property
     def reasons(self) -> bytes:
-        """Each example's index in DROP_REASONS, as far as a first pass over the corpus shows it."""
+        """Each example's index in DROP_REASONS. The length filters come later, in encoding."""
         is_filled, inputs, pairs = bytearray(), array(self._hash_type), bytearray()
         for pair in counted(self.corpus, "Reading"):
             number = self._input_hash(pair)
@@ -99,7 +101,7 @@ class TrainingSplit:
         return hashes <= different[wanted - 1]
 
 
-class Tally(NamedTuple):
+class CorpusStats(NamedTuple):
     """The counts and hashes of a training corpus, and the examples that were held out of it."""
 
     counts: dict[str, Any]  # the training split's part of a run's summary
@@ -109,7 +111,7 @@ class Tally(NamedTuple):
 
     @classmethod
     def of(cls, examples: Iterable[tuple[Pair, str | None]]) -> Self:
-        text_hash, trained_on, held_out, reasons = TextHash(), TrainedOn(), [], bytearray()
+        text_hash, trained_on, held_out, reasons = TextHash(), ExampleHashes(), [], bytearray()
         for pair, reason in examples:
             text_hash.add(pair)
             reasons.append(DROP_REASONS.index(reason))
@@ -135,10 +137,16 @@ class Tally(NamedTuple):
         reasons = (folder / "reasons").read_bytes()
         return cls(counts, list(map(Pair._make, held_out)), known, reasons)
 
-    def summarise(
-        self, texts: dict[str, list[Pair]], data: DataConfig, **details: Any
-    ) -> tuple[dict[str, list[Pair]], dict[str, dict[str, Any]]]:
-        """Gives a Dataset's `texts`, which now have dev, and its summary with train's `details`."""
+    def dataset(
+        self,
+        unit: str,
+        vocabulary: Any,
+        train: _Split,
+        texts: dict[str, list[Pair]],
+        data: DataConfig,
+        **details: Any,
+    ) -> Dataset[_Split]:
+        """The dataset with a summary of each split. `details` are added to that of train."""
         texts = {"dev": self.held_out} | texts
         summary = {"train": self.counts | details}
         for split, pairs in texts.items():
@@ -147,4 +155,4 @@ class Tally(NamedTuple):
         names = {"train": data.train, "dev": data.dev or data.train}
         for split, counts in summary.items():
             counts["synthetic"] = is_synthetic(names.get(split, data.test))
-        return texts, summary
+        return Dataset(unit, vocabulary, train, texts, summary, trained_on=self.known["sources"])

@@ -1,4 +1,4 @@
-"""A source sentence's dependency tree, and each token's place in it."""
+"""A source sentence's dependency tree, and the features that locate each token in it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -46,20 +46,20 @@ class Tree(NamedTuple):
 
     def extras(self, vocabulary: Vocabulary) -> Extras:
         """The tree features of each token in `vocabulary.encode(self.text)`."""
-        return token_extras(self.heads, self.pieces_per_word(vocabulary))
+        return token_extras(self.heads, self.tokens_per_word(vocabulary))
 
-    def pieces_per_word(self, vocabulary: Vocabulary) -> list[int]:
-        """A piece belongs to the word in which it starts, and a space to the word after it."""
+    def tokens_per_word(self, vocabulary: Vocabulary) -> list[int]:
+        """A token belongs to the word in which it starts, and a space to the word after it."""
         if "".join(self.words) != letters(self.text):
             raise ValueError(f"the words {self.words} do not spell {self.text!r}")
         is_letter = np.array([not character.isspace() for character in self.text], int)
         word_ends = np.cumsum([len(word) for word in self.words])
         word_at = np.searchsorted(word_ends, is_letter.cumsum() - is_letter, side="right")
-        owners = word_at[vocabulary.piece_starts(self.text)]
-        return np.bincount(owners, minlength=len(self.words)).tolist()
+        word_indices = word_at[vocabulary.token_starts(self.text)]
+        return np.bincount(word_indices, minlength=len(self.words)).tolist()
 
 
-def token_extras(heads: Sequence[int], pieces_per_word: Sequence[int]) -> Extras:
+def token_extras(heads: Sequence[int], tokens_per_word: Sequence[int]) -> Extras:
     """Gives each token its word's features. EOS is deeper than any word, and in no subtree."""
     order = preorder(heads)
     if len(order) != len(heads) or list(heads).count(0) > 1:
@@ -67,15 +67,15 @@ def token_extras(heads: Sequence[int], pieces_per_word: Sequence[int]) -> Extras
     # Index 0 is the artificial parent of the root.
     depth, rank, size = np.zeros((3, len(heads) + 1), np.int32)
     depth[0] = -1
-    for place, word in enumerate(order):
-        depth[word], rank[word] = depth[heads[word - 1]] + 1, place
+    for index, word in enumerate(order):
+        depth[word], rank[word] = depth[heads[word - 1]] + 1, index
     for word in reversed(order):
         size[word] += 1
         size[heads[word - 1]] += size[word]
     of_words = depth, rank, rank + size
     of_eos = depth.max() + 1, len(heads), len(heads) + 1
     return {
-        name: np.append(np.repeat(values[1:], pieces_per_word), eos).astype(np.int32)
+        name: np.append(np.repeat(values[1:], tokens_per_word), eos).astype(np.int32)
         for name, values, eos in zip(EXTRAS, of_words, of_eos, strict=True)
     }
 

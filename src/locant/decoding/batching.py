@@ -1,4 +1,4 @@
-"""Groups inputs of similar length into batches of few shapes, so that little is compiled."""
+"""Groups inputs of similar length into batches of a few shapes, so that few programs compile."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -49,9 +49,9 @@ def search_batches(
         progress_bar("Decoding", sum(len(batch.indices) for batch in batches)) as show,
     ):
         for batch, hypotheses in zip(batches, results, strict=True):
-            for row, index in enumerate(batch.indices):
-                if not np.isfinite(hypotheses.score[row, 0]):
+            for i, index in enumerate(batch.indices):
+                if not np.isfinite(hypotheses.score[i, 0]):
                     raise DivergedError("the model's probabilities are not finite")
-                found[index] = Hypotheses(*(x[row] for x in hypotheses))
+                found[index] = Hypotheses(*(x[i] for x in hypotheses))
             show(len(found), count_of(len(found), "texts"))
     return found

@@ -21,7 +21,7 @@ class Continuation(NamedTuple):
     cut: bool  # it reached its limit
 
 
-class Continuer:
+class TextGenerator:
     """Generates at most `tokens` tokens, EOS included, or fewer if the positions run out."""
 
     def __init__(
@@ -51,8 +51,8 @@ class Continuer:
         def continue_batch(stepper: ModelStepper, batch: LengthBatch) -> Hypotheses:
             tokens = np.zeros((batch.size, batch.bucket + 1), np.int32)
             lengths: Any = np.ones(batch.size, np.int32)
-            for row, i in enumerate(batch.indices):
-                tokens[row, -len(prompts[i]) :], lengths[row] = prompts[i], len(prompts[i])
+            for j, i in enumerate(batch.indices):
+                tokens[j, -len(prompts[i]) :], lengths[j] = prompts[i], len(prompts[i])
             requests = Requests.of(batch.indices, batch.size, limits, lines)
             prompted = stepper.replace(prompt_length=batch.bucket)
             state = prompted.read_prompts(tokens, lengths, search.beam)
@@ -61,10 +61,12 @@ class Continuer:
         cached = {i: len(prompt) - 1 for i, prompt in enumerate(prompts)}
         batches = list(length_batches(cached, self.settings.batch_size, full_length=128))
         found = search_batches(continue_batch, stepper, batches)
-        return [self._ended(found[i].tokens[0, :limit].tolist()) for i, limit in enumerate(limits)]
+        return [
+            self._trimmed(found[i].tokens[0, :limit].tolist()) for i, limit in enumerate(limits)
+        ]
 
-    def _ended(self, ids: list[int]) -> Continuation:
-        """The ids up to the first stop token. One other than EOS is kept, since it may be text."""
+    def _trimmed(self, ids: list[int]) -> Continuation:
+        """The ids up to the first stop token. Only EOS is dropped: another may have text."""
         for i, token in enumerate(ids):
             if token in self.eos_ids:
                 return Continuation(ids[:i] if token == EOS else ids[: i + 1], cut=False)

@@ -43,11 +43,11 @@ def fill_in_parallel(
 def _likeliest_lengths(
     stepper: ModelStepper, source: Tokens, extras: Any, limits: Int[Array, " batch"], beam: int
 ) -> tuple[Memory, Lengths, Float[Array, "batch beam"], Bool[Array, " batch"]]:
-    """The memory, lengths and their log-probabilities, and whether the limit ruled one out."""
+    """The memory, lengths and their log-probabilities, and whether the limit excluded the best."""
     positions = Positions.unpacked(source != PAD).replace(extras=extras)
-    asking = Positions.unpacked(jnp.ones((len(source), 1), bool))
+    length_query = Positions.unpacked(jnp.ones((len(source), 1), bool))
     model: Any = stepper.model.bind(stepper.variables)
-    memory, log_probs = model.encode_with_lengths(source, positions, asking)
+    memory, log_probs = model.encode_with_lengths(source, positions, length_query)
     lengths = (source != PAD).sum(axis=1, keepdims=True) + jnp.arange(-REACH, REACH + 1)
     # An output has a word and EOS, whatever its limit. The lowest class holds all lower lengths.
     limits = jnp.maximum(limits, 2)

@@ -1,4 +1,4 @@
-"""The interfaces of a search and of a model, and the loop that runs one on the other.
+"""The decoding loop, and the interfaces of the search and the model that it runs.
 
 The loop runs in stages, which drop finished sentences and grow the cache. A compiled program has
 fixed shapes, so each stage is a separate program.
@@ -58,8 +58,8 @@ class Requests(NamedTuple):
     def of(cls, indices: list[int], size: int, limits: Sequence[int], lines: Sequence[int]) -> Self:
         """The requests at `indices`, padded to `size`. With no `lines`, the indices are used."""
         requests: Any = np.zeros((2, size), np.int32)
-        for row, i in enumerate(indices):
-            requests[:, row] = limits[i], lines[i] if lines else i
+        for j, i in enumerate(indices):
+            requests[:, j] = limits[i], lines[i] if lines else i
         return cls(*requests)
 
 
@@ -72,7 +72,7 @@ class Search(Protocol):
     def start(self, requests: Requests, max_length: int) -> Any: ...
 
     def active(self, state: Any, t: Step) -> Bool[Array, " batch"]:
-        """Once false for a sentence, it stays false and `best` no longer changes."""
+        """Which sentences are still searched. Once a sentence is not, its `best` is final."""
 
     def extend(self, state: Any, log_probs: LogProbs, t: Step) -> tuple[Any, Parents]: ...
 
@@ -99,7 +99,7 @@ def shrinking_stages(sentences: int, expected: int, max_length: int) -> list[Sta
 def run_search(
     search: Search, stepper: Stepper, state: Any, requests: Requests, stages: Sequence[Stage]
 ) -> Hypotheses:
-    """The first stage must take all sentences, and the last must reach the highest limit."""
+    """Decodes a batch. The first stage must fit all sentences, and the last the longest output."""
 
     def finish(loop: _Loop, sentences: np.ndarray, stages: Sequence[Stage]) -> Hypotheses:
         stage, *later = stages
@@ -128,9 +128,9 @@ def _start(search: Search, requests: Requests, max_length: int) -> Any:
 @jax.jit
 def _keep(loop: _Loop, sentences: Int[Array, " kept"]) -> _Loop:
     def keep(x: Array) -> Array:
-        rows = len(x) // len(loop.search_state.last)  # -1 would fail on an empty array
-        by_sentence = x.reshape(len(loop.search_state.last), rows, *x.shape[1:])
-        return by_sentence[sentences].reshape(len(sentences) * rows, *x.shape[1:])
+        each = len(x) // len(loop.search_state.last)  # -1 would fail on an empty array
+        by_sentence = x.reshape(len(loop.search_state.last), each, *x.shape[1:])
+        return by_sentence[sentences].reshape(len(sentences) * each, *x.shape[1:])
 
     return _Loop(loop.t, *jax.tree.map(keep, (loop.search_state, loop.model_state)))
 

@@ -18,7 +18,7 @@ from locant.layers.stack import StackOutput
 from locant.models.base import Params, TokenModel
 from locant.positions.base import Positions, Tokens
 
-# Narrower weights stay in the processor's cache, where repacking them costs little.
+# From this width on, a CPU decodes faster with kernels that are transposed beforehand.
 _WIDE = 256
 _Result = TypeVar("_Result")
 
@@ -124,7 +124,7 @@ def _transposed_kernels(params: Params) -> Params:
 def repeat_cache(cache: Any, beam: int) -> Any:
     """Repeats each sentence's cache for each of its beams."""
 
-    def spread(x: Any) -> Any:
+    def repeat(x: Any) -> Any:
         if not isinstance(x, KVCache):
             return jnp.repeat(x, beam, axis=0)
         keys, values = (BeamArray.of(y, beam) for y in (x.keys, x.values))
@@ -132,7 +132,7 @@ def repeat_cache(cache: Any, beam: int) -> Any:
 
     if beam == 1:
         return cache
-    return jax.tree.map(spread, cache, is_leaf=lambda x: isinstance(x, KVCache))
+    return jax.tree.map(repeat, cache, is_leaf=lambda x: isinstance(x, KVCache))
 
 
 def reorder_cache(cache: Any, parents: Parents) -> Any:
@@ -141,10 +141,10 @@ def reorder_cache(cache: Any, parents: Parents) -> Any:
     Keys and values are indexed and never copied. The rest, such as an LSTM's state, is small.
     """
     sentences, beam = parents.shape
-    rows = (jnp.arange(sentences)[:, None] * beam + parents).ravel()
+    indices = (jnp.arange(sentences)[:, None] * beam + parents).ravel()
 
     def reorder(x: Any) -> Any:
-        return x.following(parents) if isinstance(x, BeamArray) else x[rows]
+        return x.following(parents) if isinstance(x, BeamArray) else x[indices]
 
     if beam == 1:
         return cache

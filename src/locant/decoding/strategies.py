@@ -184,15 +184,15 @@ def _likeliest(
     return totals, index // each, jnp.take_along_axis(tokens.reshape(batch, -1), index, axis=1)
 
 
-def top_k(x: Float[Array, "rows n"], k: int) -> tuple[Float[Array, "rows k"], Int[Array, "rows k"]]:
+def top_k(x: Float[Array, "b n"], k: int) -> tuple[Float[Array, "b k"], Int[Array, "b k"]]:
     """A faster jax.lax.top_k. The k largest lie in the k blocks whose maxima are largest."""
-    rows, n = x.shape
+    batch, n = x.shape
     if n <= 4 * k * _BLOCK:
         return jax.lax.top_k(x, k)
     padded = jnp.pad(x, [(0, 0), (0, -n % _BLOCK)], constant_values=-jnp.inf)
-    blocks = padded.reshape(rows, -1, _BLOCK)
+    blocks = padded.reshape(batch, -1, _BLOCK)
     # The blocks are sorted, so that a tie still goes to the lower index.
     chosen = jnp.sort(jax.lax.top_k(blocks.max(axis=-1), k)[1])
-    row = jnp.arange(rows)[:, None]
-    values, index = jax.lax.top_k(blocks[row, chosen].reshape(rows, -1), k)
+    row = jnp.arange(batch)[:, None]
+    values, index = jax.lax.top_k(blocks[row, chosen].reshape(batch, -1), k)
     return values, chosen[row, index // _BLOCK] * _BLOCK + index % _BLOCK

@@ -12,7 +12,7 @@ from jaxtyping import Array, Int
 
 from locant.config.schema import DecodeConfig
 from locant.data.huggingface_tokeniser import eos_ids
-from locant.data.lengths import require_within, shorten, shorten_extras
+from locant.data.lengths import require_within, truncate, truncate_extras
 from locant.data.trees import Extras
 from locant.data.vocabulary import EOS, UNKNOWN, Vocabulary
 from locant.decoding.batching import LengthBatch, length_batches, search_batches
@@ -74,7 +74,7 @@ class Translation(NamedTuple):
     cut: bool = False  # the output, or one of the candidates, reached its length limit
     shortened: bool = False  # the source was over decode.max_source_length
     empty: bool = False  # the source had text and the output has none
-    unknown: bool = False  # the source or the output has text that the vocabulary cannot spell
+    unknown: bool = False  # the source or the output has text that the vocabulary lacks
     candidates: Sequence[Candidate] = (Candidate(""),)  # the n best, or n samples; `text` is first
 
 
@@ -140,8 +140,8 @@ class Translator:
         ]
 
     def stepper(self, params: Params) -> ModelStepper:
-        writable = (EOS,) if self.vocabulary.spells_all else (EOS, UNKNOWN)
-        banned = tuple(token for token in self.vocabulary.special_ids if token not in writable)
+        allowed = (EOS,) if self.vocabulary.is_lossless else (EOS, UNKNOWN)
+        banned = tuple(token for token in self.vocabulary.special_ids if token not in allowed)
         return ModelStepper.of(self.model, params, banned, eos_ids=self.eos_ids)
 
     def batches(self, sources: Sequence[list[int]]) -> list[LengthBatch]:
@@ -158,7 +158,7 @@ class Translator:
     ) -> dict[int, Hypotheses]:
         """The hypotheses for each source in the batches, by its index."""
         settings, search = self.settings, search_for(self.settings, self.n_best, self.eos_ids)
-        read = [shorten(ids, self.longest) for ids in sources]
+        read = [truncate(ids, self.longest) for ids in sources]
         limits = [self.output_limit(len(ids)) for ids in read]
         in_bucket = Counter(batch.bucket for batch in self.batches(sources) for _ in batch.indices)
 
@@ -169,11 +169,11 @@ class Translator:
             length = -(-len(read[batch.indices[-1]]) // multiple) * multiple
             tokens = np.zeros((batch.size, length), np.int32)
             trees: Extras = defaultdict(lambda: np.zeros_like(tokens))
-            for row, i in enumerate(batch.indices):
+            for j, i in enumerate(batch.indices):
                 end = len(read[i])
-                tokens[row, :end] = read[i]
-                for name, values in shorten_extras(extras[i] if extras else {}, end).items():
-                    trees[name][row, :end] = values
+                tokens[j, :end] = read[i]
+                for name, values in truncate_extras(extras[i] if extras else {}, end).items():
+                    trees[name][j, :end] = values
             requests = Requests.of(batch.indices, batch.size, limits, lines)
             if not self.model.left_to_right:
                 return fill_in_parallel(stepper, tokens, dict(trees), requests.limits, settings)
@@ -185,7 +185,7 @@ class Translator:
         return search_batches(translate_batch, stepper, batches)
 
     def stages(self, batch: LengthBatch, sentences: int) -> list[Stage]:
-        """The shapes in which to decode a batch, if its bucket has so many sentences."""
+        """The shapes in which to decode a batch, given the number of `sentences` in its bucket."""
         config, limit = self.model.config, self.output_limit(batch.bucket)
         layers = config.decoder_layers * (6 * config.d_model + 2 * config.d_ff)
         weights = config.d_model * (self.model.vocab_size + layers)

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 from locant.config.schema import Config
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
-from locant.huggingface.checkpoint import Checkpoint, ConfigJson, their_activation
-from locant.huggingface.family import Family, Link, Order, Tensors, linear, norm, options_of
+from locant.huggingface.checkpoint import Checkpoint, ConfigJson
+from locant.huggingface.family import Family, Order, Rule, Tensors, linear, norm, options_of
 from locant.huggingface.tokenizer import CheckpointTokenizer
 from locant.tasks.registry import describe
 
-# Each of our modules in a block, and theirs.
+# The modules of a block, and their names in transformers.
 _LINEAR = {
     "self_attention/query_key_value": [f"attention.self.{x}" for x in ("query", "key", "value")],
     "self_attention/output": ["attention.output.dense"],
@@ -35,77 +35,71 @@ class Bert(Family):
     special_tokens: ClassVar = {
         f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")
     }
+    sizes: ClassVar = {
+        "encoder_layers": "num_hidden_layers",
+        "d_model": "hidden_size",
+        "d_ff": "intermediate_size",
+        "heads": "num_attention_heads",
+    }
+    options: ClassVar = {
+        "dropout": ("hidden_dropout_prob", 0.1),
+        "attention_dropout": ("attention_probs_dropout_prob", 0.1),
+        "activation": ("hidden_act", "gelu"),
+        "norm_epsilon": ("layer_norm_eps", 1e-12),
+    }
 
-    def our_settings(self, model: ConfigJson) -> dict[str, Any]:
+    def to_config(self, model: ConfigJson) -> dict[str, Any]:
         model.require(position_embedding_type="absolute", type_vocab_size=2)
         model.require_class("ForMaskedLM", "ForPreTraining", "ForSequenceClassification")
         given, limit, labels = model.settings, self.trained_length(model), self.labels(model)
-        return {
+        return self.read_keys(model) | {
             "task": "masked_lm" if labels is None else "classification",
             "data.regression": labels == [],
             "data.max_length": min(128, limit) if labels is None else limit,
             "model.positions": f"learned(max_length={limit})",
-            "model.encoder_layers": model.setting("num_hidden_layers"),
-            "model.d_model": model.setting("hidden_size"),
-            "model.d_ff": model.setting("intermediate_size"),
-            "model.heads": model.setting("num_attention_heads"),
-            "model.dropout": given.get("hidden_dropout_prob", 0.1),
-            "model.attention_dropout": given.get("attention_probs_dropout_prob", 0.1),
-            "model.activation": model.activation(given.get("hidden_act", "gelu")),
             "model.norm_placement": "post",
-            "model.norm_epsilon": given.get("layer_norm_eps", 1e-12),
             "model.embedding_norm": True,
             "model.tie_embeddings": labels is not None or given.get("tie_word_embeddings", True),
-            "model.scale_embeddings": False,
             "train.learning_rate": 2e-5,
         }
 
-    def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
-        c = config.model
-        return {
+    def to_hf_config(self, config: Config, longest: int) -> dict[str, Any]:
+        return self.write_keys(config) | {
             "architectures": [_CLASSIFIER if _classifies(config) else "BertForMaskedLM"],
-            "max_position_embeddings": options_of(c.positions, "learned")["max_length"],
-            "num_hidden_layers": c.encoder_layers,
-            "hidden_size": c.d_model,
-            "intermediate_size": c.d_ff,
-            "num_attention_heads": c.heads,
-            "hidden_dropout_prob": c.dropout,
-            "attention_probs_dropout_prob": c.attention_dropout,
-            "hidden_act": their_activation(c.activation),
-            "layer_norm_eps": c.norm_epsilon,
+            "max_position_embeddings": options_of(config.model.positions, "learned")["max_length"],
         }
 
-    def weight_map(self, config: Config, order: Order) -> Iterator[Link]:
-        yield Link("embedding", [self.table], order=order)
-        yield Link("types", ["bert.embeddings.token_type_embeddings.weight"])
-        yield Link(
+    def weight_map(self, config: Config, order: Order) -> Iterator[Rule]:
+        yield Rule("embedding", [self.table], order=order)
+        yield Rule("types", ["bert.embeddings.token_type_embeddings.weight"])
+        yield Rule(
             "encoder/positions/learned/table", ["bert.embeddings.position_embeddings.weight"]
         )
         yield from norm("encoder/embedding_norm", "bert.embeddings.LayerNorm", bias=True)
         for i in range(config.model.encoder_layers):
-            ours, theirs = f"encoder/block_{i}", f"bert.encoder.layer.{i}"
+            block, hf = f"encoder/block_{i}", f"bert.encoder.layer.{i}"
             for module, parts in _LINEAR.items():
-                yield from linear(f"{ours}/{module}", *(f"{theirs}.{x}" for x in parts), bias=True)
+                yield from linear(f"{block}/{module}", *(f"{hf}.{x}" for x in parts), bias=True)
             for module, part in _NORMS.items():
-                yield from norm(f"{ours}/{module}", f"{theirs}.{part}", bias=True)
+                yield from norm(f"{block}/{module}", f"{hf}.{part}", bias=True)
         pooler = linear("pooler", "bert.pooler.dense", bias=True)
         if _classifies(config):
             yield from (*pooler, *linear("label_head", "classifier", bias=True))
             return
         # The pooler is of no use for masked tokens, and is kept for fine-tuning.
-        yield from (link._replace(optional=True) for link in pooler)
+        yield from (rule._replace(optional=True) for rule in pooler)
         yield from linear("token_head", f"{_HEAD}.transform.dense", bias=True)
         yield from norm("token_norm", f"{_HEAD}.transform.LayerNorm", bias=True)
-        yield Link("output_bias", [f"{_HEAD}.bias"], order=order)
+        yield Rule("output_bias", [f"{_HEAD}.bias"], order=order)
         if not config.model.tie_embeddings:
-            yield Link("output_embedding", [self.head], order=order)
+            yield Rule("output_embedding", [self.head], order=order)
 
     def require_plain_attention(self, model: ConfigJson) -> None:
         model.require(is_causal=False, is_decoder=False, add_cross_attention=False)
 
     def vocabulary(self, tokenizer: CheckpointTokenizer) -> Tokeniser:
         has = tokenizer.has_special_token
-        if has("<s>") and not has("[CLS]") and not has("<mask>"):  # an exported vocabulary of ours
+        if has("<s>") and not has("[CLS]") and not has("<mask>"):  # locant built and exported it
             return tokenizer.encoder_vocabulary("<s>", "</s>", "<unk>", "<pad>")
         return tokenizer.encoder_vocabulary("[CLS]", "[SEP]", "[MASK]", "[PAD]")
 
@@ -129,7 +123,7 @@ class Bert(Family):
             named.setdefault(f"{_HEAD}.bias", named[f"{_HEAD}.decoder.bias"])
         if self.labels(model) is None and f"{_HEAD}.bias" not in named:
             raise InputError(
-                f"{model.name} has no head for masked tokens, and is no {_CLASSIFIER}."
+                f"{model.name} has no head for masked tokens, and is not a {_CLASSIFIER}."
             )
         for name in named.keys() & {"classifier.weight", "classifier.bias"}:
             if named[name].shape[:1] != (len(names := _label_names(model)),):

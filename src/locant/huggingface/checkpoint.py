@@ -23,7 +23,7 @@ TEXT_FILES = [
     "generation_config.json",
 ]
 _INDEX = "model.safetensors.index.json"
-_DESCRIPTIONS = ["config.json", "spiece.model", "tokenizer.json", *TEXT_FILES]
+_SMALL_FILES = ["config.json", "spiece.model", "tokenizer.json", *TEXT_FILES]
 _WEIGHTS = [_INDEX, "model*.safetensors"]
 # The generation settings of plain greedy search.
 _GREEDY: dict[str, Any] = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1}
@@ -56,7 +56,7 @@ class ConfigJson:
         return size
 
     def require(self, **supported: Any) -> None:
-        """Refuses a key that makes transformers compute something that our layers do not."""
+        """Refuses a key that makes transformers compute something that locant does not."""
         for key, value in supported.items():
             if (given := self.settings.get(key)) not in (value, None):
                 wanted = "models without that key" if value is None else f"{key}={value}"
@@ -89,8 +89,8 @@ class ConfigJson:
         return _ACTIVATIONS[name]
 
 
-def their_activation(ours: str) -> str:
-    return "gelu_new" if ours == "gelu_tanh" else ours
+def hf_activation(name: str) -> str:
+    return "gelu_new" if name == "gelu_tanh" else name
 
 
 class Checkpoint(ConfigJson):
@@ -99,7 +99,7 @@ class Checkpoint(ConfigJson):
     def __init__(self, name: str) -> None:
         self.name, path = name, Path(name).expanduser()
         self._is_local = path.is_dir()
-        self.folder = path if self._is_local else _download(name, _DESCRIPTIONS)
+        self.folder = path if self._is_local else _download(name, _SMALL_FILES)
         self.settings = _read_object(self.file("config.json"))
 
     def file(self, name: str) -> Path:
@@ -153,7 +153,7 @@ class Checkpoint(ConfigJson):
     @cached_property
     def _weight_files(self) -> list[Path]:
         if not self._is_local:
-            self.folder = _download(self.name, _DESCRIPTIONS + _WEIGHTS)
+            self.folder = _download(self.name, _SMALL_FILES + _WEIGHTS)
         if (whole := self.folder / "model.safetensors").exists():
             return [whole]
         if not (self.folder / _INDEX).exists():

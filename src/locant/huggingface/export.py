@@ -13,7 +13,7 @@ from safetensors.numpy import save
 from locant.config.combinations import idle_keys
 from locant.config.keys import freeze
 from locant.config.schema import BOUND_TO_WEIGHTS, Config
-from locant.data.huggingface_tokeniser import PublishedVocabulary, published_ids
+from locant.data.huggingface_tokeniser import HuggingFaceVocabulary, original_ids
 from locant.errors import InputError
 from locant.huggingface import FAMILIES
 from locant.huggingface.checkpoint import ConfigJson
@@ -21,8 +21,8 @@ from locant.huggingface.family import (
     Family,
     NotExportableError,
     Tensors,
+    export_weights,
     scheme_text,
-    their_tensors,
     with_batch_size,
 )
 from locant.huggingface.tokenizer_files import tokenizer_files
@@ -38,7 +38,7 @@ _SIZES = {"d_k": "key_width", "d_v": "value_width", "key_value_heads": "shared_h
 
 class Exported(NamedTuple):
     family: str  # empty if transformers cannot load the folder
-    why_not: str
+    why_not: str  # the reason, if it cannot
 
 
 class _Folder(NamedTuple):
@@ -75,7 +75,7 @@ def export_run(path: str | Path, output: str | Path, weights: str | None = None)
         for name, content in (folder.other_files | {folder.weights_file: stored}).items():
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             write_bytes(target / name, content)
-        write_json(target / "config.json", folder.settings)  # last, so that a part never loads
+        write_json(target / "config.json", folder.settings)  # last, so a partial export never loads
     return exported
 
 
@@ -88,14 +88,14 @@ def _for_transformers(run: RunFolder, config: Config, weights: Tensors) -> tuple
     longest, labels, vocabulary = run.training_tokens(), _labels(run), run.vocabulary()
     family = _matching_family(families, config, longest)
 
-    if family.model_type == "qwen2" and not isinstance(vocabulary, PublishedVocabulary):
+    if family.model_type == "qwen2" and not isinstance(vocabulary, HuggingFaceVocabulary):
         # AutoTokenizer gives every Qwen2 the text splitting of Qwen, whatever its files say.
         family, (config, weights) = FAMILIES["llama"], _with_all_biases(config, weights)
 
     files, token_ids = tokenizer_files(vocabulary, family.template)
-    order = published_ids(vocabulary)
+    order = original_ids(vocabulary)
     settings = (
-        family.their_settings(config, longest)
+        family.to_hf_config(config, longest)
         | token_ids
         | {
             "model_type": family.model_type,
@@ -105,7 +105,7 @@ def _for_transformers(run: RunFolder, config: Config, weights: Tensors) -> tuple
     )
     if labels is not None:
         settings["id2label"] = dict(enumerate(labels or ["LABEL_0"]))
-    tensors = their_tensors(family.weight_map(config, order), weights)
+    tensors = export_weights(family.weight_map(config, order), weights)
     return family, _Folder(settings, "model.safetensors", tensors, files)
 
 
@@ -131,18 +131,18 @@ def _matching_family(families: list[Family], config: Config, longest: int) -> Fa
 
 
 def _differences(family: Family, config: Config, longest: int) -> list[str]:
-    """The settings that an export to this family, and an import of that, would change."""
-    written = ConfigJson("this model", family.their_settings(config, longest))
-    back = freeze(with_batch_size(family.our_settings(written))).model
-    ours, changed = config.model, []
+    """The settings that would change if the model were exported to this family and imported."""
+    written = ConfigJson("this model", family.to_hf_config(config, longest))
+    back = freeze(with_batch_size(family.to_config(written))).model
+    model, changed = config.model, []
     for key in sorted(BOUND_TO_WEIGHTS - idle_keys(config) - {"model.tie_embeddings"}):
         section, _, name = key.partition(".")
         name = _SIZES.get(name, name)
-        if section == "model" and getattr(ours, name) != getattr(back, name):
+        if section == "model" and getattr(model, name) != getattr(back, name):
             changed.append(f"{key}={getattr(back, name)}")
     for role in (*describe(config).stacks, "cross"):
-        if _parsed(ours.schemes[role]) != _parsed(back.schemes[role]):
-            changed.append(f"model.{ours.scheme_keys[role]}={back.schemes[role]}")
+        if _parsed(model.schemes[role]) != _parsed(back.schemes[role]):
+            changed.append(f"model.{model.scheme_keys[role]}={back.schemes[role]}")
     return list(dict.fromkeys(changed))
 
 

@@ -1,4 +1,4 @@
-"""The interface of a model family, and the map between its tensors and our weights.
+"""The interface of a model family, and the map between its tensors and locant's weights.
 
 One weight map serves both import and export.
 """
@@ -14,25 +14,25 @@ from locant.config.schema import FIELDS, Config, DataConfig, TrainConfig
 from locant.config.values import checked
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
-from locant.huggingface.checkpoint import Checkpoint, ConfigJson
+from locant.huggingface.checkpoint import Checkpoint, ConfigJson, hf_activation
 from locant.huggingface.tokenizer import CheckpointTokenizer
 from locant.positions.parser import parse
 from locant.positions.registry import SCHEMES, option_defaults
 
 Tensors = dict[str, np.ndarray]
-Order = Int[np.ndarray, " rows"]  # for each of our rows, theirs
+Order = Int[np.ndarray, " size"]  # a permutation of the checkpoint tensor's first axis
 
 
 class NotExportableError(Exception):
     """A model that a family cannot express."""
 
 
-class Link(NamedTuple):
-    """One of our weights: their tensors are concatenated, then reordered, then transposed."""
+class Rule(NamedTuple):
+    """How to convert one weight: the checkpoint's tensors are joined, permuted and transposed."""
 
-    ours: str
-    theirs: Sequence[str]
-    rows: Sequence[int] = ()  # of each of their tensors, if they differ
+    name: str  # in locant
+    hf_names: Sequence[str]
+    sizes: Sequence[int] = ()  # the length of each tensor's first axis, if they differ
     order: Order | None = None
     transposed: bool = False
     optional: bool = False
@@ -46,29 +46,47 @@ class Family(ABC):
     tasks: tuple[str, ...] = ("language_model", "summarisation", "completion")
     table: str  # the name of the input embedding
     head = "lm_head.weight"  # the name of the output embedding
-    unused: tuple[str, ...] = ()  # how the names of tensors to ignore end, such as buffers'
-    template = "<s> $A"  # the special tokens around a text, in a vocabulary of ours
+    unused: tuple[str, ...] = ()  # tensors whose names end in these are ignored, such as buffers
+    template = "<s> $A"  # the special tokens around a text, if locant built the vocabulary
     # The special tokens that the family's tokeniser class has unless its files name others.
     special_tokens: ClassVar[dict[str, str]] = {}
     # Second names that transformers accepts for keys of config.json, and that override the first.
     aliases: ClassVar[dict[str, str]] = {}
+    # The `model` keys that config.json has too: the sizes that it must give, and the options with
+    # their defaults in transformers.
+    sizes: ClassVar[dict[str, str]]
+    options: ClassVar[dict[str, tuple[str, Any]]]
 
     @abstractmethod
-    def our_settings(self, model: ConfigJson) -> dict[str, Any]:
-        """Our config keys. A variant that our layers would compute differently is refused."""
+    def to_config(self, model: ConfigJson) -> dict[str, Any]:
+        """locant's config keys. A variant that its layers would compute differently is refused."""
 
     @abstractmethod
-    def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
+    def to_hf_config(self, config: Config, longest: int) -> dict[str, Any]:
         """The nearest config.json, for a model that was trained on `longest` tokens."""
 
     @abstractmethod
-    def weight_map(self, config: Config, order: Order) -> Iterator[Link]:
-        """The source of each of our weights. `order` has their token id for each of ours."""
+    def weight_map(self, config: Config, order: Order) -> Iterator[Rule]:
+        """The source of each weight. `order` maps locant's token ids to the checkpoint's."""
 
-    def embedding_links(self, config: Config, order: Order) -> Iterator[Link]:
-        yield Link("embedding", [self.table], order=order)
+    def read_keys(self, model: ConfigJson) -> dict[str, Any]:
+        """The config keys in `sizes` and `options`. No family scales its embeddings."""
+        keys: dict[str, Any] = {name: model.setting(key) for name, key in self.sizes.items()}
+        for name, (hf_name, default) in self.options.items():
+            value = model.settings.get(hf_name, default)
+            keys[name] = model.activation(value) if name == "activation" else value
+        return {f"model.{name}": x for name, x in (keys | {"scale_embeddings": False}).items()}
+
+    def write_keys(self, config: Config) -> dict[str, Any]:
+        """The reverse of `read_keys`."""
+        values = vars(config.model) | {"activation": hf_activation(config.model.activation)}
+        names = self.sizes | {name: hf_name for name, (hf_name, _) in self.options.items()}
+        return {hf_name: values[name] for name, hf_name in names.items()}
+
+    def embedding_rules(self, config: Config, order: Order) -> Iterator[Rule]:
+        yield Rule("embedding", [self.table], order=order)
         if not config.model.tie_embeddings:
-            yield Link("output_embedding", [self.head], order=order)
+            yield Rule("output_embedding", [self.head], order=order)
 
     def require_plain_attention(self, model: ConfigJson) -> None:
         """Refuses the keys with which transformers changes the attention mask or the cache."""
@@ -107,7 +125,7 @@ class Family(ABC):
 
 
 def with_batch_size(keys: dict[str, Any], overrides: Mapping[str, Any] = {}) -> dict[str, Any]:
-    """The config keys, with a batch that holds a sequence of `data.max_length`, as it must."""
+    """The config keys, with a batch that is large enough for a sequence of `data.max_length`."""
     length = {**keys, **overrides}.get("data.max_length", DataConfig.max_length)
     length = checked("data.max_length", length, FIELDS["data.max_length"].type)
     return keys | {"train.batch_tokens": max(length, TrainConfig.batch_tokens)}
@@ -127,57 +145,57 @@ def options_of(scheme: str, name: str) -> dict[str, Any]:
 
 
 def linear(
-    ours: str, *theirs: str, bias: bool, rows: Sequence[int] = (), order: Order | None = None
-) -> Iterator[Link]:
-    """Fuses their linear layers into one of ours. torch stores each as [outputs, inputs]."""
-    yield Link(f"{ours}/kernel", [f"{x}.weight" for x in theirs], rows, order, transposed=True)
+    name: str, *hf_names: str, bias: bool, sizes: Sequence[int] = (), order: Order | None = None
+) -> Iterator[Rule]:
+    """Fuses a checkpoint's linear layers into one. torch stores each as [outputs, inputs]."""
+    yield Rule(f"{name}/kernel", [f"{x}.weight" for x in hf_names], sizes, order, transposed=True)
     if bias:
-        yield Link(f"{ours}/bias", [f"{x}.bias" for x in theirs], rows, order)
+        yield Rule(f"{name}/bias", [f"{x}.bias" for x in hf_names], sizes, order)
 
 
-def norm(ours: str, theirs: str, bias: bool) -> Iterator[Link]:
-    yield Link(f"{ours}/scale", [f"{theirs}.weight"])
+def norm(name: str, hf_name: str, bias: bool) -> Iterator[Rule]:
+    yield Rule(f"{name}/scale", [f"{hf_name}.weight"])
     if bias:
-        yield Link(f"{ours}/bias", [f"{theirs}.bias"])
+        yield Rule(f"{name}/bias", [f"{hf_name}.bias"])
 
 
-def our_weights(links: Iterable[Link], tensors: Tensors, name: str, family: str) -> Tensors:
+def import_weights(rules: Iterable[Rule], tensors: Tensors, name: str, family: str) -> Tensors:
     """Converts the tensors of the checkpoint `name`. A missing or unused one is refused."""
     weights, left = {}, set(tensors)
-    for link in links:
-        if missing := [part for part in link.theirs if part not in tensors]:
-            if link.optional:
+    for rule in rules:
+        if missing := [part for part in rule.hf_names if part not in tensors]:
+            if rule.optional:
                 continue
             raise InputError(f"{name} lacks the tensor {missing[0]}.")
-        parts = [tensors[part] for part in link.theirs]
-        if not _fit_together(link, parts):
-            raise InputError(f"the weights of {name} do not fit its config.json, at {link.ours}.")
+        parts = [tensors[part] for part in rule.hf_names]
+        if not _fit_together(rule, parts):
+            raise InputError(f"the weights of {name} do not fit its config.json, at {rule.name}.")
         x = np.concatenate(parts)
-        x = x if link.order is None else x[link.order]
-        weights[link.ours] = np.ascontiguousarray(x.T if link.transposed else x)
-        left -= set(link.theirs)
+        x = x if rule.order is None else x[rule.order]
+        weights[rule.name] = np.ascontiguousarray(x.T if rule.transposed else x)
+        left -= set(rule.hf_names)
     if left:
         raise InputError(f"{name} has the tensor {min(left)}, which is no part of {family}.")
     return weights
 
 
-def their_tensors(links: Iterable[Link], weights: Tensors) -> Tensors:
-    """The reverse of `our_weights`."""
+def export_weights(rules: Iterable[Rule], weights: Tensors) -> Tensors:
+    """The reverse of `import_weights`."""
     tensors: Tensors = {}
-    for link in (link for link in links if link.ours in weights or not link.optional):
-        x = weights[link.ours].T if link.transposed else weights[link.ours]
-        x = x if link.order is None else x[np.argsort(link.order)]
-        parts = np.split(x, np.cumsum(link.rows[:-1]) if link.rows else len(link.theirs))
-        for name, part in zip(link.theirs, parts, strict=True):
+    for rule in (rule for rule in rules if rule.name in weights or not rule.optional):
+        x = weights[rule.name].T if rule.transposed else weights[rule.name]
+        x = x if rule.order is None else x[np.argsort(rule.order)]
+        parts = np.split(x, np.cumsum(rule.sizes[:-1]) if rule.sizes else len(rule.hf_names))
+        for name, part in zip(rule.hf_names, parts, strict=True):
             if name in tensors and not np.array_equal(tensors[name], part):
                 raise NotExportableError(
-                    f"{link.ours} is a separate table, where transformers shares {name}"
+                    f"{rule.name} is a separate table, where transformers shares {name}"
                 )
             tensors[name] = np.ascontiguousarray(part)
     return tensors
 
 
-def _fit_together(link: Link, parts: list[np.ndarray]) -> bool:
+def _fit_together(rule: Rule, parts: list[np.ndarray]) -> bool:
     if not all(x.ndim and x.shape[1:] == parts[0].shape[1:] for x in parts):
         return False
-    return link.order is None or len(link.order) == sum(map(len, parts))
+    return rule.order is None or len(rule.order) == sum(map(len, parts))

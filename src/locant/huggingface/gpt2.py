@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 from locant.config.schema import Config
 from locant.data.vocabulary import Tokeniser
-from locant.huggingface.checkpoint import Checkpoint, ConfigJson, their_activation
-from locant.huggingface.family import Family, Link, Order, Tensors, linear, norm, options_of
+from locant.huggingface.checkpoint import Checkpoint, ConfigJson
+from locant.huggingface.family import Family, Order, Rule, Tensors, linear, norm, options_of
 from locant.huggingface.tokenizer import CheckpointTokenizer
 
-# Each of our modules in a block, and theirs. Both store a kernel as [inputs, outputs].
+# The modules of a block, and their names in transformers. Conv1D's kernel needs no transpose.
 _LINEAR = {
     "self_attention/query_key_value": "attn.c_attn",
     "self_attention/output": "attn.c_proj",
@@ -29,57 +29,46 @@ class Gpt2(Family):
         "num_attention_heads": "n_head",
         "num_hidden_layers": "n_layer",
     }
+    sizes: ClassVar = {"decoder_layers": "n_layer", "d_model": "n_embd", "heads": "n_head"}
+    options: ClassVar = {
+        "dropout": ("resid_pdrop", 0.1),
+        "attention_dropout": ("attn_pdrop", 0.1),
+        "activation": ("activation_function", "gelu_new"),
+        "norm_epsilon": ("layer_norm_epsilon", 1e-5),
+        "tie_embeddings": ("tie_word_embeddings", True),
+        "scale_attention": ("scale_attn_weights", True),
+    }
 
-    def our_settings(self, model: ConfigJson) -> dict[str, Any]:
+    def to_config(self, model: ConfigJson) -> dict[str, Any]:
         model.require(scale_attn_by_inverse_layer_idx=False)
         model.require_class("LMHeadModel", "GPT2Model")
-        given, width, limit = model.settings, model.setting("n_embd"), self.trained_length(model)
-        return {
+        limit = self.trained_length(model)
+        return self.read_keys(model) | {
             "task": "language_model",
             "data.max_length": limit,
             "model.positions": f"learned(max_length={limit})",
-            "model.decoder_layers": model.setting("n_layer"),
-            "model.d_model": width,
-            "model.d_ff": given.get("n_inner") or 4 * width,
-            "model.heads": model.setting("n_head"),
-            "model.dropout": given.get("resid_pdrop", 0.1),
-            "model.attention_dropout": given.get("attn_pdrop", 0.1),
-            "model.activation": model.activation(given.get("activation_function", "gelu_new")),
-            "model.norm_epsilon": given.get("layer_norm_epsilon", 1e-5),
-            "model.tie_embeddings": given.get("tie_word_embeddings", True),
-            "model.scale_embeddings": False,
-            "model.scale_attention": given.get("scale_attn_weights", True),
+            "model.d_ff": model.settings.get("n_inner") or 4 * model.setting("n_embd"),
         }
 
-    def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
-        c = config.model
-        return {
+    def to_hf_config(self, config: Config, longest: int) -> dict[str, Any]:
+        return self.write_keys(config) | {
             "architectures": ["GPT2LMHeadModel"],
-            "n_positions": options_of(c.positions, "learned")["max_length"],
-            "n_layer": c.decoder_layers,
-            "n_embd": c.d_model,
-            "n_inner": c.d_ff,
-            "n_head": c.heads,
-            "embd_pdrop": c.dropout,
-            "resid_pdrop": c.dropout,
-            "attn_pdrop": c.attention_dropout,
-            "activation_function": their_activation(c.activation),
-            "layer_norm_epsilon": c.norm_epsilon,
-            "tie_word_embeddings": c.tie_embeddings,
-            "scale_attn_weights": c.scale_attention,
+            "n_positions": options_of(config.model.positions, "learned")["max_length"],
+            "n_inner": config.model.d_ff,
+            "embd_pdrop": config.model.dropout,
         }
 
-    def weight_map(self, config: Config, order: Order) -> Iterator[Link]:
-        yield from self.embedding_links(config, order)
-        yield Link("decoder/positions/learned/table", ["transformer.wpe.weight"])
+    def weight_map(self, config: Config, order: Order) -> Iterator[Rule]:
+        yield from self.embedding_rules(config, order)
+        yield Rule("decoder/positions/learned/table", ["transformer.wpe.weight"])
         yield from norm("decoder/norm", "transformer.ln_f", bias=True)
         for i in range(config.model.decoder_layers):
-            ours, theirs = f"decoder/block_{i}", f"transformer.h.{i}"
+            block, hf = f"decoder/block_{i}", f"transformer.h.{i}"
             for module, part in _LINEAR.items():
-                links = linear(f"{ours}/{module}", f"{theirs}.{part}", bias=True)
-                yield from (link._replace(transposed=False) for link in links)
+                rules = linear(f"{block}/{module}", f"{hf}.{part}", bias=True)
+                yield from (rule._replace(transposed=False) for rule in rules)
             for module, part in _NORMS.items():
-                yield from norm(f"{ours}/{module}", f"{theirs}.{part}", bias=True)
+                yield from norm(f"{block}/{module}", f"{hf}.{part}", bias=True)
 
     def trained_length(self, model: ConfigJson) -> int:
         return model.setting("n_positions")

@@ -8,12 +8,12 @@ import numpy as np
 
 from locant.config.schema import Config
 from locant.errors import InputError
-from locant.huggingface.checkpoint import ConfigJson, their_activation
-from locant.huggingface.family import Family, Link, Order, linear, norm, options_of, scheme_text
+from locant.huggingface.checkpoint import ConfigJson
+from locant.huggingface.family import Family, Order, Rule, linear, norm, options_of, scheme_text
 
 # Attention's memory grows with the square of a window, so a longer one is left to the user.
 _LONGEST_WINDOW = 2048
-# Each of our modules in a block, and theirs.
+# The modules of a block, and their names in transformers.
 _LINEAR = {
     "self_attention/output": "self_attn.o_proj",
     "feed_forward/gate": "mlp.gate_proj",
@@ -34,7 +34,7 @@ _NEOX_LINEAR = {
     "feed_forward/output": "mlp.dense_4h_to_h",
 }
 _END_OF_TEXT = "<|endoftext|>"
-# For each RoPE scaling that has the same name in both, our options and their keys.
+# For each RoPE scaling that has the same name in both, locant's options and transformers' keys.
 _SCALING_KEYS = {
     "dynamic": {},
     "llama3": {"low_freq_factor": "low_freq_factor", "high_freq_factor": "high_freq_factor"},
@@ -47,33 +47,35 @@ _SCALINGS = ("default", "linear", "proportional", *_SCALING_KEYS)
 class Llama(Family):
     name, model_type, table = "Llama", "llama", "model.embed_tokens.weight"
     unused = ("rotary_emb.inv_freq",)
+    sizes: ClassVar = {
+        "decoder_layers": "num_hidden_layers",
+        "d_model": "hidden_size",
+        "d_ff": "intermediate_size",
+        "heads": "num_attention_heads",
+    }
+    options: ClassVar = {
+        "attention_dropout": ("attention_dropout", 0.0),
+        "activation": ("hidden_act", "silu"),
+        "norm_epsilon": ("rms_norm_eps", 1e-6),
+        "tie_embeddings": ("tie_word_embeddings", False),
+    }
 
-    def our_settings(self, model: ConfigJson) -> dict[str, Any]:
+    def to_config(self, model: ConfigJson) -> dict[str, Any]:
         model.require_class("ForCausalLM")
-        given, width = model.settings, model.setting("hidden_size")
-        heads = model.setting("num_attention_heads")
+        given, keys = model.settings, self.read_keys(model) | self.variant_keys(model)
         base, fraction = given.get("rope_theta", 10000.0), given.get("partial_rotary_factor") or 1
-        return self.additions(model) | {
+        return keys | {
             "task": "language_model",
             "data.max_length": min(self.trained_length(model), _LONGEST_WINDOW),
-            "model.positions": _our_scheme(model, base, fraction, may_be_partial=False),
-            "model.decoder_layers": model.setting("num_hidden_layers"),
-            "model.d_model": width,
-            "model.d_ff": model.setting("intermediate_size"),
-            "model.heads": heads,
+            "model.positions": _rotary_scheme(model, base, fraction, may_be_partial=False),
             "model.key_value_heads": given.get("num_key_value_heads") or 0,
             **dict.fromkeys(["model.d_k", "model.d_v"], self.head_width(model)),
             "model.dropout": 0.0,
-            "model.attention_dropout": given.get("attention_dropout", 0.0),
-            "model.activation": model.activation(given.get("hidden_act", "silu")),
             "model.gated_feed_forward": True,
             "model.norm": "rms",
-            "model.norm_epsilon": given.get("rms_norm_eps", 1e-6),
-            "model.tie_embeddings": given.get("tie_word_embeddings", False),
-            "model.scale_embeddings": False,
         }
 
-    def additions(self, model: ConfigJson) -> dict[str, Any]:
+    def variant_keys(self, model: ConfigJson) -> dict[str, Any]:
         """The keys in which Llama, Qwen2 and Qwen3 differ."""
         bias = model.settings.get("attention_bias", False)
         if bias != model.settings.get("mlp_bias", False):
@@ -83,42 +85,34 @@ class Llama(Family):
     def head_width(self, model: ConfigJson) -> int:
         return model.settings.get("head_dim") or 0
 
-    def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
+    def to_hf_config(self, config: Config, longest: int) -> dict[str, Any]:
         c = config.model
         biases = dict.fromkeys(["attention_bias", "mlp_bias"], c.bias)
-        return {
+        return self.write_keys(config) | {
             "architectures": [f"{self.name}ForCausalLM"],
             **_rope_settings(c.positions, longest),
             **(biases if self.model_type == "llama" else {}),
-            "num_hidden_layers": c.decoder_layers,
-            "hidden_size": c.d_model,
-            "intermediate_size": c.d_ff,
-            "num_attention_heads": c.heads,
             "num_key_value_heads": c.shared_heads,
             "head_dim": c.key_width,
-            "attention_dropout": c.attention_dropout,
-            "hidden_act": their_activation(c.activation),
-            "rms_norm_eps": c.norm_epsilon,
-            "tie_word_embeddings": c.tie_embeddings,
         }
 
-    def weight_map(self, config: Config, order: Order) -> Iterator[Link]:
+    def weight_map(self, config: Config, order: Order) -> Iterator[Rule]:
         c = config.model
-        yield from self.embedding_links(config, order)
+        yield from self.embedding_rules(config, order)
         yield from norm("decoder/norm", "model.norm", bias=False)
-        rows = [heads * c.key_width for heads in (c.heads, c.shared_heads, c.shared_heads)]
+        sizes = [heads * c.key_width for heads in (c.heads, c.shared_heads, c.shared_heads)]
         for i in range(c.decoder_layers):
-            ours, theirs = f"decoder/block_{i}", f"model.layers.{i}"
+            block, hf = f"decoder/block_{i}", f"model.layers.{i}"
             yield from linear(
-                f"{ours}/self_attention/query_key_value",
-                *(f"{theirs}.self_attn.{x}_proj" for x in "qkv"),
+                f"{block}/self_attention/query_key_value",
+                *(f"{hf}.self_attn.{x}_proj" for x in "qkv"),
                 bias=c.bias or c.query_key_value_bias,
-                rows=rows,
+                sizes=sizes,
             )
             for module, part in _LINEAR.items():
-                yield from linear(f"{ours}/{module}", f"{theirs}.{part}", bias=c.bias)
+                yield from linear(f"{block}/{module}", f"{hf}.{part}", bias=c.bias)
             for module, part in (_NORMS | (_QK_NORMS if c.qk_norm else {})).items():
-                yield from norm(f"{ours}/{module}", f"{theirs}.{part}", bias=False)
+                yield from norm(f"{block}/{module}", f"{hf}.{part}", bias=False)
 
 
 class Qwen2(Llama):
@@ -128,7 +122,7 @@ class Qwen2(Llama):
     def has_sliding_window(self, model: ConfigJson) -> bool:
         return False  # Qwen ignores `sliding_window` unless `use_sliding_window` is set
 
-    def additions(self, model: ConfigJson) -> dict[str, Any]:
+    def variant_keys(self, model: ConfigJson) -> dict[str, Any]:
         model.require(use_sliding_window=False)
         return {"model.bias": False, "model.query_key_value_bias": True}
 
@@ -136,7 +130,7 @@ class Qwen2(Llama):
 class Qwen3(Qwen2):
     name, model_type = "Qwen3", "qwen3"
 
-    def additions(self, model: ConfigJson) -> dict[str, Any]:
+    def variant_keys(self, model: ConfigJson) -> dict[str, Any]:
         model.require(use_sliding_window=False, attention_bias=False)
         return {"model.bias": False, "model.qk_norm": True}
 
@@ -151,67 +145,53 @@ class NeoX(Family):
     table, head = "gpt_neox.embed_in.weight", "embed_out.weight"
     unused = ".attention.bias", ".attention.masked_bias", "rotary_emb.inv_freq"
     special_tokens: ClassVar = {"eos_token": _END_OF_TEXT, "pad_token": "<|padding|>"}
+    sizes: ClassVar = Llama.sizes
+    options: ClassVar = Llama.options | {
+        "dropout": ("hidden_dropout", 0.0),
+        "activation": ("hidden_act", "gelu"),
+        "parallel_residual": ("use_parallel_residual", True),
+        "norm_epsilon": ("layer_norm_eps", 1e-5),
+    }
 
-    def our_settings(self, model: ConfigJson) -> dict[str, Any]:
+    def to_config(self, model: ConfigJson) -> dict[str, Any]:
         model.require_class("ForCausalLM")
         head_width = model.setting("hidden_size") // (model.setting("num_attention_heads") or 1)
         model.require(attention_bias=True, head_dim=head_width)
         given = model.settings
         base, fraction = given.get("rotary_emb_base", 10000.0), given.get("rotary_pct", 0.25)
-        return {
+        return self.read_keys(model) | {
             "task": "language_model",
             "data.max_length": min(self.trained_length(model), _LONGEST_WINDOW),
-            "model.positions": _our_scheme(model, base, fraction, may_be_partial=True),
-            "model.decoder_layers": model.setting("num_hidden_layers"),
-            "model.d_model": model.setting("hidden_size"),
-            "model.d_ff": model.setting("intermediate_size"),
-            "model.heads": model.setting("num_attention_heads"),
-            "model.dropout": given.get("hidden_dropout", 0.0),
-            "model.attention_dropout": given.get("attention_dropout", 0.0),
-            "model.activation": model.activation(given.get("hidden_act", "gelu")),
-            "model.parallel_residual": given.get("use_parallel_residual", True),
-            "model.norm_epsilon": given.get("layer_norm_eps", 1e-5),
-            "model.tie_embeddings": given.get("tie_word_embeddings", False),
-            "model.scale_embeddings": False,
+            "model.positions": _rotary_scheme(model, base, fraction, may_be_partial=True),
         }
 
-    def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
-        c, rope = config.model, _rope_settings(config.model.positions, longest)
-        return {
+    def to_hf_config(self, config: Config, longest: int) -> dict[str, Any]:
+        rope = _rope_settings(config.model.positions, longest)
+        return self.write_keys(config) | {
             "architectures": ["GPTNeoXForCausalLM"],
             "rotary_emb_base": rope.pop("rope_theta"),
             "rotary_pct": rope.pop("partial_rotary_factor"),
             **rope,
-            "num_hidden_layers": c.decoder_layers,
-            "hidden_size": c.d_model,
-            "intermediate_size": c.d_ff,
-            "num_attention_heads": c.heads,
-            "hidden_dropout": c.dropout,
-            "attention_dropout": c.attention_dropout,
-            "hidden_act": their_activation(c.activation),
-            "use_parallel_residual": c.parallel_residual,
-            "layer_norm_eps": c.norm_epsilon,
-            "tie_word_embeddings": c.tie_embeddings,
         }
 
-    def weight_map(self, config: Config, order: Order) -> Iterator[Link]:
+    def weight_map(self, config: Config, order: Order) -> Iterator[Rule]:
         c = config.model
-        yield from self.embedding_links(config, order)
+        yield from self.embedding_rules(config, order)
         yield from norm("decoder/norm", "gpt_neox.final_layer_norm", bias=True)
-        # Their rows hold a head's query, key and value together. Ours hold all the queries first.
+        # NeoX stores each head's query, key and value together. locant has all the queries first.
         by_part = np.arange(3 * c.d_model).reshape(c.heads, 3, -1).swapaxes(0, 1).ravel()
         for i in range(c.decoder_layers):
-            ours, theirs = f"decoder/block_{i}", f"gpt_neox.layers.{i}"
-            fused = f"{ours}/self_attention/query_key_value", f"{theirs}.attention.query_key_value"
+            block, hf = f"decoder/block_{i}", f"gpt_neox.layers.{i}"
+            fused = f"{block}/self_attention/query_key_value", f"{hf}.attention.query_key_value"
             yield from linear(*fused, bias=True, order=by_part)
             for module, part in _NEOX_LINEAR.items():
-                yield from linear(f"{ours}/{module}", f"{theirs}.{part}", bias=True)
+                yield from linear(f"{block}/{module}", f"{hf}.{part}", bias=True)
             for module, part in _NORMS.items():
-                yield from norm(f"{ours}/{module}", f"{theirs}.{part}", bias=True)
+                yield from norm(f"{block}/{module}", f"{hf}.{part}", bias=True)
 
 
-def _our_scheme(model: ConfigJson, base: float, fraction: float, may_be_partial: bool) -> str:
-    """Our scheme string. `base` and `fraction` are top-level keys of an older config.json."""
+def _rotary_scheme(model: ConfigJson, base: float, fraction: float, may_be_partial: bool) -> str:
+    """The position scheme. `base` and `fraction` are top-level keys of an older config.json."""
     rope = model.settings.get("rope_scaling") or model.settings.get("rope_parameters") or {}
     if not isinstance(rope, dict) or any(isinstance(value, dict) for value in rope.values()):
         raise InputError(f"{model.name} does not give one set of rotary parameters for all layers.")
@@ -240,9 +220,7 @@ def _scaling(model: ConfigJson, kind: str, rope: dict[str, Any]) -> dict[str, An
     if kind == "linear":
         return {"factor": factor}
     options = {"scaling": kind, "factor": factor, "trained_length": trained}
-    options |= {
-        ours: rope[theirs] for ours, theirs in _SCALING_KEYS[kind].items() if rope.get(theirs)
-    }
+    options |= {name: rope[key] for name, key in _SCALING_KEYS[kind].items() if rope.get(key)}
     if kind == "yarn":
         options["ramp"] = "pairs" if rope.get("truncate", True) else "unrounded"
         if rope.get("mscale") and rope.get("mscale_all_dim"):
@@ -258,27 +236,27 @@ def _scaling(model: ConfigJson, kind: str, rope: dict[str, Any]) -> dict[str, An
 
 def _rope_settings(scheme: str, longest: int) -> dict[str, Any]:
     """The keys of config.json, in the form that transformers 4 and 5 both read."""
-    ours = options_of(scheme, "rotary")
-    kind, trained = ours["scaling"], ours["trained_length"]
+    options = options_of(scheme, "rotary")
+    kind, trained = options["scaling"], options["trained_length"]
     if kind in _SCALING_KEYS:
-        rope = {theirs: ours[option] for option, theirs in _SCALING_KEYS[kind].items()}
+        rope = {key: options[name] for name, key in _SCALING_KEYS[kind].items()}
         if kind == "dynamic":
             longest = trained
-        elif kind != "llama3" or longest <= trained:  # Llama 3's factor is not their ratio
-            longest = round(trained * ours["factor"])
+        elif kind != "llama3" or longest <= trained:  # Llama 3's factor is not the lengths' ratio
+            longest = round(trained * options["factor"])
         rope |= {} if kind == "dynamic" else {"original_max_position_embeddings": trained}
     else:
-        rope, kind = {}, "proportional" if ours["proportional"] else "linear"
+        rope, kind = {}, "proportional" if options["proportional"] else "linear"
     if kind == "longrope":
         rope["short_factor"] = rope["short_factor"] or [1.0] * len(rope["long_factor"])
-    if ours["ramp"] == "unrounded":
+    if options["ramp"] == "unrounded":
         rope["truncate"] = False
-    if ours["attention_factor"]:
-        rope["attention_factor"] = ours["attention_factor"]
-    rope |= {"rope_type": kind, "factor": float(ours["factor"])}
+    if options["attention_factor"]:
+        rope["attention_factor"] = options["attention_factor"]
+    rope |= {"rope_type": kind, "factor": float(options["factor"])}
     return {
         "max_position_embeddings": longest,
-        "rope_theta": float(ours["base"]),
-        "partial_rotary_factor": float(ours["fraction"]),
-        "rope_scaling": None if kind == "linear" and ours["factor"] == 1 else rope,
+        "rope_theta": float(options["base"]),
+        "partial_rotary_factor": float(options["fraction"]),
+        "rope_scaling": None if kind == "linear" and options["factor"] == 1 else rope,
     }

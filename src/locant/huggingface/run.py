@@ -12,12 +12,12 @@ from flax.traverse_util import unflatten_dict
 
 from locant.config.keys import freeze, refuse_unknown
 from locant.config.schema import BOUND_TO_WEIGHTS, Config
-from locant.data.huggingface_tokeniser import published_ids
+from locant.data.huggingface_tokeniser import original_ids
 from locant.data.vocabulary import Tokeniser
 from locant.errors import InputError
 from locant.huggingface import FAMILIES
 from locant.huggingface.checkpoint import Checkpoint
-from locant.huggingface.family import Family, Tensors, our_weights, with_batch_size
+from locant.huggingface.family import Family, Tensors, import_weights, with_batch_size
 from locant.huggingface.tokenizer import CheckpointTokenizer
 from locant.models.base import Params
 from locant.positions.base import Positions
@@ -62,7 +62,7 @@ def import_model(name: str, workdir: str | Path, overrides: Mapping[str, Any]) -
     family = _family(model)
     if fixed := [key for key in overrides if key in BOUND_TO_WEIGHTS or key.endswith(_FIXED)]:
         raise InputError(f"--config.{fixed[0]} is fixed by the weights of {name}.")
-    settings, labels = family.our_settings(model), family.labels(model)
+    settings, labels = family.to_config(model), family.labels(model)
     settings = with_batch_size(settings, overrides)
     check_model(freeze(_FINE_TUNING, settings, overrides))
     tokenizer = CheckpointTokenizer(model, family.special_tokens)
@@ -74,11 +74,11 @@ def import_model(name: str, workdir: str | Path, overrides: Mapping[str, Any]) -
     if settings["model.tie_embeddings"]:
         settings["model.tie_embeddings"] = _tie_embeddings(family, tensors)
     config = freeze(_FINE_TUNING, settings, overrides)
-    links = family.weight_map(config, published_ids(vocabulary))
-    weights = our_weights(links, tensors, name, family.name)
+    rules = family.weight_map(config, original_ids(vocabulary))
+    weights = import_weights(rules, tensors, name, family.name)
     params = unflatten_dict(weights, sep="/")
-    if odd := mismatched_weights(abstract_weights(config, len(vocabulary)), params):
-        raise InputError(f"the weights of {name} do not fit its config.json, at {odd[0]}.")
+    if wrong := mismatched_weights(abstract_weights(config, len(vocabulary)), params):
+        raise InputError(f"the weights of {name} do not fit its config.json, at {wrong[0]}.")
 
     data = {} if labels is None else {"train": {"labels": labels}}
     losses = _losses_by_dtype(config, vocabulary, data.get("train", {}), params)

@@ -9,18 +9,18 @@ from sentencepiece import sentencepiece_model_pb2
 
 from locant.config.keys import freeze
 from locant.config.schema import Config, DataConfig
-from locant.data.huggingface_tokeniser import T5Vocabulary, published_ids, t5_ids
+from locant.data.huggingface_tokeniser import T5Vocabulary, original_ids, t5_ids
 from locant.data.vocabulary import BOS, EOS, PAD, UNKNOWN, Tokeniser, Vocabulary
 from locant.errors import InputError
-from locant.huggingface.checkpoint import Checkpoint, ConfigJson, their_activation
-from locant.huggingface.family import Family, Link, Order, Tensors, linear, norm, options_of
+from locant.huggingface.checkpoint import Checkpoint, ConfigJson, hf_activation
+from locant.huggingface.family import Family, Order, Rule, Tensors, linear, norm, options_of
 from locant.huggingface.tokenizer import CheckpointTokenizer
 
 _TARGETS = {"de": "German", "fr": "French", "ro": "Romanian"}
-# Their ids. T5 starts its decoder with its padding, which thus becomes our BOS.
+# T5's ids. It starts its decoder with its padding token, which thus becomes BOS in locant.
 _START, _EOS, _UNKNOWN = range(3)
 _INPUT_TABLES = ("source_embedding", "target_embedding")
-# For each sublayer: their module, and which of its linear layers are fused into each of ours.
+# For each sublayer: its module in transformers, and the linear layers that each of locant's fuses.
 _SUBLAYERS = {
     "self": (
         "SelfAttention",
@@ -54,8 +54,18 @@ class T5(Family):
         "num_hidden_layers": "num_layers",
         "head_dim": "d_kv",
     }
+    sizes: ClassVar = {
+        "encoder_layers": "num_layers",
+        "d_model": "d_model",
+        "d_ff": "d_ff",
+        "heads": "num_heads",
+    }
+    options: ClassVar = {
+        "norm_epsilon": ("layer_norm_epsilon", 1e-6),
+        "tie_embeddings": ("tie_word_embeddings", True),
+    }
 
-    def our_settings(self, model: ConfigJson) -> dict[str, Any]:
+    def to_config(self, model: ConfigJson) -> dict[str, Any]:
         model.require_class("ForConditionalGeneration", "WithLMHeadModel", "T5Model")
         given = model.settings
         buckets = model.setting("relative_attention_num_buckets")
@@ -63,13 +73,9 @@ class T5(Family):
         dropout, tied = given.get("dropout_rate", 0.1), given.get("tie_word_embeddings", True)
         network = given.get("feed_forward_proj", "relu")
         activation = "gelu_new" if network == "gated-gelu" else network.removeprefix("gated-")
-        return {
+        return self.read_keys(model) | {
             "model.positions": f"t5(buckets={buckets}, max_distance={distance})",
-            "model.encoder_layers": model.setting("num_layers"),
             "model.decoder_layers": given.get("num_decoder_layers") or model.setting("num_layers"),
-            "model.d_model": model.setting("d_model"),
-            "model.d_ff": model.setting("d_ff"),
-            "model.heads": model.setting("num_heads"),
             "model.d_k": model.setting("d_kv"),
             "model.d_v": model.setting("d_kv"),
             **{f"model.{site}dropout": dropout for site in ("", "attention_", "activation_")},
@@ -77,49 +83,40 @@ class T5(Family):
             "model.gated_feed_forward": given.get("is_gated_act", network.startswith("gated-")),
             "model.norm": "rms",
             "model.norm_placement": "pre",
-            "model.norm_epsilon": given.get("layer_norm_epsilon", 1e-6),
             "model.bias": False,
-            "model.tie_embeddings": tied,
-            "model.scale_embeddings": False,
             "model.scale_attention": False,
             "model.scale_output": given.get("scale_decoder_outputs", tied),
         }
 
-    def their_settings(self, config: Config, longest: int) -> dict[str, Any]:
+    def to_hf_config(self, config: Config, longest: int) -> dict[str, Any]:
         c, scheme = config.model, options_of(config.model.schemes["encoder"], "t5")
-        activation = their_activation(c.activation)
-        return {
+        activation = hf_activation(c.activation)
+        return self.write_keys(config) | {
             "architectures": ["T5ForConditionalGeneration"],
             "n_positions": longest,
             "relative_attention_num_buckets": scheme["buckets"],
             "relative_attention_max_distance": scheme["max_distance"],
-            "num_layers": c.encoder_layers,
             "num_decoder_layers": c.decoder_layers,
-            "d_model": c.d_model,
-            "d_ff": c.d_ff,
-            "num_heads": c.heads,
             "d_kv": c.key_width,
             "dropout_rate": c.dropout,
             "feed_forward_proj": f"gated-{activation}" if c.gated_feed_forward else activation,
-            "layer_norm_epsilon": c.norm_epsilon,
-            "tie_word_embeddings": c.tie_embeddings,
         }
 
-    def weight_map(self, config: Config, order: Order) -> Iterator[Link]:
+    def weight_map(self, config: Config, order: Order) -> Iterator[Rule]:
         c = config.model
         for name in ["embedding"] if c.tie_embeddings else _INPUT_TABLES:
-            yield Link(name, [self.table], order=order)
+            yield Rule(name, [self.table], order=order)
         if not c.tie_embeddings:
-            yield Link("output_embedding", [self.head], order=order)
+            yield Rule("output_embedding", [self.head], order=order)
         for stack, layers in (("encoder", c.encoder_layers), ("decoder", c.decoder_layers)):
             bias = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"
-            yield Link(f"{stack}/positions/t5/table", [bias])
+            yield Rule(f"{stack}/positions/t5/table", [bias])
             yield from norm(f"{stack}/norm", f"{stack}.final_layer_norm", bias=False)
             sublayers = [name for name in _SUBLAYERS if name != "cross" or stack == "decoder"]
             for i in range(layers):
                 for j, sublayer in enumerate(sublayers):
-                    ours, theirs = f"{stack}/block_{i}", f"{stack}.block.{i}.layer.{j}"
-                    yield from _sublayer(sublayer, ours, theirs, c.gated_feed_forward)
+                    block, hf = f"{stack}/block_{i}", f"{stack}.block.{i}.layer.{j}"
+                    yield from _sublayer(sublayer, block, hf, c.gated_feed_forward)
 
     def trained_length(self, model: ConfigJson) -> int:
         return model.settings.get("n_positions", 512)
@@ -145,7 +142,7 @@ class T5(Family):
     ) -> dict[str, Any]:
         if "data.source_prefix" in overrides:
             return {}
-        return {"data.source_prefix": task_prefix(freeze(overrides).data)}
+        return {"data.source_prefix": _task_prefix(freeze(overrides).data)}
 
     def normalise_state_dict(self, model: Checkpoint, tensors: Tensors) -> Tensors:
         kept = {name: x for name, x in tensors.items() if name not in (*_COPIES, _UNUSED_BIAS)}
@@ -153,19 +150,19 @@ class T5(Family):
             if not np.array_equal(kept.setdefault(self.table, tensors[name]), tensors[name]):
                 raise InputError(
                     f"the input embeddings of {model.name} differ, and locant imports only a T5 "
-                    "whose encoder and decoder share theirs."
+                    "whose encoder and decoder share hf."
                 )
         return kept
 
 
-def _sublayer(sublayer: str, ours: str, theirs: str, gated: bool) -> Iterator[Link]:
-    yield from norm(f"{ours}/{sublayer}_residual/norm", f"{theirs}.layer_norm", bias=False)
+def _sublayer(sublayer: str, block: str, hf: str, gated: bool) -> Iterator[Rule]:
+    yield from norm(f"{block}/{sublayer}_residual/norm", f"{hf}.layer_norm", bias=False)
     module, maps = _SUBLAYERS[sublayer]
     for name, parts in (maps | _GATED if gated and sublayer == "feed_forward" else maps).items():
-        yield from linear(f"{ours}/{name}", *(f"{theirs}.{module}.{x}" for x in parts), bias=False)
+        yield from linear(f"{block}/{name}", *(f"{hf}.{module}.{x}" for x in parts), bias=False)
 
 
-def task_prefix(data: DataConfig) -> str:
+def _task_prefix(data: DataConfig) -> str:
     if data.source_lang != "en" or data.target_lang not in _TARGETS:
         raise InputError(
             f"T5 learned to translate from en to {', '.join(_TARGETS)}. For another task, set "
@@ -175,7 +172,7 @@ def task_prefix(data: DataConfig) -> str:
 
 
 def _vocabulary(tokenizer: CheckpointTokenizer, size: int) -> T5Vocabulary:
-    """T5's pieces under our ids, with a piece for each further row of an embedding of `size`."""
+    """T5's SentencePiece model with locant's ids, padded to the `size` of the embedding."""
     path = tokenizer.checkpoint.file("spiece.model")
     proto = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
     try:
@@ -189,11 +186,11 @@ def _vocabulary(tokenizer: CheckpointTokenizer, size: int) -> T5Vocabulary:
     pieces = [piece(piece=p.piece, score=p.score, type=p.type) for p in proto.pieces]
     pieces += [piece(piece=f"<spare_{i}>", type=piece.CONTROL) for i in range(first_added, size)]
     added = _added_tokens(tokenizer, [p.piece for p in proto.pieces])
-    for text, (row, is_special) in added.items():
-        if first_added <= row < size:  # encoding chooses neither type, and decoding skips CONTROL
-            pieces[row] = piece(piece=text, type=piece.CONTROL if is_special else piece.UNUSED)
-    # Our padding needs a row. If no row is unused, it takes that of the last sentinel.
-    unused = set(range(first_added, size)) - {row for row, _ in added.values()}
+    for text, (index, is_special) in added.items():
+        if first_added <= index < size:  # encoding chooses neither type, and decoding skips CONTROL
+            pieces[index] = piece(piece=text, type=piece.CONTROL if is_special else piece.UNUSED)
+    # locant's padding needs an id. If none is unused, it takes that of the last sentinel.
+    unused = set(range(first_added, size)) - {index for index, _ in added.values()}
     padding = max(unused, default=first_added)
     pieces[_START].piece, pieces[padding] = "<s>", piece(piece="<pad>", type=piece.CONTROL)
     del proto.pieces[:]
@@ -202,7 +199,7 @@ def _vocabulary(tokenizer: CheckpointTokenizer, size: int) -> T5Vocabulary:
     spec.pad_id, spec.unk_id, spec.bos_id, spec.eos_id = PAD, UNKNOWN, BOS, EOS
     spec.unk_surface = ""  # transformers leaves <unk> out of decoded text
     split = tokenizer.options.get("split_special_tokens")
-    matched = {text: row for text, (row, is_special) in added.items() if not (split and is_special)}
+    matched = {text: i for text, (i, is_special) in added.items() if not (split and is_special)}
     metadata = tokenizer.metadata("spiece.model", "tokenizer.json")
     return T5Vocabulary.of(proto.SerializeToString(deterministic=True), matched, padding, metadata)
 
@@ -223,8 +220,8 @@ def _added_tokens(tokenizer: CheckpointTokenizer, pieces: list[str]) -> dict[str
 def original_pieces(vocabulary: Vocabulary) -> bytes:
     """The spiece.model that a run of format 1 or 2 was imported from."""
     proto = sentencepiece_model_pb2.ModelProto.FromString(vocabulary.model)  # type: ignore[attr-defined]
-    piece, ours = proto.SentencePiece, np.argsort(published_ids(vocabulary))[:-1]
-    kept = (proto.pieces[i] for i in ours if not proto.pieces[i].piece.startswith("<spare_"))
+    piece, order = proto.SentencePiece, np.argsort(original_ids(vocabulary))[:-1]
+    kept = (proto.pieces[i] for i in order if not proto.pieces[i].piece.startswith("<spare_"))
     pieces = [piece(piece=p.piece, score=p.score, type=p.type) for p in kept]
     pieces[_START].piece = "<pad>"
     del proto.pieces[:]

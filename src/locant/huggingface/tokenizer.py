@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
-from locant.data.huggingface_tokeniser import CheckpointMetadata, PublishedVocabulary
+from locant.data.huggingface_tokeniser import CheckpointMetadata, HuggingFaceVocabulary
 from locant.errors import InputError
 from locant.huggingface.checkpoint import TEXT_FILES, Checkpoint
 
@@ -25,7 +25,7 @@ _COPIED_KEYS = "bos_token_id", "eos_token_id", "pad_token_id", "task_specific_pa
 
 
 class CheckpointTokenizer:
-    """`defaults` are the special tokens of the family's tokeniser class, by role."""
+    """A checkpoint's tokeniser. `defaults` are the special tokens of its class in transformers."""
 
     def __init__(self, checkpoint: Checkpoint, defaults: dict[str, str]) -> None:
         self.checkpoint, self._defaults = checkpoint, defaults
@@ -86,15 +86,15 @@ class CheckpointTokenizer:
         encoded = self._tokenizer.encode("a")
         return encoded.ids[0] if encoded.ids and encoded.special_tokens_mask[0] else None
 
-    def encoder_vocabulary(self, *special: str) -> PublishedVocabulary:
-        """`special` spells BOS, EOS, the mask token and padding."""
+    def encoder_vocabulary(self, *special: str) -> HuggingFaceVocabulary:
+        """`special` gives the text of the BOS, EOS, mask and padding tokens, in that order."""
         if missing := [token for token in special if not self.has_special_token(token)]:
             path = self.checkpoint.file("tokenizer.json")
             raise InputError(f"{path} is no tokenizer of this family: it lacks {missing[0]}.")
         ids = list(map(self._tokenizer.token_to_id, special))
         return self._vocabulary(ids[0], ids[1], ids[2], ids)
 
-    def decoder_vocabulary(self, default_eos: str = "") -> PublishedVocabulary:
+    def decoder_vocabulary(self, default_eos: str = "") -> HuggingFaceVocabulary:
         """A tokeniser that adds no BOS token gets its EOS token in that role."""
         checkpoint, to_id = self.checkpoint, self._tokenizer.token_to_id
         listed = [*checkpoint.token_ids("eos_token_id"), *checkpoint.eos_ids(), to_id(default_eos)]
@@ -112,25 +112,25 @@ class CheckpointTokenizer:
 
     def _vocabulary(
         self, bos: int, eos: int, mask: int, never_generated: Sequence[int]
-    ) -> PublishedVocabulary:
+    ) -> HuggingFaceVocabulary:
         checkpoint, path = self.checkpoint, self.checkpoint.file("tokenizer.json")
         tokens = self._tokenizer.get_vocab_size()
-        rows = checkpoint.setting("vocab_size") if "vocab_size" in checkpoint.settings else tokens
+        size = checkpoint.setting("vocab_size") if "vocab_size" in checkpoint.settings else tokens
         # An added token may lie past the embedding, as a padding token often does.
         needed = max(self._tokenizer.get_vocab_size(with_added_tokens=False), bos + 1, eos + 1)
-        if needed > rows:
-            raise InputError(f"{path} has {tokens:,} tokens, and the model {rows:,}.")
+        if needed > size:
+            raise InputError(f"{path} has {tokens:,} tokens, and the model {size:,}.")
         self._require_agreement(tokenizer := checkpoint.optional_json("tokenizer.json"))
         if self._is_sentencepiece_llama(tokenizer):
             tokenizer |= {"normalizer": None, "pre_tokenizer": self._llama_metaspace()}
         tokenizer["added_tokens"] = json.loads(self._tokenizer.to_str())["added_tokens"]
-        return PublishedVocabulary.of(
+        return HuggingFaceVocabulary.of(
             tokenizer,
             bos,
             eos,
             mask,
-            [token for token in never_generated if token < rows],
-            spare=rows - tokens,
+            [token for token in never_generated if token < size],
+            spare=size - tokens,
             split_special_tokens=bool(self.options.get("split_special_tokens")),
             metadata=self.metadata(),
         )
@@ -167,7 +167,7 @@ class CheckpointTokenizer:
         return tokenizer
 
     def _require_agreement(self, tokenizer: dict[str, Any]) -> None:
-        """Refuses two files that differ, since transformers follows the one that we do not use."""
+        """Refuses options that differ between tokenizer_config.json and tokenizer.json."""
         path = self.checkpoint.folder / "tokenizer_config.json"
         for option, (part, name) in _REPEATED_OPTIONS.items():
             used, given = (tokenizer.get(part) or {}).get(name), self.options.get(option)

@@ -7,7 +7,7 @@ import tokenizers
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
-from locant.data.huggingface_tokeniser import PublishedVocabulary, metadata_of, published_ids
+from locant.data.huggingface_tokeniser import HuggingFaceVocabulary, metadata_of, original_ids
 from locant.data.vocabulary import (
     BOS,
     EOS,
@@ -36,26 +36,26 @@ class TokenizerFiles(NamedTuple):
 def tokenizer_files(vocabulary: Any, template: str) -> TokenizerFiles:
     """The tokeniser and the generation config.
 
-    An imported vocabulary gets the files that it came with. Ours adds the special tokens that
-    `template` shows around a text.
+    An imported vocabulary gets the files that it came with. One that locant built gets a
+    tokeniser that adds the special tokens of `template` around a text.
     """
-    order, metadata = published_ids(vocabulary), metadata_of(vocabulary)
+    order, metadata = original_ids(vocabulary), metadata_of(vocabulary)
     roles = {"bos": vocabulary.bos_id, "eos": EOS}
     options: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
     generation: dict[str, Any] = {}
-    if isinstance(vocabulary, PublishedVocabulary):
+    if isinstance(vocabulary, HuggingFaceVocabulary):
         files = {"tokenizer.json": json.dumps(json.loads(vocabulary.model)["tokenizer"]).encode()}
         tokenizer = tokenizers.Tokenizer.from_buffer(files["tokenizer.json"])
-    elif vocabulary.spells_all or isinstance(vocabulary, SymbolVocabulary):
-        tokenizer = _subwords(vocabulary) if vocabulary.spells_all else _symbols(vocabulary)
+    elif vocabulary.is_lossless or isinstance(vocabulary, SymbolVocabulary):
+        tokenizer = _subwords(vocabulary) if vocabulary.is_lossless else _symbols(vocabulary)
         tokenizer.add_special_tokens(vocabulary.pieces(vocabulary.special_ids))
         tokenizer.post_processor = processors.TemplateProcessing(
             template, f"{template} $B:1 </s>:1", [("<s>", BOS), ("</s>", EOS)]
         )
         files, roles = {"tokenizer.json": tokenizer.to_str().encode()}, roles | _PAD_AND_UNKNOWN
-        # Our vocabularies read "<s>" in a text as plain characters, and never generate these.
+        # locant's vocabularies read "<s>" as plain characters, and special tokens are suppressed.
         options["split_special_tokens"] = template != _ENCODER
-        writes_unknown = template == _ENCODER_DECODER and not vocabulary.spells_all
+        writes_unknown = template == _ENCODER_DECODER and not vocabulary.is_lossless
         writable = {EOS, UNKNOWN} if writes_unknown else {EOS}
         generation["suppress_tokens"] = sorted(set(vocabulary.special_ids) - writable)
     else:
@@ -82,7 +82,7 @@ def _t5_files(vocabulary: Vocabulary) -> TokenizerFiles:
     metadata = metadata_of(vocabulary)
     files = {"tokenizer_config.json": json.dumps({"tokenizer_class": "T5Tokenizer"}).encode()}
     files |= metadata.file_contents() or {"spiece.model": original_pieces(vocabulary)}
-    start, eos = published_ids(vocabulary)[[BOS, EOS]].tolist()  # T5 starts with its padding
+    start, eos = original_ids(vocabulary)[[BOS, EOS]].tolist()  # T5 starts with its padding
     ids = {"decoder_start_token_id": start, "pad_token_id": start, "eos_token_id": eos}
     return TokenizerFiles(files, ids | dict(metadata.config))
 

@@ -33,7 +33,7 @@ def evaluate(
     positions: str | None = None,
     **decode: Any,
 ) -> dict[str, Any]:
-    """The run's scores on a corpus: by default its own test set, or else its dev set.
+    """The run's scores on a corpus: by default its test set, or else its dev set.
 
     A language model is also scored in windows of these `lengths`, which advance by `stride`, and
     only on each document's `first_tokens`. `keep_blank_lines` reads WikiText as papers do.
@@ -64,7 +64,7 @@ def data_keys(
 def evaluation_config(
     run: RunFolder, positions: str | None, data: dict[str, Any], decode: dict[str, Any]
 ) -> Config:
-    """The config to score the run under. An option that its scores cannot follow is pointed out."""
+    """The config to score the run under. It warns of an option that has no effect."""
     config = run.config()
     if describe(config).windows:
         for key in fields(DecodeConfig):
@@ -81,7 +81,7 @@ def evaluation_config(
 def evaluate_run(run: RunFolder, config: Config, corpus: str | None) -> dict[str, Any]:
     """Scores a corpus: by default the run's copy of its test set, or of dev if it has none."""
     description, splits = describe(config), [] if corpus else [_default_split(run, config)]
-    model = RestoredRun.under(run, config, stored_data(run, splits))
+    model = RestoredRun.with_config(run, config, stored_data(run, splits))
     task, name = model.task, corpus or splits[0]
     held_out = task.held_out_set(name, task.read(corpus) if corpus else task.examples(name))
     with memory_advice("Lower --lengths." if description.windows else DECODING_ADVICE):

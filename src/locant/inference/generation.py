@@ -64,12 +64,12 @@ def predictions(
     """Yields the labels in batches. A blank line gets a blank one."""
     name, task = name_of(source), model.task
     if (kind := extension(source)) in (".csv", ".parquet", *JSON_LINES):
-        raise _not_lines(f"{name} is a {kind} file")
+        raise _table_error(f"{name} is a {kind} file")
     if "dev" in model.run.splits():  # it shows whether the model reads single texts or pairs
         task.data.texts["dev"] = model.run.pairs("dev")
     for texts, numbers in batched(lines(source), at_once):
         if numbers[0] == 0 and "\t" in texts[0] and "label" in texts[0].lower().split("\t"):
-            raise _not_lines(f"{name} has a header with the column label")
+            raise _table_error(f"{name} has a header with the column label")
         filled = {line: text for line, text in zip(numbers, texts, strict=True) if text.strip()}
         with memory_advice("Give fewer lines at a time."):
             found = task.predict(model.params, filled, name) if filled else []
@@ -77,7 +77,7 @@ def predictions(
         yield [answers.get(line, "") for line in numbers]
 
 
-def _not_lines(cause: str) -> InputError:
+def _table_error(cause: str) -> InputError:
     return InputError(
         f"predict reads one example a line, and {cause}. To score labelled examples, use "
         "locant evaluate --data."

@@ -1,4 +1,4 @@
-"""A run's model to hold in Python: its tokeniser, module and weights, and what it computes."""
+"""A run's model for use in Python, with its tokeniser, logits, attention and hidden states."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from locant.config.schema import Config
 from locant.data.formats.text import composed
-from locant.data.huggingface_tokeniser import published_ids
+from locant.data.huggingface_tokeniser import original_ids
 from locant.data.vocabulary import EOS
 from locant.errors import InputError, shown
 from locant.inference.recording import Part, model_inputs, record
@@ -33,7 +33,7 @@ def load(run: str | Path, *, positions: str | None = None, **decode: Any) -> "Lo
 
 
 class LoadedModel:
-    """A model of any task. An imported one has the ids that it was published with.
+    """A model of any task. An imported one uses the token ids of its checkpoint.
 
     `logits`, `attention` and `hidden_states` take one example's ids, or an image's pixels, and a
     translator's also the `target`. Given a list of examples, each result gains a first axis, and
@@ -46,19 +46,19 @@ class LoadedModel:
         self.module: Any = trained.task.model.unfused()
         self.params: Params = trained.params
         self.labels: list[str] = list(trained.task.summary.get("labels", ()))
-        self.marks: dict[str, int] = {}
+        self.marks: dict[str, int] = {}  # the ids of the special tokens
         if (vocabulary := trained.vocabulary) is None:
             return
-        # Inside locant, EOS has one id in every vocabulary. Here each token gets its own back.
-        self._published = published_ids(vocabulary)
-        self._ours = np.argsort(self._published)
+        # Inside locant, EOS has one id in every vocabulary. Users see the original ids.
+        self._original = original_ids(vocabulary)
+        self._internal = np.argsort(self._original)
         tables = [name for name in self.params if name.endswith(("embedding", "output_bias"))]
-        self.params = self.params | {name: self.params[name][self._ours] for name in tables}
+        self.params = self.params | {name: self.params[name][self._internal] for name in tables}
         if self.module.pieces.texts:
-            self.module = self.module.clone(pieces=Pieces(tuple(vocabulary.pieces(self._ours))))
-        marks = {"start": vocabulary.bos_id, "end": EOS}
-        marks |= {"mask": vocabulary.mask_id} if self._description.stacks == ("encoder",) else {}
-        self.marks = {name: int(self._published[token]) for name, token in marks.items()}
+            self.module = self.module.clone(pieces=Pieces(tuple(vocabulary.pieces(self._internal))))
+        special = {"start": vocabulary.bos_id, "end": EOS}
+        special |= {"mask": vocabulary.mask_id} if self._description.stacks == ("encoder",) else {}
+        self.marks = {name: int(self._original[token]) for name, token in special.items()}
 
     def __repr__(self) -> str:
         return f"<locant model: task={self.config.task}, positions={self.config.model.positions}>"
@@ -70,15 +70,15 @@ class LoadedModel:
             raise InputError(f"encode takes one string, not {shown(text)}.")
         text = composed(text)
         ids = vocabulary.encode(text) if target else self._task.input_ids(text)
-        return self._published[ids].tolist()
+        return self._original[ids].tolist()
 
     def decode(self, ids: Sequence[int]) -> str:
-        """The text that the ids spell, without marks."""
-        return self._vocabulary().decode(self._our_ids(ids))
+        """The text of the ids, without special tokens."""
+        return self._vocabulary().decode(self._internal_ids(ids))
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        """Each token's own spelling, for showing it."""
-        return self._vocabulary().pieces(self._our_ids(ids))
+        """Each token as a string, for display."""
+        return self._vocabulary().pieces(self._internal_ids(ids))
 
     def inputs(self, ids: Ids, target: Ids = None) -> list[Any]:
         """The arguments of `module.apply` after the variables. They are always a batch."""
@@ -87,7 +87,7 @@ class LoadedModel:
     def logits(self, ids: Ids, target: Ids = None) -> Float[np.ndarray, "*tokens outputs"]:
         """[length, vocabulary], or a classifier's [labels].
 
-        A decoder's row i is for the token after ids[i], and a translator's for target[i].
+        A decoder's logits[i] are for the token after ids[i], and a translator's for target[i].
         """
         logits, lengths, which = self._record("logits", ids, target)
         if self._description.has("token_outputs"):
@@ -112,7 +112,7 @@ class LoadedModel:
         return {stack: _trimmed(x, 2, lengths[stack])[which] for stack, x in states.items()}
 
     def _record(self, part: Part, ids: Ids, target: Ids) -> tuple[Any, Lengths, Any]:
-        """The part for a batch, and the index that takes one example out of it if one was given."""
+        """Computes the part for a batch. The index drops the batch axis for a single example."""
         inputs, lengths, is_batch = self._inputs(ids, target, rounded=True)
         with memory_advice("Give fewer or shorter examples at a time."):
             [found] = record(self.module, self.params, inputs, (part,))
@@ -128,32 +128,34 @@ class LoadedModel:
             pixels = self._task.checked_pixels(ids)
             lengths = {"encoder": np.full(len(pixels), self._task.length)}
             return [pixels], lengths, pixels.ndim == np.ndim(ids)
-        given = [self._rows(each) for each in (ids, target)[: len(stacks)]]
-        if len({(len(rows), is_batch) for rows, is_batch in given}) > 1:
+        given = [self._examples(each) for each in (ids, target)[: len(stacks)]]
+        if len({(len(side), is_batch) for side, is_batch in given}) > 1:
             raise InputError("give one target for each source.")
-        sides = zip(*(rows for rows, _ in given), strict=True)
+        sides = zip(*(side for side, _ in given), strict=True)
         examples = [
-            [(self._published[ours], extras) for ours, extras in self._task.stack_inputs(*each)]
+            [(self._original[x], extras) for x, extras in self._task.stack_inputs(*each)]
             for each in sides
         ]
         lengths = {s: np.array([len(x[n][0]) for x in examples]) for n, s in enumerate(stacks)}
         return model_inputs(examples, rounded), lengths, given[0][1]
 
-    def _rows(self, ids: Ids) -> tuple[list[list[int]], bool]:
-        """Each example in locant's own ids, and whether they came as a batch."""
+    def _examples(self, ids: Ids) -> tuple[list[list[int]], bool]:
+        """Each example in locant's internal ids, and whether they came as a batch."""
         is_batch = hasattr(ids, "__len__") and len(ids) > 0 and np.ndim(ids[0]) > 0
-        rows = [self._our_ids(row) for row in (ids if is_batch else [ids])]
-        if not all(rows):
+        examples = [self._internal_ids(each) for each in (ids if is_batch else [ids])]
+        if not all(examples):
             raise InputError("an example needs at least one token.")
-        return rows, is_batch
+        return examples, is_batch
 
-    def _our_ids(self, ids: Any) -> list[int]:
+    def _internal_ids(self, ids: Any) -> list[int]:
         array = np.asarray(ids)
         if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
             raise InputError(f"ids are whole numbers in a list, from encode, not {shown(ids)}.")
-        if (odd := array[(array < 0) | (array >= len(self._ours))]).size:
-            raise InputError(f"{odd[0]} is no id: they run from 0 to {len(self._ours) - 1}.")
-        return self._ours[array.astype(int)].tolist()
+        if (invalid := array[(array < 0) | (array >= len(self._internal))]).size:
+            raise InputError(
+                f"{invalid[0]} is no id: they run from 0 to {len(self._internal) - 1}."
+            )
+        return self._internal[array.astype(int)].tolist()
 
     def _vocabulary(self) -> Any:
         if self._task.vocabulary is None:
@@ -162,7 +164,7 @@ class LoadedModel:
 
 
 def _trimmed(x: np.ndarray, axis: int, lengths: Int[np.ndarray, " batch"]) -> np.ndarray:
-    """`x` up to the longest length along `axis`, with NaN past each example's own."""
+    """`x` up to the longest length along `axis`, with NaN past the end of each example."""
     x = np.moveaxis(x, axis, 1)[:, : lengths.max()]
     x[np.arange(lengths.max()) >= lengths[:, None]] = np.nan
     return np.moveaxis(x, 1, axis)

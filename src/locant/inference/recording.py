@@ -1,4 +1,4 @@
-"""One pass of a model, and what its layers computed on the way."""
+"""Runs a forward pass, and captures hidden states and attention weights."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,25 +16,25 @@ from locant.positions.base import Positions
 from locant.tasks.base import StackInput
 
 Part = Literal["logits", "hidden", "weights", "queries", "keys"]
-_ROUNDED_TO = 32  # tokens, so that like lengths share one compiled program
+_ROUNDED_TO = 32  # tokens, so that similar lengths share one compiled program
 
 
 def model_inputs(examples: Sequence[Sequence[StackInput]], rounded: bool = False) -> list[Any]:
-    """The tokens and the positions of each stack in turn: a row an example, padded on the right."""
+    """The tokens and then the positions for each stack, as a batch that is padded on the right."""
     inputs: list[Any] = []
     for texts in zip(*examples, strict=True):
         lengths = np.array([len(ids) for ids, _ in texts])
         real = np.arange(lengths.max() + (-lengths.max() % _ROUNDED_TO if rounded else 0))
         real = real < lengths[:, None]
-        extras = {name: _rows([each[name] for _, each in texts], real) for name in texts[0][1]}
+        extras = {name: _padded([each[name] for _, each in texts], real) for name in texts[0][1]}
         positions = Positions.unpacked(jnp.asarray(real)).with_extras(extras)
-        inputs += [_rows([ids for ids, _ in texts], real), positions]
+        inputs += [_padded([ids for ids, _ in texts], real), positions]
     return inputs
 
 
 @partial(jax.jit, static_argnames=["model", "parts"])
 def record(model: Model, params: Params, inputs: list[Any], parts: tuple[Part, ...]) -> list[Any]:
-    """The parts that are asked for. XLA computes nothing that they do not need.
+    """Computes the given parts. XLA computes nothing that they do not need.
 
     All but the logits are by stack, as [batch, layers, ...]. The weights also have "cross".
     """
@@ -61,10 +61,10 @@ def record(model: Model, params: Params, inputs: list[Any], parts: tuple[Part, .
     return list(map(found, parts))
 
 
-def _rows(values: Sequence[Any], real: np.ndarray) -> jax.Array:
-    rows = np.zeros(real.shape, np.int32)
-    rows[real] = np.concatenate(values)
-    return jnp.asarray(rows)
+def _padded(values: Sequence[Any], real: np.ndarray) -> jax.Array:
+    batch = np.zeros(real.shape, np.int32)
+    batch[real] = np.concatenate(values)
+    return jnp.asarray(batch)
 
 
 def _is_layer(module: nn.Module, method: str) -> bool:
@@ -72,7 +72,7 @@ def _is_layer(module: nn.Module, method: str) -> bool:
 
 
 def over_cache(model: Any, *inputs: Any) -> Any:
-    """A second pass. Over a cache, local and compressed layers give every token a column."""
+    """Decodes against a cache, where local and compressed layers give a weight for every key."""
     return model.decode(*inputs, cache=model.decode(*inputs).cache)
 
 
@@ -86,7 +86,7 @@ def _sown(stack: dict[str, Any], kind: str, name: str) -> list[jax.Array]:
 
 
 def _hidden_states(stack: dict[str, Any]) -> list[jax.Array]:
-    """The stack's input, the stream after each block but the last, and the stack's output."""
+    """The stack's input, the output of each block but the last, and the stack's output."""
     whole, streams = stack["__call__"][-1], [block["__call__"][-1][0] for block in _blocks(stack)]
     return [*whole.layers[:1], *streams[:-1], whole.output]
 
@@ -97,6 +97,6 @@ def _weights(stacks: dict[str, Any], letters: str, compression: int) -> dict[str
         one_head = [x[:, None] for x in decoder["__call__"][-1].alignments]  # of an LSTM, or convs
         weights["cross"] = _sown(decoder, "cross", "weights") or one_head
     for layer, letter in enumerate(letters):
-        if letter == "M":  # the first tokens see no group, and the layer discards their rows
+        if letter == "M":  # the first tokens see no group, and the layer discards their weights
             weights["decoder"][layer] = weights["decoder"][layer].at[:, :, : compression - 1].set(0)
     return weights

@@ -40,8 +40,8 @@ class RestoredRun:
     steps: list[int]  # of the checkpoints whose mean the weights are
 
     @classmethod
-    def under(cls, run: RunFolder, config: Config, data: Dataset) -> Self:
-        """The run's model under a config that may differ from its own, and in `decode.dtype`."""
+    def with_config(cls, run: RunFolder, config: Config, data: Dataset) -> Self:
+        """The run's model in `decode.dtype`, under a config that may differ from the stored one."""
         keep_compiled_programs()
         require_trained_schemes(run)
         task = scoring_task(config, data)
@@ -58,7 +58,8 @@ def restore_run(
 ) -> RestoredRun:
     """The model of a run, for a command that may change its scheme's options and `decode` keys."""
     run = RunFolder.open(path)
-    return RestoredRun.under(run, command_config(run, command, positions, decode), run.dataset())
+    config = command_config(run, command, positions, decode)
+    return RestoredRun.with_config(run, config, run.dataset())
 
 
 def command_config(
@@ -78,7 +79,7 @@ def command_config(
             f"Use locant {' or '.join(filter(None, [', '.join(others), last]))}."
         )
     overrides = {key: value for key, value in decode.items() if value is not None}
-    if overrides.get("sample") is False:  # how the run draws its samples then plays no part
+    if overrides.get("sample") is False:  # the run's sampling options must not apply
         overrides = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "seed": 0} | overrides
     is_old_translation = description.has("sentence_pairs") and run.record().first_format < 3
     if is_old_translation and trained.decode.max_source_length == 1024:  # the default then
@@ -96,7 +97,7 @@ def command_config(
 
 
 def batched(items: Iterable[_Item], size: int) -> Iterator[tuple[list[_Item], range]]:
-    """So many items at a time, with their numbers from 0. Memory does not grow with the input."""
+    """Yields `size` items at a time, with their indices. Memory does not grow with the input."""
     items, done = iter(items), 0
     while batch := list(islice(items, size)):
         yield batch, range(done, done + len(batch))

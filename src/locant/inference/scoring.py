@@ -1,4 +1,4 @@
-"""A scoring: a run folder with no weights, which holds another run's scores under other keys."""
+"""Scores a run again under another config, and writes a run folder that has no weights."""
 
 import time
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ _INHERITED = ("produced_by", "imported", "started_from", "allowed_edits", "posit
 def score_run(
     config: Config, path: Path, weights: str, expected: ScoringIdentity | None = None
 ) -> None:
-    """Writes a scoring in `path`, from which the path `weights` leads to the run that it scores.
+    """Writes the scores in `path`. `weights` is the trained run's folder, relative to `path`.
 
     It is refused if its code or data are not as the `expected` identity says.
     """
@@ -49,7 +49,7 @@ def score_run(
     wanted = identify_scoring(config, source, task.data)
     if expected and (found := [x for x in differences(expected, wanted) if x.kind != "history"]):
         raise refusal(path, found, CHANGED_SINCE_LAUNCH)
-    restored = RestoredRun.under(source, config, task.data)
+    restored = RestoredRun.with_config(source, config, task.data)
     params = for_scoring(restored.params, config.train)
     results = _NO_TRAINING | {k: x for k, x in earlier.items() if k not in source.splits()}
     results["status"] = "finished"
@@ -105,16 +105,16 @@ def held_out_task(config: Config, source: RunFolder) -> Task:
     stale = {"test", CONCATENATED} if config.data.test != trained.test else set()
     stale |= {CONCATENATED} if config.data.concatenate != trained.concatenate else set()
     kept = [split for split in names if split in stored and split not in stale]
-    data = prepared_again(config, source) if len(kept) < len(names) else None
+    data = prepare_again(config, source) if len(kept) < len(names) else None
     task = scoring_task(config, data or _stored(source, kept))
     data = task.data
     for split, name in names.items():
-        is_at_hand = split in data.texts
-        if not is_at_hand and (split == CONCATENATED or "trees" in task.summary):
+        is_loaded = split in data.texts
+        if not is_loaded and (split == CONCATENATED or "trees" in task.summary):
             raise InputError(f"to score {name}, {source.path} needs the data that it trained on.")
-        examples = task.examples(split) if is_at_hand else task.read(name)
+        examples = task.examples(split) if is_loaded else task.read(name)
         task.held_out[split] = task.held_out_set(name, examples)
-        if not is_at_hand:
+        if not is_loaded:
             data.texts[split] = pairs = list(task.held_out[split].pairs)
             counts = {"pairs": len(pairs), "dropped": {}, "sha256": TextHash(pairs).hex()}
             data.summary[split] = counts | {"synthetic": is_synthetic(name)}
@@ -122,11 +122,11 @@ def held_out_task(config: Config, source: RunFolder) -> Task:
     return task
 
 
-def prepared_again(config: Config, run: RunFolder) -> Dataset | None:
-    """The data as training reads it, if that is at hand and is still what the run had."""
+def prepare_again(config: Config, run: RunFolder) -> Dataset | None:
+    """Prepares the training data again. Gives None if it is missing or has changed since."""
     record = run.record()
     if not record.imported:
-        with suppress(InputError, FileNotFoundError):  # a faulty test set is met again later
+        with suppress(InputError, FileNotFoundError):  # a faulty test set is refused later
             data = task_class(config).prepare(config, run.vocabulary())
             if all(data.summary[s]["sha256"] == record.data[s]["sha256"] for s in ("train", "dev")):
                 data.summary["train"] = dict(record.data["train"])
@@ -135,14 +135,14 @@ def prepared_again(config: Config, run: RunFolder) -> Dataset | None:
 
 
 def stored_data(run: RunFolder, splits: list[str]) -> Dataset:
-    """The run's copies of these splits, and what it was trained on if that can be known.
+    """The run's copies of these splits, with the hashes of its training data if it can get them.
 
     Formats 1 and 2 stored no hashes of the training data, so that data is read again.
     """
     trained_on, source = run.trained_on(), run.source()
     overlaps = (run.record().data[split].get("overlap", {}).get("sources") for split in splits)
     if trained_on is None and (not splits or any(count != 0 for count in overlaps)):
-        prepared = prepared_again(source.config(), source)
+        prepared = prepare_again(source.config(), source)
         trained_on = prepared.trained_on if prepared else None
     return replace(run.dataset(splits), trained_on=trained_on)
 

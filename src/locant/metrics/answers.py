@@ -20,7 +20,7 @@ def _exact_matches(hypotheses: Lines, references: References) -> Counts:
     """Whether each hypothesis has the same words as one of its references."""
     examples = zip(hypotheses, *references.texts, strict=True)
     words = ([composed(text).split() for text in example] for example in examples)
-    return np.array([(ours in wanted, 1) for ours, *wanted in words], float)
+    return np.array([(predicted in wanted, 1) for predicted, *wanted in words], float)
 
 
 EXACT_MATCH = Metric(
@@ -47,7 +47,7 @@ def verbatim_match(kind: str) -> Metric:
 
 
 def symbol_kind(vocabulary: str) -> str:
-    """The unit of scores and lengths. It is never a subword, which depends on the vocabulary."""
+    """What scores and lengths count. Subwords would make them depend on the vocabulary."""
     return "character" if vocabulary == "character" else "word"
 
 
@@ -60,9 +60,9 @@ def token_accuracy(kind: str) -> Metric:
     """
 
     def against(output: str, answer: str) -> tuple[int, int]:
-        ours, wanted = symbols_of(output, kind), symbols_of(answer, kind)
-        right = sum(one == other for one, other in zip(ours, wanted, strict=False))
-        return right, len(wanted) + (len(ours) > len(wanted))
+        predicted, wanted = symbols_of(output, kind), symbols_of(answer, kind)
+        right = sum(one == other for one, other in zip(predicted, wanted, strict=False))
+        return right, len(wanted) + (len(predicted) > len(wanted))
 
     def count(hypotheses: Lines, references: References) -> Counts:
         counts = []
@@ -94,7 +94,7 @@ def by_source_length(
 
 def _correct(hypotheses: Lines, references: References) -> Counts:
     pairs = zip(hypotheses, references.texts[0], strict=True)
-    return np.array([(ours == wanted, 1) for ours, wanted in pairs], float)
+    return np.array([(predicted == wanted, 1) for predicted, wanted in pairs], float)
 
 
 def _confusion(hypotheses: Lines, references: References) -> Counts:
@@ -102,7 +102,7 @@ def _confusion(hypotheses: Lines, references: References) -> Counts:
     if others := {*hypotheses, *references.texts[0]} - {"0", "1"}:
         raise InputError(f"F1 and Matthews correlation need labels 0 and 1, not {min(others)!r}.")
     pairs = zip(hypotheses, references.texts[0], strict=True)
-    return np.eye(4)[[2 * int(ours) + int(wanted) for ours, wanted in pairs]]
+    return np.eye(4)[[2 * int(predicted) + int(wanted) for predicted, wanted in pairs]]
 
 
 def _f1(counts: Counts) -> Scores:

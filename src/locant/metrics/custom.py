@@ -1,4 +1,4 @@
-"""A metric of the user's: a function of one output and its reference."""
+"""A custom metric from a plug-in, which is a function of one output and its reference."""
 
 import functools
 from collections.abc import Callable

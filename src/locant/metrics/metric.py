@@ -1,4 +1,4 @@
-"""A metric is a function of counts that add up over sentences.
+"""A metric is a function of sufficient statistics: counts that add up over sentences.
 
 The score of any subset, such as a band of lengths or all sentences but one, then costs only a sum.
 """
@@ -66,10 +66,10 @@ def perplexity(name: str, title: str, column: int = 1, windows: int = 1) -> Metr
     """Perplexity from lines that hold a document's tokens, then its nats at each window length."""
 
     def count(hypotheses: Lines, _: References) -> Counts:
-        rows = [line.split("\t") for line in hypotheses]
-        if any(len(row) != 1 + windows for row in rows):
+        fields = [line.split("\t") for line in hypotheses]
+        if any(len(each) != 1 + windows for each in fields):
             raise InputError(f"each line of a language model's scores needs {1 + windows} numbers.")
-        return np.array([(row[column], row[0]) for row in rows], float)
+        return np.array([(each[column], each[0]) for each in fields], float)
 
     def score(counts: Counts) -> Counts:
         return np.exp(counts[..., 0] / np.maximum(counts[..., 1], 1))

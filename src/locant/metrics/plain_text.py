@@ -1,10 +1,10 @@
 """The text that BLEU, chrF and ROUGE are defined on: whole words, composed (NFC), no markup."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from locant.data.formats.text import composed
 from locant.errors import InputError
 from locant.metrics.metric import Lines
 from locant.system.terminal import warn
@@ -14,7 +14,7 @@ _SENTENCEPIECE = re.compile(r"(?<!\S)\u2581(?!\u2581)")
 # ##AT##-##AT## is a hyphen in tokenised WMT text, and no WordPiece marker.
 _WORDPIECE = re.compile(r"(?<=\S) ##(?!AT##)(?=[^\s#])")
 _JOINER, _END_OF_WORD = re.compile(" ?\uffed ?"), re.compile(r"(?<=\S)</w>(?= |$)")
-_REMOVE_BPE = "Pass --remove-bpe, or in training --config.data.remove_bpe=True, to join the pieces"
+_REMOVE_BPE = "Pass --remove-bpe, or in training --config.data.remove_bpe=True, to join subwords"
 
 
 class _Defect(NamedTuple):
@@ -55,7 +55,7 @@ _OTHER_DEFECTS = (
 def normalised(lines: Iterable[str], remove_bpe: bool = False) -> Lines:
     """The lines as they are scored: in NFC, and with their subwords joined if that is asked for."""
     joined = map(join_subwords, lines) if remove_bpe else lines
-    return tuple(unicodedata.normalize("NFC", line) for line in joined)
+    return tuple(map(composed, joined))
 
 
 def join_subwords(line: str) -> str:
@@ -88,7 +88,7 @@ def warn_if_tokenised(name: str, lines: Sequence[str]) -> None:
 def _refuse(defects: Iterable[_Defect], name: str, lines: Sequence[str]) -> None:
     for pattern, description, remedy, tolerated in defects:
         affected = [n for n, line in enumerate(lines, start=1) if pattern.search(line.strip())]
-        # One affected line is a stray. If the text has only that line, one occurrence is.
+        # One affected line is tolerated. In a text of a single line, one occurrence is.
         occurrences = len(pattern.findall(lines[0].strip()) if len(lines) == 1 else affected)
         if occurrences > 1 and len(affected) > tolerated * len(lines):
             raise InputError(

@@ -73,12 +73,12 @@ def _f_measures(hypotheses: Lines, references: References) -> Float[np.ndarray, 
 
 
 def rouge_l_margin(
-    ours: Sequence[str], theirs: Sequence[str], references: References
+    system: Sequence[str], baseline: Sequence[str], references: References
 ) -> dict[str, dict[str, float]]:
-    """Our lead in ROUGE-L, with its paired 95% t interval over examples, if the lead varies."""
+    """The mean difference in ROUGE-L, with its paired 95% t interval. Empty if it is constant."""
     from scipy import stats
 
-    first, second = (_f_measures(tuple(outputs), references)[:, 0] for outputs in (ours, theirs))
+    first, second = (_f_measures(tuple(lines), references)[:, 0] for lines in (system, baseline))
     if not np.ptp(gaps := 100 * (first - second)):
         return {}
     low, high = stats.ttest_1samp(gaps, 0).confidence_interval()

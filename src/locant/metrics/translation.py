@@ -142,8 +142,8 @@ def _corpus_score(
     """What `scorer.corpus_score` gives, without holding every reference's n-grams at once."""
     totals = []
     for start in range(0, len(hypotheses), _LINES_AT_ONCE):
-        ours, *wanted = (text[start : start + _LINES_AT_ONCE] for text in (hypotheses, *references))
-        totals.append(np.sum(scorer._extract_corpus_statistics(ours, wanted), axis=0).tolist())
+        some, *wanted = (text[start : start + _LINES_AT_ONCE] for text in (hypotheses, *references))
+        totals.append(np.sum(scorer._extract_corpus_statistics(some, wanted), axis=0).tolist())
     return scorer._aggregate_and_compute(totals).score
 
 
@@ -185,7 +185,7 @@ def _from_sacrebleu(name: str, title: str, score: Callable[[Counts], Scores]) ->
     @functools.lru_cache(maxsize=512)
     def count(hypotheses: Lines, references: References) -> Float[np.ndarray, "sentences counts"]:
         outputs = normalised(hypotheses, references.remove_bpe)
-        # sacreBLEU's own significance tests use this method, and no public one gives the counts.
+        # sacreBLEU's significance tests use this method, and no public one gives the counts.
         counts = _cached_scorer(name, references)._extract_corpus_statistics(outputs, None)
         return np.array(counts, float)
 

@@ -1,1 +1,1 @@
-"""For each job: its batches, loss, predictions and metrics."""
+"""The tasks. Each defines its model, batches, loss, predictions and metrics."""

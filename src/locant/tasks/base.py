@@ -34,8 +34,9 @@ Scalar = Float[Array, ""]
 Loss = tuple[Scalar, Int[Array, ""]]  # summed over a batch's real tokens, and their number
 Step = Int[Array, ""] | int
 
-ROW: Any = jax.ShapeDtypeStruct((1, 1), jnp.int32)
-TEXT = ROW, Positions(ROW, ROW)
+# The shapes on which a text model is initialised.
+DUMMY_TOKENS: Any = jax.ShapeDtypeStruct((1, 1), jnp.int32)
+DUMMY_TEXT = DUMMY_TOKENS, Positions(DUMMY_TOKENS, DUMMY_TOKENS)
 Summary = dict[str, Any]  # describes the training set, such as its labels or its image shape
 Mask = Bool[np.ndarray, " examples"]
 StackInput = tuple[Any, Extras]  # one example's ids, and further features of each token
@@ -106,14 +107,14 @@ def _labels(targets: Any, outputs: int, smoothing: float) -> Float[Array, "*toke
     return optax.smooth_labels(jax.nn.one_hot(targets, outputs), smoothing)
 
 
-def initial_weights(model: Any, key: PRNGKeyArray, shapes: tuple[Any, ...] = TEXT) -> Params:
+def initial_weights(model: Any, key: PRNGKeyArray, shapes: tuple[Any, ...] = DUMMY_TEXT) -> Params:
     """Random weights for a model that takes arguments of these shapes. No forward pass is run."""
     return dict(model.unfused().lazy_init(key, *shapes)["params"])
 
 
-def positions_of(rows: PackedSequences) -> Positions:
-    extras = {name: jnp.asarray(values) for name, values in rows.extras.items()}
-    return Positions(jnp.asarray(rows.position), jnp.asarray(rows.segment), extras)
+def positions_of(packed: PackedSequences) -> Positions:
+    extras = {name: jnp.asarray(values) for name, values in packed.extras.items()}
+    return Positions(jnp.asarray(packed.position), jnp.asarray(packed.segment), extras)
 
 
 class Validation(NamedTuple):
@@ -127,7 +128,7 @@ class HeldOut(ABC):
 
     name: str  # what messages call it
     pairs: Sequence[Pair]  # each example's input and answer, as a run stores them
-    references: Sequence[str] = ()  # the answers as outputs are compared with them, if they are
+    references: Sequence[str] = ()  # what the outputs are compared with, if they are answers
 
     @abstractmethod
     def validate(self, params: Params) -> Validation:
@@ -138,9 +139,9 @@ class HeldOut(ABC):
         """The final scores, and a line of output for each example."""
 
     def rescore(self, params: Params, outputs: list[str]) -> dict[str, Any]:
-        """The scores of the lines that `evaluate` gave for these examples within a larger set.
+        """Scores a subset, given the outputs that `evaluate` gave for it as part of the whole set.
 
-        A score that is left out keeps the larger set's value. The default runs the model again.
+        Any score that is omitted keeps the whole set's value. The default runs the model again.
         """
         return self.evaluate(params)[0]
 
@@ -235,7 +236,7 @@ class Task(ABC):
         return self.held_out_set(held_out.name, list(compress(held_out.pairs, mask)))
 
     def counted(self, batch: Any) -> int:
-        """How many of the description's `unit` a batch holds."""
+        """The batch's size in the description's `unit`, such as target tokens or examples."""
         return int(np.count_nonzero(batch.target.segment))
 
     def generate(
@@ -258,7 +259,7 @@ class Task(ABC):
         return [(ids[0], {})]
 
     def load(self) -> None:
-        """Readies the data for training, and refuses an example that the scheme cannot place."""
+        """Readies the data for training, and refuses an example that is too long for the scheme."""
         self.train = self.training_set()
         self.load_held_out()
 
@@ -276,7 +277,7 @@ class Task(ABC):
 
     @staticmethod
     def initial_weights(model: Any, summary: Summary, key: PRNGKeyArray) -> Params:
-        """What `objective.init` gives, for callers that have no data to build a task from."""
+        """The same as `objective.init`, for callers that have no data to build a task from."""
         return initial_weights(model, key)
 
     @classmethod

@@ -18,7 +18,7 @@ from locant.tasks.base import Summary, Task
 from locant.tasks.registry import describe
 
 _TEXTS = 4096
-_LONGEST = 56  # WMT's sentences have about 28 pieces on average
+_LONGEST = 56  # WMT's sentences have about 28 tokens on average
 
 
 def task_class(config: Config) -> type[Task]:
@@ -60,7 +60,7 @@ def abstract_weights(config: Config, vocab_size: int, summary: Summary | None = 
 
 @dataclass(frozen=True)
 class _Numbers:
-    """A vocabulary in which each token spells one digit, which every scheme accepts."""
+    """A vocabulary in which each token is one digit, which every scheme accepts."""
 
     size: int
     bos_id, mask_id, special_ids = Vocabulary.bos_id, Vocabulary.mask_id, Vocabulary.special_ids

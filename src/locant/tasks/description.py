@@ -12,7 +12,7 @@ from locant.config.schema.declaration import Trait
 from locant.data.languages import count_words
 from locant.metrics.metric import Lines, Metric, References
 
-Rows = list[tuple[str, str]]  # the lines of a sample in a report, each a title and a text
+Sample = list[tuple[str, str]]  # the lines of a sample in a report, each a title and a text
 Scores = Mapping[str, Any]  # of one split, as in results.json
 Command = Literal["translate", "generate", "predict", "evaluate", "inspect", "passkey"]
 
@@ -64,13 +64,13 @@ class Description(ABC):
     unit: str  # what the training budget counts
     outputs: str  # what a run saves, one for each example
     scoring = ""  # for the methods paragraph; {length} is the training length
-    real_data = "natural language"  # what synthetic data says nothing about
+    real_data = "natural language"  # what a report's caveat contrasts synthetic data with
     length_splits: tuple[str, ...] = ()  # those that the report cuts into bands of source length
     searches = False  # its outputs come from a search
     gives_answers = True  # its saved lines are answers, which any metric can score
     constant_is_suspect = False  # a constant prediction can score well
     # Gives what the report shows of an example, from its source and its reference.
-    sample: Callable[[str, str], Rows] | None = None
+    sample: Callable[[str, str], Sample] | None = None
 
     @property
     def examples(self) -> str:
@@ -110,13 +110,13 @@ class Description(ABC):
 
     def metric_hint(self, name: str) -> str:
         """How to get a metric that this config lacks, if there is a way."""
-        return "For one of your own, add --plugin." if self.gives_answers else ""
+        return "For a custom metric, add --plugin." if self.gives_answers else ""
 
     def scores(
         self, config: Config, outputs: Sequence[str], references: Sequence[str], vocabulary: str
     ) -> dict[str, Any]:
         """Each metric's score of the saved lines, and the signature."""
-        wanted = References((tuple(references),), config.data.target_lang)
+        wanted = References.of(config, references)
         scores = {
             metric.name: metric.total(metric.counts(tuple(outputs), wanted))
             for metric in self.metrics(config)

@@ -24,7 +24,7 @@ from locant.tasks.base import Objective, Task
 from locant.tasks.build import task_class
 from locant.tasks.registry import describe
 
-# For each kind of attention, where its scheme's weights lie in the model's.
+# For each kind of attention, the path of its scheme's weights in the model's parameters.
 WEIGHTS_AT = {
     "encoder": ("encoder", "positions"),
     "decoder": ("decoder", "positions"),
@@ -62,7 +62,7 @@ def check_model(config: Config) -> None:
 
 
 def check_causal_training(task: Task) -> None:
-    """Refuses to train a decoder on sequences in which its scheme shows how many tokens follow."""
+    """Refuses to train a decoder on sequences so long that its scheme leaks their length."""
     for scheme in task.checked_schemes(task.config):
         if not scheme.stack.causal or (limit := scheme.causal_limit()) is None:
             continue
@@ -100,7 +100,7 @@ def attention_blocks(config: Config, length: int) -> dict[str, int]:
 
 
 def plugin_schemes(model: ModelConfig) -> list[str]:
-    """The names of the schemes in use that are not locant's own."""
+    """The names of the schemes in use that come from plug-ins."""
     names = {term.name for text in model.schemes.values() for term in parse(text)}
     return sorted(name for name in names if is_plugin("scheme", name))
 
@@ -148,7 +148,7 @@ def check_scheme_sizes(schemes: Iterable[Combined]) -> None:
 def check_layers(config: Config, here: bool = True) -> None:
     """Refuses a Transformer whose layers alone are too large. It needs no data.
 
-    If it is not to train `here`, this machine's memory does not count.
+    This machine's memory is a limit only if the model is to be trained `here`.
     """
     c, stacks = config.model, describe(config).stacks
     attention = 2 * c.d_model * c.heads * (c.key_width + c.value_width)

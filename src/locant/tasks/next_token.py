@@ -9,15 +9,16 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from locant.config.schema import ModelConfig
 from locant.data.lengths import require_within
-from locant.data.packing import Batch, Sentences, counting
+from locant.data.packing import Batch, Sentences, segment_positions
 from locant.data.vocabulary import EOS
 from locant.layers.ops.cross_entropy import token_cross_entropy
 from locant.layers.stack import Stream
 from locant.models.base import Params
 from locant.models.decoder_only import DecoderOnly
 from locant.tasks.base import Loss, Objective, Step, Summary, Task, positions_of
+from locant.tasks.scoring import token_values
 
-GIVEN = "given"  # in a target's extras: 1 for a token of the prompt, 0 for one of the answer
+IS_PROMPT = "given"  # in a target's extras: 1 for a token of the prompt, 0 for one of the answer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +31,12 @@ class NextTokenObjective(Objective):
         self, params: Params, batch: Batch, key: PRNGKeyArray | None = None, step: Step = 0
     ) -> Loss:
         model, target = self.bound(params, key), batch.target
-        is_input = target.extras.get(GIVEN, 0)
+        is_input = target.extras.get(IS_PROMPT, 0)
         weights = jnp.where(is_input, self.input_loss, 1.0) * (target.segment > 0)
         hidden, table = self._hidden(model, batch), model.output_table
         return self.cross_entropy(hidden, table, target.tokens, weights), (weights > 0).sum()
 
-    def token_values(self, params: Params, batch: Batch) -> Float[Array, "rows length"]:
+    def token_values(self, params: Params, batch: Batch) -> Float[Array, "batch length"]:
         """-log P of each token."""
         model = self.bound(params)
         hidden, dtype = self._hidden(model, batch), model.target.dtype
@@ -44,31 +45,40 @@ class NextTokenObjective(Objective):
     def _hidden(self, model: Any, batch: Batch) -> Stream:
         """The decoder's output. It reads BOS in place of the EOS before a text or an answer.
 
-        An EOS token that a text spells out, as a chat does after each message, is read as itself.
+        An EOS token inside a text, such as the one after each message of a chat, is kept.
         """
-        source, opens = batch.source, batch.source.position == 0
-        if self.has_separator and (given := batch.target.extras.get(GIVEN)) is not None:
-            opens |= jnp.roll(given, 1, axis=-1) > given
-        fed = jnp.where(opens & (source.tokens == EOS), self.start, source.tokens)
+        source, is_first = batch.source, batch.source.position == 0
+        if self.has_separator and (given := batch.target.extras.get(IS_PROMPT)) is not None:
+            is_first |= jnp.roll(given, 1, axis=-1) > given
+        fed = jnp.where(is_first & (source.tokens == EOS), self.start, source.tokens)
         return model.decode(fed, positions_of(source)).output
 
 
-def preceding(target: Sentences) -> Sentences:
+def shift_right(target: Sentences) -> Sentences:
     """The texts shifted right by a token, with no copy. Index -1 wraps round to an EOS."""
     return Sentences(target.tokens, target.offsets - 1)
+
+
+def join_answers(prompts: Sentences, answers: Sentences) -> Sentences:
+    """Each prompt followed by its answer, with the prompt's tokens flagged as IS_PROMPT."""
+    lengths = np.stack([np.diff(side.offsets) for side in (prompts, answers)], axis=1)
+    given = np.repeat(np.tile([True, False], prompts.size), lengths.ravel())
+    tokens = np.empty(len(given), np.int32)
+    tokens[given], tokens[~given] = prompts.tokens, answers.tokens
+    return Sentences(tokens, prompts.offsets + answers.offsets, {IS_PROMPT: given})
 
 
 def windows(documents: Sentences, length: int) -> Sentences:
     """Cuts each document into windows of `length` tokens. Its last window may be shorter."""
     starts, ends = documents.offsets[:-1], documents.offsets[1:]
     counts = -(-(ends - starts) // length)
-    within = counting(counts)
+    within = segment_positions(counts)
     offsets = np.append(np.repeat(starts, counts) + within * length, ends[-1])
     return documents._replace(offsets=offsets)
 
 
 class NextTokenTask(Task):
-    """A task for a decoder alone: it predicts each next token."""
+    """A task for a decoder-only model, which predicts each next token."""
 
     @staticmethod
     def build_model(config: ModelConfig, vocab_size: int, summary: Summary) -> DecoderOnly:
@@ -94,6 +104,11 @@ class NextTokenTask(Task):
         """The weight of the prompt's tokens in the loss."""
         return self.config.train.input_loss
 
+    def answer_loss(self, params: Params, texts: Sentences) -> float:
+        """The mean loss in nats of the answers' tokens, EOS included, from `join_answers`."""
+        nats = token_values(self.objective, params, shift_right(texts), texts, self.length)
+        return float(nats[texts.extras[IS_PROMPT] == 0].mean())
+
     def counted(self, batch: Batch) -> int:
-        given = 0 if self.input_loss else np.sum(batch.target.extras.get(GIVEN, 0))
+        given = 0 if self.input_loss else np.sum(batch.target.extras.get(IS_PROMPT, 0))
         return super().counted(batch) - int(given)

@@ -1,4 +1,4 @@
-"""Which of the user's code a config runs, and what that code computes."""
+"""Finds the plug-ins that a config uses, and fingerprints what they compute."""
 
 import contextlib
 import os
@@ -29,7 +29,7 @@ from locant.tasks.model_checks import WEIGHTS_AT, plugin_schemes, stack_schemes
 from locant.tasks.registry import describe
 
 Setting = tuple[Config, bytes | None]  # with the vocabulary's file
-# Held-out sentences and outputs may be so many times as long as a training sequence.
+# Held-out sentences and outputs may be this many times as long as a training sequence.
 _BEYOND_TRAINING = 4
 _GRID_SIDE = 16
 
@@ -48,7 +48,7 @@ def plugin_code(config: Config, vocabulary: bytes | None) -> dict[str, Code]:
     code = {label: plugin.code() for label, plugin in used_plugins(config).items()}
     for name in plugin_schemes(config.model):
         label, schemes = f"scheme {name!r}", stack_schemes(config)
-        # A hook may assume more of its input than the manual promises. Its source then stands in.
+        # A hook may assume more of its input than the manual promises. Then only its source counts.
         with contextlib.suppress(Exception):
             fingerprints = {
                 role: fingerprint(_with_pieces(scheme, vocabulary), name, _usage(config))
@@ -60,7 +60,7 @@ def plugin_code(config: Config, vocabulary: bytes | None) -> dict[str, Code]:
 
 
 def plugin_code_on_cpu(settings: Sequence[Setting]) -> list[dict[str, Code]]:
-    """As `plugin_code`, but in a process of its own where this one would open an accelerator.
+    """As `plugin_code`, but in a subprocess if this one would open an accelerator.
 
     A scheme from a script or a notebook exists only here, and so will be trained here too.
     """
@@ -83,7 +83,7 @@ def plugin_code_on_cpu(settings: Sequence[Setting]) -> list[dict[str, Code]]:
 
 
 def position_tables(config: Config, vocab_size: int, summary: dict[str, Any]) -> list[str]:
-    """The terms with a length limit and a weight that has a row for each position up to it."""
+    """The names of the terms that learn an embedding for each position up to a length limit."""
     limited = [
         (WEIGHTS_AT[role], str(term.name), limit)
         for role, scheme in stack_schemes(config).items()
@@ -114,7 +114,7 @@ def _usage(config: Config) -> Usage:
     return Usage(data.max_length, reach, extras)
 
 
-def _answer(file: Path) -> None:
+def _main(file: Path) -> None:
     files, settings = pickle.loads(file.read_bytes())
     for source in files:
         load(source)
@@ -122,4 +122,4 @@ def _answer(file: Path) -> None:
 
 
 if __name__ == "__main__":
-    _answer(Path(sys.argv[1]))
+    _main(Path(sys.argv[1]))

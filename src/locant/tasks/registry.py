@@ -40,12 +40,12 @@ def metrics_for(config: Config) -> list[Metric]:
 
 
 def metric_for(config: Config, name: str = "") -> Metric:
-    """The task's metric of that name, or with no name its main one. It may be the user's own."""
+    """The task's metric of that name, or with no name its main one. It may be a custom one."""
     task, metrics = describe(config), {metric.name: metric for metric in metrics_for(config)}
     if name in metrics and name in CUSTOM_METRICS:
         raise InputError(f"{name!r} is the name of a built-in metric. Rename yours.")
     if task.gives_answers:
-        metrics |= {own: metric for own, metric in CUSTOM_METRICS.items() if own not in metrics}
+        metrics |= {key: metric for key, metric in CUSTOM_METRICS.items() if key not in metrics}
     if name and name not in metrics:
         whose = f"the task {task.name}"
         if task.suite and task.subtask(config):

@@ -62,9 +62,9 @@ def token_values(
     length = length if target.longest <= length else power_of_two(target.longest)
     objective, total = replace(objective, model=objective.model.unfused()), len(target.tokens)
     numbered = target._replace(extras={**target.extras, _INDEX: np.arange(total)})
-    rows = max(1, min(_BATCH_TOKENS // length, power_of_two(target.size)))
+    size = max(1, min(_BATCH_TOKENS // length, power_of_two(target.size)))
     indices, values, done = [], [], 0
-    batches = list(evaluation_batches(source, numbered, rows, length))
+    batches = list(evaluation_batches(source, numbered, size, length))
 
     def score(params: Params, batch: Batch) -> np.ndarray:
         return np.asarray(_values(objective, params, batch))[batch.target.segment > 0]
@@ -96,11 +96,12 @@ def pair_losses(
     for length, group in by_length.items():
         source = Sentences.of([sources[i] for i in group], [extras[i] for i in group])
         target = Sentences.of([targets[i] for i in group])
-        losses[group] = summed(token_values(objective, params, source, target, length), target)
+        nats = token_values(objective, params, source, target, length)
+        losses[group] = sum_by_sentence(nats, target)
     return losses.tolist()
 
 
-def summed(
+def sum_by_sentence(
     values: Float[np.ndarray, " tokens"], sentences: Sentences
 ) -> Float[np.ndarray, " sentences"]:
     return np.add.reduceat(values, sentences.offsets[:-1])

@@ -58,7 +58,7 @@ def test_each_word_gets_the_pieces_that_spell_it(vocabulary, words):
     words = [unicodedata.normalize("NFC", word) for word in words if word]
     tree = Tree.of(" ".join(words), words, [0] * len(words))
     ids = vocabulary.encode(tree.text)[:-1]
-    for word, count in zip(words, tree.pieces_per_word(vocabulary), strict=True):
+    for word, count in zip(words, tree.tokens_per_word(vocabulary), strict=True):
         assert vocabulary.decode(ids[:count]).strip() == word
         ids = ids[count:]
     assert not ids
@@ -67,7 +67,7 @@ def test_each_word_gets_the_pieces_that_spell_it(vocabulary, words):
 def test_a_piece_across_two_words_goes_to_the_first(vocabulary):
     assert len(vocabulary.encode("the dog")) == 3
     tree = Tree.of("the dog", ["t", "he", "do", "g"], [0, 1, 1, 1])
-    assert tree.pieces_per_word(vocabulary) == [1, 0, 1, 0]
+    assert tree.tokens_per_word(vocabulary) == [1, 0, 1, 0]
 
 
 def test_joined_sentences_hang_from_the_first_root():

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from locant.config.schema import DecodeConfig, ModelConfig
 from locant.data.vocabulary import EOS
-from locant.decoding.continuation import Continuer
+from locant.decoding.continuation import TextGenerator
 from locant.models.decoder_only import DecoderOnly
 from locant.tasks.base import initial_weights, positions_of
 from tests.support import naive
@@ -103,7 +103,7 @@ def continued(model, params, prompts, tokens, beam=1):
         StubVocabulary(),
         DecodeConfig(beam=beam, alpha=0),
     )
-    return Continuer(model, vocabulary, settings, tokens, may_be_empty=False)(params, prompts)
+    return TextGenerator(model, vocabulary, settings, tokens, may_be_empty=False)(params, prompts)
 
 
 def test_the_cache_gives_what_whole_passes_give():

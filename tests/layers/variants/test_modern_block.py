@@ -12,7 +12,7 @@ import locant
 from locant.config.keys import freeze
 from locant.config.schema import DecodeConfig, ModelConfig
 from locant.data.vocabulary import EOS
-from locant.decoding.continuation import Continuer
+from locant.decoding.continuation import TextGenerator
 from locant.models.decoder_only import DecoderOnly
 from locant.models.flops import one_stack_flops
 from locant.tasks.base import initial_weights, positions_of
@@ -119,7 +119,7 @@ def test_a_wide_beam_finds_the_likeliest_continuation_through_shared_heads():
         StubVocabulary(),
         DecodeConfig(beam=VOCAB, alpha=0),
     )
-    [(ids, _)] = Continuer(model, vocabulary, settings, 2, may_be_empty=False)(params, [IDS])
+    [(ids, _)] = TextGenerator(model, vocabulary, settings, 2, may_be_empty=False)(params, [IDS])
     firsts = np.arange(EOS + 1, VOCAB)
     rows = lay_out([[([*IDS, first], [])] for first in firsts], 12).source
     log_probs = np.asarray(jax.nn.log_softmax(logits(model, params, rows)))

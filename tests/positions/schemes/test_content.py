@@ -250,7 +250,9 @@ def test_beams_from_padded_prompts_score_as_the_full_pass_does(monkeypatch):
     monkeypatch.setattr(continuation, "search_batches", recorded)
     prompts = [np.random.default_rng(n).integers(4, VOCAB, n).tolist() for n in (1, 3, 7)]
     vocabulary = StubVocabulary()
-    continuer = continuation.Continuer(model, vocabulary, DecodeConfig(beam=3, alpha=2), 9, False)
+    continuer = continuation.TextGenerator(
+        model, vocabulary, DecodeConfig(beam=3, alpha=2), 9, False
+    )
     outputs = [ids if cut else [*ids, EOS] for ids, cut in continuer(params, prompts)]
 
     tokens = np.zeros((len(prompts), 16), np.int32)

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, models
 import locant
 from locant.config.schema import DataConfig
 from locant.data.corpus import Pair, open_corpus
-from locant.data.huggingface_tokeniser import PublishedVocabulary
+from locant.data.huggingface_tokeniser import HuggingFaceVocabulary
 from locant.data.packing import Sentences
 from locant.data.vocabulary import BOS, EOS, Vocabulary
 from locant.errors import InputError
@@ -39,7 +39,8 @@ def test_the_loss_is_of_each_answer_given_its_own_prompt(separator, prompt_loss)
     assert loss == pytest.approx(sum(of_answers) + prompt_loss * sum(of_prompts), rel=1e-4)
     assert tokens == task.counted(batch) == len(of_answers) + len(of_prompts) * (prompt_loss > 0)
     pairs = [Pair("5 6 7", "9 10"), Pair("8", "11")]
-    assert task.held_out_set("dev", pairs)._loss(params) == pytest.approx(np.mean(of_answers), 1e-4)
+    loss = task.answer_loss(params, task.held_out_set("dev", pairs).texts)
+    assert loss == pytest.approx(np.mean(of_answers), 1e-4)
 
 
 def sums(tmp_path, numbers=range(0, 400, 3)):
@@ -67,7 +68,7 @@ def test_an_example_past_a_learned_table_is_refused_before_training(tmp_path):
 def test_a_published_vocabulary_serves_and_its_second_id_is_no_unknown(tmp_path):
     ids = {symbol: i for i, symbol in enumerate([*"0123456789+=", "<end>"])}
     tokenizer = json.loads(Tokenizer(models.BPE(ids, [])).to_str())
-    vocabulary = PublishedVocabulary.of(tokenizer, 12, 12, 12, [12])
+    vocabulary = HuggingFaceVocabulary.of(tokenizer, 12, 12, 12, [12])
     task = build_task(config_of("completion", **sums(tmp_path)), vocabulary)
     assert task.data.vocabulary_remark == "" and task.summary["pairs"] == 134
     assert task.prefix(vocabulary.encode("1+1=")) == [EOS, 1, 10, 1, 11, EOS]

@@ -34,7 +34,7 @@ def test_a_reader_of_the_last_tokens_finds_only_late_keys(monkeypatch):
         keys = (re.findall(r"\d+", task.vocabulary.decode(ids[-400:])) for ids in prompts)
         return [Continuation(task.vocabulary.encode(" ".join(key))[:-1], False) for key in keys]
 
-    monkeypatch.setattr(passkey, "Continuer", lambda *_: read_the_end)
+    monkeypatch.setattr(passkey, "TextGenerator", lambda *_: read_the_end)
     results = passkey.retrieve(task, None, [400, 700, 2000], depths=3, trials=2)
     assert results["accuracy"] == [[100, 100, 100], [0, 100, 100], [0, 0, 100]]
     keys = [answer["key"] for answer in results["answers"]]

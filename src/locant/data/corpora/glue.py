@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from locant.data.corpora.sources import LABELLED_TEXTS, family_and_split, given_file, placed_file
+from locant.data.corpora.sources import LABELLED_TEXTS, family_and_split, local_file, manual_file
 from locant.data.corpora.tfds import Split, class_of
 from locant.data.corpus import Pair
 from locant.data.formats.delimited import tab_rows, under_header
@@ -16,7 +16,7 @@ from locant.data.formats.records import (
     number,
     one_line,
 )
-from locant.data.formats.text import fault, lines
+from locant.data.formats.text import error_at, lines
 from locant.errors import InputError, unknown
 
 
@@ -28,7 +28,7 @@ class Task(NamedTuple):
     label: str
     labels: tuple[str, ...]  # as the TSV files spell them, in the order of TFDS's numbers
     features: tuple[str, ...] = ()  # TFDS's names for `texts`, where they differ
-    part: str = ""  # MNLI has two dev sets
+    part: str = ""  # the suffix of the dev set's name, since MNLI has two
 
 
 _BINARY, _SENTENCES = ("0", "1"), ("sentence1", "sentence2")
@@ -72,9 +72,9 @@ def read(name: str, glue: str) -> list[Pair]:
             raise unknown("split of glue", split, ("train", "dev"))
         file = "train.tsv" if split == "train" else f"dev{task.part}.tsv"
         folders = f"glue/{task.folder}", _config(glue)
-        path = placed_file(f"GLUE's {task.folder}", (f"{folder}/{file}" for folder in folders))
+        path = manual_file(f"GLUE's {task.folder}", (f"{folder}/{file}" for folder in folders))
     else:
-        path = given_file(name, LABELLED_TEXTS)
+        path = local_file(name, LABELLED_TEXTS)
         if task.part and path.name.startswith("dev_m") and task.part not in path.name:
             raise InputError(f"data.glue={glue} is scored on dev{task.part}.tsv, not on {name}.")
 
@@ -95,14 +95,14 @@ def _records(path: Path, glue: str) -> Numbered:
     line, header = first
     names = [name.strip().lower() for name in header]
     if names[0] in ("index", "id") and task.label not in names and set(task.texts) <= set(names):
-        raise fault(path, line, f"there is no column of labels. {_UNLABELLED}")
+        raise error_at(path, line, f"there is no column of labels. {_UNLABELLED}")
     if glue == "cola":  # CoLA's files have no header
         yield from under_header(path, [first, *rows], _COLA_COLUMNS)
         return
     try:
         names = header_names(header, [*task.texts, task.label])
     except ValueError as error:
-        raise fault(path, line, f"for data.glue={glue}, the header {error}") from None
+        raise error_at(path, line, f"for data.glue={glue}, the header {error}") from None
     yield from under_header(path, rows, names)
 
 
@@ -135,5 +135,5 @@ def _from_tfds(name: str, glue: str) -> list[Pair]:
         texts = [record[feature] for feature in task.features or task.texts]
         return int(record["idx"]), _pair(task, texts, label)
 
-    # TFDS shuffles. In the files' order, both sources give the same run.
+    # TFDS shuffles the examples. Sorting them makes a run the same as one on the TSV files.
     return [pair for _, pair in sorted(source.examples(convert))]

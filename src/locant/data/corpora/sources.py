@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int32, UInt8
 
-from locant.data.formats.text import fault, is_readable, lines, rereadable
+from locant.data.formats.text import error_at, is_readable, lines, rereadable
 from locant.errors import InputError, unknown
 from locant.system.files import data_root
 from locant.system.terminal import note
@@ -38,16 +38,16 @@ def family_and_split(name: str) -> tuple[str, str]:
 
 def not_found(name: str, kind: str, cause: str) -> InputError:
     """The error for a name that gives no examples of this kind."""
-    if (held := _NAMED_SETS.get(family_and_split(name)[0], kind)) != kind:
-        return InputError(f"{name} is a set of {held}, not of {kind}. Set --config.task.")
+    if (actual := _NAMED_SETS.get(family_and_split(name)[0], kind)) != kind:
+        return InputError(f"{name} is a set of {actual}, not of {kind}. Set --config.task.")
     if re.search(r"\.(zip|tgz|tar(\.\w+)?)$", name.lower()) and Path(name).expanduser().is_file():
-        return InputError(f"{name} is an archive. Unpack it, and name what it holds.")
+        return InputError(f"{name} is an archive. Unpack it, and name the files in it.")
     sets = [family for family, holds in _NAMED_SETS.items() if holds == kind]
     known = ", ".join([*sets, "tfds"] if kind == IMAGES else [*sets, "tfds", "toy"])
     return InputError(f"cannot find the corpus {name!r}. {cause}. The named sets are {known}.")
 
 
-def given_file(name: str, kind: str) -> Path:
+def local_file(name: str, kind: str) -> Path:
     path = Path(name).expanduser()
     if not is_readable(path):
         raise not_found(name, kind, "There is no such file")
@@ -59,14 +59,14 @@ def find_file(name: str, kind: str) -> Path:
     family, split = family_and_split(name)
     if (family, kind) == ("scitldr", SUMMARIES):  # by Cachola et al. (2020)
         _require_split(family, split, ["train", "dev", "test"])
-        return placed_file(name, [f"scitldr/{split}.jsonl"])
+        return manual_file(name, [f"scitldr/{split}.jsonl"])
     if (family, kind) == ("wikitext2", DOCUMENTS):  # by Merity et al. (2017)
         _require_split(family, split, ["train", "valid", "test"])
-        return placed_file(name, [f"wikitext2/wiki.{split}.raw"])
-    return given_file(name, kind)
+        return manual_file(name, [f"wikitext2/wiki.{split}.raw"])
+    return local_file(name, kind)
 
 
-def placed_file(name: str, places: Iterable[str]) -> Path:
+def manual_file(name: str, places: Iterable[str]) -> Path:
     """A file that the user has to download, from the first of `places` under $LOCANT_DATA."""
     paths = [data_root() / place for place in places]
     for path in paths:
@@ -168,7 +168,7 @@ def read_scan(path: Path) -> Iterator[tuple[str, str]]:
     for number, line in enumerate(lines(path), start=1):
         if words := line.split():
             if not (sides := re.fullmatch(r"IN: ([^:]+) OUT: ([^:]+)", " ".join(words))):
-                raise fault(path, number, "expected 'IN: command OUT: actions'")
+                raise error_at(path, number, "expected 'IN: command OUT: actions'")
             empty = False
             yield sides[1], sides[2]
     if empty:
@@ -187,10 +187,10 @@ def digits(split: str) -> tuple[UInt8[np.ndarray, "n 8 8 1"], Int32[np.ndarray, 
         raise InputError("the digits need scikit-learn: pip install 'locant[images]'") from None
     data = load_digits()
     pixels = np.rint(data.images[..., None] * 255 / 16).astype(np.uint8)
-    places = np.full(len(pixels), "train")
-    places[::5] = "test"
-    places[np.flatnonzero(places == "train")[::10]] = "dev"
-    chosen, names = places == split, list(map(str, data.target_names))
+    splits = np.full(len(pixels), "train")
+    splits[::5] = "test"
+    splits[np.flatnonzero(splits == "train")[::10]] = "dev"
+    chosen, names = splits == split, list(map(str, data.target_names))
     return pixels[chosen], data.target[chosen].astype(np.int32), names
 
 

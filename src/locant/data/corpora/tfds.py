@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 import numpy as np
 from jaxtyping import Int32, UInt8
 
 from locant.data.cache import cached, mapped
-from locant.data.corpora.tfds_builder import load_tfds, open_builder, prepare, replaced
+from locant.data.corpora.tfds_builder import load_tfds, open_builder, prepare
 from locant.data.formats.text import composed
 from locant.errors import InputError, unknown
 from locant.system.terminal import counted
@@ -79,7 +80,8 @@ class Split:
     ) -> Path:
         """Copies the split into the cache once, as TFDS's files are ten times slower to read.
 
-        `convert` gives a record's bytes for each of the files `names`, and depends on `key`.
+        `convert` gives a record's bytes for each of the files `names`. Any option that it depends
+        on must be in the cache `key`.
         """
 
         def write(folder: Path) -> None:
@@ -207,7 +209,7 @@ def read_images(
     return (
         mapped(folder / "pixels", np.uint8).reshape(-1, *shape),
         mapped(folder / "labels", np.int32),
-        list(source.feature("label", "ClassLabel").names),  # some sets learn them in preparing
+        list(source.feature("label", "ClassLabel").names),  # known only after `prepare`
     )
 
 
@@ -227,5 +229,5 @@ def _prepare_images(source: Split) -> None:
         image.save(file, encoder.encoding_format, quality=95)  # TensorFlow's default for JPEG
         return file.getvalue()
 
-    with replaced(image_feature._ImageEncoder, "_encode_image", encode):
+    with patch.object(image_feature._ImageEncoder, "_encode_image", encode):
         source.prepare()

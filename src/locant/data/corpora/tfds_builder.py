@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 from locant.errors import InputError
 from locant.system.files import cache_root, data_root
@@ -40,7 +41,7 @@ def prepare(builder: Any, name: str) -> None:
         locked(cache_root() / "tfds.lock"),
         redirect_stdout(sys.stderr),
         _without_tensorflow(builder),
-        _noting_downloads(builder, manual) as wanted,
+        _track_downloads(builder, manual) as wanted,
     ):
         if builder.is_prepared():  # by another process, while this one waited
             builder.info.read_from_directory(builder.data_dir)
@@ -75,23 +76,12 @@ def load_tfds() -> Any:
 
 
 @contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Sets an attribute of one of TFDS's modules or classes, until the block ends."""
-    original = vars(owner)[name]
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
-
-
-@contextmanager
 def _without_tensorflow(builder: Any) -> Iterator[None]:
-    """Stands in for TensorFlow where TFDS uses it only to open files."""
+    """Replaces TensorFlow by a stub where TFDS uses it only to open files."""
     from tensorflow_datasets.core import shuffle
     from tensorflow_datasets.core.download import extractor
 
-    stand_in = SimpleNamespace(
+    stub = SimpleNamespace(
         io=SimpleNamespace(
             gfile=SimpleNamespace(GFile=open, exists=os.path.exists, remove=os.remove)
         ),
@@ -101,20 +91,20 @@ def _without_tensorflow(builder: Any) -> Iterator[None]:
     with ExitStack() as stack:
         for module in (shuffle, extractor, sys.modules[type(builder).__module__]):
             if "tf" in vars(module):
-                stack.enter_context(replaced(module, "tf", stand_in))
+                stack.enter_context(patch.object(module, "tf", stub))
         yield
 
 
 @contextmanager
-def _noting_downloads(builder: Any, manual: Path) -> Iterator[set[str]]:
-    """Yields the addresses that TFDS has asked for and not received."""
+def _track_downloads(builder: Any, manual: Path) -> Iterator[set[str]]:
+    """Yields a set that holds the URLs which TFDS has requested and not yet received."""
     from promise import Promise
     from tensorflow_datasets.core.download.download_manager import DownloadManager
 
     fetch, wanted = DownloadManager._download, set()
 
     def download(manager: Any, source: Any) -> Any:
-        # TFDS itself takes from that folder only the files whose checksum it knows.
+        # TFDS itself takes from the manual folder only the files whose checksum it knows.
         if (path := _manual_path(builder, source.url, manual)).exists():
             return Promise.resolve(path)
         wanted.add(source.url)
@@ -125,7 +115,7 @@ def _noting_downloads(builder: Any, manual: Path) -> Iterator[set[str]]:
 
         return fetch(manager, source).then(received)
 
-    with replaced(DownloadManager, "_download", download):
+    with patch.object(DownloadManager, "_download", download):
         yield wanted
 
 
@@ -135,7 +125,7 @@ def _manual_path(builder: Any, url: str, manual: Path) -> Path:
 
 
 def _wmt_urls(builder: Any) -> set[str]:
-    """The addresses of all of WMT's archives, of which a failure shows only the first."""
+    """The URLs of all of a WMT dataset's archives. TFDS stops at the first one that fails."""
     from tensorflow_datasets.translate import wmt
 
     if not isinstance(builder, wmt.WmtTranslate):

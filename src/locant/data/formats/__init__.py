@@ -1,1 +1,1 @@
-"""Readers for every file format. Each gives the file's text exactly, or refuses it by line."""
+"""Readers for every file format. Each gives the exact text, or an error with the line number."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from locant.data.formats.records import Numbered, header_names
 from locant.data.formats.sides import Side, is_header, named_columns, numbered_columns
-from locant.data.formats.text import extension, fault, name_of, raw_lines
+from locant.data.formats.text import error_at, extension, name_of, raw_lines
 from locant.nouns import count_of
 from locant.system.terminal import note_once
 
@@ -52,7 +52,7 @@ def table_records(path: Path, needed: Sequence[str], unquote: bool = True) -> Nu
         rows = _tsv_rows(
             path, chain(top, text), lambda row: set(needed) <= set(map(str.lower, row)), unquote
         )
-    # Above the header may stand blank rows and rows with one filled cell.
+    # Blank rows and titles, which have one filled cell, may come before the header.
     filled = (item for item in rows if "".join(item[1]).strip())
     if (first := next(filled, None)) is None:
         return
@@ -63,7 +63,7 @@ def table_records(path: Path, needed: Sequence[str], unquote: bool = True) -> Nu
     try:
         names = header_names(row, needed)
     except ValueError as error:
-        raise fault(path, number, f"as the header, it {error}") from None
+        raise error_at(path, number, f"as the header, it {error}") from None
     if number > first[0]:
         note_once(f"{name_of(path)}: read line {number} as a header, and what is above as a title.")
     yield from under_header(path, rows, names)
@@ -77,21 +77,21 @@ def tab_rows(text: Iterable[str]) -> _NumberedRows:
 def under_header(
     path: Path, rows: Iterable[tuple[int, list[str]]], names: Sequence[str]
 ) -> Numbered:
-    """Yields the rows as records. Blank ones are skipped: a row is a whole example."""
+    """Yields the rows as records. Skipping blank ones is safe, as a row is a whole example."""
     for number, row in rows:
         if "".join(row).strip():
             if len(row) != len(names):
                 found, expected = count_of(len(row), "fields"), f"{len(names)} ({', '.join(names)})"
-                raise fault(path, number, f"{found}, but expected {expected}")
+                raise error_at(path, number, f"{found}, but expected {expected}")
             if [cell.strip().lower() for cell in row] == list(names):
-                raise fault(path, number, "the header stands here again")
+                raise error_at(path, number, "the header stands here again")
             yield number, dict(zip(names, row, strict=True))
 
 
 def _tsv_rows(
     path: Path, text: Iterator[str], names_columns: Callable[[list[str]], bool], unquote: bool
 ) -> _NumberedRows:
-    """The rows. They are CSV with tabs if the header or all of the first rows are wholly quoted."""
+    """Splits at tabs. If the header or all first rows are fully quoted, it parses them as CSV."""
     sample = list(islice(text, _SAMPLE_LINES))
     filled = [line.strip() for line in sample if line.strip()]
     first = next((line for line in filled if "\t" in line), "")
@@ -104,7 +104,7 @@ def _tsv_rows(
 
 
 def _unquoted(rows: _NumberedRows) -> _NumberedRows:
-    """Undoes the doubled quotes of pandas and Excel, until a bare one shows that they are text."""
+    """Undoes the quoting of pandas and Excel. After a stray quote, all quotes are read as text."""
     for number, row in rows:
         if not all(_QUOTED.fullmatch(cell.strip()) for cell in row if '"' in cell):
             yield from chain([(number, row)], rows)
@@ -127,7 +127,7 @@ def _csv_rows(
             yield start, [cell.replace("\0", "\r") for cell in row]
             start = reader.line_num + 1
     except csv.Error as error:
-        raise fault(path, start, f"broken CSV, perhaps an unpaired quote ({error})") from None
+        raise error_at(path, start, f"broken CSV, perhaps an unpaired quote ({error})") from None
 
 
 def _delimiter(path: Path, sample: list[str], sides: Sequence[Side]) -> str:
@@ -144,7 +144,9 @@ def _delimiter(path: Path, sample: list[str], sides: Sequence[Side]) -> str:
         return best
     if best == "," and widths[best] != widths[second]:
         return second  # commas are also common in sentences and in decimal numbers
-    raise fault(path, 1, f"either {best!r} or {second!r} could separate the fields. Add a header")
+    raise error_at(
+        path, 1, f"either {best!r} or {second!r} could separate the fields. Add a header"
+    )
 
 
 def _names_found(path: Path, top: list[str], delimiter: str, needed: Sequence[str]) -> int:
@@ -162,7 +164,7 @@ def _select(
         try:
             chosen = numbered_columns(header, sides) or named_columns(header, sides)
         except ValueError as error:
-            raise fault(path, number, str(error)) from None
+            raise error_at(path, number, str(error)) from None
         above = ", and what is above it as a title" if found else ""
         note_once(f"{name_of(path)}: read line {number} as a header{above}.")
         width, rule = len(header), "as in the header"
@@ -177,7 +179,7 @@ def _select(
             row = [""] * width
         if len(row) != width:
             fields = count_of(len(row), f"{separator}-separated fields")
-            raise fault(path, number, f"{fields}, but expected {width}, {rule}")
+            raise error_at(path, number, f"{fields}, but expected {width}, {rule}")
         yield [row[index] for index in chosen]
 
 
@@ -189,15 +191,15 @@ def _columns_without_header(
     rows: list[list[str]], sides: Sequence[Side]
 ) -> tuple[list[int], int, str]:
     """The sides' columns, the table's width, and the reason for that width in words."""
-    widths, as_at_the_top = Counter(map(len, rows)).most_common(1), "as in the first rows"
+    widths, as_above = Counter(map(len, rows)).most_common(1), "as in the first rows"
     width = widths[0][0] if widths else 1
     if len(sides) == 1 and all(len(row) == 1 for row in rows):
-        return [0], 1, as_at_the_top
+        return [0], 1, as_above
     if chosen := numbered_columns([""] * width, sides):
-        return chosen, width, as_at_the_top
-    for pattern, places in _TATOEBA.items():
-        if width > places[1] and all(re.fullmatch(pattern, "\t".join(row)) for row in rows):
-            return [places[side.role != "source"] for side in sides], width, as_at_the_top
+        return chosen, width, as_above
+    for pattern, columns in _TATOEBA.items():
+        if width > columns[1] and all(re.fullmatch(pattern, "\t".join(row)) for row in rows):
+            return [columns[side.role != "source"] for side in sides], width, as_above
     rule = "the source and the target, since no header was recognised"
     if width > 2 and len(sides) == 1:
         rule += ". Add a header that names the columns"
@@ -216,12 +218,12 @@ def _find_header(top: list[_Row], sides: Sequence[Side]) -> int | None:
         if is_header(row, sides) and (filled > 1 or (i == 0 and len(sides) == 1)):
             return i
         if filled > 1:
-            return i if _names_a_score(row, _filled(top[i + 1 :]), sides) else None
+            return i if _heads_numeric_column(row, _filled(top[i + 1 :]), sides) else None
     return None
 
 
-def _names_a_score(row: list[str], below: list[list[str]], sides: Sequence[Side]) -> bool:
-    """Whether the row holds only names, and one is above numbers that data.columns leaves out."""
+def _heads_numeric_column(row: list[str], below: list[list[str]], sides: Sequence[Side]) -> bool:
+    """Whether the row is a header, judging by a name above an unread column of numbers."""
     chosen = numbered_columns([""] * len(row), sides)
     if not (chosen and below and all(map(_COLUMN_NAME.fullmatch, row))):
         return False

@@ -16,7 +16,7 @@ from locant.data.formats.markup import (
 )
 from locant.data.formats.records import JSON_LINES, read_json, read_parquet
 from locant.data.formats.sides import Side
-from locant.data.formats.text import STDIN, composed, extension, lines, name_of, opening, rereadable
+from locant.data.formats.text import STDIN, composed, extension, lines, name_of, peek, rereadable
 from locant.data.formats.treebank import read_conllu
 from locant.data.formats.wmt25 import is_wmt25, read_wmt25, wmt25_documents
 from locant.errors import InputError
@@ -37,7 +37,7 @@ _TABLES: dict[str, Callable[[Path, Sequence[Side]], Iterable[Sequence[str]]]] = 
 }
 # Several formats share the extension .xml. IWSLT's and NIST's have the segments of WMT's SGML.
 _XML_ROOTS = {"tmx": ".tmx"} | dict.fromkeys(("mteval", "srcset", "refset", "tstset"), ".sgm")
-# How far a file is read past the end of a shorter one, only to say by how much they differ.
+# To report by how much two files differ, the longer is read at most this far past the shorter.
 _SURPLUS_LINES, _SURPLUS_CHARACTERS = 100_000, 10_000_000
 # IWSLT's training files have lines of tags before each talk. A lone <url> is only a placeholder.
 _FIRST_TALK_TAG = re.compile(r"\s*(<url>[^<]*</url>\s*$|<doc docid=)")
@@ -76,12 +76,12 @@ def read_table(path: Path, sides: Sequence[Side]) -> Iterator[Row]:
     cells = _TABLES.get(kind, read_tsv)(path, sides)
     rows = (tuple(map(_trimmed, row, sides, repeat(kind))) for row in cells)
     # A blank row is not a prompt. It would count as an example that every model gets right.
-    return _up_to_last_text(filter(any, rows) if sides[0].verbatim else rows, [path])
+    return _without_trailing_blanks(filter(any, rows) if sides[0].verbatim else rows, [path])
 
 
 def read_parallel(paths: Sequence[Path], sides: Sequence[Side]) -> Iterator[Row]:
     """Line n of every file, side by side. Files of unequal length are refused."""
-    yield from _up_to_last_text(_aligned(paths, sides), paths)
+    yield from _without_trailing_blanks(_aligned(paths, sides), paths)
     kinds = {_with_format(path)[1] if path.is_file() else "" for path in paths}
     if kinds <= {".sgm", ".sgml"}:
         require_same_segments(paths)
@@ -119,7 +119,7 @@ def _with_format(path: Path) -> tuple[Path, str]:
     kind = extension(path)
     if kind in JSON_LINES and is_wmt25(path := rereadable(path)):
         return path, "WMT25"
-    if kind == ".xml" and (root := re.search(r"<(\w+)", opening(path := rereadable(path)))):
+    if kind == ".xml" and (root := re.search(r"<(\w+)", peek(path := rereadable(path)))):
         return path, _XML_ROOTS.get(root[1], kind)
     return path, kind
 
@@ -184,13 +184,13 @@ def _aligned(paths: Sequence[Path], sides: Sequence[Side]) -> Iterator[Row]:
 
 
 def _may_be_blank(side: Side, row: Sequence[str | None], sides: Sequence[Side]) -> bool:
-    """A system's output may be empty, and so may a reference if another has the sentence."""
+    """A system's output may be empty. So may a reference, if another reference is not."""
     if side.role == "hypothesis":
         return any(row)
     return any(text for text, other in zip(row, sides, strict=True) if other.role == side.role)
 
 
-def _up_to_last_text(rows: Iterable[Row], paths: Sequence[Path]) -> Iterator[Row]:
+def _without_trailing_blanks(rows: Iterable[Row], paths: Sequence[Path]) -> Iterator[Row]:
     """The rows without the blank ones at the end. A corpus with only blank rows is refused."""
     blanks, empty = 0, True
     for row in rows:

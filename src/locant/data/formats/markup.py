@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from locant.data.formats.sides import Side, named_columns
-from locant.data.formats.text import fault, line_parts, raw_lines
+from locant.data.formats.text import error_at, line_parts, raw_lines
 from locant.errors import InputError
 from locant.system.terminal import note_once
 
@@ -40,7 +40,7 @@ def require_same_segments(paths: Sequence[Path]) -> None:
         both = zip(_sgml_segments(paths[0]), _sgml_segments(path), strict=False)
         for (_, _, expected, _), (line, _, found, _) in both:
             if found != expected:
-                raise fault(path, line, f"{found} stands where {paths[0]} has {expected}")
+                raise error_at(path, line, f"{found} stands where {paths[0]} has {expected}")
 
 
 def _sgml_segments(path: Path) -> Iterator[tuple[int, str, str, str]]:
@@ -52,7 +52,7 @@ def _sgml_segments(path: Path) -> Iterator[tuple[int, str, str, str]]:
     for number, line in enumerate(raw_lines(path), start=1):
         before, *parts = _SEGMENT_START.split(line)
         if len(parts) != 2 * len(_SEGMENT_END.findall(line)):
-            raise fault(path, number, "a <seg> must open and close on one line")
+            raise error_at(path, number, "a <seg> must open and close on one line")
         document = "".join(_DOCUMENT_ID.findall(before)) or document
         for tag, rest in zip(parts[::2], parts[1::2], strict=True):
             escaped = _SEGMENT_END.split(rest)[0]
@@ -68,13 +68,13 @@ def read_xml(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
         labels = labels or [_label(_version(path, line, document, side)) for side in sides]
         both = " and ".join(labels)
         if len(set(labels)) < len(labels):
-            raise fault(path, line, f"source and target would both be {labels[0]}")
+            raise error_at(path, line, f"source and target would both be {labels[0]}")
         versions = {_label(version): version for version in reversed(_versions(document))}
         if not versions.keys() >= set(labels):
-            raise fault(path, line, f"the document lacks one of {both}")
+            raise error_at(path, line, f"the document lacks one of {both}")
         chosen = [_segments(path, line, versions[label]) for label in labels]
         if any(segments.keys() != chosen[0].keys() for segments in chosen):
-            raise fault(path, line, f"{both} have different segment ids")
+            raise error_at(path, line, f"{both} have different segment ids")
         yield from ([segments[key] for segments in chosen] for key in chosen[0])
 
 
@@ -101,13 +101,15 @@ def _version(path: Path, line: int, document: Element, side: Side) -> Element:
     for tag in [usual, "src", "ref"] if language and usual != "hyp" else [usual]:
         found = [v for v in document.iter(tag) if language in ("", v.get("lang", "").lower())]
         if len(found) > 1 and tag == "hyp":
-            raise fault(path, line, "it holds several systems' outputs. Give one as plain text")
+            raise error_at(path, line, "it holds several systems' outputs. Give one as plain text")
         if len(found) > 1:
             note_once(f"{path} has several references. Only {_label(found[0])} is read.")
         if found:
             return found[0]
     held = ", ".join(map(_label, _versions(document))) or "nothing"
-    raise fault(path, line, f"the document has no {side.language or side.role} text, only {held}")
+    raise error_at(
+        path, line, f"the document has no {side.language or side.role} text, only {held}"
+    )
 
 
 def _segments(path: Path, line: int, version: Element) -> dict[str, str]:
@@ -115,7 +117,7 @@ def _segments(path: Path, line: int, version: Element) -> dict[str, str]:
     segments: dict[str, str] = {}
     for number, segment in enumerate(version.iter("seg"), start=1):
         if (key := segment.get("id", str(number))) in segments:
-            raise fault(path, line, f"{_label(version)} has a second <seg> with id {key}")
+            raise error_at(path, line, f"{_label(version)} has a second <seg> with id {key}")
         segments[key] = "".join(segment.itertext())
     return segments
 
@@ -130,7 +132,7 @@ def read_tmx(path: Path, sides: Sequence[Side]) -> Iterator[list[str]]:
         try:
             indices = [_variant_index(side, languages) for side in sides]
         except ValueError as error:
-            raise fault(path, line, str(error)) from None
+            raise error_at(path, line, str(error)) from None
         chosen = [[] if index is None else variants[index].findall("seg") for index in indices]
         yield ["".join(map(_without_codes, segments)) for segments in chosen]
     try:
@@ -158,7 +160,7 @@ def _elements(path: Path, wanted: str) -> Iterator[tuple[int, Element]]:
     def start(tag: str, attributes: dict[str, str]) -> None:
         if len(ancestors) > _MAX_NESTING:
             cause = f"nested deeper than the limit of {_MAX_NESTING} levels"
-            raise fault(path, parser.CurrentLineNumber, cause)
+            raise error_at(path, parser.CurrentLineNumber, cause)
         ancestors.append((parser.CurrentLineNumber, builder.start(tag, attributes)))
 
     def end(tag: str) -> None:
@@ -170,7 +172,7 @@ def _elements(path: Path, wanted: str) -> Iterator[tuple[int, Element]]:
 
     def entity(name: str, *_: object) -> None:
         cause = f"the entity {name!r} is refused: only XML's five predefined ones are read"
-        raise fault(path, parser.CurrentLineNumber, cause)
+        raise error_at(path, parser.CurrentLineNumber, cause)
 
     parser.StartElementHandler, parser.EndElementHandler = start, end
     parser.CharacterDataHandler = builder.data
@@ -183,4 +185,6 @@ def _elements(path: Path, wanted: str) -> Iterator[tuple[int, Element]]:
         parser.Parse("", True)
         yield from complete
     except expat.ExpatError as error:
-        raise fault(path, error.lineno, f"broken XML ({expat.ErrorString(error.code)})") from None
+        raise error_at(
+            path, error.lineno, f"broken XML ({expat.ErrorString(error.code)})"
+        ) from None

@@ -9,8 +9,8 @@ from locant.data.formats.text import composed, line_parts, name_of
 from locant.errors import InputError
 from locant.system.terminal import note_once
 
-# A longer document, such as text8's one line, is read in pieces, so that memory stays bounded.
-MAX_DOCUMENT_CHARACTERS, PIECE_CHARACTERS = 10_000_000, 100_000
+# A longer document, such as text8's one line, is read in chunks, so that memory stays bounded.
+MAX_DOCUMENT_CHARACTERS, CHUNK_CHARACTERS = 10_000_000, 100_000
 _END_OF_TEXT = "<|endoftext|>"  # GPT-2's EOS token, which corpora put between documents
 _TITLE = re.compile(r"= [^=].* =")
 _WIKITEXT_ARTICLE = re.compile(rf"\s*{_TITLE.pattern} ?\n ?\n")
@@ -21,17 +21,17 @@ _Lines = Iterator[tuple[str, bool]]  # each line, and whether it starts a docume
 def read_prose(path: Path, keep_blank_lines: bool = False) -> Iterator[str]:
     """The documents of a text file. A blank line ends one, except in WikiText, where a title does.
 
-    With `keep_blank_lines`, WikiText's articles add up to the file, with LF for each line ending.
+    With `keep_blank_lines`, joining WikiText's articles gives the file, with LF as line ending.
     """
-    lines, opening = _lines(path), []
+    lines, top = _lines(path), []
     for line in lines:
-        opening.append(line)
+        top.append(line)
         if line.strip():
             break
     else:
         raise InputError(f"no documents in {name_of(path)}.")
-    text, ending = chain(opening, lines), ""
-    if not _TITLE.fullmatch(opening[-1].strip()):
+    text, ending = chain(top, lines), ""
+    if not _TITLE.fullmatch(top[-1].strip()):
         found = _paragraphs(text)
     elif keep_blank_lines:
         found, ending = _articles(text), "\n"
@@ -39,20 +39,20 @@ def read_prose(path: Path, keep_blank_lines: bool = False) -> Iterator[str]:
         found = ((f"{line.strip()}\n", starts) for line, starts in _articles(text) if line.strip())
     for document_lines in _grouped(found):
         last = ""
-        for piece in _bounded(document_lines):
+        for chunk in _join_or_chunk(document_lines):
             if last:
                 yield last
-            last = piece
+            last = chunk
         yield last.removesuffix("\n") + ending
 
 
 def read_whole(path: Path) -> Iterator[str]:
-    """The file as one document, with LF for each line ending. A very long one comes in pieces."""
-    return _bounded(line_parts(path))
+    """The file as one document, with LF for each line ending. A very long one comes in chunks."""
+    return _join_or_chunk(line_parts(path))
 
 
-def pieces(text: str, size: int) -> list[str]:
-    """Cuts the text into pieces of at most `size` characters, between lines or else words."""
+def split_into_chunks(text: str, size: int) -> list[str]:
+    """Cuts the text into chunks of at most `size` characters, between lines or else words."""
     cuts = [0]
     while (end := cuts[-1] + size) < len(text):
         half = end - size // 2
@@ -80,16 +80,16 @@ def count_words(document: str, line_ends: bool = False) -> int:
     return words + document.removesuffix("\n").count("\n") + 1 if line_ends and words else words
 
 
-def _bounded(parts: Iterable[str]) -> Iterator[str]:
-    """Joins the parts into one document, or into pieces if that would be too long."""
-    held, size, limit = [], 0, MAX_DOCUMENT_CHARACTERS
+def _join_or_chunk(parts: Iterable[str]) -> Iterator[str]:
+    """Joins the parts into one document, or into chunks if that would be too long."""
+    buffer, size, limit = [], 0, MAX_DOCUMENT_CHARACTERS
     for part in parts:
-        held.append(part)
+        buffer.append(part)
         if (size := size + len(part)) > limit:
-            *whole, rest = pieces(composed("".join(held)), PIECE_CHARACTERS)
+            *whole, rest = split_into_chunks(composed("".join(buffer)), CHUNK_CHARACTERS)
             yield from whole
-            held, size, limit = [rest], len(rest), PIECE_CHARACTERS
-    yield composed("".join(held))
+            buffer, size, limit = [rest], len(rest), CHUNK_CHARACTERS
+    yield composed("".join(buffer))
 
 
 def _grouped(lines: _Lines) -> Iterator[Iterator[str]]:
@@ -123,7 +123,7 @@ def _paragraphs(lines: Iterable[str]) -> _Lines:
 
 
 def _articles(lines: Iterable[str]) -> _Lines:
-    """Finds the titles. A formula can look like one, but has no blank lines around it."""
+    """Starts a document at each title. Blank lines around it tell a title from a formula."""
     before = ""
     for line, after in pairwise(chain(lines, [""])):
         is_apart = not (before.strip() or after.strip())

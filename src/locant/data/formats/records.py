@@ -18,10 +18,10 @@ from locant.data.formats.text import (
     MAX_LINE_CHARACTERS,
     NOT_TEXT,
     composed,
-    fault,
+    error_at,
     name_of,
     open_bytes,
-    opening,
+    peek,
     raw_lines,
     rereadable,
 )
@@ -58,13 +58,13 @@ def converted(
     convert: Callable[[_Row], _Example],
     unit: str = "line",
 ) -> Iterator[_Example]:
-    """Yields each numbered row converted. A ValueError from `convert` gets its file and line."""
+    """Converts each numbered row. A ValueError from `convert` gets its file and line."""
     number = 0
     for number, row in rows:
         try:
             yield convert(row)
         except ValueError as error:
-            raise fault(path, number, str(error), unit) from None
+            raise error_at(path, number, str(error), unit) from None
     if not number:
         raise InputError(f"no examples in {name_of(path)}.")
 
@@ -128,7 +128,7 @@ def header_names(header: Sequence[str], needed: Sequence[str]) -> list[str]:
 
 
 def text_of(value: Any, name: str) -> str:
-    """The value as composed text. Raises ValueError unless a UTF-8 file can hold it."""
+    """The value as a string in NFC. Raises ValueError if it is not valid text."""
     text = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
     if not isinstance(text, str) or NOT_TEXT.search(text):
         raise ValueError(f"the field {name!r} is not text")
@@ -144,7 +144,7 @@ def _fields(names: Sequence[str]) -> str:
 
 
 def _is_array(path: Path) -> bool:
-    return opening(path).startswith("[")
+    return peek(path).startswith("[")
 
 
 def _from_array(
@@ -155,12 +155,12 @@ def _from_array(
         text.write(f"{line}\n")
         if text.tell() > MAX_ARRAY_CHARACTERS:
             cause = f"the array is longer than the limit of {MAX_ARRAY_CHARACTERS:,} characters"
-            raise fault(path, number, f"{cause}. Save it as JSON Lines")
+            raise error_at(path, number, f"{cause}. Save it as JSON Lines")
     try:
         values = _decoder(numbers).decode(text.getvalue())
     except json.JSONDecodeError as error:
         cause = f"not one JSON array ({error.msg}, character {error.colno})"
-        raise fault(path, error.lineno, cause) from None
+        raise error_at(path, error.lineno, cause) from None
     except RecursionError:
         raise InputError(f"{name_of(path)} is {_TOO_DEEP}.") from None
     except ValueError as error:
@@ -244,7 +244,7 @@ def _scalar_text(value: Any, name: str) -> str:
 
 
 def class_name(label: Any) -> str:
-    """The label as a class's name, which is the same in every format. Raises ValueError."""
+    """The label as a string, so that 1, 1.0 and "1" are one class. Raises ValueError."""
     if isinstance(label, float) and not np.isfinite(label):
         label = None
     if isinstance(label, float) and label.is_integer():
@@ -268,7 +268,7 @@ def number(label: Any) -> str:
 
 def require_distinct_classes(labels: Sequence[str], corpus: str) -> None:
     """Refuses labels that look like a regression's values, or like two spellings of one class."""
-    remedy = "If every label is a class of its own, pass --config.data.no_label=''."
+    remedy = "If every label is a separate class, pass --config.data.no_label=''."
     if all(map(_NUMBER.fullmatch, labels)) and any(float(label) % 1 for label in labels):
         raise InputError(
             f"the labels of {corpus} are {len(labels):,} numbers, some with a fraction. To predict "

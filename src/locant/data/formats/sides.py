@@ -1,4 +1,4 @@
-"""Says which text of a file is wanted, and finds the column or field that holds it."""
+"""Finds the column or field that holds the source, the target or a system's output."""
 
 import re
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ _LANGUAGE_TAG = re.compile(rf"[a-z]{{2,3}}([-_]({_SCRIPTS}))?([-_][a-z]{{2}})?")
 
 
 class Side(NamedTuple):
-    """One side of a corpus, as a reader is asked for it."""
+    """Which side of a parallel corpus to read, and how."""
 
     role: Literal["source", "target", "hypothesis"]
     language: str = ""  # empty where the command does not know it
@@ -55,7 +55,7 @@ class Side(NamedTuple):
     def names(self) -> list[str]:
         """The names that its column may have, in order of preference.
 
-        A language comes before a role: beside `en` and `de`, `source` says where a pair is from.
+        A language is preferred, since beside `en` and `de`, `source` names a pair's origin.
         """
         chosen = [_plain(self.column)] if self.column and self.number is None else []
         roles = _ROLE_NAMES[self.role]
@@ -129,7 +129,7 @@ def is_header(row: Sequence[str], sides: Sequence[Side]) -> bool:
     known = wanted.union(*_ROLE_NAMES.values(), _LANGUAGE_NAMES, _LANGUAGE_NAMES.values())
     if len(set(cells) & known) >= 2:
         return True
-    # One name is enough if no cell looks like a sentence, and no two are a word and its copy.
+    # One known name is enough, if all cells differ and none looks like a sentence.
     labels = all(cell in wanted or re.fullmatch(r"[\w-]*", cell) for cell in cells)
     return bool(set(cells) & wanted) and labels and len(set(map(_plain, row))) == len(row)
 

@@ -48,8 +48,8 @@ def name_of(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
-def fault(path: Path, number: int, cause: str, unit: str = "line") -> InputError:
-    """The error for one line, row or record of a file."""
+def error_at(path: Path, number: int, cause: str, unit: str = "line") -> InputError:
+    """An error that names the file and its line, row or record."""
     return InputError(f"{name_of(path)}, {unit} {number}: {cause}.")
 
 
@@ -113,11 +113,13 @@ def raw_lines(
             unfinished, size = [line[cut:]], size - cut
     if last := "".join(unfinished):
         if number == 0 and "\r" in last.strip():
-            raise fault(path, 1, "it holds CRs but no LF. If the CRs end lines, convert them to LF")
+            raise error_at(
+                path, 1, "it holds CRs but no LF. If the CRs end lines, convert them to LF"
+            )
         yield _checked(last, path, number + 1, longest)
 
 
-def opening(path: Path) -> str:
+def peek(path: Path) -> str:
     """The first few thousand characters after any leading whitespace, to tell formats apart."""
     return "".join(islice(_text_chunks(path), 2)).lstrip()[:4096]
 
@@ -126,17 +128,17 @@ def _checked(line: str, path: Path, number: int, longest: int) -> str:
     # Joining files with `cat` leaves a BOM at the start of any line.
     line = line.removeprefix("\ufeff").removesuffix("\r")
     if len(line) > longest:
-        raise fault(path, number, f"longer than the limit of {longest:,} characters")
+        raise error_at(path, number, f"longer than the limit of {longest:,} characters")
     if bad := NOT_TEXT.search(line):
         cause = "is not UTF-8 text, so the file may be in an encoding such as Windows-1252"
         if bad[0] == "\0":
             cause = "is a NUL and not UTF-8 text, so the file may be UTF-16 without a BOM"
-        raise fault(path, number, f"character {bad.start() + 1} {cause}. Save it as UTF-8")
+        raise error_at(path, number, f"character {bad.start() + 1} {cause}. Save it as UTF-8")
     return line
 
 
 def _text_chunks(path: Path) -> Iterator[str]:
-    """The text in pieces of any size. It is UTF-8, unless a BOM says that it is UTF-16."""
+    """The text in chunks of any size. It is UTF-8, unless a BOM says that it is UTF-16."""
     try:
         chunks, _ = webencodings.iter_decode(_byte_chunks(path), "utf-8", "surrogateescape")
         first = next(chunks, "")

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import conllu
 from conllu.exceptions import ParseException
 
-from locant.data.formats.text import fault, lines
+from locant.data.formats.text import error_at, lines
 from locant.data.trees import Tree, letters, preorder
 from locant.errors import InputError
 from locant.nouns import count_of
 
 
-class Row(NamedTuple):
+class TokenLine(NamedTuple):
     line: int
     id: str  # 3 for a word, 3-4 for a multiword token and 3.1 for an empty node
     form: str
@@ -26,30 +26,30 @@ def read_conllu(path: Path) -> Iterator[str]:
     return (text for text, _ in sentences(path))
 
 
-def sentences(path: Path) -> Iterator[tuple[str, list[Row]]]:
+def sentences(path: Path) -> Iterator[tuple[str, list[TokenLine]]]:
     numbered = enumerate((line.strip(" ") for line in lines(path)), start=1)
     for filled, group in groupby(numbered, key=lambda item: bool(item[1].strip())):
-        if filled and (rows := _rows(path, block := list(group))):
+        if filled and (entries := _token_lines(path, block := list(group))):
             try:
                 tokens = conllu.parse_token_and_metadata("\n".join(line for _, line in block))
             except (ParseException, ValueError) as error:
-                raise fault(path, block[0][0], f"broken sentence ({error})") from None
-            yield tokens.metadata.get("text") or _surface(tokens), rows
+                raise error_at(path, block[0][0], f"broken sentence ({error})") from None
+            yield tokens.metadata.get("text") or _surface(tokens), entries
 
 
-def _rows(path: Path, block: list[tuple[int, str]]) -> list[Row]:
-    rows = []
+def _token_lines(path: Path, block: list[tuple[int, str]]) -> list[TokenLine]:
+    entries = []
     for number, line in block:
         if not line.startswith("#"):
             if len(fields := line.split("\t")) != 10:
                 found = count_of(len(fields), "tab-separated fields")
-                raise fault(path, number, f"{found}, but expected 10")
-            rows.append(Row(number, fields[0], fields[1], fields[6]))
+                raise error_at(path, number, f"{found}, but expected 10")
+            entries.append(TokenLine(number, fields[0], fields[1], fields[6]))
     # Two sentences with no blank line between them would otherwise be read as one.
-    for expected, word in enumerate((row for row in rows if row.id.isdigit()), start=1):
+    for expected, word in enumerate((entry for entry in entries if entry.id.isdigit()), start=1):
         if word.id != str(expected):
-            raise fault(path, word.line, f"the word's id is {word.id}, but expected {expected}")
-    return rows
+            raise error_at(path, word.line, f"the word's id is {word.id}, but expected {expected}")
+    return entries
 
 
 def _surface(tokens: conllu.TokenList) -> str:
@@ -71,26 +71,26 @@ def _surface(tokens: conllu.TokenList) -> str:
 def read_trees(path: Path) -> Iterator[Tree]:
     """Yields the basic dependency trees, without empty nodes, each checked against its text."""
     empty = True
-    for text, rows in sentences(path):
-        empty, words = False, [row for row in rows if row.id.isdigit()]
+    for text, entries in sentences(path):
+        empty, words = False, [entry for entry in entries if entry.id.isdigit()]
         if not words:
-            raise fault(path, rows[0].line, "the sentence has no words")
+            raise error_at(path, entries[0].line, "the sentence has no words")
         heads = _heads(path, words)
-        forms = _written_forms(path, rows, heads)
-        _require_spelling(path, words, forms, text)
+        forms = _written_forms(path, entries, heads)
+        _require_matching_text(path, words, forms, text)
         yield Tree.of(text.strip(), forms, heads)
     if empty:
         raise InputError(f"no sentences in {path}.")
 
 
-def _heads(path: Path, words: list[Row]) -> list[int]:
+def _heads(path: Path, words: list[TokenLine]) -> list[int]:
     heads: list[int] = []
     for word in words:
         if not word.head.isdecimal() or int(word.head) > len(words):
             cause = f"the head is {word.head!r}, but must be a number from 0 to {len(words)}"
-            raise fault(path, word.line, cause)
+            raise error_at(path, word.line, cause)
         if int(word.head) == 0 and 0 in heads:
-            raise fault(path, word.line, f"a second root, after word {heads.index(0) + 1}")
+            raise error_at(path, word.line, f"a second root, after word {heads.index(0) + 1}")
         heads.append(int(word.head))
     if stray := set(range(1, len(words) + 1)).difference(preorder(heads)):
         walk = [min(stray)]
@@ -98,21 +98,21 @@ def _heads(path: Path, words: list[Row]) -> list[int]:
             walk.append(heads[walk[-1] - 1])
         cycle = walk[walk.index(walk[-1]) :]
         cause = f"the heads form a cycle, {' -> '.join(map(str, cycle))}"
-        raise fault(path, words[cycle[0] - 1].line, cause)
+        raise error_at(path, words[cycle[0] - 1].line, cause)
     return heads
 
 
-def _written_forms(path: Path, rows: list[Row], heads: list[int]) -> list[str]:
+def _written_forms(path: Path, entries: list[TokenLine], heads: list[int]) -> list[str]:
     """Each word's letters as the text has them.
 
     If a multiword token is not its words joined, as "zum" is not "zu" and "dem", then the word
     nearest the root gets all of its letters.
     """
-    forms = [letters(row.form) for row in rows if row.id.isdigit()]
-    for token in (row for row in rows if "-" in row.id):
+    forms = [letters(entry.form) for entry in entries if entry.id.isdigit()]
+    for token in (entry for entry in entries if "-" in entry.id):
         first, last = map(int, token.id.split("-"))
         if last > len(forms):
-            raise fault(path, token.line, f"the token {token.id} ends after the last word")
+            raise error_at(path, token.line, f"the token {token.id} ends after the last word")
         if "".join(forms[first - 1 : last]) != letters(token.form):
             span = range(first, last + 1)
             highest = min(span, key=lambda word: _depth(word, heads))
@@ -127,13 +127,15 @@ def _depth(word: int, heads: list[int]) -> int:
     return depth
 
 
-def _require_spelling(path: Path, words: list[Row], forms: list[str], text: str) -> None:
+def _require_matching_text(path: Path, words: list[TokenLine], forms: list[str], text: str) -> None:
     rest = letters(text)
     for word, form in zip(words, forms, strict=True):
         if not rest.startswith(form):
             found = f"goes on with {rest[: len(form) + 10]!r}" if rest else "has ended"
-            raise fault(path, word.line, f"the word is {form!r}, but the sentence's text {found}")
+            raise error_at(
+                path, word.line, f"the word is {form!r}, but the sentence's text {found}"
+            )
         rest = rest.removeprefix(form)
     if rest:
         cause = f"this is the last word, but the sentence's text goes on with {rest[:20]!r}"
-        raise fault(path, words[-1].line, cause)
+        raise error_at(path, words[-1].line, cause)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from locant.data.formats.records import Record, json_examples, text_of
 from locant.data.formats.sides import Side
-from locant.data.formats.text import opening
+from locant.data.formats.text import peek
 from locant.data.languages import language_code
 from locant.errors import InputError
 from locant.nouns import count_of
@@ -27,7 +27,7 @@ class _Document(NamedTuple):
 
 def is_wmt25(path: Path) -> bool:
     """Whether a JSON file holds WMT25's test set, its human evaluation or a system's output."""
-    start = opening(path).lower()
+    start = peek(path).lower()
     if not any(f'"{field}"' in start for field in ("doc_id", "src_text", "refs", "scores")):
         return False
     record = next(json_examples(path, [], dict))
@@ -61,9 +61,9 @@ def _documents(path: Path, sides: Sequence[Side]) -> list[_Document]:
     if len(pairs := _pairs(found)) > 1:
         raise InputError(
             f"{path} holds several language pairs that fit: {', '.join(pairs)}. Name the "
-            "languages in full, or keep one pair's lines in a file of their own."
+            "languages in full, or keep one pair's lines in a separate file."
         )
-    # WMT scores the general collection alone. Its test suites have scorers of their own.
+    # WMT scores the general collection alone. Its test suites are scored separately.
     found = [each for each in found if not each.is_test_suite] or found
     if others := sum(each.languages == found[0].languages for each in everything) - len(found):
         left_out = count_of(others, "documents")
@@ -76,8 +76,8 @@ def _pairs(documents: Sequence[_Document]) -> list[str]:
 
 
 def _has_language(document: _Document, side: Side) -> bool:
-    held = document.languages[side.role != "source"].lower()
-    return not held or side.language.lower().replace("-", "_") in ("", held, language_code(held))
+    code = document.languages[side.role != "source"].lower()
+    return not code or side.language.lower().replace("-", "_") in ("", code, language_code(code))
 
 
 def _document(record: Record) -> _Document:
@@ -92,7 +92,7 @@ def _document(record: Record) -> _Document:
     }
     texts = {role: text_of(text, key) for role, (key, text) in fields.items() if text is not None}
     paragraphs = {role: text.strip().split("\n\n") for role, text in texts.items()}
-    if len(set(map(len, paragraphs.values()))) > 1:  # only the whole texts correspond
+    if len(set(map(len, paragraphs.values()))) > 1:  # the paragraphs do not align
         paragraphs = {role: [text] for role, text in texts.items()}
     is_test_suite = "suite" in str(record.get("collection_id")).lower()
     return _Document(name, languages, is_test_suite, paragraphs)

@@ -22,7 +22,7 @@ _Draw = TypeVar("_Draw", bound=Draw)
 # A prompt's hash assigns it to train, dev or test, so that no two of them share a prompt.
 _PARTS = ("test", "dev", *["train"] * 8)
 _MOST_DRAWS_AN_EXAMPLE = 100
-# For each split: whose prompts it draws from, and which lengths it has.
+# For each split: the part of the prompts that it draws from, and its kinds of length.
 SPLITS = {
     "train": ("train", ["seen"]),
     "dev": ("dev", ["seen"]),
@@ -167,7 +167,7 @@ def reverse(rng: Random, length: int) -> Texts:
 
 @register_generator("addition", seen=range(1, 5), unseen=range(5, _ADDED + 1))
 def addition(rng: Random, length: int) -> Texts:
-    """Two numbers of `length` digits and their sum, all units first and padded with zeros.
+    """Two numbers of `length` digits and their sum, each reversed and padded with zeros.
 
     The padding keeps the digits of a column at one distance, whatever the length.
     """
@@ -202,8 +202,8 @@ def selective_copy(rng: Random, length: int) -> Texts:
 def recall(rng: Random, length: int) -> Texts:
     """A key to repeat, which follows a # somewhere among `length` other digits."""
     filler, key = _choices(rng, _DIGITS, length), _choices(rng, _DIGITS, _KEY)
-    place = _between(rng, 0, length)
-    return _spaced([*filler[:place], "#", *key, *filler[place:]], key)
+    index = _between(rng, 0, length)
+    return _spaced([*filler[:index], "#", *key, *filler[index:]], key)
 
 
 _ontanon = partial(register_generator, training_examples=200_000)

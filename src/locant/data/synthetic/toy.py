@@ -1,4 +1,4 @@
-"""The synthetic `toy` corpus: dependency trees drawn from a grammar, spelled in two languages.
+"""The synthetic `toy` corpus: dependency trees drawn from a grammar, written in two languages.
 
 Source: English-like, subject verb object, with adjectives before the noun.
 Target: invented and verb-final, with postpositions, and adjectives after the noun. Articles and
@@ -104,7 +104,7 @@ def _corpus() -> dict[str, list[Sentence]]:
         for count, (shortest, longest) in bands:
             wanted = len(corpus[split]) + count
             while len(corpus[split]) < wanted:
-                sentence = _spell(_clause(rng, "root"))
+                sentence = _linearise(_clause(rng, "root"))
                 if shortest <= len(sentence.heads) <= longest and sentence.source not in seen:
                     seen.add(sentence.source)
                     corpus[split].append(sentence)
@@ -166,7 +166,7 @@ def _in_order(
         yield from _in_order(dependent, order, word)
 
 
-def _spell(root: _Word) -> Sentence:
+def _linearise(root: _Word) -> Sentence:
     words, heads = zip(*_in_order(root, _SOURCE_ORDER), strict=True)
     return Sentence(
         source=" ".join(word.source for word in words),
@@ -246,7 +246,7 @@ def subject_numbers(split: str) -> Iterator[tuple[str, str]]:
 
 
 def summaries(split: str) -> Iterator[tuple[str, list[str], str, str]]:
-    """A title, three sentences, the sentence that the title is about, and its main clause."""
+    """Yields a title, three sentences, the one that the title is about, and its main clause."""
     short = [s for s in sentences(split) if len(s.heads) <= _LONGEST_WORDS]
     short, classes = short[:_MOST_SUMMARIES], word_classes()
     for i, sentence in enumerate(short):

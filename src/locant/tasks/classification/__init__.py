@@ -7,7 +7,7 @@ from locant.config.schema import Config
 from locant.config.schema.data import GlueName
 from locant.metrics.answers import ACCURACY, F1, MATTHEWS, PEARSON, SPEARMAN
 from locant.metrics.metric import Metric
-from locant.tasks.description import Description, Rows, Suite
+from locant.tasks.description import Description, Sample, Suite
 from locant.tasks.masked_lm import too_short_for_special_tokens
 
 _GLUE_METRICS = {"cola": [MATTHEWS], "mrpc": [F1, ACCURACY], "qqp": [F1, ACCURACY]}
@@ -48,7 +48,7 @@ class ClassificationDescription(Description):
             return [f"glue:{data.glue}", "dev:held_out_from_train"]  # so it is not GLUE's dev set
         return [f"glue:{data.glue}"] if data.glue else []
 
-    def sample(self, source: str, label: str) -> Rows:
+    def sample(self, source: str, label: str) -> Sample:
         return [*(("text", text) for text in source.split("\t")), ("reference", label)]
 
 

@@ -37,7 +37,7 @@ from locant.data.formats.records import (
 from locant.data.formats.text import extension
 from locant.data.lengths import require_within
 from locant.data.packing import Batch, Sentences
-from locant.data.splits import Tally, TrainingSplit, open_splits
+from locant.data.splits import CorpusStats, TrainingSplit, open_splits
 from locant.data.synthetic import toy
 from locant.data.vocabulary import EOS, Tokeniser
 from locant.errors import InputError
@@ -58,7 +58,10 @@ Splits = dict[str, list[Pair]]
 
 
 class LabelObjective(Objective):
-    """The loss of each text's label. The target repeats it at every token, as int32 bits."""
+    """The loss of each text's label, which the batch's target repeats at each of its tokens.
+
+    A regression's float32 value is stored there as the bits of an int32.
+    """
 
     def loss(
         self, params: Params, batch: Batch, key: PRNGKeyArray | None = None, step: Step = 0
@@ -71,7 +74,7 @@ class LabelObjective(Objective):
         losses = self.losses(outputs, targets)
         return jnp.where(first, losses, 0).sum(), first.sum()
 
-    def token_values(self, params: Params, batch: Batch) -> Float[Array, "rows length outputs"]:
+    def token_values(self, params: Params, batch: Batch) -> Float[Array, "batch length outputs"]:
         return self.bound(params)(batch.source.tokens, positions_of(batch.source))
 
 
@@ -185,14 +188,14 @@ def read(name: str, data: DataConfig) -> list[Pair]:
     if family == "tfds":
         return _from_tfds(Split(split))
     path = find_file(name, LABELLED_TEXTS)
-    convert = partial(_pair, spell=number if data.regression else class_name)
+    convert = partial(_pair, read_label=number if data.regression else class_name)
     if extension(path) in JSON_LINES:
         return list(json_examples(path, _FIELDS, convert))
     return list(converted(path, table_records(path, _FIELDS, data.unquote), convert))
 
 
 def encode(pairs: Sequence[Pair], vocabulary: Tokeniser, data: DataConfig) -> tuple[Sentences, int]:
-    """Each example as BERT takes it, and how many were truncated to `data.max_length`."""
+    """Each example in BERT's input format, and how many were truncated to `data.max_length`."""
     examples, types, shortened = [], [], 0
     for start in range(0, len(pairs), _AT_ONCE):
         block = [pair.source.split("\t", 1) for pair in pairs[start : start + _AT_ONCE]]
@@ -232,24 +235,25 @@ def prepare(
     texts, unlabelled = _without_unlabelled({"train": given} | others, data)
     whole = texts.pop("train")
     training = TrainingSplit(Corpus.of(whole), data, "examples")
-    filled, kept = [pair for pair, fate in training if fate != "empty"], list(training.kept())
+    filled, kept = [pair for pair, reason in training if reason != "empty"], list(training.kept())
     labels, paired = _labels(filled, kept, data), _is_paired(filled)
     for split, pairs in texts.items():
         _require_like_training(getattr(data, split), pairs, paired, labels)
 
     vocabulary = vocabulary or vocabulary_of_texts(training, lambda pair: pair.source.split("\t"))
     sentences, shortened = encode(kept, vocabulary, data)
-    tally = Tally.of(training)
-    texts, summary = tally.summarise(texts, data, labels=labels, longest_tokens=sentences.longest)
-    summary["train"] |= {"paired": paired, "shortened": shortened}
-    for split, count in unlabelled.items():
-        summary[split]["dropped"]["no_label"] = count
     train = sentences, targets(kept, labels)
-    return Dataset("examples", vocabulary, train, texts, summary, trained_on=tally.known["sources"])
+    dataset = CorpusStats.of(training).dataset(
+        "examples", vocabulary, train, texts, data, labels=labels, longest_tokens=sentences.longest
+    )
+    dataset.summary["train"] |= {"paired": paired, "shortened": shortened}
+    for split, count in unlabelled.items():
+        dataset.summary[split]["dropped"]["no_label"] = count
+    return dataset
 
 
 def scorable(name: str, pairs: list[Pair], labels: Sequence[str], data: DataConfig) -> list[Pair]:
-    """The examples on which a model with the classes `labels` is scored."""
+    """Drops the examples that have no label, or refuses a set in which that is ambiguous."""
     missing = _missing_labels(data, labels)
     count = sum(pair.target in missing for pair in pairs)
     found = f"{name}: {count:,} of {len(pairs):,} examples have"
@@ -277,7 +281,7 @@ def _missing_labels(data: DataConfig, classes: Sequence[str]) -> set[str]:
 
 
 def _without_unlabelled(splits: Splits, data: DataConfig) -> tuple[Splits, dict[str, int]]:
-    """The labelled examples of each split, and how many others each had, if any."""
+    """The labelled examples of each split, and how many unlabelled ones were dropped."""
     labels = {pair.target for pair in splits["train"]}
     numbers = {label.removeprefix("+").removesuffix(".0") for label in labels}
     # -1 can only be a class if the one other class is 1, or if the scale goes on below it.
@@ -293,7 +297,7 @@ def _without_unlabelled(splits: Splits, data: DataConfig) -> tuple[Splits, dict[
     return kept, {split: count for split, count in dropped.items() if count}
 
 
-def _pair(record: Record, spell: Callable[[Any], str]) -> Pair:
+def _pair(record: Record, read_label: Callable[[Any], str]) -> Pair:
     first = one_line(record["text"], "text")
     given = next((text for name, text in record.items() if _SECOND_TEXT.fullmatch(name)), None)
     if given is None:
@@ -306,19 +310,19 @@ def _pair(record: Record, spell: Callable[[Any], str]) -> Pair:
         if unread:
             note_once(f"Not read: {', '.join(unread)}. A second text must be named text_pair.")
     second = "" if given is None else one_line(given, "text_pair")
-    return Pair(f"{first}\t{second}" if second else first, spell(record["label"]))
+    return Pair(f"{first}\t{second}" if second else first, read_label(record["label"]))
 
 
 def _from_tfds(source: Split) -> list[Pair]:
     source.feature("text", "Text")
     source.feature("label", "ClassLabel")
     source.prepare()
-    names = source.feature("label", "ClassLabel").names  # some sets learn them in preparing
+    names = source.feature("label", "ClassLabel").names  # known only after `prepare`
     return list(source.examples(lambda r: _pair(r | {"label": names[class_of(r)]}, class_name)))
 
 
 def _truncate(parts: list[list[int]], max_length: int) -> bool:
-    """Shortens the parts in place, as BERT does: the longer loses its end, the second on a tie."""
+    """Truncates in place, as BERT does: the longest text first, and on a tie the second."""
     budget = max_length - 1 - len(parts)
     if budget < len(parts):
         raise InputError(

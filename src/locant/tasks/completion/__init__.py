@@ -1,4 +1,4 @@
-"""Completion: a decoder alone that reads a prompt and writes its answer."""
+"""Completion: a decoder-only model that reads a prompt and writes its answer."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from locant.config.schema import Config
 from locant.data.formats.records import accepted_answers
 from locant.metrics.answers import EXACT_MATCH, symbol_kind, token_accuracy, verbatim_match
 from locant.metrics.metric import Metric
-from locant.tasks.description import Description, Rows
+from locant.tasks.description import Description, Sample
 
 
 class CompletionDescription(Description):
@@ -40,7 +40,7 @@ class CompletionDescription(Description):
         spaces = "|spaces:kept" if data.verbatim and data.vocabulary != "word" else ""
         return f"task:{self.name}|case:mixed|unit:{symbol_kind(data.vocabulary)}{spaces}"
 
-    def sample(self, source: str, reference: str) -> Rows:
+    def sample(self, source: str, reference: str) -> Sample:
         return [("prompt", source), *(("reference", text) for text in accepted_answers(reference))]
 
 

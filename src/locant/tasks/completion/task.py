@@ -17,7 +17,7 @@ from locant.data.huggingface_tokeniser import without_special_tokens
 from locant.data.lengths import require_within
 from locant.data.packing import Sentences
 from locant.data.vocabulary import UNKNOWN, SymbolVocabulary, Tokeniser, Vocabulary
-from locant.decoding.continuation import Continuer
+from locant.decoding.continuation import TextGenerator
 from locant.metrics.answers import by_source_length, symbol_kind
 from locant.models.base import Params
 from locant.nouns import count_of
@@ -25,44 +25,44 @@ from locant.system import hosts
 from locant.system.files import as_one_line
 from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
-from locant.tasks.next_token import GIVEN, NextTokenTask, preceding
+from locant.tasks.next_token import NextTokenTask, join_answers, shift_right
 from locant.tasks.registry import metrics_for, task_scores
-from locant.tasks.scoring import token_values, without_eos
+from locant.tasks.scoring import without_eos
 from locant.tasks.translation.data import prepare
 
 # An output may be this much longer than the longest reference, so the model must stop by itself.
-_SPARE_TOKENS = 4
-_ANCHOR = "\0"  # stands for preceding text, and merges with nothing after it
+_EXTRA_TOKENS = 4
+_DUMMY_PREFIX = "\0"  # stands for preceding text, and merges with nothing after it
 
 
 class AnswerCodec:
     """Encodes and decodes answers, so that their leading space is neither lost nor doubled.
 
     Many subword vocabularies add a space before a text, and remove it when they decode. An answer
-    that continues its prompt must not get that space, so it is encoded after an anchor.
+    that continues its prompt must not get that space, so it is encoded after a dummy prefix.
     """
 
     def __init__(self, vocabulary: Tokeniser, data: DataConfig) -> None:
         self.vocabulary, self.verbatim = vocabulary, data.verbatim
-        # Our own subwords reproduce any text, so after BOS an answer can begin as a text does.
+        # locant's subwords are lossless, so an answer after BOS is encoded like any text.
         starts_a_text = data.answer_mark and isinstance(vocabulary, Vocabulary)
         is_plain = starts_a_text or not data.verbatim or isinstance(vocabulary, SymbolVocabulary)
-        self._anchor = [] if is_plain else vocabulary.encode(_ANCHOR)[:-1]
+        self._prefix = [] if is_plain else vocabulary.encode(_DUMMY_PREFIX)[:-1]
 
     def encode(self, targets: Sequence[str]) -> list[list[int]]:
         """The ids of each target's first accepted answer, and then EOS."""
-        texts, skip = [accepted_answers(target)[0] for target in targets], len(self._anchor)
+        texts, skip = [accepted_answers(target)[0] for target in targets], len(self._prefix)
         if not skip:
             return self.vocabulary.encode_all(texts)
-        anchored = self.vocabulary.encode_all([_ANCHOR + text for text in texts])
+        prefixed = self.vocabulary.encode_all([_DUMMY_PREFIX + text for text in texts])
         return [
-            ids[skip:] if ids[:skip] == self._anchor else self.vocabulary.encode(text)
-            for text, ids in zip(texts, anchored, strict=True)
+            ids[skip:] if ids[:skip] == self._prefix else self.vocabulary.encode(text)
+            for text, ids in zip(texts, prefixed, strict=True)
         ]
 
     def decode(self, ids: list[int]) -> str:
-        before = self.vocabulary.decode(self._anchor)
-        text = self.vocabulary.decode(self._anchor + ids).removeprefix(before)
+        before = self.vocabulary.decode(self._prefix)
+        text = self.vocabulary.decode(self._prefix + ids).removeprefix(before)
         return text if self.verbatim else as_one_line(text).strip()
 
 
@@ -90,9 +90,12 @@ class Completion(NextTokenTask):
         return list(open_pairs(corpus, self.config.data))
 
     def training_set(self) -> tuple[Sentences, Sentences]:
-        prompts, answers = self.data.train
-        texts = joined(prompts, answers, self.config.data.answer_mark)
-        return preceding(texts), texts
+        texts = self.joined(*self.data.train)
+        return shift_right(texts), texts
+
+    def joined(self, prompts: Sentences, answers: Sentences) -> Sentences:
+        """Each prompt and its answer. The prompt's EOS becomes the separator, or is dropped."""
+        return join_answers(prompts if self.has_separator else without_eos(prompts), answers)
 
     def held_out_set(self, name: str, pairs: Sequence[Pair]) -> "AnswerSet":
         return AnswerSet(self, name, pairs)
@@ -126,21 +129,21 @@ class Completion(NextTokenTask):
     def prefix(self, prompt: list[int]) -> list[int]:
         """What the decoder reads before its answer. BOS is also the separator."""
         ids = [self.vocabulary.bos_id, *prompt[:-1]]
-        return [*ids, ids[0]] if self.config.data.answer_mark else ids
+        return [*ids, ids[0]] if self.has_separator else ids
 
     def answer(
         self, params: Params, prompts: dict[int, list[int]], tokens: int, settings: DecodeConfig
     ) -> list[tuple[str, bool]]:
         """The answer to each line's prompt, and whether it was cut at the limit of `tokens`."""
-        whole = settings.answer_tokens or math.inf
-        tokens = int(min(tokens, whole))
-        continuer = Continuer(self.model, self.vocabulary, settings, tokens, may_be_empty=False)
-        found = continuer(params, list(map(self.prefix, prompts.values())), list(prompts))
-        return [(self.codec.decode(ids), cut and len(ids) < whole) for ids, cut in found]
+        enough = settings.answer_tokens or math.inf
+        tokens = int(min(tokens, enough))
+        generator = TextGenerator(self.model, self.vocabulary, settings, tokens, may_be_empty=False)
+        found = generator(params, list(map(self.prefix, prompts.values())), list(prompts))
+        return [(self.codec.decode(ids), cut and len(ids) < enough) for ids, cut in found]
 
 
 class AnswerSet(HeldOut):
-    """Held-out prompts. Building one refuses an example that the position scheme cannot place."""
+    """Held-out prompts. An example that is too long for the position scheme is refused."""
 
     def __init__(self, task: Completion, name: str, pairs: Sequence[Pair]) -> None:
         self.task, self.name, self.pairs = task, name, pairs
@@ -148,13 +151,12 @@ class AnswerSet(HeldOut):
         self.references = without_special_tokens(task.vocabulary, targets, task.codec.verbatim)
         self.prompts = task.vocabulary.encode_all(self.sources)
         self.answers = task.codec.encode(targets)
-        sides = Sentences.of(self.prompts), Sentences.of(self.answers)
-        self.texts = joined(*sides, task.config.data.answer_mark)
+        self.texts = task.joined(Sentences.of(self.prompts), Sentences.of(self.answers))
         for line, length in enumerate(np.diff(self.texts.offsets).tolist(), start=1):
             require_within(task.length_limit, length, f"{name}, line {line}")
 
     def validate(self, params: Params) -> Validation:
-        config, loss = self.task.config, self._loss(params)
+        config, loss = self.task.config, self.task.answer_loss(params, self.texts)
         texts, _ = self._answers(params, replace(config.decode, beam=1, sample=False))
         scores = task_scores(config, texts, self.references)
         logged = {f"dev_{name}": scores[name] for name in ("exact_match", "token_accuracy")}
@@ -163,7 +165,7 @@ class AnswerSet(HeldOut):
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         texts, cut = self._answers(params, self.task.config.decode)
         encoded = zip(self.prompts, self.answers, strict=True)
-        lacking = () if self.task.vocabulary.spells_all else encoded
+        lacking = () if self.task.vocabulary.is_lossless else encoded
         if unknown := sum(UNKNOWN in prompt + answer for prompt, answer in lacking):
             have = count_of(unknown, "examples have", "example has")
             warn(f"{self.name}: {have} text that the vocabulary lacks.")
@@ -176,7 +178,7 @@ class AnswerSet(HeldOut):
         config = self.task.config
         kind = symbol_kind(config.data.vocabulary)
         return task_scores(config, outputs, self.references) | {
-            "loss": self._loss(params),
+            "loss": self.task.answer_loss(params, self.texts),
             "search": search_in_words(config.model, config.decode),
             "by_source_length": by_source_length(
                 metrics_for(config), self.sources, outputs, self.references, kind
@@ -186,26 +188,10 @@ class AnswerSet(HeldOut):
     def _answers(self, params: Params, settings: DecodeConfig) -> tuple[list[str], int]:
         """The model's answers, and how many of them reached the length limit."""
         accepted = [text for pair in self.pairs for text in accepted_answers(pair.target)]
-        tokens = max(map(len, self.task.codec.encode(accepted))) + _SPARE_TOKENS
+        tokens = max(map(len, self.task.codec.encode(accepted))) + _EXTRA_TOKENS
 
         def answer(share: range) -> list[tuple[str, bool]]:
             return self.task.answer(params, {i: self.prompts[i] for i in share}, tokens, settings)
 
         texts, cut = zip(*hosts.shared_out(answer, len(self.prompts)), strict=True)
         return list(texts), sum(cut)
-
-    def _loss(self, params: Params) -> float:
-        """The mean loss of the answers' tokens in nats, EOS included."""
-        task, texts = self.task, self.texts
-        nats = token_values(task.objective, params, preceding(texts), texts, task.length)
-        return float(nats[texts.extras[GIVEN] == 0].mean())
-
-
-def joined(prompts: Sentences, answers: Sentences, separator: bool) -> Sentences:
-    """Each prompt and then its answer. The prompt's EOS stands for the separator, or is dropped."""
-    prompts = prompts if separator else without_eos(prompts)
-    lengths = np.stack([np.diff(side.offsets) for side in (prompts, answers)], axis=1)
-    given = np.repeat(np.tile([True, False], prompts.size), lengths.ravel())
-    tokens = np.empty(len(given), np.int32)
-    tokens[given], tokens[~given] = prompts.tokens, answers.tokens
-    return Sentences(tokens, prompts.offsets + answers.offsets, {GIVEN: given})

@@ -21,7 +21,7 @@ from locant.data.dataset import Dataset
 from locant.data.formats.image_folder import read_image, read_image_folder
 from locant.data.lengths import require_within
 from locant.data.packing import Cursor, permutation
-from locant.data.splits import Tally, TrainingSplit, open_splits
+from locant.data.splits import CorpusStats, TrainingSplit, open_splits
 from locant.errors import InputError
 from locant.models.base import Params
 from locant.models.vision import VisionTransformer
@@ -30,7 +30,7 @@ from locant.tasks.base import Loss, Mask, Objective, Step, Summary, Task, initia
 from locant.tasks.scoring import LabelledSet, Outputs, answers_of
 
 _EVALUATION_TOKENS = 4096
-Pixels = UInt8[np.ndarray, "rows height width channels"]
+Pixels = UInt8[np.ndarray, "batch height width channels"]
 
 
 class Images(NamedTuple):
@@ -84,23 +84,18 @@ def prepare(data: DataConfig) -> Dataset[dict[str, Images]]:
     layout = whole.pixels.shape[1:], whole.names
     others = {split: read_like_training(name, *layout) for split, name in names.items()}
     training = TrainingSplit(Corpus.of(stored(whole)), data, IMAGES)
-    tally = Tally.of(training)
-    texts, summary = tally.summarise(
-        {split: stored(images) for split, images in others.items()},
-        data,
-        labels=whole.names,
-        image_shape=list(whole.pixels.shape[1:]),
-    )
     parts = {"train": whole}
     if not data.dev:
         held = np.array([reason == "held_out" for _, reason in training])
         parts = {"train": whole.where(~held), "dev": whole.where(held)}
-    return Dataset(IMAGES, None, parts | others, texts, summary, trained_on=tally.known["sources"])
+    texts = {split: stored(images) for split, images in others.items()}
+    details = {"labels": whole.names, "image_shape": list(whole.pixels.shape[1:])}
+    return CorpusStats.of(training).dataset(IMAGES, None, parts | others, texts, data, **details)
 
 
 class ImageBatch(NamedTuple):
     pixels: Pixels
-    labels: Int[np.ndarray, " rows"]  # counted from 1, so that 0 is padding
+    labels: Int[np.ndarray, " batch"]  # counted from 1, so that 0 is padding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,9 +194,9 @@ class ImageClassification(Task):
 
     def outputs(self, pixels: Pixels, params: Params) -> Outputs:
         model, total = self.model.unfused(), len(pixels)
-        rows = max(1, min(total, _EVALUATION_TOKENS // self.length))
+        size = max(1, min(total, _EVALUATION_TOKENS // self.length))
         # The last batch wraps round, so all have one shape.
-        batches = [np.arange(first, first + rows) % total for first in range(0, total, rows)]
+        batches = [np.arange(first, first + size) % total for first in range(0, total, size)]
 
         def outputs(params: Params, members: np.ndarray) -> Outputs:
             return np.asarray(_outputs(model, params, pixels[members]))
@@ -216,11 +211,11 @@ class ImageClassification(Task):
         stream = _shuffled(len(train.labels), self.config.seed, start)
         while True:
             members, cursors = zip(*islice(stream, self.batch_size), strict=True)
-            ours = list(members[share.start : share.stop])
+            local = list(members[share.start : share.stop])
             pixels = np.zeros((len(share), *train.pixels.shape[1:]), np.uint8)
             labels = np.zeros(len(share), np.int32)
-            pixels[: len(ours)] = train.pixels[ours]
-            labels[: len(ours)] = train.labels[ours] + 1
+            pixels[: len(local)] = train.pixels[local]
+            labels[: len(local)] = train.labels[local] + 1
             yield ImageBatch(pixels, labels), cursors[-1]
 
     def counted(self, batch: ImageBatch) -> int:
@@ -246,8 +241,8 @@ class ImageSet(LabelledSet):
 def _shuffled(size: int, seed: int, start: Cursor) -> Iterator[tuple[int, Cursor]]:
     for epoch in count(start.epoch):
         order = permutation(size, seed, epoch)
-        for row in range(start.row if epoch == start.epoch else 0, size):
-            yield order[row], Cursor(epoch, 0, row + 1)
+        for i in range(start.row if epoch == start.epoch else 0, size):
+            yield order[i], Cursor(epoch, 0, i + 1)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from locant.data.lengths import require_within
-from locant.decoding.continuation import Continuer
+from locant.decoding.continuation import TextGenerator
 from locant.errors import InputError
 from locant.models.base import Params
 from locant.tasks.base import Task
@@ -30,12 +30,12 @@ def retrieve(
     require_within(task.length_limit, max(lengths), "--lengths")
     shares = np.linspace(0, 1, depths).tolist() if depths > 1 else [0.5]
     keys = np.random.RandomState(0).randint(1, LARGEST_KEY + 1, (depths, trials)).tolist()
-    asked = [(share, key) for share, row in zip(shares, keys, strict=True) for key in row]
-    continuer = Continuer(task.model, task.vocabulary, task.config.decode, ANSWER_TOKENS, True)
+    asked = [(share, key) for share, some in zip(shares, keys, strict=True) for key in some]
+    generator = TextGenerator(task.model, task.vocabulary, task.config.decode, ANSWER_TOKENS, True)
     answers = []
     for length in lengths:
         prompts = [prompt(task.input_ids, key, share, length) for share, key in asked]
-        for (share, key), (ids, _) in zip(asked, continuer(params, prompts), strict=True):
+        for (share, key), (ids, _) in zip(asked, generator(params, prompts), strict=True):
             answer = task.vocabulary.decode(ids)
             trial = {"length": length, "depth": share, "key": key, "answer": answer}
             answers.append(trial | {"found": is_found(key, answer)})

@@ -15,17 +15,17 @@ from locant.data.dataset import Dataset
 from locant.data.formats.prose import count_words, is_tokenised
 from locant.data.huggingface_tokeniser import byte_count
 from locant.data.lengths import require_within
-from locant.data.packing import Sentences, counting
+from locant.data.packing import Sentences, segment_positions
 from locant.data.vocabulary import EOS, UNKNOWN, SymbolVocabulary
-from locant.decoding.continuation import Continuer
+from locant.decoding.continuation import TextGenerator
 from locant.models.base import Params
 from locant.nouns import count_of
 from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
 from locant.tasks.model_checks import attention_blocks
-from locant.tasks.next_token import NextTokenTask, preceding, windows
+from locant.tasks.next_token import NextTokenTask, shift_right, windows
 from locant.tasks.registry import task_scores
-from locant.tasks.scoring import perplexity, perplexity_validation, summed, token_values
+from locant.tasks.scoring import perplexity, perplexity_validation, sum_by_sentence, token_values
 
 _TOKENS_AT_ONCE = 2**22  # bounds the memory of overlapping windows, which are copies
 
@@ -37,7 +37,7 @@ class LanguageModel(NextTokenTask):
 
     def training_set(self) -> tuple[Sentences, Sentences]:
         cut = windows(self.data.train, self.length)
-        return preceding(cut), cut
+        return shift_right(cut), cut
 
     def read(self, corpus: str) -> list[Pair]:
         return documents.read(corpus, self.config.data)
@@ -57,14 +57,14 @@ class LanguageModel(NextTokenTask):
         vocabulary, prompts = self.vocabulary, list(map(self.input_ids, texts))
         for line, prompt in zip(lines, prompts, strict=True):
             require_within(self.length_limit, len(prompt), f"{name}, line {line + 1}")
-        continuer = Continuer(self.model, vocabulary, self.config.decode, max_tokens, True)
-        found = continuer(params, prompts, lines)
+        generator = TextGenerator(self.model, vocabulary, self.config.decode, max_tokens, True)
+        found = generator(params, prompts, lines)
         if short := sum(cut and len(ids) < max_tokens for ids, cut in found):
             ended, limit = count_of(short, "texts"), self.length_limit
             warn(f"{name}: {ended} ended early, at the position scheme's {limit:,} tokens.")
 
         def joined(text: str, prompt: list[int], new: list[int]) -> str:
-            # Decoded after its prompt, a continuation keeps the space that it opens with.
+            # Decoded after its prompt, a continuation keeps its leading space.
             skipped = int(self.config.decode.start_mark)
             before, after = (vocabulary.decode(ids[skipped:]) for ids in (prompt, prompt + new))
             return text + after[len(before) :]
@@ -80,14 +80,14 @@ class Scored(NamedTuple):
 
 
 class DocumentSet(HeldOut):
-    """Held-out documents. Each window length predicts every token once."""
+    """Held-out documents. At each window length, every token is predicted once."""
 
     def __init__(self, task: NextTokenTask, name: str, pairs: Sequence[Pair]) -> None:
         self.task, self.name, self.pairs = task, name, pairs
         self.lengths = task.config.data.window_lengths
         require_within(task.length_limit, max(self.lengths), "data.eval_lengths")
         self.documents = documents.encode(pairs, task.vocabulary)
-        self.texts = _openings(self.documents, task.config.data.eval_tokens)
+        self.texts = _first_tokens(self.documents, task.config.data.eval_tokens)
 
     def validate(self, params: Params) -> Validation:
         length = self.lengths[0]
@@ -95,8 +95,8 @@ class DocumentSet(HeldOut):
 
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         trained, longest = self.lengths[0], max(self.lengths)
-        scored = {length: self._final(params, length) for length in self.lengths}
-        sums = [summed(each.nats, self.texts).tolist() for each in scored.values()]
+        scored = {length: self._at_length(params, length) for length in self.lengths}
+        sums = [sum_by_sentence(each.nats, self.texts).tolist() for each in scored.values()]
         counts = zip(np.diff(self.texts.offsets).tolist(), *sums, strict=True)
         lines = ["\t".join(map(repr, document)) for document in counts]
         beyond, full = (scored[longest].position >= trained).mean(), 1 - trained / longest
@@ -109,7 +109,7 @@ class DocumentSet(HeldOut):
         return self._scores(lines, scored[longest]), lines
 
     def rescore(self, params: Params, outputs: list[str]) -> dict[str, Any]:
-        return self._scores(outputs, self._final(params, max(self.lengths)))
+        return self._scores(outputs, self._at_length(params, max(self.lengths)))
 
     def _scores(self, lines: list[str], longest: Scored) -> dict[str, Any]:
         """The scores from each document's line, and by position from the longest windows."""
@@ -124,15 +124,15 @@ class DocumentSet(HeldOut):
         }
         return scores | self._by_byte_and_word(nats)
 
-    def _final(self, params: Params, length: int) -> Scored:
+    def _at_length(self, params: Params, length: int) -> Scored:
         stride = min(self.task.config.data.eval_stride or length, length)
         return self._scored(params, self.texts, length, stride)
 
     def _scored(self, params: Params, texts: Sentences, length: int, stride: int) -> Scored:
-        """Windows advance by `stride` until one ends the document. Each scores its new tokens."""
+        """Slides a window by `stride` over each document. Each scores only the tokens it adds."""
         firsts, ends = texts.offsets[:-1], texts.offsets[1:]
         counts = 1 + np.maximum(0, -(-(ends - firsts - length) // stride))
-        nth = counting(counts)
+        nth = segment_positions(counts)
         starts = np.repeat(firsts, counts) + nth * stride
         sizes = np.minimum(length, np.repeat(ends, counts) - starts)
         seen = np.where(nth > 0, length - stride, 0)
@@ -141,7 +141,7 @@ class DocumentSet(HeldOut):
 
         parts, at_once = [], max(1, _TOKENS_AT_ONCE // length)
         for some in (np.s_[i : i + at_once] for i in range(0, len(starts), at_once)):
-            position, offsets = counting(sizes[some]), np.append(0, np.cumsum(sizes[some]))
+            position, offsets = segment_positions(sizes[some]), np.append(0, np.cumsum(sizes[some]))
             index = np.repeat(starts[some], sizes[some]) + position
             source, target = (Sentences(ids[index], offsets) for ids in (before, texts.tokens))
             nats = token_values(self.task.objective, params, source, target, length)
@@ -156,14 +156,14 @@ class DocumentSet(HeldOut):
         the perplexity per word of a closed vocabulary, where papers predict <unk> too.
         """
         vocabulary, texts = self.task.vocabulary, self.texts
-        spelt, size = list(map(documents.text, self.pairs)), 0
+        strings, size = list(map(documents.text, self.pairs)), 0
         for i, ids in enumerate(np.split(texts.tokens, texts.offsets[1:-1])):
-            if len(ids) < self.documents.lengths(np.array(i)):  # only its opening was scored
-                spelt[i] = vocabulary.decode(ids)
+            if len(ids) < self.documents.lengths(np.array(i)):  # only its first tokens were scored
+                strings[i] = vocabulary.decode(ids)
                 size += byte_count(vocabulary, ids.tolist())
             else:
-                size += len(spelt[i].encode())
-        is_closed, loses_text = False, UNKNOWN in vocabulary.special_ids and UNKNOWN in texts.tokens
+                size += len(strings[i].encode())
+        is_closed, loses_text = False, not vocabulary.is_lossless and UNKNOWN in texts.tokens
         if isinstance(vocabulary, SymbolVocabulary) and vocabulary.unk_is_word:
             is_closed = vocabulary.is_closed
             loses_text = any(vocabulary.lacking(documents.text(pair)) for pair in self.pairs)
@@ -173,8 +173,8 @@ class DocumentSet(HeldOut):
                 "no perplexity per word. A larger data.vocab_size may cover it."
             )
             return {}
-        line_ends = self.task.config.data.keep_blank_lines and (is_closed or is_tokenised(spelt))
-        words = sum(count_words(text, line_ends) for text in spelt)
+        line_ends = self.task.config.data.keep_blank_lines and (is_closed or is_tokenised(strings))
+        words = sum(count_words(text, line_ends) for text in strings)
         scores: dict[str, Any] = {"bytes": size, "words": words}
         if not words:
             return scores
@@ -192,13 +192,13 @@ class DocumentSet(HeldOut):
         return scores
 
 
-def _openings(texts: Sentences, most: int) -> Sentences:
+def _first_tokens(texts: Sentences, most: int) -> Sentences:
     """The first `most` tokens of each document, or all of them if `most` is 0."""
     if not most:
         return texts
     sizes = np.diff(texts.offsets)
     offsets = np.append(0, np.cumsum(np.minimum(sizes, most)))
-    return Sentences(texts.tokens[counting(sizes) < most], offsets)
+    return Sentences(texts.tokens[segment_positions(sizes) < most], offsets)
 
 
 def by_position(

@@ -33,7 +33,7 @@ from locant.tasks.base import (
 )
 from locant.tasks.next_token import windows
 from locant.tasks.registry import task_scores
-from locant.tasks.scoring import perplexity_validation, summed, token_values, without_eos
+from locant.tasks.scoring import perplexity_validation, sum_by_sentence, token_values, without_eos
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ class MaskedTokenObjective(Objective):
 
     def corrupted(
         self, tokens: Tokens, real: Any, key: PRNGKeyArray
-    ) -> tuple[Tokens, Int[Array, "rows most"], Bool[Array, "rows most"]]:
+    ) -> tuple[Tokens, Int[Array, "batch most"], Bool[Array, "batch most"]]:
         """The model's input, candidate indices in each sequence, and which of them it predicts.
 
         Of the predicted tokens, 80% become the mask, 10% a random token, and 10% stay as they are.
@@ -76,10 +76,10 @@ class MaskedTokenObjective(Objective):
         return tokens.at[jnp.arange(len(tokens))[:, None], indices].set(shown), indices, chosen
 
     def masked_count(self, maskable: Any) -> Any:
-        """How many of so many tokens to mask: the rate's share, rounded, and at least one."""
+        """How many tokens to mask: `rate` times their number, rounded, and at least one."""
         return (self.rate * maskable + 0.5).astype(int).clip(maskable > 0)
 
-    def token_values(self, params: Params, batch: Batch) -> Float[Array, "rows length"]:
+    def token_values(self, params: Params, batch: Batch) -> Float[Array, "batch length"]:
         """-log P of each target token, when the model reads the source."""
         model = self.bound(params)
         encoded = model.encode(batch.source.tokens, positions_of(batch.source))
@@ -87,7 +87,7 @@ class MaskedTokenObjective(Objective):
         return token_cross_entropy(*_with_bias(model, encoded), batch.target.tokens, dtype)
 
 
-def _with_bias(model: Any, encoded: Float[Array, "rows length d_model"]) -> tuple[Array, Array]:
+def _with_bias(model: Any, encoded: Float[Array, "batch length d_model"]) -> tuple[Array, Array]:
     """Appends the output bias to the table as a column, and a constant 1 to the features."""
     hidden = jnp.pad(model.transform(encoded), [(0, 0), (0, 0), (0, 1)], constant_values=1)
     return hidden, jnp.column_stack([model.output_table, model.output_bias])
@@ -163,7 +163,7 @@ class MaskedSet(HeldOut):
     def evaluate(self, params: Params) -> tuple[dict[str, Any], list[str]]:
         nats, (counts, totals) = self._nats(params), np.zeros((2, len(self.documents.tokens)))
         counts[self.masked], totals[self.masked] = 1, nats
-        sums = (summed(x, self.documents).tolist() for x in (counts, totals))
+        sums = (sum_by_sentence(x, self.documents).tolist() for x in (counts, totals))
         lines = [f"{count:.0f}\t{total!r}" for count, total in zip(*sums, strict=True)]
         return self.rescore(params, lines), lines
 

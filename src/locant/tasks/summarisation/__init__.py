@@ -8,7 +8,7 @@ from typing import Any
 from locant.config.schema import Config
 from locant.metrics.metric import Metric, References
 from locant.metrics.rouge import ROUGE
-from locant.tasks.description import NOTABLE_NATS, Curve, Description, Rows
+from locant.tasks.description import NOTABLE_NATS, Curve, Description, Sample
 
 _SHOWN_CHARACTERS = 700
 
@@ -47,19 +47,18 @@ class SummarisationDescription(Description):
         self, config: Config, outputs: Sequence[str], references: Sequence[str], vocabulary: str
     ) -> dict[str, Any]:
         """Each ROUGE score, and a signature that says how these references were tokenised."""
-        wanted = References.of(config, references)
-        scores = {each.name: each.total(each.counts(tuple(outputs), wanted)) for each in ROUGE}
-        return scores | {"signature": f"task:{self.name}|{ROUGE[0].signature(wanted)}"}
+        signature = f"task:{self.name}|{ROUGE[0].signature(References.of(config, references))}"
+        return super().scores(config, outputs, references, vocabulary) | {"signature": signature}
 
     def curve(self, config: Config) -> Curve:
         return Curve("dev_loss", "loss", lambda x: -x, NOTABLE_NATS, "falling")
 
-    def sample(self, source: str, references: str) -> Rows:
+    def sample(self, source: str, references: str) -> Sample:
         given = json.loads(source)
         passages = " ".join(passage for document in given["documents"] for passage in document)
-        rows = [("title", given["title"])] if given["title"] else []
-        rows += [("input", textwrap.shorten(passages, _SHOWN_CHARACTERS))]
-        return rows + [("reference", summary) for summary in references.split("\t")]
+        lines = [("title", given["title"])] if given["title"] else []
+        lines += [("input", textwrap.shorten(passages, _SHOWN_CHARACTERS))]
+        return lines + [("reference", summary) for summary in references.split("\t")]
 
 
 DESCRIPTION = SummarisationDescription()

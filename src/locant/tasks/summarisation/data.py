@@ -7,7 +7,6 @@ the reference summaries with tabs between them.
 import json
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -22,10 +21,11 @@ from locant.data.corpus import Corpus, Pair
 from locant.data.dataset import Dataset
 from locant.data.encoding import vocabulary_of_texts
 from locant.data.formats.records import Record, json_examples, one_line, parse_record, text_of
+from locant.data.formats.text import composed
 from locant.data.hashes import hash_number
 from locant.data.huggingface_tokeniser import without_special_tokens
 from locant.data.packing import Sentences
-from locant.data.splits import Tally, TrainingSplit, open_splits
+from locant.data.splits import CorpusStats, TrainingSplit, open_splits
 from locant.data.synthetic import toy
 from locant.data.vocabulary import EOS, Tokeniser
 from locant.errors import InputError
@@ -52,7 +52,7 @@ def read(name: str, data: DataConfig) -> list[Pair]:
 
 
 def from_text(line: str) -> Pair:
-    """Reads a plain document, or a JSON object as in a corpus or as stored, with no summary."""
+    """Reads a plain document, or a JSON object as a corpus or a run folder has it."""
     try:
         record = {"source": line}
         if line.lstrip().startswith("{") and line.lstrip()[1:].lstrip().startswith(('"', "}")):
@@ -78,7 +78,7 @@ def require_scorable(
 
 
 def baselines(pairs: Sequence[Pair], with_title: bool = False) -> dict[str, list[str]]:
-    """What a summariser could copy from its input."""
+    """The outputs of extractive baselines, which copy one sentence of the input."""
     inputs = [_title_and_passages(pair) for pair in pairs]
     return {
         "first sentence": [split_sentences(texts[0])[0] if texts else "" for _, texts in inputs],
@@ -93,7 +93,7 @@ def prepare(
     whole, texts = open_splits(data, lambda name: read(name, data))
     require_scorable(data.train, whole, data, vocabulary)
     training = TrainingSplit(Corpus.of(whole), data, "documents", _input_hash)
-    kept, tally = list(training.kept()), Tally.of(training)
+    kept, stats = list(training.kept()), CorpusStats.of(training)
     vocabulary = vocabulary or vocabulary_of_texts(training, _texts)
 
     encoded = [vocabulary.encode_all(pair.target.split("\t")) for pair in kept]
@@ -111,20 +111,15 @@ def prepare(
             f"no summary of {data.train} is within {limit} tokens. Raise data.summary_length, and "
             "data.max_length with it."
         )
-    dropped = ({"too_long": too_long} if too_long else {}) | tally.counts["dropped"]
+    dropped = ({"too_long": too_long} if too_long else {}) | stats.counts["dropped"]
     longest = max(len(e) + len(s) for e, s in zip(extracts, summaries, strict=True))
-    texts, counts = tally.summarise(
-        texts, data, pairs=len(summaries), dropped=dropped, longest_tokens=longest
-    )
-    counts["train"]["summary_length"] = limit
-    sentences = Sentences.of(extracts), Sentences.of(summaries)
-    return Dataset(
-        "summaries", vocabulary, sentences, texts, counts, trained_on=tally.known["sources"]
-    )
+    details = {"pairs": len(summaries), "longest_tokens": longest, "summary_length": limit}
+    train = Sentences.of(extracts), Sentences.of(summaries)
+    return stats.dataset("summaries", vocabulary, train, texts, data, dropped=dropped, **details)
 
 
 def _summary_length(lengths: Sequence[int], data: DataConfig) -> int:
-    """The room for a summary, if `data.summary_length` leaves it to the training summaries."""
+    """The default `data.summary_length`, which fits 99% of the training summaries if it can."""
     needed = int(np.quantile(lengths, 0.99, method="higher"))
     return max(_LEAST_SUMMARY_LENGTH, min(needed, data.max_length // 2))
 
@@ -215,10 +210,10 @@ def tfidf_scores(title: str, passages: Sequence[str]) -> list[float]:
     favour long passages, so the score is then per word.
     """
     counts = [Counter(_words(passage)) for passage in passages]
-    holding = Counter(word for count in counts for word in count)
+    df = Counter(word for count in counts for word in count)
     titled = Counter(set(_words(title)))
     query = titled or Counter(word for count in counts for word in count.elements())
-    weights = {w: n * math.log(len(passages) / holding[w]) for w, n in query.items() if holding[w]}
+    weights = {w: n * math.log(len(passages) / df[w]) for w, n in query.items() if df[w]}
     return [
         # fsum does not depend on the order of the words, so equal scores stay equal.
         math.fsum(n * weights.get(word, 0) for word, n in count.items())
@@ -246,4 +241,4 @@ def split_sentences(text: str) -> list[str]:
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", unicodedata.normalize("NFC", text).casefold())
+    return re.findall(r"\w+", composed(text).casefold())

@@ -3,19 +3,16 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
-
-import numpy as np
 
 from locant.config.schema import Config, DecodeConfig
 from locant.config.schema.decode import search_in_words
 from locant.data.corpus import Pair
 from locant.data.dataset import Dataset
 from locant.data.huggingface_tokeniser import without_special_tokens
-from locant.data.lengths import shorten
+from locant.data.lengths import truncate
 from locant.data.packing import Sentences
-from locant.decoding.continuation import Continuer
+from locant.decoding.continuation import TextGenerator
 from locant.errors import InputError
 from locant.metrics.metric import References
 from locant.metrics.plain_text import join_subwords, require_whole_words
@@ -26,9 +23,8 @@ from locant.system import hosts
 from locant.system.files import as_one_line
 from locant.system.terminal import warn
 from locant.tasks.base import HeldOut, Validation
-from locant.tasks.next_token import GIVEN, NextTokenTask, preceding
+from locant.tasks.next_token import NextTokenTask, join_answers, shift_right
 from locant.tasks.registry import metrics_for, task_scores
-from locant.tasks.scoring import token_values
 from locant.tasks.summarisation import data as summaries
 
 Encoded = tuple[Sentences, Sentences]  # the extracts with their separator, and the summaries
@@ -57,21 +53,19 @@ class Summarisation(NextTokenTask):
         return list(summaries.encode_extracts(pairs, self.vocabulary, data, room))
 
     def training_set(self) -> tuple[Sentences, Sentences]:
-        joined = self.joined(*map(_lists, self.data.train))
-        return preceding(joined), joined
+        texts = join_answers(*self.data.train)
+        return shift_right(texts), texts
 
     def joined(self, extracts: Sequence[list[int]], targets: Sequence[list[int]]) -> Sentences:
-        """Each extract and then its summary.
+        """Each held-out extract and then its summary.
 
-        A held-out summary is truncated only by a `data.summary_length` that was set, or where the
-        position scheme ends.
+        The summary is truncated only by a `data.summary_length` that was set, or where the position
+        scheme ends.
         """
-        texts, extras, covered = [], [], self.length_limit or sys.maxsize
-        for given, ids in zip(extracts, targets, strict=True):
-            summary = shorten(ids, self.config.data.summary_length or covered - len(given))
-            texts.append(given + summary)
-            extras.append({GIVEN: np.repeat([1, 0], [len(given), len(summary)])})
-        return Sentences.of(texts, extras)
+        covered = self.length_limit or sys.maxsize
+        limits = (self.config.data.summary_length or covered - len(ids) for ids in extracts)
+        truncated = list(map(truncate, targets, limits))
+        return join_answers(Sentences.of(extracts), Sentences.of(truncated))
 
     def held_out_set(self, name: str, pairs: Sequence[Pair]) -> "SummarySet":
         return SummarySet(self, name, pairs)
@@ -104,13 +98,13 @@ class Summarisation(NextTokenTask):
         tokens: int,
         settings: DecodeConfig,
     ) -> list[tuple[str, bool]]:
-        """Each summary, and whether it was cut at so many tokens."""
-        continuer = Continuer(self.model, self.vocabulary, settings, tokens, False)
-        found = continuer(params, list(map(self._prompt, extracts)), lines)
+        """Each summary, and whether it was cut at the limit of `tokens`."""
+        generator = TextGenerator(self.model, self.vocabulary, settings, tokens, False)
+        found = generator(params, list(map(self._prompt, extracts)), lines)
         return [(self._text(ids), cut) for ids, cut in found]
 
     def input_ids(self, text: str) -> list[int]:
-        """The document's extract, up to where its summary begins."""
+        """The prompt for a document, which is its extract and the separator."""
         [(extract, _)] = self.extracts([summaries.from_text(text)])
         return self._prompt(extract)
 
@@ -136,8 +130,8 @@ class SummarySet(HeldOut):
         self.joined = task.joined(self.extracts, targets)
 
     def validate(self, params: Params) -> Validation:
-        loss, decode = self._loss(params), self.task.config.decode
-        # Decoding costs far more than the loss, so only a metric that chooses weights gets it.
+        loss, decode = self.task.answer_loss(params, self.joined), self.task.config.decode
+        # Decoding costs far more than the loss, so it is done only for `decode.best_by`.
         greedy = replace(decode, beam=1, sample=False)
         texts = self._summaries(params, greedy)[0] if decode.best_by else ()
         return Validation({"dev_loss": loss}, [-loss], texts)
@@ -159,15 +153,16 @@ class SummarySet(HeldOut):
 
     def rescore(self, params: Params, outputs: list[str]) -> dict[str, Any]:
         scores = task_scores(self.task.config, outputs, self.references)
-        return scores | {"loss": self._loss(params), "baselines": self.baselines(outputs)}
+        loss = self.task.answer_loss(params, self.joined)
+        return scores | {"loss": loss, "baselines": self.baselines(outputs)}
 
     def baselines(self, texts: Sequence[str]) -> dict[str, dict[str, Any]]:
         """Each baseline's scores, and the ROUGE-L by which `texts` are ahead of it."""
         config, references, found = self.task.config, self.references, {}
         for name, copied in summaries.baselines(self.pairs, config.data.with_title).items():
             lines = without_special_tokens(self.task.vocabulary, copied)
-            theirs = task_scores(config, lines, references)
-            found[name] = {metric.name: theirs[metric.name] for metric in metrics_for(config)}
+            scores = task_scores(config, lines, references)
+            found[name] = {metric.name: scores[metric.name] for metric in metrics_for(config)}
             found[name] |= rouge_l_margin(texts, lines, References.of(config, references))
         return found
 
@@ -182,13 +177,3 @@ class SummarySet(HeldOut):
 
         texts, cut = zip(*hosts.shared_out(summarise, len(self.pairs)), strict=True)
         return texts, cut
-
-    def _loss(self, params: Params) -> float:
-        """Nats for each token of the first reference."""
-        joined, length = self.joined, self.task.config.data.max_length
-        nats = token_values(self.task.objective, params, preceding(joined), joined, length)
-        return float(nats[joined.extras[GIVEN] == 0].mean())
-
-
-def _lists(sentences: Sentences) -> list[list[int]]:
-    return [sentences.tokens[start:end].tolist() for start, end in pairwise(sentences.offsets)]

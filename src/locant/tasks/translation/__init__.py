@@ -1,4 +1,4 @@
-"""Translation: an encoder-decoder that turns a sentence into another."""
+"""Translation: an encoder-decoder that maps a source sentence to a target sentence."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from locant.config.schema.decode import search_in_words
 from locant.data.lengths import CONCATENATED
 from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.translation import METRICS, score
-from locant.tasks.description import Curve, Description, Rows, Scores
+from locant.tasks.description import Curve, Description, Sample, Scores
 
 _SPLIT_COLUMNS = ("bleu", "chrf", "perplexity", "sentences", "cut", "synthetic", "sha256")
 _PAPER_METHODS = {
@@ -50,13 +50,13 @@ class TranslationDescription(Description):
         return score(outputs, [references], config.data.target_lang, *options)
 
     def signature(self, config: Config, vocabulary: str = "") -> str:
-        """The signature for references with spaces. The scores of each set hold their own."""
+        """The signature for references with spaces. Each set's scores hold its exact one."""
         return METRICS["bleu"].signature(References.of(config, ["a"]))
 
     def curve(self, config: Config) -> Curve:
         return Curve("dev_bleu", "BLEU", remark=", greedy")
 
-    def sample(self, source: str, reference: str) -> Rows:
+    def sample(self, source: str, reference: str) -> Sample:
         return [("source", source), ("reference", reference)]
 
     def search(self, config: Config, scores: Scores) -> str:
@@ -65,7 +65,7 @@ class TranslationDescription(Description):
     def output_lengths(
         self, outputs: Lines, references: References
     ) -> Float[np.ndarray, "examples 2"]:
-        """BLEU's first two counts are the lengths, in its own tokens."""
+        """BLEU's first two counts are the lengths, in BLEU's tokens."""
         return METRICS["bleu"].counts(outputs, references)[:, :2]
 
     def titles(self, config: Config) -> dict[str, str]:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from locant.data.languages import count_spaced_words, count_words
 from locant.data.lengths import CONCATENATED, groups, join_pairs
 from locant.data.packing import Sentences
 from locant.data.parsing import SourceTrees, open_parser, trees_hash, warn_of_other_origin
-from locant.data.splits import DROP_REASONS, Tally, TrainingSplit, open_splits
+from locant.data.splits import DROP_REASONS, CorpusStats, TrainingSplit, open_splits
 from locant.data.trees import EXTRAS, Tree
 from locant.data.vocabulary import UNKNOWN, Tokeniser, Vocabulary
 from locant.decoding.translator import LengthRatio
@@ -76,16 +77,15 @@ def prepare(
     source, target = (load_sentences(folder, side) for side in Pair._fields)
     lengths = np.diff(source.offsets), np.diff(target.offsets)
     longest = int(np.max(lengths[0] + lengths[1] if joined else lengths))
-    tally = Tally.read(folder)
-    texts, summary = tally.summarise(texts, data, longest_tokens=longest)
+    details: dict[str, Any] = {"longest_tokens": longest}
     if not joined:
-        summary["train"]["length_ratio"] = list(LengthRatio.of(lengths[0] - 1, lengths[1] - 1))
+        details["length_ratio"] = list(LengthRatio.of(lengths[0] - 1, lengths[1] - 1))
     elif data.vocabulary == "character":
-        summary["train"]["longest_source_characters"] = source.longest - 1
-    documents = _documents(others, texts, data)
-    prepared = Dataset("pairs", tokeniser, (source, target), texts, summary, documents=documents)
-    prepared = replace(prepared, trained_on=tally.known["sources"])
-    if not tokeniser.spells_all and (lacking := _pairs_with_unknown(source, target)):
+        details["longest_source_characters"] = source.longest - 1
+    train = source, target
+    prepared = CorpusStats.read(folder).dataset("pairs", tokeniser, train, texts, data, **details)
+    prepared.documents.update(_documents(others, texts, data))
+    if not tokeniser.is_lossless and (lacking := _pairs_with_unknown(source, target)):
         symbols = "words" if data.vocabulary == "word" else "characters"
         remark = f" (lacks {symbols} of {count_of(lacking, 'training pairs')})"
         prepared = replace(prepared, vocabulary_remark=remark)
@@ -95,7 +95,7 @@ def prepare(
 def _documents(
     corpora: dict[str, Corpus], texts: dict[str, list[Pair]], data: DataConfig
 ) -> dict[str, list[str]]:
-    """Each held-out pair's document. Joined pairs count with the document of the first."""
+    """Each held-out pair's document. A concatenation gets that of its first pair."""
     found = {split: corpus.documents() for split, corpus in corpora.items()}
     # Blank pairs at a file's end are not read.
     documents = {split: names[: len(texts[split])] for split, names in found.items() if names}
@@ -110,7 +110,7 @@ def _source_hash(pair: Pair) -> int | None:
 
 
 def _sample(training: TrainingSplit) -> list[str]:
-    """Sentences from before cleaning, so that runs which differ in that share a vocabulary."""
+    """Samples sentences before cleaning, so the cleaning options do not change the vocabulary."""
     examples = counted(training, "Sampling", len(training.reasons))
     usable = (pair for pair, reason in examples if reason not in ("empty", "held_out"))
     filled = len(training.reasons) - training.reasons.count(DROP_REASONS.index("empty"))
@@ -160,8 +160,8 @@ def _write_tokens(
                 longest_words = max(longest_words, count_words(pair.source))
                 yield ids
 
-    tally = write_tokens(folder, training, Pair._fields, encode)
-    if not tally.counts["pairs"]:
+    stats = write_tokens(folder, training, Pair._fields, encode)
+    if not stats.counts["pairs"]:
         words = f" and data.max_words={data.max_words}" if data.max_words else ""
         ratio = f", and data.max_ratio={data.max_ratio}" if data.max_ratio else ""
         sides = "both sides together" if joined else "both sides"
@@ -169,12 +169,12 @@ def _write_tokens(
             f"no pair of {data.train} is within data.max_length={data.max_length} "
             f"tokens{words} on {sides}{ratio}."
         )
-    tally.counts.update(longest_source_words=longest_words, words_by="script")
+    stats.counts.update(longest_source_words=longest_words, words_by="script")
     if recounted:
         # Runs without `words_by` counted words at spaces only, and kept other pairs of this text.
         # Changing the hash stops them from resuming on different data.
-        tally.counts["sha256"] = hashlib.sha256(tally.counts["sha256"].encode()).hexdigest()
-    tally.write(folder)
+        stats.counts["sha256"] = hashlib.sha256(stats.counts["sha256"].encode()).hexdigest()
+    stats.write(folder)
 
 
 def _pairs_with_unknown(*sides: Sentences) -> int:
@@ -195,7 +195,7 @@ def _with_trees(
         split: SourceTrees(corpus, getattr(data, split), data) for split, corpus in corpora.items()
     }
     origins = {split: source_trees.origin for split, source_trees in found.items()}
-    training, reasons = found.pop("train"), Tally.read(tokens).reasons
+    training, reasons = found.pop("train"), CorpusStats.read(tokens).reasons
 
     def with_reason(reason: str | None) -> Iterator[Tree]:
         wanted = DROP_REASONS.index(reason)

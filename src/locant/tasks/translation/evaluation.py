@@ -10,7 +10,7 @@ from locant.config.schema import Config
 from locant.config.schema.decode import search_in_words
 from locant.data.corpus import Pair
 from locant.data.huggingface_tokeniser import without_special_tokens
-from locant.data.lengths import shorten, shorten_extras
+from locant.data.lengths import truncate, truncate_extras
 from locant.data.trees import Tree
 from locant.data.vocabulary import EOS, UNKNOWN
 from locant.decoding.translator import Translation, Translator
@@ -43,7 +43,7 @@ _FLAGS = {
 
 
 class EvaluationSet(HeldOut):
-    """Held-out pairs. Building one refuses text that cannot be read whole or cannot be scored."""
+    """Held-out pairs. Text that cannot be read whole or cannot be scored is refused."""
 
     def __init__(
         self,
@@ -82,11 +82,11 @@ class EvaluationSet(HeldOut):
         objective = objective_for(self.translator.model)
 
         def losses(share: range) -> list[float]:
-            sources = [shorten(self.sources[i], longest) for i in share]
-            extras = [shorten_extras(self.extras[i], longest) for i in share]
+            sources = [truncate(self.sources[i], longest) for i in share]
+            extras = [truncate_extras(self.extras[i], longest) for i in share]
             return pair_losses(objective, params, sources, extras, [targets[i] for i in share])
 
-        targets = [shorten(ids, longest) for ids in self.targets]
+        targets = [truncate(ids, longest) for ids in self.targets]
         return math.fsum(hosts.shared_out(losses, len(targets))) / sum(map(len, targets))
 
     def validate(self, params: Params) -> Validation:

@@ -19,8 +19,8 @@ from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.base import Positions, attention_mask, sentence_lengths
 from locant.positions.microbatch import draw_rows, local_rows
 from locant.tasks.base import (
-    ROW,
-    TEXT,
+    DUMMY_TEXT,
+    DUMMY_TOKENS,
     Loss,
     Objective,
     Scalar,
@@ -46,8 +46,8 @@ class TranslationObjective(Objective):
     guided_width: float = 0.0
 
     def init(self, key: PRNGKeyArray) -> Params:
-        with_trees = Positions(ROW, ROW, dict.fromkeys(EXTRAS, ROW))
-        return initial_weights(self.model, key, (ROW, with_trees, *TEXT))
+        with_trees = Positions(DUMMY_TOKENS, DUMMY_TOKENS, dict.fromkeys(EXTRAS, DUMMY_TOKENS))
+        return initial_weights(self.model, key, (DUMMY_TOKENS, with_trees, *DUMMY_TEXT))
 
     def loss(
         self, params: Params, batch: Batch, key: PRNGKeyArray | None = None, step: Step = 0
@@ -84,7 +84,7 @@ class TranslationObjective(Objective):
             steps = self.scheduled_sampling_steps
             share = self.scheduled_sampling * (jnp.minimum(1, step / steps) if steps else 1)
             replaced = draw_rows(jax.random.bernoulli, next(keys), shape, p=share)
-            tokens = jnp.where(replaced, shifted(predicted, positions), tokens)
+            tokens = jnp.where(replaced, _shift_right(predicted, positions), tokens)
         if self.input_noise:
             where, what = jax.random.split(next(keys))
             replaced = draw_rows(jax.random.bernoulli, where, shape, p=self.input_noise)
@@ -110,10 +110,10 @@ class TranslationObjective(Objective):
     ) -> Scalar:
         if not model.config.copy_source:
             return self.cross_entropy(decoded.output, model.output_table, targets, counted)
-        log_probs, e = model.log_probs(decoded, memory), self.smoothing  # a mixture needs them all
+        log_probs, e = model.log_probs(decoded, memory), self.smoothing  # copying needs all logits
         if self.custom_loss:
             return jnp.sum(counted * self.losses(log_probs, targets))
-        return -jnp.sum(counted * ((1 - e) * picked(log_probs, targets) + e * log_probs.mean(-1)))
+        return -jnp.sum(counted * ((1 - e) * _gather(log_probs, targets) + e * log_probs.mean(-1)))
 
 
 def off_diagonal_attention(
@@ -134,20 +134,21 @@ def log_probs_of(
 ) -> Float[Array, "batch length"]:
     """log P of the targets, if possible without holding every token's distribution at once."""
     if model.config.copy_source:
-        return picked(model.log_probs(decoded, memory), targets)
+        return _gather(model.log_probs(decoded, memory), targets)
     return -token_cross_entropy(decoded.output, model.output_table, targets, model.target.dtype)
 
 
-def picked(log_probs: Float[Array, "*tokens choices"], choice: Any) -> Float[Array, "*tokens"]:
+def _gather(log_probs: Float[Array, "*tokens choices"], choice: Any) -> Float[Array, "*tokens"]:
     return jnp.take_along_axis(log_probs, choice[..., None], axis=-1)[..., 0]
 
 
 def model_inputs(batch: Batch) -> tuple[Tokens, Positions, Tokens, Positions]:
     source, target = map(positions_of, batch)
-    return jnp.asarray(batch.source.tokens), source, shifted(batch.target.tokens, target), target
+    fed = _shift_right(batch.target.tokens, target)
+    return jnp.asarray(batch.source.tokens), source, fed, target
 
 
-def shifted(tokens: Any, positions: Positions) -> Tokens:
+def _shift_right(tokens: Any, positions: Positions) -> Tokens:
     """What the decoder reads: the target shifted right, with BOS at each sentence's start."""
     return jnp.where(positions.index == 0, BOS, jnp.roll(tokens, 1, axis=1))
 
@@ -163,13 +164,13 @@ class MaskedObjective(TranslationObjective):
         self, params: Params, batch: Batch, key: PRNGKeyArray | None = None, step: Step = 0
     ) -> Loss:
         model = self.bound(params, key)
-        decoded, memory, masked, of_length = _fill(model, batch, key)
+        decoded, memory, masked, of_length = _decode_masked(model, batch, key)
         of_words = self.word_loss(model, decoded, memory, batch.target.tokens, masked)
         return of_words - of_length.sum(), jnp.count_nonzero(batch.target.segment)
 
     def token_log_probs(self, params: Params, batch: Batch) -> Float[Array, "batch length"]:
         model = self.bound(params)
-        decoded, memory, masked, of_length = _fill(model, batch, None)
+        decoded, memory, masked, of_length = _decode_masked(model, batch, None)
         of_words = log_probs_of(model, decoded, memory, batch.target.tokens)
         return jnp.where(masked, of_words, of_length)
 
@@ -179,13 +180,13 @@ def some_words(words: Mask, positions: Positions, key: PRNGKeyArray) -> Mask:
     batch, length = words.shape
     draws = local_rows(lambda n: jax.random.uniform(key, (2, n, length)).swapaxes(0, 1), batch)
     order, amount = draws.swapaxes(0, 1)
-    peers = attention_mask(positions, positions) & words[:, None]
-    rank = (peers & (order[:, None] < order[:, :, None])).sum(axis=-1)
+    same_sentence = attention_mask(positions, positions) & words[:, None]
+    rank = (same_sentence & (order[:, None] < order[:, :, None])).sum(axis=-1)
     share = jnp.take_along_axis(amount, positions.segment - 1, axis=1, mode="clip")
-    return words & (rank <= share * peers.sum(axis=-1))
+    return words & (rank <= share * same_sentence.sum(axis=-1))
 
 
-def _fill(
+def _decode_masked(
     model: Any, batch: Batch, key: PRNGKeyArray | None
 ) -> tuple[StackOutput, Memory, Mask, Float[Array, "batch length"]]:
     source, source_positions, _, positions = model_inputs(batch)
@@ -193,7 +194,7 @@ def _fill(
     lengths, real = sentence_lengths(positions), positions.segment > 0
     words = real & (positions.index < lengths - 1)
     difference = jnp.clip(lengths - memory.mask(positions).sum(axis=-1), -REACH, REACH)
-    of_length = jnp.where(real & ~words, picked(by_difference, difference + REACH), 0)
+    of_length = jnp.where(real & ~words, _gather(by_difference, difference + REACH), 0)
     masked = words if key is None else some_words(words, positions, jax.random.fold_in(key, 0))
     decoded = model.decode(jnp.where(masked, MASK, batch.target.tokens), positions, memory)
     return decoded, memory, masked, of_length

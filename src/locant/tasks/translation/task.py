@@ -40,7 +40,7 @@ class Source(NamedTuple):
     """A sentence as the encoder reads it."""
 
     ids: list[int]
-    extras: Extras  # each token's place in the tree, if the scheme needs it
+    extras: Extras  # each token's tree features, if the scheme needs it
 
 
 class Translation(Task):
@@ -116,8 +116,8 @@ class Translation(Task):
 
     def stack_inputs(self, *ids: list[int]) -> list[StackInput]:
         """A left-to-right decoder reads the target shifted right by one token."""
-        for side, row, limit in zip(Pair._fields, ids, self.model.length_limits(), strict=True):
-            require_within(limit, len(row), f"the {side}")
+        for side, tokens, limit in zip(Pair._fields, ids, self.model.length_limits(), strict=True):
+            require_within(limit, len(tokens), f"the {side}")
         source, target = Source(ids[0], {}), ids[1]
         if self.model.needs_trees():
             [source] = self.sources([self.vocabulary.decode(ids[0])], "the source", at_once=1)
