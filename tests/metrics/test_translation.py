@@ -70,6 +70,7 @@ def test_the_language_or_the_flag_chooses_the_tokeniser(flag, tokeniser, scored)
         ((["我们用 Python 训练模型。"], ["我们用 Python 测试模型。"]), "zh"),
         ([3 * german + chinese for german, chinese in zip(GERMAN, CHINESE, strict=True)], "zh"),
         ([thai + chinese for thai, chinese in zip(THAI, CHINESE, strict=True)], "char"),
+        ([[f"{verb}Python的requests库发HTTP request到API server"] for verb in "用以"], "zh"),
         (NAMES, "13a"),
     ],
 )
@@ -147,6 +148,7 @@ def test_the_key_reaches_validation_and_results_and_the_flag_evaluate(micro, tmp
 
 SEGMENTERS = {
     "@@": lambda line: line.replace("en", "@@ en"),
+    "(@@)": lambda line: line.replace("en", " @@en"),
     "\u2581": lambda line: "\u2581" + line.replace(" ", " \u2581").replace("en", " en"),
     "##": lambda line: line.replace("en", " ##en"),
     "\uffed": lambda line: line.replace("en", "\uffed en"),
@@ -154,6 +156,9 @@ SEGMENTERS = {
 }
 LAYOUTS = {
     "tab": lambda line: f"{line}\t{line}",
+    "|||": lambda line: f"0 ||| {line} ||| -1.5",
+    "around": lambda line: f"{line} </s> <pad>",
+    "\u0120": lambda line: line.replace(" ", " \u0120").replace("e", " e"),
     "markup": lambda line: f'<seg id="1">{line}</seg>',
     "byte-level": lambda line: line.replace(" ", " \u0120"),
     "tags": lambda line: f"<p>{line}</p>",
@@ -189,6 +194,7 @@ def test_remove_bpe_gives_the_scores_of_the_whole_words(marker, scored):
         ["Ein Hund läuft über die Wiese.", "@@", "@@"],
         ["Schreib an anna@@ und warte dann.", "Ein Hund\tläuft.", "Das ist <b>fett</b>."],
         ["Name\tAlter\tOrt", "Ein Hund läuft über die Wiese."],
+        ["Ġanni mar il-Ġermanja f' Ġunju.", "Marija u Ġorġ baqgħu d-dar.", "Ġie Ġużeppi."],
         ["ein hund läuft über die wiese .", "er ruht ."],
         ["das US ##AT##-##AT## Haus ist alt .", "ein E ##AT##-##AT## Auto ."],
     ],

@@ -47,6 +47,7 @@ _WORD = re.compile(
 _RARER = "\u1950-\u19df\u1a00-\u1aaf\u1b00-\u1b7f\ua000-\ua4cf\ua980-\ua9df\uaa80-\uaadf"
 UNSPACED_CHARACTER = re.compile(f"[{_HAN}{_KANA}{_ABUGIDAS}{_RARER}]")
 _UNSPACED_RUN = re.compile(f"{UNSPACED_CHARACTER.pattern}+")
+_TOUCHES_LATIN = re.compile(f"[A-Za-z]{UNSPACED_CHARACTER.pattern}+[A-Za-z]")
 _LONGEST_NAME = 9  # in characters; a longer run inside spaced text is taken for a clause
 _NOTABLE_SHARE = 0.1
 
@@ -73,14 +74,14 @@ def count_spaced_words(text: str) -> int:
 def unspaced_script(lines: Iterable[str]) -> Literal["chinese", "other"] | None:
     """Names the script without spaces that makes up over a tenth of the text, if there is one.
 
-    Names that are quoted in a sentence of another script do not count. Two characters of an
-    unspaced script weigh as much as one word.
+    Names that are quoted in a sentence of another script do not count, but characters that
+    join two Latin words do. Two characters of an unspaced script weigh as much as one word.
     """
     runs, spaced_words = [], 0
     for line in lines:
         found = _UNSPACED_RUN.findall(line)
         words = sum(any(map(str.isalpha, word)) for word in _UNSPACED_RUN.sub(" ", line).split())
-        is_main_script = sum(map(len, found)) / 2 >= words
+        is_main_script = sum(map(len, found)) / 2 >= words or _TOUCHES_LATIN.search(line)
         runs += [run for run in found if is_main_script or len(run) > _LONGEST_NAME]
         spaced_words += words
     text = "".join(runs)

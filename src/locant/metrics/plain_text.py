@@ -9,7 +9,7 @@ from locant.errors import InputError
 from locant.metrics.metric import Lines
 from locant.system.terminal import warn
 
-_BPE = re.compile(r"(?<=\S)@@(?: |$)")
+_BPE, _BPE_PREFIX = re.compile(r"(?<=\S)@@(?: |$)"), re.compile(r"(?<=\S) @@(?=[^\s@])")
 _SENTENCEPIECE = re.compile(r"(?<!\S)\u2581(?!\u2581)")
 # ##AT##-##AT## is a hyphen in tokenised WMT text, and no WordPiece marker.
 _WORDPIECE = re.compile(r"(?<=\S) ##(?!AT##)(?=[^\s#])")
@@ -26,6 +26,7 @@ class _Defect(NamedTuple):
 
 _SUBWORD_MARKERS = (
     _Defect(_BPE, "BPE markers (@@)"),
+    _Defect(_BPE_PREFIX, "BPE markers (@@)", tolerated=0.25),
     _Defect(_END_OF_WORD, "BPE markers (</w>)"),
     _Defect(_SENTENCEPIECE, "SentencePiece markers (\u2581)"),
     _Defect(_WORDPIECE, "WordPiece markers (##)"),
@@ -33,21 +34,22 @@ _SUBWORD_MARKERS = (
 )
 _OTHER_DEFECTS = (
     _Defect(
-        re.compile(r"\t+"),
-        "tab-separated fields",
+        re.compile(r"\t+| \|\|\| "),
+        "fields separated by tabs or |||",
         "Keep one sentence on each line, and give each reference a file of its own",
         tolerated=0.1,
     ),
     _Defect(
-        re.compile(r"^<seg\b|</s(?:eg)?>$|^<(\w+)\b[^>]*>(?=.*</\1>$)"),
+        re.compile(r"^<seg\b|<(?:/s|/seg|pad)>$|^<(\w+)\b[^>]*>(?=.*</\1>$)"),
         "markup around the sentence",
         "Remove the tags, or give a WMT file the ending .sgm or .xml",
         tolerated=0.5,
     ),
     _Defect(  # Maltese has this letter too, but few words begin with it
-        re.compile(r"(?: \u0120\S+){3}"),
+        re.compile(r" \u0120\S.*? \u0120\S"),
         "byte-level BPE markers (\u0120)",
         "Decode the tokens with the tokeniser that made them",
+        tolerated=0.25,
     ),
 )
 
@@ -62,7 +64,7 @@ def join_subwords(line: str) -> str:
     for marker, pattern in (("\u2581", _SENTENCEPIECE), ("</w>", _END_OF_WORD)):
         if pattern.search(line):  # these markers stand for the spaces between words
             return line.replace(" ", "").replace(marker, " ").strip()
-    return _JOINER.sub("", _WORDPIECE.sub("", _BPE.sub("", line)))
+    return _JOINER.sub("", _WORDPIECE.sub("", _BPE_PREFIX.sub("", _BPE.sub("", line))))
 
 
 def require_plain_text(name: str, lines: Sequence[str], remove_bpe: bool = False) -> None:
