@@ -72,6 +72,16 @@ def test_nothing_about_the_machine_is_sent(wandb, micro, tmp_path, monkeypatch):
         assert secret.encode() not in sent
 
 
+@pytest.mark.slow
+def test_a_path_in_a_variants_label_is_not_sent(wandb, micro, tmp_path, monkeypatch):
+    monkeypatch.setattr("locant.sweeps.launch.write_report", lambda folder: "")
+    experiment = locant.Experiment(base=micro, variants={"data.train=/home/private/a": {}}, seeds=1)
+    locant.sweep(experiment, tmp_path / "study", overrides={"train.wandb": "positions"})
+    wandb.teardown()
+    [log] = tmp_path.glob("study/runs/*private*/seed-0/wandb/offline-run-*/*.wandb")
+    assert b"/seed-0" in log.read_bytes() and b"private" not in log.read_bytes()
+
+
 def test_without_the_extra(micro, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
     with pytest.raises(InputError, match="needs the extra `wandb`"):

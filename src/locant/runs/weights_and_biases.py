@@ -11,6 +11,7 @@ from typing import Any
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.runs.folder import RunFolder
+from locant.runs.sweep import SweepFolder
 from locant.system.files import json_hash
 
 _PATH_KEYS = r"data\.(train|dev|test|parser)|train\.start_from|.*_file"
@@ -42,9 +43,12 @@ def tracking(run: RunFolder, config: Config) -> Iterator[Any]:
     wandb, path = import_wandb(), run.path.resolve()
     sweep = path.parent.parent.parent
     names: dict[str, Any] = {"name": path.name}
-    if (sweep / "sweep.json").exists():
+    if path.parent.parent.name in ("runs", "tuning") and SweepFolder(sweep).exists():
+        variant, runs = path.parent.name, SweepFolder(sweep).read().all_runs
+        if any("/" in each.variant for each in runs if sweep / each.weights == path):
+            variant = f"variant-{variant[-6:]}"  # the name spells out a path, and ends with a hash
         names = {
-            "name": f"{path.parent.name}/{path.name}",
+            "name": f"{variant}/{path.name}",
             "group": f"{sweep.name}-{json_hash(str(sweep))[:6]}",
             "job_type": path.parent.parent.name,
         }
