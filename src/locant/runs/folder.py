@@ -204,7 +204,8 @@ class RunFolder:
     def references(self, split: str) -> list[str]:
         """The split's references as its outputs were compared with them."""
         config, lines = self.config(), self.text(split, "reference")
-        if describe(config).searches and (self.record().imported or config.train.start_from):
+        may_be_imported = self.record().imported or config.train.start_from
+        if describe(config).searches and may_be_imported and self._vocabulary.exists():
             return without_special_tokens(self.vocabulary(), lines, config.data.verbatim)
         return lines
 
