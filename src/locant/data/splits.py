@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -34,6 +35,7 @@ def open_splits(
     return read(data.train), {split: read(name) for split, name in others.items() if name}
 
 
+@dataclass
 class TrainingSplit:
     """The training corpus, streamed anew for each use, with any reason to drop each example.
 
@@ -42,18 +44,12 @@ class TrainingSplit:
     the array typecode `hash_type`.
     """
 
-    def __init__(
-        self,
-        corpus: Corpus,
-        data: DataConfig,
-        unit: str,
-        input_hash: Callable[[Pair], int | None] = lambda pair: hash_number(pair.source),
-        hash_type: str = "Q",
-        drop_duplicates: bool = False,
-    ) -> None:
-        self.corpus, self.data, self.unit = corpus, data, unit
-        self._input_hash, self._hash_type = input_hash, hash_type
-        self._drop_duplicates = drop_duplicates
+    corpus: Corpus
+    data: DataConfig
+    unit: str  # what messages call the examples
+    input_hash: Callable[[Pair], int | None] = lambda pair: hash_number(pair.source)
+    hash_type: str = "Q"
+    drop_duplicates: bool = False
 
     def __iter__(self) -> Iterator[tuple[Pair, str | None]]:
         return zip(self.corpus, map(DROP_REASONS.__getitem__, self.reasons), strict=True)
@@ -69,16 +65,16 @@ class TrainingSplit:
     @cached_property
     def reasons(self) -> bytes:
         """Each example's index in DROP_REASONS. The length filters come later, in encoding."""
-        is_filled, inputs, pairs = bytearray(), array(self._hash_type), bytearray()
+        is_filled, inputs, pairs = bytearray(), array(self.hash_type), bytearray()
         for pair in counted(self.corpus, "Reading"):
-            number = self._input_hash(pair)
+            number = self.input_hash(pair)
             is_filled.append(number is not None)
             if number is not None:
                 inputs.append(number)
-                if self._drop_duplicates:
+                if self.drop_duplicates:
                     pairs += short_hash(*pair)
         filled = np.zeros(len(inputs), np.uint8)
-        if self._drop_duplicates:
+        if self.drop_duplicates:
             filled[:] = DROP_REASONS.index("duplicate")
             filled[np.unique(np.frombuffer(pairs, np.uint64), return_index=True)[1]] = 0
         filled[self._held_out(np.asarray(inputs))] = DROP_REASONS.index("held_out")

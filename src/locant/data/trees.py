@@ -51,7 +51,7 @@ class Tree(NamedTuple):
     def tokens_per_word(self, vocabulary: Vocabulary) -> list[int]:
         """A token belongs to the word in which it starts, and a space to the word after it."""
         if "".join(self.words) != letters(self.text):
-            raise ValueError(f"the words {self.words} do not spell {self.text!r}")
+            raise ValueError(f"the words {self.words} do not add up to {self.text!r}")
         is_letter = np.array([not character.isspace() for character in self.text], int)
         word_ends = np.cumsum([len(word) for word in self.words])
         word_at = np.searchsorted(word_ends, is_letter.cumsum() - is_letter, side="right")

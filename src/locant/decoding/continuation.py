@@ -1,6 +1,7 @@
 """Continues prompts with a decoder-only model."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,21 +22,19 @@ class Continuation(NamedTuple):
     cut: bool  # it reached its limit
 
 
+@dataclass
 class TextGenerator:
     """Generates at most `tokens` tokens, EOS included, or fewer if the positions run out."""
 
-    def __init__(
-        self,
-        model: DecoderOnly,
-        vocabulary: Tokeniser,
-        settings: DecodeConfig,
-        tokens: int,
-        may_be_empty: bool,
-    ) -> None:
-        self.model, self.settings = model, settings
-        self.tokens, self.may_be_empty = tokens, may_be_empty
-        self.eos_ids = eos_ids(vocabulary)
-        self.banned = tuple(token for token in vocabulary.special_ids if token != EOS)
+    model: DecoderOnly
+    vocabulary: Tokeniser
+    settings: DecodeConfig
+    tokens: int
+    may_be_empty: bool
+
+    def __post_init__(self) -> None:
+        self.eos_ids = eos_ids(self.vocabulary)
+        self.banned = tuple(token for token in self.vocabulary.special_ids if token != EOS)
 
     def __call__(
         self, params: Params, prompts: Sequence[list[int]], lines: Sequence[int] = ()
@@ -61,9 +60,8 @@ class TextGenerator:
         cached = {i: len(prompt) - 1 for i, prompt in enumerate(prompts)}
         batches = list(length_batches(cached, self.settings.batch_size, full_length=128))
         found = search_batches(continue_batch, stepper, batches)
-        return [
-            self._trimmed(found[i].tokens[0, :limit].tolist()) for i, limit in enumerate(limits)
-        ]
+        outputs = (found[i].tokens[0, :limit].tolist() for i, limit in enumerate(limits))
+        return list(map(self._trimmed, outputs))
 
     def _trimmed(self, ids: list[int]) -> Continuation:
         """The ids up to the first stop token. Only EOS is dropped: another may have text."""

@@ -150,7 +150,7 @@ class T5(Family):
             if not np.array_equal(kept.setdefault(self.table, tensors[name]), tensors[name]):
                 raise InputError(
                     f"the input embeddings of {model.name} differ, and locant imports only a T5 "
-                    "whose encoder and decoder share hf."
+                    "whose encoder and decoder share theirs."
                 )
         return kept
 

@@ -100,5 +100,5 @@ def _default_split(run: RunFolder, config: Config) -> str:
     if config.data.keep_blank_lines != run.config().data.keep_blank_lines:
         raise InputError("to change how blank lines are read, name the corpus with --data.")
     if not run.splits():
-        raise InputError(f"{run.path} has no test set of its own. Pass --data CORPUS.")
+        raise InputError(f"{run.path} has no test set. Pass --data CORPUS.")
     return "test" if "test" in run.splits() else "dev"

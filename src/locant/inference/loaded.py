@@ -152,9 +152,8 @@ class LoadedModel:
         if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
             raise InputError(f"ids are whole numbers in a list, from encode, not {shown(ids)}.")
         if (invalid := array[(array < 0) | (array >= len(self._internal))]).size:
-            raise InputError(
-                f"{invalid[0]} is no id: they run from 0 to {len(self._internal) - 1}."
-            )
+            last = len(self._internal) - 1
+            raise InputError(f"{invalid[0]} is no id: they run from 0 to {last}.")
         return self._internal[array.astype(int)].tolist()
 
     def _vocabulary(self) -> Any:

@@ -101,7 +101,7 @@ def held_out_task(config: Config, source: RunFolder) -> Task:
     names |= {"test": config.data.test} if config.data.test else {}
     names |= {CONCATENATED: CONCATENATED} if config.data.concatenate else {}
     if not names:
-        raise InputError(f"{source.path} has no test set of its own. Set data.test.")
+        raise InputError(f"{source.path} has no test set. Set data.test.")
     stale = {"test", CONCATENATED} if config.data.test != trained.test else set()
     stale |= {CONCATENATED} if config.data.concatenate != trained.concatenate else set()
     kept = [split for split in names if split in stored and split not in stale]

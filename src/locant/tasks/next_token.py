@@ -18,7 +18,7 @@ from locant.models.decoder_only import DecoderOnly
 from locant.tasks.base import Loss, Objective, Step, Summary, Task, positions_of
 from locant.tasks.scoring import token_values
 
-IS_PROMPT = "given"  # in a target's extras: 1 for a token of the prompt, 0 for one of the answer
+IS_PROMPT = "is_prompt"  # a key of a target's extras: 1 in the prompt, and 0 in the answer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +48,8 @@ class NextTokenObjective(Objective):
         An EOS token inside a text, such as the one after each message of a chat, is kept.
         """
         source, is_first = batch.source, batch.source.position == 0
-        if self.has_separator and (given := batch.target.extras.get(IS_PROMPT)) is not None:
-            is_first |= jnp.roll(given, 1, axis=-1) > given
+        if self.has_separator and (is_prompt := batch.target.extras.get(IS_PROMPT)) is not None:
+            is_first |= jnp.roll(is_prompt, 1, axis=-1) > is_prompt
         fed = jnp.where(is_first & (source.tokens == EOS), self.start, source.tokens)
         return model.decode(fed, positions_of(source)).output
 
@@ -62,10 +62,10 @@ def shift_right(target: Sentences) -> Sentences:
 def join_answers(prompts: Sentences, answers: Sentences) -> Sentences:
     """Each prompt followed by its answer, with the prompt's tokens flagged as IS_PROMPT."""
     lengths = np.stack([np.diff(side.offsets) for side in (prompts, answers)], axis=1)
-    given = np.repeat(np.tile([True, False], prompts.size), lengths.ravel())
-    tokens = np.empty(len(given), np.int32)
-    tokens[given], tokens[~given] = prompts.tokens, answers.tokens
-    return Sentences(tokens, prompts.offsets + answers.offsets, {IS_PROMPT: given})
+    is_prompt = np.repeat(np.tile([True, False], prompts.size), lengths.ravel())
+    tokens = np.empty(len(is_prompt), np.int32)
+    tokens[is_prompt], tokens[~is_prompt] = prompts.tokens, answers.tokens
+    return Sentences(tokens, prompts.offsets + answers.offsets, {IS_PROMPT: is_prompt})
 
 
 def windows(documents: Sentences, length: int) -> Sentences:
@@ -110,5 +110,5 @@ class NextTokenTask(Task):
         return float(nats[texts.extras[IS_PROMPT] == 0].mean())
 
     def counted(self, batch: Batch) -> int:
-        given = 0 if self.input_loss else np.sum(batch.target.extras.get(IS_PROMPT, 0))
-        return super().counted(batch) - int(given)
+        prompts = 0 if self.input_loss else np.sum(batch.target.extras.get(IS_PROMPT, 0))
+        return super().counted(batch) - int(prompts)

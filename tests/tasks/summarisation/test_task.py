@@ -39,7 +39,7 @@ def test_a_separator_of_text_takes_the_marks_place():
     pair = summaries.from_text("5 6 7 8")._replace(target="9 10")
     joined = task.held_out_set("dev", [pair]).joined
     assert joined.tokens.tolist() == [5, 6, 7, 20, 21, 9, 10, EOS]
-    assert joined.extras["given"].tolist() == [1] * 5 + [0] * 3
+    assert joined.extras["is_prompt"].tolist() == [1] * 5 + [0] * 3
 
 
 @pytest.mark.parametrize(("room", "tokens"), [(20, 50), (90, 90)])

@@ -144,9 +144,8 @@ def _delimiter(path: Path, sample: list[str], sides: Sequence[Side]) -> str:
         return best
     if best == "," and widths[best] != widths[second]:
         return second  # commas are also common in sentences and in decimal numbers
-    raise error_at(
-        path, 1, f"either {best!r} or {second!r} could separate the fields. Add a header"
-    )
+    cause = f"either {best!r} or {second!r} could separate the fields. Add a header"
+    raise error_at(path, 1, cause)
 
 
 def _names_found(path: Path, top: list[str], delimiter: str, needed: Sequence[str]) -> int:
@@ -212,7 +211,7 @@ def _columns_without_header(
 
 
 def _find_header(top: list[_Row], sides: Sequence[Side]) -> int | None:
-    """The header's index, if there is one. Only rows with at most one cell may stand above it."""
+    """The header's index, if there is one. Only rows with at most one cell may be above it."""
     for i, (_, row) in enumerate(top):
         filled = sum(bool(cell.strip()) for cell in row)
         if is_header(row, sides) and (filled > 1 or (i == 0 and len(sides) == 1)):

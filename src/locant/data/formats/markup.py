@@ -106,10 +106,8 @@ def _version(path: Path, line: int, document: Element, side: Side) -> Element:
             note_once(f"{path} has several references. Only {_label(found[0])} is read.")
         if found:
             return found[0]
-    held = ", ".join(map(_label, _versions(document))) or "nothing"
-    raise error_at(
-        path, line, f"the document has no {side.language or side.role} text, only {held}"
-    )
+    has = ", ".join(map(_label, _versions(document))) or "nothing"
+    raise error_at(path, line, f"the document has no {side.language or side.role} text, only {has}")
 
 
 def _segments(path: Path, line: int, version: Element) -> dict[str, str]:
@@ -185,6 +183,5 @@ def _elements(path: Path, wanted: str) -> Iterator[tuple[int, Element]]:
         parser.Parse("", True)
         yield from complete
     except expat.ExpatError as error:
-        raise error_at(
-            path, error.lineno, f"broken XML ({expat.ErrorString(error.code)})"
-        ) from None
+        cause = f"broken XML ({expat.ErrorString(error.code)})"
+        raise error_at(path, error.lineno, cause) from None

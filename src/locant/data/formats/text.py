@@ -113,9 +113,8 @@ def raw_lines(
             unfinished, size = [line[cut:]], size - cut
     if last := "".join(unfinished):
         if number == 0 and "\r" in last.strip():
-            raise error_at(
-                path, 1, "it holds CRs but no LF. If the CRs end lines, convert them to LF"
-            )
+            cause = "it holds CRs but no LF. If the CRs end lines, convert them to LF"
+            raise error_at(path, 1, cause)
         yield _checked(last, path, number + 1, longest)
 
 

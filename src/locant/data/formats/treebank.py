@@ -132,9 +132,8 @@ def _require_matching_text(path: Path, words: list[TokenLine], forms: list[str],
     for word, form in zip(words, forms, strict=True):
         if not rest.startswith(form):
             found = f"goes on with {rest[: len(form) + 10]!r}" if rest else "has ended"
-            raise error_at(
-                path, word.line, f"the word is {form!r}, but the sentence's text {found}"
-            )
+            cause = f"the word is {form!r}, but the sentence's text {found}"
+            raise error_at(path, word.line, cause)
         rest = rest.removeprefix(form)
     if rest:
         cause = f"this is the last word, but the sentence's text goes on with {rest[:20]!r}"

@@ -68,7 +68,7 @@ def read_like_training(name: str, shape: Sequence[int], names: list[str]) -> Ima
 
 
 def stored(images: Images) -> list[Pair]:
-    """The images as a run keeps them: a hash of each, and its label."""
+    """The images as a run folder stores them: a hash of each, and its label."""
     return [
         Pair(hashlib.blake2b(pixels.tobytes(), digest_size=8).hexdigest(), images.names[label])
         for pixels, label in zip(images.pixels, images.labels, strict=True)
