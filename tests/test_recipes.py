@@ -69,7 +69,7 @@ def imported(tmp_path_factory):
     for name, options in schemes.items():
         write_run(top / "runs" / name, {"positions": f"rotary({options})"})
         run = RunFolder.open(top / "runs" / name)
-        run.annotate(imported={"name": name})
+        run.annotate(imported={"name": name, "sha256": {}})
         run.write_results({"status": "imported"})
     return top
 
@@ -77,7 +77,7 @@ def imported(tmp_path_factory):
 @pytest.mark.parametrize("name", shipped("experiment"))
 def test_every_variant_of_an_experiment_has_a_model_that_can_work(name, imported, monkeypatch):
     monkeypatch.chdir(imported)
-    for config in {run.variant: run.scored for run in plan(load_experiment(name), {})}.values():
+    for config in {run.variant: run.config for run in plan(load_experiment(name), {})}.values():
         check_model(config)
 
 
@@ -142,4 +142,4 @@ def test_an_update_holds_about_25000_real_target_tokens(real_data):
 def test_a_flip_flop_read_is_scored_on_its_one_bit():
     """The model is a language model, which goes on after the bit and never writes EOS there."""
     for run in plan(load_experiment("flip_flop"), {}):
-        assert run.scored.decode.answer_tokens == 1
+        assert run.config.decode.answer_tokens == 1

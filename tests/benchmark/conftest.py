@@ -3,13 +3,14 @@ from unittest.mock import patch
 import pytest
 
 from locant.data.synthetic.generators import GENERATORS
+from locant.plugins.registry import PLUGINS
 from tests.benchmark.support import tiny_suite
 
 
 @pytest.fixture
 def suite(tmp_path, monkeypatch):
     """A tiny suite, in the place of the standard one."""
-    with patch.dict(GENERATORS):
+    with patch.dict(GENERATORS), patch.dict(PLUGINS):
         monkeypatch.setattr("locant.benchmark.suite.STANDARD", tiny := tiny_suite(tmp_path))
         yield tiny
 

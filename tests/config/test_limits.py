@@ -66,7 +66,7 @@ def test_seven_billion_weights_and_long_rows_are_legal(scheme, monkeypatch):
         ("train NEW --config.train.steps=" + "9" * 400, "train.steps must be a whole number"),
         (
             "train NEW --config.model.d_model=60000 --config.model.decoder_layers=1000",
-            "over the limit of 100,000,000,000. Lower model.d_model (60,000) or model.decoder_l",
+            "over the limit of 100,000,000,000. Lower model.decoder_layers (1,000) or model.d_m",
         ),
         ("sweep NEW --seeds 500000", "seeds is 500,000"),
         ("sweep NEW --seeds 6000 --vary model.heads 1 2", "6,000 seeds for 2 variants"),

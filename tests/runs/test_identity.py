@@ -83,7 +83,7 @@ def test_each_field_keeps_results_apart_and_is_named(identity):
 
 
 def test_every_key_is_in_the_identity_or_has_a_reason_not_to_be(identity):
-    hashed = PATHS | {"data.columns", "data.no_label"}
+    hashed = PATHS | {"data.columns", "data.unquote", "data.no_label"}
     covered = {*identity.run.settings, *identity.settings, "seed", "decode.dtype"}
     assert covered == KEYS.keys() - SAME_RESULTS - hashed
 

@@ -81,8 +81,8 @@ def test_a_finding_explains_an_interval_that_misses_zero_but_shows_nothing():
     a, b = np.random.default_rng(0).normal(50, 10, (2, 40))
     differences = {("a", "b"): Difference(sample(a + 9), sample(b))}
     assert "Holm" not in finding(declared(differences))
-    text = finding(declared(differences, family=1000), "test ")
-    assert "no difference in test exact match is shown" in text
+    text = finding(declared(differences, family=1000))
+    assert "no difference in exact match is shown" in text
     assert "correction for 1000 comparisons" in text
 
 

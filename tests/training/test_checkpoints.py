@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from locant.config.schema import TrainConfig
-from locant.errors import LocantError
+from locant.errors import InputError, LocantError
 from locant.training.checkpoints import Checkpoints
 from locant.training.optimiser import learning_rate
 from locant.training.progress import Progress
@@ -25,7 +25,7 @@ def save(folder, steps, train, criteria=None):
     return checkpoints, progress
 
 
-def test_averaging_takes_the_last_steps_by_number(tmp_path, capsys):
+def test_averaging_takes_the_last_steps_by_number(tmp_path):
     train = TrainConfig(checkpoint_every=10, eval_every=10, average_last=2)
     checkpoints, progress = save(tmp_path, [10, 70, 80, 90, 100], train, criteria={10: 1})
     params = checkpoints.mean(steps := checkpoints.chosen("average", train, progress))
@@ -33,8 +33,8 @@ def test_averaging_takes_the_last_steps_by_number(tmp_path, capsys):
 
     # The best checkpoint is still there, but must not stand in for those that are gone.
     more = TrainConfig(checkpoint_every=10, average_last=5)
-    assert checkpoints.chosen("average", more, progress) == [80, 90, 100]
-    assert "the others were not kept" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"only \[80, 90, 100\]"):
+        checkpoints.chosen("average", more, progress)
 
 
 def test_a_stop_on_the_way_joins_neither_the_average_nor_the_best(tmp_path):

@@ -257,8 +257,10 @@ def test_the_peak_share_is_not_capped(micro, tmp_path, monkeypatch):
     assert last["peak_share"] == pytest.approx(results["flops"] / results["train_seconds"])
 
 
-def test_validating_on_with_another_tokeniser_is_warned_of(micro, run_copy, command):
-    resume = "train", "--config", micro, "--workdir", run_copy
-    assert "earlier validations" not in command(*resume, "--config.train.steps=21")[2]
-    _, _, err = command(*resume, "--config.train.steps=22", "--config.decode.bleu_tokeniser=char")
-    assert "earlier validations were scored as nrefs:1|case:mixed|eff:no|tok:13a" in err
+def test_validations_with_two_tokenisers_are_not_compared(micro, run_copy):
+    def validated(**changes):
+        locant.train(resolve(micro, changes), run_copy)
+        return list(Checkpoints(run_copy / "checkpoints").latest()[1].criteria)
+
+    assert validated(train={"steps": 21}) == [10, 20, 21]
+    assert validated(train={"steps": 22}, decode={"bleu_tokeniser": "char"}) == [22]

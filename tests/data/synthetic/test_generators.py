@@ -8,13 +8,14 @@ from locant.data.corpus import is_synthetic, open_corpus
 from locant.data.synthetic.generators import GENERATORS, examples
 from locant.errors import InputError
 from locant.plugins import loading, registry
+from locant.plugins.registry import PLUGINS
 from locant.system.files import json_hash
 from tests.test_docs import examples as manual_examples
 
 
 @pytest.fixture(autouse=True)
 def own_generators():
-    with patch.dict(GENERATORS):
+    with patch.dict(GENERATORS), patch.dict(PLUGINS):
         yield
 
 
