@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from locant.checks.conformance.probe import PIECES, lay_out, random_sentence
+from locant.checks.conformance.probe import PIECES, pack_batch, random_sentence
 from locant.config.schema import ModelConfig, TrainConfig
 from locant.data.packing import Batch, PackedSequences
 from locant.models.architectures import Transformer
@@ -46,7 +46,7 @@ def compiled_update(
     )
     devices = DataParallel(Update.of(objective, train), train, jax.devices()[:1])
     state = devices.place(State.initial(objective.init(jax.random.key(0))))
-    where = lay_out([[random_sentence(length, 1, with_source, seed=0)]] * rows, length).positions
+    where = pack_batch([[random_sentence(length, 1, with_source, seed=0)]] * rows, length).positions
     tokens = np.random.default_rng(0).integers(4, VOCABULARY, (rows, length), np.int32)
     target = PackedSequences(tokens, where.index, where.segment)
     fed = devices.feed(Batch(target._replace(extras=where.extras if with_source else {}), target))

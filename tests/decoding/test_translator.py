@@ -17,7 +17,7 @@ from locant.decoding import translator as module
 from locant.decoding.translator import Translator
 from locant.errors import InputError, LocantError
 from locant.tasks.translation.evaluation import EvaluationSet
-from tests.support.models import VOCAB, lay_out, logits_of, random_model, random_pairs, search
+from tests.support.models import VOCAB, logits_of, pack_batch, random_model, random_pairs, search
 
 SETTINGS = DecodeConfig(max_output_ratio=0.5, max_output_extra=3, max_source_length=32)
 
@@ -59,10 +59,10 @@ def test_output_does_not_depend_on_batch_size_or_order(vocabulary, beam):
 def test_a_beams_score_is_what_teacher_forcing_gives():
     model, params = random_model(positions="sinusoidal+learned+shaw(clip=4)")
     rows = [[pair] for pair in random_pairs((9, 1), (3, 1), (12, 1))]
-    source = lay_out(rows, 12).source.tokens
+    source = pack_batch(rows, 12).source.tokens
     found = jax.device_get(search(model, params, source, np.array([12, 12, 7]), 2.0, 4, 12))
     targets = [tokens[tokens > 0] for tokens in found.tokens]
-    forced = lay_out([[(row[0][0], y)] for row, y in zip(rows, targets, strict=True)], 12)
+    forced = pack_batch([[(row[0][0], y)] for row, y in zip(rows, targets, strict=True)], 12)
     log_probs = np.asarray(jax.nn.log_softmax(logits_of(model, params, forced)))
     assert log_probs.shape[-1] == VOCAB and max(map(len, targets)) > 6
     for i, target in enumerate(targets):
@@ -157,7 +157,9 @@ def test_perplexity_counts_every_token_of_every_pair_once(vocabulary):
         Pair("a", "z" * 70),
     ]
     held_out = EvaluationSet("dev", pairs, freeze(), translator)
-    batch = lay_out([[pair] for pair in zip(held_out.sources, held_out.targets, strict=True)], 80)
+    batch = pack_batch(
+        [[pair] for pair in zip(held_out.sources, held_out.targets, strict=True)], 80
+    )
     log_probs = jax.nn.log_softmax(logits_of(translator.model, params, batch))
     picked = np.take_along_axis(np.asarray(log_probs), batch.target.tokens[..., None], -1)[..., 0]
     assert math.isclose(

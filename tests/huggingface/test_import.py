@@ -17,7 +17,7 @@ from locant.runs.folder import RunFolder
 from locant.training.checkpoints import Checkpoints
 from locant.training.start import checked_task, first_weights
 from tests.support.micro import contents
-from tests.support.models import lay_out, logits_of
+from tests.support.models import logits_of, pack_batch
 from tests.support.small_t5 import ROWS, SETTINGS, t5_logits, write_small_t5
 
 PREFIX = "translate English to German: "
@@ -47,7 +47,7 @@ def test_ids_and_logits_are_t5s(imported):
     assert vocabulary.decode([*source.ids, ROWS - 1]).strip() == PREFIX + text[:-2]
 
     target = list(range(20, 34))
-    batch = lay_out([[(source.ids, target)]], 48)
+    batch = pack_batch([[(source.ids, target)]], 48)
     tensors = load_file(imported.with_name("t5") / "model.safetensors")
     expected = t5_logits(tensors, order[source.ids], order[target])[:, order]
     found = logits_of(model.task.model, model.params, batch)[0, :14]

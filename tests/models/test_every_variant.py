@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from locant.config.schema import TrainConfig
 from locant.decoding.search import Stage
 from locant.tasks.translation.objective import objective_for
-from tests.support.models import lay_out, logits_of, random_model, random_pairs, search
+from tests.support.models import logits_of, pack_batch, random_model, random_pairs, search
 
 LEFT_TO_RIGHT = {
     "lstm": {"architecture": "lstm", "location_aware": True, "copy_source": True},
@@ -19,13 +19,13 @@ LEFT_TO_RIGHT = {
 NARROWEST = {"conv of one": {"architecture": "conv", "conv_window": 1}}  # its past is empty
 MODELS = LEFT_TO_RIGHT | {"nat": {"architecture": "non_autoregressive", "positions": "shaw"}}
 PAIRS = random_pairs((5, 6), (7, 3), (4, 7))
-PACKED = lay_out([PAIRS, [], []], 16)
+PACKED = pack_batch([PAIRS, [], []], 16)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_packing_and_padding_change_nothing(name):
     model, params = random_model(**MODELS[name])
-    alone = lay_out([[pair] for pair in PAIRS], 16)
+    alone = pack_batch([[pair] for pair in PAIRS], 16)
     score = jax.jit(objective_for(model).token_log_probs)
     packed, apart = (score(params, batch)[batch.target.segment > 0] for batch in (PACKED, alone))
     assert_allclose(packed, apart, atol=1e-4)
@@ -38,11 +38,11 @@ def test_packing_and_padding_change_nothing(name):
 def test_beam_search_scores_its_output_as_the_full_pass_does(name):
     """The search sees no later token, so this also shows that the full pass does not."""
     model, params = random_model(**(MODELS | NARROWEST)[name])
-    source, stages = lay_out([[pair] for pair in PAIRS], 16).source.tokens, [(3, 4), (2, 12)]
+    source, stages = pack_batch([[pair] for pair in PAIRS], 16).source.tokens, [(3, 4), (2, 12)]
     limits = np.array([12, 12, 7])
     found = search(model, params, source, limits, 2.0, 3, 12, [Stage(*s) for s in stages])
     targets = [tokens[tokens > 0] for tokens in found.tokens]
-    forced = lay_out([[(pair[0], y)] for pair, y in zip(PAIRS, targets, strict=True)], 16)
+    forced = pack_batch([[(pair[0], y)] for pair, y in zip(PAIRS, targets, strict=True)], 16)
     log_probs = np.asarray(jax.nn.log_softmax(logits_of(model, params, forced)))
     expected = [log_probs[i, np.arange(len(y)), y].sum() for i, y in enumerate(targets)]
     assert max(map(len, targets)) > 6

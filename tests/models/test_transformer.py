@@ -9,7 +9,7 @@ from locant import ModelConfig, PositionScheme, Transformer, register
 from locant.models.encoder_decoder import EncoderDecoder
 from locant.tasks.translation.objective import TranslationObjective
 from tests.support import naive
-from tests.support.models import lay_out, logits_of, random_model, random_pairs
+from tests.support.models import logits_of, pack_batch, random_model, random_pairs
 
 
 @pytest.mark.parametrize(
@@ -27,12 +27,12 @@ def test_options_equal_the_papers_loops(options):
     [(source, target)] = pairs = random_pairs((6, 8))
     expected = naive.logits(model.config, params, source, target, {"shaw": {}}, {"learned": {}})
     np.testing.assert_allclose(
-        logits_of(model, params, lay_out([pairs], 8))[0], expected, atol=1e-4
+        logits_of(model, params, pack_batch([pairs], 8))[0], expected, atol=1e-4
     )
 
 
 def test_bfloat16_follows_float32():
-    batch = lay_out([random_pairs((6, 8))], 8)
+    batch = pack_batch([random_pairs((6, 8))], 8)
     exact, rounded = (
         logits_of(*random_model(positions="sinusoidal+shaw", dtype=dtype), batch)
         for dtype in ("float32", "bfloat16")
@@ -52,11 +52,11 @@ def test_the_base_model_has_the_papers_shapes():
 def test_a_learned_table_is_never_clamped():
     model, params = random_model(positions="learned(max_length=4)")
     assert model.length_limits() == (4, 4)
-    assert np.isnan(logits_of(model, params, lay_out([random_pairs((5, 3))], 5))).all()
+    assert np.isnan(logits_of(model, params, pack_batch([random_pairs((5, 3))], 5))).all()
 
 
 def test_the_plain_model_is_the_public_one_without_its_variants():
-    (model, params), batch = random_model(), lay_out([random_pairs((6, 8))], 8)
+    (model, params), batch = random_model(), pack_batch([random_pairs((6, 8))], 8)
     plain = EncoderDecoder(model.config, model.vocab_size)
     np.testing.assert_array_equal(logits_of(plain, params, batch), logits_of(model, params, batch))
 
@@ -70,7 +70,7 @@ def test_a_scheme_may_make_weights_inside_a_rematerialised_block(scratch_registr
         def score(self, logits, queries, keys, relation, layer):
             return logits + self.dense(keys).mT
 
-    batch = lay_out([random_pairs((6, 8))], 8)
+    batch = pack_batch([random_pairs((6, 8))], 8)
     plain, saving = (
         logits_of(*random_model(positions="dense", rematerialise=on), batch) for on in (False, True)
     )

@@ -7,7 +7,7 @@ from locant.data.synthetic import toy
 from locant.huggingface.export import export_run
 from locant.huggingface.run import import_model
 from locant.inference.restore import restore_run
-from tests.support.models import lay_out, logits_of
+from tests.support.models import logits_of, pack_batch
 from tests.support.small_runs import BERT, LLAMA, SIZES, T5, write_run
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
@@ -84,7 +84,7 @@ def test_a_translator(tmp_path):
     ours, theirs, tokenizer, _ = exported(tmp_path, transformers.AutoModelForSeq2SeqLM)
     source, target = (ours.vocabulary.encode(text) for text in (TEXT, "der Hund"))
     assert tokenizer.encode(TEXT) == source
-    found = logits_of(ours.task.model, ours.params, lay_out([[(source, target)]], len(source)))
+    found = logits_of(ours.task.model, ours.params, pack_batch([[(source, target)]], len(source)))
     expected = theirs(torch.tensor([source]), labels=torch.tensor([target])).logits
     np.testing.assert_allclose(found[:, : len(target)], expected, rtol=0, atol=1e-3)
 

@@ -8,7 +8,7 @@ from locant.data.formats.text import lines
 from locant.data.huggingface_tokeniser import original_ids
 from locant.inference.restore import restore_run
 from locant.inference.translation import translations
-from tests.support.models import lay_out, logits_of
+from tests.support.models import logits_of, pack_batch
 
 torch = pytest.importorskip("torch", reason="needs the extra `peers`")
 transformers = pytest.importorskip("transformers", reason="needs the extra `peers`")
@@ -42,7 +42,7 @@ def test_logits_equal_the_librarys(models, news):
     texts = [*list(zip(*news, strict=True))[:2], [" ".join(s[:7]) for s in news]]
     pairs = [(encode(source, PREFIX), encode(target)) for source, target in texts]
     length = max(len(ids) for pair in pairs for ids in pair)
-    batch = lay_out([pairs[:2], pairs[2:]], length)
+    batch = pack_batch([pairs[:2], pairs[2:]], length)
     found = jax.device_get(logits_of(ours.task.model, ours.params, batch))
     with torch.no_grad():
         tensors = [[torch.tensor(order[ids])[None] for ids in pair] for pair in pairs]
@@ -76,7 +76,7 @@ def test_flan_t5s_logits_and_greedy_output(imported):
     )
     pair = ours.vocabulary.encode(texts[0], PREFIX), ours.vocabulary.encode("Das Haus ist klein.")
     source, target = (torch.tensor(order[ids])[None] for ids in pair)
-    found = logits_of(ours.task.model, ours.params, lay_out([[pair]], 16))[0, : len(pair[1])]
+    found = logits_of(ours.task.model, ours.params, pack_batch([[pair]], 16))[0, : len(pair[1])]
     error = np.abs(found - peer(source, labels=target).logits[0].numpy()[:, order]).max()
     print(f"largest difference {error:.1e}")
     assert error < 1e-3

@@ -11,7 +11,7 @@ from locant.decoding.stepper import ModelStepper
 from locant.tasks.translation.objective import TranslationObjective, model_inputs
 from locant.training.devices import DataParallel
 from locant.training.step import State, Update
-from tests.support.models import lay_out, logits_of, random_model, random_pairs, search
+from tests.support.models import logits_of, pack_batch, random_model, random_pairs, search
 from tests.support.schemes import SUMMABLE
 
 ALL_AT_ONCE = "+".join(SUMMABLE)
@@ -21,7 +21,7 @@ CLOSE = {"atol": 1e-4, "rtol": 0}
 
 
 def run(rows, change=lambda batch: None):
-    batch = lay_out(rows + [[]] * (3 - len(rows)), LENGTH)
+    batch = pack_batch(rows + [[]] * (3 - len(rows)), LENGTH)
     change(batch)
     return np.asarray(logits_of(*random_model(positions=ALL_AT_ONCE), batch))
 
@@ -41,7 +41,7 @@ def test_padding_changes_nothing():
 
     rows = [random_pairs((5, 9), (8, 3))]
     assert_array_equal(run(rows, scribble)[0, :12], run(rows)[0, :12])
-    tight = logits_of(*random_model(positions=ALL_AT_ONCE), lay_out(rows, 13))
+    tight = logits_of(*random_model(positions=ALL_AT_ONCE), pack_batch(rows, 13))
     assert_allclose(tight[0, :12], run(rows)[0, :12], **CLOSE)
 
 
@@ -57,7 +57,7 @@ def test_future_tokens_change_nothing():
 def test_cached_steps_equal_the_full_pass():
     model, params = random_model(positions=ALL_AT_ONCE)
     rows = [[pair] for pair in random_pairs((30, LENGTH), (7, LENGTH))]
-    source, source_positions, shifted, positions = model_inputs(lay_out(rows, LENGTH))
+    source, source_positions, shifted, positions = model_inputs(pack_batch(rows, LENGTH))
 
     @jax.jit
     def stepwise(params):
@@ -66,7 +66,7 @@ def test_cached_steps_equal_the_full_pass():
         def step(past, t):
             bound = model.bind({"params": params})
             tokens, place = jax.tree.map(lambda x: x[:, t, None], (shifted, positions))
-            hidden, past, *_ = bound.decode(tokens, place, memory, past, slot=t)
+            hidden, past, *_ = bound.decode(tokens, place, memory, past, cache_index=t)
             return past, bound.logits(hidden)[:, 0]
 
         stepper = ModelStepper.of(model, params, ())
@@ -91,7 +91,7 @@ def test_beam_search_scores_its_output_as_the_full_pass_does():
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_gradients_are_finite_beside_an_empty_row_and_reach_every_weight(dtype):
     model, params = random_model(positions="sinusoidal+learned+shaw", dtype=dtype, **ONE_LAYER)
-    batch = lay_out([random_pairs((5, 9), (8, 3)), []], 16)
+    batch = pack_batch([random_pairs((5, 9), (8, 3)), []], 16)
     loss = TranslationObjective(model, 0.1).loss
     gradient, _ = jax.jit(jax.grad(loss, has_aux=True))(params, batch, jax.random.key(0))
     for path, leaf in jax.tree.leaves_with_path(gradient):
@@ -103,7 +103,7 @@ def test_gradients_are_finite_beside_an_empty_row_and_reach_every_weight(dtype):
 def test_an_update_in_bfloat16_on_four_devices_moves_every_weight():
     with_trees = f"{ALL_AT_ONCE}+tree_absolute+tree_relative"
     model, params = random_model(positions=with_trees, dtype="bfloat16", **ONE_LAYER)
-    batch = lay_out([random_pairs((5, 9), (8, 3), seed=seed) for seed in range(3)], 16)
+    batch = pack_batch([random_pairs((5, 9), (8, 3), seed=seed) for seed in range(3)], 16)
     trees = token_extras([2, 0, 2, 3], [1] * 4), token_extras([0, 1, 1, 3], [2, 2, 2, 1])
     extras = {k: np.tile(np.r_[trees[0][k], trees[1][k], 0, 0, 0], (3, 1)) for k in trees[0]}
     batch = batch._replace(source=batch.source._replace(extras=extras))

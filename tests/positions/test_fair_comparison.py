@@ -11,7 +11,7 @@ from locant.positions.base import StackShape
 from locant.positions.schemes.absolute import sinusoids
 from locant.positions.schemes.shaw import Shaw
 from locant.tasks.translation.objective import TranslationObjective, model_inputs
-from tests.support.models import lay_out, logits_of, random_model, random_pairs
+from tests.support.models import logits_of, pack_batch, random_model, random_pairs
 
 ONE_LAYER = {"encoder_layers": 1, "decoder_layers": 1}
 
@@ -34,7 +34,7 @@ def test_zeroed_tables_equal_no_positions_with_the_same_dropout():
     model, params = random_model(positions="learned+shaw", dropout=0.3, **ONE_LAYER)
     plain, _ = random_model(positions="none", dropout=0.3, **ONE_LAYER)
     zeroed = jax.tree.map_with_path(lambda path, x: x * ("positions" not in str(path)), params)
-    batch = lay_out([random_pairs((6, 7))], 8)
+    batch = pack_batch([random_pairs((6, 7))], 8)
 
     def dropped(model):
         rngs = {"dropout": jax.random.key(1)}
@@ -45,7 +45,7 @@ def test_zeroed_tables_equal_no_positions_with_the_same_dropout():
 
 
 def test_random_positions_follow_the_dropout_key_and_disturb_no_mask():
-    batch = lay_out([random_pairs((6, 7))], 8)
+    batch = pack_batch([random_pairs((6, 7))], 8)
 
     def dropping(scheme, rate):
         options = {"dropout": rate, "encoder_layers": 1, "decoder_layers": 1}
@@ -74,7 +74,7 @@ def test_no_scheme_keeps_a_vector_for_each_pair():
             positions=scheme, d_model=64, encoder_layers=1, decoder_layers=1
         )
         gradient = jax.jit(jax.grad(TranslationObjective(model).loss, has_aux=True))
-        compiled = gradient.lower(params, lay_out([[]], 512)).compile()
+        compiled = gradient.lower(params, pack_batch([[]], 512)).compile()
         return compiled.memory_analysis().temp_size_in_bytes
 
     one_vector_for_each_pair = 512 * 512 * 32 * 4

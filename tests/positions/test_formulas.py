@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.support import naive
-from tests.support.models import lay_out, logits_of, random_model, random_pairs
+from tests.support.models import logits_of, pack_batch, random_model, random_pairs
 from tests.support.schemes import SUMMABLE
 
 WITH_DEFAULTS = [{name: {}} for name in SUMMABLE]
@@ -48,4 +48,4 @@ def test_equals_the_papers_loops(terms):
     model, params = random_model(positions=spelt(terms), encoder_layers=1)
     [(source, target)] = pairs = random_pairs((21, 24))
     expected = naive.logits(model.config, params, source, target, terms, terms)
-    assert_allclose(logits_of(model, params, lay_out([pairs], 24))[0], expected, 0, atol=1e-4)
+    assert_allclose(logits_of(model, params, pack_batch([pairs], 24))[0], expected, 0, atol=1e-4)

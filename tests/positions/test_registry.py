@@ -13,7 +13,7 @@ from locant.positions.changes import changed_scheme, changed_schemes
 from locant.positions.parser import Term, parse
 from locant.positions.registry import SCHEMES, option_defaults
 from locant.tasks.model_checks import check_model
-from tests.support.models import lay_out, logits_of, random_model, random_pairs
+from tests.support.models import logits_of, pack_batch, random_model, random_pairs
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_a_users_scheme_works_and_may_be_redefined(scratch_registry):
 
         return logits_of(*random_model(positions="tilt"), batch)
 
-    batch = lay_out([random_pairs((5, 5))], 5)
+    batch = pack_batch([random_pairs((5, 5))], 5)
     plain = logits_of(*random_model(positions="none"), batch)
     np.testing.assert_allclose(outputs(0.0), plain, atol=1e-5)
     assert np.abs(outputs(0.5) - plain).max() > 0.01

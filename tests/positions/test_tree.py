@@ -9,7 +9,7 @@ from locant.errors import InputError
 from locant.positions.base import Positions, StackShape
 from locant.positions.registry import SCHEMES
 from tests.support import naive_trees
-from tests.support.models import lay_out, logits_of, random_model, random_pairs
+from tests.support.models import logits_of, pack_batch, random_model, random_pairs
 
 CASES = {
     "tree_absolute": {"tree_absolute": {}},
@@ -62,4 +62,4 @@ def test_the_example_in_the_docs(edge, expected):
 
 def test_a_source_without_its_tree_is_refused():
     with pytest.raises(InputError, match="a tree scheme needs depth"):
-        logits_of(*random_model(positions="tree_relative"), lay_out([random_pairs((3, 3))], 3))
+        logits_of(*random_model(positions="tree_relative"), pack_batch([random_pairs((3, 3))], 3))

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.testing import assert_allclose
 
-from locant.checks.conformance.probe import lay_out, random_sentence
+from locant.checks.conformance.probe import pack_batch, random_sentence
 from locant.config.schema import ModelConfig
 from locant.layers.attention import Context
 from locant.layers.stack import Stack
@@ -67,7 +67,7 @@ def random_stack(scheme, causal=True, layers=2):
 
 def packed_row():
     sentences = [random_sentence(n, CONFIG.d_model, False, seed=n) for n in LENGTHS]
-    return sentences, lay_out([sentences], sum(LENGTHS) + 2)
+    return sentences, pack_batch([sentences], sum(LENGTHS) + 2)
 
 
 def output_of(scheme, causal=True, layers=2):

@@ -48,7 +48,7 @@ def random_pairs(*lengths, seed=0):
     return [tuple(rng.integers(4, VOCAB, n).tolist() for n in pair) for pair in lengths]
 
 
-def lay_out(rows, length):
+def pack_batch(rows, length):
     """`rows` holds, for each row, its (source, target) pairs."""
 
     def side(which):

@@ -19,9 +19,9 @@ from locant.tasks.translation.objective import TranslationObjective
 from locant.training.devices import DataParallel
 from locant.training.step import State, Update
 from tests.support.micro import contents
-from tests.support.models import lay_out, random_model, random_pairs
+from tests.support.models import pack_batch, random_model, random_pairs
 
-BATCH = lay_out([random_pairs((5, 9), (11, 3)), random_pairs((7, 16), seed=1), []], 16)
+BATCH = pack_batch([random_pairs((5, 9), (11, 3)), random_pairs((7, 16), seed=1), []], 16)
 
 
 def loss_and_gradient(**options):

@@ -11,9 +11,9 @@ from locant.training.checkpoints import Checkpoints
 from locant.training.devices import DataParallel, drawn_weights, lowered_update
 from locant.training.step import State, Update, split_axis
 from tests.support.micro import logged
-from tests.support.models import lay_out, random_model, random_pairs
+from tests.support.models import pack_batch, random_model, random_pairs
 
-BATCH = lay_out([[pair] for pair in random_pairs((3, 2), (9, 16), (4, 7), (12, 1), (6, 11))], 16)
+BATCH = pack_batch([[pair] for pair in random_pairs((3, 2), (9, 16), (4, 7), (12, 1), (6, 11))], 16)
 ONE_LAYER = {"encoder_layers": 1, "decoder_layers": 1}
 # Dropout masks follow the devices, and Adam would blow up rounding in gradients near 0.
 STEADY = {"model.dropout": 0.0, "train.adam_epsilon": 1e-4}

@@ -19,14 +19,14 @@ from locant.tasks.translation.objective import TranslationObjective, model_input
 from locant.training.devices import DataParallel
 from locant.training.optimiser import learning_rate
 from locant.training.step import State, Update
-from tests.support.models import VOCAB, lay_out, random_model, random_pairs
+from tests.support.models import VOCAB, pack_batch, random_model, random_pairs
 
 MODEL, PARAMS = random_model(
     positions="learned+shaw", encoder_layers=1, decoder_layers=1, dropout=0.0
 )
 OBJECTIVE = TranslationObjective(MODEL, smoothing=0.1)
 # Five rows divide among no number of devices here, and their token counts differ widely.
-BATCH = lay_out([[pair] for pair in random_pairs((3, 2), (9, 50), (4, 7), (20, 1), (6, 30))], 50)
+BATCH = pack_batch([[pair] for pair in random_pairs((3, 2), (9, 50), (4, 7), (20, 1), (6, 30))], 50)
 
 
 @jax.jit

@@ -13,7 +13,7 @@ from locant.data.vocabulary import EOS, PAD
 from locant.decoding.search import Hypotheses
 from locant.decoding.stepper import ModelStepper, with_model_precision
 from locant.layers.stack import Memory
-from locant.models.architectures import MASK, REACH
+from locant.models.architectures import MASK, MAX_DELTA
 from locant.positions.base import Positions, Tokens
 
 Lengths = Int[Array, "batch beam"]
@@ -48,12 +48,12 @@ def _likeliest_lengths(
     length_query = Positions.unpacked(jnp.ones((len(source), 1), bool))
     model: Any = stepper.model.bind(stepper.variables)
     memory, log_probs = model.encode_with_lengths(source, positions, length_query)
-    lengths = (source != PAD).sum(axis=1, keepdims=True) + jnp.arange(-REACH, REACH + 1)
+    lengths = (source != PAD).sum(axis=1, keepdims=True) + jnp.arange(-MAX_DELTA, MAX_DELTA + 1)
     # An output has a word and EOS, whatever its limit. The lowest class holds all lower lengths.
     limits = jnp.maximum(limits, 2)
     lengths = lengths.at[:, 0].min(limits)
     log_probs, over = jnp.where(lengths >= 2, log_probs[:, 0], -jnp.inf), lengths > limits[:, None]
-    best, which = jax.lax.top_k(jnp.where(over, -jnp.inf, log_probs), min(beam, 2 * REACH + 1))
+    best, which = jax.lax.top_k(jnp.where(over, -jnp.inf, log_probs), min(beam, 2 * MAX_DELTA + 1))
     chosen = jnp.where(best == -jnp.inf, 2, jnp.take_along_axis(lengths, which, 1))
     return memory, chosen, best, log_probs.max(axis=1) > best[:, 0]
 

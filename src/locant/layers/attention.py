@@ -13,13 +13,13 @@ from locant.layers.basic import Dropout, Linear
 from locant.layers.ops import attention as ops
 from locant.layers.ops.cache import KVCache, dense, write
 from locant.positions.base import (
+    CacheIndex,
     Heads,
     History,
     Mask,
     Pairs,
     Positions,
     Site,
-    Slot,
     Stream,
     attention_mask,
 )
@@ -27,7 +27,7 @@ from locant.positions.combined import Combined
 
 
 class Context(NamedTuple):
-    """What a layer's attention needs besides its input: the scheme, and who may see whom."""
+    """What a layer's attention needs besides its input: the scheme, and the attention mask."""
 
     scheme: Combined
     relation: Any
@@ -35,14 +35,16 @@ class Context(NamedTuple):
     layer: int = 0
 
     @classmethod
-    def of(cls, scheme: Combined, query: Positions, key: Positions, slot: Slot = 0) -> Self:
+    def of(
+        cls, scheme: Combined, query: Positions, key: Positions, cache_index: CacheIndex = 0
+    ) -> Self:
         mask = attention_mask(query, key, scheme.stack.causal)
-        return cls(scheme, scheme.relate(query, key), History(query, key, mask, slot))
+        return cls(scheme, scheme.relate(query, key), History(query, key, mask, cache_index))
 
     def in_layer(self, layer: int, cache: KVCache | None = None) -> Self:
         old = self.history
         mask = self.scheme.mask_keys(old.mask, old.query, old.key, layer)
-        history = History(old.query, old.key, mask, old.slot, cache.kept if cache else None)
+        history = History(old.query, old.key, mask, old.cache_index, cache.kept if cache else None)
         return self._replace(history=history, layer=layer)
 
     def within(self, visible: Mask) -> Self:
@@ -109,7 +111,7 @@ class SelfAttention(MultiHeadAttention):
         self.sow("intermediates", "keys", keys)
         source = KVCache(scheme.rotate(keys, history.query, layer), values)
         if cache is not None:
-            source = write(cache, source, history.slot)
+            source = write(cache, source, history.cache_index)
         return self.all_heads(queries, source, context)[0], source
 
 
@@ -126,7 +128,7 @@ class CrossAttention(MultiHeadAttention):
         return KVCache(self.split_heads(keys), self.split_heads(values))
 
     def __call__(self, x: Stream, source: KVCache, context: Context) -> tuple[Stream, Pairs]:
-        # A sentence's beams are neighbouring rows. As one row of queries they share its keys.
+        # A sentence's beams are adjacent in the batch. Merged, they share one copy of its keys.
         queries = self.query(x.reshape(*context.history.mask.shape[:2], -1))
         output, weights = self.all_heads(queries, source, context)
         return output.reshape(x.shape), weights

@@ -13,7 +13,7 @@ from locant.config.schema import ModelConfig
 from locant.layers.attention import Context, CrossAttention, SelfAttention
 from locant.layers.basic import ACTIVATIONS, Dropout, Linear, Norm
 from locant.layers.ops.cache import Cache, KVCache, Memory, write_positions
-from locant.positions.base import NO_PIECES, Pieces, Positions, Slot, StackShape, Stream
+from locant.positions.base import NO_PIECES, CacheIndex, Pieces, Positions, StackShape, Stream
 from locant.positions.combined import Combined
 
 Alignment = Float[Array, "batch query source"]  # attention over the source, as the heads' mean
@@ -119,12 +119,12 @@ class Stack(nn.Module):
         positions: Positions,
         memory: Memory | None = None,
         cache: Cache | None = None,
-        slot: Slot = 0,
+        cache_index: CacheIndex = 0,
     ) -> StackOutput:
-        """Attends over `memory` too, if given. With a `cache`, the tokens are stored at `slot`."""
-        so_far = positions if cache is None else write_positions(cache.positions, positions, slot)
-        positions, keys = self.positions.read_tokens(positions, so_far, slot)
-        context = Context.of(self.positions, positions, keys, slot)
+        """Also attends over `memory`, if given. A `cache` gets the tokens at `cache_index`."""
+        seen = write_positions(cache.positions, positions, cache_index) if cache else positions
+        positions, keys = self.positions.read_tokens(positions, seen, cache_index)
+        context = Context.of(self.positions, positions, keys, cache_index)
         sources = self._sources(positions, memory) if memory else [None] * self.layers
 
         x = self.positions.embed(x, positions)
@@ -141,7 +141,7 @@ class Stack(nn.Module):
             outputs.append(self.final_norm(x))
             caches.append(past)
             alignments += [] if alignment is None else [alignment]
-        cache = Cache(so_far, tuple(caches))
+        cache = Cache(seen, tuple(caches))
         return StackOutput(outputs[-1], cache, tuple(outputs), tuple(alignments))
 
     def source_keys_and_values(self, encoded: StackOutput) -> list[KVCache]:

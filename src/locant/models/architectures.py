@@ -20,13 +20,13 @@ from locant.positions.combined import Combined
 from locant.positions.parser import tree_terms
 
 MASK = BOS  # the non-autoregressive decoder has no other use for BOS
-REACH = 128  # its targets are at most so many tokens longer or shorter than their sources
+MAX_DELTA = 128  # the most by which its target's length can differ from the source's
 
 
 class SequenceToSequence(EncoderDecoder):
     """An EncoderDecoder that may copy from its source, and that checks its schemes."""
 
-    architecture: ClassVar[str]  # the `model.architecture` that a subclass is
+    architecture: ClassVar[str]  # the value of `model.architecture` that selects a subclass
     stack_classes: ClassVar[tuple[type[Stack], type[Stack]]] = VariantStack, VariantStack
 
     def setup(self) -> None:
@@ -113,7 +113,7 @@ class NonAutoregressive(SequenceToSequence):
 
     def setup(self) -> None:
         super().setup()
-        self.length = Linear(self.layer_config, 2 * REACH + 1)
+        self.length = Linear(self.layer_config, 2 * MAX_DELTA + 1)
 
     def __call__(
         self,
@@ -128,7 +128,7 @@ class NonAutoregressive(SequenceToSequence):
     def encode_with_lengths(
         self, tokens: Tokens, positions: Positions, target: Positions
     ) -> tuple[Memory, Float[Array, "batch length differences"]]:
-        """The memory, and log P(target length - source length + REACH) from the mean state."""
+        """The memory, and log P(target length - source length), from -MAX_DELTA upwards."""
         encoded = self.read(tokens, positions)
         mask = attention_mask(target, positions)
         mean = mask / jnp.maximum(mask.sum(axis=-1, keepdims=True), 1) @ encoded.output

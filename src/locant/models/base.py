@@ -1,4 +1,4 @@
-"""What all models share, and the embeddings and softmax of those that read text (section 3.4)."""
+"""What all models share, and the embeddings and softmax of those that read text."""
 
 from dataclasses import KW_ONLY, replace
 from typing import Any, Self
@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from locant.config.schema import ModelConfig
 from locant.layers.ops.linear import TRANSPOSED, table_logits
 from locant.layers.stack import Memory, StackOutput
-from locant.positions.base import NO_PIECES, Pieces, Positions, Slot, Stream, Tokens
+from locant.positions.base import NO_PIECES, CacheIndex, Pieces, Positions, Stream, Tokens
 from locant.system.jax_runtime import Target, best_dtype
 
 Params = dict[str, Any]
@@ -55,12 +55,12 @@ class TokenModel(Model):
         positions: Positions,
         memory: Memory | None = None,
         cache: Any = None,
-        slot: Slot = 0,
+        cache_index: CacheIndex = 0,
     ) -> StackOutput:
         """Runs `self.decoder` on the embeddings in `self.target_table`."""
         positions = self.decoder.positions.with_tokens(positions, tokens)
         x = self.embed(self.target_table, tokens)
-        decoded = self.decoder(x, positions, memory, cache, slot)
+        decoded = self.decoder(x, positions, memory, cache, cache_index)
         return decoded._replace(output=self._scaled(decoded.output))
 
     def logits(self, hidden: Float[Array, "*tokens d_model"]) -> Float[Array, "*tokens vocab"]:

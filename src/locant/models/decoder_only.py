@@ -16,7 +16,7 @@ class DecoderOnly(TokenModel):
         self.output_table = self.target_table if tied else self._table("output_embedding")
 
     def __call__(self, tokens: Tokens, positions: Positions) -> Float[Array, "batch length vocab"]:
-        """Logits for the token after each."""
+        """The logits of the next token, at each position."""
         return self.logits(self.decode(tokens, positions).output)
 
     @nn.nowrap

@@ -1,4 +1,4 @@
-"""The arithmetic in one update."""
+"""The number of floating-point operations (FLOPs) in one training update."""
 
 from dataclasses import replace
 
@@ -27,7 +27,7 @@ def one_stack_flops(model: ModelConfig, layers: int, rows: int, length: int, hea
 
 def _transformer(model: ModelConfig, length: int) -> tuple[int, int]:
     """Multiply-adds for one token, in the encoder and in the decoder."""
-    # Attention has four projections, then logits and their mixture.
+    # Attention has four projections, the logits, and the weighted sum of the values.
     widths = model.key_width + model.value_width
     attention = model.heads * widths * (2 * model.d_model + length)
     self_attention = attention - (model.heads - model.shared_heads) * widths * model.d_model

@@ -20,7 +20,7 @@ Mask = Bool[Array, "batch query key"]
 Offsets = Int[Array, "batch query key"]  # j - i
 Labels = Int[Array, "batch query key"]  # each pair's row in a table
 Tokens = Int[Array, "batch length"]
-Slot = Int[Array, ""] | int  # the index in the cache of a pass's first token
+CacheIndex = Int[Array, ""] | int  # the index in the cache of a pass's first token
 Site = Literal["attention", "projections", "feed_forward", "hidden"]
 
 TOKEN = "token"  # in the extras, for a scheme that reads tokens: each token's id
@@ -30,13 +30,13 @@ class Positions(struct.PyTreeNode):
     """Passed along with the tokens, so that packing and cached decoding need no special case."""
 
     index: Int[Array, "batch length"]  # restarts from 0 in each sentence
-    segment: Int[Array, "batch length"]  # numbers a row's sentences from 1; 0 is padding
+    segment: Int[Array, "batch length"]  # numbers the packed sentences from 1; 0 is padding
     # More about each token, such as its depth in a dependency tree.
     extras: dict[str, Int[Array, "batch length"]] = struct.field(default_factory=dict)
 
     @classmethod
     def unpacked(cls, real: Bool[Array, "batch length"]) -> Self:
-        """The positions of rows that hold one sentence each, padded on the right."""
+        """The positions of sequences that hold one sentence each, padded on the right."""
         index = jnp.arange(real.shape[1], dtype=jnp.int32)
         return cls(index=jnp.where(real, index, 0), segment=real.astype(jnp.int32))
 
@@ -55,9 +55,9 @@ def sentence_lengths(positions: Positions) -> Int[Array, "batch length"]:
 
 
 def attention_mask(query: Positions, key: Positions, causal: bool = False) -> Mask:
-    """The keys of the query's own sentence, and if causal only those with j <= i.
+    """The keys in the same sentence as the query, and if causal only those with j <= i.
 
-    Padding is a segment of its own, so no real token sees it.
+    Padding is a separate segment, so no real token sees it.
     """
     visible = query.segment[:, :, None] == key.segment[:, None, :]
     return visible & (offsets(query, key) <= 0) if causal else visible
@@ -99,7 +99,7 @@ class History:
     query: Positions
     key: Positions
     mask: Mask
-    slot: Slot = 0
+    cache_index: CacheIndex = 0
     cached: tuple[Array, ...] | None = None  # what the layer passed to `keep` on earlier steps
     kept: list[Array] = field(default_factory=list)
     read: tuple[Any, ...] = ()  # `relate_layer`'s input and cached values, for blockwise attention
@@ -107,7 +107,9 @@ class History:
     def keep(self, x: Float[Array, "batch query ..."]) -> Float[Array, "batch key ..."]:
         """Caches a value for each query, and returns the values of all the keys."""
         if self.cached is not None:
-            x = jax.lax.dynamic_update_slice_in_dim(self.cached[len(self.kept)], x, self.slot, 1)
+            x = jax.lax.dynamic_update_slice_in_dim(
+                self.cached[len(self.kept)], x, self.cache_index, 1
+            )
         self.kept.append(x)
         return x
 
@@ -118,7 +120,7 @@ class History:
 
         def moved(y: Array) -> Array:
             y = jnp.pad(y, [(0, 0), (back, 0)] + [(0, 0)] * (y.ndim - 2))
-            return jax.lax.dynamic_slice_in_dim(y, self.slot, self.query.index.shape[1], 1)
+            return jax.lax.dynamic_slice_in_dim(y, self.cache_index, self.query.index.shape[1], 1)
 
         inside = moved(self.key.segment) == self.query.segment
         return jnp.where(jnp.expand_dims(inside, range(2, x.ndim)), moved(x), 0)
@@ -140,16 +142,16 @@ class PositionScheme(nn.Module):
     shift_invariant = False
     # Claims that it can relate a target to its source, as `model.cross_positions`. Also tested.
     serves_cross_attention = False
-    # Its `score` makes logits of its own, so in a sum it goes first and the others add to them.
+    # Its `score` computes new logits, so in a sum it goes first and the others add to them.
     replaces_logits = False
-    # Its `score` ignores the logits that it is given, so it would undo such a scheme.
+    # Its `score` ignores the logits that it is given, so it would undo one that replaces them.
     discards_logits = False
     # Its `score` adds nothing above 0. With ReLU attention it cannot make any weight positive.
     only_lowers_logits = False
     # Claims that its hooks work on a block of the queries at a time, with the keys up to theirs in
     # a decoder. Long sequences then need memory linear in their length. `locant check` tests it.
     works_in_blocks = False
-    # It counts keys that the mask hides, so a block of queries gets those too.
+    # Its result depends on keys that the mask hides, so a block of queries must get those too.
     needs_every_key = False
     # It has no weights, and may be added to a finished run, or replace the scheme that it extends.
     training_free = False
@@ -209,7 +211,7 @@ class PositionScheme(nn.Module):
         return inspect.unwrap(getattr(type(self), name)) is inspect.unwrap(getattr(base, name))
 
     def read_tokens(self, tokens: Tokens, positions: Positions) -> dict[str, Tokens]:
-        """Numbers all the tokens so far by their content. The result joins `positions.extras`."""
+        """Derives numbers from the ids of all tokens so far. They join `positions.extras`."""
         return {}
 
     def relate(self, query: Positions, key: Positions) -> Any:
@@ -235,7 +237,7 @@ class PositionScheme(nn.Module):
         return x
 
     def relate_layer(self, relation: Any, x: Stream, history: History, layer: int) -> Any:
-        """Gives one layer a relation of its own, from that layer's normed input."""
+        """Computes the relation for one layer, from that layer's normed input."""
         return relation
 
     def rotate(self, x: Heads, positions: Positions, layer: int) -> Heads:
@@ -249,7 +251,7 @@ class PositionScheme(nn.Module):
     def weigh_keys(
         self, weights: Pairs, logits: Pairs, mask: Mask, relation: Any, layer: int
     ) -> Pairs:
-        """Changes the softmax's weights, or makes others from the logits."""
+        """Changes the softmax's weights, or computes other attention weights from the logits."""
         return weights
 
     def mix(self, output: Heads, weights: Pairs, relation: Any, layer: int) -> Heads:

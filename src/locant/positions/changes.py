@@ -1,4 +1,4 @@
-"""Giving trained weights another position scheme: for scoring them, or for further training."""
+"""Changes the position scheme of a trained model, for scoring or for further training."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -93,27 +93,27 @@ class Transfer(NamedTuple):
     """Which trained weights another scheme takes over, by paths such as "shaw/key_table"."""
 
     sources: dict[str, str]  # for each weight that is kept, its path in the trained stack
-    started: list[str]  # the weights that are newly initialised
+    initialised: list[str]  # the weights that are newly initialised
     dropped: list[str]
-    other_options: dict[str, list[str]]  # for a term that keeps weights, those that differ
+    other_options: dict[str, list[str]]  # the changed options of each term that keeps weights
 
     def apply(self, trained: Weights, initial: Weights) -> Weights:
         old, new = flatten_dict(trained, sep="/"), flatten_dict(initial, sep="/")
         kept = {path: old[source] for path, source in self.sources.items()}
-        return unflatten_dict(kept | {path: new[path] for path in self.started}, sep="/")
+        return unflatten_dict(kept | {path: new[path] for path in self.initialised}, sep="/")
 
 
 def transfer(
-    old: Combined, new: Combined, trained: Weights, wanted: Weights, *, unlike: set[type]
+    old: Combined, new: Combined, trained: Weights, wanted: Weights, *, redefined: set[type]
 ) -> Transfer:
     """A weight is kept if its scheme, its layers, its name and its shape all stay.
 
-    The schemes in `unlike` only share their name with the one that was trained.
+    The schemes in `redefined` have the name of a trained one but other code, and keep nothing.
     """
     before, after = flatten_dict(trained, sep="/"), flatten_dict(wanted, sep="/")
     earlier, sources, other_options = _terms(old), {}, {}
     for kind, term in _terms(new).items():
-        if kind not in earlier or type(term) in unlike:
+        if kind not in earlier or type(term) in redefined:
             continue
         for name, weight in flatten_dict(wanted.get(f"{term.name}", {}), sep="/").items():
             source = f"{earlier[kind].name}/{name}"
@@ -121,8 +121,8 @@ def transfer(
                 sources[f"{term.name}/{name}"] = source
                 if options := _differing_options(earlier[kind], term):
                     other_options[f"{term.name}"] = options
-    started, dropped = after.keys() - sources.keys(), before.keys() - set(sources.values())
-    return Transfer(sources, sorted(started), sorted(dropped), other_options)
+    initialised, dropped = after.keys() - sources.keys(), before.keys() - set(sources.values())
+    return Transfer(sources, sorted(initialised), sorted(dropped), other_options)
 
 
 def _terms(scheme: Combined) -> dict[tuple[type, tuple[int, ...]], PositionScheme]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import Any
 
 import flax.linen as nn
 import jax
+from jax.lax import dynamic_slice_in_dim
 from jaxtyping import Array
 
 from locant.errors import InputError
@@ -14,6 +16,7 @@ from locant.nouns import count_of
 from locant.plugins.registry import is_plugin
 from locant.positions.base import (
     TOKEN,
+    CacheIndex,
     Heads,
     History,
     Mask,
@@ -21,7 +24,6 @@ from locant.positions.base import (
     Positions,
     PositionScheme,
     Site,
-    Slot,
     StackShape,
     Stream,
     Tokens,
@@ -67,12 +69,12 @@ class Combined(nn.Module):
             name = f"{term.name}_{earlier + 1}" if earlier else term.name
             shape = replace(self.stack, layers=layers)
             built.append(SCHEMES[term.name](shape, name=name, **term.options, **where))
-        require_fit(self.stack, parsed, built)
+        _require_compatible(self.stack, parsed, built)
         return built
 
     @nn.nowrap
     def _in_layer(self, layer: int) -> Iterator[tuple[int, PositionScheme, int]]:
-        """Each term that serves the layer: its index, itself, and its own index for the layer."""
+        """Yields (index, term, n) for each term that serves the layer, as its n-th layer."""
         for i, (term, layers) in enumerate(zip(self.terms, self.layers, strict=True)):
             if layer in layers:
                 yield i, term, layers.index(layer)
@@ -106,7 +108,7 @@ class Combined(nn.Module):
         ] + self.using("weigh_keys", "mix")
 
     @nn.nowrap
-    def needs_whole_rows(self) -> list[str]:
+    def needs_whole_sequence(self) -> list[str]:
         """The plug-ins that may assume that a pass has all the tokens of a sequence."""
         return [name for name in self._plugins_on_pairs() if not SCHEMES[name].works_in_blocks]
 
@@ -125,8 +127,8 @@ class Combined(nn.Module):
         return None if limit is None or self._plugins_on_pairs() else limit
 
     @nn.nowrap
-    def beyond_the_input(self) -> list[str]:
-        """The terms that need more of a model than its embeddings and their indices."""
+    def needing_layers(self) -> list[str]:
+        """The terms that need a Transformer's layers or tokens, and not only its embeddings."""
         return self.using("read_tokens", "embed_layer", "mix_tokens", *_IN_ATTENTION)
 
     @nn.nowrap
@@ -135,17 +137,15 @@ class Combined(nn.Module):
         return positions.with_extras({TOKEN: tokens}) if self.using("read_tokens") else positions
 
     def read_tokens(
-        self, query: Positions, key: Positions, slot: Slot
+        self, query: Positions, key: Positions, cache_index: CacheIndex
     ) -> tuple[Positions, Positions]:
         """Both positions with the extras that the terms derive from the keys' tokens."""
-        for term in (term for term in self.terms if term.uses_hook("read_tokens")):
+        at_queries = partial(dynamic_slice_in_dim, slice_size=query.index.shape[1], axis=1)
+        for term in filter(lambda term: term.uses_hook("read_tokens"), self.terms):
             if TOKEN not in key.extras:
                 raise InputError(f"the scheme {term.name} reads tokens, and this model has none.")
             key = key.with_extras(term.read_tokens(key.extras[TOKEN], key))
-            length = query.index.shape[1]
-            query = jax.tree.map(
-                lambda x, n=length: jax.lax.dynamic_slice_in_dim(x, slot, n, 1), key
-            )
+            query = jax.tree.map(lambda x: at_queries(x, cache_index), key)
         return query, key
 
     def relate(self, query: Positions, key: Positions) -> Relations:
@@ -210,7 +210,9 @@ def _smallest(limits: Iterable[int | None]) -> int | None:
     return min((limit for limit in limits if limit is not None), default=None)
 
 
-def require_fit(stack: StackShape, terms: list[Term], schemes: list[PositionScheme]) -> None:
+def _require_compatible(
+    stack: StackShape, terms: list[Term], schemes: list[PositionScheme]
+) -> None:
     """Refuses a term that would silently be left out, or be undone by another."""
     for term, scheme in zip(terms, schemes, strict=True):
         if not all(term.pattern) and any(map(scheme.uses_hook, _ON_THE_INPUT)):

@@ -1,4 +1,4 @@
-"""A few numbers that tell what a scheme computes: its hooks' effects and gradients.
+"""A fingerprint of what a scheme computes: random projections of its hooks' effects and gradients.
 
 Runs store them, so the inputs and the projections are part of the run format. They come from
 NumPy's `RandomState`, whose stream never changes.
@@ -35,7 +35,7 @@ from locant.positions.parser import Term
 from locant.positions.registry import SCHEMES
 from locant.system.files import json_hash
 
-_MOST_TOKENS, _DRAWS, _NUMBERS = 128, 8, 4
+_MAX_TOKENS, _DRAWS, _NUMBERS = 128, 8, 4
 _SYMBOL = re.compile(r"(?<=func private )@[\w.]+|(?<=call )@[\w.]+")
 Arrays = dict[str, Any]
 # The programs run only a few times, so compiling them is most of their cost.
@@ -43,15 +43,15 @@ _jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 class Usage(NamedTuple):
-    """What a run gives its schemes."""
+    """The inputs that a run's schemes can get."""
 
-    row_length: int  # in training
-    reach: int  # the longest sentence that it may meet
+    packed_length: int  # in training
+    longest: int  # the longest sentence that it may meet
     extras: dict[str, int]  # besides tokens and trees, each with its number of values
 
 
 class _Probe(Combined):
-    """The terms of one name, and any that number tokens for them."""
+    """The terms of one name, and any whose `read_tokens` may supply their extras."""
 
     only: str = ""
 
@@ -63,9 +63,9 @@ class _Probe(Combined):
         return [term for term in super()._parsed() if needed(term.name)]
 
     def __call__(self, x: Arrays, given: Positions) -> tuple[Arrays, Any]:
-        """What each hook adds to its input, and a draw that shows the random generator.
+        """What each hook adds to its input, and a draw that identifies the random generator.
 
-        A relation is the scheme's private matter, and shows in the hooks that read it.
+        A relation can have any form, so it is measured only through the hooks that read it.
         """
         positions, _ = self.read_tokens(given, given, 0)
         relation = self.relate(positions, positions)
@@ -101,11 +101,12 @@ class _Probe(Combined):
 def fingerprint(scheme: Combined, name: str, usage: Usage) -> dict[str, Any]:
     """The fingerprint of a stack's terms of this name. `plugins.code` compares two.
 
-    `fixed` rests on no draw of JAX's. `drawn` does, and so holds only under the same `generator`.
+    `fixed` is independent of JAX's random numbers. `drawn` depends on them, so it is comparable
+    only if `generator` is equal.
     """
     probe = _Probe(scheme.stack, scheme.text, only=name, parent=None)
-    reach = min(usage.reach, probe.length_limit() or usage.reach)
-    positions = _positions(scheme.stack, usage._replace(reach=reach), SCHEMES[name].needs_trees)
+    longest = min(usage.longest, probe.length_limit() or usage.longest)
+    positions = _positions(scheme.stack, usage._replace(longest=longest), SCHEMES[name].needs_trees)
     inputs = _features(scheme.stack, positions.index.shape[1]), positions
 
     @_jit
@@ -132,7 +133,7 @@ def fingerprint(scheme: Combined, name: str, usage: Usage) -> dict[str, Any]:
         programs = [initial.lower(keys[0], inputs)]
         draw_weights = programs[0].compile()
         first, second = jax.device_get([draw_weights(key, inputs) for key in keys[:2]])
-        weights = {path: _moved(path, first[path], second[path]) for path in first}
+        weights = {path: _perturbed(path, first[path], second[path]) for path in first}
         programs.append(effects.lower(weights, keys[0], inputs))
         probed = programs[1].compile()
         fixed, noise, draw = jax.device_get(probed(weights, keys[0], inputs))
@@ -147,7 +148,7 @@ def fingerprint(scheme: Combined, name: str, usage: Usage) -> dict[str, Any]:
         "weights": {path: list(x.shape) for path, x in first.items()},
         "goes_first": any(term.replaces_logits for term in probe.bind({}).terms),
         # In float32 an angle's rounding error grows with its position.
-        "tolerance": round(1e-4 + 2e-7 * reach, 7),
+        "tolerance": round(1e-4 + 2e-7 * longest, 7),
         "fixed": _rounded(_projections(fixed)),
         "generator": _rounded({"normal": draw}),
         "drawn": _rounded(drawn),
@@ -183,14 +184,14 @@ def _features(stack: StackShape, length: int) -> Arrays:
 
 
 def _positions(stack: StackShape, usage: Usage, trees: bool) -> Positions:
-    """A row of two sentences, and a row of a few tokens from a long one.
+    """A packed sequence of two sentences, and a sequence of a few tokens from a long sentence.
 
-    The indices 0, ..., k - 1 and k, 2k, ..., k^2 are every distance up to k^2 apart.
+    Among the indices 0, ..., k - 1 and k, 2k, ..., k^2, every distance up to k^2 occurs.
     """
-    length = min(2 * math.isqrt(usage.reach) + 2, usage.row_length, usage.reach, _MOST_TOKENS)
+    length = min(2 * math.isqrt(usage.longest) + 2, usage.packed_length, usage.longest, _MAX_TOKENS)
     near, tokens = length // 2, np.arange(length)
-    stride = max(near, math.ceil(usage.reach / (length - near)))
-    far = np.minimum(stride * (tokens[near:] - near + 1), usage.reach - length + tokens[near:])
+    stride = max(near, math.ceil(usage.longest / (length - near)))
+    far = np.minimum(stride * (tokens[near:] - near + 1), usage.longest - length + tokens[near:])
     second = tokens >= (start := length // 3)
     index = np.stack([tokens - start * second, np.r_[tokens[:near], far]])
     extras = {name: _random(name).randint(n, size=(2, length)) for name, n in usage.extras.items()}
@@ -206,21 +207,21 @@ def _positions(stack: StackShape, usage: Usage, trees: bool) -> Positions:
 def _tokens(pieces: tuple[str, ...], length: int) -> np.ndarray:
     """Half are digits and punctuation, which schemes look for and a vocabulary has few of."""
     random, texts = _random(TOKEN), (piece.strip(" \u2581") for piece in pieces)
-    signs = [i for i, text in enumerate(texts) if len(text) < 2 and text.isascii()]
-    signs = [i for i in signs if not pieces[i][-1:].isalpha()] or [0]
+    symbols = [i for i, text in enumerate(texts) if len(text) < 2 and text.isascii()]
+    symbols = [i for i in symbols if not pieces[i][-1:].isalpha()] or [0]
     anything = random.randint(len(pieces) or 1, size=(2, length))
-    return np.where(random.rand(2, length) < 0.5, random.choice(signs, (2, length)), anything)
+    return np.where(random.rand(2, length) < 0.5, random.choice(symbols, (2, length)), anything)
 
 
-def _moved(path: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """A weight as training might leave it, from two initial draws: off 0, and of the same sign."""
+def _perturbed(path: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A stand-in for a trained weight, from two initial draws. It is nonzero and keeps its sign."""
     start = np.where(first == second, first, min(first.min(), second.min()) > 0)
     noise = _random(path).uniform(-0.5, 0.5, first.shape)
     return np.where(start == 0, noise, start * (1 + noise / 2)).astype(first.dtype)
 
 
 def _projections(arrays: Arrays, draw: int = 0) -> dict[str, Float[np.ndarray, " numbers"]]:
-    """Random projections, which lie as far apart as the arrays do in root mean square."""
+    """Random projections, which approximately preserve the RMS distance between arrays."""
     projections = {}
     for name, array in arrays.items():
         if (x := np.ravel(array)).any():

@@ -1,7 +1,7 @@
 """Random draws in training that do not depend on how a batch is divided.
 
-Devices and gradient accumulation split a batch into equal microbatches of consecutive rows. Every
-microbatch gets the same key, and takes its own rows of a draw for the whole batch.
+Devices and gradient accumulation split a batch into equal microbatches of consecutive
+sequences. Every microbatch gets the same key, draws for the whole batch, and takes its slice.
 """
 
 from collections.abc import Callable, Iterator
@@ -57,5 +57,5 @@ def local_rows(whole: Callable[[int], Any], rows: int) -> Shaped[Array, "rows ..
 def draw_rows(
     sample: Callable[..., Array], key: PRNGKeyArray, shape: tuple[int, ...], **options: Any
 ) -> Shaped[Array, "rows ..."]:
-    """Calls a sampler such as `jax.random.uniform`, for an array whose first axis is the rows."""
+    """Calls a sampler such as `jax.random.uniform`, for an array whose first axis is the batch."""
     return local_rows(lambda rows: sample(key, shape=(rows, *shape[1:]), **options), shape[0])

@@ -21,8 +21,8 @@ exact_matmul = partial(jnp.matmul, precision="highest")
 def sums_after(x: Float[Array, "*rows key"]) -> Float[Array, "*rows key"]:
     """y_j = the sum of x_t over t > j.
 
-    No two running sums are subtracted, so a near key's sum is as precise in a long row as in a
-    short one. Products with triangles, within blocks and then across them, are faster than cumsum.
+    No two running sums are subtracted, so a near key's sum is as precise at any length. Products
+    with triangular matrices, within blocks and then across them, are faster than cumsum.
     """
     *rows, length = x.shape
     blocks = jnp.pad(x, [(0, 0)] * len(rows) + [(0, -length % _BLOCK)]).reshape(*rows, -1, _BLOCK)

@@ -13,7 +13,7 @@ from locant.errors import InputError, unknown
 from locant.positions.base import PositionScheme
 from locant.positions.registry import SCHEMES, all_schemes, option_defaults, option_types
 
-_LONGEST_PATTERN, _SHOWN_CHARACTERS = 1024, 200
+_MAX_PATTERN, _SHOWN_CHARACTERS = 1024, 200
 
 
 class Term(NamedTuple):
@@ -84,7 +84,7 @@ def _term_nodes(text: str) -> Iterator[tuple[ast.expr, tuple[bool, ...]]]:
     """The syntax of each term, from left to right, with the pattern of layers that it serves."""
     for node in _summands(ast.parse(text.strip(), mode="eval").body):
         entries = list(map(_repeated, node.elts)) if isinstance(node, ast.List) else [(1, node)]
-        if not 0 < sum(count for count, _ in entries) <= _LONGEST_PATTERN:
+        if not 0 < sum(count for count, _ in entries) <= _MAX_PATTERN:
             raise ValueError
         entry_of_layer = [i for i, (count, _) in enumerate(entries) for _ in range(count)]
         for i, (_, entry) in enumerate(entries):
@@ -114,7 +114,7 @@ def _term(node: ast.expr) -> Term:
     if name not in SCHEMES and name not in all_schemes():
         raise InputError(
             f"{unknown('position scheme', name, SCHEMES)} "
-            "To use a scheme of your own, add --plugin FILE_OR_MODULE."
+            "To use a custom scheme, add --plugin FILE_OR_MODULE."
         )
     known = option_defaults(SCHEMES[name])
     annotations = option_types(SCHEMES[name])

@@ -16,7 +16,7 @@ from locant.system.terminal import note, warn
 
 SCHEMES: dict[str, type[PositionScheme]] = {}
 _ANNOTATIONS: dict[type[PositionScheme], dict[str, Any]] = {}
-# Any other name may be in use by a program that is older than our scheme of that name.
+# A plug-in may take any other name, since it may be older than the built-in scheme of that name.
 _RESERVED = ("none", "sinusoidal", "learned", "shaw")
 
 _Scheme = TypeVar("_Scheme", bound=type[PositionScheme])
@@ -47,7 +47,7 @@ def register(name: str) -> Callable[[_Scheme], _Scheme]:
 
 
 def all_schemes() -> dict[str, type[PositionScheme]]:
-    """Also those that installed packages offer, which never replace one that is already known."""
+    """Loads the schemes of installed packages, which never replace a known one, and returns all."""
     for entry in entry_points(group="locant.positions"):
         schemes, plugins = dict(SCHEMES), dict(PLUGINS)
         try:

@@ -133,7 +133,7 @@ def arrays_from_leader(load: Callable[[], Any]) -> Any:
     return jax.tree.map(lambda x: multihost_utils.broadcast_one_to_all(x, is_leader()), tree)
 
 
-def shared_out(work: Callable[[range], Sequence[_Result]], items: int) -> list[_Result]:
+def map_over_hosts(work: Callable[[range], Sequence[_Result]], items: int) -> list[_Result]:
     """Every item's result, from processes that each run `work` on a range of the items."""
     results: list[Any] = [None] * items
     for process, part in enumerate(on_each(lambda: work(range(index(), items, count())))):

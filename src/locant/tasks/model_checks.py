@@ -89,7 +89,7 @@ def attention_blocks(config: Config, length: int) -> dict[str, int]:
     if model.architecture in WITH_BLOCKS and is_long(length, model.query_block):
         schemes = stack_schemes(config)
         for stack in describe(config).stacks:
-            if names := schemes[stack].needs_whole_rows():
+            if names := schemes[stack].needs_whole_sequence():
                 note_once(
                     f"The scheme {names[0]} does not claim works_in_blocks, so its memory grows "
                     "with the square of the length."

@@ -137,10 +137,10 @@ def first_weights(task: Task, run: RunFolder) -> Params:
     }
     params = {name: params[name] if name in params else initial()[name] for name in wanted}
     for (stack, module), change in _transfers(source, config, params, wanted).items():
-        fresh = initial()[stack][module] if change.started else {}
+        fresh = initial()[stack][module] if change.initialised else {}
         weights = change.apply(params[stack].pop(module, {}), fresh)
         params[stack] |= {module: weights} if weights else {}
-        paths = [*change.sources], change.started, change.dropped
+        paths = [*change.sources], change.initialised, change.dropped
         for fate, names in zip(fates.values(), paths, strict=True):
             fate.extend(f"{stack}/{module}/{name}" for name in names)
         for term, options in change.other_options.items():
@@ -161,12 +161,12 @@ def _transfers(
     """What becomes of the position weights, at each place in the model that has a scheme."""
     before, theirs = stack_schemes(source.config()), source.record().plugins
     names = (name for name in plugin_schemes(config.model) if f"scheme {name!r}" not in theirs)
-    unlike: set[type] = {SCHEMES[name] for name in names}
+    redefined: set[type] = {SCHEMES[name] for name in names}
     transfers = {}
     for role, scheme in stack_schemes(config).items():
         stack, module = WEIGHTS_AT[role]
         weights = (each.get(stack, {}).get(module, {}) for each in (trained, wanted))
-        transfers[stack, module] = transfer(before[role], scheme, *weights, unlike=unlike)
+        transfers[stack, module] = transfer(before[role], scheme, *weights, redefined=redefined)
     return transfers
 
 

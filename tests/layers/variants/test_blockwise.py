@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import locant
-from locant.checks.conformance.probe import PIECES, lay_out, random_sentence
+from locant.checks.conformance.probe import PIECES, pack_batch, random_sentence
 from locant.config.schema import ModelConfig
 from locant.errors import InputError
 from locant.layers.basic import Dropout
@@ -27,7 +27,7 @@ DYNAMIC = "rotary(scaling=dynamic, factor=2, trained_length=8)"
 
 def require_same_as_plain(scheme, causal, gradients=False, **options):
     sentences = [random_sentence(n, 16, "tree" in scheme, seed=n) for n in (21, 7, 29)]
-    x, positions = lay_out([sentences[:2], sentences[2:]], 29)
+    x, positions = pack_batch([sentences[:2], sentences[2:]], 29)
 
     def stack(**changes):
         config = replace(SMALL, **options | changes)

@@ -22,14 +22,14 @@ from tests.support.models import (
     BANNED,
     SMALL,
     VOCAB,
-    lay_out,
     logits_of,
+    pack_batch,
     random_model,
     random_pairs,
 )
 
 PAIRS = random_pairs((9, 6), (5, 8))
-BATCH = lay_out([PAIRS], 16)
+BATCH = pack_batch([PAIRS], 16)
 RNG, KEY = np.random.default_rng(0), jax.random.key(0)
 
 
@@ -147,7 +147,7 @@ def test_a_window_leaves_the_lstm_its_start_from_the_whole_source():
 
 def fed(step, **settings):
     model, params = random_model()
-    batch = lay_out([random_pairs((3, 9), (3, 7), seed=row) for row in range(200)], 16)
+    batch = pack_batch([random_pairs((3, 9), (3, 7), seed=row) for row in range(200)], 16)
 
     def run(model):
         source, source_positions, gold, positions = model_inputs(batch)
@@ -176,7 +176,7 @@ def test_input_noise_feeds_any_piece_at_its_rate():
 
 
 def test_training_masks_from_one_to_all_of_a_sentences_words_evenly():
-    batch = lay_out([random_pairs((1, 5), (1, 3))] * 4000, 10)
+    batch = pack_batch([random_pairs((1, 5), (1, 3))] * 4000, 10)
     words = np.tile(np.array([1, 1, 1, 1, 0, 1, 1, 0, 0, 0], bool), (4000, 1))
     masked = np.asarray(some_words(words, model_inputs(batch)[3], KEY))
     assert_allclose(np.bincount(masked[:, :5].sum(1)) / 4000, [0] + [0.25] * 4, atol=0.03)

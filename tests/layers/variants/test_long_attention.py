@@ -13,7 +13,7 @@ from locant.decoding.continuation import TextGenerator
 from locant.models.decoder_only import DecoderOnly
 from locant.tasks.base import initial_weights, positions_of
 from tests.support import naive
-from tests.support.models import SMALL, VOCAB, StubVocabulary, lay_out, randomised
+from tests.support.models import SMALL, VOCAB, StubVocabulary, pack_batch, randomised
 from tests.support.naive_schemes import alibi_slopes, rotary
 from tests.support.schemes import SUMMABLE
 
@@ -35,7 +35,7 @@ def _logits(model, params, rows):
 
 def logits(model, params, *documents):
     """Of one row, into which the documents are packed."""
-    row = lay_out([[(ids, ids) for ids in documents]], 30).source
+    row = pack_batch([[(ids, ids) for ids in documents]], 30).source
     return np.asarray(_logits(model, params, row))[0, : sum(map(len, documents))]
 
 
@@ -132,7 +132,7 @@ def test_a_wide_beam_finds_the_likeliest_continuation():
 def test_local_attention_is_linear_in_time_and_memory():
     def cost(letter, length):
         model, params = decoder("shaw+t5", letter, attention_block=0)
-        row = lay_out([[]], length).source
+        row = pack_batch([[]], length).source
         gradient = jax.jit(jax.grad(lambda params, row: _logits(model, params, row).sum()))
         compiled = gradient.lower(params, row).compile()
         return np.array(

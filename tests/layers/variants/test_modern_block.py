@@ -18,14 +18,14 @@ from locant.models.flops import one_stack_flops
 from locant.tasks.base import initial_weights, positions_of
 from locant.tasks.translation.objective import model_inputs
 from tests.support import naive
-from tests.support.models import VOCAB, StubVocabulary, lay_out, random_model, randomised
+from tests.support.models import VOCAB, StubVocabulary, pack_batch, random_model, randomised
 from tests.support.naive_schemes import rotary
 
 SIZES = {"decoder_layers": 1, "d_model": 12, "d_ff": 20, "heads": 4, "d_k": 4, "d_v": 6}
 MODERN = {"key_value_heads": 2, "qk_norm": True, "gated_feed_forward": True, "bias": False}
 MODERN |= {"parallel_residual": True, "query_key_value_bias": True, "positions": "rotary"}
 IDS = np.random.default_rng(0).integers(4, VOCAB, 11).tolist()
-ROW = lay_out([[(IDS[:3], []), (IDS, [])]], 16).source
+ROW = pack_batch([[(IDS[:3], []), (IDS, [])]], 16).source
 
 
 @functools.cache
@@ -121,7 +121,7 @@ def test_a_wide_beam_finds_the_likeliest_continuation_through_shared_heads():
     )
     [(ids, _)] = TextGenerator(model, vocabulary, settings, 2, may_be_empty=False)(params, [IDS])
     firsts = np.arange(EOS + 1, VOCAB)
-    rows = lay_out([[([*IDS, first], [])] for first in firsts], 12).source
+    rows = pack_batch([[([*IDS, first], [])] for first in firsts], 12).source
     log_probs = np.asarray(jax.nn.log_softmax(logits(model, params, rows)))
     totals = log_probs[0, -2, firsts, None] + log_probs[:, -1, EOS:]
     first, last = np.unravel_index(totals.argmax(), totals.shape)
@@ -154,7 +154,7 @@ def _in_the_block(module, method):
 
 def test_a_parallel_decoder_block_gives_cross_attention_its_own_input():
     model, params = random_model(encoder_layers=1, decoder_layers=1, parallel_residual=True)
-    inputs = model_inputs(lay_out([[(IDS, IDS[:5])]], 12))
+    inputs = model_inputs(pack_batch([[(IDS, IDS[:5])]], 12))
     forward = functools.partial(model.apply, capture_intermediates=_in_the_block)
     found = jax.jit(forward)({"params": params}, *inputs)[1]["intermediates"]["decoder"]
     [x], block = found["dropout"]["__call__"], found["block_0"]

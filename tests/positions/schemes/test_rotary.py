@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from locant.checks.conformance.probe import lay_out
+from locant.checks.conformance.probe import pack_batch
 from locant.decoding.stepper import pad_cache
 from locant.errors import InputError
 from locant.models.vision import grid_positions
@@ -85,21 +85,21 @@ def test_a_cached_step_takes_the_length_so_far(options):
     """With one layer, a step is then the last token of a full pass over the text so far."""
     (stack, params), sentence = random_stack(spelt(options), layers=1), packed_row()[0][1]
     n, variables = len(sentence.embedded), {"params": params}
-    prefixes = lay_out([[sentence.cut(t + 1)] for t in range(n)], n)
+    prefixes = pack_batch([[sentence.cut(t + 1)] for t in range(n)], n)
     expected = jax.jit(stack.apply)(variables, *prefixes).output[np.arange(n), np.arange(n)]
 
     @jax.jit
     def stepwise(inputs):
         def step(cache, t):
             token = jax.tree.map(lambda x: x[:, t, None], inputs)
-            output, cache, *_ = stack.apply(variables, *token, cache=cache, slot=t)
+            output, cache, *_ = stack.apply(variables, *token, cache=cache, cache_index=t)
             return cache, output[0, 0]
 
         shaped = stack.apply(variables, *inputs).cache
         empty = pad_cache(jax.tree.map(jnp.zeros_like, shaped), n + 3)
         return jax.lax.scan(step, empty, jnp.arange(n))[1]
 
-    assert_allclose(stepwise(lay_out([[sentence]], n)), expected, 0, atol=1e-4)
+    assert_allclose(stepwise(pack_batch([[sentence]], n)), expected, 0, atol=1e-4)
 
 
 @pytest.mark.parametrize(

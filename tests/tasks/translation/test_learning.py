@@ -13,7 +13,7 @@ from locant.config.schema import ModelConfig, TrainConfig
 from locant.data.vocabulary import EOS
 from locant.models.architectures import build_model
 from locant.tasks.translation.objective import model_inputs, objective_for
-from tests.support.models import lay_out, search
+from tests.support.models import pack_batch, search
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +31,7 @@ def sentences(count, names, seed):
         source[rng.integers(len(source))] = rng.choice(names)
         target = np.where(np.isin(source, WORDS), source + len(WORDS), source)
         rows.append([([*source, EOS], [*target, EOS])])
-    return lay_out(rows, LENGTH)
+    return pack_batch(rows, LENGTH)
 
 
 def trainer(guided=0.0, **options):

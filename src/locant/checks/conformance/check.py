@@ -38,7 +38,7 @@ def _claims_shift_invariance(probe: Probe) -> bool:
 
 def _claims_blocks(probe: Probe) -> bool:
     claimed = any(term.works_in_blocks for term in probe.terms)
-    return claimed and not probe.scheme.needs_whole_rows() and _in_self_attention(probe)
+    return claimed and not probe.scheme.needs_whole_sequence() and _in_self_attention(probe)
 
 
 PROPERTIES = {

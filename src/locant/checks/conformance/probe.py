@@ -63,7 +63,7 @@ def _random_tree(rng: np.random.Generator, length: int) -> Extras:
     return token_extras(heads.tolist(), pieces.tolist())
 
 
-def lay_out(rows: Sequence[Sequence[Sentence]], length: int) -> Inputs:
+def pack_batch(rows: Sequence[Sequence[Sentence]], length: int) -> Inputs:
     """Packs each row's sentences, and pads with zeros."""
 
     def alone(sentence: Sentence, segment: int) -> Inputs:
@@ -168,7 +168,7 @@ class Probe:
 
     @cached_property
     def initial_weights(self) -> Params:
-        inputs = lay_out([[self.sentence(2)]], 2)
+        inputs = pack_batch([[self.sentence(2)]], 2)
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), inputs)
         weights = self.stack.lazy_init(jax.random.key(0), shapes, method=partial(self._run))
         return {self.module: {}} | jax.device_get(weights["params"])
@@ -190,10 +190,12 @@ class Probe:
     def _cached_steps(self, weights: Params, inputs: Inputs, swapping: Array) -> Stages:
         length, beams = inputs.positions.index.shape[1], jnp.arange(2)
 
-        def step(cache: Cache, slot: Array) -> tuple[Cache, Stages]:
-            rows = (beams + slot * swapping) % 2
-            token = jax.tree.map(lambda x: x[rows, slot, None], inputs)
-            recorder = self._record(weights, token, sentences=1, cache=cache, slot=slot)
+        def step(cache: Cache, cache_index: Array) -> tuple[Cache, Stages]:
+            rows = (beams + cache_index * swapping) % 2
+            token = jax.tree.map(lambda x: x[rows, cache_index, None], inputs)
+            recorder = self._record(
+                weights, token, sentences=1, cache=cache, cache_index=cache_index
+            )
             cache = reorder_cache(recorder.cache, (beams[None] + swapping) % 2)
             return cache, jax.tree.map(lambda x: x.reshape(2, -1)[rows], recorder.stages)
 
@@ -232,7 +234,7 @@ class Probe:
             return stack(*inputs, **options)
         source = [self.sentence(_SOURCE_LENGTH, seed=2)] * _PACKED_SENTENCES
         rows = [source] * (sentences or len(inputs.embedded))
-        encoded, positions = lay_out(rows, _SOURCE_LENGTH * _PACKED_SENTENCES)
+        encoded, positions = pack_batch(rows, _SOURCE_LENGTH * _PACKED_SENTENCES)
         layers = stack.source_keys_and_values(StackOutput(encoded))
         return stack(*inputs, Memory(positions.index, positions, layers), **options)
 

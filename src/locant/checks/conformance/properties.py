@@ -19,7 +19,7 @@ from locant.checks.conformance.probe import (
     Stages,
     by_token,
     compiled,
-    lay_out,
+    pack_batch,
 )
 from locant.layers.attention import Context
 from locant.models.base import Params
@@ -62,9 +62,9 @@ def padding(probe: Probe) -> None:
     for mode, run in _modes(probe).items():
         found, expected = _part(run(altered), real), _part(run(inputs), real)
         _require_equal(found, expected, f"when the padding holds other values, {mode}")
-    tight = probe.evaluate(lay_out([[sentence]], length))
+    tight = probe.evaluate(pack_batch([[sentence]], length))
     expected = _part(probe.evaluate(inputs), real)
-    _require_equal(_part(tight, real), expected, "when the padding and empty rows are removed")
+    _require_equal(_part(tight, real), expected, "when the padding and empty sequences are removed")
 
 
 def packing(probe: Probe) -> None:
@@ -75,7 +75,7 @@ def packing(probe: Probe) -> None:
         length = len(sentence.embedded)
         found = _part(packed, np.s_[0, start : start + length])
         expected = _part(probe.evaluate(_batch([sentence])), np.s_[0, :length])
-        _require_equal(found, expected, f"when it is sentence {number} of a packed row")
+        _require_equal(found, expected, f"when it is sentence {number} of a packed sequence")
         start += length
 
     # In training a sentence's random draws may depend on its offset, so the layout must stay.
@@ -86,7 +86,7 @@ def packing(probe: Probe) -> None:
         _part(probe.train(_batch([before, middle, after])).stages, place)
         for before, after in (others, (first, last))
     )
-    _require_equal(found, expected, "when its neighbours in a packed row change, in training")
+    _require_equal(found, expected, "when its neighbours in a packed sequence change, in training")
 
 
 def cached_decoding(probe: Probe) -> None:
@@ -101,7 +101,7 @@ def beam_search(probe: Probe) -> None:
 
 def _require_steps_equal_full_pass(probe: Probe, swapping: bool, when: str) -> None:
     sentences = [probe.sentence(LONGEST, seed) for seed in (0, 1)]
-    inputs, real = lay_out([[s] for s in sentences], ROW), np.s_[0, : len(sentences[0].embedded)]
+    inputs, real = pack_batch([[s] for s in sentences], ROW), np.s_[0, : len(sentences[0].embedded)]
     found, expected = probe.step_by_step(inputs, swapping), probe.evaluate(inputs)
     _require_equal(_part(found, real), _part(expected, real), when)
 
@@ -143,7 +143,7 @@ def shift_invariance(probe: Probe) -> None:
 
 def _batch(row: list[Sentence]) -> Inputs:
     """Always one shape, so that the checks share their compiled programs."""
-    return lay_out([row, []], ROW)
+    return pack_batch([row, []], ROW)
 
 
 def _modes(probe: Probe) -> dict[str, Callable[[Inputs], Stages]]:
@@ -182,7 +182,7 @@ def bfloat16(probe: Probe) -> None:
     The hooks run alone: within a stack, attention over so many keys would average a fault away.
     """
     sentence = probe.sentence(BFLOAT16_LENGTH)
-    positions = lay_out([[sentence]], len(sentence.embedded)).positions
+    positions = pack_batch([[sentence]], len(sentence.embedded)).positions
     # In a pattern, each layer may have another scheme.
     patterned = any(not all(term.pattern) for term in parse(probe.scheme.text))
     layers = range(0 if patterned else probe.stack.layers - 1, probe.stack.layers)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from locant.positions.base import Heads, Mask, Pairs, Positions, Slot, Tokens, attention_mask
+from locant.positions.base import CacheIndex, Heads, Mask, Pairs, Positions, Tokens, attention_mask
 
 
 class KVCache(NamedTuple):
@@ -16,7 +16,7 @@ class KVCache(NamedTuple):
 
     keys: Any
     values: Any
-    kept: tuple[Float[Array, "batch length ..."], ...] = ()  # through `History.keep`
+    kept: tuple[Float[Array, "batch length ..."], ...] = ()  # what schemes cache with History.keep
 
 
 class Cache(NamedTuple):
@@ -49,8 +49,8 @@ class BeamArray(struct.PyTreeNode):
     sentence's beams, which reads no more memory, and selects the products of its own ancestors.
     """
 
-    stored: Heads  # a row for each sentence, in which entry t * beam + b is beam b's token t
-    ancestors: Int[Array, "sentences beam length"]  # where in that row each beam's past is
+    stored: Heads  # for each sentence, entry t * beam + b is token t of beam b
+    ancestors: Int[Array, "sentences beam length"]  # the entries that hold each beam's prefix
 
     @classmethod
     def of(cls, x: Heads, beam: int) -> Self:
@@ -69,7 +69,7 @@ class BeamArray(struct.PyTreeNode):
         return x.swapaxes(1, 2).reshape(-1, x.shape[1], 1, x.shape[3])
 
     def of_ancestors(self, x: Float[Array, "batch heads beam stored"]) -> Pairs:
-        """Each beam's entries for its own past."""
+        """Selects, for each beam, the entries that belong to its prefix."""
         return self.by_row(_take(x, self.ancestors[:, None], -1))
 
     def onto_ancestors(self, x: Pairs) -> Float[Array, "batch heads beam stored"]:
@@ -82,32 +82,36 @@ class BeamArray(struct.PyTreeNode):
 
 
 def dense(x: Heads | BeamArray, heads: int) -> Heads:
-    """A plain array with so many heads. XLA makes such a copy only if a scheme reads it."""
+    """A plain array with `heads` heads. XLA makes this copy only if a scheme reads it."""
     if isinstance(x, BeamArray):
         by_beam = _take(x.stored[:, :, None], x.ancestors[:, None, ..., None], -2)
         x = jax.lax.collapse(by_beam.swapaxes(1, 2), 0, 2)
     return x if x.shape[1] == heads else jnp.repeat(x, heads // x.shape[1], axis=1)
 
 
-def write(cache: KVCache, new: KVCache, slot: Slot) -> KVCache:
-    """The cache with `new` in place from `slot` on. JAX would shift it if it did not fit."""
+def write(cache: KVCache, new: KVCache, cache_index: CacheIndex) -> KVCache:
+    """Writes `new` at `cache_index`. It must fit, or JAX silently moves it to the left."""
 
     def put(old: Heads | BeamArray, x: Heads) -> Heads | BeamArray:
         if not isinstance(old, BeamArray):
-            return jax.lax.dynamic_update_slice_in_dim(old, x, slot, 2)
-        first = slot * old.beam
+            return jax.lax.dynamic_update_slice_in_dim(old, x, cache_index, 2)
+        first = cache_index * old.beam
         stored = jax.lax.dynamic_update_slice_in_dim(old.stored, old.by_sentence(x), first, 2)
-        return BeamArray(stored, old.ancestors.at[:, :, slot].set(first + jnp.arange(old.beam)))
+        return BeamArray(
+            stored, old.ancestors.at[:, :, cache_index].set(first + jnp.arange(old.beam))
+        )
 
     return KVCache(put(cache.keys, new.keys), put(cache.values, new.values))
 
 
-def write_positions(old: Positions, new: Positions, slot: Slot) -> Positions:
-    return jax.tree.map(lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b, slot, 1), old, new)
+def write_positions(old: Positions, new: Positions, cache_index: CacheIndex) -> Positions:
+    return jax.tree.map(
+        lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b, cache_index, 1), old, new
+    )
 
 
 def padded(tree: Any, size: int, axis: int) -> Any:
-    """Each array with zeros up to `size` along `axis`."""
+    """Pads each array with zeros, up to `size` along `axis`."""
 
     def pad(x: Array) -> Array:
         return jnp.pad(x, [(0, size - n if i == axis else 0) for i, n in enumerate(x.shape)])

@@ -1,6 +1,6 @@
-"""The forms that operations take on a GPU or TPU, where those differ from a CPU's.
+"""The GPU and TPU implementations of operations, where they differ from the CPU's.
 
-The other files of this package hold the CPU's forms, and name the replacement in a decorator. The
+The other files of this package hold the CPU's version, and name its replacement in a decorator. The
 choice is made when a program is compiled. Results differ only by rounding.
 """
 
@@ -41,7 +41,7 @@ def on_cuda(form: _Form) -> Callable[[_Function], _Function]:
 
 
 def on_accelerator(form: _Form, **others: _Form) -> Callable[[_Function], _Function]:
-    """Decorates a function that `form` replaces on any GPU or TPU that `others` leave out."""
+    """Decorates a function that `form` replaces on a GPU or TPU. `others` override by platform."""
     return lambda function: _by_platform(function, cpu=function, **others, default=form)
 
 
@@ -124,7 +124,7 @@ def fused_attention(
 
 
 def in_one_kernel(sums: tuple[PerToken, PerToken]) -> tuple[PerToken, PerToken]:
-    """Has two sums taken in one pass, which needs XLA to fuse neither with what follows."""
+    """Keeps XLA from fusing the two sums with what follows, so that they share one kernel."""
     return jax.lax.optimization_barrier(sums)
 
 

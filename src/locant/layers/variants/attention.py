@@ -47,7 +47,7 @@ class GroupedAttention(SelfAttention):
         self.sow("intermediates", "keys", dense(keys, self.config.heads))
         source = KVCache(scheme.rotate(keys, history.query, layer), values)
         if cache is not None:
-            source = write(cache, source, history.slot)
+            source = write(cache, source, history.cache_index)
         return self.all_heads(_merged(queries), source, context)[0], source
 
     def _split(self, projected: Features, key_heads: int) -> list[Heads]:

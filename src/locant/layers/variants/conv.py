@@ -16,7 +16,7 @@ from locant.layers.ops.cache import KVCache
 from locant.layers.stack import Residual, Stack, StackOutput
 from locant.positions.base import Mask, Positions, Stream
 
-Before = Float[Array, "batch window-1 d_model"]
+LeftContext = Float[Array, "batch window-1 d_model"]
 
 
 class ConvEncoder(Stack):
@@ -39,11 +39,11 @@ class ConvDecoder(Stack):
         self.attention = [_Attention(self.config) for _ in range(self.layers)]
 
     def __call__(
-        self, x: Stream, positions: Positions, memory: Any = None, cache: Any = None, slot: Any = 0
+        self, x: Stream, positions: Positions, memory: Any = None, cache: Any = None, *_: Any
     ) -> StackOutput:
         [source], mask = memory.layers, memory.mask(positions)
-        blank = jnp.zeros((len(x), self.config.conv_window - 1, self.config.d_model))
-        cache = cache or (blank,) * self.layers
+        zeros = jnp.zeros((len(x), self.config.conv_window - 1, self.config.d_model))
+        cache = cache or (zeros,) * self.layers
         x = embedded = self.dropout(self.positions.embed(x, positions))
         inputs, alignments = [], []
         for conv, attention, before in zip(self.conv, self.attention, cache, strict=True):
@@ -61,7 +61,7 @@ class ConvDecoder(Stack):
 
 
 class GatedConvolution(nn.Module):
-    """A * sigmoid(B), where [A B] is a linear map of a window of the token's own sentence."""
+    """A * sigmoid(B), where [A B] is a linear map of a window within the token's sentence."""
 
     config: ModelConfig
 
@@ -69,14 +69,18 @@ class GatedConvolution(nn.Module):
         self.linear = Linear(self.config, 2 * self.config.d_model)
         self.residual = Residual(self.config)
 
-    def __call__(self, x: Stream, positions: Positions, before: Before) -> tuple[Stream, Before]:
+    def __call__(
+        self, x: Stream, positions: Positions, before: LeftContext
+    ) -> tuple[Stream, LeftContext]:
         """The window covers `before` on the left, and the rest of its width on the right."""
         length, back = x.shape[1], before.shape[1]
         ahead = self.config.conv_window - 1 - back
         inputs = jnp.concatenate([before, self.residual.read(x)], axis=1)
         padded = jnp.pad(inputs, [(0, 0), (0, ahead), (0, 0)])
         window = [
-            jnp.where(_inside(positions, tap - back)[..., None], padded[:, tap : tap + length], 0)
+            jnp.where(
+                _in_sentence(positions, tap - back)[..., None], padded[:, tap : tap + length], 0
+            )
             for tap in range(self.config.conv_window)
         ]
         update = nn.glu(self.linear(jnp.concatenate(window, axis=-1)))
@@ -104,7 +108,7 @@ class _Attention(nn.Module):
         return self.residual.add(x, self.output(context)), weights[:, 0]
 
 
-def _inside(positions: Positions, offset: int) -> Bool[Array, "batch length"]:
+def _in_sentence(positions: Positions, offset: int) -> Bool[Array, "batch length"]:
     """Whether the token at this offset is in the same sentence."""
     if offset <= 0:
         return positions.index + offset >= 0

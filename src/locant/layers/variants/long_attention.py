@@ -19,18 +19,19 @@ from locant.layers.attention import Context, SelfAttention
 from locant.layers.basic import Dropout, Linear
 from locant.layers.ops.cache import KVCache, padded, write
 from locant.layers.ops.dropout import first_numbers, keep_elements
-from locant.positions.base import Heads, History, Pairs, Positions, Slot, Stream
+from locant.positions.base import CacheIndex, Heads, History, Pairs, Positions, Stream
 from locant.positions.combined import Combined
 from locant.positions.microbatch import batch_key
 
 Attend = Callable[..., tuple[Heads, Pairs]]
+Ends = Int[Array, "batch groups"]  # the index of each compressed group's last token
 
-_FEWEST_BLOCKS = 8  # a shorter sequence is not worth computing twice
-# Each stage of a causal sequence skips the keys after it, but is one more loop to compile.
+_MIN_BLOCKS = 8  # a shorter sequence is not worth computing twice
+# A causal sequence is split into stages that each skip the later keys. Each is a loop to compile.
 _STAGES = 4
 
 
-class _Replay(History):
+class _BlockHistory(History):
     """A block's history, which returns what `keep` stored for the whole sequence."""
 
     def keep(self, x: Array) -> Array:
@@ -39,7 +40,7 @@ class _Replay(History):
 
 
 def is_long(length: int, block: int) -> bool:
-    return 0 < _FEWEST_BLOCKS * block < length
+    return 0 < _MIN_BLOCKS * block < length
 
 
 def attend_in_blocks(
@@ -52,7 +53,7 @@ def attend_in_blocks(
     """
     scheme, _, history, layer = context
     length = queries.shape[2]
-    if history.cached is not None or not is_long(length, block) or scheme.needs_whole_rows():
+    if history.cached is not None or not is_long(length, block) or scheme.needs_whole_sequence():
         return attend(queries, source, context, dropout)
 
     _, weights = attend(queries, source, context, lambda weights: weights)
@@ -66,7 +67,7 @@ def attend_in_blocks(
         query, x = _slice((positions, stream), first, block, 1)
         key, cached = _slice((positions, kept), start, span, 1)
         _, relation, near, _ = Context.of(scheme, query, key).in_layer(layer)
-        near = _Replay(query, key, near.mask, first - start, cached)
+        near = _BlockHistory(query, key, near.mask, first - start, cached)
         part = Context(scheme, scheme.relate_layer(relation, x, near, layer), near, layer)
         heads = _slice(by_head[0], first, block, 2), _slice(by_head[1], start, span, 2)
         return attend(*heads, part, partial(drop, first, start))[0]
@@ -93,12 +94,14 @@ def _stages(
     return [(firsts[start:end], length, block * int(end)) for start, end in pairwise(ends)]
 
 
-def _dropout_of_part(dropout: Dropout, length: int) -> Callable[[Slot, Slot, Pairs], Pairs]:
+def _dropout_of_part(
+    dropout: Dropout, length: int
+) -> Callable[[CacheIndex, CacheIndex, Pairs], Pairs]:
     """Drops the weights that `dropout` would drop in the whole sequence."""
     if dropout.rate == 0 or (key := batch_key(dropout)) is None:
         return lambda first, start, weights: weights
 
-    def drop(first: Slot, start: Slot, weights: Pairs) -> Pairs:
+    def drop(first: CacheIndex, start: CacheIndex, weights: Pairs) -> Pairs:
         rows, heads = weights.shape[:2]
         low, high = (x.reshape(rows, heads, 1, 1) for x in first_numbers(rows * heads, length**2))
         i, j = jnp.indices(weights.shape[2:], jnp.uint32, sparse=True)
@@ -109,22 +112,17 @@ def _dropout_of_part(dropout: Dropout, length: int) -> Callable[[Slot, Slot, Pai
     return drop
 
 
-def _slice(tree: Any, start: Slot, size: int, axis: int) -> Any:
+def _slice(tree: Any, start: CacheIndex, size: int, axis: int) -> Any:
     return jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size, axis), tree)
 
 
 def attend_locally(
-    attend: Callable[..., tuple[Heads, Pairs]],
-    block: int,
-    queries: Heads,
-    source: KVCache,
-    context: Context,
-    dropout: Dropout,
+    attend: Attend, block: int, queries: Heads, source: KVCache, context: Context, dropout: Dropout
 ) -> tuple[Heads, Pairs]:
     """`attend`, where token i sees j <= i only if i // block = j // block.
 
     A packed document may start anywhere, so its blocks are not aligned with the sequence's chunks
-    of that size. Each chunk of queries therefore gets its own keys and those of the chunk before.
+    of that size. Each chunk of queries therefore gets the keys of that chunk and the one before.
     """
     batch, heads, length, _ = queries.shape
     query, key = context.history.query, context.history.key
@@ -181,13 +179,13 @@ class CompressedAttention(SelfAttention):
         if cache is None:
             ends = _group_ends(history.key, config)
             source = self._compress(history.keep(raw), ends, context)
-            cache = jax.tree.map(lambda y: _spread(y, ends, x.shape[1]), source)
+            cache = jax.tree.map(lambda y: _scatter(y, ends, x.shape[1]), source)
             groups = Context.of(context.scheme, history.query, _at(history.key, ends))
             context = groups.in_layer(context.layer)
         else:
-            ends = jnp.broadcast_to(history.slot + jnp.arange(x.shape[1]), x.shape[:2])
+            ends = jnp.broadcast_to(history.cache_index + jnp.arange(x.shape[1]), x.shape[:2])
             new = self._compress(history.keep(raw), ends, context)
-            source = cache = write(cache, new, history.slot)
+            source = cache = write(cache, new, history.cache_index)
         context = context.within(_ends_group(context.history.key, config)[:, None])
         # A document's first tokens see no group, and a softmax would show them all.
         sees_any = context.history.mask.any(axis=-1, keepdims=True)
@@ -195,10 +193,7 @@ class CompressedAttention(SelfAttention):
         return jnp.where(sees_any, output, self.output(jnp.zeros(self.value_features))), cache
 
     def _compress(
-        self,
-        raw: Float[Array, "batch key features"],
-        ends: Int[Array, "batch groups"],
-        context: Context,
+        self, raw: Float[Array, "batch key features"], ends: Ends, context: Context
     ) -> KVCache:
         """The keys and values of the groups that end at `ends`."""
         members = jnp.maximum(ends[:, :, None] + jnp.arange(1 - self.config.compression, 1), 0)
@@ -216,18 +211,16 @@ def _ends_group(positions: Positions, config: ModelConfig) -> Bool[Array, "batch
     return (positions.index + 1) % config.compression == 0
 
 
-def _group_ends(positions: Positions, config: ModelConfig) -> Int[Array, "batch groups"]:
+def _group_ends(positions: Positions, config: ModelConfig) -> Ends:
     """The indices at which groups end, padded with others to the largest possible count."""
     count = max(1, positions.index.shape[1] // config.compression)
     return jnp.argsort(~_ends_group(positions, config), axis=1, stable=True)[:, :count]
 
 
-def _at(positions: Positions, ends: Int[Array, "batch groups"]) -> Positions:
+def _at(positions: Positions, ends: Ends) -> Positions:
     return jax.tree.map(lambda x: jnp.take_along_axis(x, ends, axis=1), positions)
 
 
-def _spread(
-    x: Float[Array, "batch heads groups width"], ends: Int[Array, "batch groups"], length: int
-) -> Float[Array, "batch heads length width"]:
-    blank = jnp.zeros((*x.shape[:2], length, x.shape[3]), x.dtype)
-    return jax.vmap(lambda row, groups, at: row.at[:, at].set(groups))(blank, x, ends)
+def _scatter(x: Float[Array, "batch heads groups width"], ends: Ends, length: int) -> Heads:
+    zeros = jnp.zeros((*x.shape[:2], length, x.shape[3]), x.dtype)
+    return jax.vmap(lambda row, groups, at: row.at[:, at].set(groups))(zeros, x, ends)

@@ -32,13 +32,13 @@ _over_time = partial(
 
 class Cell(NamedTuple):
     hidden: Vector
-    content: Vector
+    state: Vector
 
     def next(self, gates: Float[Array, "batch 4*width"]) -> "Cell":
         """The forget gate starts mostly open, with a bias of 1 (Jozefowicz et al. 2015)."""
-        write, forget, candidate, read = jnp.split(gates.astype(jnp.float32), 4, axis=-1)
-        content = nn.sigmoid(forget + 1) * self.content + nn.sigmoid(write) * jnp.tanh(candidate)
-        return Cell(nn.sigmoid(read) * jnp.tanh(content), content)
+        i, f, g, o = jnp.split(gates.astype(jnp.float32), 4, axis=-1)
+        state = nn.sigmoid(f + 1) * self.state + nn.sigmoid(i) * jnp.tanh(g)
+        return Cell(nn.sigmoid(o) * jnp.tanh(state), state)
 
 
 class LstmEncoder(Stack):
@@ -66,7 +66,7 @@ class _Direction(nn.Module):
         def step(
             recurrent: Linear, cell: Cell, gates: Vector, begins: Array
         ) -> tuple[Cell, Vector]:
-            cell = _restarted(cell, Cell(0, 0), begins)  # type: ignore[arg-type]
+            cell = _reset_at(cell, Cell(0, 0), begins)  # type: ignore[arg-type]
             cell = cell.next(gates + recurrent(cell.hidden))
             return cell, cell.hidden
 
@@ -93,23 +93,23 @@ class LstmDecoder(Stack):
         self.step = _Step(self.config)
 
     def __call__(
-        self, x: Stream, positions: Positions, memory: Any = None, cache: Any = None, slot: Any = 0
+        self, x: Stream, positions: Positions, memory: Any = None, cache: Any = None, *_: Any
     ) -> StackOutput:
         [source], mask = memory.layers, memory.mask(positions)
         # A sentence starts from the mean of its source, with its attention on the first token.
         whole = memory.replace(focus=None).mask(positions)
-        shares = whole / jnp.maximum(whole.sum(axis=-1, keepdims=True), 1)
-        mean = weighted_sum(shares[:, None].astype(source.values.dtype), source.values)
+        uniform = whole / jnp.maximum(whole.sum(axis=-1, keepdims=True), 1)
+        mean = weighted_sum(uniform[:, None].astype(source.values.dtype), source.values)
         bridged = jnp.tanh(self.bridge(mean.reshape(*x.shape[:2], -1))).astype(jnp.float32)
         first = (whole & (memory.positions.index == 0)[:, None]).reshape(*x.shape[:2], -1)
 
         def step(module: _Step, state: _State, *inputs: Array) -> tuple[_State, Any]:
             gates, begins, hidden, weights, visible = inputs
             start = _State((Cell(hidden, 0),) * self.layers, 0, weights)  # type: ignore[arg-type]
-            state = module(_restarted(state, start, begins), gates, source, visible)
+            state = module(_reset_at(state, start, begins), gates, source, visible)
             return state, (state.attentional, state.weights)
 
-        cache = cache or self._blank_state(len(x), mask.shape[-1])
+        cache = cache or self._zero_state(len(x), mask.shape[-1])
         gates = self.input(self.dropout(self.positions.embed(x, positions)))
         inputs = gates, positions.index == 0, bridged, first, mask.reshape(first.shape)
         state, (output, weights) = _over_time(step)(self.step, cache, *inputs)
@@ -122,7 +122,7 @@ class LstmDecoder(Stack):
         values = encoded.output.astype(self.config.dtype)
         return [KVCache(keys[:, None], values[:, None])]
 
-    def _blank_state(self, rows: int, source: int) -> _State:
+    def _zero_state(self, rows: int, source: int) -> _State:
         cells = (Cell(*jnp.zeros((2, rows, self.config.lstm_width))),) * self.layers
         return _State(cells, *(jnp.zeros((rows, n)) for n in (self.config.d_model, source)))
 
@@ -142,7 +142,7 @@ class _Step(nn.Module):
             cells.append(cell.next(fed_back + gates if i == 0 else fed_back))
             x = dropout(cells[-1].hidden)
 
-        # As one head, with a sentence's beams as its queries.
+        # Attention has one head, and a sentence's beams are its queries.
         sentences, dtype = len(source.keys), source.keys.dtype
         logits = dot_products(x.reshape(sentences, 1, -1, x.shape[-1]).astype(dtype), source.keys)
         if config.location_aware:
@@ -154,7 +154,7 @@ class _Step(nn.Module):
         return _State(tuple(cells), attentional, weights.reshape(mask.shape))
 
 
-def _restarted(state: Any, start: Any, begins: Bool[Array, " batch"]) -> Any:
+def _reset_at(state: Any, start: Any, begins: Bool[Array, " batch"]) -> Any:
     return jax.tree.map(lambda old, new: jnp.where(begins[:, None], new, old), state, start)
 
 

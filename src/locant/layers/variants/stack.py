@@ -25,7 +25,7 @@ from locant.positions.base import Heads, Pairs, Stream
 class VariantStack(Stack):
     """A Stack with the kinds of block and the encoder layers that the config chooses."""
 
-    letters: str = ""  # as in `model.attention_layers`
+    layer_kinds: str = ""  # as in `model.attention_layers`
 
     def setup(self) -> None:
         super().setup()
@@ -46,7 +46,7 @@ class VariantStack(Stack):
             "F": partial(attention, attend=full),
             "L": partial(attention, attend=local),
             "M": partial(CompressedAttention, attend=kernel),
-        }[self.letters[layer] if self.letters else "F"]
+        }[self.layer_kinds[layer] if self.layer_kinds else "F"]
         feed_forward = GatedFeedForward if c.gated_feed_forward else FeedForward
         block = ParallelBlock if c.parallel_residual else Block
         return block(c, layer, self_attention, partial(CrossAttention, attend=kernel), feed_forward)

@@ -15,7 +15,8 @@ from locant.positions.schemes.rotary import plain_frequencies, rotate_pairs
 class Axial(PositionScheme):
     """Rotates half the pairs by a patch's column, and half by its row (Heo et al. 2024).
 
-    Text is one row.
+    Text is treated as an image with one row.
+
     """
 
     base: Positive = 100.0

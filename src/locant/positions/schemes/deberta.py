@@ -10,7 +10,7 @@ from locant.config.schema import Count
 from locant.positions.base import Heads, Labels, Pairs, Positions, PositionScheme, offsets
 from locant.positions.registry import register
 
-Relation = tuple[Float[Array, "labels d_model"], Labels]  # table rows, and each pair's among them
+Relation = tuple[Float[Array, "labels d_model"], Labels]  # table rows, and each pair's index
 
 _FEW_QUERIES = 8
 _product = partial(jnp.einsum, preferred_element_type=jnp.float32)
@@ -19,7 +19,7 @@ _select = partial(jnp.take_along_axis, mode="promise_in_bounds")
 
 @register("deberta")
 class Deberta(PositionScheme):
-    """Queries and keys each meet a trained vector for their offset: DeBERTa (He et al. 2021)."""
+    """Queries and keys each score a trained vector for their offset: DeBERTa (He et al. 2021)."""
 
     clip: Count = 512
 
@@ -37,7 +37,7 @@ class Deberta(PositionScheme):
     def relate(self, query: Positions, key: Positions) -> Relation:
         """Labels each pair with clip(i - j, -k, k - 1), among the rows that can occur at all."""
         longest = max(query.index.shape[1], key.index.shape[1])
-        # Two tokens of a sentence are less than a row apart. A target and its source need not be.
+        # The sequence's length bounds an offset in self-attention, but not in cross-attention.
         behind = self.clip if self.stack.cross else min(self.clip, longest)
         ahead = min(self.ahead, behind)
         rows = self.table[self.ahead - ahead : self.ahead + behind]
@@ -59,7 +59,7 @@ class Deberta(PositionScheme):
 def _content_to_position(
     queries: Heads, vectors: Float[Array, "labels heads width"], label: Labels
 ) -> Pairs:
-    """q_i . vectors[label_ij], multiplied first so that no pair gets its own vector."""
+    """q_i . vectors[label_ij], multiplied before the look-up to avoid a vector for each pair."""
     return _select(_product("bhqd,lhd->bhql", queries, vectors), label[:, None], -1)
 
 

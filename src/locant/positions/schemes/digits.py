@@ -43,7 +43,7 @@ class DigitPlaces(Absolute):
     max_digits: Count = 256
     max_shift: Natural = 99
 
-    spare_places = 0  # how far a place may exceed its number's length
+    extra_places = 0  # how far a place may exceed its number's length
 
     def __post_init__(self) -> None:
         if self.stack.pieces:  # there are none while a config is being checked
@@ -51,7 +51,7 @@ class DigitPlaces(Absolute):
         super().__post_init__()
 
     def setup(self) -> None:
-        rows = 1 + self.max_digits + self.spare_places + self.max_shift
+        rows = 1 + self.max_digits + self.extra_places + self.max_shift
         initial = nn.initializers.normal(1.0)  # as large as the scaled tokens, as in both papers
         self.table = self.param("table", initial, (rows, self.width))
         # Drawn once, so that every layer sees the same draw.
@@ -75,7 +75,7 @@ class DigitPlaces(Absolute):
         return {f"{self.name}_place": self.places(symbol, count, first)}
 
     def _within_table(self, count: Numbers) -> Numbers:
-        """Only the data can tell whether a number is too long, so the program itself says so."""
+        """Clips the count. Only the running program can tell that a number is too long."""
         if count.shape[1] <= self.max_digits:
             return count
         message = (
@@ -102,7 +102,7 @@ class Abacus(DigitPlaces):
         return count
 
     def shifts(self, key: PRNGKeyArray, positions: Positions) -> Int[Array, ""]:
-        """One for the whole batch."""
+        """One shift for the whole batch."""
         return jax.random.randint(key, (), 0, self.max_shift + 1)
 
 
@@ -110,7 +110,7 @@ class Abacus(DigitPlaces):
 class Coupling(DigitPlaces):
     """A sum's digits of one significance share a trained vector (Cho et al. 2024)."""
 
-    spare_places = 2
+    extra_places = 2
 
     def __post_init__(self) -> None:
         if not self.stack.causal:
@@ -126,7 +126,7 @@ class Coupling(DigitPlaces):
             )
 
     def places(self, symbol: Numbers, count: Numbers, first: Flags) -> Numbers:
-        """Up through each operand and its sign, then down through the answer, as far as 0.
+        """Places count up through each operand and its sign, and down to 0 through the answer.
 
         text    6 5 3 + 0 4 9 = 2 0 7 0
         place   2 3 4 5 2 3 4 5 4 3 2 1
@@ -140,7 +140,7 @@ class Coupling(DigitPlaces):
         return _latest(place, first | (symbol != Symbol.SPACE))
 
     def shifts(self, key: PRNGKeyArray, positions: Positions) -> Numbers:
-        """One for each sentence."""
+        """One shift for each sentence."""
         return sentence_shifts(key, positions, self.max_shift)
 
 
@@ -176,7 +176,7 @@ def symbols(pieces: tuple[str, ...]) -> Int[np.ndarray, " vocab"]:
 
 @functools.cache
 def require_single_digits(scheme: str, pieces: tuple[str, ...]) -> None:
-    """Byte pieces are no sign of numbers: a vocabulary has them whatever its corpus holds."""
+    """Refuses tokens of several digits. Byte tokens are ignored, as any vocabulary has them."""
     texts = (piece for piece in pieces if not (_BYTE.fullmatch(piece) or _SPECIAL.fullmatch(piece)))
     with_digits = [text for text in texts if re.search("[0-9]", text)]
     if not with_digits:
@@ -186,7 +186,7 @@ def require_single_digits(scheme: str, pieces: tuple[str, ...]) -> None:
         )
     if joined := [text for text in with_digits if len(text.strip(_SPACES)) > 1]:
         raise InputError(
-            f"{scheme} needs each digit to be a token of its own, and the vocabulary has the piece "
+            f"{scheme} needs each digit to be a separate token, and the vocabulary has the piece "
             f"{joined[0]!r}. Set data.vocabulary=character, or write a space around each digit "
             "in the corpus, as in '1 2 + 3 4'."
         )

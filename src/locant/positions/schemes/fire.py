@@ -47,8 +47,9 @@ class Fire(PositionScheme):
         # The softmax would cancel a bias here.
         shape = (layers, self.width, self.stack.heads)
         self.output = self.param("output", _uniform, shape, self.width)
-        self.log_c_gain = self.param("log_c_gain", nn.initializers.zeros, (layers,))
-        self.log_threshold_gain = self.param("log_threshold_gain", nn.initializers.zeros, (layers,))
+        # The logarithms of the trained multipliers of c and of the threshold L.
+        self.log_c_scale = self.param("log_c_gain", nn.initializers.zeros, (layers,))
+        self.log_l_scale = self.param("log_threshold_gain", nn.initializers.zeros, (layers,))
 
     def relate(self, query: Positions, key: Positions) -> Distances:
         farthest = query.index
@@ -61,8 +62,8 @@ class Fire(PositionScheme):
         self, logits: Pairs, queries: Heads, keys: Heads, relation: Distances, layer: int
     ) -> Pairs:
         """e_ij += f(psi(i - j) / psi(max(L, farthest))), with psi(x) = sign(x) ln(c |x| + 1)."""
-        c = self.c * jnp.exp(self.log_c_gain[layer])
-        threshold = self.threshold * jnp.exp(self.log_threshold_gain[layer])
+        c = self.c * jnp.exp(self.log_c_scale[layer])
+        threshold = self.threshold * jnp.exp(self.log_l_scale[layer])
         back, farthest = relation
         whole = jnp.log1p(c * jnp.maximum(threshold, farthest))
         share = jnp.sign(back) * jnp.log1p(c * jnp.abs(back)) / whole

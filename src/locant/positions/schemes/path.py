@@ -1,6 +1,6 @@
 """PaTH attention (Yang et al. 2025): e_ij = k_j^T H_(j+1) ... H_i q_i, H_t = I - beta_t w_t w_t^T.
 
-On its way back from i, a query loses a multiple a_t of each w_t, where
+Applying H_i down to H_(j+1) subtracts a multiple a_t of each w_t from the query, where
 a_t = beta_t (q . w_t - the sum of a_u w_u . w_t over t < u <= i).
 Within a chunk of tokens that is one triangular system, the paper's UT transform.
 """
@@ -26,7 +26,7 @@ _FULL_PASS_CHUNK, _STEP_CHUNK = 64, 8
 
 
 class Reflections(NamedTuple):
-    """Each key's H, and which of them lie on each query's way."""
+    """Each token's Householder matrix H, and which of them apply to each query."""
 
     w: Heads
     beta: Float[Array, "batch heads key 1"]
@@ -35,7 +35,7 @@ class Reflections(NamedTuple):
 
 @register("path")
 class Path(CausalScheme):
-    """Each token reflects the keys before it in its own direction: PaTH (Yang et al. 2025)."""
+    """Each token applies a Householder reflection to earlier keys: PaTH (Yang et al. 2025)."""
 
     rank: Count = 32
     taps: Count = 3
@@ -81,24 +81,24 @@ class _Chunks(NamedTuple):
         solution = _unit_lower_inverse(jnp.tril(beta * w @ w.mT, -1)) * beta.mT
         return cls(keys, w, solution, jnp.tril(w @ keys.mT, -1))
 
-    def cross(self, queries: Vectors, on_the_way: Array) -> tuple[Vectors, Array]:
-        """The queries once they are back at the chunk's start, and their logits for its keys."""
-        a = jnp.where(on_the_way, queries @ self.w.mT, 0) @ self.solution
+    def cross(self, queries: Vectors, applies: Array) -> tuple[Vectors, Array]:
+        """Applies the chunk's reflections to the queries, and gives their logits for its keys."""
+        a = jnp.where(applies, queries @ self.w.mT, 0) @ self.solution
         return queries - a @ self.w, queries @ self.keys.mT - a @ self.overlap
 
 
 def _step(queries: Heads, keys: Heads, reflections: Reflections) -> Pairs:
-    """Some queries go back through the keys, at a cost that is linear in their number."""
+    """The logits of a few queries, by a scan over the key chunks from last to first."""
     size = min(max(_STEP_CHUNK, queries.shape[2]), _FULL_PASS_CHUNK)
     chunks = _Chunks.of(keys, reflections, size)
-    on_the_way = _split(reflections.earlier[:, None].mT, size).mT
-    by_chunk = jax.tree.map(lambda x: jnp.moveaxis(x, 2, 0), (chunks, on_the_way))
+    applies = _split(reflections.earlier[:, None].mT, size).mT
+    by_chunk = jax.tree.map(lambda x: jnp.moveaxis(x, 2, 0), (chunks, applies))
     _, logits = jax.lax.scan(lambda q, x: x[0].cross(q, x[1]), queries, by_chunk, reverse=True)
     return jax.lax.collapse(jnp.moveaxis(logits, 0, -2), -2)[..., : keys.shape[2]]
 
 
 def _full_pass(queries: Heads, keys: Heads, reflections: Reflections) -> Pairs:
-    """Each chunk's queries go back to its start, where the earlier keys come to meet them.
+    """Transforms the queries back to their chunk's start, and the earlier keys forward to it.
 
     Only the tokens between j and i enter e_ij, so packed sentences need no mask.
     """
@@ -106,7 +106,7 @@ def _full_pass(queries: Heads, keys: Heads, reflections: Reflections) -> Pairs:
     size = min(_FULL_PASS_CHUNK, length)
     chunks = _Chunks.of(keys, reflections, size)
     queries, within = chunks.cross(_split(queries, size), jnp.tri(size, dtype=bool))
-    projection = chunks.solution.mT @ chunks.w  # on its way forward, k loses (k . w) @ projection
+    projection = chunks.solution.mT @ chunks.w  # the chunk subtracts (k . w) @ projection from k
     keys_at_end = chunks.keys - chunks.overlap.mT @ projection
     across_chunk = jnp.eye(width) - chunks.w.mT @ projection  # H_first ... H_last
 

@@ -30,7 +30,7 @@ PerPair = Float[np.ndarray, " pairs"]
 QueryAndKey = tuple[Positions, Positions]
 Scaling = Literal["interpolation", "ntk", "dynamic", "yarn", "llama3", "longrope"]
 
-_READ_ONLY_BY = {
+_USED_BY_SCALING = {
     "trained_length": ("dynamic", "yarn", "llama3", "longrope"),
     "slow_turns": ("yarn",),
     "fast_turns": ("yarn",),
@@ -90,7 +90,7 @@ class Rotary(PositionScheme):
     proportional: bool = False  # p-RoPE (Barbero et al. 2024)
 
     shift_invariant = serves_cross_attention = True
-    evaluation_options = ("factor", "scaling", *_READ_ONLY_BY, "attention_factor", "base")
+    evaluation_options = ("factor", "scaling", *_USED_BY_SCALING, "attention_factor", "base")
 
     def __post_init__(self) -> None:
         self.short_factors = _numbers("short_factors", self.short_factors)
@@ -104,7 +104,7 @@ class Rotary(PositionScheme):
     @staticmethod
     @nn.nowrap
     def unused_options(settings: dict[str, Any]) -> list[str]:
-        return [name for name, used in _READ_ONLY_BY.items() if settings["scaling"] not in used]
+        return [name for name, used in _USED_BY_SCALING.items() if settings["scaling"] not in used]
 
     @property
     def depends_on_length(self) -> bool:
@@ -147,7 +147,7 @@ class Rotary(PositionScheme):
             case "longrope":
                 theta = theta / np.array(self.short_factors or 1)
             case "interpolation" | "yarn" | "llama3":
-                kept = self._kept_share(theta)
+                kept = self._extrapolation_weight(theta)
                 theta = theta * (kept + (1 - kept) / self.factor)
         theta[self.rotated_pairs :] = 0
         return theta.astype(np.float32)
@@ -202,8 +202,8 @@ class Rotary(PositionScheme):
         return np.linspace(0, 1, self.width // 2)
 
     @nn.nowrap
-    def _kept_share(self, theta: PerPair) -> PerPair:
-        """The share of each frequency that `factor` does not divide."""
+    def _extrapolation_weight(self, theta: PerPair) -> PerPair:
+        """The weight of each original frequency, against that frequency divided by `factor`."""
         rotations = self.trained_length * theta / (2 * np.pi)
         if self.scaling == "interpolation":
             return np.zeros_like(theta)
@@ -231,7 +231,7 @@ class Rotary(PositionScheme):
 
     @nn.nowrap
     def _unused_option_error(self) -> str:
-        for option, scalings in _READ_ONLY_BY.items():
+        for option, scalings in _USED_BY_SCALING.items():
             if self.scaling not in scalings and getattr(self, option) != getattr(Rotary, option):
                 return f"rotary's {option} has no effect without scaling={' or '.join(scalings)}."
         if self.proportional and self.fraction == 1:
@@ -243,7 +243,7 @@ class Rotary(PositionScheme):
     @nn.nowrap
     def _scaling_error(self) -> str:
         needs, pairs = f"rotary(scaling={self.scaling}) needs", self.width // 2
-        if self.scaling in _READ_ONLY_BY["trained_length"] and not self.trained_length:
+        if self.scaling in _USED_BY_SCALING["trained_length"] and not self.trained_length:
             return f"{needs} trained_length, the most tokens in a training sentence."
         if self.slow_turns >= self.fast_turns:
             return f"{needs} slow_turns below fast_turns."

@@ -44,7 +44,7 @@ class Shaw(PositionScheme):
     def score(
         self, logits: Pairs, queries: Heads, keys: Heads, relation: Labels, layer: int
     ) -> Pairs:
-        """e_ij += q_i . wK[label_ij], multiplied first so that no pair gets its own vector."""
+        """e_ij += q_i . wK[label_ij], multiplied before the look-up to avoid a vector per pair."""
         if not self.keys:
             return logits
         table = self.key_table[layer].astype(queries.dtype)

@@ -63,7 +63,7 @@ class Randomised(Stochastic):
     def renumber(self, positions: Positions) -> Int[Array, "batch length"]:
         index = positions.index
         if self.stack.causal:
-            # The spacing of a draw for the target's own length would tell where it ends.
+            # A draw for the target's actual length would reveal, by its spacing, where it ends.
             size, largest = jnp.full_like(index, self.max_length), self.max_length
         else:
             size, largest = sentence_lengths(positions), index.shape[1]
@@ -92,7 +92,7 @@ def sorted_subsets(
 
     With n members still to draw from the last `room` numbers, the next one leaves fewer than r
     numbers after it with probability C(r, n) / C(room, n). Inverting that takes one uniform draw
-    for each token, where shuffling would take `span` for each sentence that a row could hold.
+    for each token, where shuffling would take `span` for each sentence that could be packed.
     """
     factors = np.maximum(np.arange(span + 1) - np.arange(largest)[:, None], 0)
     with np.errstate(divide="ignore"):

@@ -40,7 +40,7 @@ class TransformerXL(PositionScheme):
         """e_ij += u . k_j + (q_i + v) . W R(i - j).
 
         The formulas for sin(i - j) and cos(i - j) split the last term into a vector for i times
-        R(j). So no pair gets its own vector, and no offset is out of range.
+        R(j). So no vector is stored for each pair, and no offset is out of range.
         """
         u, v = (x * self.stack.d_k**-0.5 for x in (self.u, self.v))  # scaled like the queries
         of_queries, of_keys = relation

@@ -47,7 +47,7 @@ class Tupe(PositionScheme):
         scores = jnp.einsum("bqhd,bkhd->bhqk", queries, keys)
         if not self.untie_first:
             return scores
-        # The paper's reset of [CLS]. Each of its two numbers is a spare row's score with itself.
+        # The paper's reset of [CLS]. Each of its two values is an extra vector's score with itself.
         from_first, to_first = jnp.einsum("rhd,rhd->rh", *self._project(self.first_table))
         scores = jnp.where(key.index[:, None, None, :] == 0, to_first[:, None, None], scores)
         return jnp.where(query.index[:, None, :, None] == 0, from_first[:, None, None], scores)

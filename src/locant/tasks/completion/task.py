@@ -193,5 +193,5 @@ class AnswerSet(HeldOut):
         def answer(share: range) -> list[tuple[str, bool]]:
             return self.task.answer(params, {i: self.prompts[i] for i in share}, tokens, settings)
 
-        texts, cut = zip(*hosts.shared_out(answer, len(self.prompts)), strict=True)
+        texts, cut = zip(*hosts.map_over_hosts(answer, len(self.prompts)), strict=True)
         return list(texts), sum(cut)

@@ -175,5 +175,5 @@ class SummarySet(HeldOut):
             some = [self.extracts[i] for i in share]
             return self.task.summarise(params, some, share, self.task.summary_length, settings)
 
-        texts, cut = zip(*hosts.shared_out(summarise, len(self.pairs)), strict=True)
+        texts, cut = zip(*hosts.map_over_hosts(summarise, len(self.pairs)), strict=True)
         return texts, cut

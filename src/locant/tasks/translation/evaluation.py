@@ -74,7 +74,7 @@ class EvaluationSet(HeldOut):
             sources, extras = [self.sources[i] for i in share], [self.extras[i] for i in share]
             return translator.translate(params, sources, extras, share)
 
-        return hosts.shared_out(translate, len(self.sources))
+        return hosts.map_over_hosts(translate, len(self.sources))
 
     def loss(self, params: Params) -> float:
         """Nats per target token, EOS included, with no smoothing."""
@@ -87,7 +87,7 @@ class EvaluationSet(HeldOut):
             return pair_losses(objective, params, sources, extras, [targets[i] for i in share])
 
         targets = [truncate(ids, longest) for ids in self.targets]
-        return math.fsum(hosts.shared_out(losses, len(targets))) / sum(map(len, targets))
+        return math.fsum(hosts.map_over_hosts(losses, len(targets))) / sum(map(len, targets))
 
     def validate(self, params: Params) -> Validation:
         greedy = replace(self.translator.settings, beam=1, sample=False)

@@ -13,7 +13,7 @@ from locant.data.trees import EXTRAS
 from locant.data.vocabulary import BOS, EOS
 from locant.layers.ops.cross_entropy import token_cross_entropy
 from locant.layers.stack import Memory, StackOutput
-from locant.models.architectures import MASK, REACH
+from locant.models.architectures import MASK, MAX_DELTA
 from locant.models.base import Params, Tokens
 from locant.models.encoder_decoder import EncoderDecoder
 from locant.positions.base import Positions, attention_mask, sentence_lengths
@@ -193,8 +193,8 @@ def _decode_masked(
     memory, by_difference = model.encode_with_lengths(source, source_positions, positions)
     lengths, real = sentence_lengths(positions), positions.segment > 0
     words = real & (positions.index < lengths - 1)
-    difference = jnp.clip(lengths - memory.mask(positions).sum(axis=-1), -REACH, REACH)
-    of_length = jnp.where(real & ~words, _gather(by_difference, difference + REACH), 0)
+    difference = jnp.clip(lengths - memory.mask(positions).sum(axis=-1), -MAX_DELTA, MAX_DELTA)
+    of_length = jnp.where(real & ~words, _gather(by_difference, difference + MAX_DELTA), 0)
     masked = words if key is None else some_words(words, positions, jax.random.fold_in(key, 0))
     decoded = model.decode(jnp.where(masked, MASK, batch.target.tokens), positions, memory)
     return decoded, memory, masked, of_length

@@ -148,7 +148,7 @@ class Translation(Task):
 
 
 def _why_not_this_scheme(config: ModelConfig, model: EncoderDecoder) -> str:
-    inner = [name for scheme in model.schemes() for name in scheme.beyond_the_input()]
+    inner = [name for scheme in model.schemes() for name in scheme.needing_layers()]
     if inner and config.architecture in ("lstm", "conv"):
         return (
             f"takes positions only with its embeddings, and the scheme {inner[0]} acts inside a "
