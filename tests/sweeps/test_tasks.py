@@ -22,7 +22,7 @@ def listed(folder, settings, **fields):
     base, sweep = freeze(settings), SweepFolder(folder)
     experiment = locant.Experiment(base=base, **fields)
     wanted = Wanted(experiment, base, plan(experiment, {}))
-    inputs = {run.group: made_up_inputs() for run in wanted.runs}
+    inputs = {run.inputs_key: made_up_inputs() for run in wanted.runs}
     return sweep, sweep.update(lambda stored: planned(folder, stored, wanted, States(), inputs))
 
 

@@ -14,7 +14,7 @@ from locant.config.schema import FIELDS, KEYS, SCORING
 from locant.errors import InputError
 from locant.plugins.code import Code
 from locant.runs.identity import RunIdentity, ScoringIdentity, can_average
-from locant.runs.sweep import SweepRecord, SweepRun
+from locant.runs.sweep import Published, SweepRecord, SweepRun
 from locant.sweeps.launch import planned
 from locant.sweeps.study import Wanted
 from locant.sweeps.work import (
@@ -37,12 +37,12 @@ INPUTS = ScoringIdentity(
 IDENTITY = INPUTS.for_config(BASE)
 
 
-def launch(stored, states, config=BASE, inputs=INPUTS, seeds=(0,)):
+def launch(stored, states, config=BASE, inputs=INPUTS, seeds=(0,), label="a"):
     """The new record and the work that is left, as a launch of one variant finds them."""
-    run = SweepRun(variant="a", kind="final", config=config, training=config)
+    run = SweepRun(variant=label, kind="final", config=config, training=config)
     runs = [run.with_seed(seed) for seed in seeds]
     wanted = Wanted(locant.Experiment(base=None), config, runs)
-    record = planned(Path(), stored, wanted, states, {run.group: inputs})
+    record = planned(Path(), stored, wanted, states, {run.inputs_key: inputs})
     return record, work_left(record.all_runs, states, wanted.keys)
 
 
@@ -59,6 +59,16 @@ def test_a_seed_that_is_added_to_a_finished_study_is_all_that_trains():
     record, [work] = launch(stored, states, seeds=(0, 1, 2))
     assert (work.run.weights, work.trains, work.scorings) == ("runs/a/seed-2", True, ())
     assert record.runs[:2] == stored.runs and can_average(*(r.identity() for r in record.runs[1:]))
+
+
+def test_a_renamed_variant_keeps_its_runs_and_its_published_figures():
+    stored, states = finished((0,))
+    stored = replace(stored, published=Published("Table 3", {"a": {"bleu": 25.8}}))
+    record, work = launch(stored, states, label="b")
+    assert not work and [(run.variant, run.folder) for run in record.runs] == [
+        ("b", "runs/a/seed-0")
+    ]
+    assert record.published.figures == {"b": {"bleu": 25.8}}
 
 
 def with_other_value(key):

@@ -11,7 +11,7 @@ import locant
 from locant.errors import InputError
 from locant.plugins import loading
 from locant.sweeps import workers
-from locant.sweeps.workers import Share, shares
+from locant.sweeps.workers import Resources, divide_resources
 from locant.training.checkpoints import Checkpoints
 from tests.support.micro import assert_same_state, logged
 from tests.sweeps.support import manifest, wait_for
@@ -126,28 +126,31 @@ def three_gpus(tmp_path, monkeypatch):
 
 
 def test_each_job_gets_its_own_gpu_and_cores(three_gpus, monkeypatch):
-    assert shares(2, runs=9) == [Share("GPU-a", (2, 3, 4)), Share("GPU-b", (5, 8, 9))]
-    assert len(shares("auto", runs=9)) == 3
-    assert shares(3, runs=1) == [Share("GPU-a", (2, 3, 4, 5, 8, 9))]
+    assert divide_resources(2, runs=9) == [
+        Resources("GPU-a", (2, 3, 4)),
+        Resources("GPU-b", (5, 8, 9)),
+    ]
+    assert len(divide_resources("auto", runs=9)) == 3
+    assert divide_resources(3, runs=1) == [Resources("GPU-a", (2, 3, 4, 5, 8, 9))]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "6, 1")
-    assert [share.gpus for share in shares("auto", runs=9)] == ["6", "1"]
+    assert [share.gpus for share in divide_resources("auto", runs=9)] == ["6", "1"]
     with pytest.raises(InputError, match="a GPU for each job, and there are 2"):
-        shares(3, runs=9)
+        divide_resources(3, runs=9)
 
 
 def test_fewer_jobs_get_more_gpus_however_many_runs_are_left(three_gpus, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3,4,5,6,7")
-    assert [share.gpus for share in shares(2, runs=9)] == ["0,1,2,3", "4,5,6,7"]
-    assert [share.gpus for share in shares(3, runs=9)] == ["0,1", "2,3", "4,5"]
-    assert [share.gpus for share in shares(2, runs=1)] == ["0,1,2,3"]
+    assert [share.gpus for share in divide_resources(2, runs=9)] == ["0,1,2,3", "4,5,6,7"]
+    assert [share.gpus for share in divide_resources(3, runs=9)] == ["0,1", "2,3", "4,5"]
+    assert [share.gpus for share in divide_resources(2, runs=1)] == ["0,1,2,3"]
 
 
 def test_a_tpu_serves_one_job(monkeypatch):
     monkeypatch.setattr(workers, "usable_cores", lambda: [0, 1, 2, 3])
     monkeypatch.setattr(workers, "has_tpu", lambda: True)
-    assert shares("auto", runs=9) == [Share(None, (0, 1, 2, 3))]
+    assert divide_resources("auto", runs=9) == [Resources(None, (0, 1, 2, 3))]
     with pytest.raises(InputError, match="several processes on a TPU"):
-        shares(2, runs=9)
+        divide_resources(2, runs=9)
 
 
 @pytest.mark.parametrize(
@@ -155,10 +158,12 @@ def test_a_tpu_serves_one_job(monkeypatch):
 )
 def test_hidden_gpus_stay_hidden(three_gpus, monkeypatch, setting):
     monkeypatch.setenv(*setting.split("="))
-    assert shares(3, runs=9) == [Share(None, cores) for cores in [(2, 3), (4, 5), (8, 9)]]
+    assert divide_resources(3, runs=9) == [
+        Resources(None, cores) for cores in [(2, 3), (4, 5), (8, 9)]
+    ]
 
 
 def test_one_core(monkeypatch):
     monkeypatch.setattr(workers, "usable_cores", lambda: [0])
-    assert shares("auto", runs=9) == [Share(None, (0,))]
-    assert shares(2, runs=9) == [Share(None, (0,))] * 2
+    assert divide_resources("auto", runs=9) == [Resources(None, (0,))]
+    assert divide_resources(2, runs=9) == [Resources(None, (0,))] * 2

@@ -20,7 +20,7 @@ from locant.metrics.custom import CUSTOM_METRICS
 from locant.metrics.metric import Lines, Metric, References
 from locant.metrics.translation import tokeniser_in
 from locant.runs.folder import RunFolder
-from locant.runs.identity import RunIdentity, ScoringIdentity
+from locant.runs.identity import ScoringIdentity
 from locant.runs.metrics import has_validations, read_rows, validation_scores
 from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun
 from locant.tasks.registry import describe, metric_for
@@ -274,11 +274,7 @@ class Outcome(NamedTuple):
         """The identities of both runs. Until both have results, only their settings are known."""
         if self.run and other.run:
             return self.run.identity, other.run.identity
-        ours, theirs = (
-            ScoringIdentity.of(RunIdentity.of(config, {}, None, {}, None), config, {}, {})
-            for config in (self.config, other.config)
-        )
-        return ours, theirs
+        return ScoringIdentity.of_settings(self.config), ScoringIdentity.of_settings(other.config)
 
 
 def read_outcome(sweep: SweepFolder, record: SweepRecord, planned: SweepRun) -> Outcome:

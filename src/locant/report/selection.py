@@ -14,9 +14,9 @@ from locant.nouns import count_of
 from locant.report.formats import listed
 from locant.report.privacy import LocalPaths
 from locant.report.run import PER_BYTE, Outcome, Run, read_outcome, report_metric
-from locant.report.systems import against_baseline_system, by_subtask, varying
+from locant.report.systems import default_pairs, varying
 from locant.runs.identity import can_average
-from locant.runs.sweep import Pair, SweepFolder, SweepRecord, SweepRun, Tuning, pairs_against
+from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun, Tuning, distinct_pairs
 
 Labels = Mapping[str, str]  # the new label of each variant that stays
 
@@ -76,8 +76,7 @@ class Selection:
 
     def changed(self, clause: str, **fields: Any) -> "Selection":
         """Changes the record, with a clause that says what was chosen after the fact."""
-        afterwards = tuple(dict.fromkeys([*self.record.afterwards, clause]))
-        return replace(self, record=replace(self.record, afterwards=afterwards, **fields))
+        return replace(self, record=replace(self.record.with_post_hoc(clause), **fields))
 
 
 def select(
@@ -169,14 +168,13 @@ def _merged(ours: Selection, sweep: SweepFolder, metric: str | None) -> Selectio
     scorings = {x: _joined(ours.scorings.get(x, []), theirs.scorings.get(x, [])) for x in names}
     outcomes, trials = _joined(ours.outcomes, theirs.outcomes), ours.trials + theirs.trials
     merged = replace(ours, record=record, outcomes=outcomes, trials=trials, scorings=scorings)
-    added = [pair for pair in _pairs_against(merged, a.baseline) if pair[0] not in examples]
-    pairs: dict[frozenset[str], Pair] = {}
-    for pair in (*a.comparisons, *added, *b.comparisons):
-        pairs.setdefault(frozenset(pair), pair)
+    defaults = default_pairs(merged.configs, a.baseline, bool(record.tuning))
+    added = [pair for pair in defaults if pair[0] not in examples]
+    pairs = distinct_pairs([*a.comparisons, *added, *b.comparisons])
     clause = f"the sweep {name} was merged in"
     if repeats := len(ours.outcomes) + len(theirs.outcomes) - len(merged.outcomes):
         clause += f", less {count_of(repeats, 'runs')} that repeated a variant's seed"
-    return merged.changed(clause, comparisons=tuple(pairs.values()))
+    return merged.changed(clause, comparisons=pairs)
 
 
 def _joined(ours: list[Outcome], theirs: list[Outcome]) -> list[Outcome]:
@@ -270,46 +268,27 @@ def _against(selection: Selection, baseline: str) -> Selection:
         raise InputError(f"{baseline!r} cannot be both dropped and the baseline.")
     if baseline == selection.record.baseline:
         return selection
-    pairs = _pairs_against(selection, baseline)
+    pairs = default_pairs(selection.configs, baseline, bool(selection.record.tuning))
     declared = len(selection.record.comparisons) + selection.withdrawn
     selection = replace(selection, withdrawn=max(0, declared - len(pairs)))
     clause = f"{baseline} was chosen as the baseline"
     return selection.changed(clause, baseline=baseline, comparisons=pairs)
 
 
-def _pairs_against(selection: Selection, baseline: str) -> tuple[Pair, ...]:
-    if len(by_subtask(configs := selection.configs)) == 1:
-        return pairs_against(configs, baseline)
-    return tuple(against_baseline_system(configs, baseline, bool(selection.record.tuning)))
-
-
 def _relabelled(selection: Selection, names: Labels) -> Selection:
     """Renames the variants wherever they are named, and drops those that `names` lacks."""
-    gone = selection.configs.keys() - names.keys()
+    dropped = selection.configs.keys() - names.keys()
 
-    def new(label: str) -> str:
-        return names.get(label, label)
+    def relabel(outcomes: list[Outcome]) -> list[Outcome]:
+        kept = (each for each in outcomes if each.label not in dropped)
+        return [each._replace(label=names.get(each.label, each.label)) for each in kept]
 
-    def keyed(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {new(label): value for label, value in values.items() if label not in gone}
-
-    def runs(outcomes: list[Outcome]) -> list[Outcome]:
-        return [each._replace(label=new(each.label)) for each in outcomes if each.label not in gone]
-
-    record = selection.record
-    pairs = tuple((new(a), new(b)) for a, b in record.comparisons if not gone & {a, b})
-    record = replace(record, baseline=new(record.baseline), comparisons=pairs)
-    if tuning := record.tuning:
-        at_edge = tuple(new(label) for label in tuning.at_edge if label not in gone)
-        tuning = replace(tuning, chosen=keyed(tuning.chosen), at_edge=at_edge)
-    if published := record.published:
-        published = replace(published, figures=keyed(published.figures))
     return replace(
         selection,
-        record=replace(record, tuning=tuning, published=published),
-        outcomes=runs(selection.outcomes),
-        trials=runs(selection.trials),
-        scorings={name: runs(found) for name, found in selection.scorings.items()},
+        record=selection.record.relabelled(names, dropped),
+        outcomes=relabel(selection.outcomes),
+        trials=relabel(selection.trials),
+        scorings={name: relabel(found) for name, found in selection.scorings.items()},
     )
 
 

@@ -1,18 +1,18 @@
-"""In a sweep over a suite: which variants share a subtask, and which are one system."""
+"""Groups and names variants. In a suite such as GLUE, a system has a variant for each subtask."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from locant.config.keys import flatten
 from locant.config.schema import SAME_RESULTS, Config
-from locant.statistics.comparison import Pair
+from locant.runs.sweep import Pair, pairs_against
 from locant.tasks.registry import describe
 
-_RATE = "train.learning_rate"
+RATE = "train.learning_rate"
 # A recipe sets these for each task, since the tasks differ a hundredfold in size.
 _PER_TASK = (
     "data.",
-    _RATE,
+    RATE,
     "train.steps",
     "train.warmup_steps",
     "train.batch_tokens",
@@ -31,34 +31,38 @@ def by_subtask(configs: Mapping[str, Config]) -> list[list[str]]:
 def systems(configs: Mapping[str, Config], tuned: bool) -> dict[str, str]:
     """For each label, the name of its system, made of the keys on which systems differ."""
     suites = filter(None, (describe(config).suite for config in configs.values()))
-    ignored = {"seed", *(suite.key for suite in suites), *[_RATE] * tuned}
+    ignored = {"seed", *(suite.key for suite in suites), *([RATE] if tuned else [])}
     flat = {
         label: {key: value for key, value in flatten(config).items() if key not in ignored}
         for label, config in configs.items()
     }
-    telling = {
+    identifying = {
         label: {key: value for key, value in keys.items() if not key.startswith(_PER_TASK)}
         for label, keys in flat.items()
     }
-    named = varying(telling.values())
-    for alike in groups({label: tuple(keys.items()) for label, keys in telling.items()}):
+    varied = varying(identifying.values())
+    for labels in groups({label: tuple(keys.items()) for label, keys in identifying.items()}):
         # A key that also varies within one task is under study, and so tells systems apart.
-        tasks = by_subtask({label: configs[label] for label in alike})
+        tasks = by_subtask({label: configs[label] for label in labels})
         studied = [key for task in tasks for key in varying(flat[label] for label in task)]
-        for label in alike:
-            telling[label] = {key: flat[label][key] for key in [*named, *studied]}
-    return {label: label_for(keys) for label, keys in telling.items()}
+        for label in labels:
+            identifying[label] = {key: flat[label][key] for key in [*varied, *studied]}
+    return {label: label_for(keys) for label, keys in identifying.items()}
 
 
-def against_baseline_system(
-    configs: Mapping[str, Config], baseline: str, tuned: bool
-) -> list[Pair]:
-    """Pairs each variant with its subtask's one of the baseline's system, or else its first."""
-    names, pairs = systems(configs, tuned), []
-    for labels in by_subtask(configs):
+def default_pairs(configs: Mapping[str, Config], baseline: str, tuned: bool) -> tuple[Pair, ...]:
+    """Each variant against the baseline.
+
+    In a suite, the baseline of a subtask is its variant of the baseline's system, or its first.
+    """
+    subtasks = by_subtask(configs)
+    if len(subtasks) <= 1 or baseline not in configs:
+        return pairs_against(configs, baseline)
+    names, pairs = systems(configs, tuned), list[Pair]()
+    for labels in subtasks:
         against = min(labels, key=lambda v: (v != baseline, names[v] != names[baseline]))
-        pairs += [(label, against) for label in labels if label != against]
-    return pairs
+        pairs += pairs_against(labels, against)
+    return tuple(pairs)
 
 
 def label_for(changes: Mapping[str, Any]) -> str:

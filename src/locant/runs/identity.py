@@ -87,6 +87,11 @@ class ScoringIdentity:
         scoring_code = {label: x for label, x in code.items() if not label.startswith("loss ")}
         return cls(run, {}, hashes, scoring_code, "").scored_under(config)
 
+    @classmethod
+    def of_settings(cls, config: Config) -> Self:
+        """The identity of a config whose data, code and starting weights are not known."""
+        return cls.of(RunIdentity.of(config, {}, None, {}, None), config, {}, {})
+
     def scored_under(self, config: Config) -> Self:
         """The same run, held-out data and code, scored under another config."""
         settings = {}

@@ -1,7 +1,7 @@
 """A sweep folder: sweep.json as frozen records, and the status of each run that it lists."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -34,9 +34,9 @@ class SweepRun:
 
     variant: str
     kind: Literal["final", "tuning", "external"]  # an external model was trained elsewhere
-    config: Config  # as it is scored
+    config: Config  # the config for scoring
     folder: str = ""  # where its scores are
-    training: Config  # as its weights are trained
+    training: Config  # the config for training its weights
     weights: str = ""  # where they are: `folder`, unless they are scored under another config
     parent: str = ""  # a shorter run, from a copy of which its training starts
     # The hashes of its data, code and starting weights. The settings in here are not used.
@@ -54,12 +54,12 @@ class SweepRun:
 
     @property
     def key(self) -> RunKey:
-        """What a run shares with its further scorings, and with no other run."""
+        """Identifies the run in its sweep. Its further scorings have the same key."""
         return self.variant, self.seed, self.learning_rate if self.kind == "tuning" else None
 
     @property
-    def group(self) -> Hashable:
-        """What runs share if they differ only in seed and learning rate, and so in no input."""
+    def inputs_key(self) -> Hashable:
+        """Equal for runs that differ only in seed and learning rate, which share their `inputs`."""
         train = replace(self.config.train, learning_rate=1)
         return self.variant, self.kind, replace(self.config, seed=0, train=train)
 
@@ -70,11 +70,11 @@ class SweepRun:
 
     @property
     def name(self) -> str:
-        """What tells it from the other runs of its variant."""
+        """The run's name within its variant, for messages."""
         return f"tuning at {self.learning_rate:g}" if self.kind == "tuning" else f"seed {self.seed}"
 
     def identity(self, inputs: ScoringIdentity | None = None) -> ScoringIdentity:
-        """The identity that its results must have. `inputs` stand in if it has none of its own."""
+        """The identity that its results must have. The argument is a default for `self.inputs`."""
         inputs = self.inputs or inputs
         assert inputs, "the run's inputs are unknown"
         run = replace(inputs.run.for_config(self.training), history=())
@@ -128,7 +128,7 @@ class SweepRecord:
     base: Config = field(default_factory=Config)
     runs: tuple[SweepRun, ...] = ()  # the final ones
     question: str = ""
-    metric: str = ""  # empty where each variant is scored by its own task's
+    metric: str = ""  # empty if each variant is scored by its main metric
     baseline: str = ""
     comparisons: tuple[Pair, ...] = ()
     scorings: Mapping[str, FurtherScoring] = field(default_factory=dict)
@@ -168,6 +168,31 @@ class SweepRecord:
         tuning = changed(self.tuning) if self.tuning else None
         return replace(changed(self), scorings=scorings, tuning=tuning)
 
+    def with_post_hoc(self, *clauses: str) -> Self:
+        """Records choices that were made once scores were known, which the report must disclose."""
+        return replace(self, afterwards=tuple(dict.fromkeys([*self.afterwards, *clauses])))
+
+    def relabelled(self, names: Mapping[str, str], dropped: Collection[str] = ()) -> Self:
+        """Renames and drops variants in the study's choices. The runs are left as they are."""
+
+        def new(label: str) -> str:
+            return names.get(label, label)
+
+        def by_new_label(values: Mapping[str, Any]) -> dict[str, Any]:
+            return {new(label): value for label, value in values.items() if label not in dropped}
+
+        kept = (pair for pair in self.comparisons if set(pair).isdisjoint(dropped))
+        pairs = distinct_pairs((new(a), new(b)) for a, b in kept if new(a) != new(b))
+        if tuning := self.tuning:
+            at_edge = tuple(by_new_label(dict.fromkeys(tuning.at_edge)))
+            tuning = replace(tuning, chosen=by_new_label(tuning.chosen), at_edge=at_edge)
+        if published := self.published:
+            published = replace(published, figures=by_new_label(published.figures))
+        baseline = new(self.baseline)
+        return replace(
+            self, baseline=baseline, comparisons=pairs, tuning=tuning, published=published
+        )
+
 
 class SweepFolder:
     def __init__(self, path: str | Path) -> None:
@@ -198,7 +223,7 @@ class SweepFolder:
             raise InputError(f"{self._file} does not describe a locant sweep.") from None
 
     def update(self, change: Callable[[SweepRecord], SweepRecord]) -> SweepRecord:
-        """Reads, changes and writes the record, while other launchers wait their turn."""
+        """Reads, changes and writes the record, while other launchers wait."""
         with self.lock():
             record = change(self.read())
             write_json(self._file, _encoded(record))
@@ -250,8 +275,23 @@ def pairs_against(labels: Iterable[str], baseline: str) -> tuple[Pair, ...]:
     return tuple((label, baseline) for label in labels if label != baseline)
 
 
+def distinct_pairs(pairs: Iterable[Pair]) -> tuple[Pair, ...]:
+    """The first of the pairs that compare the same two variants, in either order."""
+    first: dict[frozenset[str], Pair] = {}
+    for pair in pairs:
+        first.setdefault(frozenset(pair), pair)
+    return tuple(first.values())
+
+
+def first_by_variant(runs: Iterable[SweepRun]) -> dict[str, SweepRun]:
+    first: dict[str, SweepRun] = {}
+    for run in runs:
+        first.setdefault(run.variant, run)
+    return first
+
+
 def run_status(run: RunFolder, steps: int | None = None) -> Status:
-    """What the run's results say, unless they are from a launch with other `steps` than these."""
+    """The status in the run's results. Given `steps`, a run of another length is unfinished."""
     try:
         if not (results := run.results()):
             return "unfinished"
@@ -263,7 +303,7 @@ def run_status(run: RunFolder, steps: int | None = None) -> Status:
 
 
 def _encoded(record: SweepRecord) -> dict[str, Any]:
-    """Each folder's config is stored as its differences from the base, and equal inputs once."""
+    """The record as JSON. It stores configs as differences from the base, and equal inputs once."""
     planned: dict[str, Any] = {}
     inputs: list[ScoringIdentity] = []
 
@@ -298,6 +338,7 @@ def _encoded(record: SweepRecord) -> dict[str, Any]:
 
 
 def _decoded(stored: Json, path: Path) -> SweepRecord:
+    """The record that the JSON describes. Older releases left out many of its keys."""
     base, planned = freeze(stored["base"]), stored.get("planned", {})
     inputs = [ScoringIdentity.from_json(each) for each in stored.get("inputs", ())]
     # Checking a config is slow, so the seeds of a variant share one check.

@@ -12,11 +12,12 @@ from locant.config.keys import differences, flatten
 from locant.config.schema import Config
 from locant.errors import InputError
 from locant.inference.scoring import held_out_task, identify_scoring
+from locant.plugins.code import Code
 from locant.plugins.registry import PLUGINS
 from locant.report.systems import by_subtask, groups
 from locant.runs.folder import RunFolder
 from locant.runs.identity import ScoringIdentity
-from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun
+from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun, first_by_variant
 from locant.sweeps.work import States, Work, has_weights, must_score
 from locant.system.terminal import warn
 from locant.tasks.base import Task
@@ -29,11 +30,11 @@ from locant.training.start import checked_task
 
 
 class Inputs(NamedTuple):
-    """What has been read. Runs that differ only in seed share it, by `SweepRun.group`."""
+    """What has been read: the tasks with their data, and the hashes."""
 
     training: dict[str, Task]  # by variant
-    scoring: dict[Hashable, Task]
-    identities: dict[Hashable, ScoringIdentity]
+    scoring: dict[Hashable, Task]  # by `SweepRun.inputs_key`
+    identities: dict[Hashable, ScoringIdentity]  # likewise
 
 
 def read_inputs(
@@ -47,50 +48,56 @@ def read_inputs(
 
     Nothing is read for the remaining runs, whose test sets may be gone.
     """
-    trained = {run.variant: run for run in reversed(runs) if run.kind == "final"}
+    trained = first_by_variant(run for run in runs if run.kind == "final")
     training = {label: _training_task(sweep, record, run, states) for label, run in trained.items()}
     external = {run.variant for run in runs if run.kind == "external"}
-    asked_for = {run.group for run in scorings}
+    asked_for = {run.inputs_key for run in scorings}
     scoring: dict[Hashable, Task] = {}
-    leads: dict[Hashable, SweepRun] = {}
+    first_runs: dict[Hashable, SweepRun] = {}  # one stands for all the seeds with its key
     for run in record.runs + record.further_runs:
-        if run.group in leads or not run.has_config:
+        if (key := run.inputs_key) in first_runs or not run.has_config:
             continue
+        is_needed = has_weights if key in asked_for else must_score
         if task := training.get(run.variant):
-            scoring[run.group] = _task_under(run.config, task)
-        elif run.variant in external or (
-            has_weights(run, states) if run.group in asked_for else must_score(run, states)
-        ):
-            scoring[run.group] = held_out_task(run.config, RunFolder.open(sweep.path / run.weights))
+            scoring[key] = _task_under(run.config, task)
+        elif run.variant in external or is_needed(run, states):
+            scoring[key] = held_out_task(run.config, RunFolder.open(sweep.path / run.weights))
         else:
             continue
-        leads[run.group] = run
-    settings = {}
-    for group, run in leads.items():
-        vocabulary = scoring[group].vocabulary
-        for config in (run.training, run.config):
-            settings[config, run.variant] = config, vocabulary.model if vocabulary else None
-    code = dict(zip(settings, plugin_code_on_cpu(list(settings.values())), strict=True))
+        first_runs[key] = run
+    code = _plugin_code(first_runs.values(), scoring)
     identities = {}
-    for group, run in leads.items():
-        data, trained_code = scoring[group].data, code[run.training, run.variant]
-        scored_code = code[run.config, run.variant]
+    for key, run in first_runs.items():
+        data = scoring[key].data
+        trained_code, scored_code = code[run.training, run.variant], code[run.config, run.variant]
         if task := training.get(run.variant):
             weights = identify(run.training, task.data, trained_code).run
             if weights.starting_weights is None and run.inputs:  # they are gone, but were known
                 weights = replace(weights, starting_weights=run.inputs.run.starting_weights)
-            identities[group] = ScoringIdentity.of(weights, run.config, data.summary, scored_code)
-        else:
+            identities[key] = ScoringIdentity.of(weights, run.config, data.summary, scored_code)
+        else:  # the weights exist already, and are only scored
             source = sweep.weights_of(run)
-            found = identities[group] = identify_scoring(run.config, source, data, scored_code)
+            found = identities[key] = identify_scoring(run.config, source, data, scored_code)
             if run.kind == "external" and not source.record().imported:
                 # The record must tell this model from another that is later put in its place.
                 weights = replace(found.run, starting_weights=source.stamp())
-                identities[group] = replace(found, run=weights)
-            for seed in record.runs:
-                if seed.variant == run.variant and has_weights(seed, states):
-                    require_trained_schemes(sweep.weights_of(seed), trained_code)
+                identities[key] = replace(found, run=weights)
+            for other in record.runs:
+                if other.variant == run.variant and has_weights(other, states):
+                    require_trained_schemes(sweep.weights_of(other), trained_code)
     return Inputs(training, scoring, identities)
+
+
+def _plugin_code(
+    runs: Iterable[SweepRun], tasks: Mapping[Hashable, Task]
+) -> dict[tuple[Config, str], Mapping[str, Code]]:
+    """The hashes of the plug-ins that each variant uses, under its training and scoring configs."""
+    models = {}
+    for run in runs:
+        vocabulary = tasks[run.inputs_key].vocabulary
+        for config in (run.training, run.config):
+            models[config, run.variant] = config, vocabulary.model if vocabulary else None
+    return dict(zip(models, plugin_code_on_cpu(list(models.values())), strict=True))
 
 
 def _training_task(sweep: SweepFolder, record: SweepRecord, run: SweepRun, states: States) -> Task:
@@ -115,7 +122,7 @@ def check_work(sweep: SweepFolder, work: Iterable[Work], states: States) -> None
     checked: set[Hashable] = set()
     for run, trains, scorings in work:
         source, state = sweep.weights_of(run), states[run.weights]
-        if state.status in ("finished", "imported") and state.checkpoint is None:
+        if state.is_complete and state.checkpoint is None:
             cannot = "go on" if trains else "be scored again"
             raise InputError(
                 f"{source.path} cannot {cannot}: its checkpoints are gone. Restore them, or choose "
@@ -128,19 +135,19 @@ def check_work(sweep: SweepFolder, work: Iterable[Work], states: States) -> None
                 checked_task(run.training, source)
             continue
         for scoring in scorings:
-            if scoring.group not in checked:
-                checked.add(scoring.group)
+            if scoring.inputs_key not in checked:
+                checked.add(scoring.inputs_key)
                 held_out_task(scoring.config, source)
 
 
 def check_variants(record: SweepRecord, labels: Collection[str], inputs: Inputs) -> None:
     """Warns of variants that will have the same scores, or that the report will not compare."""
-    runs = {run.variant: run for run in reversed(record.runs) if run.variant in labels}
-    runs = {label: runs[label] for label in labels}
+    first_runs = first_by_variant(record.runs)
+    runs = {label: first_runs[label] for label in labels}
     configs = {label: replace(run.config, seed=0) for label, run in runs.items()}
     test_sets, signatures = {}, {}
     for label, run in runs.items():
-        task = inputs.scoring.get(run.group) or inputs.training[label]
+        task = inputs.scoring.get(run.inputs_key) or inputs.training[label]
         hashes = {split: counts["sha256"] for split, counts in task.data.summary.items()}
         if record.tuning and run.kind == "final" and hashes["dev"] == hashes.get("test"):
             raise InputError(f"the dev set of {label!r} is its test set, so it cannot be tuned on.")
@@ -152,7 +159,8 @@ def check_variants(record: SweepRecord, labels: Collection[str], inputs: Inputs)
     for first, *same in groups({label: run.folder for label, run in runs.items()}):
         for label in same:
             warn(f"{first!r} and {label!r} have the same config, so they share their runs.")
-    for first, *same in groups({label: _in_effect(config) for label, config in configs.items()}):
+    settings = {label: _effective_settings(config) for label, config in configs.items()}
+    for first, *same in groups(settings):
         for label in same:
             if keys := differences(configs[first], configs[label]):
                 warn(
@@ -172,13 +180,13 @@ def check_variants(record: SweepRecord, labels: Collection[str], inputs: Inputs)
                 warn(f"{names} have different {what}, so the report will not compare them.")
 
 
-def _in_effect(config: Config) -> Hashable:
+def _effective_settings(config: Config) -> Hashable:
     idle = idle_keys(config)
     return tuple(item for item in flatten(config).items() if item[0] not in idle)
 
 
 def require_loadable_code(runs: Iterable[SweepRun], metric: str = "") -> None:
-    """Other processes load the copies in the sweep's folder, and a script is not copied."""
+    """Refuses code from a script or notebook, since workers load only the stored plug-ins."""
     used = {f"metric {metric!r}": PLUGINS.get(("metric", metric))}
     for run in {run.variant: run for run in runs}.values():
         used |= used_plugins(run.training) | used_plugins(run.config)

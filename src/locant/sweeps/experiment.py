@@ -27,21 +27,21 @@ from locant.config.schema import (
 from locant.config.values import checked
 from locant.errors import InputError, unknown
 from locant.nouns import count_of
-from locant.report.systems import label_for
+from locant.report.systems import RATE, label_for
 from locant.runs.folder import RunFolder
 from locant.runs.sweep import SweepRun
 from locant.system.files import json_hash, local_path
 from locant.tasks.registry import describe
 
-RATE = "train.learning_rate"
-# Far from the final seeds, and the same whichever those are, so more of them need no more tuning.
+# Tuning has a fixed seed, far from the final ones, so that adding seeds needs no more tuning.
 TUNING_SEED = 1_000_000
-# Validation reads some of these too. With the prefix `evaluate.`, only final scores do.
+# The keys that can change once a model has trained. Validation reads some of them too, unless they
+# are given with the prefix `evaluate.`.
 AFTER_TRAINING = SCORING | {key for key in KEYS if key.startswith("decode.")}
 
 _PREFIX = "evaluate."
 _FOR_ANY_MODEL = AFTER_TRAINING | SAME_RESULTS | {"model.dtype"}
-# An imported model has no data of its own, so its languages, prefix and window are open.
+# An imported model has no training data, so its languages, prefix and window can be set too.
 _FOR_AN_IMPORT = (
     {key for key in KEYS if key.startswith("data.")} - BOUND_TO_WEIGHTS - {"data.train"}
 )
@@ -55,7 +55,7 @@ class Experiment:
     (system, against) that count: by default each variant against `baseline`, by default the
     first. With `learning_rates`, each variant first tries them all, and keeps the best on dev.
     `metric` is by default the task's main one.
-    `published` has a paper's figures for each variant, which the report shows beside ours.
+    `published` has a paper's figures for each variant, which the report shows beside the results.
     With `until_decided`, a margin, undecided comparisons get more seeds, up to `max_seeds`.
     `test_sets` names further corpora, or keys of scoring, that every run is also scored with.
     A variant's `evaluate.` keys act only after training. `evaluate.run` names a model that is
@@ -91,7 +91,7 @@ def load_experiment(name: str | Path, scaled_down: bool = False) -> Experiment:
 
 
 def grid(axes: Sequence[tuple[str, Sequence[Any]]]) -> dict[str, dict[str, Any]]:
-    """A variant for each combination of values. A scheme's string is its own label."""
+    """A variant for each combination of values, labelled by those values."""
     keys = [key for key, _ in axes]
     lists = [as_list(f"the values of {key}", values) for key, values in axes]
     _require_few_runs(math.prod(map(len, lists)), f"the grid over {', '.join(map(str, keys))}")
@@ -107,7 +107,7 @@ def grid(axes: Sequence[tuple[str, Sequence[Any]]]) -> dict[str, dict[str, Any]]
 
 
 def base_of(experiment: Experiment, stored: Config | None = None) -> Config:
-    """The experiment's base. Where it has none and nothing trains, the sweep's or a model's."""
+    """The base config. With no base and only external models, the stored one or a model's."""
     models = [split_keys(changes)[1].get("run", "") for changes in _variants(experiment).values()]
     if experiment.base is not None or not all(models):
         return resolve(load_config() if experiment.base is None else experiment.base)
@@ -136,16 +136,16 @@ def plan(experiment: Experiment, overrides: Mapping[str, Any]) -> list[SweepRun]
         else:
             runs.append(_trained_run(label, freeze(base, changes), changes, evaluate))
     if all(run.kind == "external" for run in runs):
-        read = set().union(*(_open_keys(RunFolder(run.weights)) for run in runs))
-        if idle := sorted(overrides.keys() - read):
-            raise InputError(f"--config.{idle[0]} would have no effect: no variant trains.")
+        read = set().union(*(_settable_keys(RunFolder(run.weights)) for run in runs))
+        if unused := sorted(overrides.keys() - read):
+            raise InputError(f"--config.{unused[0]} would have no effect: no variant trains.")
         if rates:
             raise InputError("no variant trains, so there is no learning rate to tune.")
     return for_each_seed(runs, seeds)
 
 
 def for_each_seed(runs: Sequence[SweepRun], seeds: Sequence[int]) -> list[SweepRun]:
-    """A copy of each variant's run for each seed. An external model has only its own."""
+    """A copy of each variant's run for each seed. An external model is listed once."""
     return [
         run if run.kind == "external" else run.with_seed(seed)
         for seed in seeds
@@ -155,7 +155,7 @@ def for_each_seed(runs: Sequence[SweepRun], seeds: Sequence[int]) -> list[SweepR
 
 
 def seed_range(first: int, count: int, variants: int, rates: Sequence[float]) -> range:
-    """The seeds of each variant, if that makes a number of runs that one launch may have."""
+    """The seeds of each variant. Refuses a launch with too many runs."""
     seeds = range(first, first + checked("seeds", count, Seeds))
     each = count_of(len(seeds), "seeds") + (f" and {len(rates):,} learning rates" if rates else "")
     design = f"the experiment, with {each} for {count_of(variants, 'variants')},"
@@ -188,9 +188,9 @@ def _external_run(
     changes: Mapping[str, Any],
     evaluate: Mapping[str, Any],
 ) -> SweepRun:
-    """A model from outside the sweep, scored on the base's test set with its own config."""
+    """A model that was trained outside the sweep, to be scored on the base's test set."""
     model = _open_model(path)
-    trained, allowed = model.config(), _open_keys(model)
+    trained, allowed = model.config(), _settable_keys(model)
     refuse_unknown(changes)
     if fixed := min(changes.keys() - allowed, default=""):
         hint = " To change its scheme, set evaluate.positions." if "positions" in fixed else ""
@@ -219,18 +219,18 @@ def _open_model(path: str | Path) -> RunFolder:
     return model
 
 
-def _open_keys(model: RunFolder) -> set[str]:
+def _settable_keys(model: RunFolder) -> set[str]:
     """The keys that can be set for a model that does not train here."""
     return _FOR_ANY_MODEL | (_FOR_AN_IMPORT if model.record().imported else set())
 
 
 def split_keys(changes: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The config's own keys, and the `evaluate.` keys without that prefix."""
+    """The ordinary config keys, and the `evaluate.` keys without that prefix."""
     flat = flatten(changes)
     evaluate = {k.removeprefix(_PREFIX): flat.pop(k) for k in list(flat) if k.startswith(_PREFIX)}
     known = {"positions", "run", *AFTER_TRAINING}
-    if strange := sorted(evaluate.keys() - known):
-        raise unknown("key", _PREFIX + strange[0], [_PREFIX + name for name in known])
+    if misspelt := sorted(evaluate.keys() - known):
+        raise unknown("key", _PREFIX + misspelt[0], [_PREFIX + name for name in known])
     return flat, evaluate
 
 

@@ -14,17 +14,18 @@ from typing import NamedTuple
 
 from locant.config.keys import differences
 from locant.errors import explain
+from locant.report.systems import RATE
 from locant.runs.identity import RunIdentity, ScoringIdentity
 from locant.runs.sweep import SweepFolder, SweepRun
-from locant.sweeps.experiment import RATE
-from locant.sweeps.work import Work, can_continue, read_states, scorings_folder, work_left
+from locant.sweeps.folders import scorings_folder
+from locant.sweeps.work import Work, can_continue, read_states, work_left
 from locant.system.files import PARTIAL, remove
 from locant.system.locks import is_held, locked
 from locant.system.terminal import note, warn
 
 _SECONDS_BETWEEN_TRIES = 0.2
-# A launcher holds the claim until the outcome is recorded, and so outlives a killed worker.
-# The other lock is the trainer's, which outlives a killed launcher while its worker saves.
+# A run's folder has two locks. The launcher holds the first until it has recorded the outcome, even
+# if its worker is killed. The trainer holds the second while it saves, even if the launcher is.
 _CLAIM, _WRITER = ".claim", ".lock"
 
 
@@ -36,7 +37,7 @@ class Request(NamedTuple):
     trains: bool
 
 
-# Returns the cause of a failure. Divergence is no failure: the run's own results record it.
+# Returns the cause of a failure. Divergence does not count, since the run's results record it.
 Execute = Callable[[Request], str | None]
 
 
@@ -49,18 +50,17 @@ def execute_here(request: Request) -> str | None:
     try:
         listed = sweep.read().all_runs
         if request.trains:
-            runs = [_trained_in(folder, listed) for folder in request.folders]
+            runs = [_run_that_trains(folder, listed) for folder in request.folders]
             planned = [(run.training, sweep.path / run.weights) for run in runs]
-            train_seeds(
-                planned, [_expected(run) for run in runs], _vocabulary(sweep, runs[0], listed)
-            )
+            expected = [_expected_identity(run) for run in runs]
+            train_seeds(planned, expected, _kept_vocabulary(sweep, runs[0], listed))
         else:
             run = next(run for run in listed if run.folder in request.folders)
             # The path is relative where it can be, so that the sweep can be moved.
             weights = run.weights if run.kind == "external" else relpath(run.weights, run.folder)
             trained = sweep.weights_of(run).identity().run
-            expected = replace(run.identity(), run=trained) if run.inputs else None
-            score_run(run.config, sweep.path / run.folder, weights, expected)
+            identity = replace(run.identity(), run=trained) if run.inputs else None
+            score_run(run.config, sweep.path / run.folder, weights, identity)
     except Exception as error:
         if failure := explain(error):
             return failure.message
@@ -69,19 +69,19 @@ def execute_here(request: Request) -> str | None:
     return None
 
 
-def _trained_in(folder: str, runs: Iterable[SweepRun]) -> SweepRun:
+def _run_that_trains(folder: str, runs: Iterable[SweepRun]) -> SweepRun:
     sharing = (run for run in runs if run.weights == folder)
     return min(sharing, key=lambda run: (not run.inputs, run.is_scoring))
 
 
-def _expected(run: SweepRun) -> RunIdentity | ScoringIdentity:
-    """The record knows the held-out data of a folder only if that folder's scores are reported."""
+def _expected_identity(run: SweepRun) -> RunIdentity | ScoringIdentity:
+    """What the run must match. Its test set counts only if the scores in its folder are used."""
     identity = run.identity()
     return identity if run.kind == "final" and not run.is_scoring else identity.run
 
 
-def _vocabulary(sweep: SweepFolder, run: SweepRun, listed: Iterable[SweepRun]) -> bytes | None:
-    """That of the variant's earlier runs, since another release may build another from the text."""
+def _kept_vocabulary(sweep: SweepFolder, run: SweepRun, listed: Iterable[SweepRun]) -> bytes | None:
+    """The vocabulary of the variant's earlier runs. A new release might build a different one."""
     for other in (other for other in listed if other.variant == run.variant):
         states = read_states(sweep, [replace(other, folder="", parent="")])
         identity = states[other.weights].identity
@@ -91,14 +91,14 @@ def _vocabulary(sweep: SweepFolder, run: SweepRun, listed: Iterable[SweepRun]) -
 
 
 class JobQueue:
-    """Work that any number of threads may `run`, and that other launchers may take first."""
+    """A queue of work for any number of threads. Other launchers may do some of it first."""
 
     def __init__(self, sweep: SweepFolder, work: Iterable[Work], at_once: int = 1) -> None:
         self._sweep, self._at_once, self._lock = sweep, at_once, threading.Lock()
         self._waiting = deque(enumerate(work, start=1))
         self._total = len(self._waiting)
         self._closed = threading.Event()
-        self._elsewhere: set[int] = set()
+        self._held_elsewhere: set[int] = set()
 
     def close(self) -> None:
         self._closed.set()
@@ -107,27 +107,27 @@ class JobQueue:
         """Works until nothing is left. A run held elsewhere is tried again: its process may die."""
         while not self._closed.is_set() and (group := self._take()):
             with ExitStack() as claims:
-                ours = {}
+                claimed = {}
                 for number, work in group:
                     run = work.run
                     title = f"Run {number} of {self._total}: {run.variant}, {run.name}"
                     folder = scorings_folder(run) if run.kind == "external" else run.weights
                     if claims.enter_context(claim(self._sweep.path / folder)):
-                        ours[title] = work
+                        claimed[title] = work
                         continue
-                    if number not in self._elsewhere:
-                        self._elsewhere.add(number)
+                    if number not in self._held_elsewhere:
+                        self._held_elsewhere.add(number)
                         note(f"{title}, which another process is training")
                     with self._lock:
                         self._waiting.append((number, work))
-                self._train(ours, execute)
-                for title, work in ours.items():
+                self._train(claimed, execute)
+                for title, work in claimed.items():
                     self._score(title, work, execute)
-            if not ours:
+            if not claimed:
                 self._closed.wait(_SECONDS_BETWEEN_TRIES)
 
     def _take(self) -> list[tuple[int, Work]]:
-        """The next work, and the runs that can share its step."""
+        """The next work, with up to `at_once` runs that can train in the same step."""
 
         def shares_step(item: tuple[int, Work]) -> bool:
             configs = item[1].run.training, self._waiting[0][1].run.training
@@ -139,8 +139,8 @@ class JobQueue:
                 self._waiting.remove(item)
         return group
 
-    def _left_of(self, work: Work, trains: bool) -> Work | None:
-        """What is left of it now, since another process may have done it or failed at it."""
+    def _remaining(self, work: Work, trains: bool) -> Work | None:
+        """What is left of the work now. Another process may have done it, or failed at it."""
         listed = self._sweep.read().all_runs
         runs = [run for run in listed if run.weights == work.run.weights and not run.error]
         launched = [work.run.key] if trains else []
@@ -149,7 +149,7 @@ class JobQueue:
     def _train(self, claimed: dict[str, Work], execute: Execute) -> None:
         runs = []
         for title, work in claimed.items():
-            if work.trains and (left := self._left_of(work, trains=True)) and left.trains:
+            if work.trains and (left := self._remaining(work, trains=True)) and left.trains:
                 note(title + _prepare(self._sweep, left.run))
                 runs.append(left.run)
         folders = tuple(run.weights for run in runs)
@@ -166,7 +166,7 @@ class JobQueue:
                 warn(f"{run.variant}, {run.name}: {cause}")
 
     def _score(self, title: str, work: Work, execute: Execute) -> None:
-        left = self._left_of(work, trains=False)
+        left = self._remaining(work, trains=False)
         for run in left.scorings if left else ():
             if self._closed.is_set():
                 return
@@ -183,7 +183,7 @@ class JobQueue:
 
 
 def _prepare(sweep: SweepFolder, run: SweepRun) -> str:
-    """Readies a run's folder for training, and returns what there is to say about that."""
+    """Sets corrupt scores aside, or copies the run's parent. Returns a remark for the terminal."""
     states, folder = read_states(sweep, [run]), sweep.weights_of(run)
     state, parent = states[run.weights], states[run.parent]
     if state.is_repairable:
@@ -195,7 +195,7 @@ def _prepare(sweep: SweepFolder, run: SweepRun) -> str:
     scratch = folder.path / f".copy{PARTIAL}"
     remove(scratch)
     shutil.copytree(source, scratch, ignore=shutil.ignore_patterns(".*", "results.*", "wandb"))
-    # run.json goes first, as it makes the folder a run's. Until the checkpoints follow, it is new.
+    # With run.json first and the checkpoints last, an interrupted copy is a run that has not begun.
     order = {"run.json": -1, "checkpoints": 1}
     for path in sorted(scratch.iterdir(), key=lambda path: order.get(path.name, 0)):
         path.rename(folder.path / path.name)
@@ -205,10 +205,10 @@ def _prepare(sweep: SweepFolder, run: SweepRun) -> str:
 
 @contextmanager
 def claim(folder: Path) -> Iterator[bool]:
-    """Yields whether the work on this folder is now ours."""
+    """Yields whether the work on this folder is now this process's to do."""
     folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder / _CLAIM, wait=False) as ours:
-        yield ours and not is_held(folder / _WRITER)
+    with locked(folder / _CLAIM, wait=False) as acquired:
+        yield acquired and not is_held(folder / _WRITER)
 
 
 def is_running(folder: Path) -> bool:

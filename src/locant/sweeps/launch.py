@@ -1,6 +1,6 @@
 """Takes an experiment from its description to its report, in one folder."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -14,20 +14,20 @@ from locant.errors import InputError
 from locant.nouns import count_of
 from locant.plugins.loading import store
 from locant.report.writing import run_rows, write_report
-from locant.runs.identity import PATHS, ScoringIdentity
+from locant.runs.identity import PATHS
 from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun
-from locant.sweeps import checks, sequential, study, tuning, work
+from locant.sweeps import checks, folders, sequential, study, tuning, work
 from locant.sweeps.experiment import Experiment, load_experiment
 from locant.sweeps.jobs import JobQueue, execute_here
 from locant.sweeps.slurm import SweepCluster
 from locant.sweeps.stored import StoredStudy, stored_study
 from locant.sweeps.work import States, Work, read_states, work_left
-from locant.sweeps.workers import Pool, shares
+from locant.sweeps.workers import Pool, divide_resources
 from locant.system import hosts
 from locant.system.slurm import require_slurm
 from locant.system.terminal import note, warn
 
-_RUNS_THAT_TAKE_SECONDS = 500
+_MANY_RUNS = 500  # checking this many takes seconds
 
 
 def sweep(
@@ -46,8 +46,8 @@ def sweep(
     `experiment` may be a sweep's folder, whose study then runs again. `moved` maps its data's old
     paths to new ones. `overrides` changes keys of the base config. `jobs` is a number of worker
     processes, or "auto". With `slurm`, a dict of sbatch's options, the runs are only submitted. A
-    run that fails does not stop the others: see each row's `status`. `seeds_at_once` trains so
-    many in one step. `scaled_down` takes an experiment file's small version.
+    run that fails does not stop the others: see each row's `status`. `seeds_at_once` is the
+    number of runs that train in one step. `scaled_down` takes an experiment's small version.
     """
     experiment = open_experiment(experiment, scaled_down, moved)
     launch = Launch(experiment, workdir, overrides or {}, seeds_at_once)
@@ -74,33 +74,27 @@ def open_experiment(
 
 
 def planned(
-    path: Path,
-    stored: SweepRecord,
-    wanted: study.Wanted,
-    states: States,
-    inputs: Mapping[Hashable, ScoringIdentity] | None,
+    path: Path, stored: SweepRecord, wanted: study.Wanted, states: States, inputs: study.InputsByKey
 ) -> SweepRecord:
-    """The record that a launch stores, in which every run has its identity and its folders.
-
-    This is a pure function. Without `inputs`, it compares only settings and assigns no folders.
-    """
-    had_scores = work.has_scores(stored, states)
-    record = study.merged(stored, wanted, states, inputs or {})
-    record = tuning.with_tuning(record, stored, wanted, states)
-    record = sequential.with_stopping_rule(record, stored, wanted, had_scores)
-    runs = _to_verify(stored, record, wanted)
-    if inputs is None:
-        runs = [replace(run, inputs=None) for run in runs]
-    work.require_same_study(path, stored, record, runs, states)
-    if inputs is None:
-        return record
-    record = work.with_folders(record, wanted.keys, states)
+    """The record that a launch stores, in which every run has its identity and its folders."""
+    record = _merged(stored, wanted, states, inputs)
+    work.require_same_study(path, stored, record, _to_check(stored, record, wanted), states)
+    record = folders.with_folders(record, wanted.keys, states)
     work.require_same_test_sets(path, record.runs + record.further_runs, states)
     return work.without_errors(record, wanted.keys, states)
 
 
-def _to_verify(stored: SweepRecord, record: SweepRecord, wanted: study.Wanted) -> list[SweepRun]:
-    """The launched runs. If the training data has a new path, the others must find theirs too."""
+def _merged(
+    stored: SweepRecord, wanted: study.Wanted, states: States, inputs: study.InputsByKey
+) -> SweepRecord:
+    """The stored record with the launch's final runs, tuning runs and stopping rule."""
+    record = study.merged(stored, wanted, states, inputs)
+    record = tuning.with_tuning(record, stored, wanted, states)
+    return sequential.with_stopping_rule(record, stored, wanted, work.has_scores(stored, states))
+
+
+def _to_check(stored: SweepRecord, record: SweepRecord, wanted: study.Wanted) -> list[SweepRun]:
+    """The launched runs, and all the others too if the training data has a new path."""
     keys, labels = set(wanted.keys), wanted.labels
     runs = [run for run in record.runs if run.key in keys]
     if stored.runs and differences(stored.base, record.base).keys() & (PATHS - SCORING):
@@ -128,26 +122,29 @@ class Launch:
             self._wanted = experiment.wanted(flatten(overrides))
         else:
             self._wanted = study.wanted_by(experiment, self.sweep.read(), flatten(overrides))
-        self._source = experiment if isinstance(experiment, StoredStudy) else None
-        self.keys = self._wanted.keys
-        if len(self.keys) >= _RUNS_THAT_TAKE_SECONDS:
+        self._stored_study = experiment if isinstance(experiment, StoredStudy) else None
+        self.keys = self._wanted.keys  # of the launched runs
+        if len(self.keys) >= _MANY_RUNS:
             note(f"Checking {len(self.keys):,} runs.")
         try:
-            self._check()
+            self._plan_and_check()
         except InputError as error:
-            raise (self._source.explained(error) if self._source else error) from None
+            raise (self._stored_study.explained(error) if self._stored_study else error) from None
 
-    def _check(self) -> None:
+    def _plan_and_check(self) -> None:
         sweep, wanted = self.sweep, self._wanted
-        stored = self._read(sweep.read())
+        stored = self._read_folders(sweep.read())
         # The settings are compared first, since reading the data can take long.
-        record = planned(sweep.path, stored, wanted, self.states, inputs=None)
-        inputs = checks.read_inputs(sweep, record, _to_verify(stored, record, wanted), self.states)
+        record = _merged(stored, wanted, self.states, inputs={})
+        runs = _to_check(stored, record, wanted)
+        settings_only = [replace(run, inputs=None) for run in runs]
+        work.require_same_study(sweep.path, stored, record, settings_only, self.states)
+        inputs = checks.read_inputs(sweep, record, runs, self.states)
         self.tasks, self._identities = inputs.training, inputs.identities
         self.record = planned(sweep.path, stored, wanted, self.states, self._identities)
-        if self._source:
-            self._source.require_same_inputs(self.record, sweep, wanted)
-            note(self._source.needs())
+        if self._stored_study:
+            self._stored_study.require_same_inputs(self.record, sweep, wanted)
+            note(self._stored_study.needs())
         checks.check_work(sweep, self.work, self.states)
         checks.check_variants(self.record, wanted.labels, inputs)
         changed = differences(stored.base, wanted.base) if stored.runs else {}
@@ -155,10 +152,10 @@ class Launch:
             old, new = changed[key]
             note(f"{key} was {old!r} and is now {new!r}, so finished runs are scored with that.")
 
-    def _read(self, stored: SweepRecord) -> SweepRecord:
-        """The record to merge this launch into. It also reads the state of every folder."""
-        if self._source:
-            stored = self._source.starting_record(self.sweep, self._wanted)
+    def _read_folders(self, stored: SweepRecord) -> SweepRecord:
+        """Reads the state of every run folder, and returns the record to merge this launch into."""
+        if self._stored_study:
+            stored = self._stored_study.starting_record(self.sweep, self._wanted)
         runs = [*stored.all_runs, *self._wanted.runs]
         self.states = read_states(self.sweep, runs, everything=True)
         return stored
@@ -182,17 +179,18 @@ class Launch:
             plugins = *(each for each in earlier if each not in new), *new
             return replace(record, plugins=plugins, directory=str(Path.cwd()))
 
-        self.sweep.update(
-            lambda old: planned(path, self._read(old), wanted, self.states, self._identities)
-        )
+        def plan_again(stored: SweepRecord) -> SweepRecord:
+            return planned(path, self._read_folders(stored), wanted, self.states, self._identities)
+
+        self.sweep.update(plan_again)
         # A folder with other files and no sweep.json would be refused, so the copies come second.
         self.record = self.sweep.update(with_plugins)
         keys, due = set(self.keys), {each.run.weights for each in self.work}
-        folders = {run.key: run.weights for run in self.record.all_runs if run.key in keys}
-        for name in set(folders.values()) - due:
+        weights = {run.key: run.weights for run in self.record.all_runs if run.key in keys}
+        for name in set(weights.values()) - due:
             if fault := self.states[name].corruption:
                 warn(f"{fault} Restore it, or delete {path / name} to train that run again.")
-        if ended := sum(name not in due for name in folders.values()):
+        if ended := sum(name not in due for name in weights.values()):
             have = "has" if ended == 1 else "have"
             note(f"{ended:,} of the {count_of(len(keys), 'runs')} {have} already ended.")
 
@@ -200,13 +198,13 @@ class Launch:
         """Does the work that is left, and returns the report's short form."""
         sweep, at_once = self.sweep, self._at_once
         if jobs is None:
-            self._work_with(lambda left: JobQueue(sweep, left, at_once).run(execute_here))
+            self._run_stages(lambda left: JobQueue(sweep, left, at_once).run(execute_here))
         else:
             checks.require_loadable_code(self._wanted.runs)
             # A new choice of rates, or more seeds, can give every run work.
             most = len(self.keys if self.record.tuning or self.interim_seeds else self.work)
-            with Pool(sweep, shares(jobs, most)) as pool:
-                self._work_with(lambda left: pool.run(left, at_once))
+            with Pool(sweep, divide_resources(jobs, most)) as pool:
+                self._run_stages(lambda left: pool.run(left, at_once))
         return write_report(sweep.path)
 
     def submit(self, options: Mapping[str, Any], jobs: int | str | None) -> None:
@@ -225,16 +223,17 @@ class Launch:
             raise InputError("on Slurm each run is a job of its own, so seeds cannot share a step.")
         return SweepCluster(self.sweep, options, jobs)
 
-    def _work_with(self, do: Callable[[Sequence[Work]], None]) -> None:
+    def _run_stages(self, execute: Callable[[Sequence[Work]], None]) -> None:
+        """Stores the study, tunes the learning rates, trains the final runs, and adds seeds."""
         self.register()
         if self.record.tuning:
-            do(self._left("tuning"))
+            execute(self._left("tuning"))
             tuning.choose_rates(self.sweep, self.keys)
-        do(self._left("final"))
-        self._add_seeds(do)
+        execute(self._left("final"))
+        self._add_seeds(execute)
 
-    def _add_seeds(self, do: Callable[[Sequence[Work]], None]) -> None:
-        """Adds seeds at each interim analysis, which waits for failed and queued runs."""
+    def _add_seeds(self, execute: Callable[[Sequence[Work]], None]) -> None:
+        """Adds seeds at each interim analysis. It stops while any earlier run has not ended."""
         for done, wanted in pairwise(self.interim_seeds):
             if self._left("tuning") or self._left("final"):
                 note(f"Once {done} seeds have ended, the same command adds more where needed.")
@@ -242,7 +241,7 @@ class Launch:
             if not (added := sequential.add_seeds(self.sweep, self.keys, done, wanted)):
                 return
             self.keys += added
-            do(self._left("final"))
+            execute(self._left("final"))
 
     def _left(self, stage: Literal["tuning", "final"]) -> list[Work]:
         """The work that is left now, on the tuning runs or on all the others."""

@@ -1,24 +1,22 @@
 """`locant evaluate` on a sweep: scores its finished runs in another way, with no training."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from locant.config.keys import freeze
 from locant.errors import InputError
 from locant.plugins.loading import store
-from locant.runs.identity import ScoringIdentity
 from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun
 from locant.sweeps.checks import check_work, read_inputs
 from locant.sweeps.experiment import evaluation_keys, only_scoring
+from locant.sweeps.folders import with_folders
 from locant.sweeps.jobs import JobQueue, execute_here
-from locant.sweeps.study import with_inputs, with_runs, with_scoring
+from locant.sweeps.study import InputsByKey, known_inputs, with_inputs, with_runs, with_scoring
 from locant.sweeps.work import (
-    States,
     has_scores,
     read_states,
     require_same_test_sets,
-    with_folders,
     without_errors,
     work_left,
 )
@@ -29,9 +27,9 @@ from locant.tasks.registry import metric_for
 def rescore(
     sweep: SweepFolder, changes: Mapping[str, Any], positions: str | None
 ) -> tuple[SweepRun, ...]:
-    """Adds a scoring with these keys, and a variant for each that can take `positions`.
+    """Scores the runs with these keys changed, and returns the runs of that scoring.
 
-    It returns the runs of that scoring.
+    With `positions`, each variant whose weights fit that scheme is also scored under it.
     """
     changes = only_scoring(changes)
     name = " ".join(
@@ -42,15 +40,16 @@ def rescore(
     def asked_for(record: SweepRecord) -> tuple[SweepRun, ...]:
         return record.scorings[name].runs if changes else record.runs
 
-    def extended(stored: SweepRecord, states: States) -> SweepRecord:
-        record = stored = with_inputs(stored, states, {})
+    def extended(stored: SweepRecord, inputs: InputsByKey) -> SweepRecord:
+        known = known_inputs(stored, states)
+        record = with_inputs(stored, known)
         if changes:
             record = with_scoring(record, name, changes, has_scores(stored, states))
         record = _with_scheme(record, positions) if positions else with_runs(record, [])
-        return with_inputs(record, states, {}, stored)
+        return with_inputs(record, {**known, **inputs})
 
-    def planned(stored: SweepRecord, inputs: Mapping[Hashable, ScoringIdentity]) -> SweepRecord:
-        record = with_folders(with_inputs(extended(stored, states), states, inputs), [], states)
+    def planned(stored: SweepRecord, inputs: InputsByKey) -> SweepRecord:
+        record = with_folders(extended(stored, inputs), [], states)
         require_same_test_sets(sweep.path, record.runs + record.further_runs, states)
         return without_errors(record, [], states)
 
@@ -58,7 +57,7 @@ def rescore(
     for config in stored.variants.values():
         metric_for(config, stored.metric)  # the report will need its plug-in
     states = read_states(sweep, stored.all_runs, everything=True)
-    record = extended(stored, states)
+    record = extended(stored, {})
     inputs = read_inputs(sweep, record, [], states, asked_for(record)).identities
     check_work(sweep, work_left(planned(stored, inputs).all_runs, states, []), states)
     record = sweep.update(lambda stored: _with_more_plugins(planned(stored, inputs), sweep))
@@ -73,7 +72,7 @@ def _with_more_plugins(record: SweepRecord, sweep: SweepFolder) -> SweepRecord:
 
 
 def _with_scheme(record: SweepRecord, scheme: str) -> SweepRecord:
-    """Adds a variant for each whose weights fit the scheme. It joins no declared comparison."""
+    """Copies each variant whose weights fit the scheme. No copy joins a declared comparison."""
     added, keys, refusals = [], {}, {}
     scored = {(run.weights, run.config) for run in record.runs}
     chosen = dict(record.tuning.chosen) if record.tuning else {}

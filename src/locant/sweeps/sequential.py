@@ -10,11 +10,19 @@ from locant.errors import InputError
 from locant.nouns import count_of
 from locant.report.study import undecided
 from locant.runs.identity import PATHS
-from locant.runs.sweep import RunKey, SweepFolder, SweepRecord, SweepRun, UntilDecided
+from locant.runs.sweep import (
+    RunKey,
+    SweepFolder,
+    SweepRecord,
+    SweepRun,
+    UntilDecided,
+    first_by_variant,
+)
 from locant.statistics.comparison import interim_analyses
 from locant.sweeps.experiment import TUNING_SEED, Experiment
-from locant.sweeps.study import Wanted, noted, with_runs
-from locant.sweeps.work import read_states, with_folders, without_errors
+from locant.sweeps.folders import with_folders
+from locant.sweeps.study import Wanted, with_runs
+from locant.sweeps.work import read_states, without_errors
 from locant.system.terminal import note
 
 
@@ -34,7 +42,7 @@ def stopping_rule(experiment: Experiment) -> UntilDecided | None:
 def with_stopping_rule(
     record: SweepRecord, stored: SweepRecord, wanted: Wanted, had_scores: bool
 ) -> SweepRecord:
-    """Stores the rule, and whether the study has changed course since its scores were known."""
+    """Stores the rule, and whether the plan was changed after scores were known."""
     earlier = stored.until_decided
     if rule := stopping_rule(wanted.experiment):
         _require_seeds_to_add(record, wanted.runs, rule.looks[-1])
@@ -42,7 +50,7 @@ def with_stopping_rule(
         return record
     if had_scores and not earlier:
         clause = f"the margin of {rule.margin:g} and the interim analyses were chosen"
-        record = noted(record, [clause])
+        record = record.with_post_hoc(clause)
     elif earlier:
         rule = replace(rule, replanned=earlier.replanned)
         changed_keys = differences(stored.base, record.base).keys() - SAME_RESULTS - PATHS
@@ -80,16 +88,15 @@ def add_seeds(
     """Lists the seeds up to `wanted` of each variant that `done` seeds have left undecided."""
     pairs = undecided(sweep.path, done)
     labels, keys = {label for pair in pairs for label in pair}, set(launched)
-    firsts: dict[str, SweepRun] = {}
-    for run in sorted(sweep.read().runs, key=lambda run: run.seed):
-        if run.key in keys and run.variant in labels and run.kind == "final":
-            firsts.setdefault(run.variant, run)
-    if not firsts:
+    finals = [run for run in sweep.read().runs if run.key in keys and run.kind == "final"]
+    finals.sort(key=lambda run: run.seed)
+    first_runs = first_by_variant(run for run in finals if run.variant in labels)
+    if not first_runs:
         note(f"With {count_of(done, 'seeds')}, no comparison needs more.")
         return []
     still_open = "; ".join(f"{system} against {against}" for system, against in pairs)
     note(f"Undecided with {count_of(done, 'seeds')}, so going on to {wanted}: {still_open}.")
-    runs = [run.with_seed(run.seed + n) for n in range(done, wanted) for run in firsts.values()]
+    runs = [run.with_seed(run.seed + n) for n in range(done, wanted) for run in first_runs.values()]
     added = [run.key for run in runs]
 
     def with_seeds(record: SweepRecord) -> SweepRecord:

@@ -56,7 +56,7 @@ class SweepCluster:
 
 @dataclass(frozen=True)
 class ArrayJob:
-    """One element of an array, on each of its nodes. A worker trains, so that its death is seen.
+    """One element of an array, on each of its nodes. It trains in a worker, to report a crash.
 
     The first node claims the run and records its outcome. The others only join it to train. The
     job is pickled again when it is requeued, so it keeps no state.
@@ -95,7 +95,7 @@ class ArrayJob:
             write_bytes(self._request_file, pickle.dumps(None))
 
     def _follow(self, together: Worker) -> None:
-        # Listing the folder makes a network file system look again.
+        # Listing the folder refreshes the cache of a network file system.
         while self._request_file not in self._request_file.parent.iterdir():
             time.sleep(_POLL_SECONDS)
         if request := pickle.loads(self._request_file.read_bytes()):

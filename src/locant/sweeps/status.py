@@ -56,7 +56,7 @@ def progress_in(path: str | Path) -> list[Progress]:
 
 
 def training_progress(sweep: SweepFolder) -> list[Progress]:
-    """A line for each run that has weights of its own, and for the first that scores any others."""
+    """A line for each run that trains. Weights that only scorings use get one line too."""
     record, lines = sweep.read(), []
     runs = [run for run in record.tuning_runs + record.runs if run.kind != "external"]
     shown = {run.folder for run in runs}
@@ -115,7 +115,7 @@ def headline(lines: Sequence[Progress]) -> str:
 def seconds_left(lines: Sequence[Progress]) -> float:
     """The steps left times the median pace, with as many runs side by side as there are now.
 
-    It is 0 until a run has shown its pace. A variant that has shown its own is given that.
+    The pace is that of the variant's runs, or else of all runs. With no pace yet, the result is 0.
     """
     runs = {line.folder: line for line in lines}.values()
     timed = [(run.variant, run.seconds_per_step) for run in runs if run.seconds_per_step]

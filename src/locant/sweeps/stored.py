@@ -14,10 +14,10 @@ from locant.config.values import checked
 from locant.data.corpora.sources import family_and_split
 from locant.errors import InputError
 from locant.plugins.loading import load_stored
+from locant.report.systems import RATE
 from locant.runs.identity import PATHS, differences
 from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun
 from locant.sweeps.experiment import (
-    RATE,
     Experiment,
     evaluation_keys,
     for_each_seed,
@@ -26,7 +26,7 @@ from locant.sweeps.experiment import (
     seed_range,
     split_keys,
 )
-from locant.sweeps.study import Wanted, with_inputs
+from locant.sweeps.study import Wanted, known_inputs, with_inputs
 from locant.sweeps.work import read_states
 
 _HOW_TO_MOVE = (
@@ -51,24 +51,18 @@ class StoredStudy(Experiment):
         return replace(self.record, runs=tuple(wanted.runs), scorings=scorings, tuning=None)
 
     def wanted(self, overrides: Mapping[str, Any]) -> Wanted:
-        """Its runs, with the `overrides` of every key that a variant does not set itself."""
+        """The study's runs. An override applies to each variant that does not set that key."""
         record, rates = self.record, learning_rates(self)
         changes, evaluate = split_keys(overrides)
         base = replace(freeze(record.base, changes), seed=0)
         if rates and RATE in changes:
             raise InputError(f"{RATE} would have no effect: tuning chooses it.")
         lowest = min((run.seed for run in record.runs if run.kind == "final"), default=0)
-        first = checked("seed", changes.pop("seed", lowest), Natural)
-        leads: dict[str, SweepRun] = {}
-        taken: set[str] = set()
-        for label in record.variants:
-            runs = [run for run in record.runs if run.variant == label and run.has_config]
-            if not runs:
-                raise InputError(
-                    f"{self.folder.path} has no config for {label!r}, since an older locant stored "
-                    "none before a run began. Launch the sweep with its experiment."
-                )
-            run = replace(min(runs, key=lambda run: run.seed), folder="", error="", inputs=None)
+        first_seed = checked("seed", changes.pop("seed", lowest), Natural)
+        # Each variant's lowest seed is the template for all of its seeds.
+        templates = {label: self._lowest_seed(label) for label in record.variants}
+        applied: set[str] = set()
+        for label, run in templates.items():
             keys = {k: x for k, x in changes.items() if run.config.value(k) == record.base.value(k)}
             if run.kind == "final":
                 run = run.with_settings(keys)
@@ -76,30 +70,39 @@ class StoredStudy(Experiment):
                 keys = {key: value for key, value in keys.items() if key in SCORING}
             config = freeze(run.config, keys, evaluation_keys(run.training, evaluate))
             training = scored_like(run.training, config) if run.kind == "final" else run.training
-            leads[label] = replace(run, config=config, training=training)
-            taken |= keys.keys()
-        if idle := sorted(changes.keys() - taken):
-            raise InputError(f"--config.{idle[0]} would have no effect: every variant sets it.")
+            templates[label] = replace(run, config=config, training=training)
+            applied |= keys.keys()
+        if unused := sorted(changes.keys() - applied):
+            raise InputError(f"--config.{unused[0]} would have no effect: every variant sets it.")
         if self.seeds is None:
-            seeds = [(leads[run.variant], run.seed - lowest + first) for run in record.runs]
-            runs = [for_each_seed([lead], [seed])[0] for lead, seed in seeds]
+            seeds = [(run.variant, run.seed - lowest + first_seed) for run in record.runs]
+            runs = [for_each_seed([templates[label]], [seed])[0] for label, seed in seeds]
         else:
-            wanted = seed_range(first, self.seeds, len(leads), rates)
-            runs = for_each_seed(list(leads.values()), wanted)
+            wanted_seeds = seed_range(first_seed, self.seeds, len(templates), rates)
+            runs = for_each_seed(list(templates.values()), wanted_seeds)
         return Wanted(self, base, runs, overrides)
+
+    def _lowest_seed(self, label: str) -> SweepRun:
+        runs = [run for run in self.record.runs if run.variant == label and run.has_config]
+        if not runs:
+            raise InputError(
+                f"{self.folder.path} has no config for {label!r}, since an older locant stored "
+                "none before a run began. Launch the sweep with its experiment."
+            )
+        return replace(min(runs, key=lambda run: run.seed), folder="", error="", inputs=None)
 
     def require_same_inputs(self, record: SweepRecord, sweep: SweepFolder, wanted: Wanted) -> None:
         """Refuses data, code or starting weights other than those that the folder records."""
-        # In its own folder, a study may be given another test set.
+        # When it resumes in its folder, a study may be given another test set.
         keys = {key.removeprefix("evaluate.") for key in wanted.overrides}
         rescores = keys & SCORING and self.folder.path.resolve() == sweep.path.resolve()
         now = _by_scoring(record)
-        for place, run in _by_scoring(self.record).items():
-            if not (run.inputs and place in now and now[place].inputs):
+        for key, run in _by_scoring(self.record).items():
+            if not (run.inputs and key in now and now[key].inputs):
                 continue
             found = [
                 each
-                for each in differences(run.identity(), now[place].identity())
+                for each in differences(run.identity(), now[key].identity())
                 if each.kind in ("data", "code", "starting_weights")
                 # A vocabulary follows from the text and the settings.
                 and each.name != "the vocabulary"
@@ -146,23 +149,24 @@ def stored_study(folder: str | Path, moved: Mapping[str, str] | None = None) -> 
     unused = set(moves)
 
     def relocate_part(part: str) -> str:
+        """The path after `moved`, or else in the last launch's directory if it is only there."""
         if not part or part in ",+" or family_and_split(part)[0]:  # a named set, or a URL
             return part
         path = Path(part).expanduser()
         at_launch = Path(record.directory, path).absolute()
         for old, new in moves.items():
             # A command that is repeated finds the paths already moved.
-            if path.absolute().is_relative_to(new.resolve()) and _is_there(path):
+            if path.absolute().is_relative_to(new.resolve()) and _corpus_exists(path):
                 unused.discard(old)
                 return part
             if at_launch.is_relative_to(root := Path(record.directory, old).absolute()):
                 unused.discard(old)
                 return str(new / at_launch.relative_to(root))
-        return str(at_launch) if _is_there(at_launch) and not _is_there(path) else part
+        return str(at_launch) if _corpus_exists(at_launch) and not _corpus_exists(path) else part
 
     @functools.cache
     def relocate(name: str) -> str:
-        parts = [name] if _is_there(Path(record.directory, name)) else re.split("([,+])", name)
+        parts = [name] if _corpus_exists(Path(record.directory, name)) else re.split("([,+])", name)
         return "".join(map(relocate_part, parts))
 
     rule, tuning = record.until_decided, record.tuning
@@ -184,10 +188,10 @@ def stored_study(folder: str | Path, moved: Mapping[str, str] | None = None) -> 
 def _with_recorded_inputs(sweep: SweepFolder) -> SweepRecord:
     record = sweep.read()
     older = [run for run in record.all_runs if not run.inputs]
-    return with_inputs(record, read_states(sweep, older), {})
+    return with_inputs(record, known_inputs(record, read_states(sweep, older)))
 
 
-def _is_there(path: Path) -> bool:
+def _corpus_exists(path: Path) -> bool:
     """Whether a corpus has this path: as a file, a folder, a pattern or a prefix."""
     patterns = str(path), f"{glob.escape(str(path))}.*"
     return path.exists() or any(map(glob.glob, patterns))

@@ -11,22 +11,19 @@ from locant.config.keys import differences, freeze
 from locant.config.schema import KEYS, MAY_CHANGE, SAME_RESULTS, SCORING, Config
 from locant.config.values import checked
 from locant.errors import InputError, unknown
-from locant.report.systems import against_baseline_system, by_subtask, groups
+from locant.report.systems import RATE, default_pairs, groups
 from locant.runs.folder import carried_over
 from locant.runs.identity import PATHS, ScoringIdentity
 from locant.runs.record import FORMAT
 from locant.runs.sweep import (
     FurtherScoring,
-    Pair,
     Published,
     RunKey,
     SweepRecord,
     SweepRun,
-    pairs_against,
 )
 from locant.sweeps.experiment import (
     AFTER_TRAINING,
-    RATE,
     TUNING_SEED,
     Experiment,
     as_list,
@@ -39,6 +36,8 @@ from locant.sweeps.experiment import (
 )
 from locant.sweeps.work import States, has_scores
 from locant.tasks.registry import describe, metric_for, metrics_for
+
+InputsByKey = Mapping[Hashable, ScoringIdentity]  # by `SweepRun.inputs_key`
 
 
 @dataclass(frozen=True)
@@ -67,44 +66,45 @@ def wanted_by(experiment: Experiment, stored: SweepRecord, overrides: Mapping[st
     base = base_of(experiment, stored.base if stored.runs else None)
     changes = split_keys(overrides)[0]
     if stored.runs:
-        # A key that is left open keeps the sweep's value. If that is its default, it goes on
-        # following each variant's other keys, which no default did before format 3.
+        # A key that the user leaves unset keeps the sweep's value, even if its default has changed.
         given = freeze(base, changes)
         kept = carried_over(given, stored.base)
-        keys = {*differences(given, kept), *(given.unset if stored.first_format < FORMAT else ())}
-        base = freeze(base, {key: kept.value(key) for key in keys})
+        pinned = set(differences(given, kept))
+        if stored.first_format < FORMAT:  # no default depended on a variant's other keys then
+            pinned |= given.unset
+        base = freeze(base, {key: kept.value(key) for key in pinned})
     runs = plan(replace(experiment, base=base), overrides)
     return Wanted(experiment, replace(freeze(base, changes), seed=0), runs, overrides)
 
 
-def merged(
-    stored: SweepRecord,
-    wanted: Wanted,
-    states: States,
-    inputs: Mapping[Hashable, ScoringIdentity],
-) -> SweepRecord:
-    """The record with the wanted runs and choices in it. `inputs` are by `SweepRun.group`."""
-    experiment, had_scores = wanted.experiment, has_scores(stored, states)
-    followed = _followed_keys(stored, wanted.base)
+def merged(stored: SweepRecord, wanted: Wanted, states: States, inputs: InputsByKey) -> SweepRecord:
+    """The stored record with the wanted runs and choices in it."""
+    had_scores = has_scores(stored, states)
     launched = {run.variant: run for run in wanted.runs}
-    stored = _renamed(with_inputs(stored, states, {}), launched, followed)
+    inherited = _inherited_keys(stored, wanted.base)
+    stored = with_inputs(stored, known_inputs(stored, states))
+    stored = _with_launched_labels(stored, launched, inherited)
+    # Earlier runs stay listed, with the launch's paths and scoring settings.
     earlier = [
-        _brought_up_to_date(run, launched.get(run.variant), followed, stored.base)
+        _updated(run, launched.get(run.variant), inherited, stored.base)
         for run in stored.runs
         if _stays_listed(run, launched.get(run.variant), states)
     ]
     record = replace(stored, base=wanted.base, runs=tuple(earlier))
-    for name, changes in further_scorings(experiment).items():
+    # The launch's test sets and runs are added. A new seed gets its entry here.
+    for name, changes in further_scorings(wanted.experiment).items():
         record = with_scoring(record, name, changes, had_scores)
-    record = with_inputs(with_runs(record, wanted.runs), states, inputs, stored)
+    record = with_runs(record, wanted.runs)
+    record = with_inputs(record, {**known_inputs(stored, states), **inputs})
+    # The launch's choices replace the stored ones. Any change once there are scores is disclosed.
     record = _with_published(_with_choices(record, stored, wanted), wanted)
-    return noted(record, _changed_choices(stored, record)) if had_scores else record
+    return record.with_post_hoc(*_changed_choices(stored, record)) if had_scores else record
 
 
 def with_runs(record: SweepRecord, runs: Iterable[SweepRun]) -> SweepRecord:
-    """Lists these final runs in place of earlier ones, and gives each its further scorings."""
-    known = {run.group: run.inputs for run in record.further_runs}
-    finals = upserted(record.runs, runs)
+    """Adds or replaces these final runs, and lists each final run in every further scoring."""
+    known = {run.inputs_key: run.inputs for run in record.further_runs}
+    finals = added_or_replaced(record.runs, runs)
     scorings = {}
     for name, scoring in record.scorings.items():
         earlier = {run.key: run for run in scoring.runs}
@@ -115,13 +115,13 @@ def with_runs(record: SweepRecord, runs: Iterable[SweepRun]) -> SweepRecord:
             before = earlier.get(run.key, replace(run, folder="", error=""))
             config = freeze(run.config, changes, scoring.changes)
             run = replace(run, config=config, folder=before.folder, error=before.error)
-            further.append(replace(run, inputs=known.get(run.group)))
+            further.append(replace(run, inputs=known.get(run.inputs_key)))
         scorings[name] = replace(scoring, runs=tuple(further))
     return replace(record, runs=finals, scorings=scorings)
 
 
-def upserted(listed: Iterable[SweepRun], runs: Iterable[SweepRun]) -> tuple[SweepRun, ...]:
-    """The listed runs and the new ones. One that replaces another starts out in its folders."""
+def added_or_replaced(listed: Iterable[SweepRun], runs: Iterable[SweepRun]) -> tuple[SweepRun, ...]:
+    """Adds `runs` to the listed ones. A run that is listed already keeps its folders and error."""
     by_key: dict[RunKey, SweepRun] = {}
     for run in listed:
         by_key.setdefault(run.key, run)
@@ -132,22 +132,21 @@ def upserted(listed: Iterable[SweepRun], runs: Iterable[SweepRun]) -> tuple[Swee
     return tuple(by_key.values())
 
 
-def with_inputs(
-    record: SweepRecord,
-    states: States,
-    inputs: Mapping[Hashable, ScoringIdentity],
-    stored: SweepRecord | None = None,
-) -> SweepRecord:
-    """Gives each run its group's `inputs`, or else those that the stored record knows."""
+def known_inputs(record: SweepRecord, states: States) -> InputsByKey:
+    """The hashes of data, code and starting weights that earlier launches have recorded."""
     known: dict[Hashable, ScoringIdentity] = {}
-    for run in (stored or record).all_runs:
+    for run in record.all_runs:
         scored, trained = states[run.folder].identity, states[run.weights].identity
-        # Formats 1 and 2 stored the inputs only in the run folders.
-        recorded = replace(scored, run=trained.run) if scored and trained else None
-        if found := run.inputs or (recorded if run.kind != "external" else None):
-            known.setdefault(run.group, found)
-    known |= inputs
-    return record.map_runs(lambda run: replace(run, inputs=known.get(run.group)))
+        if run.inputs:
+            known.setdefault(run.inputs_key, run.inputs)
+        elif scored and trained and run.kind != "external":
+            # Formats 1 and 2 stored them only in the run folders.
+            known.setdefault(run.inputs_key, replace(scored, run=trained.run))
+    return known
+
+
+def with_inputs(record: SweepRecord, inputs: InputsByKey) -> SweepRecord:
+    return record.map_runs(lambda run: replace(run, inputs=inputs.get(run.inputs_key)))
 
 
 def with_scoring(
@@ -157,19 +156,14 @@ def with_scoring(
     scorings = dict(record.scorings)
     if changes is None:
         if scorings.pop(name, None) and had_scores:
-            record = noted(record, [f"the scoring on {name} was dropped"])
+            record = record.with_post_hoc(f"the scoring on {name} was dropped")
     elif name not in scorings or scorings[name].changes != changes:
         scorings[name] = FurtherScoring(changes, after_the_fact=had_scores)
     return replace(record, scorings=scorings)
 
 
-def noted(record: SweepRecord, clauses: Iterable[str]) -> SweepRecord:
-    """Records choices that were made once scores were known, which the report must disclose."""
-    return replace(record, afterwards=tuple(dict.fromkeys([*record.afterwards, *clauses])))
-
-
-def _followed_keys(stored: SweepRecord, base: Config) -> dict[str, Any]:
-    """The base's new values that earlier variants take too, because none of them set the key."""
+def _inherited_keys(stored: SweepRecord, base: Config) -> dict[str, Any]:
+    """The changes to the base that earlier variants inherit, because none of them sets the key."""
     configs = [run.config for run in stored.runs if run.kind == "final" and run.has_config]
     return {
         key: new
@@ -178,56 +172,51 @@ def _followed_keys(stored: SweepRecord, base: Config) -> dict[str, Any]:
     }
 
 
-def _renamed(
-    stored: SweepRecord, launched: Mapping[str, SweepRun], followed: Mapping[str, Any]
+def _with_launched_labels(
+    stored: SweepRecord, launched: Mapping[str, SweepRun], inherited: Mapping[str, Any]
 ) -> SweepRecord:
-    """Replaces each label that the launch leaves out by one of its own that has the same config."""
+    """Follows a renaming: a variant that the launch has under another label takes that label."""
     keys = [key for key in KEYS if key != "seed" and not (key == RATE and stored.tuning)]
 
-    def meaning(run: SweepRun, changes: Mapping[str, Any]) -> Hashable:
+    def settings_of(run: SweepRun, changes: Mapping[str, Any]) -> Hashable:
         if run.kind == "external":
             return run.weights, run.config
-        trained = [changes.get(k, run.training.value(k)) for k in keys if k not in SCORING]
-        return *trained, *(changes.get(key, run.config.value(key)) for key in keys)
+        training = [changes.get(key, run.training.value(key)) for key in keys if key not in SCORING]
+        scoring = [changes.get(key, run.config.value(key)) for key in keys]
+        return *training, *scoring
 
-    labels = {meaning(run, {}): label for label, run in reversed(list(launched.items()))}
-    new = {run.variant: run.variant for run in stored.all_runs}
-    for run in stored.runs:
-        if run.variant not in launched and run.has_config:
-            new[run.variant] = labels.get(meaning(run, followed), new[run.variant])
-    record = stored.map_runs(lambda run: replace(run, variant=new[run.variant]))
-    pairs = ((new.get(a, a), new.get(b, b)) for a, b in record.comparisons)
-    if tuning := record.tuning:
-        chosen = {new.get(label, label): rate for label, rate in tuning.chosen.items()}
-        at_edge = tuple(dict.fromkeys(new.get(label, label) for label in tuning.at_edge))
-        tuning = replace(tuning, chosen=chosen, at_edge=at_edge)
-    return replace(
-        record,
-        baseline=new.get(record.baseline, record.baseline),
-        comparisons=tuple({frozenset(p): p for p in pairs if p[0] != p[1]}.values()),
-        tuning=tuning,
-    )
+    # If launched variants have equal settings, the first one's label wins.
+    labels = {settings_of(run, {}): label for label, run in reversed(list(launched.items()))}
+    left_out = (run for run in stored.runs if run.variant not in launched and run.has_config)
+    found = ((run.variant, labels.get(settings_of(run, inherited))) for run in left_out)
+    new = {old: label for old, label in found if label is not None}
+    record = stored.map_runs(lambda run: replace(run, variant=new.get(run.variant, run.variant)))
+    return record.relabelled(new)
 
 
 def _stays_listed(run: SweepRun, launched: SweepRun | None, states: States) -> bool:
-    """Refuses to give a label to other weights, unless its external model has moved away."""
+    """Whether an earlier run stays, given the launched run with its label.
+
+    A label cannot pass to or from an external model, unless that model's folder is gone.
+    """
     if not launched or "external" not in (run.kind, launched.kind):
         return True
-    if run.kind == launched.kind and run.weights == launched.weights:
-        return run.key == launched.key
-    if run.kind == launched.kind and not states[run.weights].config:
-        return False
+    if run.kind == launched.kind == "external":
+        if run.weights == launched.weights:
+            return run.key == launched.key
+        if not states[run.weights].config:
+            return False
     meaning = run.weights if run.kind == "external" else "runs that train in the sweep"
     raise InputError(f"{run.variant!r} already stands for {meaning}. Choose another label.")
 
 
-def _brought_up_to_date(
-    run: SweepRun, launched: SweepRun | None, followed: Mapping[str, Any], base: Config
+def _updated(
+    run: SweepRun, launched: SweepRun | None, inherited: Mapping[str, Any], base: Config
 ) -> SweepRun:
-    """An earlier run keeps its training, but is scored as the launch's runs are."""
+    """An earlier run with the new paths, and scored like the launched run that has its label."""
     if not run.has_config:
         return run
-    paths = {key: followed[key] for key in followed.keys() & (PATHS - SCORING)}
+    paths = {key: inherited[key] for key in inherited.keys() & (PATHS - SCORING)}
     if paths and run.kind == "final":
         run = run.with_settings(paths)
     if launched:
@@ -235,8 +224,8 @@ def _brought_up_to_date(
         keys = scoring_keys(launched.config) | {key: new for key, (_, new) in changed.items()}
         config = freeze(run.training, keys)
     else:
-        taken = [k for k in followed.keys() & SCORING if run.config.value(k) == base.value(k)]
-        config = freeze(run.config, {key: followed[key] for key in taken})
+        taken = [k for k in inherited.keys() & SCORING if run.config.value(k) == base.value(k)]
+        config = freeze(run.config, {key: inherited[key] for key in taken})
     return replace(run, config=config)
 
 
@@ -245,17 +234,17 @@ def _with_choices(record: SweepRecord, stored: SweepRecord, wanted: Wanted) -> S
     experiment, configs, earlier = wanted.experiment, record.variants, stored.variants
     launched = wanted.labels
     metric, baseline = experiment.metric, experiment.baseline
-    if metric is None and any(stored.metric != metric_for(each).name for each in earlier.values()):
+    was_chosen = any(stored.metric != metric_for(config).name for config in earlier.values())
+    if metric is None and was_chosen:
         metric = stored.metric
     metric = _common_metric(checked("metric", metric or "", str), configs)
     if baseline is None:
         # A baseline that was merely the first variant gives way to the launch's first.
         was_default = stored.baseline in launched and stored.baseline == next(iter(earlier), "")
-        baseline = (
-            stored.baseline if stored.baseline in earlier and not was_default else launched[0]
-        )
-    pairs = _default_pairs(configs, baseline, bool(learning_rates(experiment)))
-    were_declared = stored.comparisons != _default_pairs(earlier, baseline, bool(stored.tuning))
+        stays = stored.baseline in earlier and not was_default
+        baseline = stored.baseline if stays else launched[0]
+    pairs = default_pairs(configs, baseline, bool(learning_rates(experiment)))
+    were_declared = stored.comparisons != default_pairs(earlier, baseline, bool(stored.tuning))
     if experiment.comparisons is not None:
         given = as_list("comparisons", experiment.comparisons)
         pairs = tuple(tuple(as_list("a comparison", pair)) for pair in given)
@@ -267,19 +256,12 @@ def _with_choices(record: SweepRecord, stored: SweepRecord, wanted: Wanted) -> S
 
 
 def _common_metric(asked: str, configs: Mapping[str, Config]) -> str:
-    """The sweep's metric, or "" if the variants' main metrics differ and each keeps its own."""
+    """The sweep's metric, or "" if the variants have different main metrics."""
     if len(tasks := groups({label: config.task for label, config in configs.items()})) > 1:
         one, other = (f"{first!r} is {configs[first].task}" for first, *_ in tasks[:2])
         raise InputError(f"a sweep has one task, but {one} and {other}. Give each its own sweep.")
     names = {metric_for(config, asked).name for config in configs.values()}
     return names.pop() if len(names) == 1 else ""
-
-
-def _default_pairs(configs: Mapping[str, Config], baseline: str, tuned: bool) -> tuple[Pair, ...]:
-    """Each variant against the baseline, or in a suite against its subtask's."""
-    if len(by_subtask(configs)) > 1 and baseline in configs:
-        return tuple(against_baseline_system(configs, baseline, tuned))
-    return pairs_against(configs, baseline)
 
 
 def _check_comparisons(baseline: str, pairs: Sequence[Any], configs: Mapping[str, Config]) -> None:
@@ -320,14 +302,14 @@ def _with_published(record: SweepRecord, wanted: Wanted) -> SweepRecord:
         names = [*(metric.name for metric in metrics_for(configs[label])), "parameters"]
         if describe(configs[label]).has("sentence_pairs"):
             names.append("perplexity")
-        if strange := given.keys() - set(names):
-            raise unknown("published figure", str(strange.pop()), names)
+        if misspelt := given.keys() - set(names):
+            raise unknown("published figure", str(misspelt.pop()), names)
         figures[label] = {k: checked(f"the published {k}", given[k], float) for k in given}
     return replace(record, published=Published(source, figures, tuple(sorted(overridden))))
 
 
 def _changed_choices(before: SweepRecord, after: SweepRecord) -> Iterator[str]:
-    """A clause for each way in which the earlier variants are now judged otherwise."""
+    """A clause for each change to how the earlier variants are scored or compared."""
     earlier, now = ({run.variant: run for run in each.runs} for each in (before, after))
     for label, run in earlier.items():
         old_inputs, new_inputs = run.inputs, now[label].inputs
@@ -336,7 +318,7 @@ def _changed_choices(before: SweepRecord, after: SweepRecord) -> Iterator[str]:
             if key in AFTER_TRAINING - SAME_RESULTS and not (key in PATHS and same_text):
                 yield f"{key} was changed from {old!r} to {new!r}"
     if after.metric != before.metric:
-        old, new = (each.metric or "each task's own" for each in (before, after))
+        old, new = (each.metric or "each task's main one" for each in (before, after))
         yield f"the metric was changed from {old} to {new}"
     old, new = (
         {frozenset(pair) for pair in each.comparisons if earlier.keys() >= set(pair)}

@@ -7,10 +7,12 @@ from dataclasses import replace
 from locant.config.keys import freeze
 from locant.errors import InputError
 from locant.report.run import Run
-from locant.runs.sweep import RunKey, SweepFolder, SweepRecord, SweepRun, Tuning
-from locant.sweeps.experiment import RATE, TUNING_SEED, learning_rates, scored_like
-from locant.sweeps.study import Wanted, upserted, with_runs
-from locant.sweeps.work import States, read_states, with_folders
+from locant.report.systems import RATE
+from locant.runs.sweep import RunKey, SweepFolder, SweepRecord, SweepRun, Tuning, first_by_variant
+from locant.sweeps.experiment import TUNING_SEED, learning_rates, scored_like
+from locant.sweeps.folders import with_folders
+from locant.sweeps.study import Wanted, added_or_replaced, with_runs
+from locant.sweeps.work import States, read_states
 from locant.system.terminal import note, warn
 from locant.tasks.registry import metric_for
 
@@ -28,7 +30,7 @@ def with_tuning(
     tuning = record.tuning or Tuning()
     # A variant's tuning runs are all scored as its first was, so that the rates compare fairly.
     begun = {run.variant: config for run in tuning.runs if (config := states[run.folder].config)}
-    finals = {run.variant: run for run in reversed(record.runs) if run.kind == "final"}
+    finals = first_by_variant(run for run in record.runs if run.kind == "final")
     trials = []
     for rate in rates:
         for run in (finals[label] for label in wanted.labels if label in finals):
@@ -44,7 +46,7 @@ def with_tuning(
             inputs = replace(run.inputs, data={}) if run.inputs else None
             trial = SweepRun(variant=run.variant, kind="tuning", config=config, training=config)
             trials.append(replace(trial, inputs=inputs))
-    runs = upserted((run for run in tuning.runs if run.learning_rate in rates), trials)
+    runs = added_or_replaced((run for run in tuning.runs if run.learning_rate in rates), trials)
     record = replace(record, tuning=replace(tuning, learning_rates=tuple(rates), runs=runs))
     return _at_chosen_rates(record, wanted.keys)
 
@@ -79,7 +81,7 @@ def _at_chosen_rates(record: SweepRecord, launched: Sequence[RunKey]) -> SweepRe
 
 
 def choose_rates(sweep: SweepFolder, launched: Sequence[RunKey]) -> SweepRecord:
-    """Stores the best rate of each launched variant. The runs of one that has none have failed."""
+    """Stores each launched variant's best rate. If none can be chosen, its final runs fail."""
     labels = list(dict.fromkeys(label for label, _, rate in launched if rate))
     failures: dict[str, str] = {}
 
@@ -94,8 +96,8 @@ def choose_rates(sweep: SweepFolder, launched: Sequence[RunKey]) -> SweepRecord:
         chosen, grid = dict(record.tuning.chosen), record.tuning.learning_rates
         for label in labels:
             trials = [run for run in record.tuning.runs if run.variant == label]
-            if obstacle := _obstacle(sweep, record, trials):
-                failures[label] = f"{_NO_RATE}: {obstacle}"
+            if reason := _why_no_rate(sweep, record, trials):
+                failures[label] = f"{_NO_RATE}: {reason}"
                 chosen.pop(label, None)
             else:
                 chosen[label] = _best_rate(sweep, record, trials)
@@ -121,11 +123,11 @@ def choose_rates(sweep: SweepFolder, launched: Sequence[RunKey]) -> SweepRecord:
     return record
 
 
-def _obstacle(sweep: SweepFolder, record: SweepRecord, trials: Sequence[SweepRun]) -> str:
-    """Why no rate can be chosen. One that diverged has lost, but one cut short may be the best."""
+def _why_no_rate(sweep: SweepFolder, record: SweepRecord, trials: Sequence[SweepRun]) -> str:
+    """Why no rate can be chosen, or "". An unfinished run might have been the best."""
     statuses = {run.learning_rate: sweep.status_of(run, record) for run in trials}
-    if unended := [rate for rate, x in statuses.items() if x not in ("finished", "diverged")]:
-        return f"the run at {unended[0]:g} did not finish"
+    if unfinished := [rate for rate, x in statuses.items() if x not in ("finished", "diverged")]:
+        return f"the run at {unfinished[0]:g} did not finish"
     return "" if "finished" in statuses.values() else "every rate diverged"
 
 

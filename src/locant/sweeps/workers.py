@@ -1,4 +1,4 @@
-"""Worker processes: each takes run after run on its own GPUs and cores.
+"""Worker processes: each trains one run after another, on the GPUs and cores that it is given.
 
 A worker reads requests from stdin. It saves and exits on SIGTERM, and when stdin closes, as it does
 when the launcher dies.
@@ -33,19 +33,19 @@ from locant.system.terminal import note, progress_bar, warn
 
 _SECONDS_BETWEEN_UPDATES = 2
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGUSR2}  # Slurm sends these to all of a job's processes
-# Each worker holds its own copy of JAX and of a model, so memory runs out before cores do.
+# Each worker holds a copy of JAX and of a model, so memory runs out before cores do.
 _MOST_AUTOMATIC_CPU_JOBS = 4
 
 
-class Share(NamedTuple):
+class Resources(NamedTuple):
     """A worker's GPUs and cores. The default is all that the launcher may use."""
 
     gpus: str | None = None  # as CUDA_VISIBLE_DEVICES lists them
     cores: tuple[int, ...] = ()
 
 
-def shares(jobs: int | str, runs: int) -> list[Share]:
-    """A share for each worker. `jobs` is their number or "auto", and at most `runs` have work."""
+def divide_resources(jobs: int | str, runs: int) -> list[Resources]:
+    """Divides GPUs and cores among `jobs` workers, or among fewer if there are fewer `runs`."""
     gpus, cores = _gpus(), usable_cores()
     if jobs == "auto":
         jobs = 1 if has_tpu() else len(gpus) or min(len(cores), _MOST_AUTOMATIC_CPU_JOBS)
@@ -61,13 +61,13 @@ def shares(jobs: int | str, runs: int) -> list[Share]:
             f"{'is' if len(gpus) == 1 else 'are'} {len(gpus)}. "
             "Lower it, or set JAX_PLATFORMS=cpu."
         )
-    # Dropout's masks follow the devices, so a share must not depend on how many runs are left.
+    # Dropout depends on the number of GPUs, so that must not vary with the number of runs left.
     each, number = len(gpus) // number, min(number, max(runs, 1))
     if number > len(cores):
         warn(f"{number} jobs must share {count_of(len(cores), 'cores')}.")
     starts = [len(cores) * job // number for job in range(number + 1)]
     return [
-        Share(
+        Resources(
             ",".join(gpus[job * each : (job + 1) * each]) or None,
             tuple(cores[start : max(starts[job + 1], start + 1)]),
         )
@@ -97,9 +97,9 @@ def _jax_has_cuda() -> bool:
 class Worker:
     """The launcher's end of one worker process, in which programs compile only once."""
 
-    def __init__(self, share: Share | None = None, node: int | None = None) -> None:
+    def __init__(self, resources: Resources | None = None, node: int | None = None) -> None:
         """Given its `node` in a Slurm job, it trains together with the other nodes' workers."""
-        self._share, self._node = share or Share(), node
+        self._resources, self._node = resources or Resources(), node
         self._process: subprocess.Popen[bytes] | None = None
         self._stopping = False
         self._lock = threading.RLock()
@@ -149,8 +149,8 @@ class Worker:
     def _start(self, log: Path) -> subprocess.Popen[bytes]:
         path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         environment = os.environ | {"PYTHONPATH": path}
-        if self._share.gpus:
-            environment["CUDA_VISIBLE_DEVICES"] = self._share.gpus
+        if self._resources.gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = self._resources.gpus
         with log.open("ab") as errors, ExitStack() as stack:
             # The worker inherits the mask. If it blocked the signals itself, they could still kill
             # it through one of the threads that its imports had started by then.
@@ -165,18 +165,18 @@ class Worker:
                 env=environment,
                 start_new_session=True,  # Ctrl-C reaches only the launcher, which passes it on
             )
-        if self._share.cores and hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(process.pid, self._share.cores)  # its threads inherit them
+        if self._resources.cores and hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(process.pid, self._resources.cores)  # its threads inherit them
         return process
 
 
 class Pool:
     """A launcher's workers. Leaving its block stops them, and waits while they save."""
 
-    def __init__(self, sweep: SweepFolder, shares: Sequence[Share]) -> None:
+    def __init__(self, sweep: SweepFolder, resources: Sequence[Resources]) -> None:
         self._sweep = sweep
-        self._workers = [Worker(share) for share in shares]
-        self._threads = ThreadPoolExecutor(len(shares))
+        self._workers = [Worker(each) for each in resources]
+        self._threads = ThreadPoolExecutor(len(resources))
 
     def __enter__(self) -> Self:
         return self
@@ -265,7 +265,7 @@ def _listen(pipe: BinaryIO, requests: SimpleQueue[tuple[Request, Path, bool]]) -
 
 
 def _stop_once_on(numbers: set[signal.Signals]) -> None:
-    """Turns any number of requests into one SIGINT, since a second would cut the save short.
+    """Turns any number of these signals into one SIGINT, since a second would cut the save short.
 
     Outside the training loop there is nothing to save, and SIGINT ends the process at once.
     """
