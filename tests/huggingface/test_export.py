@@ -16,7 +16,7 @@ from locant.huggingface.run import import_model
 from locant.inference.restore import restore_run
 from locant.runs.folder import RunFolder
 from locant.tasks.build import build_task
-from locant.training.start import first_weights
+from locant.training.fine_tuning import first_weights
 from tests.support.small_published import write_small
 from tests.support.small_runs import BERT, LLAMA, T5, write_run
 from tests.support.small_t5 import write_small_t5

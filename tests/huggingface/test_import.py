@@ -15,7 +15,8 @@ from locant.huggingface.run import import_model
 from locant.inference.restore import restore_run
 from locant.runs.folder import RunFolder
 from locant.training.checkpoints import Checkpoints
-from locant.training.start import checked_task, first_weights
+from locant.training.fine_tuning import first_weights
+from locant.training.start import checked_task
 from tests.support.micro import contents
 from tests.support.models import logits_of, pack_batch
 from tests.support.small_t5 import ROWS, SETTINGS, t5_logits, write_small_t5

@@ -12,8 +12,9 @@ from locant.errors import InputError
 from locant.runs.folder import RunFolder
 from locant.tasks.build import abstract_weights
 from locant.training.checkpoints import Checkpoints
+from locant.training.fine_tuning import first_weights
 from locant.training.progress import Progress
-from locant.training.start import checked_data, checked_task, first_weights
+from locant.training.start import checked_data, checked_task
 from tests.tasks.support import TASKS, config_of
 
 

@@ -28,8 +28,8 @@ from locant.tasks.build import abstract_weights, task_class
 from locant.tasks.model_checks import check_model
 from locant.tasks.registry import describe
 from locant.training.checkpoints import Checkpoints
+from locant.training.fine_tuning import mismatched_weights
 from locant.training.progress import Progress
-from locant.training.start import mismatched_weights
 
 _FIXED = ("positions", "task")
 # The defaults for fine-tuning an import.

@@ -24,7 +24,10 @@ from locant.training.progress import Progress
 from locant.training.step import State
 
 _Loaded = TypeVar("_Loaded")
-_TRAIN_AGAIN = "Restore it, or delete results.json and run `locant train` again to make it anew."
+_REMEDY = (
+    "Restore it, or choose other --weights. If it is the last checkpoint, delete results.json and "
+    "run `locant train` again, which resumes from the one before."
+)
 
 
 class CorruptCheckpointError(LocantError):
@@ -74,8 +77,11 @@ class Checkpoints:
 
     def model(self, config: Config) -> tuple[Params, list[int]]:
         """The weights that the config decodes with, and their steps. No optimizer state is read."""
-        steps = self._model_steps(config)
-        return self.mean(steps), steps
+        try:
+            steps = self._model_steps(config)
+            return self.mean(steps), steps
+        except CorruptCheckpointError as error:
+            raise InputError(f"{error} {_REMEDY}") from error
 
     def model_checksum(self, config: Config) -> int:
         """The checksum of `model`'s weights. That of a single checkpoint is stored with it."""
@@ -90,7 +96,7 @@ class Checkpoints:
         if not saved:
             raise InputError(f"{run.path} has no checkpoint yet.")
         if (last := (run.results() or {}).get("steps", 0)) > saved[-1]:
-            raise InputError(f"{self._path(last)} is missing. {_TRAIN_AGAIN}")
+            raise InputError(f"{self._path(last)} is missing. {_REMEDY}")
         progress = Progress.from_json(self._record(saved[-1])["progress"])
         if chooses_anew(run, config):
             return best_kept(run, config, progress, saved)

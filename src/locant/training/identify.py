@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from locant.config.schema import Config
 from locant.data.dataset import Dataset
-from locant.errors import InputError
+from locant.errors import LocantError
 from locant.plugins.code import Code
 from locant.runs.folder import RunFolder
 from locant.runs.identity import Difference, RunIdentity, ScoringIdentity, differences, refusal
@@ -35,7 +35,7 @@ def starting_weights(config: Config) -> str | None:
     try:
         source = RunFolder.open(config.train.start_from)
         return str(Checkpoints(source.checkpoints).model_checksum(source.config()))
-    except InputError:  # a run that has its own checkpoint does not need them
+    except LocantError:  # a run that has its own checkpoint does not need them
         return None
 
 

@@ -39,10 +39,11 @@ from locant.tasks.registry import describe
 from locant.tasks.scoring import evaluate_split
 from locant.training.checkpoints import Checkpoints, Saver
 from locant.training.devices import for_scoring
+from locant.training.fine_tuning import first_weights
 from locant.training.loop import train_all
 from locant.training.optimiser import learning_rate
 from locant.training.progress import Progress
-from locant.training.start import checked_identity, checked_task, first_weights
+from locant.training.start import checked_identity, checked_task
 from locant.training.step import State, unsplit_share
 from locant.training.storage import RunStorage
 from locant.training.trainer import Trainer
@@ -96,8 +97,8 @@ class _Run:
     ) -> None:
         self._storage, folder, self._began = storage, storage.folder, time.monotonic()
         first, *others = hosts.on_each(lambda: config)
-        if odd := [key for other in others for key in differences(first, other)]:
-            raise InputError(f"the processes were given different values of {odd[0]}.")
+        if changed := [key for other in others for key in differences(first, other)]:
+            raise InputError(f"the processes were given different values of {changed[0]}.")
         self.folder, self.checkpoints = folder, Checkpoints(folder.checkpoints)
         self._resuming = hosts.on_leader(folder.has_trained)
         if not self._resuming:

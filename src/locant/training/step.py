@@ -23,9 +23,7 @@ from locant.tasks.base import Objective
 from locant.training.optimiser import Optimiser, State
 
 AXIS = "data"
-Gradient = tuple[
-    Float[Array, ""], Int[Array, ""], Params
-]  # the loss, the token count and the gradient
+Gradient = tuple[Float[Array, ""], Int[Array, ""], Params]  # after the loss and the token count
 
 
 class Outcome(NamedTuple):

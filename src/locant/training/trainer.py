@@ -53,9 +53,7 @@ class Trainer:
 
     @property
     def has_steps(self) -> bool:
-        progress, train = self.progress, self.train
-        ended = self.divergence or progress.has_ended(train)
-        return not ended
+        return not (self.divergence or self.progress.has_ended(self.train))
 
     @property
     def has_work(self) -> bool:

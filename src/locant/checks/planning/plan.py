@@ -23,8 +23,8 @@ from locant.system.terminal import note
 from locant.tasks.build import dummy_task
 from locant.tasks.model_checks import check_model
 from locant.training.devices import lowered_update
+from locant.training.fine_tuning import inherited_vocabulary
 from locant.training.optimiser import State
-from locant.training.start import inherited_vocabulary
 from locant.training.step import Update
 
 SHARE_VARIABLE = "XLA_PYTHON_CLIENT_MEM_FRACTION"
