@@ -68,7 +68,7 @@ def explain(error: BaseException) -> Failure | None:
 
 
 def _full_disk(error: BaseException | None) -> str:
-    """Looks for a full disk among an error's causes. Libraries wrap it in errors of their own."""
+    """Looks for a full disk among an error's causes. Libraries wrap it in other exception types."""
     found = ""
     while error:
         if isinstance(error, OSError) and error.strerror in _FULL_DISK and error.filename:

@@ -1,4 +1,4 @@
-"""Counts in words, with a noun that agrees with its number."""
+"""Formats a count with its noun in the singular or the plural."""
 
 
 def count_of(number: int | str, many: str, one: str = "") -> str:

@@ -82,3 +82,12 @@ def test_windows_gets_a_message(monkeypatch, capsys):
         patch.setattr(sys, "platform", "win32")
         main()
     assert "use WSL 2" in capsys.readouterr().err
+
+
+def test_a_repeated_list_flag_adds_to_the_earlier_values():
+    flags = "--slurm gpus=1 --learning-rates 1e-3 --slurm time=5 --learning-rates 2e-3"
+    sweep = parse(["sweep", "--workdir", "x", *flags.split()])
+    assert sweep.slurm == ["gpus=1", "time=5"] and sweep.learning_rates == ["1e-3", "2e-3"]
+    report = parse(shlex.split("report x --bands 4 --effect 1 --bands 8 --effect 2"))
+    assert (report.bands, report.effect) == ([4, 8], [1.0, 2.0])
+    assert parse(["sweep", "--workdir", "x", "--slurm"]).slurm == []

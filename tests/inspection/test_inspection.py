@@ -30,7 +30,7 @@ FED = [BOS, *TARGET[:-1]], {}
 
 def learned(positions, stack="encoder", source=SOURCE):
     model, params = random_model(positions=positions)
-    typical = record(model, params, [source, FED]).typical[stack]
+    typical = record(model, params, [source, FED]).means[stack]
     sentence = one_sentence(len(source.ids), source.extras)
     return probe(model, params, stack, typical, 6, sentence), typical, params[stack]
 

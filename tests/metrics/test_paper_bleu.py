@@ -59,7 +59,7 @@ def test_score_labels_it_and_needs_the_language(command, tmp_path):
         (tmp_path / name).write_text("\n".join(lines))
     flags = tmp_path / "hyp", "--reference", tmp_path / "ref", "--paper-metric=compound_split_bleu"
     assert "--target-lang" in command("score", *flags)[2]
-    assert "no sacreBLEU figure" in command("score", *flags, "--target-lang=de")[1]
+    assert "not a sacreBLEU score" in command("score", *flags, "--target-lang=de")[1]
     assert json.loads(command("score", *flags, "--target-lang=de", "--json")[1])[
         "compound_split_bleu"
     ]

@@ -31,7 +31,7 @@ def lock(tmp_path, monkeypatch):
     """A lock on a file system whose flock is local to each node, and so excludes nobody."""
     monkeypatch.setattr(fcntl, "flock", lambda *_: None)
     monkeypatch.setattr(locks, "_LEASE_SECONDS", LEASE)
-    monkeypatch.setattr(locks, "_SECONDS_OF_SILENCE", LEASE)
+    monkeypatch.setattr(locks, "_STALE_SECONDS", LEASE)
     monkeypatch.setattr(locks, "_HEARTBEAT_SECONDS", 1.0)
     return tmp_path / ".lock"
 

@@ -48,15 +48,15 @@ class Skipped(Exception):
 
 def relative_error(found: Any, expected: Any) -> float:
     """|found - expected| / |expected|, with all of a tree's arrays as one vector."""
-    ours, theirs = (
+    a, b = (
         np.concatenate([np.asarray(x, np.float64).ravel() for x in jax.tree.leaves(tree)])
         for tree in (found, expected)
     )
-    return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
+    return float(np.linalg.norm(a - b) / np.linalg.norm(b))
 
 
 def within(allowed: float, errors: dict[str, float]) -> str:
-    """The errors in words. Fails if one is over the limit, or is not a number."""
+    """Formats the errors. Raises `Failed` if one is over the limit, or is NaN."""
     listed = ", ".join(f"{name} {error:.1e}" for name, error in errors.items())
     if not all(error <= allowed for error in errors.values()):
         raise Failed(f"relative errors: {listed}, where {allowed:.1e} is allowed")
@@ -182,7 +182,7 @@ def fused_attention() -> str:
     if jax.default_backend() != "gpu" or best_dtype() != "bfloat16":
         raise Skipped("cuDNN's kernel needs a GPU from Ampere on")
     fused = partial(_update, dtype="bfloat16", kernel="cudnn")
-    # The decoder's own attention has a bias, and that over the source only a mask.
+    # This covers both cases: self-attention has a bias, and cross-attention has only a mask.
     exact = _update("rotary+t5")
     alone, stacked = (fused("rotary+t5", stacked=stacked) for stacked in (False, True))
     errors = {"one run": alone.error(exact), "seeds at once": stacked.error(exact)}
@@ -206,7 +206,7 @@ def _update(
     parallel: str = "jit",
     stacked: bool = False,
 ) -> Result:
-    """The first update, by training's own step. If `stacked`, that of the second of two runs."""
+    """The first update of training. With `stacked`, that of the second of two vmapped runs."""
     model = {"positions": positions, "dtype": dtype, "attention_kernel": kernel}
     config = freeze(_SMALL_MODEL, {"model": model, "train.parallel": parallel})
     task = dummy_task(config, 512)
@@ -292,11 +292,8 @@ class Check(NamedTuple):
 
 def devices() -> str:
     found = jax.local_devices()
-    if (
-        found[0].platform == "cpu"
-        and not jax.config.values["jax_platforms"]
-        and _NVIDIA_DRIVER.exists()
-    ):
+    fell_back = found[0].platform == "cpu" and not jax.config.values["jax_platforms"]
+    if fell_back and _NVIDIA_DRIVER.exists():
         raise Failed('this machine has a GPU, and JAX cannot use it. Install "jax[cuda12]"')
     return f"{len(found)} x {found[0].device_kind}, in {best_dtype()}, with JAX {jax.__version__}"
 
@@ -322,7 +319,5 @@ def examine() -> Iterator[Check]:
             yield Check(name, "skipped", str(reason))
         except Failed as fault:
             yield Check(name, "failed", str(fault))
-        except (
-            Exception
-        ) as error:  # a broken driver can raise anything, and the other checks must run
+        except Exception as error:  # a broken driver can raise anything
             yield Check(name, "failed", f"{type(error).__name__}: {error}")

@@ -1,14 +1,16 @@
 """The flags that several commands share."""
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from locant.checks.planning.gpus import GPUS
-from locant.config.schema import PAPER_METRICS, Count, DecodeConfig
+from locant.config.schema import PAPER_METRICS, Count, DecodeConfig, Positive
 from locant.config.schema.decode import BleuTokeniser
-from locant.config.values import checked
+from locant.config.values import Limit, checked
 from locant.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,24 +42,25 @@ def add_workdir(parser: ArgumentParser) -> None:
     parser.add_argument("--workdir", required=True, metavar="DIR", help="the folder to write")
 
 
-def add_launching(where: Any) -> None:
+def add_launching(group: Any) -> None:
     """Adds the flags that say where a sweep's runs train."""
-    where.add_argument(
-        "--jobs", metavar="N", help="runs side by side, each on its own GPUs or cores; or auto"
+    group.add_argument(
+        "--jobs", metavar="N", help="runs in parallel, on separate GPUs or cores; or auto"
     )
-    where.add_argument(
+    group.add_argument(
         "--seeds-at-once",
         default=1,
         metavar="N",
         help="runs of a variant that share one step, for a model too small to fill a GPU",
     )
-    add_slurm(where)
+    add_slurm(group)
 
 
 def add_slurm(group: Any) -> None:
     group.add_argument(
         "--slurm",
         nargs="*",
+        action="extend",
         metavar="OPTION=VALUE",
         help="submit to Slurm with these sbatch options, as in partition=gpu gpus=1 time=240",
     )
@@ -76,11 +79,11 @@ def slurm_options(words: list[str] | None) -> dict[str, str | bool] | None:
 
 
 def add_tokenisation(parser: ArgumentParser) -> None:
-    """Adds the flags that say how the words of a text are found before it is scored."""
+    """Adds the flags that say how a text is tokenised for scoring."""
     parser.add_argument(
         "--bleu-tokeniser",
         choices=get_args(BleuTokeniser),
-        help="how sacreBLEU finds words; else by the references' script and language",
+        help="sacreBLEU's tokeniser (default: chosen by the references' script and language)",
     )
     parser.add_argument(
         "--remove-bpe",
@@ -93,14 +96,19 @@ def add_scoring(parser: ArgumentParser) -> None:
     """Adds the flags that say which BLEU is meant: a paper's, and sacreBLEU's tokeniser."""
     add_tokenisation(parser)
     parser.add_argument(
-        "--paper-metric", choices=PAPER_METRICS, help="also this BLEU, to compare with a paper"
+        "--paper-metric", choices=PAPER_METRICS, help="also give this BLEU, as a paper does"
     )
+
+
+def checked_as(name: str, annotation: Any) -> Callable[[str], Any]:
+    """An argparse `type` that parses a value and checks its range, as for a config key."""
+    return partial(checked, name, annotation=annotation)
 
 
 def add_margin(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--margin",
-        type=float,
+        type=checked_as("--margin", Positive),
         metavar="POINTS",
         help="call two systems equivalent if they are shown to differ by less",
     )
@@ -122,7 +130,8 @@ def add_gpus(parser: ArgumentParser, default: str | None = None) -> None:
         metavar="GPU",
         help=f"{what}; one of {', '.join(GPUS)}",
     )
-    parser.add_argument("--devices", metavar="N", help="how many of them a run has")
+    devices = checked_as("--devices", Annotated[Count, Limit(4096)])
+    parser.add_argument("--devices", type=devices, metavar="N", help="the number of GPUs in a run")
 
 
 def planner_for(arguments: Namespace) -> "Planner | None":
@@ -135,11 +144,9 @@ def planner_for(arguments: Namespace) -> "Planner | None":
 
 
 def named_planner(arguments: Namespace) -> "Planner":
-    devices = checked("--devices", arguments.devices or 1, Count)
-
     from locant.checks.planning.plan import Planner
 
-    return Planner(GPUS[arguments.gpu], devices)
+    return Planner(GPUS[arguments.gpu], arguments.devices or 1)
 
 
 def add_references(parser: ArgumentParser) -> None:
@@ -152,59 +159,39 @@ def add_references(parser: ArgumentParser) -> None:
 
 
 def add_run(parser: ArgumentParser) -> None:
-    """Adds the run, and the flags that say which of its models is meant."""
+    """Adds the run, and the flags that choose its weights, precision and scheme."""
     parser.add_argument("run", help="a run folder")
     add_plugin(parser)
-    parser.add_argument("--weights", choices=["best", "latest", "average"])
-    parser.add_argument(
-        "--dtype", choices=["float32", "bfloat16"], help="the precision; by default float32"
-    )
-    parser.add_argument(
-        "--positions",
-        metavar="SCHEME",
-        help="the run's scheme, with other values for the options that are meant for evaluation",
-    )
+    add = parser.add_argument
+    add("--weights", choices=["best", "latest", "average"])
+    add("--dtype", choices=["float32", "bfloat16"], help="the precision (default: float32)")
+    add("--positions", metavar="SCHEME", help="the run's scheme, with other evaluation options")
 
 
 def add_model_flags(parser: ArgumentParser, translates: bool = True) -> None:
     add_run(parser)
-    decoding = parser.add_argument_group("decoding (by default as in the run's config)")
-    decoding.add_argument("--beam", type=int, metavar="N", help="beam size; 1 is greedy")
-    decoding.add_argument("--alpha", type=float, metavar="A", help="the length penalty's power")
-    decoding.add_argument(
-        "--length-penalty",
-        choices=["gnmt", "plain"],
-        help="((5 + length) / 6)^alpha, or length^alpha",
-    )
-    decoding.add_argument("--batch-size", type=int, metavar="N", help="sentences at a time")
+    add = parser.add_argument_group("decoding (by default as in the run's config)").add_argument
+    add("--beam", type=int, metavar="N", help="beam size; 1 is greedy")
+    add("--alpha", type=float, metavar="A", help="the length penalty's exponent")
+    add("--length-penalty", choices=["gnmt", "plain"], help="((5 + n) / 6)^alpha, or n^alpha")
+    add("--batch-size", type=int, metavar="N", help="sentences to decode at a time")
     if translates:
-        decoding.add_argument(
-            "--monotonic-window",
-            type=int,
-            metavar="N",
-            help="attention moves 0 to N tokens on a step",
-        )
-        decoding.add_argument(
-            "--max-source-length", type=int, metavar="N", help="tokens read of a source; 0 is all"
-        )
-        decoding.add_argument(
-            "--max-output-ratio", type=float, metavar="R", help="output tokens per source token"
-        )
-        decoding.add_argument(
-            "--passes", type=int, metavar="N", help="of a non-autoregressive model's Mask-Predict"
-        )
-    sampling = parser.add_argument_group("sampling")
-    sampling.add_argument("--sample", action=BooleanOptionalAction, help="in place of a search")
-    sampling.add_argument("--temperature", type=float, metavar="T")
-    sampling.add_argument("--top-k", type=int, metavar="K", help="from the K likeliest tokens")
-    sampling.add_argument("--top-p", type=float, metavar="P", help="from the fewest that reach P")
-    sampling.add_argument("--seed", type=int, metavar="N")
+        add("--monotonic-window", type=int, metavar="N", help="attention advances 0 to N a step")
+        add("--max-source-length", type=int, metavar="N", help="truncate to N tokens; 0 reads all")
+        add("--max-output-ratio", type=float, metavar="R", help="output tokens per source token")
+        add("--passes", type=int, metavar="N", help="iterations of Mask-Predict")
+    add = parser.add_argument_group("sampling").add_argument
+    add("--sample", action=BooleanOptionalAction, help="sample instead of searching")
+    add("--temperature", type=float, metavar="T")
+    add("--top-k", type=int, metavar="K", help="sample from the K likeliest tokens")
+    add("--top-p", type=float, metavar="P", help="nucleus sampling with probability mass P")
+    add("--seed", type=int, metavar="N")
 
 
-def trained_model(arguments: Namespace) -> "RestoredRun":
+def restored_run(arguments: Namespace, **overrides: Any) -> "RestoredRun":
     from locant.inference.restore import restore_run
 
-    decode = decode_options(arguments)
+    decode = decode_options(arguments) | overrides
     return restore_run(arguments.run, arguments.positions, arguments.command, **decode)
 
 

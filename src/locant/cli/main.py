@@ -14,6 +14,7 @@ from absl.logging import get_absl_logger
 
 from locant.cli.arguments import parse
 from locant.errors import Interrupted, explain
+from locant.plugins.loading import load
 from locant.system.devices import has_gpu, keep_freed_memory
 
 _SECONDS_TO_SIGNAL_AGAIN = 0.05
@@ -64,17 +65,11 @@ def run(argv: Sequence[str]) -> int:
 def _execute(argv: Sequence[str]) -> None:
     try:
         arguments = parse(argv)
-        _load_plugins(getattr(arguments, "plugin", []))
+        for source in getattr(arguments, "plugin", []):
+            load(source)
         arguments.execute(arguments)
     finally:
         sys.stdout.flush()
-
-
-def _load_plugins(sources: list[str]) -> None:
-    for source in sources:
-        from locant.plugins.loading import load
-
-        load(source)
 
 
 def _fail(message: str, status: int) -> int:

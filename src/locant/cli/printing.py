@@ -1,4 +1,4 @@
-"""How a run's scores print."""
+"""Formats a run's scores for the terminal."""
 
 import math
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from locant.config.schema import PAPER_METRICS, Config
 from locant.nouns import count_of
 from locant.tasks.registry import describe
 
-_MOST_BANDS = 10
-_MARGIN = "  (the model's ROUGE-L less this: {delta:+.2f}, 95% from {low:+.2f} to {high:+.2f})"
+_MAX_BANDS = 10
+_MARGIN = "  (the model's ROUGE-L minus this: {delta:+.2f}, 95% from {low:+.2f} to {high:+.2f})"
 
 
 def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
@@ -44,7 +44,7 @@ def evaluation_lines(config: Config, name: str, scores: dict[str, Any]) -> str:
 
 
 def _in_bands(rows: list[dict[str, Any]]) -> Iterator[str]:
-    size = math.ceil(len(rows) / _MOST_BANDS)
+    size = math.ceil(len(rows) / _MAX_BANDS)
     for band in (rows[start : start + size] for start in range(0, len(rows), size)):
         ends = dict.fromkeys(str(row["length"]) for row in (band[0], band[-1]))
         score = fmean([row["exact_match"] for row in band], [row["examples"] for row in band])
@@ -53,7 +53,7 @@ def _in_bands(rows: list[dict[str, Any]]) -> Iterator[str]:
 
 def paper_lines(scores: dict[str, Any]) -> list[str]:
     return [
-        f"{title} {scores[name]:.2f}, which is no sacreBLEU figure"
+        f"{title} {scores[name]:.2f}, which is not a sacreBLEU score"
         for name, title in PAPER_METRICS.items()
         if name in scores
     ]

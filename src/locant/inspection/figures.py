@@ -13,7 +13,7 @@ from locant.inspection.probing import Maps
 from locant.report.rendering import LINES, WIDTH
 
 _MAX_LABELS, _MAX_LAYERS = 48, 6
-_INCHES_A_TOKEN = 0.095
+_TOKEN_INCHES = 0.095
 
 
 def token_maps(
@@ -22,7 +22,7 @@ def token_maps(
     """A row for each layer, and a column for each head. NaN is blank, and -inf is red."""
     drawn, heads = _drawn_layers(len(maps)), maps.shape[1]
     maps, layers = maps[drawn], len(drawn)
-    width, height = (max(1.3, _INCHES_A_TOKEN * min(len(t), _MAX_LABELS)) for t in (keys, queries))
+    width, height = (max(1.3, _TOKEN_INCHES * min(len(t), _MAX_LABELS)) for t in (keys, queries))
     figure = Figure((max(WIDTH, 1.5 + heads * width), 1 + layers * height))
     panels = figure.subplots(layers, heads, squeeze=False)
     largest = float(np.abs(maps[np.isfinite(maps)]).max(initial=0)) or 1
@@ -31,19 +31,19 @@ def token_maps(
     maps = np.maximum(maps, -2 * largest)  # matplotlib would leave -inf blank, like NaN
     for (layer, head), axes in np.ndenumerate(panels):
         image = axes.imshow(maps[layer, head], colours, vmin=low, vmax=high, aspect="auto")
-        _name_tokens(axes, queries if head == 0 else [], keys if layer == layers - 1 else [])
+        _label_tokens(axes, queries if head == 0 else [], keys if layer == layers - 1 else [])
         axes.set_title(f"layer {drawn[layer] + 1}, head {head + 1}", fontsize=7, pad=2)
     figure.colorbar(image, ax=panels, label=quantity, shrink=min(1, 2 / layers), fraction=0.02)
     return figure
 
 
-def shares_by_offset(offsets: range, shares: Float[np.ndarray, "layers heads offsets"]) -> Figure:
-    layers, heads = shares.shape[:2]
+def weights_by_offset(offsets: range, weights: Float[np.ndarray, "layers heads offsets"]) -> Figure:
+    layers, heads = weights.shape[:2]
     figure = Figure((WIDTH, 0.9 + np.clip(0.13 * layers * heads, 0.9, 9)))
     axes = figure.subplots()
     extent = (offsets[0] - 0.5, offsets[-1] + 0.5, layers, 0)
     image = axes.imshow(
-        shares.reshape(-1, len(offsets)), "Greys", vmin=0, aspect="auto", extent=extent
+        weights.reshape(-1, len(offsets)), "Greys", vmin=0, aspect="auto", extent=extent
     )
     axes.set_yticks(np.arange(layers) + 0.5, [f"layer {n + 1}" for n in range(layers)])
     axes.hlines(range(layers), *extent[:2], color="0.5", linewidth=0.6)
@@ -61,7 +61,7 @@ def similarity(
     figure.colorbar(axes.imshow(cosines, "cividis"), label="cosine", fraction=0.03)
     axes.set_anchor("C")
     if tokens is not None:
-        _name_tokens(axes, tokens, tokens)
+        _label_tokens(axes, tokens, tokens)
         return figure
     axes.set(xlabel="position", ylabel="position")
     if trained < len(cosines):
@@ -71,7 +71,7 @@ def similarity(
 
 
 def bias_by_offset(bias: Maps, causal: bool, trained: int) -> Figure:
-    """Seen from the last position in a decoder, and from the middle one in an encoder."""
+    """The bias of one query: the last position in a decoder, and the middle one in an encoder."""
     drawn, (heads, length) = _drawn_layers(len(bias)), bias.shape[1:3]
     bias, layers = bias[drawn], len(drawn)
     query = length - 1 if causal else length // 2
@@ -96,11 +96,11 @@ def bias_by_offset(bias: Maps, causal: bool, trained: int) -> Figure:
 
 
 def _drawn_layers(layers: int) -> list[int]:
-    """All the layers, or of a deep model some that are evenly spaced from first to last."""
+    """All the layers, or for a deep model an evenly spaced subset with the first and the last."""
     return np.linspace(0, layers - 1, min(layers, _MAX_LAYERS)).round().astype(int).tolist()
 
 
-def _name_tokens(axes: Axes, rows: Sequence[str], columns: Sequence[str]) -> None:
+def _label_tokens(axes: Axes, rows: Sequence[str], columns: Sequence[str]) -> None:
     for axis, tokens, angle in [(axes.yaxis, rows, 0), (axes.xaxis, columns, 90)]:
         every = -(-len(tokens) // _MAX_LABELS) or 1
         axis.set_ticks(range(0, len(tokens), every), tokens[::every], fontsize=6, rotation=angle)

@@ -14,7 +14,7 @@ from locant.inference.restore import RestoredRun
 from locant.inspection import figures
 from locant.inspection.probing import (
     Effect,
-    Learned,
+    PositionEffect,
     Recording,
     by_offset,
     is_nonzero,
@@ -38,7 +38,7 @@ Effects = dict[tuple[str, str], Effect]
 
 class Example(NamedTuple):
     texts: list[StackInput]
-    pieces: dict[str, list[str]]  # of the `input`, and for a translator its `source` and `target`
+    tokens: dict[str, list[str]]  # of the `input`, and for a translator its `source` and `target`
     facts: dict[str, str]
 
 
@@ -61,10 +61,10 @@ def _for_one_stack(trained: RestoredRun, given: str | Path, target: str | None) 
         ids = ids and ids + trained.vocabulary.encode(target)[:-1]
     if not 0 < len(ids) <= MAX_TOKENS:
         raise InputError(
-            f"the text must have 1 to {MAX_TOKENS} tokens to be drawn including special tokens."
+            f"the text must have 1 to {MAX_TOKENS} tokens to be drawn, including special tokens."
         )
     facts = {"text": text} | ({} if target is None else {"given target": target})
-    return Example(trained.task.stack_inputs(ids), _pieces(trained, input=ids), facts)
+    return Example(trained.task.stack_inputs(ids), _token_texts(trained, input=ids), facts)
 
 
 def _with_translation(trained: RestoredRun, given: str | Path, target: str | None) -> Example:
@@ -86,13 +86,12 @@ def _with_translation(trained: RestoredRun, given: str | Path, target: str | Non
     if trained.config.decode.monotonic_window:
         facts["attention"] = "as in training, without decode.monotonic_window"
     fed = [vocabulary.bos_id, *ids[:-1]]
-    pieces = _pieces(trained, source=source.ids, target=ids, input=fed)
-    return Example([source, (fed, {})], pieces, facts)
+    tokens = _token_texts(trained, source=source.ids, target=ids, input=fed)
+    return Example([source, (fed, {})], tokens, facts)
 
 
-def _pieces(trained: RestoredRun, **sides: list[int]) -> dict[str, list[str]]:
-    pieces = trained.vocabulary.pieces
-    return {side: list(map(one_line, pieces(ids))) for side, ids in sides.items()}
+def _token_texts(trained: RestoredRun, **sides: list[int]) -> dict[str, list[str]]:
+    return {side: [*map(one_line, trained.vocabulary.pieces(ids))] for side, ids in sides.items()}
 
 
 # For each kind of attention: the sides of its queries and keys, and its caption.
@@ -103,7 +102,7 @@ _MAPS = {
 }
 
 
-# The hooks whose effect may have no figure of its own.
+# What the page says of a hook whose effect is not drawn.
 _NOT_DRAWN = {
     "embed": "changes the stack's input by more than position, which is not drawn separately",
     "embed_layer": "changes each layer's input, and so its logits. The attention maps include that",
@@ -113,18 +112,18 @@ _NOT_DRAWN = {
 
 
 def write_inspection(trained: RestoredRun, example: Example, folder: Path) -> Path:
-    inputs, pieces = (trained.task.model, trained.params, example.texts), example.pieces
+    inputs, tokens = (trained.task.model, trained.params, example.texts), example.tokens
     recording, effects = record(*inputs), measure_effects(*inputs)
-    with house_style(piece for row in pieces.values() for piece in row):
+    with house_style(token for row in tokens.values() for token in row):
         sections: dict[str, list[Picture | str]] = {
             "What the scheme learned": [*_scheme_section(trained, recording, effects, example)],
             "Mean attention by offset": [*_offset_pictures(recording)],
-            "Attention maps": [*_map_pictures(recording, pieces)],
+            "Attention maps": [*_map_pictures(recording, tokens)],
         }
     pictures = {x.name: x for items in sections.values() for x in items if isinstance(x, Picture)}
     files = {name: x for picture in pictures.values() for name, x in picture.files().items()}
 
-    files["attention.npz"] = _npz(recording.weights | pieces)
+    files["attention.npz"] = _npz(recording.weights | tokens)
     files["effects.npz"] = _npz(
         {
             f"{kind}_{name}_{part}": maps
@@ -155,25 +154,25 @@ def _npz(arrays: dict[str, Any]) -> bytes:
     return content.getvalue()
 
 
-def _axes(kind: str, pieces: dict[str, list[str]]) -> tuple[list[str], list[str]]:
+def _axes(kind: str, tokens: dict[str, list[str]]) -> tuple[list[str], list[str]]:
     """The tokens that name the queries and the keys of this kind of attention."""
     queries, keys, _ = _MAPS[kind]
-    return pieces.get(queries, pieces["input"]), pieces.get(keys, pieces["input"])
+    return tokens.get(queries, tokens["input"]), tokens.get(keys, tokens["input"])
 
 
-def _map_pictures(recording: Recording, pieces: dict[str, list[str]]) -> Iterator[Picture]:
+def _map_pictures(recording: Recording, tokens: dict[str, list[str]]) -> Iterator[Picture]:
     for kind, (queries, _, caption) in _MAPS.items():
         if kind in recording.weights:
-            row = "being predicted" if queries == "target" and queries in pieces else "that attends"
-            figure = figures.token_maps(recording.weights[kind], *_axes(kind, pieces), "weight")
+            row = "being predicted" if queries == "target" and queries in tokens else "that attends"
+            figure = figures.token_maps(recording.weights[kind], *_axes(kind, tokens), "weight")
             yield Picture.of(f"{kind}_attention", f"{caption} A row is the token {row}.", figure)
 
 
 def _offset_pictures(recording: Recording) -> Iterator[Picture]:
-    for stack in sorted(recording.typical, reverse=True):
-        offsets, shares = by_offset(recording.weights[stack])
+    for stack in sorted(recording.means, reverse=True):
+        offsets, weights = by_offset(recording.weights[stack])
         visible = np.s_[: offsets.index(0) + 1 if stack == "decoder" else None]
-        figure = figures.shares_by_offset(offsets[visible], shares[..., visible])
+        figure = figures.weights_by_offset(offsets[visible], weights[..., visible])
         caption = f"The {stack}, on this sentence. Each row is a head."
         yield Picture.of(f"{stack}_offsets", caption, figure)
 
@@ -188,12 +187,12 @@ def _scheme_section(
         probed = {}
         if kind != "cross":
             ids, extras = example.texts[0]
-            inputs = recording.typical[kind], length, one_sentence(len(ids), extras)
+            inputs = recording.means[kind], length, one_sentence(len(ids), extras)
             probed = {x.name: x for x in probe(trained.task.model, trained.params, kind, *inputs)}
         for _, term in scheme.unbound_terms():
             name = str(term.name)
             title = f"The {'cross-attention' if kind == 'cross' else kind}'s {name}"
-            axes, effect = _axes(kind, example.pieces), effects.get((kind, name))
+            axes, effect = _axes(kind, example.tokens), effects.get((kind, name))
             drawn = {
                 suffix: Picture.of(f"{kind}_{name}_{suffix}", f"{title}: {caption}", figure)
                 for suffix, caption, figure in _term_figures(
@@ -210,23 +209,20 @@ def _scheme_section(
 
 def _term_figures(
     term: PositionScheme,
-    learned: Learned | None,
+    learned: PositionEffect | None,
     effect: Effect | None,
     axes: tuple[list[str], list[str]],
     trained_length: int,
 ) -> Iterator[tuple[str, str, Figure]]:
-    """Yields each figure after the end of its name and its caption."""
+    """Yields the suffix of each figure's name, its caption and the figure."""
     limit = f" A straight line marks the training length, {count_of(trained_length, 'tokens')}."
     if learned and learned.similarity is not None:
         tokens = axes[1] if learned.on_tree else None
         note = limit if not tokens and trained_length < len(learned.similarity) else ""
         figure = figures.similarity(learned.similarity, tokens, trained_length)
         yield "similarity", f"how alike its position vectors are.{note}", figure
-    if (
-        learned
-        and learned.bias is not None
-        and not (learned.on_tree or term.uses_hook("mask_keys"))
-    ):
+    masks = term.uses_hook("mask_keys")
+    if learned and learned.bias is not None and not (learned.on_tree or masks):
         causal = term.stack.causal
         note = limit if causal and trained_length < learned.bias.shape[-1] - 1 else ""
         figure = figures.bias_by_offset(learned.bias, causal, trained_length)

@@ -24,8 +24,9 @@ from locant.tasks.base import StackInput
 from locant.tasks.model_checks import WEIGHTS_AT
 
 Maps = Float[np.ndarray, "layers heads query key"]
+Means = Float[np.ndarray, "layers 2 heads d_k"]  # the mean query and key, before any scheme acts
 
-_NOTHING = 1e-5
+_EPSILON = 1e-5
 _MASKED_LOGIT = -1e8  # a scheme may mask a key by giving it a logit below this
 _ATTENTION_HOOKS = ("mask_keys", "rotate", "score", "weigh_keys")
 _KINDS: dict[tuple[str, ...], str] = {path: kind for kind, path in WEIGHTS_AT.items()}
@@ -33,8 +34,7 @@ _KINDS: dict[tuple[str, ...], str] = {path: kind for kind, path in WEIGHTS_AT.it
 
 class Recording(NamedTuple):
     weights: dict[str, Maps]  # for those of "encoder", "decoder" and "cross" that the model has
-    # For each stack: its mean query and mean key, before the scheme changes them.
-    typical: dict[str, Float[np.ndarray, "layers 2 heads d_k"]]
+    means: dict[str, Means]  # by stack
 
 
 def one_sentence(length: int, extras: dict[str, Any] | None = None) -> Positions:
@@ -42,16 +42,16 @@ def one_sentence(length: int, extras: dict[str, Any] | None = None) -> Positions
 
 
 def record(model: Model, params: Params, texts: Sequence[StackInput]) -> Recording:
-    """`texts` has what each stack reads."""
+    """Records the attention on one example. `texts` has the input of each stack."""
     inputs, parts = recording.model_inputs([texts]), ("weights", "queries", "keys")
     found = jax.device_get(recording.record(model, params, inputs, parts))
     weights, queries, keys = jax.tree.map(lambda x: x[0], found)
-    typical = {stack: np.stack([queries[stack], keys[stack]], 1).mean(axis=3) for stack in keys}
-    return Recording(weights, typical)
+    means = {stack: np.stack([queries[stack], keys[stack]], 1).mean(axis=3) for stack in keys}
+    return Recording(weights, means)
 
 
 def by_offset(maps: Maps) -> tuple[range, Float[np.ndarray, "layers heads offsets"]]:
-    """The weight that each head gives to each offset j - i, in the mean over queries."""
+    """The weight that each head gives to each offset j - i, averaged over the queries."""
     length = maps.shape[-1]
     offsets = range(1 - length, length)
     return offsets, np.stack([maps.trace(d, -2, -1) for d in offsets], axis=-1) / length
@@ -86,7 +86,7 @@ def measure_effects(
 
 
 def is_nonzero(maps: Maps) -> bool:
-    return bool((np.abs(maps) > _NOTHING).any())
+    return bool((np.abs(maps) > _EPSILON).any())
 
 
 class _HookRecorder:
@@ -145,23 +145,18 @@ class _HookRecorder:
         return Effect(logits, weights)  # type: ignore[arg-type]
 
 
-class Learned(NamedTuple):
+class PositionEffect(NamedTuple):
     """What a term does by position alone. A part is None if it has no such effect."""
 
     name: str
     on_tree: bool  # the axes are the sentence's tokens, and not positions from 0
     similarity: Float[np.ndarray, "length length"] | None  # the cosine of its input vectors
-    bias: Maps | None  # what it adds to the logit of a typical query and key
+    bias: Maps | None  # what it adds to the logit of the mean query and key
 
 
 def probe(
-    model: Model,
-    params: Params,
-    stack: str,
-    typical: Float[np.ndarray, "layers 2 heads d_k"],
-    length: int,
-    sentence: Positions,
-) -> list[Learned]:
+    model: Model, params: Params, stack: str, means: Means, length: int, sentence: Positions
+) -> list[PositionEffect]:
     """A tree scheme is tried on `sentence`, and any other on `length` consecutive positions.
 
     A term that reads tokens or a layer's input is left out. `measure_effects` covers it.
@@ -176,43 +171,32 @@ def probe(
         ]
 
     def effects(params: Params) -> list[tuple[Array, Array]]:
+        plain = one_sentence(length)
         return [
-            _by_position(
-                term, sentence if term.needs_trees else one_sentence(length), typical, layers
-            )
+            _by_position(term, sentence if term.needs_trees else plain, means, layers)
             for term, layers in terms(params)
         ]
 
-    found = []
-    for (term, _), (vectors, bias) in zip(
-        terms(params), jax.device_get(jax.jit(effects)(params)), strict=True
-    ):
+    found, measured = [], jax.device_get(jax.jit(effects)(params))
+    for (term, _), (vectors, bias) in zip(terms(params), measured, strict=True):
         norms = np.linalg.norm(vectors, axis=1, keepdims=True)
-        unit = vectors / np.maximum(norms, _NOTHING)
-        found.append(
-            Learned(
-                str(term.name),
-                term.needs_trees,
-                unit @ unit.T if norms.max() > _NOTHING else None,
-                bias if np.ptp(bias, axis=-1).max() > _NOTHING else None,
-            )
-        )
+        unit = vectors / np.maximum(norms, _EPSILON)
+        cosines = unit @ unit.T if norms.max() > _EPSILON else None
+        varying = bias if np.ptp(bias, axis=-1).max() > _EPSILON else None
+        found.append(PositionEffect(str(term.name), term.needs_trees, cosines, varying))
     return found
 
 
 def _by_position(
-    term: PositionScheme,
-    positions: Positions,
-    typical: Float[np.ndarray, "layers 2 heads d_k"],
-    layers: list[int],
+    term: PositionScheme, positions: Positions, means: Means, layers: list[int]
 ) -> tuple[Float[Array, "length d_model"], Float[Array, "layers heads length length"]]:
     """Every token is made the same, so any difference between them comes from the scheme."""
     length = positions.index.shape[1]
     vectors = term.embed(jnp.zeros((1, length, term.stack.d_model)), positions)[0]
     relation = term.relate(positions, positions)
-    biases = [jnp.zeros((term.stack.heads, length, length))] * len(typical)
+    biases = [jnp.zeros((term.stack.heads, length, length))] * len(means)
     for nth, layer in enumerate(layers):
-        query, key = typical[layer]
+        query, key = means[layer]
         queries, keys = (
             term.rotate(jnp.repeat(x[None, :, None], length, axis=2), positions, nth)
             for x in (query, key)

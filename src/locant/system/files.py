@@ -1,4 +1,4 @@
-"""Where locant keeps things, and atomic writes."""
+"""Files: the cache and data folders, atomic writes, hashes, JSON and lines of text."""
 
 import glob
 import hashlib
@@ -17,7 +17,7 @@ import platformdirs
 from locant.errors import InputError
 
 PARTIAL = ".partial"
-MOST_JSON_LEVELS = 100
+MAX_JSON_DEPTH = 100
 # A character takes up to 4 bytes, and a scratch file's name must fit in 255 bytes.
 _NAME_CHARACTERS = 56
 
@@ -129,20 +129,20 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> Any:
     try:
         value = json.loads(path.read_bytes())
-        if _is_within(value, MOST_JSON_LEVELS):
+        if _has_depth_within(value, MAX_JSON_DEPTH):
             return value
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
     except RecursionError:
         pass
-    raise InputError(f"{path} is nested deeper than the limit of {MOST_JSON_LEVELS} levels.")
+    raise InputError(f"{path} is nested deeper than the limit of {MAX_JSON_DEPTH} levels.")
 
 
-def _is_within(value: Any, levels: int) -> bool:
+def _has_depth_within(value: Any, levels: int) -> bool:
     if not isinstance(value, dict | list):
         return True
     items = value.values() if isinstance(value, dict) else value
-    return levels > 0 and all(_is_within(item, levels - 1) for item in items)
+    return levels > 0 and all(_has_depth_within(item, levels - 1) for item in items)
 
 
 def file_hash(path: Path) -> str:

@@ -99,7 +99,7 @@ def on_each(work: Callable[[], _Result]) -> list[_Result]:
 
 
 def locally(work: Callable[[], _Result]) -> _Result:
-    """As `on_each`, but each process keeps its result to itself."""
+    """As `on_each`, but returns only this process's result, and sends none to the others."""
     kept: list[_Result] = []
     on_each(lambda: kept.append(work()))
     return kept[0]

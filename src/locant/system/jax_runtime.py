@@ -13,7 +13,7 @@ from locant.system.files import cache_root
 
 
 class Target(NamedTuple):
-    """What a model is compiled for. The model and the searches ask JAX for no other device."""
+    """The precision and the platform that a model is compiled for."""
 
     dtype: str  # of the matrix products
 

@@ -17,7 +17,7 @@ from locant.system.files import naming
 from locant.system.terminal import note
 
 _LEASE_SECONDS, _HEARTBEAT_SECONDS = 60.0, 2.0
-_SECONDS_OF_SILENCE = 20.0  # after which the holder is probably dead, and worth waiting out
+_STALE_SECONDS = 20.0  # a holder with no heartbeat for this long is probably dead
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def locked(path: Path, wait: bool = True) -> Iterator[bool]:
 
 def is_held(path: Path) -> bool:
     age = _age(path)
-    if age is None or age > _SECONDS_OF_SILENCE:
+    if age is None or age > _STALE_SECONDS:
         return False
     try:
         with locked(path, wait=False) as acquired:  # the holder may have just been killed
@@ -50,7 +50,7 @@ def _acquire(lease: SoftFileLease, path: Path, wait: bool) -> bool:
     # One attempt may do no more than remove a dead holder's file.
     if _try(lease, 0) or _try(lease, 0):
         return True
-    if (_age(path) or 0) > _SECONDS_OF_SILENCE:
+    if (_age(path) or 0) > _STALE_SECONDS:
         if lease.owner is None:  # its holder was killed before it wrote its name
             lease.force_break()
         # The hosts' clocks may differ, so filelock first watches the file for a whole lease.

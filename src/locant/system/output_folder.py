@@ -29,8 +29,8 @@ def write_outputs(
     What the command wrote before and does not write again is removed. If a name is taken by a file
     that the user wrote or edited, that file stays, and `a.tex` is written as `a.locant.tex`.
 
-    `unrecorded` is for a folder that belongs to locant, such as a sweep's. It has glob patterns for
-    what releases that kept no record wrote there, beginning with the one file that they always
+    Earlier releases kept no record. For a folder that belongs to locant, such as a sweep's,
+    `unrecorded` has glob patterns for their files, and the first names a file that they always
     wrote. Those files may have been edited, so they are moved to a backup folder.
     """
     for name in files:

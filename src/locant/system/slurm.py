@@ -126,7 +126,7 @@ class Cluster:
             array_parallelism=self._max_parallel or len(functions),
             wckey=None,
             stderr_to_stdout=True,
-            setup=["export PYTHONSAFEPATH=1"],  # the current folder's files must hide no package
+            setup=["export PYTHONSAFEPATH=1"],  # so that no local file shadows a package
             # If one node fails, the others would wait for it until the time limit.
             srun_args=["--kill-on-bad-exit=1", "--open-mode=append", *for_srun],
             additional_parameters=rest,

@@ -49,7 +49,7 @@ def warn(message: str) -> None:
 def progress_bar(
     title: str, total: int | None, done: int = 0
 ) -> Iterator[Callable[[int, str], None]]:
-    """Yields `show(done, detail)`. In a log file, a line now and then stands in for the bar."""
+    """Yields `show(done, detail)`. In a log file, an occasional line replaces the bar."""
     time_left = TimeRemainingColumn()
     bar = Progress(
         TextColumn(title, markup=False),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from locant.checks.conformance import properties
 from locant.checks.conformance.probe import Probe, Role
-from locant.checks.conformance.properties import Broken
+from locant.checks.conformance.properties import Violation
 from locant.errors import LocantError
 from locant.positions.base import PositionScheme
 from locant.positions.parser import parse
@@ -20,7 +20,7 @@ class Property(NamedTuple):
     otherwise: str = ""  # the reason to give if it applies to no stack
 
 
-def _decodes(probe: Probe) -> bool:
+def _is_causal(probe: Probe) -> bool:
     return probe.stack.causal
 
 
@@ -42,11 +42,11 @@ def _claims_blocks(probe: Probe) -> bool:
 
 
 PROPERTIES = {
-    "causality": Property(properties.causality, _decodes, "encoder only"),
+    "causality": Property(properties.causality, _is_causal, "encoder only"),
     "padding": Property(properties.padding),
     "packing": Property(properties.packing),
-    "cached decoding": Property(properties.cached_decoding, _decodes, "encoder only"),
-    "beam search": Property(properties.beam_search, _decodes, "encoder only"),
+    "cached decoding": Property(properties.cached_decoding, _is_causal, "encoder only"),
+    "beam search": Property(properties.beam_search, _is_causal, "encoder only"),
     "gradients": Property(properties.gradients),
     "bfloat16": Property(properties.bfloat16, _in_self_attention),
     "shift invariance": Property(
@@ -58,8 +58,8 @@ PROPERTIES = {
 
 class Verdict(NamedTuple):
     name: str
-    faults: list[str]  # the first in each stack
-    skipped: str  # why, if it was
+    faults: list[str]  # the first fault in each role
+    skipped: str  # the reason, if it was skipped
 
 
 def check(scheme: str) -> Iterator[Verdict]:
@@ -69,7 +69,7 @@ def check(scheme: str) -> Iterator[Verdict]:
 
 
 def probes_of(scheme: str) -> list[Probe]:
-    """One for each role that the scheme does not itself refuse, as a causal one may an encoder."""
+    """A probe for each role that the scheme accepts. A causal scheme refuses the encoder's."""
     roles: list[Role] = ["encoder", "decoder"]
     if all(SCHEMES[term.name].serves_cross_attention for term in parse(scheme)):
         roles.append("cross-attention")
@@ -92,7 +92,7 @@ def verdict(name: str, probes: list[Probe]) -> Verdict:
     for probe in chosen:
         try:
             require(probe)
-        except Broken as fault:
+        except Violation as fault:
             faults.append(f"{probe.role}, {fault}")
         except Exception as error:
             faults.append(f"{probe.role}, {_crash(error, probe)}")

@@ -36,7 +36,7 @@ class Sentence(NamedTuple):
     extras: Extras
 
     def cut(self, kept: int, rest: "Sentence | None" = None) -> "Sentence":
-        """Its first tokens, and after them those of another sentence."""
+        """The first `kept` tokens, followed by the later tokens of `rest` if that is given."""
         start = jax.tree.map(lambda x: x[:kept], self)
         return jax.tree.map(lambda x, y: np.r_[x, y[kept:]], start, rest) if rest else start
 
@@ -64,7 +64,7 @@ def _random_tree(rng: np.random.Generator, length: int) -> Extras:
 
 
 def pack_batch(rows: Sequence[Sequence[Sentence]], length: int) -> Inputs:
-    """Packs each row's sentences, and pads with zeros."""
+    """Packs each list of sentences into one sequence, and pads it with zeros."""
 
     def alone(sentence: Sentence, segment: int) -> Inputs:
         index = np.arange(len(sentence.embedded), dtype=np.int32)
@@ -83,12 +83,12 @@ def pack_batch(rows: Sequence[Sequence[Sentence]], length: int) -> Inputs:
     return jax.tree.map(lambda *row: np.stack(row), *packed)
 
 
-_QUICK = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_FAST_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Like `jax.jit`, with results on the host. It optimises little, to compile quickly."""
-    jitted = jax.jit(function, compiler_options=_quick_options())
+    jitted = jax.jit(function, compiler_options=_compiler_options())
 
     def run(*inputs: Any) -> Any:
         # A GPU would otherwise round float32 products, by more than the checks allow.
@@ -99,28 +99,28 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.cache
-def _quick_options() -> dict[str, Any]:
+def _compiler_options() -> dict[str, Any]:
     try:
-        jax.jit(lambda x: -x, compiler_options=_QUICK)(1.0)
+        jax.jit(lambda x: -x, compiler_options=_FAST_COMPILE)(1.0)
     except jax.errors.JaxRuntimeError:  # XLA's options come and go between versions
         return {}
-    return _QUICK
+    return _FAST_COMPILE
 
 
-# What a hook gave for each token, in the order of the calls: "layer 0, score" and so on.
-Stages = OrderedDict[str, Float[Array, "batch length features"]]
+# What each hook returned for each token, in the order of the calls: "layer 0, score" and so on.
+Outputs = OrderedDict[str, Float[Array, "batch length features"]]
 
 Role = Literal["encoder", "decoder", "cross-attention"]
 
 CONFIG = ModelConfig(d_model=64, heads=4, d_ff=8, dropout=0.0, bias=False, dtype="float32")
 LAYERS = 2
-WEIGHING = "relate, score or weigh_keys"
-_SHORTEST_LIMIT, _SOURCE_LENGTH, _PACKED_SENTENCES = 8, 7, 3
+LOGIT_HOOKS = "relate, score or weigh_keys"
+_MIN_LENGTH_LIMIT, _SOURCE_LENGTH, _PACKED_SENTENCES = 8, 7, 3
 
 
-class Trained(NamedTuple):
-    stages: Stages
-    gradients: dict[str, Array]  # for the scheme's own arrays
+class TrainingPass(NamedTuple):
+    outputs: Outputs
+    gradients: dict[str, Array]  # of the scheme's weights
 
 
 class Probe:
@@ -137,26 +137,26 @@ class Probe:
         terms = [SCHEMES[term.name] for term in parsed]
         self.terms = [term for term in terms if not (self.stack.causal and term.needs_trees)]
         self.limit = self.scheme.length_limit()
-        if self.limit is not None and self.limit < _SHORTEST_LIMIT:
-            raise InputError(f"the checks need a scheme that covers {_SHORTEST_LIMIT} tokens.")
+        if self.limit is not None and self.limit < _MIN_LENGTH_LIMIT:
+            raise InputError(f"the checks need a scheme that covers {_MIN_LENGTH_LIMIT} tokens.")
         self._full = compiled(self._full_pass)
         self._cached = compiled(self._cached_steps)
         self._trained = compiled(self._training_pass)
 
-    def evaluate(self, inputs: Inputs) -> Stages:
+    def evaluate(self, inputs: Inputs) -> Outputs:
         return self._full(self.weights, inputs)
 
     def in_blocks(self, inputs: Inputs, block: int) -> Float[Array, "batch length d_model"]:
-        """The stack's output, with attention taking so many queries at a time."""
+        """The stack's output, with attention taking `block` queries at a time."""
         s, config = self.stack, replace(self.stack.config, attention_block=block)
         stack = VariantStack(config, s.scheme, s.layers, s.causal, pieces=s.pieces)
         return compiled(stack.apply)({"params": self.weights}, *inputs).output
 
-    def step_by_step(self, inputs: Inputs, swapping: bool) -> Stages:
-        """The two rows are the beams of one sentence, which may be swapped after each step."""
+    def step_by_step(self, inputs: Inputs, swapping: bool) -> Outputs:
+        """Decodes the batch as two beams of a sentence, which may be swapped after each step."""
         return self._cached(self.weights, inputs, swapping)
 
-    def train(self, inputs: Inputs, from_start: bool = False) -> Trained:
+    def train(self, inputs: Inputs, from_start: bool = False) -> TrainingPass:
         return self._trained(self.initial_weights if from_start else self.weights, inputs)
 
     def within_limit(self, length: int) -> int:
@@ -178,45 +178,45 @@ class Probe:
         """Perturbed, since a weight that starts at 0 could hide a fault. No sign changes."""
         rng = np.random.default_rng(0)
 
-        def moved(x: np.ndarray) -> np.ndarray:
+        def perturbed(x: np.ndarray) -> np.ndarray:
             noise = rng.uniform(-0.3, 0.3, x.shape)
             return np.where(x == 0, noise, x * (1 + noise)).astype(x.dtype)
 
-        return jax.tree.map(moved, self.initial_weights)
+        return jax.tree.map(perturbed, self.initial_weights)
 
-    def _full_pass(self, weights: Params, inputs: Inputs) -> Stages:
-        return self._record(weights, inputs).stages
+    def _full_pass(self, weights: Params, inputs: Inputs) -> Outputs:
+        return self._record(weights, inputs).outputs
 
-    def _cached_steps(self, weights: Params, inputs: Inputs, swapping: Array) -> Stages:
+    def _cached_steps(self, weights: Params, inputs: Inputs, swapping: Array) -> Outputs:
         length, beams = inputs.positions.index.shape[1], jnp.arange(2)
 
-        def step(cache: Cache, cache_index: Array) -> tuple[Cache, Stages]:
+        def step(cache: Cache, cache_index: Array) -> tuple[Cache, Outputs]:
             rows = (beams + cache_index * swapping) % 2
             token = jax.tree.map(lambda x: x[rows, cache_index, None], inputs)
             recorder = self._record(
                 weights, token, sentences=1, cache=cache, cache_index=cache_index
             )
             cache = reorder_cache(recorder.cache, (beams[None] + swapping) % 2)
-            return cache, jax.tree.map(lambda x: x.reshape(2, -1)[rows], recorder.stages)
+            return cache, jax.tree.map(lambda x: x.reshape(2, -1)[rows], recorder.outputs)
 
         first = self._record(weights, jax.tree.map(lambda x: x[:1, :1], inputs)).cache
         empty = pad_cache(repeat_cache(jax.tree.map(jnp.zeros_like, first), 2), length)
-        _, stages = jax.lax.scan(step, empty, jnp.arange(length))
-        return jax.tree.map(lambda x: x.swapaxes(0, 1), stages)
+        _, outputs = jax.lax.scan(step, empty, jnp.arange(length))
+        return jax.tree.map(lambda x: x.swapaxes(0, 1), outputs)
 
-    def _training_pass(self, weights: Params, inputs: Inputs) -> Trained:
+    def _training_pass(self, weights: Params, inputs: Inputs) -> TrainingPass:
         """The loss takes in the logits too, so it reaches a bias that the softmax cancels."""
         real = (inputs.positions.segment > 0)[..., None]
 
-        def loss(scheme: Params) -> tuple[Array, Stages]:
+        def loss(scheme: Params) -> tuple[Array, Outputs]:
             rngs = {"dropout": jax.random.key(0)}
             recorder = self._record(weights | {self.module: scheme}, inputs, rngs=rngs)
             parts = [jnp.where((mask & real)[:, None], x, 0) for x, mask in recorder.logits]
-            parts.append(jnp.where(real, recorder.stages["output"], 0))
-            return sum((jnp.sin(part).sum() for part in parts), jnp.zeros(())), recorder.stages
+            parts.append(jnp.where(real, recorder.outputs["output"], 0))
+            return sum((jnp.sin(part).sum() for part in parts), jnp.zeros(())), recorder.outputs
 
-        gradients, stages = jax.grad(loss, has_aux=True)(weights[self.module])
-        return Trained(stages, flatten_dict(gradients, sep="/"))
+        gradients, outputs = jax.grad(loss, has_aux=True)(weights[self.module])
+        return TrainingPass(outputs, flatten_dict(gradients, sep="/"))
 
     def _record(
         self, weights: Params, inputs: Inputs, sentences: int = 0, rngs: Any = None, **options: Any
@@ -225,11 +225,11 @@ class Probe:
         with nn.intercept_methods(recorder.intercept):
             bound = self.stack.bind({"params": weights}, rngs=rngs)
             output, recorder.cache, *_ = self._run(bound, inputs, sentences, **options)
-        recorder.stages["output"] = output
+        recorder.outputs["output"] = output
         return recorder
 
     def _run(self, stack: Stack, inputs: Inputs, sentences: int = 0, **options: Any) -> StackOutput:
-        """Runs the stack. In cross-attention, every sentence of every row has the same source."""
+        """Runs the stack. In cross-attention, all sentences have the same source."""
         if self.role != "cross-attention":
             return stack(*inputs, **options)
         source = [self.sentence(_SOURCE_LENGTH, seed=2)] * _PACKED_SENTENCES
@@ -246,38 +246,38 @@ class _Recorder:
 
     def __init__(self, module: str) -> None:
         self.module = module
-        self.stages: Stages = OrderedDict()
+        self.outputs: Outputs = OrderedDict()
         self.logits: list[tuple[Pairs, Mask]] = []
 
     def intercept(self, method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         result = method(*args, **kwargs)
         if isinstance(context.module, Combined) and context.module.name == self.module and args:
-            self._note(context.method_name, args, result)
+            self._store(context.method_name, args, result)
         return result
 
-    def _note(self, hook: str, args: Any, result: Any) -> None:
+    def _store(self, hook: str, args: Any, result: Any) -> None:
         layer = f"layer {args[-1]}" if isinstance(args[-1], int) else ""
         match hook:
             case "read_tokens":
                 for name, numbers in result[0].extras.items():
                     if name not in args[0].extras:
-                        self.stages[f"read_tokens, {name}"] = numbers[..., None].astype(float)
+                        self.outputs[f"read_tokens, {name}"] = numbers[..., None].astype(float)
             case "embed":
-                self.stages["embed"] = result
+                self.outputs["embed"] = result
             case "embed_layer":
-                self.stages[f"{layer}, embed_layer"] = result
+                self.outputs[f"{layer}, embed_layer"] = result
             case "mix_tokens" if result is not args[0]:
-                self.stages[f"{layer}, mix_tokens at {args[1]}"] = result
-            case "rotate" if layer:  # a source's keys are no target token's result
+                self.outputs[f"{layer}, mix_tokens at {args[1]}"] = result
+            case "rotate" if layer:  # skips the source's keys, which belong to no target token
                 side = "queries" if self.module == "cross_positions" else "keys"
-                side = "queries" if f"{layer}, rotate of keys" in self.stages else side
-                self.stages[f"{layer}, rotate of {side}"] = by_token(result)
+                side = "queries" if f"{layer}, rotate of keys" in self.outputs else side
+                self.outputs[f"{layer}, rotate of {side}"] = by_token(result)
             case "weigh_keys":
                 self.logits.append((args[1], args[2]))
             case "mix":
-                # Logits are judged by the values that they pick, so masked ones do not count.
-                self.stages[f"{layer}, {WEIGHING}"] = by_token(args[0])
-                self.stages[f"{layer}, mix"] = by_token(result)
+                # Logits are compared through attention's output, so masked ones do not count.
+                self.outputs[f"{layer}, {LOGIT_HOOKS}"] = by_token(args[0])
+                self.outputs[f"{layer}, mix"] = by_token(result)
 
 
 def by_token(x: Float[Array, "batch heads length width"]) -> Float[Array, "batch length features"]:

@@ -1,4 +1,4 @@
-"""Each property, as a function that raises `Broken` with the first place where it fails."""
+"""Each property, as a function that raises `Violation` with the first place where it fails."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -11,12 +11,12 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool
 
 from locant.checks.conformance.probe import (
+    LOGIT_HOOKS,
     PIECES,
-    WEIGHING,
     Inputs,
+    Outputs,
     Probe,
     Sentence,
-    Stages,
     by_token,
     compiled,
     pack_batch,
@@ -27,11 +27,11 @@ from locant.positions.base import TOKEN, Positions
 from locant.positions.combined import Combined
 from locant.positions.parser import parse
 
-LONGEST, ROW = 40, 44
+LONGEST, PACKED = 40, 44
 TOLERANCE = 1e-4
 
 
-class Broken(Exception):
+class Violation(Exception):
     """The property does not hold."""
 
 
@@ -44,9 +44,9 @@ def causality(probe: Probe) -> None:
         "the sentence ends sooner": whole.cut(kept),
     }
     for mode, run in _modes(probe).items():
-        expected = _part(run(_batch([whole])), np.s_[0, :kept])
+        expected = _at(run(_batch([whole])), np.s_[0, :kept])
         for change, changed in changes.items():
-            found = _part(run(_batch([changed])), np.s_[0, :kept])
+            found = _at(run(_batch([changed])), np.s_[0, :kept])
             _require_equal(found, expected, f"when {change}, {mode}")
 
 
@@ -60,21 +60,21 @@ def padding(probe: Probe) -> None:
     altered.positions.extras[TOKEN][empty] = 5
     real = np.s_[0, :length]
     for mode, run in _modes(probe).items():
-        found, expected = _part(run(altered), real), _part(run(inputs), real)
+        found, expected = _at(run(altered), real), _at(run(inputs), real)
         _require_equal(found, expected, f"when the padding holds other values, {mode}")
     tight = probe.evaluate(pack_batch([[sentence]], length))
-    expected = _part(probe.evaluate(inputs), real)
-    _require_equal(_part(tight, real), expected, "when the padding and empty sequences are removed")
+    expected = _at(probe.evaluate(inputs), real)
+    _require_equal(_at(tight, real), expected, "when the padding and empty sequences are removed")
 
 
 def packing(probe: Probe) -> None:
-    """A sentence that shares a row must get the result that it gets alone."""
+    """A sentence that is packed with others must get the result that it gets alone."""
     sentences = [probe.sentence(length, seed=length) for length in (5, 22, 14)]
     packed, start = probe.evaluate(_batch(sentences)), 0
     for number, sentence in enumerate(sentences, start=1):
         length = len(sentence.embedded)
-        found = _part(packed, np.s_[0, start : start + length])
-        expected = _part(probe.evaluate(_batch([sentence])), np.s_[0, :length])
+        found = _at(packed, np.s_[0, start : start + length])
+        expected = _at(probe.evaluate(_batch([sentence])), np.s_[0, :length])
         _require_equal(found, expected, f"when it is sentence {number} of a packed sequence")
         start += length
 
@@ -83,7 +83,7 @@ def packing(probe: Probe) -> None:
     others = [probe.sentence(len(s.embedded), seed=1) for s in (first, last)]
     place = np.s_[0, len(first.embedded) : len(first.embedded) + len(middle.embedded)]
     found, expected = (
-        _part(probe.train(_batch([before, middle, after])).stages, place)
+        _at(probe.train(_batch([before, middle, after])).outputs, place)
         for before, after in (others, (first, last))
     )
     _require_equal(found, expected, "when its neighbours in a packed sequence change, in training")
@@ -95,19 +95,22 @@ def cached_decoding(probe: Probe) -> None:
 
 
 def beam_search(probe: Probe) -> None:
-    """What a scheme keeps in the cache must follow its hypothesis from one beam to another."""
+    """What a scheme keeps in the cache must be reordered along with the beams."""
     _require_steps_equal_full_pass(probe, swapping=True, when="when two beams change places")
 
 
 def _require_steps_equal_full_pass(probe: Probe, swapping: bool, when: str) -> None:
     sentences = [probe.sentence(LONGEST, seed) for seed in (0, 1)]
-    inputs, real = pack_batch([[s] for s in sentences], ROW), np.s_[0, : len(sentences[0].embedded)]
+    inputs, real = (
+        pack_batch([[s] for s in sentences], PACKED),
+        np.s_[0, : len(sentences[0].embedded)],
+    )
     found, expected = probe.step_by_step(inputs, swapping), probe.evaluate(inputs)
-    _require_equal(_part(found, real), _part(expected, real), when)
+    _require_equal(_at(found, real), _at(expected, real), when)
 
 
 def blocks(probe: Probe) -> None:
-    """A few queries at a time, each against a run of the keys, must equal the full pass."""
+    """Blockwise attention must equal the full pass."""
     sentences = [probe.sentence(length, seed) for seed, length in enumerate((27, 14))]
     inputs, real = _batch(sentences), np.s_[0, : sum(len(s.embedded) for s in sentences)]
     found, expected = probe.in_blocks(inputs, block=3), probe.evaluate(inputs)["output"]
@@ -115,15 +118,15 @@ def blocks(probe: Probe) -> None:
 
 
 def gradients(probe: Probe) -> None:
-    """They must be finite, also beside an empty row, and reach each of the scheme's arrays."""
+    """Gradients must reach each weight and be finite, even if a sequence is all padding."""
     inputs = _batch([probe.sentence(LONGEST), probe.sentence(3, seed=1)])
     later = probe.train(inputs).gradients
     first = probe.train(inputs, from_start=True).gradients
     for name, gradient in later.items():
         if not (np.isfinite(gradient).all() and np.isfinite(first[name]).all()):
-            raise Broken(f"weight {name}: its gradient is not finite")
+            raise Violation(f"weight {name}: its gradient is not finite")
         if not gradient.any():
-            raise Broken(f"weight {name}: no gradient reaches it")
+            raise Violation(f"weight {name}: no gradient reaches it")
 
 
 def shift_invariance(probe: Probe) -> None:
@@ -134,34 +137,34 @@ def shift_invariance(probe: Probe) -> None:
     positions = inputs.positions
     moved = positions.replace(index=positions.index + shift * positions.segment)
     found, expected = (
-        _part(probe.evaluate(inputs._replace(positions=p)), np.s_[0, :length])
+        _at(probe.evaluate(inputs._replace(positions=p)), np.s_[0, :length])
         for p in (moved, positions)
     )
-    compared = OrderedDict((stage, x) for stage, x in found.items() if "rotate" not in stage)
+    compared = OrderedDict((hook, x) for hook, x in found.items() if "rotate" not in hook)
     _require_equal(compared, expected, f"when every index grows by {shift}")
 
 
 def _batch(row: list[Sentence]) -> Inputs:
-    """Always one shape, so that the checks share their compiled programs."""
-    return pack_batch([row, []], ROW)
+    """A batch of a fixed shape, so that the checks share their compiled programs."""
+    return pack_batch([row, []], PACKED)
 
 
-def _modes(probe: Probe) -> dict[str, Callable[[Inputs], Stages]]:
+def _modes(probe: Probe) -> dict[str, Callable[[Inputs], Outputs]]:
     """A scheme may draw at random in training, which needs checking too."""
-    return {"in evaluation": probe.evaluate, "in training": lambda x: probe.train(x).stages}
+    return {"in evaluation": probe.evaluate, "in training": lambda x: probe.train(x).outputs}
 
 
-def _part(stages: Stages, where: Any) -> Stages:
-    return jax.tree.map(lambda x: x[where], stages)
+def _at(outputs: Outputs, where: Any) -> Outputs:
+    return jax.tree.map(lambda x: x[where], outputs)
 
 
-def _require_equal(found: Stages, expected: Stages, when: str) -> None:
-    for stage, x in found.items():
-        require_close(x, expected[stage], TOLERANCE, stage, when)
+def _require_equal(found: Outputs, expected: Outputs, when: str) -> None:
+    for hook, x in found.items():
+        require_close(x, expected[hook], TOLERANCE, hook, when)
 
 
-def require_close(found: Any, expected: Any, tolerance: float, stage: str, when: str) -> None:
-    """Both have a row for each position. The tolerance is absolute and relative at once."""
+def require_close(found: Any, expected: Any, tolerance: float, hook: str, when: str) -> None:
+    """Compares two [position, features] arrays. The tolerance is both absolute and relative."""
     with np.errstate(invalid="ignore"):
         error = np.abs(found - expected)
     wrong = ~(error <= tolerance * (1 + np.abs(expected))).all(axis=1)
@@ -169,7 +172,7 @@ def require_close(found: Any, expected: Any, tolerance: float, stage: str, when:
         position = wrong.argmax()
         worst = error[position].max()
         fault = f"changes by {worst:.2g}" if np.isfinite(worst) else "is not finite"
-        raise Broken(f"{stage}, position {position}: the result {fault} {when}")
+        raise Violation(f"{hook}, position {position}: the result {fault} {when}")
 
 
 BFLOAT16_LENGTH, EXACT = 1024, 256  # bfloat16 holds whole numbers only up to 256
@@ -187,20 +190,20 @@ def bfloat16(probe: Probe) -> None:
     patterned = any(not all(term.pattern) for term in parse(probe.scheme.text))
     layers = range(0 if patterned else probe.stack.layers - 1, probe.stack.layers)
 
-    def run(weights: Params, positions: Positions) -> list[list[tuple[Stages, Stages]]]:
+    def run(weights: Params, positions: Positions) -> list[list[tuple[Outputs, Outputs]]]:
         bound, dtypes = probe.scheme.bind({"params": weights}), (jnp.float32, jnp.bfloat16)
         return [[_hooks(bound, positions, layer, dtype) for dtype in dtypes] for layer in layers]
 
     for (exact, _), (rounded, collisions) in compiled(run)(probe.weights["positions"], positions):
-        for stage, found in rounded.items():
-            require_close(found[0], exact[stage][0], BFLOAT16_TOLERANCE, stage, "in bfloat16")
-        for stage, same in collisions.items():
-            _require_distinct(stage, same)
+        for hook, found in rounded.items():
+            require_close(found[0], exact[hook][0], BFLOAT16_TOLERANCE, hook, "in bfloat16")
+        for hook, same in collisions.items():
+            _require_distinct(hook, same)
 
 
 def _hooks(
     scheme: Combined, positions: Positions, layer: int, dtype: DTypeLike
-) -> tuple[Stages, Stages]:
+) -> tuple[Outputs, Outputs]:
     """Runs the hooks on identical tokens, so that only their positions make them differ.
 
     Returns the hooks' results, and where each cannot tell a position from the one before it.
@@ -218,7 +221,7 @@ def _hooks(
     queries, keys, output = (repeated(1, s.heads, d, dtype=dtype) for d in (s.d_k, s.d_k, s.d_v))
     rotated = scheme.rotate(keys, positions, layer)
     if rotated.dtype != keys.dtype:
-        raise Broken(f"rotate: it turns {keys.dtype} into {rotated.dtype}, which no cache takes")
+        raise Violation(f"rotate: it turns {keys.dtype} into {rotated.dtype}. Keep the dtype.")
     _, relation, history, _ = Context.of(scheme, positions, positions).in_layer(layer)
     relation, visible = scheme.relate_layer(relation, x, history, layer), history.mask[:, None]
     blank = jnp.zeros((1, s.heads, length, length))
@@ -227,26 +230,27 @@ def _hooks(
     weights = jax.nn.one_hot(jnp.maximum(positions.index - 1, 0), length, dtype=dtype)
     mixed = scheme.mix(output, jnp.broadcast_to(weights, blank.shape), relation, layer)
 
-    stages = OrderedDict(
+    outputs = OrderedDict(
         [
             ("embed", scheme.embed(x, positions)),
             (f"layer {layer}, embed_layer", scheme.embed_layer(x, positions, layer)),
             (f"layer {layer}, rotate", by_token(rotated)),
         ]
     )
-    same = OrderedDict((stage, (y[0, 1:] == y[0, :-1]).all(-1)) for stage, y in stages.items())
+    same = OrderedDict((hook, (y[0, 1:] == y[0, :-1]).all(-1)) for hook, y in outputs.items())
     itself, previous = (jnp.diagonal(logits[0], k, axis1=1, axis2=2) for k in (0, -1))
-    same[f"layer {layer}, {WEIGHING}"] = (itself[:, 1:] == previous).all(0)
-    stages[f"layer {layer}, {WEIGHING}"] = by_token(jnp.where(visible, logits, 0))
-    stages[f"layer {layer}, mix"] = by_token(mixed)
-    return jax.tree.map(lambda y: y.astype(jnp.float32), stages), same
+    same[f"layer {layer}, {LOGIT_HOOKS}"] = (itself[:, 1:] == previous).all(0)
+    outputs[f"layer {layer}, {LOGIT_HOOKS}"] = by_token(jnp.where(visible, logits, 0))
+    outputs[f"layer {layer}, mix"] = by_token(mixed)
+    return jax.tree.map(lambda y: y.astype(jnp.float32), outputs), same
 
 
-def _require_distinct(stage: str, same: Bool[np.ndarray, " length-1"]) -> None:
+def _require_distinct(hook: str, same: Bool[np.ndarray, " length-1"]) -> None:
     """Finds rounding that ignores the model's dtype, and so shows in float32 as well.
 
-    Rounding joins some neighbours past 256 and none before. Clipping would join all from there on.
+    Rounding makes some neighbours equal past 256 and none before. Clipping, which is allowed, makes
+    all of them equal from some position on.
     """
     first = same.argmax()
     if first >= EXACT and not same[first:].all():
-        raise Broken(f"{stage}, position {first + 1}: it is not told apart from position {first}")
+        raise Violation(f"{hook}, position {first + 1}: it is not told apart from position {first}")

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from decimal import Decimal
 from importlib.metadata import entry_points
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 from jax.experimental import topologies
@@ -15,7 +15,6 @@ from locant.checks.planning.gpus import Gpu
 from locant.checks.planning.traffic import Traffic, count
 from locant.config.keys import freeze
 from locant.config.schema import Config
-from locant.config.values import Limit, checked
 from locant.data.packing import Cursor
 from locant.errors import InputError
 from locant.nouns import count_of
@@ -30,7 +29,7 @@ from locant.training.step import Update
 SHARE_VARIABLE = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 _DEFAULT_SHARE = 0.75  # JAX's
 _LARGEST_SHARE = 0.9  # the driver, cuBLAS and NCCL need the rest
-_WITH_GRADIENT = 4 / 3  # beside each weight and Adam's two moments
+_WITH_GRADIENT = 4 / 3  # the state has a weight and two moments; the gradient is a fourth copy
 
 
 class Memory(NamedTuple):
@@ -63,11 +62,11 @@ def advice(memory: Memory, config: Config, gpu: Gpu, devices: int) -> str:
         whole = fixed * (devices if train.parallel == "fsdp" else 1)
         enough = max(devices, 2 ** math.ceil(math.log2(2 * whole / usable)))
         return f"Shard the weights, with --config.train.parallel=fsdp on {enough} devices."
-    rows = -(-config.batch_rows // devices)
+    sequences = -(-config.batch_rows // devices)
     parts = math.ceil(train.accumulation * (memory.total - fixed) / (usable - fixed))
-    if parts <= rows:
+    if parts <= sequences:
         return f"Split each update, with --config.train.accumulation={parts}."
-    flags = [f"--config.train.accumulation={rows}"] if train.accumulation < rows else []
+    flags = [f"--config.train.accumulation={sequences}"] if train.accumulation < sequences else []
     if not config.model.rematerialise:
         flags.append("--config.model.rematerialise")
     if flags:
@@ -99,7 +98,7 @@ class Plan:
 
     @property
     def seconds(self) -> dict[str, float]:
-        """The least time for an update, by each of the GPU's two limits."""
+        """The roofline bounds on an update's time: by arithmetic, and by memory bandwidth."""
         peak = self.devices * self.gpu.peak_flops(self.config.model.dtype)
         return {
             "arithmetic": self.flops / peak,
@@ -130,7 +129,6 @@ class Planner:
     """Plans for GPUs of one model. It must be created before JAX opens any device."""
 
     def __init__(self, gpu: Gpu, devices: int) -> None:
-        checked("--devices", devices, Annotated[int, Limit(4096)])
         self.gpu, self.devices = gpu, virtual_devices(gpu, devices)
 
     def plan(self, config: Config, vocab_size: int = 0) -> Plan:

@@ -111,7 +111,8 @@ class Traffic(NamedTuple):
 
 def count(text: str) -> Traffic:
     """The traffic on one device, in one call of the program with this optimised HLO."""
-    found = kernels(text)
+    program = parse(text)
+    found = list(_launched(program, program.entry, 1))
     calls, sizes = Counter[str](), Counter[str]()
     for instruction, launches, read, written in found:
         if (kind := instruction.opcode.removesuffix("-start")) in _COLLECTIVES:
@@ -124,11 +125,6 @@ def count(text: str) -> Traffic:
     )
 
 
-def kernels(text: str) -> list[Kernel]:
-    program = parse(text)
-    return list(_launched(program, program.entry, 1))
-
-
 def _moved(found: list[Kernel]) -> int:
     return sum(kernel.launches * (kernel.read + kernel.written) for kernel in found)
 
@@ -139,7 +135,7 @@ def _launched(program: Program, computation: Computation, times: int) -> Iterato
 
     for each in computation.instructions.values():
         if each.opcode == "while":
-            # XLA tests the condition only if it does not know the count. One pass then counts.
+            # XLA tests the condition only if the trip count is unknown. One trip is then assumed.
             trips = re.search(r'"known_trip_count":\{"n":"(\d+)"', each.attributes)
             yield from inside(each.called("body")[0], int(trips[1]) if trips else 1)
             yield from [] if trips else inside(each.called("condition")[0])
@@ -183,7 +179,7 @@ def _written(computation: Computation, result: Instruction) -> int:
         return sum(_written(computation, operand) for operand in operands)
     if result.opcode == "dynamic-update-slice":
         return operands[1].size
-    if result.opcode.endswith("-start"):  # its own result may repeat its operands
+    if result.opcode.endswith("-start"):  # the result of a start may repeat its operands
         return sum(done.size for done in computation.users(result))
     if "__cublas" in result.attributes and len(result.sizes) > 1:
         return sum(result.sizes[:-1])  # the last is scratch space

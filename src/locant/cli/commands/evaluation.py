@@ -12,17 +12,14 @@ _CORPUS = "a prefix (data/dev finds dev.en and dev.de), SOURCE,TARGET, a table, 
 
 
 def add_evaluate_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--data", metavar="CORPUS", help=f"{_CORPUS}; else the run's test set")
-    parser.add_argument("--lengths", metavar="N,N", help="of a language model's windows")
-    parser.add_argument("--stride", type=int, metavar="N", help="by which those windows advance")
-    parser.add_argument("--first-tokens", type=int, metavar="N", help="of each document, no more")
-    parser.add_argument(
-        "--keep-blank-lines", action=BooleanOptionalAction, help="of WikiText, as papers do"
-    )
+    add = parser.add_argument
+    add("--data", metavar="CORPUS", help=f"{_CORPUS} (default: the run's test set)")
+    add("--lengths", metavar="N,N", help="the window lengths at which to score a language model")
+    add("--stride", type=int, metavar="N", help="the tokens by which a sliding window advances")
+    add("--first-tokens", type=int, metavar="N", help="score only the first N of each document")
+    add("--keep-blank-lines", action=BooleanOptionalAction, help="keep WikiText's, as papers do")
     add_model_flags(parser)
-    parser.add_argument(
-        "--best-by", metavar="METRIC", help="chooses `best` among the checkpoints that were kept"
-    )
+    add("--best-by", metavar="METRIC", help="chooses `best` among the checkpoints that were kept")
     add_scoring(parser)
     add_json(parser)
 

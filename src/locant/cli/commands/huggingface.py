@@ -36,9 +36,7 @@ def run_import(arguments: Namespace) -> None:
         print("bfloat16 moves this model's loss by over 1%, so model.dtype defaults to float32.")
     if options := ", ".join(f"{key}={value}" for key, value in results["generation"].items()):
         print(f"The checkpoint suggests {options}. locant decodes by its `decode` keys instead.")
-    to_try = _TO_TRY[command]
-    if task.has("labelled_text"):
-        to_try = "locant evaluate {run} --data FILE"
+    to_try = "locant evaluate {run} --data FILE" if task.has("labelled_text") else _TO_TRY[command]
     print(f"Try: {to_try.format(run=arguments.workdir)}")
 
 

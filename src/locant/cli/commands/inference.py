@@ -4,17 +4,16 @@ import json
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
 
-from locant.cli.flags import add_model_flags, add_run, decode_options, trained_model
+from locant.cli.flags import add_model_flags, add_run, checked_as, decode_options, restored_run
 from locant.config.schema import Count, Length
-from locant.config.values import Limit, checked
+from locant.config.values import Limit
 from locant.data.formats.text import STDIN, name_of
 from locant.errors import InputError
-from locant.system.files import naming, replacing
+from locant.system.files import as_one_line, escape_line_breaks, naming, replacing
 
 if TYPE_CHECKING:
     from locant.inference.restore import RestoredRun
@@ -24,19 +23,14 @@ _SEARCH_KEYS = ("beam", "alpha", "length_penalty", "monotonic_window", "passes",
 
 def add_translate_arguments(parser: ArgumentParser) -> None:
     _add_files(parser)
-    scores = parser.add_mutually_exclusive_group()
-    scores.add_argument(
+    add = parser.add_mutually_exclusive_group().add_argument
+    add(
         "--n-best",
-        type=int,
+        type=checked_as("--n-best", Annotated[Count, Limit(2**16)]),
         metavar="N",
         help="N outputs or samples for each line, as: line, score, log-probability, text",
     )
-    scores.add_argument(
-        "--force",
-        type=Path,
-        metavar="F",
-        help="score these translations, as: line, log-probability, tokens",
-    )
+    add("--force", type=Path, metavar="F", help="score F's translations, as: line, log p, tokens")
     add_model_flags(parser)
 
 
@@ -45,13 +39,11 @@ def run_translate(arguments: Namespace) -> None:
     _refuse_overwriting(output, source, arguments.force)
     if source == arguments.force:
         raise InputError("--input and --force need a file each.")
-    for key in _SEARCH_KEYS if arguments.force else ():
-        if getattr(arguments, key) is not None:
-            raise InputError(f"--force does not search, so it takes no --{key.replace('_', '-')}.")
-    if arguments.n_best is not None:
-        checked("--n-best", arguments.n_best, Annotated[Count, Limit(2**16)])
+    given = [key.replace("_", "-") for key in _SEARCH_KEYS if getattr(arguments, key) is not None]
+    if arguments.force and given:
+        raise InputError(f"--force does not search, so it takes no --{given[0]}.")
     answers = _forced if arguments.force else _translated
-    _write_lines(output, answers(trained_model(arguments), arguments))
+    _write_lines(output, answers(restored_run(arguments), arguments))
 
 
 def _translated(model: "RestoredRun", arguments: Namespace) -> Iterator[list[str]]:
@@ -78,20 +70,18 @@ def _forced(model: "RestoredRun", arguments: Namespace) -> Iterator[list[str]]:
 
 def add_generate_arguments(parser: ArgumentParser) -> None:
     _add_files(parser)
-    parser.add_argument("--max-tokens", type=int, metavar="N", help="else 50, or a whole summary")
-    parser.add_argument("--start-mark", action=BooleanOptionalAction, help="before each prompt")
-    parser.add_argument("--json", action="store_true", help="write each text as a JSON string")
+    add, length = parser.add_argument, checked_as("max_tokens", Length)
+    add("--max-tokens", type=length, metavar="N", help="default: 50, or a whole summary")
+    add("--start-mark", action=BooleanOptionalAction, help="put BOS before each prompt")
+    add("--json", action="store_true", help="write each text as a JSON string")
     add_model_flags(parser, translates=False)
     parser.epilog = "The search is greedy, unless you give --beam or --sample."
 
 
 def run_generate(arguments: Namespace) -> None:
     from locant.inference.generation import generations, generator
-    from locant.system.files import as_one_line, escape_line_breaks
 
     source = arguments.input
-    if arguments.max_tokens is not None:
-        checked("max_tokens", arguments.max_tokens, Length)
     _refuse_overwriting(arguments.output, source)
     model = generator(arguments.run, arguments.positions, decode_options(arguments))
     written = generations(model, source, name_of(source), arguments.max_tokens, **at_once(source))
@@ -111,12 +101,12 @@ def run_predict(arguments: Namespace) -> None:
 
     source = arguments.input
     _refuse_overwriting(arguments.output, source)
-    _write_lines(arguments.output, predictions(trained_model(arguments), source, **at_once(source)))
+    _write_lines(arguments.output, predictions(restored_run(arguments), source, **at_once(source)))
 
 
 def _add_files(parser: ArgumentParser) -> None:
-    parser.add_argument("--input", type=Path, default="-", metavar="F", help="else stdin")
-    parser.add_argument("--output", type=Path, default="-", metavar="F", help="else stdout")
+    parser.add_argument("--input", type=Path, default="-", metavar="F", help="default: stdin")
+    parser.add_argument("--output", type=Path, default="-", metavar="F", help="default: stdout")
 
 
 def _refuse_overwriting(output: Path, *inputs: Path | None) -> None:
@@ -134,20 +124,18 @@ def at_once(source: Path) -> dict[str, int]:
 
 
 def _write_lines(path: Path, batches: Iterable[Iterable[str]]) -> None:
-    with _writing(path) as file:
+    """A regular file is replaced only once the new one is complete."""
+
+    def write(file: TextIO) -> None:
         for lines in batches:
             print("".join(f"{line}\n" for line in lines), end="", file=file, flush=True)
 
-
-@contextmanager
-def _writing(path: Path) -> Iterator[TextIO]:
-    """Opens the output. A regular file is replaced only once the new one is complete."""
     if path == STDIN:
-        yield sys.stdout
+        write(sys.stdout)
     elif path.exists() and not path.is_file():
         with naming(path), path.open("w", encoding="utf-8") as file:
-            yield file
+            write(file)
     else:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path.resolve()) as scratch, scratch.open("w", encoding="utf-8") as file:
-            yield file
+            write(file)

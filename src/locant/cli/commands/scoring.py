@@ -7,9 +7,15 @@ from itertools import islice
 from pathlib import Path
 from typing import get_args
 
-from locant.cli.flags import add_json, add_margin, add_references, add_scoring, add_tokenisation
+from locant.cli.flags import (
+    add_json,
+    add_margin,
+    add_references,
+    add_scoring,
+    add_tokenisation,
+    checked_as,
+)
 from locant.config.schema import MetricName, Positive
-from locant.config.values import checked
 from locant.data.formats.files import read_documents, read_parallel
 from locant.data.formats.sides import Side
 from locant.data.formats.text import STDIN, name_of
@@ -18,7 +24,8 @@ from locant.errors import InputError
 
 def add_compare_arguments(parser: ArgumentParser) -> None:
     add_references(parser)
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "--system",
         nargs="+",
         action="append",
@@ -26,24 +33,21 @@ def add_compare_arguments(parser: ArgumentParser) -> None:
         metavar=("NAME HYP", "HYP"),
         help="a name, and a file for each seed; the others are compared against the first",
     )
-    metrics = ", ".join(get_args(MetricName))
-    parser.add_argument("--metric", default="bleu", help=f"one of {metrics}; else bleu")
-    parser.add_argument(
+    add("--metric", default="bleu", help=f"{', '.join(get_args(MetricName))} (default: bleu)")
+    add(
         "--effect",
-        type=float,
+        type=checked_as("--effect", Positive),
         default=1.0,
         metavar="POINTS",
-        help="give the seeds needed to detect this difference; else 1",
+        help="give the seeds needed to detect this difference (default: 1)",
     )
-    parser.add_argument(
-        "--paired", action="store_true", help="the systems' k-th files share a seed"
-    )
+    add("--paired", action="store_true", help="the systems' k-th files share a seed")
     add_margin(parser)
-    parser.add_argument(
+    add(
         "--documents",
         type=Path,
         metavar="FILE",
-        help="each sentence's document, one a line; else those of an SGML or XML reference",
+        help="each sentence's document, one a line (default: from an SGML or XML reference)",
     )
     add_tokenisation(parser)
     add_json(parser)
@@ -52,13 +56,12 @@ def add_compare_arguments(parser: ArgumentParser) -> None:
 def run_compare(arguments: Namespace) -> None:
     from locant.report.compare import compare_outputs
 
-    effect, language = checked("--effect", arguments.effect, Positive), arguments.target_lang
+    effect, language = arguments.effect, arguments.target_lang
     files = _files(arguments.system)
     texts = iter(_read_texts([path for paths in files.values() for path in paths], arguments))
     systems = {name: list(islice(texts, len(paths))) for name, paths in files.items()}
     tokeniser = arguments.bleu_tokeniser or ""
-    margin = None if arguments.margin is None else checked("--margin", arguments.margin, Positive)
-    design = arguments.paired, margin, _documents(arguments), arguments.remove_bpe
+    design = arguments.paired, arguments.margin, _documents(arguments), arguments.remove_bpe
     compared = compare_outputs(systems, list(texts), arguments.metric, language, tokeniser, *design)
     print(json.dumps(compared.to_json(effect)) if arguments.json else compared.text(effect))
 
@@ -93,7 +96,7 @@ def add_score_arguments(parser: ArgumentParser) -> None:
 
 
 def _read_texts(outputs: Sequence[Path], arguments: Namespace) -> list[tuple[str, ...]]:
-    """The lines of each output file and then of each reference, if they are fit to be scored."""
+    """The lines of each output file and then of each reference. Refuses unscorable text."""
     from locant.metrics.plain_text import require_plain_text, warn_if_tokenised
 
     paths, language = [*outputs, *arguments.reference], arguments.target_lang

@@ -4,6 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING
 
 from locant.cli.flags import (
@@ -14,11 +15,11 @@ from locant.cli.flags import (
     add_margin,
     add_plugin,
     add_workdir,
+    checked_as,
     planner_for,
     slurm_options,
 )
 from locant.config.schema import Count, Positive
-from locant.config.values import checked
 from locant.errors import InputError, LocantError
 from locant.system.terminal import note
 
@@ -30,14 +31,14 @@ def add_sweep_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "experiment",
         nargs="?",
-        help="a Python file, a name such as quickstart, or a sweep's folder; else the workdir",
+        help="a Python file, a name such as quickstart, or a sweep's folder (default: the workdir)",
     )
     add_config(parser, required=False)
     add_workdir(parser)
     add_gpus(parser)
 
-    design = parser.add_argument_group("the experiment (these win over an experiment file)")
-    design.add_argument(
+    add = parser.add_argument_group("the experiment (these override its file)").add_argument
+    add(
         "--vary",
         nargs="+",
         action="append",
@@ -45,28 +46,18 @@ def add_sweep_arguments(parser: ArgumentParser) -> None:
         metavar=("KEY", "VALUE"),
         help="with --config: a key and its values; several make a grid",
     )
-    design.add_argument("--seeds", type=int, metavar="N", help="runs of each variant")
-    design.add_argument(
+    add("--seeds", type=int, metavar="N", help="runs of each variant")
+    add(
         "--until-decided",
         metavar="MARGIN",
         help="add seeds to each comparison until it shows a difference, or none beyond this",
     )
-    design.add_argument("--max-seeds", metavar="N", help="with --until-decided: the most seeds")
-    design.add_argument("--baseline", metavar="LABEL", help="the variant to compare against")
-    design.add_argument(
-        "--metric", help="to compare and tune by; else the task's main one, such as bleu"
-    )
-    design.add_argument(
-        "--scaled-down", action="store_true", help="a paper's experiment, small and on Multi30k"
-    )
-    design.add_argument(
-        "--learning-rates",
-        nargs="+",
-        metavar="RATE",
-        help="try each on every variant first, and keep the best on dev",
-    )
-
-    design.add_argument(
+    add("--max-seeds", metavar="N", help="with --until-decided: the most seeds")
+    add("--baseline", metavar="LABEL", help="the variant to compare against")
+    add("--metric", help="the metric to compare and tune by (default: the task's main one)")
+    add("--scaled-down", action="store_true", help="a paper's experiment, small and on Multi30k")
+    add("--learning-rates", nargs="+", action="extend", metavar="RATE", help="tuned on dev")
+    add(
         "--moved",
         nargs=2,
         action="append",
@@ -75,13 +66,9 @@ def add_sweep_arguments(parser: ArgumentParser) -> None:
         help="with a sweep's folder: the data or weights that were at OLD are now at NEW",
     )
 
-    where = parser.add_argument_group("launching")
-    where.add_argument(
-        "--dry-run",
-        action="store_true",
-        help="check every config, and list the runs and their cost",
-    )
-    add_launching(where)
+    group = parser.add_argument_group("launching")
+    group.add_argument("--dry-run", action="store_true", help="check and list the runs, with costs")
+    add_launching(group)
 
 
 def run_sweep(arguments: Namespace) -> None:
@@ -158,38 +145,33 @@ def run_status(arguments: Namespace) -> None:
 
 
 def add_report_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", nargs="+", metavar="DIR", help="a sweep; several are merged")
-    parser.add_argument("--output", metavar="DIR", help="where to write; else the first sweep")
-    parser.add_argument(
-        "--drop", nargs="+", action="extend", default=[], metavar="LABEL", help="variants to omit"
-    )
-    for flag, names, meaning in [
-        ("--rename", ("OLD", "NEW"), "show a variant under another label"),
-        ("--latex", ("LABEL", "LATEX"), "a label's form in the .tex tables"),
-    ]:
-        parser.add_argument(flag, nargs=2, action="append", default=[], metavar=names, help=meaning)
-    parser.add_argument("--metric", help="to compare by; else the sweep's")
-    parser.add_argument("--baseline", metavar="LABEL", help="the variant to compare against")
+    add = parser.add_argument
+    add("folder", nargs="+", metavar="DIR", help="a sweep; several are merged")
+    add("--output", metavar="DIR", help="where to write (default: the first sweep)")
+    add("--drop", nargs="+", action="extend", default=[], metavar="LABEL", help="variants to omit")
+    add_pair = partial(add, nargs=2, action="append", default=[])
+    add_pair("--rename", metavar=("OLD", "NEW"), help="show a variant under another label")
+    add_pair("--latex", metavar=("LABEL", "LATEX"), help="a label's form in the .tex tables")
+    add("--metric", help="the metric to compare by (default: the sweep's)")
+    add("--baseline", metavar="LABEL", help="the variant to compare against")
     add_margin(parser)
-    parser.add_argument(
+    add(
         "--bands",
-        type=int,
+        type=checked_as("--bands", Count),
         nargs="+",
+        action="extend",
         default=[],
         metavar="WORDS",
-        help="where the bands of source length end",
+        help="the upper edges of the buckets of source length",
     )
-    parser.add_argument(
-        "--all-lengths",
-        action="store_true",
-        help="in a length study, test the whole set and not only the unseen lengths",
-    )
-    parser.add_argument(
+    add("--all-lengths", action="store_true", help="in a length study, also test the seen lengths")
+    add(
         "--effect",
-        type=float,
+        type=checked_as("--effect", Positive),
         nargs="+",
+        action="extend",
         metavar="POINTS",
-        help="give the seeds needed to detect these differences; else 0.5, 1 and 2",
+        help="give the seeds needed to detect these differences (default: 0.5, 1 and 2)",
     )
     add_plugin(parser)
 
@@ -198,19 +180,18 @@ def run_report(arguments: Namespace) -> None:
     from locant.report.selection import Choices
     from locant.report.writing import EFFECTS, write_report
 
-    effects = [checked("--effect", effect, Positive) for effect in arguments.effect or EFFECTS]
-    margin = arguments.margin
+    effects = tuple(dict.fromkeys(arguments.effect or EFFECTS))
     choices = Choices(
         drop=arguments.drop,
         rename=_once_each("--rename", arguments.rename),
         latex=_once_each("--latex", arguments.latex),
         metric=arguments.metric,
         baseline=arguments.baseline,
-        margin=None if margin is None else checked("--margin", margin, Positive),
-        bands=[checked("--bands", edge, Count) for edge in arguments.bands],
+        margin=arguments.margin,
+        bands=arguments.bands,
         all_lengths=arguments.all_lengths,
     )
-    print(write_report(arguments.folder, tuple(dict.fromkeys(effects)), choices, arguments.output))
+    print(write_report(arguments.folder, effects, choices, arguments.output))
 
 
 def _once_each(flag: str, pairs: list[list[str]]) -> dict[str, str]:
@@ -222,10 +203,9 @@ def _once_each(flag: str, pairs: list[list[str]]) -> dict[str, str]:
 
 
 def add_benchmark_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "schemes", nargs="+", metavar="SCHEME", help="as in model.positions: 'shaw(clip=4)'"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("schemes", nargs="+", metavar="SCHEME", help="as in model.positions: 'shaw(clip=4)'")
+    add(
         "--tasks",
         nargs="+",
         action="extend",
@@ -233,12 +213,8 @@ def add_benchmark_arguments(parser: ArgumentParser) -> None:
         metavar="NAME",
         help="only these tasks: generators, also a plug-in's, multi30k or language_model",
     )
-    parser.add_argument("--seeds", type=int, default=3, metavar="N", help="runs on each task")
-    parser.add_argument(
-        "--fresh-baselines",
-        action="store_true",
-        help="also train the suite's baselines, and use no recorded ones",
-    )
+    add("--seeds", type=int, default=3, metavar="N", help="runs on each task")
+    add("--fresh-baselines", action="store_true", help="train the baselines; use no recorded ones")
     add_workdir(parser)
     add_plugin(parser)
     add_json(parser)

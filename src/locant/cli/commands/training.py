@@ -32,17 +32,13 @@ def add_train_arguments(parser: ArgumentParser) -> None:
     add_config(parser)
     add_workdir(parser)
     add_slurm(parser)
-    parser.add_argument(
-        "--dry-run", action="store_true", help="check everything, and print --slurm's script"
-    )
+    parser.add_argument("--dry-run", action="store_true", help="only check; print Slurm's script")
     add_gpus(parser)
-    hosts = parser.add_argument_group("many hosts (run the same command on each)")
-    hosts.add_argument(
-        "--distributed", action="store_true", help="find the others from Slurm or the TPU pod"
-    )
-    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or: where process 0 listens")
-    hosts.add_argument("--processes", type=int, metavar="N", help="with --coordinator")
-    hosts.add_argument("--process-id", type=int, metavar="I", help="with --coordinator; from 0")
+    add = parser.add_argument_group("many hosts (run the same command on each)").add_argument
+    add("--distributed", action="store_true", help="find the others from Slurm or the TPU pod")
+    add("--coordinator", metavar="HOST:PORT", help="or: where process 0 listens")
+    add("--processes", type=int, metavar="N", help="with --coordinator")
+    add("--process-id", type=int, metavar="I", help="with --coordinator; from 0")
 
 
 def run_train(arguments: Namespace) -> None:
@@ -51,7 +47,7 @@ def run_train(arguments: Namespace) -> None:
     config = resolve(arguments.config, arguments.overrides)
     planner = planner_for(arguments)
     if arguments.dry_run or arguments.slurm is not None:
-        task = _without_training(config, arguments)
+        task = _check_and_submit(config, arguments)
         if planner:
             from locant.checks.planning.plan import in_words
 
@@ -82,7 +78,7 @@ def _train_and_print(config: Config, workdir: str, *expected: "ScoringIdentity")
     print(method_lines(config, results["dev"], results["weights"]))
 
 
-def _without_training(config: Config, arguments: Namespace) -> "Task":
+def _check_and_submit(config: Config, arguments: Namespace) -> "Task":
     """Checks the run and prepares its data, so that no GPU waits for that. Then submits it."""
     from locant.plugins.loading import store
     from locant.system.slurm import Cluster, require_slurm
