@@ -69,3 +69,21 @@ def test_examples_that_were_trained_on_are_left_out_after_the_data_is_gone(micro
         assert (scores["sentences"], scores["all_examples"]["sentences"]) == (3, 4)
         assert scores["chrf"] == alone["chrf"]
         assert scores["perplexity"] == pytest.approx(alone["perplexity"], rel=1e-5)
+
+
+@pytest.mark.slow
+def test_examples_that_the_starting_weights_were_trained_on_are_left_out(micro, tmp_path):
+    for side in ("en", "de"):
+        lines = micro.with_name(f"train.{side}").read_text().splitlines(keepends=True)
+        (tmp_path / f"more.{side}").write_text("".join(x for x in lines if x != lines[0]))
+        (tmp_path / f"test.{side}").write_text("".join(lines[:3]).upper() + lines[0])
+    locant.train(resolve(micro, SHORT), tmp_path / "base")
+    keys = {"data.train": str(tmp_path / "more"), "data.test": str(tmp_path / "test")}
+    experiment = locant.Experiment(base=tmp_path / "base", variants={"a": keys}, seeds=1)
+    locant.sweep(experiment, tmp_path / "sweep")
+    shutil.rmtree(tmp_path / "base")
+    locant.sweep(tmp_path / "sweep", tmp_path / "sweep", overrides={"decode.beam": 1})
+    run = tmp_path / "sweep/runs/a/seed-0"
+    assert RunFolder(run).novel("test").tolist() == [True, True, True, False]
+    for scores in (RunFolder(run).results()["test"], locant.evaluate(run, tmp_path / "test")):
+        assert (scores["sentences"], scores["in_training_data"]) == (3, 1)

@@ -65,6 +65,8 @@ def method_lines(config: Config, scores: dict[str, Any], weights: dict[str, Any]
     parts = [description.search(config, scores)]
     if "tokens" in scores:
         parts.append(f"windows of {count_of(config.data.max_length, 'tokens')}")
+    if config.decode.dtype != "float32":
+        parts.append(f"in {config.decode.dtype}")
     if config.data.eval_stride:
         parts.append(f"stride {config.data.eval_stride:,}")
     return f"{', '.join(filter(None, [*parts, chosen]))}\n{description.stated_signature(scores)}"

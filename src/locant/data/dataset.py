@@ -1,8 +1,8 @@
 """A task's data, ready to train on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from jaxtyping import Bool
@@ -34,6 +34,14 @@ class Dataset(Generic[_Train]):
 
     def __post_init__(self) -> None:
         self.count_novel()
+
+    def also_trained_on(self, hashes: Hashes | None) -> Self:
+        """The dataset for a model whose starting weights were trained on these sources."""
+        if hashes is None or self.trained_on is None:
+            return self
+        for counts in self.summary.values():
+            counts.pop("novel", None)
+        return replace(self, trained_on=np.union1d(self.trained_on, hashes))
 
     def count_novel(self) -> None:
         """Records in the summary how many examples are scored, if some of a split's are not."""

@@ -130,7 +130,7 @@ def prepare_again(config: Config, run: RunFolder) -> Dataset | None:
             data = task_class(config).prepare(config, run.vocabulary())
             if all(data.summary[s]["sha256"] == record.data[s]["sha256"] for s in ("train", "dev")):
                 data.summary["train"] = dict(record.data["train"])
-                return data
+                return data.also_trained_on(run.trained_on() if config.train.start_from else None)
     return None
 
 

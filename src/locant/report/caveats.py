@@ -148,9 +148,9 @@ def _earlier_training(study: Study) -> Iterator[str]:
         )
     if further := [v.label for v in study.scored if v.config.train.start_from]:
         yield (
-            f"Training went on from earlier weights for {study.naming(further)}. The budget, the "
-            "training lengths and the overlap with training cover only this stage: those weights "
-            f"may have seen longer inputs, or the {study.split} set."
+            f"Training went on from earlier weights for {study.naming(further)}. The budget and "
+            "the training lengths cover only this stage. Those weights may have seen longer inputs "
+            f"or, in an import, an older release or another task, the {study.split} set."
         )
 
 

@@ -106,7 +106,9 @@ def _training_task(sweep: SweepFolder, record: SweepRecord, run: SweepRun, state
         state = states[other.weights]
         if other.variant == run.variant and state.config and not state.corruption:
             check_model(run.training)
-            return build_task(run.training, sweep.weights_of(other).vocabulary())
+            begun = sweep.weights_of(other)
+            seen = begun.trained_on() if run.training.train.start_from else None
+            return build_task(run.training, begun.vocabulary(), seen)
     return checked_task(run.training, RunFolder(sweep.path / "runs" / ".new"))
 
 
@@ -114,7 +116,8 @@ def _task_under(config: Config, task: Task) -> Task:
     if replace(config, seed=task.config.seed, train=task.config.train) == task.config:
         return task
     check_model(config)
-    return build_task(config, task.vocabulary)
+    seen = task.data.trained_on if config.train.start_from else None
+    return build_task(config, task.vocabulary, seen)
 
 
 def check_work(sweep: SweepFolder, work: Iterable[Work], states: States) -> None:

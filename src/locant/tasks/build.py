@@ -10,6 +10,7 @@ import numpy as np
 
 from locant.config.schema import Config
 from locant.data.dataset import Dataset
+from locant.data.hashes import Hashes
 from locant.data.packing import Sentences
 from locant.data.trees import EXTRAS
 from locant.data.vocabulary import Vocabulary
@@ -25,10 +26,13 @@ def task_class(config: Config) -> type[Task]:
     return resolve_name(describe(config).implementation)
 
 
-def build_task(config: Config, vocabulary: Any = None) -> Task:
-    """The task with its data, ready to train. With no vocabulary, one is built."""
+def build_task(config: Config, vocabulary: Any = None, seen: Hashes | None = None) -> Task:
+    """The task with its data, ready to train. With no vocabulary, one is built.
+
+    `seen` has the sources that the weights of `train.start_from` were trained on.
+    """
     task_type = task_class(config)
-    task = task_type(config, task_type.prepare(config, vocabulary))
+    task = task_type(config, task_type.prepare(config, vocabulary).also_trained_on(seen))
     task.load()
     return task
 

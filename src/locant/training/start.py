@@ -4,6 +4,7 @@ from pathlib import Path
 
 from locant.config.schema import SCORING, Config
 from locant.data.dataset import Dataset
+from locant.data.hashes import Hashes
 from locant.data.huggingface_tokeniser import open_vocabulary
 from locant.errors import InputError
 from locant.nouns import count_of
@@ -45,7 +46,8 @@ def checked_task(config: Config, run: RunFolder, given_vocabulary: bytes | None 
     _check_extensions(config)
     config, stored = hosts.on_leader(lambda: _checked_folder(config, run))
     stored = stored or given_vocabulary
-    task = hosts.locally(lambda: build_task(config, open_vocabulary(stored) if stored else None))
+    seen = hosts.on_leader(lambda: _seen_before(config, run))
+    task = hosts.locally(lambda: build_task(config, stored and open_vocabulary(stored), seen))
     if not hosts.on_leader(run.has_trained):
         hosts.on_leader(lambda: _check_new_run(task))
     vocabulary = task.vocabulary
@@ -143,6 +145,13 @@ def _checked_folder(config: Config, run: RunFolder) -> tuple[Config, bytes | Non
             f"{config.train.steps}. Choose another --workdir."
         )
     return config, run.vocabulary_file()
+
+
+def _seen_before(config: Config, run: RunFolder) -> Hashes | None:
+    """The sources that the starting weights were trained on. A run that has begun has a copy."""
+    if not config.train.start_from:
+        return None
+    return (run if run.has_trained() else RunFolder.open(config.train.start_from)).trained_on()
 
 
 def _is_same_folder(one: str | Path, other: str | Path) -> bool:
