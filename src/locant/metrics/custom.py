@@ -32,6 +32,7 @@ def register_metric(
 
     def add(function: _Function) -> _Function:
         plugin = remember("metric", name, function)
+        plugin.options = lower_is_better
 
         def signature(_: References) -> str:
             return f"code:{plugin.code().sha256:.8}"

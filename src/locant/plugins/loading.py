@@ -1,12 +1,14 @@
 """Runs the user's files, and keeps copies of them. Only a file or module that is named is run."""
 
+import functools
 import hashlib
 import importlib
+import os
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,10 @@ _ENTRY_POINTS = ("get_config", "get_experiment")
 # For each folder whose files were run, the modules that they imported from it.
 _LOCAL_IMPORTS: dict[Path, set[Path]] = {}
 # The content of each plug-in's files when it was loaded, since a later edit is not what runs.
-_AS_LOADED: dict[str, dict[str, bytes]] = {}
+_AS_LOADED: dict[str, dict[Path, bytes]] = {}
+# For each file or module that is being loaded, the files that have been opened for reading.
+_OPENED: list[set[Path]] = []
+_LARGEST_COPY = 100_000_000  # bytes
 
 
 def load(file_or_module: str, *, is_copy: bool = False) -> None:
@@ -34,37 +39,38 @@ def load(file_or_module: str, *, is_copy: bool = False) -> None:
     if not path.is_file():
         raise InputError(f"the plug-in file {file_or_module} does not exist.")
     with running(path, is_copy) as namespace:
-        # A config or an experiment may register its scheme inside its function. A stored copy may
-        # then go on to read a base config that was not stored, and that is not needed.
+        # A config or an experiment may register its scheme inside its function.
         for function in filter(None, map(namespace.get, _ENTRY_POINTS)):
-            with suppress(*((InputError, OSError) if is_copy else ())):
-                function()
+            function()
 
 
 @contextmanager
 def running(file: Path, is_copy: bool = False) -> Iterator[dict[str, Any]]:
     """Runs a file, and yields its global names. A failure becomes a message with its line."""
-    with _keeping_sources(), _importing_beside(file, is_copy), _user_code(str(file)):
-        yield runpy.run_path(str(file))
+    with _keeping_sources(file), _importing_beside(file, is_copy), _user_code(str(file)):
+        yield runpy.run_path(str(file.parent.resolve() / file.name))
 
 
 def store(folder: Path) -> list[str]:
-    """Copies the loaded plug-ins and their local imports into `folder`/plugins.
+    """Copies the loaded plug-ins with their local imports and data files into `folder`/plugins.
 
     It returns what `load_stored` takes. A copy is named by its content, so it never changes. An
     installed package is not copied.
     """
     entries = []
     for source in sources():
-        if not (files := _AS_LOADED.get(source) or _source_files(source)):
+        if not (contents := _AS_LOADED.get(source) or _source_files(source)):
             entries.append(source)
             continue
+        root = os.path.commonpath([path.parent for path in (*contents, _main_path(source))])
+        files = {path.relative_to(root).as_posix(): content for path, content in contents.items()}
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         copy = f"plugins/{json_hash(hashes)[:12]}"
         for name, content in files.items():
             (folder / copy / name).parent.mkdir(parents=True, exist_ok=True)
             write_bytes(folder / copy / name, content)
-        entries.append(f"{copy}/{Path(source).name}")
+        name = _main_path(source).relative_to(root).as_posix() if source.endswith(".py") else source
+        entries.append(f"{copy}/{name}")
     return entries
 
 
@@ -73,38 +79,86 @@ def load_stored(folder: Path, entries: Sequence[str]) -> None:
     for entry in entries:
         copy, _, name = entry.rpartition("/")
         if name.endswith(".py"):
-            load(str(folder / entry), is_copy=True)
+            root = Path(folder, *Path(entry).parts[:2]).resolve()
+            _load_copy(file := (folder / entry).resolve())
+            # It may have read the originals of its files, which must be in its own copies too.
+            files = (x for x in root.rglob("*") if _is_copied(x, root))
+            _AS_LOADED[str(file)] = {x: x.read_bytes() for x in files}
             continue
         if copy:
             sys.path.insert(0, str((folder / copy).absolute()))
         load(name)
 
 
-@contextmanager
-def _keeping_sources() -> Iterator[None]:
-    """Keeps the content of the files that register a plug-in inside this context."""
+def _load_copy(file: Path) -> None:
+    """A copy that misses a file under a relative path runs again from its own folder."""
     known = dict(PLUGINS)
-    yield
+    try:
+        load(str(file), is_copy=True)
+    except InputError:
+        with suppress(InputError), chdir(file.parent):
+            return load(str(file), is_copy=True)
+        # What a config or an experiment does after it has registered its plug-ins is not needed.
+        if all(plugin is known.get(key) for key, plugin in PLUGINS.items()):
+            raise
+
+
+@functools.cache
+def _watch_opened_files() -> None:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        is_read = _OPENED and event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        if is_read and isinstance(arguments[0], str | os.PathLike):
+            for opened in _OPENED:
+                opened.add(Path(arguments[0]).absolute())
+
+    sys.addaudithook(hook)
+
+
+@contextmanager
+def _keeping_sources(file: Path | None = None) -> Iterator[None]:
+    """Keeps the content of the files that register a plug-in inside this context."""
+    known, modules = dict(PLUGINS), set(sys.modules)
+    _watch_opened_files()
+    _OPENED.append(opened := set())
+    try:
+        yield
+    finally:
+        _OPENED.pop()
+    opened |= _files_of(list(sys.modules.keys() - modules))
     for key, plugin in PLUGINS.items():
         if plugin is not known.get(key) and plugin.source:
-            _AS_LOADED[plugin.source] = _source_files(plugin.source)
+            needed = (x for x in opened if not file or x.resolve() != file.resolve())
+            _AS_LOADED[plugin.source] = _source_files(plugin.source, needed)
 
 
-def _source_files(source: str) -> dict[str, bytes]:
-    """The content of a plug-in and of its local imports, by their paths from its folder."""
+def _main_path(source: str) -> Path:
+    """A plug-in's file, or the folder of its package."""
     if source.endswith(".py"):
-        main = Path(source).parent.resolve() / Path(source).name
-        files = {main, *_LOCAL_IMPORTS.get(main.parent, ())}
-    else:
-        package = sys.modules[source.partition(".")[0]]
-        main = Path(next(iter(package.__path__))).resolve()
-        files = set()
-    if is_installed(str(main)) and not files:
-        return {}
+        return Path(source).parent.resolve() / Path(source).name
+    return Path(next(iter(sys.modules[source.partition(".")[0]].__path__))).resolve()
+
+
+def _source_files(source: str, opened: Iterable[Path] = ()) -> dict[Path, bytes]:
+    """The content of a plug-in, of its local imports, and of the files near it that it reads."""
+    main, is_file = _main_path(source), source.endswith(".py")
+    files = {main, *_LOCAL_IMPORTS.get(main.parent, ())} if is_file else set()
     if not is_installed(str(main)):
         files |= _files_of([name for name in list(sys.modules) if is_beside(name, main)])
-    ours = (file for file in sorted(files) if file.is_relative_to(main.parent))
-    return {file.relative_to(main.parent).as_posix(): file.read_bytes() for file in ours}
+        files = {file for file in files if file.is_relative_to(main.parent)}
+        named = (plugin.outline().files for plugin in PLUGINS.values() if plugin.source == source)
+        # With `__file__` it may reach the folders beside its own.
+        root = main.parent.parent if is_file and b"__file__" in main.read_bytes() else main.parent
+        files |= {x for x in map(Path.resolve, set(opened).union(*named)) if _is_copied(x, root)}
+    return {file: file.read_bytes() for file in sorted(files) if file.is_file()}
+
+
+def _is_copied(file: Path, root: Path) -> bool:
+    """A sweep's folder is shared, so it takes no hidden file, such as one with a password."""
+    is_library = is_installed(str(file)) or file.is_relative_to(Path(__file__).parents[1])
+    if is_library or not (file.is_relative_to(root) and file.is_file()):
+        return False
+    is_hidden = any(part.startswith((".", "__pycache__")) for part in file.relative_to(root).parts)
+    return not is_hidden and file.stat().st_size <= _LARGEST_COPY
 
 
 def _files_of(modules: Sequence[str]) -> set[Path]:

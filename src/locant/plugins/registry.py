@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from locant.errors import InputError
-from locant.plugins.code import Code, code_hash
+from locant.plugins.code import Code, Outline
 from locant.system.files import json_hash
 
 Kind = Literal["scheme", "loss", "metric", "generator"]
@@ -23,13 +23,17 @@ class Plugin:
     # The file or module that registers it again in another process. A script or notebook has none.
     source: str | None
     definition_sha256: str
-    _sha256: str = field(default="", init=False)
+    options: Any = None  # those given at its registration that affect a run
+    _outline: Outline | None = field(default=None, init=False)
+
+    def outline(self) -> Outline:
+        # A notebook can redefine a helper function at any time, so its code is hashed anew.
+        if not (self._outline and self.source):
+            self._outline = Outline(self.definition, self.options)
+        return self._outline
 
     def code(self) -> Code:
-        # A notebook can redefine a helper function at any time, so its code is hashed anew.
-        if not (self._sha256 and self.source):
-            self._sha256 = code_hash(self.definition)
-        return Code(self._sha256, self.definition_sha256)
+        return Code(self.outline().sha256, self.definition_sha256)
 
 
 PLUGINS: dict[tuple[Kind, str], Plugin] = {}
