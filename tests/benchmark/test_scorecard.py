@@ -49,7 +49,7 @@ def test_a_rank_is_as_narrow_as_the_differences_that_are_shown(suite, tasks):
 
 def test_one_seed_shows_no_difference(suite, tasks):
     card = card_of(suite, tasks, {"new": on_all(tasks, 0.8, seeds=1)}, {"low": on_all(tasks, 0.1)})
-    assert card.mean["new"].standing.interval == (1, 2)
+    assert card.mean["new"].ranking.interval == (1, 2)
     assert any("one seed" in note for note in card.notes())
 
 
@@ -60,7 +60,7 @@ def test_a_lead_that_the_exact_test_cannot_show_names_the_seeds_that_can(suite, 
         return card_of(suite, tasks, {"new": on_all(tasks, 1, seeds=seeds)}, recorded)
 
     assert "may take --seeds 8." in card(3).notes()[-1]
-    assert [card(n).mean["new"].standing.interval for n in (7, 8)] == [(1, 15), (1, 1)]
+    assert [card(n).mean["new"].ranking.interval for n in (7, 8)] == [(1, 15), (1, 1)]
     assert not any("--seeds" in note for note in card(8).notes())
 
 
@@ -68,7 +68,7 @@ def test_a_scheme_is_seldom_called_different_from_itself(suite, tasks):
     def is_shown(trial):
         ours, again = (on_all(tasks, 0.5, 2 * trial + i, spread=0.15) for i in range(2))
         card = card_of(suite, tasks, {"ours": ours}, {"again": again})
-        return card.mean["ours"].standing.interval != (1, 2)
+        return card.mean["ours"].ranking.interval != (1, 2)
 
     assert sum(map(is_shown, range(200))) <= 17  # 5% is 10, with a deviation of 3
 

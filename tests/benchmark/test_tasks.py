@@ -37,7 +37,7 @@ def test_a_lower_perplexity_ranks_higher_and_stays_out_of_the_mean(suite, corpor
     }
     card = Scorecard(suite, [text, first], ["steady"], trained, {}, {})
     steady = card.columns["language_model"]["steady"]
-    assert (steady.standing.interval, steady.standing.above) == ((1, 1), ["fragile"])
+    assert (steady.ranking.interval, steady.ranking.above) == ((1, 1), ["fragile"])
     assert steady.unseen.mean == pytest.approx(30, rel=0.01) and steady.unseen.units == 4
     assert card.mean["steady"].unseen.mean == card.columns["first"]["steady"].unseen.mean
     assert card.schemes == ["fragile", "steady"]

@@ -123,3 +123,16 @@ def test_a_further_test_set_stands_beside_the_first(sweep, tmp_path, command, mo
     assert float(shaw["BLEU on test"]) < float(shaw["BLEU on news"]) == pytest.approx(100)
     sets = [row["test set"] for row in records(sweep / "tables/test_set_differences.csv")]
     assert sets == ["test", "news"]
+
+
+def test_a_further_score_stays_with_its_run_when_seeds_are_not_averaged(tmp_path):
+    changes = {("a", 1): {"settings": {"train.steps": 50}}}
+    write_sweep(tmp_path, {"a": 0.5}, 2, changes=changes)
+    write_sweep(tmp_path / "news", {"a": 0.5}, 2, changes=changes | {("a", 0): {"error": "lost"}})
+    manifest = json.loads((tmp_path / "sweep.json").read_text())
+    runs = json.loads((tmp_path / "news/sweep.json").read_text())["runs"]
+    scoring = {"runs": [run | {"folder": f"news/{run['folder']}"} for run in runs]}
+    (tmp_path / "sweep.json").write_text(json.dumps(manifest | {"scorings": {"news": scoring}}))
+    selection = select([tmp_path])
+    for outcomes in (selection.outcomes, selection.scorings["news"]):
+        assert [(each.label, each.seed) for each in outcomes] == [("a", 0), ("a #2", 1)]

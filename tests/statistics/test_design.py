@@ -56,12 +56,12 @@ def test_two_systems_alone_are_blocked_as_in_the_paired_t_test():
 
 def test_what_stays_out_of_the_pool():
     def freedom(**more):
-        return design(SCORES | more).difference(PAIR).blocks.pooled.freedom
+        return design(SCORES | more).difference(PAIR).blocks.pooled.dof
 
     assert freedom(alike=[30, 33, 31]) == 6
     assert freedom(wild=[15, 60, 31]) == freedom(fewer_seeds=[30, 33]) == 4
-    assert design(SCORES, weights={"c": "a"}).difference(PAIR).blocks.pooled.freedom == 2
-    assert design(SCORES, weights={"b": "a"}).difference(PAIR).blocks.pooled.freedom == 2
+    assert design(SCORES, weights={"c": "a"}).difference(PAIR).blocks.pooled.dof == 2
+    assert design(SCORES, weights={"b": "a"}).difference(PAIR).blocks.pooled.dof == 2
     other_seeds = Design(design(SCORES).samples, {"a": [0, 1, 2], "b": [0, 1, 3]})
     assert other_seeds.difference(PAIR).blocks is None
 

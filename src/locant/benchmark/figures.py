@@ -45,17 +45,17 @@ def heat_map(scorecard: Scorecard) -> Figure:
 def ranks(scorecard: Scorecard) -> Figure:
     names = [name for name in scorecard.schemes if name in scorecard.mean]
     figure = Figure((WIDTH, 0.7 + _height(scorecard, names)))
-    scores, ranking = figure.subplots(1, 2, sharey=True)
+    left, right = figure.subplots(1, 2, sharey=True)
     for row, name in enumerate(names):
-        _, unseen, standing = scorecard.mean[name]
+        _, unseen, ranking = scorecard.mean[name]
         colour = LINES[1]["color"] if name in scorecard.named else "0.4"
-        scores.plot(unseen.scores, [row] * unseen.seeds, "o", color=colour, markersize=4, alpha=0.6)
-        ranking.plot(standing.interval, [row, row], color=colour)
-        ranking.plot(standing.rank, row, "o", color=colour)
-    scores.set(xlabel="each seed's mean on unseen lengths", xlim=(-3, 103))
-    ranking.set(xlabel="rank, with its 95% interval", xlim=(0.5, len(names) + 0.5))
-    ranking.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    for axes in (ranking, scores):
+        left.plot(unseen.scores, [row] * unseen.seeds, "o", color=colour, markersize=4, alpha=0.6)
+        right.plot(ranking.interval, [row, row], color=colour)
+        right.plot(ranking.rank, row, "o", color=colour)
+    left.set(xlabel="each seed's mean on unseen lengths", xlim=(-3, 103))
+    right.set(xlabel="rank, with its 95% interval", xlim=(0.5, len(names) + 0.5))
+    right.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    for axes in (right, left):
         _name_rows(axes, scorecard, names)
     return figure
 

@@ -1,4 +1,4 @@
-"""Checks schemes, and trains them on each task in a sweep of its own."""
+"""Checks schemes, and trains them on each task in a separate sweep."""
 
 import os
 import subprocess
@@ -31,7 +31,7 @@ from locant.sweeps.launch import Launch
 from locant.system.files import read_json, write_json
 from locant.system.terminal import note
 
-_CORPORA = {"data.train", "data.dev", "data.test"}  # naming one's own changes no recipe
+_CORPORA = {"data.train", "data.dev", "data.test"}  # the user's corpus is no change of recipe
 # The caveats of each task's sweep that the scorecard repeats.
 _CAVEATS = ("overlap", "changed_in_training", "unequal_runs", "unfilled_windows")
 
@@ -53,7 +53,7 @@ class Benchmark:
     ) -> None:
         self.suite, self.path = suite, Path(workdir).expanduser()
         self._overrides = by_task(list(tasks or suite.tasks), overrides)
-        self._stamp = self.path / "sweeps" / "suite.json"
+        self._version = self.path / "sweeps" / "suite.json"
         self._named = list(dict.fromkeys(schemes))
         baselines = suite.baselines if fresh_baselines else ()
         self._trained = list(dict.fromkeys([*schemes, *baselines]))
@@ -63,7 +63,7 @@ class Benchmark:
             parse(scheme)
         if not (self.path / "sweeps").is_dir():
             require_unused(self.path, "benchmark")
-        elif self._stamp.exists() and (old := read_json(self._stamp)) != suite.version:
+        elif self._version.exists() and (old := read_json(self._version)) != suite.version:
             raise InputError(f"{self.path} holds runs of suite {old}. Choose another --workdir.")
         self.tasks = [suite.task(name, keys) for name, keys in self._overrides.items()]
         self._launches = {task.name: self._launch(task, seeds_at_once) for task in self.tasks}
@@ -136,12 +136,12 @@ class Benchmark:
         due = set().union(*map(Launch.variants_due, self._launches.values()))
         for scheme in filter(due.__contains__, self._named):
             require_correct(scheme)
-        self._stamp.parent.mkdir(parents=True, exist_ok=True)
-        write_json(self._stamp, self.suite.version)
+        self._version.parent.mkdir(parents=True, exist_ok=True)
+        write_json(self._version, self.suite.version)
 
 
 def require_correct(scheme: str) -> None:
-    """Runs `locant check` in a process of its own, which leaves the accelerators to the workers."""
+    """Runs `locant check` in a subprocess, which leaves the accelerators to the workers."""
     note(f"Checking {scheme}.")
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     flags = [f"--plugin={source}" for source in sources()]

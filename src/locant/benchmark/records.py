@@ -19,7 +19,7 @@ from locant.system.files import read_json, write_json
 class Record(NamedTuple):
     recipe: str
     seeds: list[int]
-    diverged: int  # how many of the seeds did. Their runs count as having no answer right
+    diverged: int  # the number of runs that diverged, which count as getting every answer wrong
     counts: Counts
     learning_rate: float
     parameters: int
@@ -27,7 +27,7 @@ class Record(NamedTuple):
     origin: dict[str, str]  # the device, and the code that trained it
 
     def to_json(self) -> dict[str, Any]:
-        """Only for a generated task, where an example takes one bit."""
+        """Packs each example into one bit, right or wrong, so it is only for generated tasks."""
         counts = (fields := self._asdict()).pop("counts")
         rows = [np.packbits(row > 0).tobytes().hex() for row in counts[..., 0]]
         return fields | {"right": rows, "examples": counts.shape[1]}
@@ -44,7 +44,7 @@ Records = dict[str, dict[str, Record]]  # for each scheme, and each task
 
 
 def measured(study: Study, task: BenchmarkTask, scheme: str, seeds: Sequence[int]) -> Record | None:
-    """The record of these seeds. None unless each has a score, and one finished."""
+    """The record of these seeds, or None if one of them has no score or none has finished."""
     by_seed = {x.seed: x for x in study.outcomes if x.planned.variant == scheme}
     outcomes = [by_seed[seed] for seed in seeds if seed in by_seed]
     runs = [each.run for each in outcomes if each.run]
@@ -55,14 +55,14 @@ def measured(study: Study, task: BenchmarkTask, scheme: str, seeds: Sequence[int
         unlike = (x for run in runs for x in differences(runs[0].identity, run.identity))
         found = [x for x in unlike if x.kind != "seed"][:1]
         raise refusal(outcomes[0].sweep.path, found, "Or choose another --workdir.")
-    none_right = [task.if_diverged] * len(task.lengths)
+    all_wrong = [task.if_diverged] * len(task.lengths)
     start = runs[0].starts[-1]
     origin = {"device": start.devices[0], "commit": start.commit or ""}
     return Record(
         task.recipe,
         list(seeds),
         diverged,
-        np.array([task.counts(each.run) if each.run else none_right for each in outcomes]),
+        np.array([task.counts(each.run) if each.run else all_wrong for each in outcomes]),
         runs[0].config.train.learning_rate,
         runs[0].results["parameters"],
         median(map(_step_seconds, runs)),
@@ -71,9 +71,7 @@ def measured(study: Study, task: BenchmarkTask, scheme: str, seeds: Sequence[int
 
 
 def _step_seconds(run: Run) -> float:
-    """From the median of the logged speeds, which leaves out compiling."""
-    tokens = run.results["target_tokens"] / run.results["steps"]
-    return tokens / median(row["tokens_per_second"] for row in run.log)
+    return run.results["target_tokens"] / run.results["steps"] / run.tokens_per_second
 
 
 def save(folder: Path, scheme: str, records: Mapping[str, Record]) -> None:

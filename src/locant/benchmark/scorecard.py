@@ -17,8 +17,8 @@ from locant.statistics.sample import Sample
 LEARNED = 95  # the score on seen lengths below which a task has not been learned
 
 
-class Standing(NamedTuple):
-    """A scheme's rank, and the ranks that the noise of seeds and examples leaves open to it."""
+class Ranking(NamedTuple):
+    """A scheme's rank, with its 95% interval over seeds and examples."""
 
     rank: int  # by mean score. Ties share the better rank
     comparisons: list[Comparison]  # with each of the others, corrected for their number
@@ -26,15 +26,15 @@ class Standing(NamedTuple):
     @property
     def above(self) -> list[str]:
         """The schemes that it is shown to beat."""
-        return [c.against for c in self.comparisons if is_shown(c) and _lead(c) > 0]
+        return [c.against for c in self.comparisons if is_shown(c) and _advantage(c) > 0]
 
     @property
     def below(self) -> list[str]:
-        return [c.against for c in self.comparisons if is_shown(c) and _lead(c) < 0]
+        return [c.against for c in self.comparisons if is_shown(c) and _advantage(c) < 0]
 
     @property
     def all_or_none(self) -> list[Comparison]:
-        """Those not shown, though every run of one side solved the task and the other's failed."""
+        """Undecided comparisons in which one scheme always solved the task, and the other never."""
         return [c for c in self.comparisons if not is_shown(c) and _is_all_or_none(c.difference)]
 
     @property
@@ -44,7 +44,7 @@ class Standing(NamedTuple):
 
 
 def is_shown(comparison: Comparison) -> bool:
-    """Whether the schemes differ. One seed can show that only of its own weights."""
+    """Whether the schemes differ significantly. With one seed, only two checkpoints can."""
     return bool(comparison.shown and comparison.difference.covers_seeds)
 
 
@@ -63,7 +63,7 @@ def seeds_to_show(comparison: Comparison) -> int:
     return next(m for m in count(2) if p(m) < LEVEL)
 
 
-def _lead(comparison: Comparison) -> float:
+def _advantage(comparison: Comparison) -> float:
     return comparison.difference.system.metric.oriented(comparison.difference.delta)
 
 
@@ -71,20 +71,20 @@ def mean_over_tasks(samples: Sequence[Sample]) -> Sample:
     """Each seed's mean score. The tasks are fixed, and their examples are drawn independently."""
     scores = np.mean([sample.scores for sample in samples], axis=0)
     influence = np.concatenate([sample.influence for sample in samples], axis=-1) / len(samples)
-    return Sample(scores, influence, samples[0].metric, min(sample.freedom for sample in samples))
+    return Sample(scores, influence, samples[0].metric, min(sample.dof for sample in samples))
 
 
 class Score(NamedTuple):
     seen: Sample
     unseen: Sample
-    standing: Standing  # on the unseen lengths
+    ranking: Ranking  # on the unseen lengths
 
 
 Column = dict[str, Score]  # for each scheme that has one
 
 
 class Scorecard:
-    """A scheme that was trained here takes the place of its record."""
+    """The scores of schemes on tasks. A scheme that was trained here replaces its record."""
 
     def __init__(
         self,
@@ -98,9 +98,9 @@ class Scorecard:
     ) -> None:
         self.suite, self.tasks, self.named, self.changes = suite, tasks, named, changes
         self.trained, self._caveats = trained, caveats
-        self._offered = {name: each for name, each in recorded.items() if name not in trained}
-        self._has_none = not recorded and not trained.keys() >= set(suite.baselines)
-        self.records = trained | comparable(self._offered, tasks)
+        self._baselines = {name: each for name, each in recorded.items() if name not in trained}
+        self._lacks_baselines = not recorded and not trained.keys() >= set(suite.baselines)
+        self.records = trained | comparable(self._baselines, tasks)
         self.columns = {task.name: self._column(task) for task in tasks}
         self.averaged = [task for task in tasks if task.is_averaged]
         self.mean = self._mean() if self.averaged else {}
@@ -118,7 +118,7 @@ class Scorecard:
     @property
     def schemes(self) -> list[str]:
         """Best first, and then those that have no mean."""
-        ranks = {name: score.standing.rank for name, score in self.mean.items()}
+        ranks = {name: score.ranking.rank for name, score in self.mean.items()}
         return sorted(self.records, key=lambda name: ranks.get(name, len(ranks) + 1))
 
     @property
@@ -135,7 +135,7 @@ class Scorecard:
         return scheme if scheme in self.trained else f"{scheme} (recorded)"
 
     def findings(self) -> list[str]:
-        """Where each named scheme stands."""
+        """A sentence on the scores and the rank of each named scheme."""
         kinds = [(f"Over {count_of(len(self.averaged), 'generated tasks')}", self.mean)]
         kinds += [(f"On {t.name}", self.columns[t.name]) for t in self.tasks if not t.is_averaged]
         return [
@@ -172,23 +172,23 @@ class Scorecard:
 
     def _mean(self) -> Column:
         columns = [self.columns[task.name] for task in self.averaged]
-        whole = [name for name in self.records if all(name in column for column in columns)]
+        names = [name for name in self.records if all(name in column for column in columns)]
         return _ranked(
-            {name: mean_over_tasks([column[name].seen for column in columns]) for name in whole},
-            {name: mean_over_tasks([column[name].unseen for column in columns]) for name in whole},
+            {name: mean_over_tasks([column[name].seen for column in columns]) for name in names},
+            {name: mean_over_tasks([column[name].unseen for column in columns]) for name in names},
         )
 
     def _on_baselines(self) -> Iterator[str]:
         remedy = f"pass --fresh-baselines to train the suite's {len(self.suite.baselines)}"
         if len(self.averaged) < len(self.tasks):
             yield "Real text has no baselines, so only the schemes that you name are on it."
-        if self._has_none and self.averaged:
+        if self._lacks_baselines and self.averaged:
             yield (
                 f"Suite {self.suite.version} has no recorded baselines, so the scorecard holds "
                 f"only what was trained here. Name more schemes to compare with, or {remedy}."
             )
         by_tasks: dict[str, list[str]] = {}
-        for scheme in self._offered:
+        for scheme in self._baselines:
             if lacking := [t.name for t in self.averaged if scheme not in self.columns[t.name]]:
                 by_tasks.setdefault(listed(lacking), []).append(scheme)
         for tasks, schemes in by_tasks.items():
@@ -218,7 +218,7 @@ class Scorecard:
     def _on_seeds(self) -> Iterator[str]:
         for name, task in product(self.named, self.averaged):
             score = self.columns[task.name].get(name)
-            if score and (rivals := score.standing.all_or_none):
+            if score and (rivals := score.ranking.all_or_none):
                 seeds = max(seeds_to_show(each) for each in rivals)
                 yield (
                     f"On {task.name}'s unseen lengths, between {name} and "
@@ -233,27 +233,27 @@ class Scorecard:
 
 
 def _finding(name: str, column: Column) -> str:
-    seen, unseen, standing = column[name]
+    seen, unseen, ranking = column[name]
     text = (
         f"{name} has a mean {seen.metric.title} of {seen.mean:.1f} on seen lengths "
         f"and {unseen.mean:.1f} on unseen ones"
     )
-    if not standing.comparisons:
+    if not ranking.comparisons:
         return f"{text}."
-    sides = {"above": standing.above, "below": standing.below}
+    sides = {"above": ranking.above, "below": ranking.below}
     shown = ", and ".join(f"{side} {listed(names)}" for side, names in sides.items() if names)
     verdict = f"It is shown to be {shown}." if shown else "No difference is shown."
-    return f"{text}, where it ranks {standing.rank} of {len(column)}. {verdict}"
+    return f"{text}, where it ranks {ranking.rank} of {len(column)}. {verdict}"
 
 
 def _ranked(seen: Mapping[str, Sample], unseen: Mapping[str, Sample]) -> Column:
-    """Seeds count as independent, since a record's need not be those of a new scheme."""
+    """Ranks the schemes. Seeds are unpaired, since a recorded baseline may have had other ones."""
     column = {}
-    for name, ours in unseen.items():
-        others = {other: theirs for other, theirs in unseen.items() if other != name}
-        differences = {(name, other): Difference(ours, theirs) for other, theirs in others.items()}
-        ahead = sum(x.oriented_mean > ours.oriented_mean + 1e-9 for x in others.values())
-        column[name] = Score(seen[name], ours, Standing(1 + int(ahead), declared(differences)))
+    for name, sample in unseen.items():
+        others = {other: rival for other, rival in unseen.items() if other != name}
+        differences = {(name, other): Difference(sample, rival) for other, rival in others.items()}
+        ahead = sum(x.oriented_mean > sample.oriented_mean + 1e-9 for x in others.values())
+        column[name] = Score(seen[name], sample, Ranking(1 + int(ahead), declared(differences)))
     return column
 
 
@@ -261,11 +261,11 @@ def _score_json(score: Score) -> dict[str, Any]:
     found: dict[str, Any] = {"metric": score.seen.metric.name, "against": {}}
     for kind, sample in {"seen": score.seen, "unseen": score.unseen}.items():
         found |= {kind: float(sample.mean), f"{kind}_by_seed": sample.scores.tolist()}
-    for each in score.standing.comparisons:
+    for each in score.ranking.comparisons:
         found["against"][each.against] = {
             "delta": float(each.difference.delta),
             "interval": list(map(float, each.difference.interval)),
             "p": float(each.p),
             "shown": is_shown(each),
         }
-    return found | {"rank": score.standing.rank, "rank_interval": list(score.standing.interval)}
+    return found | {"rank": score.ranking.rank, "rank_interval": list(score.ranking.interval)}

@@ -42,7 +42,7 @@ class BenchmarkTask:
     unseen: Bool[np.ndarray, " examples"]
     documents: Documents | None = None
     novel: Bool[np.ndarray, " examples"] | bool = True  # which are not in the training data
-    if_diverged: tuple[int, ...] | None = None  # an example's counts, if such a run has a score
+    if_diverged: tuple[int, ...] | None = None  # the counts of each example for a diverged run
     is_averaged = False  # whether it counts in a scheme's mean and rank
     recipe = ""  # the suite's hash of all that decides a score, but the scheme and the seed
 
@@ -150,7 +150,7 @@ class BenchmarkSuite(NamedTuple):
 
 
 def by_task(names: Sequence[str], overrides: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
-    """The keys that each task takes. Those of the data describe the user's own corpus."""
+    """The keys that each task takes. The `data.` keys are only for the language model's corpus."""
     for key in overrides:
         is_fixed = key.startswith("data.") and LanguageModel.name not in names
         if is_fixed or key == "task" or key.endswith("positions"):

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from locant.benchmark import figures
-from locant.benchmark.scorecard import Score, Scorecard, Standing, is_shown
+from locant.benchmark.scorecard import Ranking, Score, Scorecard, is_shown
 from locant.metrics.answers import EXACT_MATCH
 from locant.report.formats import Cell, Row, Table, listed, span
 from locant.report.rendering import Picture, Report, house_style
@@ -44,7 +44,7 @@ def summary(scorecard: Scorecard) -> Table:
     if scorecard.averaged:
         titles.append("rank")
         for name, row in zip(scorecard.schemes, rows, strict=True):
-            row.append(_rank(scorecard.mean[name].standing) if name in scorecard.mean else "-")
+            row.append(_rank(scorecard.mean[name].ranking) if name in scorecard.mean else "-")
         caption += " The rank is by the generated tasks' unseen mean, with its 95% interval."
     return Table("summary", caption, titles, rows)
 
@@ -59,7 +59,7 @@ def _ranks(scorecard: Scorecard) -> Table:
         "Ranks on unseen lengths. A 95% interval leaves out only the ranks of schemes that are "
         "shown to be better or worse."
     )
-    return Table("ranks", caption, *_by_task(scorecard, lambda score: _rank(score.standing)))
+    return Table("ranks", caption, *_by_task(scorecard, lambda score: _rank(score.ranking)))
 
 
 def _differences(scorecard: Scorecard) -> Table:
@@ -76,10 +76,10 @@ def _differences(scorecard: Scorecard) -> Table:
         for name in scorecard.named
         for task, column in [("mean", scorecard.mean), *scorecard.columns.items()]
         if name in column
-        for each in column[name].standing.comparisons
+        for each in column[name].ranking.comparisons
     ]
     caption = (
-        "Differences on unseen lengths, each with its own 95% interval. p has Holm's correction "
+        "Differences on unseen lengths, with uncorrected 95% intervals. p has Holm's correction "
         "for the number of other schemes, and none for the number of tasks."
     )
     titles = ["system", "against", "task", "difference", "low", "high", "p", "verdict"]
@@ -131,8 +131,8 @@ def _by_task(
     return ["scheme", *columns], rows
 
 
-def _rank(standing: Standing) -> Cell:
-    rank, (best, worst) = standing.rank, standing.interval
+def _rank(ranking: Ranking) -> Cell:
+    rank, (best, worst) = ranking.rank, ranking.interval
     return Cell(f"{rank} ({best}-{worst})", {"": rank, " best": best, " worst": worst})
 
 
@@ -165,5 +165,5 @@ def _pictures(scorecard: Scorecard) -> Iterator[Picture]:
     caption = f"Test {scorecard.scores_name} by length: means over seeds. Unseen lengths are grey."
     yield Picture.of("length", caption, figures.by_length(scorecard))
     if len(scorecard.mean) > 1:
-        caption = "The mean over tasks for each seed, and the ranks that the noise leaves open."
+        caption = "The mean over tasks for each seed, and each rank with its 95% interval."
         yield Picture.of("ranks", caption, figures.ranks(scorecard))

@@ -16,11 +16,12 @@ from locant.report.run import Outcome, Run
 from locant.report.study import Study, Variant
 from locant.runs.identity import differences
 
-_EARLY = 0.8  # a dev curve is still improving if it ends well above its best up to this share
+_EARLY = 0.8  # a dev curve is still improving if it ends well above its best in this first part
 _SAME_BUDGET = 1.02  # seeds pack their batches differently, so equal budgets differ a little
 _HEADROOM = 0.5  # points from 0 or 100
 _NOTABLE_SHARE = 0.01  # of the examples
-_FILLED = 0.5  # of the tokens that would lie past the training length if every window were full
+# Windows count as unfilled if under this share of their positions past the training length is used.
+_FILLED = 0.5
 
 
 def caveats(study: Study, codes: Collection[str] | None = None) -> list[str]:
@@ -49,7 +50,7 @@ def _missing_seeds(study: Study) -> Iterator[str]:
 
 def _not_averaged(study: Study) -> Iterator[str]:
     firsts: dict[str, Outcome] = {}
-    for label, each in study.selection.examples.items():
+    for label, each in study.selection.first_outcomes.items():
         first = firsts.setdefault(each.planned.variant, each)
         unlike = differences(*first.identities(each))
         if found := "; ".join(str(x) for x in unlike if x.kind != "seed"):
@@ -155,7 +156,7 @@ def _earlier_training(study: Study) -> Iterator[str]:
 
 
 def _unequal_runs(study: Study) -> Iterator[str]:
-    """What differs between variants without being the subject of the study."""
+    """Names possible confounders: what differs between variants besides their configs."""
     for group in study.groups:
         runs = [run for variant in group for run in variant.runs]
         tokens = [run.results["target_tokens"] for run in runs]
@@ -179,9 +180,9 @@ def _unequal_runs(study: Study) -> Iterator[str]:
 
 def _floor_or_ceiling(study: Study) -> Iterator[str]:
     means = {label: x.mean for label, x in study.samples.items() if x.metric.bounded}
-    if stuck := [label for label, score in means.items() if min(score, 100 - score) < _HEADROOM]:
+    if labels := [label for label, score in means.items() if min(score, 100 - score) < _HEADROOM]:
         yield (
-            f"For {study.naming(stuck)}, {study.measure} is at its floor or its ceiling, where it "
+            f"For {study.naming(labels)}, {study.measure} is at its floor or its ceiling, where it "
             "cannot tell systems apart."
         )
 
@@ -199,17 +200,17 @@ def _scattered_seeds(study: Study) -> Iterator[str]:
 def _still_improving(study: Study) -> Iterator[str]:
     curve = study.task.curve(study.config)
     title = "score" if study.spans_suite else curve.title
-    gains = {
+    changes = {
         variant.label: [x for x in map(_late_improvement, variant.runs) if x is not None]
         for variant in study.scored
         if variant.first.log
     }
-    if moving := [label for label, late in gains.items() if late and mean(late) > curve.notable]:
+    if labels := [label for label, late in changes.items() if late and mean(late) > curve.notable]:
         yield (
-            f"Dev {title} was still {curve.improving} at the end for {study.naming(moving)}, so "
+            f"Dev {title} was still {curve.improving} at the end for {study.naming(labels)}, so "
             "this study may rank only the speed of learning."
         )
-    if unknown := [label for label, late in gains.items() if not late]:
+    if unknown := [label for label, late in changes.items() if not late]:
         yield (
             f"There are too few validations to tell if dev {title} had levelled off for "
             f"{study.naming(unknown)}."
@@ -240,9 +241,9 @@ def _untrained_positions(study: Study) -> Iterator[str]:
 
 
 def _older_ramp(study: Study) -> Iterator[str]:
-    """In format 1, a label with no `ramp` meant another one than today's default."""
-    unsaid = [v for v in study.scored if "yarn" in v.label and "ramp" not in v.label]
-    if labels := [v.label for v in unsaid if "ramp=turns" in str(v.config.model.schemes)]:
+    """In format 1, a label with no `ramp` meant ramp=turns, which is no longer the default."""
+    without_ramp = [v for v in study.scored if "yarn" in v.label and "ramp" not in v.label]
+    if labels := [v.label for v in without_ramp if "ramp=turns" in str(v.config.model.schemes)]:
         yield f"YaRN in {listed(labels)} has ramp=turns, and not the default of its authors' code."
 
 

@@ -84,9 +84,8 @@ def compare(
     tokeniser = checked("bleu_tokeniser", bleu_tokeniser, Literal["", BleuTokeniser])
     margin = None if margin is None else checked("margin", margin, Positive)
     paired, remove_bpe = checked("paired", paired, bool), checked("remove_bpe", remove_bpe, bool)
-    design = paired, margin, documents, remove_bpe
-    compared = compare_outputs(systems, references, metric, target_lang, tokeniser, *design)
-    return compared.to_json(effect)
+    options = target_lang, tokeniser, paired, margin, documents, remove_bpe
+    return compare_outputs(systems, references, metric, *options).to_json(effect)
 
 
 def compare_outputs(
@@ -109,9 +108,9 @@ def compare_outputs(
     if len(outputs) < 2 or sentences < 2:
         raise InputError("a comparison needs at least two systems and two sentences.")
     for name, texts in [("a reference", wanted), *outputs.items()]:
-        if odd := {len(text) for text in texts} - {sentences}:
+        if other_sizes := {len(text) for text in texts} - {sentences}:
             raise InputError(
-                f"{name} has {count_of(odd.pop(), 'sentences')}, "
+                f"{name} has {count_of(other_sizes.pop(), 'sentences')}, "
                 f"but the first reference has {sentences:,}."
             )
     if documents is not None and (isinstance(documents, str) or len(documents) != sentences):

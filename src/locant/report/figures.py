@@ -61,8 +61,8 @@ def differences(study: Study) -> Figure:
     for axes in right:
         for y, each in enumerate(comparisons):
             delta, (low, high) = each.difference.delta, each.interval
-            reach = [[max(0, delta - low)], [max(0, high - delta)]]
-            axes.errorbar(delta, y, xerr=reach, color="k", capsize=2.5, **_VERDICTS[each.verdict])
+            errors = [[max(0, delta - low)], [max(0, high - delta)]]
+            axes.errorbar(delta, y, xerr=errors, color="k", capsize=2.5, **_VERDICTS[each.verdict])
         if study.margin:
             axes.axvspan(-study.margin, study.margin, color="#0072B2", alpha=0.1, linewidth=0)
         axes.axvline(0, color="0.5", linewidth=0.8)
@@ -135,7 +135,7 @@ def in_rows(
     draw: Callable[[list[Axes], Variant, Style], None],
     panels: int = 2,
 ) -> tuple[Figure, list[list[Axes]]]:
-    """A row of panels for every few variants. Each set of variants has rows of its own.
+    """A row of panels for every few variants. Different sets never share a row.
 
     The rows of one set and subtask repeat their baseline, and share their scales.
     """
@@ -169,7 +169,7 @@ def in_rows(
 
 
 def log_axis(axes: Axes, name: str) -> None:
-    """Makes an axis logarithmic, with plain numbers: the house style cannot set powers."""
+    """Makes an axis logarithmic, with plain numbers, since the style turns off math text."""
     axes.set(**{f"{name}scale": "log"})
     axis = axes.xaxis if name == "x" else axes.yaxis
     axis.set_major_formatter(_PlainLog())

@@ -96,7 +96,7 @@ class Table:
         return spreadsheet(records)
 
     def latex(self, notes: str = "", labels: Mapping[str, str] = {}) -> str:
-        """A float that shrinks to the page's width. Past what stays legible, it is continued.
+        """A table that shrinks to the page's width. One that is too wide is split by columns.
 
         `labels` has the LaTeX that stands for a label, as the user wrote it.
         """
@@ -162,7 +162,7 @@ class Table:
 
 
 def spreadsheet(records: Sequence[Mapping[str, Any]]) -> str:
-    def inert(value: Any) -> Any:
+    def escaped(value: Any) -> Any:
         """Quotes text that starts like a formula, which a spreadsheet would run."""
         risky = isinstance(value, str) and value.startswith(tuple("=+-@\t\r"))
         return f"'{value}" if risky else value
@@ -170,8 +170,8 @@ def spreadsheet(records: Sequence[Mapping[str, Any]]) -> str:
     keys = list(dict.fromkeys(key for record in records for key in record))
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(inert, keys))
-    writer.writerows([inert(record.get(key, "")) for key in keys] for record in records)
+    writer.writerow(map(escaped, keys))
+    writer.writerows([escaped(record.get(key, "")) for key in keys] for record in records)
     return text.getvalue()
 
 

@@ -42,7 +42,7 @@ class Band(NamedTuple):
 class ByLength:
     """Scores in bands that end at the training limit and, if enough lies beyond, at twice it.
 
-    `fine` cuts the bands further. The user's own bands replace either.
+    `fine` cuts the bands further. Bands that the user gives replace both.
     """
 
     def __init__(self, study: Study, split: str, fine: bool = True) -> None:

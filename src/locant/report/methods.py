@@ -12,7 +12,7 @@ from locant.report.run import Run
 from locant.report.study import Study
 from locant.statistics.comparison import shares
 from locant.statistics.difference import LEVEL
-from locant.statistics.solving import AT_AN_END, FAILED, attainment
+from locant.statistics.solving import FAILED, STUCK, success_scores
 
 _FAR_WORSE = 2  # past its training length, a model has failed if it is this many times worse
 
@@ -34,15 +34,16 @@ def _all_fail(study: Study) -> Iterator[str]:
         return
     variants, seen = study.comparable(study.split), ~study.unseen
     unseen = [study.tested[v.label] for v in variants]
-    familiar = [v.sample(study.split, v.metric, seen) for v in variants if seen.any()]
-    bounds = [attainment(x).mean() / _FAR_WORSE for x in familiar] or [FAILED for _ in variants]
-    means = (attainment(sample).mean() for sample in unseen)
-    if all(x <= min(FAILED, max(AT_AN_END, bound)) for x, bound in zip(means, bounds, strict=True)):
+    on_seen = [v.sample(study.split, v.metric, seen) for v in variants if seen.any()]
+    # A variant fails if it is near the floor, and far worse than on the lengths that it has seen.
+    bounds = [success_scores(x).mean() / _FAR_WORSE for x in on_seen] or [FAILED for _ in variants]
+    means = (success_scores(sample).mean() for sample in unseen)
+    if all(x <= min(FAILED, max(STUCK, bound)) for x, bound in zip(means, bounds, strict=True)):
         who = "Every variant" if len(variants) > 1 else variants[0].label
         text = f"{who} fails{study.scope}: mean {study.measure} is "
         text += f"{span((sample.mean for sample in unseen), '.1f')} there"
-        if familiar:
-            text += f", against {span((x.mean for x in familiar), '.1f')} at the seen ones"
+        if on_seen:
+            text += f", against {span((x.mean for x in on_seen), '.1f')} at the seen ones"
         yield f"{text}."
 
 
@@ -50,15 +51,15 @@ def _all_fail_in_long_windows(study: Study) -> Iterator[str]:
     variants = study.scored if study.task.windows else []
     ends = []
     for variant in variants:
-        near, far = variant.config.data.max_length, max(variant.config.data.window_lengths)
+        trained, longest = variant.config.data.max_length, max(variant.config.data.window_lengths)
         runs = (run.results[study.split]["by_length"] for run in variant.runs)
-        ends.append(np.mean([(run[str(near)], run[str(far)]) for run in runs], axis=0))
-    if ends and all(far > _FAR_WORSE * near for near, far in ends):
-        trained, longest = (span(values, ",.1f") for values in zip(*ends, strict=True))
+        ends.append(np.mean([(run[str(trained)], run[str(longest)]) for run in runs], axis=0))
+    if ends and all(longest > _FAR_WORSE * trained for trained, longest in ends):
+        at_trained, at_longest = (span(values, ",.1f") for values in zip(*ends, strict=True))
         yield (
             f"{'Every variant' if len(variants) > 1 else variants[0].label} fails past its "
-            f"training length: mean perplexity is {longest} in the longest windows, against "
-            f"{trained} at that length."
+            f"training length: mean perplexity is {at_longest} in the longest windows, against "
+            f"{at_trained} at that length."
         )
 
 
@@ -154,7 +155,7 @@ def _scoring(study: Study) -> Iterator[str]:
     if search := _either(run.search for run in runs):
         yield f"The search was {search}."
     if plugin := PLUGINS.get(("metric", study.metric.name)):
-        yield f"{study.metric.name} is our own function (SHA-256 {plugin.code().sha256!s:.12})."
+        yield f"{study.metric.name} is a custom metric (SHA-256 {plugin.code().sha256!s:.12})."
     yield from dict.fromkeys(
         task.scoring_method(run.config, run.metric, run.results[study.split]) for run in runs
     )
@@ -180,7 +181,7 @@ def _statistics(study: Study) -> Iterator[str]:
         yield (
             f"A difference is between the means over seeds of {measure}. Its variance is that "
             f"between seeds plus a paired jackknife over {units}, and its interval and two-sided "
-            "p-value come from a t distribution with cautious Welch-Satterthwaite degrees of "
+            "p-value come from a t distribution with conservative Welch-Satterthwaite degrees of "
             f"freedom. This takes seeds to be about normal, and {units} to be independent."
         )
     else:
@@ -192,7 +193,7 @@ def _statistics(study: Study) -> Iterator[str]:
     if any(each.blocks for each in differences):
         yield (
             "Variants with the same seeds were also blocked by seed, with a pooled variance whose "
-            "verdict had to be confirmed on the pair's own spread."
+            "verdict had to be confirmed on the pair's variance alone."
         )
     if any(each.solving.applies for each in differences):
         yield (

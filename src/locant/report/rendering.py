@@ -1,4 +1,4 @@
-"""The style that all figures share, and the one writer of pages with their tables and figures."""
+"""The plot style, and the writer of HTML pages with their tables and figures."""
 
 import base64
 import io
@@ -70,7 +70,7 @@ class Picture(NamedTuple):
         return cls(name, caption, png.getvalue(), pdf.getvalue())
 
     @property
-    def address(self) -> str:
+    def data_url(self) -> str:
         return f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
 
     def files(self) -> dict[str, bytes]:
@@ -101,7 +101,7 @@ def render_page(template: str, **values: Any) -> bytes:
 
 
 class Report(NamedTuple):
-    """What the report of a sweep and that of a benchmark both consist of."""
+    """The content of a sweep's or a benchmark's report."""
 
     title: str
     findings: Sequence[str]

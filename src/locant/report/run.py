@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
+from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,6 @@ Mask = Bool[np.ndarray, " examples"]
 PER_BYTE = {"perplexity": "bits_per_byte", "long_perplexity": "long_bits_per_byte"}
 _PER_TOKEN = {per_byte: name for name, per_byte in PER_BYTE.items()}
 _VOCABULARY = re.compile(r"\|vocabulary:\w*")  # in a signature
-_RESULTS = {"steps", "target_tokens", "parameters", "train_seconds", "weights"}
 _SPLIT_RESULTS = {"sentences", "sha256", "signature", "synthetic"}
 _MOST_POINTS = 25  # of a dev curve that must be scored from saved outputs
 
@@ -49,7 +49,7 @@ def report_metric(config: Config, name: str) -> Metric:
 
 
 class Run:
-    """A finished run, whose files are each read once. `metric` names the sweep's.
+    """A finished run, whose files are each read once. `metric` is the study's metric.
 
     Its text and scores cover the examples in `counted`. By default those are the held-out
     examples that are not in its training data.
@@ -74,16 +74,11 @@ class Run:
         self._references: dict[str, References] = {}
 
     def check(self) -> None:
-        """Reads the files that a report needs, and raises if one is corrupt or was edited."""
-        missing = _RESULTS - self.results.keys()
+        """Raises if the results were edited. `SweepFolder.status_of` checks the other files."""
         for split in self.splits:
-            missing |= {f"{split}.{k}" for k in _SPLIT_RESULTS - set(self.results.get(split) or ())}
-            for side in ("source", "reference", "hypothesis"):
-                self.text(split, side)
+            if missing := _SPLIT_RESULTS - set(self.results[split] or ()):
+                raise InputError(f"its results.json lacks {split}.{min(missing)}.")
             self.documents(split)
-        if missing:
-            raise InputError(f"its results.json lacks {min(missing)}.")
-        _ = self.log
         metric, split = metric_for(self.config), self.main_split
         recorded, rescored = self.score(split, metric), metric.total(self.counts(split, metric))
         if not np.isclose(recorded, rescored, rtol=1e-9, atol=1e-6, equal_nan=True):
@@ -108,6 +103,11 @@ class Run:
     @cached_property
     def log(self) -> list[dict[str, Any]]:
         return read_rows(self.folder.metrics)
+
+    @property
+    def tokens_per_second(self) -> float:
+        """The median of the logged speeds, which leaves out compiling."""
+        return median(row["tokens_per_second"] for row in self.log) if self.log else 0.0
 
     @cached_property
     def dev_scores(self) -> dict[int, float]:
@@ -180,7 +180,7 @@ class Run:
         return "bits_per_byte" in self.results[self.main_split] and not self.config.data.eval_tokens
 
     def by_window(self, split: str) -> dict[float, float]:
-        """A language model's score for each window length, per token or per byte as the metric."""
+        """A language model's perplexity, or its bits per byte, for each window length."""
         key = "bits_per_byte_by_length" if self.metric.name in _PER_TOKEN else "by_length"
         return {int(length): x for length, x in self.results[split].get(key, {}).items()}
 
@@ -194,7 +194,7 @@ class Run:
         return np.array_equal(self.counted[split], self._novel[split])
 
     def score(self, split: str, metric: Metric | None = None) -> float:
-        """The recorded score if it holds, and otherwise that of the saved outputs."""
+        """The recorded score, unless its metric or examples have changed. Then it is recomputed."""
         metric = metric or self.metric
         is_stable = not (metric.redefined or metric.name in CUSTOM_METRICS)
         if is_stable and metric.name in self.results[split] and self.counts_as_recorded(split):
@@ -211,8 +211,8 @@ class Run:
         """Why the two runs' scores cannot be compared, by the named metric or the study's."""
         if split not in self.results or split not in other.results:
             return f"no {split} set"
-        ours, theirs = (run._conditions(split, metric, any_window) for run in (self, other))
-        return next((f"another {name}" for name in ours if ours[name] != theirs[name]), None)
+        first, second = (run._conditions(split, metric, any_window) for run in (self, other))
+        return next((f"another {name}" for name in first if first[name] != second[name]), None)
 
     def _conditions(self, split: str, name: str, any_window: bool) -> dict[str, Hashable]:
         """What two runs must share for their scores to measure the same thing."""
@@ -278,12 +278,12 @@ class Outcome(NamedTuple):
 
 
 def read_outcome(sweep: SweepFolder, record: SweepRecord, planned: SweepRun) -> Outcome:
-    known, folder = (planned.variant, planned, sweep), sweep.folder_of(planned)
+    outcome, folder = partial(Outcome, planned.variant, planned, sweep), sweep.folder_of(planned)
     try:
         if (status := sweep.status_of(planned, record)) != "finished":
-            return Outcome(*known, status)
+            return outcome(status)
         (run := Run(folder, record.metric)).check()
     except (InputError, OSError, UnicodeError) as error:
         cause = str(error).replace(f"{folder.path}/", "").replace(str(folder.path), "the run")
-        return Outcome(*known, "damaged", corruption=cause)
-    return Outcome(*known, status, run)
+        return outcome("damaged", corruption=cause)
+    return outcome(status, run)

@@ -31,20 +31,20 @@ class Choices:
     metric: str | None = None
     baseline: str | None = None
     margin: float | None = None
-    bands: Sequence[int] = ()  # the longest source of each, in words
+    bands: Sequence[int] = ()  # the longest source in each band of length, in words
     all_lengths: bool = False  # test the whole set, even in a length study
 
 
 @dataclass(frozen=True)
 class Selection:
     name: str  # of the first sweep's folder
-    record: SweepRecord  # as if there were one sweep. Its runs are replaced by the outcomes below
+    record: SweepRecord  # of all the sweeps together. Use the outcomes below in place of its runs
     outcomes: list[Outcome]
     trials: list[Outcome]  # the runs that tuned the learning rate
     scorings: dict[str, list[Outcome]]  # the final runs on each further test set
     margin: float | None
     choices: Choices = Choices()
-    withdrawn: int = 0  # declared comparisons that left with a dropped variant
+    withdrawn: int = 0  # declared comparisons that were dropped, and still count in the correction
     hide_paths: Callable[[str], str] = str  # replaces local paths in a text that will be shared
 
     @property
@@ -53,10 +53,10 @@ class Selection:
 
     @property
     def configs(self) -> dict[str, Config]:
-        return {label: each.config for label, each in self.examples.items()}
+        return {label: each.config for label, each in self.first_outcomes.items()}
 
     @property
-    def examples(self) -> dict[str, Outcome]:
+    def first_outcomes(self) -> dict[str, Outcome]:
         """One run of each variant, with a score if it has one."""
         chosen: dict[str, Outcome] = {}
         for each in self.outcomes:
@@ -88,7 +88,7 @@ def select(
     selection = _read(first, choices.metric)
     for other in others:
         selection = _merged(selection, other, choices.metric)
-    selection = _across_vocabularies(_chosen(selection, choices, hide_paths))
+    selection = _with_comparable_metric(_with_choices(selection, choices, hide_paths))
     for outcomes in (selection.outcomes, selection.trials, *selection.scorings.values()):
         _count_common_examples([each.run for each in outcomes if each.run])
     return selection
@@ -101,10 +101,14 @@ def _read(sweep: SweepFolder, metric: str | None) -> Selection:
     def read(runs: Iterable[SweepRun]) -> list[Outcome]:
         return [read_outcome(sweep, record, run) for run in runs]
 
-    scorings = {name: _told_apart(read(each.runs)) for name, each in record.scorings.items()}
-    runs = _told_apart(read(record.runs)), read(record.tuning_runs), scorings
+    finals, scorings = _split_by_identity(read(record.runs)), {}
+    labels = {each.planned.key: each.label for each in finals}
+    for name, scoring in record.scorings.items():  # a scoring takes the label of its final run
+        runs = [x._replace(label=labels.get(x.planned.key, x.label)) for x in read(scoring.runs)]
+        scorings[name] = _split_by_identity(runs)
     margin = record.until_decided.margin if record.until_decided else None
-    selection = Selection(sweep.path.resolve().name, record, *runs, margin)
+    trials = read(record.tuning_runs)
+    selection = Selection(sweep.path.resolve().name, record, finals, trials, scorings, margin)
     if late := [name for name, scoring in record.scorings.items() if scoring.after_the_fact]:
         selection = selection.changed(f"the scoring on {listed(late)} was added")
     old, new = (
@@ -118,14 +122,14 @@ def _read(sweep: SweepFolder, metric: str | None) -> Selection:
     return selection.changed(f"{listed(new)} was chosen in place of {listed(old)}")
 
 
-def _unused(label: str, taken: Iterable[str]) -> str:
+def _unused_label(label: str, taken: Iterable[str]) -> str:
     taken = set(taken)
     candidates = (f"{label} #{number}" for number in range(2, len(taken) + 2))
     return next(each for each in (label, *candidates) if each not in taken)
 
 
-def _told_apart(outcomes: list[Outcome]) -> list[Outcome]:
-    """Makes a further variant of any finished run that is unlike the first of its variant."""
+def _split_by_identity(outcomes: list[Outcome]) -> list[Outcome]:
+    """Moves a finished run to a new variant, `LABEL #2`, if it cannot be averaged with the rest."""
     firsts: dict[str, dict[str, Outcome]] = {}  # for each label, the variants that it has become
     relabelled = []
     for each in outcomes:
@@ -133,29 +137,29 @@ def _told_apart(outcomes: list[Outcome]) -> list[Outcome]:
             variants = firsts.setdefault(each.label, {each.label: each})
             alike = (name for name, x in variants.items() if can_average(*x.identities(each)))
             if (label := next(alike, None)) is None:
-                label = _unused(each.label, [*variants, *(x.label for x in outcomes)])
+                label = _unused_label(each.label, [*variants, *(x.label for x in outcomes)])
                 variants[label] = each
             each = each._replace(label=label)
         relabelled.append(each)
     return relabelled
 
 
-def _merged(ours: Selection, sweep: SweepFolder, metric: str | None) -> Selection:
-    """Adds a sweep. A label that both have is one variant if its runs are alike, and else two."""
-    examples, name = ours.examples, sweep.path.resolve().name
-    configs = [*ours.configs.values(), *sweep.read().variants.values()]
+def _merged(first: Selection, sweep: SweepFolder, metric: str | None) -> Selection:
+    """Adds a sweep. Runs with the same label are one variant only if they can be averaged."""
+    earlier, name = first.first_outcomes, sweep.path.resolve().name
+    configs = [*first.configs.values(), *sweep.read().variants.values()]
     if len(tasks := sorted({config.task for config in configs})) > 1:
         raise InputError(f"a report has one task, but with {sweep.path} it has {listed(tasks)}.")
-    theirs = _read(sweep, metric or ours.record.metric)
+    second = _read(sweep, metric or first.record.metric)
     labels: dict[str, str] = {}
-    for label, new in theirs.examples.items():
-        namesakes = [x for x in examples.values() if x.planned.variant == new.planned.variant]
-        alike = [old.label for old in namesakes if can_average(*old.identities(new))]
-        wanted = f"{new.planned.variant} ({name})" if namesakes else label
-        labels[label] = alike[0] if alike else _unused(wanted, [*examples, *labels.values()])
-    theirs = _relabelled(theirs, labels)
+    for label, new in second.first_outcomes.items():
+        same_label = [x for x in earlier.values() if x.planned.variant == new.planned.variant]
+        alike = [old.label for old in same_label if can_average(*old.identities(new))]
+        wanted = f"{new.planned.variant} ({name})" if same_label else label
+        labels[label] = alike[0] if alike else _unused_label(wanted, [*earlier, *labels.values()])
+    second = _relabelled(second, labels)
 
-    a, b = ours.record, theirs.record
+    a, b = first.record, second.record
     record = replace(
         a,
         tuning=_joined_tuning(a.tuning, b.tuning),
@@ -164,40 +168,40 @@ def _merged(ours: Selection, sweep: SweepFolder, metric: str | None) -> Selectio
         scaled_down=a.scaled_down or b.scaled_down,
         afterwards=a.afterwards + b.afterwards,
     )
-    names = ours.scorings | theirs.scorings
-    scorings = {x: _joined(ours.scorings.get(x, []), theirs.scorings.get(x, [])) for x in names}
-    outcomes, trials = _joined(ours.outcomes, theirs.outcomes), ours.trials + theirs.trials
-    merged = replace(ours, record=record, outcomes=outcomes, trials=trials, scorings=scorings)
+    names = first.scorings | second.scorings
+    scorings = {x: _joined(first.scorings.get(x, []), second.scorings.get(x, [])) for x in names}
+    outcomes, trials = _joined(first.outcomes, second.outcomes), first.trials + second.trials
+    merged = replace(first, record=record, outcomes=outcomes, trials=trials, scorings=scorings)
     defaults = default_pairs(merged.configs, a.baseline, bool(record.tuning))
-    added = [pair for pair in defaults if pair[0] not in examples]
+    added = [pair for pair in defaults if pair[0] not in earlier]
     pairs = distinct_pairs([*a.comparisons, *added, *b.comparisons])
     clause = f"the sweep {name} was merged in"
-    if repeats := len(ours.outcomes) + len(theirs.outcomes) - len(merged.outcomes):
+    if repeats := len(first.outcomes) + len(second.outcomes) - len(merged.outcomes):
         clause += f", less {count_of(repeats, 'runs')} that repeated a variant's seed"
     return merged.changed(clause, comparisons=pairs)
 
 
-def _joined(ours: list[Outcome], theirs: list[Outcome]) -> list[Outcome]:
+def _joined(first: list[Outcome], second: list[Outcome]) -> list[Outcome]:
     """The runs of both lists, with each seed of a variant once."""
     kept: dict[tuple[str, int], Outcome] = {}
-    for each in _told_apart(ours + theirs):
+    for each in _split_by_identity(first + second):
         key = each.label, each.seed
         if key not in kept or (each.run and not kept[key].run):
             kept[key] = each
     return list(kept.values())
 
 
-def _joined_tuning(ours: Tuning | None, theirs: Tuning | None) -> Tuning | None:
-    if not (ours and theirs):
-        return ours or theirs
+def _joined_tuning(first: Tuning | None, second: Tuning | None) -> Tuning | None:
+    if not (first and second):
+        return first or second
     return Tuning(
-        learning_rates=tuple(sorted({*ours.learning_rates, *theirs.learning_rates})),
-        chosen={**theirs.chosen, **ours.chosen},
-        at_edge=tuple(dict.fromkeys(ours.at_edge + theirs.at_edge)),
+        learning_rates=tuple(sorted({*first.learning_rates, *second.learning_rates})),
+        chosen={**second.chosen, **first.chosen},
+        at_edge=tuple(dict.fromkeys(first.at_edge + second.at_edge)),
     )
 
 
-def _chosen(selection: Selection, choices: Choices, hide_paths: bool) -> Selection:
+def _with_choices(selection: Selection, choices: Choices, hide_paths: bool) -> Selection:
     """Applies the user's choices, other than the metric."""
     shown = {label: label for label in selection.configs}
     if hide_paths:
@@ -218,9 +222,9 @@ def _chosen(selection: Selection, choices: Choices, hide_paths: bool) -> Selecti
     if choices.drop:
         selection = _without(selection, list(dict.fromkeys(map(named, choices.drop))))
     if choices.baseline is not None:
-        selection = _against(selection, named(choices.baseline))
+        selection = _with_baseline(selection, named(choices.baseline))
     elif names and selection.record.baseline not in selection.configs:
-        selection = _against(selection, next(iter(selection.configs)))
+        selection = _with_baseline(selection, next(iter(selection.configs)))
     if choices.margin not in (None, selection.margin):
         selection = replace(selection, margin=choices.margin)
         selection = selection.changed(f"the margin was set to {choices.margin:g}")
@@ -250,7 +254,7 @@ def _new_names(shown: Labels, rename: Mapping[str, str]) -> dict[str, str]:
         raise InputError(f"two variants would be named {repeated[0]!r}. Give each its own name.")
     distinct: dict[str, str] = {}
     for label, name in names.items():  # two spellings of one path are shown alike
-        distinct[label] = _unused(name, distinct.values())
+        distinct[label] = _unused_label(name, distinct.values())
     return distinct
 
 
@@ -263,7 +267,7 @@ def _without(selection: Selection, dropped: list[str]) -> Selection:
     return replace(rest, withdrawn=withdrawn).changed(f"{listed(dropped)} {verb} dropped")
 
 
-def _against(selection: Selection, baseline: str) -> Selection:
+def _with_baseline(selection: Selection, baseline: str) -> Selection:
     if baseline not in selection.configs:
         raise InputError(f"{baseline!r} cannot be both dropped and the baseline.")
     if baseline == selection.record.baseline:
@@ -292,7 +296,7 @@ def _relabelled(selection: Selection, names: Labels) -> Selection:
     )
 
 
-def _across_vocabularies(selection: Selection) -> Selection:
+def _with_comparable_metric(selection: Selection) -> Selection:
     """Compares language models by bits per byte if their vocabularies differ and all have it."""
     if not (runs := selection.runs):
         return selection
@@ -321,6 +325,6 @@ def _count_common_examples(runs: list[Run]) -> None:
             sharing.setdefault((split, run.results[split]["sha256"], len(counted)), []).append(run)
     for (split, *_), group in sharing.items():
         common = np.logical_and.reduce([run.counted[split] for run in group])
-        if common.any():  # otherwise each keeps its own examples, and they are not compared
+        if common.any():  # otherwise the runs keep different examples, and are not compared
             for run in group:
                 run.counted[split] = common

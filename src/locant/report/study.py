@@ -23,7 +23,8 @@ from locant.statistics.difference import Difference
 from locant.statistics.sample import Documents, Sample
 from locant.tasks.registry import describe
 
-# A length study has at least so many test sources past the longest in training, and such a share.
+# A study is about length if at least this number and this share of its test sources are longer
+# than any in training.
 _FEWEST_UNSEEN, _UNSEEN_SHARE = 10, 0.05
 
 
@@ -36,7 +37,7 @@ class Variant:
     metric: Metric
     runs: list[Run]
     missing: dict[int, str]  # why, for each seed that has no score
-    weights: str  # their folder, which variants that differ only in scoring share
+    weights: str  # the folder of its weights, shared by variants that differ only in scoring
     documents: dict[str, Documents] = field(default_factory=dict)  # of the splits that have them
 
     @property
@@ -116,7 +117,7 @@ class Study:
         return Variant(label, config, metric, runs, missing, weights)
 
     def _find_documents(self) -> None:
-        """Gives each variant its splits' documents. A run that lacks them takes another's."""
+        """Finds the document of each example, from any run that has saved them for that set."""
         known: dict[tuple[str, bytes], Documents] = {}
 
         def examples(run: Run, split: str) -> tuple[str, bytes]:
@@ -195,6 +196,7 @@ class Study:
         return any(not run.counted[self.split].all() for run in self.runs)
 
     def naming(self, labels: list[str]) -> str:
+        """The labels as a phrase."""
         return "every variant" if len(labels) == len(self.variants) > 1 else listed(labels)
 
     def token_budget(self, runs: list[Run]) -> str:
@@ -226,9 +228,9 @@ class Study:
 
     def not_compared(self, pairs: list[Pair]) -> dict[Pair, str]:
         """The comparisons that cannot be made, each with the reason."""
-        return {pair: why for pair in pairs if (why := self._obstacle(pair))}
+        return {pair: why for pair in pairs if (why := self._why_not_compared(pair))}
 
-    def _obstacle(self, pair: Pair) -> str | None:
+    def _why_not_compared(self, pair: Pair) -> str | None:
         for label in pair:
             if label not in self.variants or not self.variants[label].runs:
                 return f"{label} has no run with a score"
@@ -305,7 +307,7 @@ class Study:
         return self.as_of(math.inf)
 
     def as_of(self, seeds: float) -> list[Comparison]:
-        """The declared comparisons after the interim analyses with up to so many seeds."""
+        """The declared comparisons after the interim analyses that have at most `seeds` seeds."""
         analyses, seen, before = self.analyses or [1], [], 0
         for planned in (each for each in analyses if each <= seeds):
             upto = math.inf if planned == analyses[-1] else planned
@@ -316,7 +318,7 @@ class Study:
 
     def _has_new_runs(self, pair: Pair, seeds: float, before: int) -> bool:
         """Whether both sides gained runs since the last analysis, or only now both have some."""
-        if self._obstacle(pair):
+        if self._why_not_compared(pair):
             return False
         sides = [self.variants[label] for label in pair]
         now, then = np.array([[side.runs_among(n) for side in sides] for n in (seeds, before)])
@@ -337,7 +339,7 @@ class Study:
     def differences(
         self, pairs: list[Pair], samples: Mapping[str, Sample], seeds: float = math.inf
     ) -> dict[Pair, Difference]:
-        """Those of the pairs that can be compared, on each variant's first so many seeds."""
+        """Those of the pairs that can be compared, on each variant's first `seeds` seeds."""
         variants = [v for v in self.scored if v.label in samples and v.runs_among(seeds)]
         found: dict[Pair, Difference] = {}
         for members in self.comparable_sets(variants):
@@ -347,13 +349,13 @@ class Study:
                 {label: [run.config.seed for run in runs[label]] for label in runs},
                 {variant.label: variant.weights for variant in members},
             )
-            made = (pair for pair in pairs if set(pair) <= runs.keys() and not self._obstacle(pair))
+            made = (x for x in pairs if set(x) <= runs.keys() and not self._why_not_compared(x))
             found |= {pair: design.difference(pair) for pair in made}
         return {pair: found[pair] for pair in pairs if pair in found}
 
 
 def undecided(folder: str | Path, seeds: int) -> list[Pair]:
-    """The declared comparisons that are still open at the interim analysis with so many seeds.
+    """The declared comparisons that are still open at the interim analysis with `seeds` seeds.
 
     Later seeds are not read, so a resumed launch gets the same answer. A comparison that could not
     be made is left out, since more seeds would not make it possible.

@@ -1,8 +1,8 @@
-"""A study's tables. Each has a row for every variant, whatever became of its runs."""
+"""A study's tables. Each has a row for every variant, even if none of its runs has a score."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from statistics import mean, median
+from statistics import mean
 
 import numpy as np
 from jaxtyping import Float
@@ -119,14 +119,11 @@ def seeds(study: Study) -> Table:
 
 
 def cost(study: Study) -> Table:
-    def speed(run: Run) -> float:
-        return median(row["tokens_per_second"] for row in run.log) if run.log else 0.0
-
     def cells(variant: Variant) -> list[Cell]:
         keys = "parameters", "steps", "target_tokens"
         columns = ([run.results[key] for run in variant.runs] for key in keys)
         sizes = [Cell(span(values), {"": mean(values)}) for values in columns]
-        return [*sizes, Cell.spread(map(speed, variant.runs), ",.0f")]
+        return [*sizes, Cell.spread((run.tokens_per_second for run in variant.runs), ",.0f")]
 
     caption = (
         "Size, budget and median training speed. The speed includes whatever else the "
@@ -134,7 +131,7 @@ def cost(study: Study) -> Table:
     )
     unit = study.task.unit.removeprefix("target ").removeprefix("training ")
     if any(start.runs_at_once > 1 for run in study.runs for start in run.starts):
-        caption += f" Some runs shared their steps, and count only their own {unit}."
+        caption += f" Some runs shared their steps, and each counts only its own {unit}."
     return by_variant(study, "cost", caption, ["parameters", "steps", unit, f"{unit}/s"], cells)
 
 
@@ -152,13 +149,10 @@ def tuning(study: Study, record: Tuning) -> Table:
         for x in study.selection.trials
     }
     rates, chosen = record.learning_rates, record.chosen
+    labels = dict.fromkeys([*study.variants, *(label for label, _ in tried)])
     rows = [
-        [
-            label,
-            *(tried.get((label, x), "-") for x in rates),
-            Cell.number(chosen.get(label), "g"),
-        ]
-        for label in dict.fromkeys([*study.variants, *(label for label, _ in tried)])
+        [label, *(tried.get((label, x), "-") for x in rates), Cell.number(chosen.get(label), "g")]
+        for label in labels
     ]
     caption = (
         f"Dev {study.title} at each learning rate. These runs only chose the rate: their seed "
@@ -172,20 +166,20 @@ def published(study: Study, paper: Published) -> Table:
     names = list(dict.fromkeys(name for row in paper.figures.values() for name in row))
     metrics = {m.name: m for v in study.variants.values() for m in metrics_for(v.config)}
 
-    def ours(run: Run, name: str) -> float:
+    def measured(run: Run, name: str) -> float:
         if name in metrics:
             return run.score(study.split, metrics[name])
         return run.results[name] if name == "parameters" else run.results[study.split][name]
 
     def cells(variant: Variant, name: str) -> list[Cell]:
         unit, digits = {"parameters": (1e6, ".1f"), "perplexity": (1, ".2f")}.get(name, (1, ".1f"))
-        theirs, runs = paper.figures.get(variant.label, {}).get(name), variant.runs
+        figure, runs = paper.figures.get(variant.label, {}).get(name), variant.runs
         titles = [metric.title for metric in metrics_for(variant.config)]
         if name in metrics and metrics[name].title not in titles:
             runs = []  # the metric of another subtask, or of another window
         return [
-            Cell.number(None if theirs is None else theirs / unit, "g"),
-            Cell.spread((ours(run, name) / unit for run in runs), digits),
+            Cell.number(None if figure is None else figure / unit, "g"),
+            Cell.spread((measured(run, name) / unit for run in runs), digits),
         ]
 
     known = {"parameters": "million parameters"} | {n: m.title for n, m in metrics.items()}
@@ -195,7 +189,7 @@ def published(study: Study, paper: Published) -> Table:
         [label, variant.seeds, *(cell for name in names for cell in cells(variant, name))]
         for label, variant in study.variants.items()
     ]
-    caption = f"Published: {paper.source}. Ours are on the {study.split} set."
+    caption = f"Published: {paper.source}. The results here are on the {study.split} set."
     if "perplexity" in names:
         caption += " Perplexities of different vocabularies cannot be compared."
     return Table("published", caption, ["variant", "seeds", *titles], rows)

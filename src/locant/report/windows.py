@@ -84,7 +84,7 @@ def _measure(study: Study) -> str:
 
 
 def _variants(study: Study) -> list[Variant]:
-    """Each length is shown apart, so the variants' training windows may differ."""
+    """The comparable variants. Their training lengths may differ, as each length has a column."""
     return study.comparable(study.split, any_window=True)
 
 

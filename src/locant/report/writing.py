@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -44,13 +45,12 @@ def write_report(
     paths = [folders] if isinstance(folders, str | Path) else folders
     sweeps = [SweepFolder.open(path) for path in paths]
     target = sweeps[0] if output is None else SweepFolder(output)
-    if target.path.resolve() in {sweep.path.resolve() for sweep in sweeps}:
-        with target.lock():
-            return _write(Study(select(paths, choices, hide_paths=True)), target, effects)
-    if target.path.is_file() or target.exists():
+    is_reported_on = target.path.resolve() in {sweep.path.resolve() for sweep in sweeps}
+    if not is_reported_on and (target.path.is_file() or target.exists()):
         what = "another sweep" if target.exists() else "a file"
         raise InputError(f"{output} is {what}. Choose another --output.")
-    return _write(Study(select(paths, choices, hide_paths=True)), target, effects)
+    with target.lock() if is_reported_on else nullcontext():
+        return _write(Study(select(paths, choices, hide_paths=True)), target, effects)
 
 
 def _write(study: Study, target: SweepFolder, effects: tuple[float, ...]) -> str:
@@ -227,7 +227,7 @@ def _scores(run: Run) -> Record:
 
 
 def _scores_by_length(run: Run, edges: Sequence[int]) -> Record:
-    """The task's main metric and the study's on the test set, in fixed bands and in the user's."""
+    """Test scores by source length, in the fixed bands and in those that end at `edges`."""
     if "test" not in run.task.length_splits or "test" not in run.results:
         return {}
     [limit], unit, edges = training_limits([run]), length_unit([run]), sorted(set(edges))

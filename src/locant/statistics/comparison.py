@@ -35,10 +35,12 @@ class Comparison:
 
     @property
     def shown(self) -> Number:
+        """Whether the difference is significant."""
         return self.p < LEVEL
 
     @property
     def within(self) -> Number:
+        """Whether the systems are shown to be equivalent within the margin."""
         return self.p_within < LEVEL
 
     @property
@@ -60,14 +62,14 @@ class Comparison:
         return self.difference.detectable(LEVEL * self.share, max(self.family, 1))
 
     def seeds_needed(self, effect: float) -> int | None:
-        """The seeds a side that a study with no interim analysis needs to detect this effect."""
+        """The seeds per system that a study with no interim analysis needs for this effect."""
         return self.difference.seeds_needed(effect, family=max(self.family, 1))
 
     @property
     def seeds_to_decide(self) -> int | None:
-        """The seeds a side that should reach a verdict, if the difference is as observed.
+        """The seeds per system that should reach a verdict, if the difference is as observed.
 
-        Equivalence is as far off as the margin's edge is. None if unknown, or out of reach.
+        For equivalence, the effect is the distance to the margin. None if unknown, or out of reach.
         """
         difference, size = self.difference, abs(self.difference.delta)
         plans = [self.seeds_needed(size)]
@@ -113,25 +115,25 @@ def declared(
         spent = [(each, shares.get(pair, 1)) for pair, each in differences.items()]
         return holm(np.array([[p(each, left) / share for each, share in spent] for left in steps]))
 
-    apart = corrected(Difference.p_apart)
+    differ = corrected(Difference.p_different)
     within = corrected(lambda each, left: each.p_within(margin, left) if margin else 1.0)
     return [
         Comparison(*pair, difference, p, family, margin, p_within, shares.get(pair, 1))
-        for (pair, difference), p, p_within in zip(differences.items(), apart, within, strict=True)
+        for (pair, difference), p, p_within in zip(differences.items(), differ, within, strict=True)
     ]
 
 
 def holm(steps: Float[np.ndarray, "steps pairs ..."]) -> Float[np.ndarray, " pairs ..."]:
     """Holm's method. Step k has every p-value, corrected for all but k of the comparisons.
 
-    Each step settles the smallest that is left, and never below the step before.
+    Each step takes the smallest p-value that is left, raised to at least that of the step before.
     """
-    settled, floor = np.full(steps.shape[1:], np.nan), 0.0
+    adjusted, floor = np.full(steps.shape[1:], np.nan), 0.0
     for p_values in steps:
-        left = np.where(np.isnan(settled), p_values, np.inf)
+        left = np.where(np.isnan(adjusted), p_values, np.inf)
         floor = np.clip(left.min(axis=0), floor, 1)
-        np.put_along_axis(settled, left.argmin(axis=0)[None], floor, axis=0)
-    return settled
+        np.put_along_axis(adjusted, left.argmin(axis=0)[None], floor, axis=0)
+    return adjusted
 
 
 def interim_analyses(first: int, most: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""What a study's design gives a difference: seeds as blocks, and the other systems' spread."""
+"""Blocks a difference by seed, and pools its variance with that of the study's other systems."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,8 +13,8 @@ from locant.statistics.t_test import Component
 Pair = tuple[str, str]  # a system, and the one that it is compared against
 
 # A system with this many times a pair's variance stays out of its pool. With 3 seeds and equal
-# spreads, that happens to under one in a hundred.
-_FAR_WIDER = 20
+# variances, that happens to under one in a hundred.
+_MOST_VARIANCE_RATIO = 20
 
 
 @dataclass(frozen=True)
@@ -33,30 +33,30 @@ class Design:
 
     def _blocks(self, pair: Pair) -> Blocks:
         """Fits score = system + seed + error, to the pair and the systems that it pools with."""
-        samples = [self.samples[name] for name in (*pair, *self._others(pair))]
+        samples = [self.samples[name] for name in (*pair, *self._pooled_with(pair))]
         scores = np.stack([sample.scores for sample in samples])  # systems, *trials, seeds
-        spreads = np.stack([sample.seed_variance for sample in samples])
-        kept = spreads <= _FAR_WIDER * spreads[:2].mean(axis=0)
-        systems, freedom = kept.sum(axis=0), scores.shape[-1] - 1
+        variances = np.stack([sample.seed_variance for sample in samples])
+        kept = variances <= _MOST_VARIANCE_RATIO * variances[:2].mean(axis=0)
+        systems, dof = kept.sum(axis=0), scores.shape[-1] - 1
         errors = (scores - scores.mean(axis=0, where=kept[..., None])).var(axis=-1, ddof=1)
         errors *= kept * systems / (systems - 1)
 
         paired = samples[0].minus(samples[1])
-        # The fit hands part of a system's error to each of the others. That adds no freedom, and
-        # may not take the pair's variance below that of its plain differences.
-        unmixed = np.maximum(0, errors[:2] - errors[1::-1] / (systems - 1) ** 2)
-        own_freedom = Component.sum([Component(each, freedom) for each in unmixed]).freedom
-        own = np.maximum(errors[:2].sum(axis=0), paired.seed_variance)
+        # The fit spreads part of each system's error over the others. That must not add degrees of
+        # freedom, nor take the pair's variance below that of its seed-by-seed differences.
+        separate = np.maximum(0, errors[:2] - errors[1::-1] / (systems - 1) ** 2)
+        pair_dof = Component.sum([Component(each, dof) for each in separate]).dof
+        of_pair = np.maximum(errors[:2].sum(axis=0), paired.seed_variance)
         pooled = np.maximum(2 * errors.sum(axis=0) / systems, paired.residual_variance)
         return Blocks(
-            Component(own, np.where(systems > 2, np.maximum(own_freedom, freedom), freedom)),
-            Component(pooled, freedom * (systems - 1)),
+            Component(of_pair, np.where(systems > 2, np.maximum(pair_dof, dof), dof)),
+            Component(pooled, dof * (systems - 1)),
         )
 
-    def _others(self, pair: Pair) -> list[str]:
-        """A system of each further training with the pair's seeds.
+    def _pooled_with(self, pair: Pair) -> list[str]:
+        """The other systems that have the pair's seeds, with one for each set of weights.
 
-        Two scorings of the same runs differ by far less than two trainings, so they pool with none.
+        Two scorings of the same weights differ far less than two trainings, so they are not pooled.
         """
         trainings = {self.weights.get(name, name): name for name in pair}
         if len(trainings) == 1:

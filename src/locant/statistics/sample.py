@@ -1,4 +1,4 @@
-"""One system's runs, reduced to what a difference needs of them.
+"""One system's scores over seeds, with each test unit's jackknife influence on them.
 
 Leading axes, written `*trials`, are for simulations. A real study has none.
 """
@@ -20,9 +20,9 @@ Documents = Shaped[np.ndarray, " sentences"]  # each sentence's document
 @dataclass(frozen=True)
 class Sample:
     scores: Float[np.ndarray, "*trials seeds"]
-    influence: Float[np.ndarray, "*trials seeds units"]  # a run's squares sum to a variance
+    influence: Float[np.ndarray, "*trials seeds units"]  # its sum of squares is a run's variance
     metric: Metric
-    freedom: float  # of a variance over the units
+    dof: float  # the degrees of freedom of a variance over the units
 
     @classmethod
     def of(
@@ -35,17 +35,17 @@ class Sample:
 
         The unit is the document if there are several, and else the sentence.
         """
-        freedom = counts.shape[-2] - 1.0
+        dof = counts.shape[-2] - 1.0
         if documents is not None and len(set(documents)) > 1:
             names, sizes = np.unique(documents, return_counts=True)
-            # Satterthwaite's, if a document's sentences move together: long ones then dominate.
-            freedom = max(1.0, (sizes**2.0).sum() ** 2 / (sizes**4.0).sum() - 1)
+            # Satterthwaite's approximation for sentences that are correlated within a document.
+            dof = max(1.0, (sizes**2.0).sum() ** 2 / (sizes**4.0).sum() - 1)
             counts = np.stack([counts[..., documents == name, :].sum(-2) for name in names], -2)
         totals = counts.sum(axis=-2)
-        without = metric.score(totals[..., None, :] - counts)
-        influence = without.mean(axis=-1, keepdims=True) - without
+        left_out = metric.score(totals[..., None, :] - counts)
+        influence = left_out.mean(axis=-1, keepdims=True) - left_out
         influence *= math.sqrt(1 - 1 / counts.shape[-2])
-        return cls(metric.score(totals), influence, metric, freedom)
+        return cls(metric.score(totals), influence, metric, dof)
 
     def minus(self, other: "Sample") -> "Sample":
         """The differences seed by seed, for a system that has the same seeds."""
@@ -82,6 +82,6 @@ class Sample:
 
     @cached_property
     def seed_variance(self) -> Number:
-        """The variance between runs. They can agree by chance more closely than the units allow."""
+        """The variance between runs, or the residual variance if by chance that is larger."""
         between = self.scores.var(axis=-1, ddof=int(self.seeds > 1))
         return np.maximum(between, self.residual_variance)

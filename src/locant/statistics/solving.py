@@ -16,29 +16,29 @@ from locant.statistics.sample import Number, Sample
 
 # Out of 100. Guessing between two answers scores about 50, so a failure may score up to GUESSED.
 SOLVED, FAILED, GUESSED = 90, 10, 60
-_NEAR_AN_END, AT_AN_END = 5, 0.5
+_SATURATED, STUCK = 5, 0.5  # points from the floor or the ceiling
 _STEPS = 200
 _DIFFERENCES = np.linspace(-1, 1, 2 * _STEPS + 1)
 
 
-def attainment(sample: Sample) -> Float[np.ndarray, "*trials seeds"]:
+def success_scores(sample: Sample) -> Float[np.ndarray, "*trials seeds"]:
     """Each run's score, where 100 is the best."""
     return 100 - sample.scores if sample.metric.lower_is_better else sample.scores
 
 
 def solved(sample: Sample) -> Bool[np.ndarray, "*trials seeds"]:
-    return attainment(sample) >= SOLVED
+    return success_scores(sample) >= SOLVED
 
 
 def failure_bound(samples: Iterable[Sample]) -> Number:
-    """The highest score of a failed run: GUESSED if any system's runs lie on both sides of it."""
-    split = [solved(s).any(axis=-1) & (attainment(s) <= GUESSED).any(axis=-1) for s in samples]
+    """The highest score of a failed run: GUESSED if a system has both solved and guessing runs."""
+    split = [solved(s).any(axis=-1) & (success_scores(s) <= GUESSED).any(axis=-1) for s in samples]
     return np.where(np.any(split, axis=0), GUESSED, FAILED)
 
 
 @dataclass(frozen=True)
 class Solving:
-    """Two systems' runs as solved or failed. A difference in the rate counts in points of score."""
+    """The exact test of two systems' success rates, with results converted to points of score."""
 
     system: Sample
     against: Sample
@@ -47,32 +47,32 @@ class Solving:
     @functools.cached_property
     def applies(self) -> Number:
         """Whether runs solve and runs fail with none between, or all are stuck at one end."""
-        won = self._scores >= SOLVED
-        return (self._at_the_ends & won.any(axis=-1) & ~won.all(axis=-1)) | self.stuck
+        is_solved = self._scores >= SOLVED
+        return (self._at_the_ends & is_solved.any(axis=-1) & ~is_solved.all(axis=-1)) | self.stuck
 
     @functools.cached_property
     def may_apply(self) -> Number:
-        """Whether it applies, or all runs ended alike and the other end may only be unseen."""
+        """Whether it applies, or the runs are all near one end but more seeds might not be."""
         split_elsewhere = (self.failure == GUESSED) & self._at_the_ends
         return self.applies | self.saturated | split_elsewhere
 
     @property
     def _at_the_ends(self) -> Number:
         ended = (self._scores >= SOLVED) | (self._scores <= np.expand_dims(self.failure, -1))
-        return self._possible & ended.all(axis=-1)
+        return self._is_eligible & ended.all(axis=-1)
 
     @property
     def stuck(self) -> Number:
         """Whether every run is at the floor, or every run at the ceiling."""
-        return self._near_an_end(AT_AN_END)
+        return self._near_an_end(STUCK)
 
     @property
     def saturated(self) -> Number:
-        return self._near_an_end(_NEAR_AN_END)
+        return self._near_an_end(_SATURATED)
 
     def _near_an_end(self, points: float) -> Number:
         floor, ceiling = abs(self._scores).max(axis=-1), 100 - self._scores.min(axis=-1)
-        return self._possible & (np.minimum(floor, ceiling) < points)
+        return self._is_eligible & (np.minimum(floor, ceiling) < points)
 
     @property
     def counts(self) -> list[list[int]]:
@@ -92,10 +92,10 @@ class Solving:
         # Both round so that the null hypothesis grows.
         ends = np.ceil((1 + rate) * _STEPS), np.ceil((1 - rate) * _STEPS)
         indices = np.clip(ends, 0, 2 * _STEPS).astype(int)
-        return np.take_along_axis(self._curves, indices[..., None], -1)[..., 0]
+        return np.take_along_axis(self._tail_curves, indices[..., None], -1)[..., 0]
 
     def interval(self, level: float) -> tuple[Number, Number]:
-        above, below = _DIFFERENCES[np.maximum((self._curves < level / 2).sum(axis=-1) - 1, 0)]
+        above, below = _DIFFERENCES[np.maximum((self._tail_curves < level / 2).sum(axis=-1) - 1, 0)]
         low, high = (self._delta + self._gap * (end - self._rate) for end in (above, -below))
         return low, high
 
@@ -112,12 +112,12 @@ class Solving:
         return (2 * rate - 1) * self._gap
 
     @property
-    def _possible(self) -> bool:
+    def _is_eligible(self) -> bool:
         return self.system.metric.bounded and min(self.system.seeds, self.against.seeds) > 1
 
     @functools.cached_property
     def _scores(self) -> Float[np.ndarray, "*trials runs"]:
-        return np.concatenate([attainment(self.system), attainment(self.against)], axis=-1)
+        return np.concatenate([success_scores(self.system), success_scores(self.against)], axis=-1)
 
     @property
     def _delta(self) -> Number:
@@ -126,12 +126,12 @@ class Solving:
     @functools.cached_property
     def _rate(self) -> Number:
         """The difference in the share solved, with the sign that it has in the score."""
-        ours, theirs = (solved(side).mean(axis=-1) for side in (self.system, self.against))
-        return self.system.metric.oriented(ours - theirs)
+        system, against = (solved(side).mean(axis=-1) for side in (self.system, self.against))
+        return self.system.metric.oriented(system - against)
 
     @functools.cached_property
     def _gap(self) -> Number:
-        """What solving adds to the score. An outcome that no run had counts as 100, or as 0."""
+        """The mean score of solved runs, or 100 if none, less that of failed runs, or 0 if none."""
 
         def mean(runs: Bool[np.ndarray, "*trials runs"], unseen: float) -> Number:
             total = np.sum(self._scores, axis=-1, where=runs)
@@ -140,21 +140,24 @@ class Solving:
         return mean(self._scores >= SOLVED, 100) - mean(self._scores < SOLVED, 0)
 
     @functools.cached_property
-    def _curves(self) -> Float[np.ndarray, "2 *trials differences"]:
+    def _tail_curves(self) -> Float[np.ndarray, "2 *trials differences"]:
         m, n = self.system.seeds, self.against.seeds
-        leads, which = np.unique(np.rint(self._rate * m * n), return_inverse=True)
-        curves = [[_tail(m, n, k) for k in leads], [_tail(n, m, -k) for k in leads]]
+        observed, which = np.unique(np.rint(self._rate * m * n), return_inverse=True)
+        curves = [[_tail(m, n, k) for k in observed], [_tail(n, m, -k) for k in observed]]
         return np.array(curves)[:, which.reshape(np.shape(self._rate))]
 
 
 @functools.cache
-def _tail(m: int, n: int, lead: float) -> Float[np.ndarray, " differences"]:
-    """The greatest chance that m runs lead n by lead / mn, at each true difference or under it."""
+def _tail(m: int, n: int, observed: float) -> Float[np.ndarray, " differences"]:
+    """The largest P(k/m - l/n >= observed/mn), for k of m and l of n runs that solve the task.
+
+    For each true difference in the rates, it is the largest over all rates that differ by no more.
+    """
     rates = np.linspace(0, 1, _STEPS + 1)[:, None]
-    ours, theirs = np.arange(m + 1), np.arange(n + 1)
+    of_m, of_n = np.arange(m + 1), np.arange(n + 1)
     first, second = (
         special.binom(runs, k) * rates**k * (1 - rates) ** (runs - k)
-        for runs, k in ((m, ours), (n, theirs))
+        for runs, k in ((m, of_m), (n, of_n))
     )
-    chance = first @ (ours[:, None] * n - theirs * m >= lead) @ second.T
+    chance = first @ (of_m[:, None] * n - of_n * m >= observed) @ second.T
     return np.maximum.accumulate([chance.diagonal(-k).max() for k in range(-_STEPS, _STEPS + 1)])

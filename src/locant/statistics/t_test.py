@@ -18,26 +18,27 @@ from scipy import optimize, special
 from locant.statistics.sample import Number, Sample
 
 POWER = 0.8
-ROUNDING = 1e-18  # a variance below this is what float64 leaves of zero
+ROUNDING = 1e-18  # a variance below this is rounding error
 
 
 class Component(NamedTuple):
-    """One source of a difference's variance, as estimated."""
+    """One source of a difference's variance, with the degrees of freedom of its estimate."""
 
     variance: Number
-    freedom: Number
+    dof: Number
 
     @classmethod
     def sum(cls, parts: Sequence["Component"]) -> Self:
-        """Welch and Satterthwaite's degrees of freedom."""
+        """The summed variance, with the Welch-Satterthwaite degrees of freedom."""
         variance = sum(part.variance for part in parts)
-        doubt, some = sum(part.variance**2 / part.freedom for part in parts), variance > ROUNDING
-        return cls(variance * some, np.where(some, variance**2 / np.where(some, doubt, 1), 1))
+        is_positive = variance > ROUNDING
+        denominator = np.where(is_positive, sum(part.variance**2 / part.dof for part in parts), 1)
+        return cls(variance * is_positive, np.where(is_positive, variance**2 / denominator, 1))
 
     def bound(self, confidence: float) -> "Component":
         """The value that the true variance lies below, with this confidence."""
-        scale = self.freedom / special.chdtri(self.freedom, confidence)
-        return Component(self.variance * scale, self.freedom)
+        scale = self.dof / special.chdtri(self.dof, confidence)
+        return Component(self.variance * scale, self.dof)
 
 
 @dataclass(frozen=True)
@@ -54,26 +55,25 @@ class TTest:
 
     def p_within(self, margin: float) -> Number:
         """The p-value for a true difference inside ±margin: the larger of two one-sided tests'."""
-        room = margin - abs(self._delta)
-        unmissed = (1 - np.clip(room / self._scale, 0, 1)) ** self.system.units
-        return np.where(self._is_noisy, self._tail(room), unmissed)
+        distance = margin - abs(self._delta)
+        # With no noise, use the chance that the sample missed every unit that differs.
+        p_missed = (1 - np.clip(distance / self._scale, 0, 1)) ** self.system.units
+        return np.where(self._is_noisy, self._tail(distance), p_missed)
 
     def half_width(self, level: float) -> Number:
-        variance, freedom = self._observed
+        variance, dof = self._observed
         # With no noise, the sample could still have missed this share of units that differ.
         missed = self._scale * (1 - (level / 2) ** (1 / self.system.units))
-        by_t = np.sqrt(variance) * special.stdtrit(freedom, 1 - level / 2)
+        by_t = np.sqrt(variance) * special.stdtrit(dof, 1 - level / 2)
         return np.where(self._is_noisy, by_t, missed)
 
     def detectable(self, level: float, seeds: int | None = None) -> Number:
         """The true difference that is found with probability POWER, or 0 if there is no noise."""
         # More often than not a few seeds understate their spread, so take the median bound.
-        scale = Component(1, Component.sum(self._seed_parts()).freedom).bound(0.5).variance
+        scale = Component(1, Component.sum(self._seed_parts()).dof).bound(0.5).variance
         parts = self._seed_parts(seeds)
         variance = scale * Component.sum(parts).variance + self._unit_part.variance
-        return (
-            np.sqrt(variance) * _noncentrality(self._noise(parts).freedom, level) * self._is_noisy
-        )
+        return np.sqrt(variance) * _noncentrality(self._noise(parts).dof, level) * self._is_noisy
 
     @property
     def _delta(self) -> Number:
@@ -89,26 +89,26 @@ class TTest:
 
     def _tail(self, distance: Number) -> Number:
         """The chance that noise alone moves the difference up by this much."""
-        variance, freedom = self._observed
-        return special.stdtr(freedom, -distance / np.sqrt(np.maximum(variance, ROUNDING)))
+        variance, dof = self._observed
+        return special.stdtr(dof, -distance / np.sqrt(np.maximum(variance, ROUNDING)))
 
     @functools.cached_property
     def _observed(self) -> Component:
         return self._noise(self._seed_parts())
 
     def _noise(self, seed_parts: list[Component]) -> Component:
-        """The difference's whole variance, with cautious degrees of freedom.
+        """The difference's whole variance, with conservative degrees of freedom.
 
-        Seeds that agree by chance would also raise the freedom, and the two errors compound.
-        Taking the seeds at their upper quartile, for the freedom alone, keeps the test's level.
+        Seeds that agree by chance both lower the variance and raise the degrees of freedom. So the
+        latter use the seeds' variance at its 75% upper bound, which keeps the test's level.
         """
-        cautious = Component.sum([self._unit_part, *(part.bound(0.75) for part in seed_parts)])
-        return Component(Component.sum([self._unit_part, *seed_parts]).variance, cautious.freedom)
+        conservative = Component.sum([self._unit_part, *(part.bound(0.75) for part in seed_parts)])
+        return Component(Component.sum([self._unit_part, *seed_parts]).variance, conservative.dof)
 
     def _seed_parts(self, seeds: int | None = None) -> list[Component]:
         if self.blocked:
-            (variance, freedom), runs = self.blocked, seeds or self.system.seeds
-            return [Component(variance / runs, freedom * (runs - 1) / (self.system.seeds - 1))]
+            (variance, dof), runs = self.blocked, seeds or self.system.seeds
+            return [Component(variance / runs, dof * (runs - 1) / (self.system.seeds - 1))]
         return [
             Component(side.seed_variance / runs, runs - 1)
             for side in (self.system, self.against)
@@ -117,19 +117,19 @@ class TTest:
 
     @functools.cached_property
     def _unit_part(self) -> Component:
-        """System x unit. The residuals are taken out, since the seeds' spread holds them."""
+        """The system x unit variance, less the residuals, which the seeds' variance includes."""
         influence = self.system.influence.mean(axis=-2) - self.against.influence.mean(axis=-2)
         sides = [self.system.minus(self.against)] if self.blocked else [self.system, self.against]
         residual = sum(side.residual_variance / side.seeds for side in sides)
         variance = np.maximum(0.0, (influence**2).sum(axis=-1) - residual)
-        return Component(variance, self.system.freedom)
+        return Component(variance, self.system.dof)
 
 
 @functools.partial(np.vectorize, otypes=[float])
-def _noncentrality(freedom: float, level: float) -> float:
+def _noncentrality(dof: float, level: float) -> float:
     """How many standard errors from zero a true difference must be, for the t test's POWER."""
-    critical = special.stdtrit(freedom, 1 - level / 2)
-    # P(Z + shift > critical * S) is past POWER once shift is 2 * critical + 2, for any freedom.
+    critical = special.stdtrit(dof, 1 - level / 2)
+    # P(Z + shift > critical * S) is past POWER once shift is 2 * critical + 2, for any dof.
     return optimize.brentq(
-        lambda shift: 1 - special.nctdtr(freedom, shift, critical) - POWER, 0, 2 * critical + 2
+        lambda shift: 1 - special.nctdtr(dof, shift, critical) - POWER, 0, 2 * critical + 2
     )
