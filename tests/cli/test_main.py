@@ -91,3 +91,7 @@ def test_a_repeated_list_flag_adds_to_the_earlier_values():
     report = parse(shlex.split("report x --bands 4 --effect 1 --bands 8 --effect 2"))
     assert (report.bands, report.effect) == ([4, 8], [1.0, 2.0])
     assert parse(["sweep", "--workdir", "x", "--slurm"]).slurm == []
+
+
+def test_the_home_folder_is_expanded_in_an_output():
+    assert parse(["translate", "run", "--output=~/out.txt"]).output == Path.home() / "out.txt"

@@ -19,7 +19,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if overrides and "config" not in arguments:
         raise InputError(f"{arguments.command} takes no --config.{next(iter(overrides))}.")
     if output := getattr(arguments, "output", None):
-        local_path(output)
+        arguments.output = local_path(output)  # a shell leaves the ~ in --output=~/file
     arguments.overrides = overrides
     return arguments
 

@@ -148,8 +148,8 @@ class PositionScheme(nn.Module):
     discards_logits = False
     # Its `score` adds nothing above 0. With ReLU attention it cannot make any weight positive.
     only_lowers_logits = False
-    # Claims that its hooks work on a block of the queries at a time, with the keys up to theirs in
-    # a decoder. Long sequences then need memory linear in their length. `locant check` tests it.
+    # Claims that its hooks work on a block of the queries at a time, which in a decoder gets no
+    # later keys. Long sequences then need memory linear in their length. `locant check` tests it.
     works_in_blocks = False
     # Its result depends on keys that the mask hides, so a block of queries must get those too.
     needs_every_key = False
@@ -197,7 +197,7 @@ class PositionScheme(nn.Module):
         """A random key that all devices and accumulation steps share, or None outside training."""
         return batch_key(self)
 
-    # Samples with such a key, so that a row's values do not depend on how the batch is split.
+    # Samples with such a key, so that the values do not depend on how the batch is split.
     draw_rows = staticmethod(draw_rows)
 
     @nn.nowrap
@@ -233,7 +233,7 @@ class PositionScheme(nn.Module):
     def mix_tokens(
         self, x: Float[Array, "batch length features"], site: Site, history: History, layer: int
     ) -> Float[Array, "batch length features"]:
-        """Changes the features at four sites of a layer, and may look back on earlier tokens."""
+        """Changes the features at four sites of a layer, and may read earlier tokens."""
         return x
 
     def relate_layer(self, relation: Any, x: Stream, history: History, layer: int) -> Any:

@@ -232,6 +232,5 @@ def _require_compatible(
     for one, other in combinations(replacing, 2):
         if any(one.serves(layer) and other.serves(layer) for layer in range(stack.layers)):
             raise InputError(
-                f"{one.name} and {other.name} each make their own logits, so they cannot share "
-                "a layer."
+                f"{one.name} and {other.name} each replace the logits and cannot share a layer."
             )

@@ -47,7 +47,7 @@ def batch_key(module: nn.Module) -> PRNGKeyArray | None:
 
 
 def local_rows(whole: Callable[[int], Any], rows: int) -> Shaped[Array, "rows ..."]:
-    """This microbatch's `rows` rows of `whole(n)`, where n is the whole batch's number of rows."""
+    """This microbatch's slice of `whole(n)`, where n is the size of the whole batch."""
     index, count = _CURRENT.get()
     if count == 1:
         return whole(rows)

@@ -125,11 +125,11 @@ def trained_pieces(*lines):
 @pytest.mark.parametrize("scheme", ["abacus", "coupling"])
 def test_a_vocabulary_must_have_digits_and_keep_them_apart(scheme):
     assert combined(scheme, trained_pieces("1 2 + 3 4 = 6 4 0")).using("read_tokens") == [scheme]
-    with pytest.raises(InputError, match=r"has the piece '\S{2,}'. Set data.vocabulary=char"):
+    with pytest.raises(InputError, match=r"has the token '\S{2,}'. Set data.vocabulary=char"):
         combined(scheme, trained_pieces("12+34=640")).length_limit()
-    with pytest.raises(InputError, match=r"has the piece '1\+'"):
+    with pytest.raises(InputError, match=r"has the token '1\+'"):
         combined(scheme, (*PIECES, "1+")).length_limit()
-    with pytest.raises(InputError, match="no piece for one"):
+    with pytest.raises(InputError, match="no token for one"):
         combined(scheme, trained_pieces("one and two")).length_limit()
 
 

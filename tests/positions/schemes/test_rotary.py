@@ -217,7 +217,7 @@ def test_axial_reads_text_as_one_row():
         (spelt(LONGROPE | {"attention_factor": 2}), {}, "factor has no effect"),
         (spelt(LONGROPE | {"trained_length": 1}), {}, "trained_length above 1"),
         (spelt(DYNAMIC), {"cross": True, "causal": False}, "one sentence's length"),
-        (spelt(DYNAMIC) + "+pope", {}, "each make their own logits"),
+        (spelt(DYNAMIC) + "+pope", {}, "each replace the logits"),
         (spelt(DYNAMIC, "rerope"), {}, "fixed frequencies"),
         ("xpos", {"causal": False}, "model.decoder_positions"),
         ("xpos", {"d_k": 7}, "even width"),

@@ -54,7 +54,7 @@ def random_sentence(length: int, d_model: int, tree: bool, seed: int) -> Sentenc
 
 
 def _random_tree(rng: np.random.Generator, length: int) -> Extras:
-    """About a quarter of the pieces continue a word. The last token is EOS."""
+    """About a quarter of the tokens continue a word. The last token is EOS."""
     words = length - 1 - (length - 1) // 4
     pieces = 1 + rng.multinomial(length - 1 - words, [1 / words] * words)
     order, heads = rng.permutation(words), np.zeros(words, int)

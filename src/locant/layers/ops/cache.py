@@ -54,7 +54,7 @@ class BeamArray(struct.PyTreeNode):
 
     @classmethod
     def of(cls, x: Heads, beam: int) -> Self:
-        """Every beam of a sentence starts with that sentence's row of `x`."""
+        """Every beam starts with its sentence's keys or values in `x`."""
         shape = len(x), beam, x.shape[2]
         return cls(jnp.repeat(x, beam, 2), jnp.broadcast_to(beam * jnp.arange(shape[2]), shape))
 

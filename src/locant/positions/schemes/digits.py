@@ -121,7 +121,7 @@ class Coupling(DigitPlaces):
         super().__post_init__()
         if self.stack.pieces and Symbol.EQUALS.value not in symbols(self.stack.pieces):
             raise InputError(
-                "coupling finds a sum's answer after '=', which the vocabulary has no piece for. "
+                "coupling finds a sum's answer after '=', which the vocabulary has no token for. "
                 "End each prompt with it, as in '12+34='."
             )
 
@@ -181,12 +181,12 @@ def require_single_digits(scheme: str, pieces: tuple[str, ...]) -> None:
     with_digits = [text for text in texts if re.search("[0-9]", text)]
     if not with_digits:
         raise InputError(
-            f"{scheme} gives positions only to digits, and the vocabulary has no piece for one. "
+            f"{scheme} gives positions only to digits, and the vocabulary has no token for one. "
             "Train on a corpus with numbers, or use another scheme."
         )
     if joined := [text for text in with_digits if len(text.strip(_SPACES)) > 1]:
         raise InputError(
-            f"{scheme} needs each digit to be a separate token, and the vocabulary has the piece "
+            f"{scheme} needs each digit to be a separate token, and the vocabulary has the token "
             f"{joined[0]!r}. Set data.vocabulary=character, or write a space around each digit "
             "in the corpus, as in '1 2 + 3 4'."
         )
