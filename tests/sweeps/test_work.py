@@ -14,8 +14,9 @@ from locant.config.schema import FIELDS, KEYS, SCORING
 from locant.errors import InputError
 from locant.plugins.code import Code
 from locant.runs.identity import RunIdentity, ScoringIdentity, can_average
-from locant.runs.sweep import Published, SweepRecord, SweepRun
+from locant.runs.sweep import Published, SweepFolder, SweepRecord, SweepRun
 from locant.sweeps.launch import planned
+from locant.sweeps.stored import StoredStudy
 from locant.sweeps.study import Wanted
 from locant.sweeps.work import (
     RunState,
@@ -69,6 +70,18 @@ def test_a_renamed_variant_keeps_its_runs_and_its_published_figures():
         ("b", "runs/a/seed-0")
     ]
     assert record.published.figures == {"b": {"bleu": 25.8}}
+
+
+def test_a_stored_study_repeats_each_seed_with_the_steps_that_it_had(tmp_path):
+    steps = BASE.train.steps
+    record, _ = launch(*finished((0, 1)), freeze(BASE, {"train.steps": 2 * steps}), seeds=(0,))
+    study = StoredStudy(base=None, folder=SweepFolder(tmp_path), record=record, relocate=str)
+
+    def wanted_steps(overrides):
+        return [run.training.train.steps for run in study.wanted(overrides).runs]
+
+    assert wanted_steps({}) == [2 * steps, steps]
+    assert wanted_steps({"train.steps": 3 * steps}) == [3 * steps, 3 * steps]
 
 
 def with_other_value(key):

@@ -15,15 +15,9 @@ from locant.config.schema import KEYS, SCORING, Config
 from locant.report.systems import label_for
 from locant.runs.identity import PATHS, ScoringIdentity
 from locant.runs.sweep import RunKey, SweepRecord, SweepRun
+from locant.sweeps import work
 from locant.sweeps.experiment import scored_like, slug
-from locant.sweeps.work import (
-    RunState,
-    States,
-    can_continue,
-    folder_with_scores,
-    must_train,
-    training_differences,
-)
+from locant.sweeps.work import RunState, States
 
 
 def with_folders(record: SweepRecord, launched: Collection[RunKey], states: States) -> SweepRecord:
@@ -112,7 +106,7 @@ class _WeightFolders:
         config = self.configs.get(folder) or state.config
         if not config or config.train.steps != run.training.train.steps:
             return False
-        found = [] if folder in self._assigned else training_differences(state, run)
+        found = [] if folder in self._assigned else work.training_differences(state, run)
         return all(each.name == "train.steps" for each in found)
 
     def _can_stay(self, run: SweepRun) -> bool:
@@ -132,7 +126,7 @@ class _WeightFolders:
 
     def _longest_parent(self, run: SweepRun, similar: Sequence[str]) -> str:
         """The folder of the longest finished run that this one can continue from, or ""."""
-        shorter = [folder for folder in similar if can_continue(self._states[folder], run)]
+        shorter = [folder for folder in similar if work.can_continue(self._states[folder], run)]
         return max(shorter, key=lambda folder: self._states[folder].checkpoint or 0, default="")
 
 
@@ -172,8 +166,8 @@ def scorings_folder(run: SweepRun) -> str:
 
 def _scores_folder(run: SweepRun, states: States, scorings: Sequence[str]) -> str:
     """A folder that has the wanted scores already, or else the one in which they will be."""
-    is_trained = not must_train(run, states)
-    if is_trained and (found := folder_with_scores(run, states, [run.weights, *scorings])):
+    is_trained = not work.must_train(run, states)
+    if is_trained and (found := work.folder_with_scores(run, states, [run.weights, *scorings])):
         return found
     changes = {key: new for key, (_, new) in differences(run.training, run.config).items()}
     # With no change to the config, the scores can still be stale, as after a change of precision.

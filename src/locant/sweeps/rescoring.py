@@ -8,18 +8,12 @@ from locant.config.keys import freeze
 from locant.errors import InputError
 from locant.plugins.loading import store
 from locant.runs.sweep import SweepFolder, SweepRecord, SweepRun
+from locant.sweeps import work
 from locant.sweeps.checks import check_work, read_inputs
 from locant.sweeps.experiment import evaluation_keys, only_scoring
 from locant.sweeps.folders import with_folders
 from locant.sweeps.jobs import JobQueue, execute_here
 from locant.sweeps.study import InputsByKey, known_inputs, with_inputs, with_runs, with_scoring
-from locant.sweeps.work import (
-    has_scores,
-    read_states,
-    require_same_test_sets,
-    without_errors,
-    work_left,
-)
 from locant.system.terminal import note
 from locant.tasks.registry import metric_for
 
@@ -44,24 +38,24 @@ def rescore(
         known = known_inputs(stored, states)
         record = with_inputs(stored, known)
         if changes:
-            record = with_scoring(record, name, changes, has_scores(stored, states))
+            record = with_scoring(record, name, changes, work.has_scores(stored, states))
         record = _with_scheme(record, positions) if positions else with_runs(record, [])
         return with_inputs(record, {**known, **inputs})
 
     def planned(stored: SweepRecord, inputs: InputsByKey) -> SweepRecord:
         record = with_folders(extended(stored, inputs), [], states)
-        require_same_test_sets(sweep.path, record.runs + record.further_runs, states)
-        return without_errors(record, [], states)
+        work.require_same_test_sets(sweep.path, record.runs + record.further_runs, states)
+        return work.without_errors(record, [], states)
 
     stored = sweep.read()
     for config in stored.variants.values():
         metric_for(config, stored.metric)  # the report will need its plug-in
-    states = read_states(sweep, stored.all_runs, everything=True)
+    states = work.read_states(sweep, stored.all_runs, everything=True)
     record = extended(stored, {})
     inputs = read_inputs(sweep, record, [], states, asked_for(record)).identities
-    check_work(sweep, work_left(planned(stored, inputs).all_runs, states, []), states)
+    check_work(sweep, work.work_left(planned(stored, inputs).all_runs, states, []), states)
     record = sweep.update(lambda stored: _with_more_plugins(planned(stored, inputs), sweep))
-    JobQueue(sweep, work_left(record.all_runs, states, [])).run(execute_here)
+    JobQueue(sweep, work.work_left(record.all_runs, states, [])).run(execute_here)
     return asked_for(sweep.read())
 
 

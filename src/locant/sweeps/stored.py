@@ -3,7 +3,7 @@
 import functools
 import glob
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -59,27 +59,23 @@ class StoredStudy(Experiment):
             raise InputError(f"{RATE} would have no effect: tuning chooses it.")
         lowest = min((run.seed for run in record.runs if run.kind == "final"), default=0)
         first_seed = checked("seed", changes.pop("seed", lowest), Natural)
-        # Each variant's lowest seed is the template for all of its seeds.
-        templates = {label: self._lowest_seed(label) for label in record.variants}
-        applied: set[str] = set()
-        for label, run in templates.items():
-            keys = {k: x for k, x in changes.items() if run.config.value(k) == record.base.value(k)}
-            if run.kind == "final":
-                run = run.with_settings(keys)
-            else:
-                keys = {key: value for key, value in keys.items() if key in SCORING}
-            config = freeze(run.config, keys, evaluation_keys(run.training, evaluate))
-            training = scored_like(run.training, config) if run.kind == "final" else run.training
-            templates[label] = replace(run, config=config, training=training)
-            applied |= keys.keys()
-        if unused := sorted(changes.keys() - applied):
+        first_runs = {label: self._lowest_seed(label) for label in record.variants}
+        applied = {label: self._inherited(changes, run) for label, run in first_runs.items()}
+        if unused := sorted(changes.keys() - set().union(*applied.values())):
             raise InputError(f"--config.{unused[0]} would have no effect: every variant sets it.")
         if self.seeds is None:
-            seeds = [(run.variant, run.seed - lowest + first_seed) for run in record.runs]
-            runs = [for_each_seed([templates[label]], [seed])[0] for label, seed in seeds]
+            # Each run keeps its config, since only some seeds may have been trained for longer.
+            templates: dict[Hashable, SweepRun] = {}
+            runs = []
+            for run in record.runs:
+                source = run if run.has_config else first_runs[run.variant]
+                if (key := source.inputs_key) not in templates:
+                    templates[key] = _overridden(source, applied[run.variant], evaluate)
+                runs += for_each_seed([templates[key]], [run.seed - lowest + first_seed])
         else:
-            wanted_seeds = seed_range(first_seed, self.seeds, len(templates), rates)
-            runs = for_each_seed(list(templates.values()), wanted_seeds)
+            seeds = seed_range(first_seed, self.seeds, len(first_runs), rates)
+            runs = [_overridden(run, applied[label], evaluate) for label, run in first_runs.items()]
+            runs = for_each_seed(runs, seeds)
         return Wanted(self, base, runs, overrides)
 
     def _lowest_seed(self, label: str) -> SweepRun:
@@ -89,7 +85,12 @@ class StoredStudy(Experiment):
                 f"{self.folder.path} has no config for {label!r}, since an older locant stored "
                 "none before a run began. Launch the sweep with its experiment."
             )
-        return replace(min(runs, key=lambda run: run.seed), folder="", error="", inputs=None)
+        return min(runs, key=lambda run: run.seed)
+
+    def _inherited(self, changes: Mapping[str, Any], run: SweepRun) -> dict[str, Any]:
+        """The changes to keys that the run takes from the base. No external model trains again."""
+        keys = [key for key in changes if run.config.value(key) == self.record.base.value(key)]
+        return {key: changes[key] for key in keys if run.kind == "final" or key in SCORING}
 
     def require_same_inputs(self, record: SweepRecord, sweep: SweepFolder, wanted: Wanted) -> None:
         """Refuses data, code or starting weights other than those that the folder records."""
@@ -183,6 +184,15 @@ def stored_study(folder: str | Path, moved: Mapping[str, str] | None = None) -> 
     if unused:
         raise InputError(f"the study reads nothing at {min(unused)}.\n{study.needs()}")
     return study
+
+
+def _overridden(run: SweepRun, keys: Mapping[str, Any], evaluate: Mapping[str, Any]) -> SweepRun:
+    """The run as a launch wants it, with these config keys and `evaluate.` keys."""
+    if run.kind == "final":
+        run = run.with_settings(keys)
+    config = freeze(run.config, keys, evaluation_keys(run.training, evaluate))
+    training = scored_like(run.training, config) if run.kind == "final" else run.training
+    return replace(run, config=config, training=training, folder="", error="", inputs=None)
 
 
 def _with_recorded_inputs(sweep: SweepFolder) -> SweepRecord:
