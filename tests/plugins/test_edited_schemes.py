@@ -107,6 +107,11 @@ def record(scheme="mine"):
             ("x + self.shift", "x + self.shift * (positions.index != 47)[..., None]"),
             id="one position",
         ),
+        pytest.param(
+            ("return x + self.shift", "return x + self.shift * max(1, x.shape[1] / 32)"),
+            id="long sequences",
+        ),
+        pytest.param(("x + self.shift", "(x + self.shift).astype(x.dtype)"), id="a cast"),
         pytest.param(('"gate"', '"gain"'), id="a weight's name in the checkpoint"),
         pytest.param(("+ self.shift", "+ jax.lax.stop_gradient(self.shift)"), id="a gradient"),
         pytest.param(("= 1.0", "= 1.0\n    replaces_logits = True"), id="its place in a sum"),

@@ -125,6 +125,25 @@ def test_a_further_test_set_stands_beside_the_first(sweep, tmp_path, command, mo
     assert sets == ["test", "news"]
 
 
+def test_a_run_of_an_older_format_does_not_join_two_unlike_runs(tmp_path):
+    def record(sha256):
+        code = {"sha256": sha256, "definition_sha256": "same"}
+        return {"record": {"format_version": 3, "plugins": {"loss 'mine'": code}}}
+
+    changes = {("a", seed): record(sha256) for seed, sha256 in enumerate([None, "old", "new"])}
+    write_sweep(tmp_path, {"a": 0.5}, 3, changes=changes)
+    assert [each.label for each in select([tmp_path]).outcomes] == ["a", "a", "a #2"]
+
+
+def test_a_run_validated_in_two_ways_is_not_averaged(tmp_path):
+    starts = [
+        {"dtype": "float32"},
+        {"from_step": 40, "changed": {"data.remove_bpe": [True, False]}},
+    ]
+    write_sweep(tmp_path, {"a": 0.5}, 2, changes={("a", 1): {"record": {"produced_by": starts}}})
+    assert [each.label for each in select([tmp_path]).outcomes] == ["a", "a #2"]
+
+
 def test_a_further_score_stays_with_its_run_when_seeds_are_not_averaged(tmp_path):
     changes = {("a", 1): {"settings": {"train.steps": 50}}}
     write_sweep(tmp_path, {"a": 0.5}, 2, changes=changes)

@@ -4,6 +4,7 @@ Runs store them, so the inputs and the projections are part of the run format. T
 NumPy's `RandomState`, whose stream never changes.
 """
 
+import contextlib
 import math
 import re
 import zlib
@@ -136,6 +137,10 @@ def fingerprint(scheme: Combined, name: str, usage: Usage) -> dict[str, Any]:
         weights = {path: _perturbed(path, first[path], second[path]) for path in first}
         programs.append(effects.lower(weights, keys[0], inputs))
         probed = programs[1].compile()
+        # An edit may act only on long sequences or in bfloat16. A hook may also refuse either.
+        with contextlib.suppress(Exception):
+            variables = {"params": unflatten_dict(weights, sep="/")}
+            programs.append(_jit(probe.apply).lower(variables, *_abstract(inputs, longest)))
         fixed, noise, draw = jax.device_get(probed(weights, keys[0], inputs))
         drawn = _projections({f"initial/{path}": x for path, x in first.items()})
         rest = [
@@ -155,6 +160,17 @@ def fingerprint(scheme: Combined, name: str, usage: Usage) -> dict[str, Any]:
         "program": json_hash([_without_names(each.as_text()) for each in programs]),
         "traced_by": json_hash([jax.__version__, flax.__version__, source_hash(), has_cpu]),
     }
+
+
+def _abstract(inputs: tuple[Arrays, Positions], length: int) -> tuple[Arrays, Positions]:
+    """The shapes of the inputs at another length, in bfloat16. Tracing them takes no memory."""
+
+    def shape(name: str, x: Array) -> jax.ShapeDtypeStruct:
+        width = length if name == "logits" else x.shape[-1]
+        return jax.ShapeDtypeStruct((*x.shape[:-2], length, width), jnp.bfloat16)
+
+    positions = jax.tree.map(lambda x: jax.ShapeDtypeStruct((2, length), x.dtype), inputs[1])
+    return {name: shape(name, x) for name, x in inputs[0].items()}, positions
 
 
 def _without_names(program: str) -> str:

@@ -130,15 +130,20 @@ def _unused_label(label: str, taken: Iterable[str]) -> str:
 
 def _split_by_identity(outcomes: list[Outcome]) -> list[Outcome]:
     """Moves a finished run to a new variant, `LABEL #2`, if it cannot be averaged with the rest."""
-    firsts: dict[str, dict[str, Outcome]] = {}  # for each label, the variants that it has become
+    # A run of an older format records less, so it may be like two runs that are unlike each other.
+    split: dict[str, dict[str, list[Outcome]]] = {}  # for each label, the variants it has become
     relabelled = []
     for each in outcomes:
         if each.run:
-            variants = firsts.setdefault(each.label, {each.label: each})
-            alike = (name for name, x in variants.items() if can_average(*x.identities(each)))
+            variants = split.setdefault(each.label, {each.label: []})
+            alike = (
+                name
+                for name, runs in variants.items()
+                if all(can_average(*x.identities(each)) for x in runs)
+            )
             if (label := next(alike, None)) is None:
                 label = _unused_label(each.label, [*variants, *(x.label for x in outcomes)])
-                variants[label] = each
+            variants.setdefault(label, []).append(each)
             each = each._replace(label=label)
         relabelled.append(each)
     return relabelled

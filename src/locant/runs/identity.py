@@ -157,7 +157,9 @@ def _history(record: RunRecord, config: Config) -> Iterator[str]:
                 decay = min(config.train.decay_start(steps) for steps in (old, new))
                 matters = config.train.schedule != "inverse_sqrt" and start.from_step > decay
             else:
-                matters = key == "decode.bleu_tokeniser" and start.from_step > 0
+                matters = (
+                    key in ("decode.bleu_tokeniser", "data.remove_bpe") and start.from_step > 0
+                )
             if matters:
                 yield f"{key} was {old!r} until step {start.from_step}"
 
