@@ -183,6 +183,36 @@ def test_a_copy_registers_its_plug_in_after_reading_a_base_that_is_gone(
     assert registry.is_plugin("metric", "mine")
 
 
+def test_a_copy_does_not_run_its_edited_base(
+    scratch_registry, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    config = "\ndef get_config():\n    return locant.load_config({!r})"
+    (tmp_path / "base.py").write_text(METRIC.format("", "1") + config.format("toy"))
+    (tmp_path / "config.py").write_text(
+        "import locant\nlocant.register_loss('mine')(min)" + config.format("base.py")
+    )
+    loading.load("config.py")
+    entries = sorted(loading.store(tmp_path / "sweep"), key=lambda entry: "config" in entry)
+    (tmp_path / "base.py").write_text(METRIC.format("", "2") + config.format("toy"))
+    loading.load_stored(tmp_path / "sweep", entries)
+    assert registry.PLUGINS["metric", "mine"].definition("", "") == 1
+
+
+def test_a_global_that_a_script_sets_counts_and_the_codes_own_counter_does_not(
+    scratch_registry, tmp_path
+):
+    before = "K, calls = 1, 0\ndef count():\n    global calls\n    calls += 1"
+    (tmp_path / "plugin.py").write_text(METRIC.format(before, "count() or K"))
+    loading.load(str(tmp_path / "plugin.py"))
+    plugin = registry.PLUGINS["metric", "mine"]
+    original = plugin.code()
+    plugin.definition("", "")
+    assert plugin.code() == original
+    plugin.definition.__globals__["K"] = 2
+    assert not plugin.code().matches(original)
+
+
 def test_a_stored_copy_has_the_same_hash_in_another_process(code, tmp_path):
     expected, store = code().sha256, tmp_path / "store"
     for name in ("plugin.py", "helpers.py"):

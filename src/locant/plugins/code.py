@@ -124,7 +124,21 @@ class Outline:
         self._package = _top_package(getattr(definition, "__module__", ""))
         self._seen: dict[int, Any] = {}  # holds each value, so that its id is not used again
         self.files: set[Path] = set()  # the data files that the code names
+        self._globals: list[tuple[dict[str, Any], str, Any]] = []  # namespace, name and value
+        self._state: set[str] = set()  # the globals that the code assigns itself
         self.sha256 = json_hash(self.of((definition, options)))
+
+    def is_current(self) -> bool:
+        """False once a global has another value, as after `plugin.ALPHA = 2` in a script."""
+        return all(
+            namespace.get(name) is value or name in self._state
+            for namespace, name, value in self._globals
+        )
+
+    def _values(self, namespace: dict[str, Any], names: frozenset[str]) -> dict[str, Any]:
+        values = {name: namespace[name] for name in sorted(names & namespace.keys())}
+        self._globals += [(namespace, name, value) for name, value in values.items()]
+        return values
 
     def of(self, value: Any, attributes: frozenset[str] = frozenset()) -> Any:
         """`attributes` are the names that the referring code may look up in a module."""
@@ -161,8 +175,8 @@ class Outline:
         )
         if not self._is_users(file, module):
             return module.__name__
-        names = attributes & vars(module).keys()
-        return [self.of(vars(module)[name], attributes - {name}) for name in sorted(names)]
+        values = self._values(vars(module), attributes)
+        return [self.of(value, attributes - {name}) for name, value in values.items()]
 
     def _function(self, function: FunctionType) -> Any:
         code, namespace = function.__code__, function.__globals__
@@ -174,8 +188,8 @@ class Outline:
         parts = [part for node in nodes for part in ast.walk(node)]
         names |= {part.id for node in nodes[1:] for part in ast.walk(node) if _is_name(part)}
         names -= {"__file__", "__name__"}  # which differ in a copy
-        referred = [namespace[name] for name in sorted(names & namespace.keys())]
-        referred += self._imported(parts)
+        self._state.update(*(part.names for part in parts if isinstance(part, ast.Global)))
+        referred = [*self._values(namespace, names).values(), *self._imported(parts)]
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # the variable has no value yet
                 referred.append(cell.cell_contents)

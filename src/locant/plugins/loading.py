@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import chdir, contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ _LOCAL_IMPORTS: dict[Path, set[Path]] = {}
 _AS_LOADED: dict[str, dict[Path, bytes]] = {}
 # For each file or module that is being loaded, the files that have been opened for reading.
 _OPENED: list[set[Path]] = []
+_COPY: ContextVar[Path | None] = ContextVar("the stored copy that is being loaded", default=None)
 _LARGEST_COPY = 100_000_000  # bytes
 
 
@@ -47,6 +49,8 @@ def load(file_or_module: str, *, is_copy: bool = False) -> None:
 @contextmanager
 def running(file: Path, is_copy: bool = False) -> Iterator[dict[str, Any]]:
     """Runs a file, and yields its global names. A failure becomes a message with its line."""
+    if (copy := _COPY.get()) and (copy.parent / file).is_file():
+        file = copy.parent / file  # a base config, whose original may have been edited
     with _keeping_sources(file), _importing_beside(file, is_copy), _user_code(str(file)):
         yield runpy.run_path(str(file.parent.resolve() / file.name))
 
@@ -80,7 +84,7 @@ def load_stored(folder: Path, entries: Sequence[str]) -> None:
         copy, _, name = entry.rpartition("/")
         if name.endswith(".py"):
             root = Path(folder, *Path(entry).parts[:2]).resolve()
-            _load_copy(file := (folder / entry).resolve())
+            copy_context().run(_load_copy, file := (folder / entry).resolve())
             # It may have read the originals of its files, which must be in its own copies too.
             files = (x for x in root.rglob("*") if _is_copied(x, root))
             _AS_LOADED[str(file)] = {x: x.read_bytes() for x in files}
@@ -93,6 +97,7 @@ def load_stored(folder: Path, entries: Sequence[str]) -> None:
 def _load_copy(file: Path) -> None:
     """A copy that misses a file under a relative path runs again from its own folder."""
     known = dict(PLUGINS)
+    _COPY.set(file)
     try:
         load(str(file), is_copy=True)
     except InputError:

@@ -28,7 +28,7 @@ class Plugin:
 
     def outline(self) -> Outline:
         # A notebook can redefine a helper function at any time, so its code is hashed anew.
-        if not (self._outline and self.source):
+        if not (self._outline and self.source and self._outline.is_current()):
             self._outline = Outline(self.definition, self.options)
         return self._outline
 
