@@ -180,12 +180,13 @@ def test_a_copy_registers_its_plug_in_after_reading_a_base_that_is_gone(
     (tmp_path / "base.py").unlink()
     registry.PLUGINS.clear()
     loading.load_stored(tmp_path / "sweep", entries)
+    [source] = registry.sources()
+    registry.PLUGINS.clear()
+    loading.load_again(source)
     assert registry.is_plugin("metric", "mine")
 
 
-def test_a_copy_does_not_run_its_edited_base(
-    scratch_registry, tmp_path, monkeypatch
-):
+def test_a_copy_does_not_run_its_edited_base(scratch_registry, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = "\ndef get_config():\n    return locant.load_config({!r})"
     (tmp_path / "base.py").write_text(METRIC.format("", "1") + config.format("toy"))

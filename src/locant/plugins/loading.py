@@ -4,6 +4,7 @@ import functools
 import hashlib
 import importlib
 import os
+import re
 import runpy
 import sys
 import traceback
@@ -92,6 +93,14 @@ def load_stored(folder: Path, entries: Sequence[str]) -> None:
         if copy:
             sys.path.insert(0, str((folder / copy).absolute()))
         load(name)
+
+
+def load_again(source: str) -> None:
+    """Loads what `sources` named in another process, which may be a stored copy."""
+    if re.search(r"/plugins/[0-9a-f]{12}/.*\.py$", source):
+        copy_context().run(_load_copy, Path(source))
+    else:
+        load(source)
 
 
 def _load_copy(file: Path) -> None:

@@ -18,7 +18,7 @@ from locant.data.huggingface_tokeniser import open_vocabulary
 from locant.errors import LocantError
 from locant.models.encoder_only import TYPE
 from locant.plugins.code import Code
-from locant.plugins.loading import load
+from locant.plugins.loading import load_again
 from locant.plugins.registry import PLUGINS, Kind, Plugin, sources
 from locant.positions.combined import Combined
 from locant.positions.fingerprint import Usage, fingerprint
@@ -117,7 +117,7 @@ def _usage(config: Config) -> Usage:
 def _main(file: Path) -> None:
     files, settings = pickle.loads(file.read_bytes())
     for source in files:
-        load(source)
+        load_again(source)
     file.write_bytes(pickle.dumps([plugin_code(*setting) for setting in settings]))
 
 
