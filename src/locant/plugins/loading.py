@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from locant.errors import InputError
-from locant.plugins.code import is_installed
+from locant.plugins.hashing import is_installed
 from locant.plugins.registry import PLUGINS, is_beside, sources
 from locant.system.files import json_hash, write_bytes
 
@@ -159,7 +159,7 @@ def _source_files(source: str, opened: Iterable[Path] = ()) -> dict[Path, bytes]
     if not is_installed(str(main)):
         files |= _files_of([name for name in list(sys.modules) if is_beside(name, main)])
         files = {file for file in files if file.is_relative_to(main.parent)}
-        named = (plugin.outline().files for plugin in PLUGINS.values() if plugin.source == source)
+        named = (plugin.code_hash().files for plugin in PLUGINS.values() if plugin.source == source)
         # With `__file__` it may reach the folders beside its own.
         root = main.parent.parent if is_file and b"__file__" in main.read_bytes() else main.parent
         files |= {x for x in map(Path.resolve, set(opened).union(*named)) if _is_copied(x, root)}

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from locant.errors import InputError
-from locant.plugins.code import Code, Outline
+from locant.plugins.code import Code
+from locant.plugins.hashing import CodeHash
 from locant.system.files import json_hash
 
 Kind = Literal["scheme", "loss", "metric", "generator"]
@@ -24,16 +25,16 @@ class Plugin:
     source: str | None
     definition_sha256: str
     options: Any = None  # those given at its registration that affect a run
-    _outline: Outline | None = field(default=None, init=False)
+    _code_hash: CodeHash | None = field(default=None, init=False)
 
-    def outline(self) -> Outline:
+    def code_hash(self) -> CodeHash:
         # A notebook can redefine a helper function at any time, so its code is hashed anew.
-        if not (self._outline and self.source and self._outline.is_current()):
-            self._outline = Outline(self.definition, self.options)
-        return self._outline
+        if not (self._code_hash and self.source and self._code_hash.is_current()):
+            self._code_hash = CodeHash(self.definition, self.options)
+        return self._code_hash
 
     def code(self) -> Code:
-        return Code(self.outline().sha256, self.definition_sha256)
+        return Code(self.code_hash().sha256, self.definition_sha256)
 
 
 PLUGINS: dict[tuple[Kind, str], Plugin] = {}

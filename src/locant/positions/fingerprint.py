@@ -21,7 +21,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from locant.data.trees import token_extras
-from locant.plugins.code import source_hash
+from locant.plugins.hashing import source_hash
 from locant.positions.base import (
     TOKEN,
     History,

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from locant.errors import InputError
-from locant.plugins.code import Code, source_hash
+from locant.plugins.code import Code
+from locant.plugins.hashing import source_hash
 from locant.system.files import read_json
 
 FORMAT = 3
