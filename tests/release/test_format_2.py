@@ -14,8 +14,8 @@ from tests.support.micro import contents, logged
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/format_2"
 RESULTS = json.loads((FIXTURE / "run/results.json").read_text())
-# What 4a61ac1 logged after training the run on to step 35.
-RESUMED = {"step": 35, "loss": 8.182915, "target_tokens": 3710, "dev_loss": 4.276769}
+# What 4a61ac1 logged after training the run on to step 35, on 4 devices as these tests have.
+RESUMED = {"step": 35, "loss": 8.199528, "target_tokens": 3710, "dev_loss": 4.274642}
 
 
 @pytest.fixture

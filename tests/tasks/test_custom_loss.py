@@ -48,12 +48,12 @@ def test_it_takes_the_place_of_smoothed_cross_entropy(micro, plugin, kind, tmp_p
         config = config_of(kind, train__loss="doubled", **files)
     else:
         config = config_of(kind, train__loss="doubled")
+    config = resolve(config, {"train.label_smoothing": 0.1})
     task = build_task(config)
     params = randomised(jax.eval_shape(task.objective.init, jax.random.key(0)))
     batch = next(task.batches(Cursor()))[0]
     objectives = task.objective, replace(task.objective, custom_loss=None)
     own, plain = (jax.jit(each.loss)(params, batch)[0] for each in objectives)
-    assert config.train.label_smoothing > 0
     np.testing.assert_allclose(own, 2 * plain, rtol=1e-5)
 
 

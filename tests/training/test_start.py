@@ -144,8 +144,8 @@ def test_weights_that_are_kept_under_other_options_are_warned_of(
 def test_a_run_trains_on_without_its_scheme(finished_run, tmp_path):
     changes = {"model.positions": "none", "train.steps": 1, "data.test": ""}
     assert locant.train(resolve(finished_run, changes), tmp_path)["status"] == "finished"
-    manifest = RunFolder(tmp_path).record().to_json()
-    assert manifest["started_from"]["dropped"] == SHAW and manifest["position_tables"] == []
+    record = RunFolder(tmp_path).record()
+    assert record.started_from["dropped"] == SHAW and record.position_tables == ()
 
 
 def test_weights_that_need_float32_get_it_under_any_config(micro, run_copy, tmp_path):

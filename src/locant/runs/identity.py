@@ -128,7 +128,7 @@ def _hashes(summary: Mapping[str, Json]) -> dict[str, str]:
         if counts.get("sha256"):
             hashes[f"the text of data.{split}"] = counts["sha256"]
         if "trees" in counts:
-            hashes[f"the parse of data.{split}"] = counts["trees"]["sha256"]
+            hashes[f"the tree annotation of data.{split}"] = counts["trees"]["sha256"]
     return hashes
 
 

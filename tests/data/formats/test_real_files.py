@@ -61,7 +61,7 @@ def test_a_bom_and_unpaired_quotes_in_mrpc(real_data):
 
 
 def test_lists_in_scitldr_are_not_mistaken_for_sentences(real_data):
-    with pytest.raises(InputError, match="line 1: the field 'source' is not text"):
+    with pytest.raises(InputError, match="line 1: the field 'target' is a list of strings"):
         list(open_corpus(str(real_data("scitldr/dev.jsonl")), "en", "de"))
 
 

@@ -124,7 +124,8 @@ def test_it_learns_to_reverse_the_characters_of_own_files(command, capsys, tmp_p
     config.data.update(vocabulary="character", max_length=8)
     config.model.update(d_model=32, d_ff=32, decoder_layers=1)
     config.train.update(steps=250, batch_tokens=128, warmup_steps=20, learning_rate=0.01)
-    results = locant.train(config, tmp_path / "run")["test"]
+    headline = locant.train(config, tmp_path / "run")["test"]
+    results = headline["all_examples"]  # nearly all of the test set was trained on
 
     by_length = {row["length"]: row for row in results["by_source_length"]}
     assert by_length[3]["exact_match"] > 90 and by_length[5]["exact_match"] == 0
@@ -136,7 +137,8 @@ def test_it_learns_to_reverse_the_characters_of_own_files(command, capsys, tmp_p
     assert locant.generate(tmp_path / "run", ["407"], max_tokens=2) == ["70"]
     assert "1 answer was cut" in capsys.readouterr().err
     again = json.loads(command("evaluate", tmp_path / "run", "--json")[1])
-    assert again["by_source_length"] == results["by_source_length"]
+    assert again["all_examples"]["by_source_length"] == results["by_source_length"]
+    by_length = {row["length"]: row for row in headline["by_source_length"]}
     assert (
         f"3: {by_length[3]['exact_match']:.0f}, 5: 0\n" in command("evaluate", tmp_path / "run")[1]
     )

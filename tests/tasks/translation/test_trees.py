@@ -147,7 +147,7 @@ def test_changed_trees_are_refused_on_resuming(run, config, split, request):
     prefix = Path(getattr(config.data, split))
     request.addfinalizer(lambda: write_treebank(prefix, SPLITS[split]))
     write_treebank(prefix, SPLITS[split], flat=True)
-    with pytest.raises(InputError, match=rf"the trees of data\.{split} have changed"):
+    with pytest.raises(InputError, match=rf"tree annotation of data\.{split} has changed"):
         locant.train(config, run.path)
 
 

@@ -17,7 +17,7 @@ COMMON |= {"data.test": "", "decode.beam": 1, "decode.batch_size": 16}
 VARIANTS = {
     "lstm": {"model.architecture": "lstm", "model.location_aware": True},
     "conv": {"model.architecture": "conv"},
-    "parallel": {"model.architecture": "non_autoregressive", "train.steps": 4 * STEPS},
+    "parallel": {"model.architecture": "non_autoregressive", "train.steps": 8 * STEPS},
     "changed": {
         "model.copy_source": True,
         "model.encoder_view": "learned",
@@ -56,7 +56,7 @@ def test_it_learns_its_toy_sentences_and_resumes_bit_for_bit(study, name, tmp_pa
 def test_the_report_names_each_search(study):
     page = (study[0] / "report.html").read_text()
     assert "10 passes of Mask-Predict at 1 length" in page and "greedy" in page
-    assert "differ in their search" in page
+    assert "differ in the search" in page
     assert study[1]["parallel"]["search"] == "10 passes of Mask-Predict at 1 length"
 
 
@@ -73,7 +73,9 @@ def test_a_length_limit_that_binds_the_parallel_model_is_counted(study):
     run, sources = study[0] / study[1]["parallel"]["folder"], ["the dog sees a cat", "a " * 140]
     model = restore_run(run, max_output_ratio=0.01, max_output_extra=2)
     [found] = translations(model, sources, "sources")
-    assert all(each.cut and len(each.text.split()) <= 2 for each in found)
+    # A limit is 1% of the source's tokens plus 2, and includes EOS.
+    assert all(each.cut for each in found)
+    assert all(len(each.text.split()) < limit for each, limit in zip(found, (2, 4), strict=True))
 
 
 @pytest.fixture

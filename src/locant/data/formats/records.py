@@ -215,12 +215,14 @@ def _sides(record: Any, sides: Sequence[Side]) -> list[str]:
 
 
 def _list_text(values: list[Any], name: str, side: Side, source_is_list: bool) -> str:
-    """A list of numbers is one sequence, and so is any list if the source is a list too.
+    """A list is one sequence if it is the source, holds numbers, or has tokens like the source.
 
-    Otherwise the strings are alternative answers, as in Natural Questions and TriviaQA.
+    Other strings are alternative answers, as in Natural Questions, TriviaQA and SciTLDR.
     """
     texts = [text for value in values if (text := _scalar_text(value, name)).strip()]
-    if source_is_list or len(texts) < 2 or not any(type(value) is str for value in values):
+    are_tokens = all(len(text.split()) == 1 for text in texts)
+    is_sequence = source_is_list and (side.role == "source" or are_tokens)
+    if is_sequence or len(texts) < 2 or not any(type(value) is str for value in values):
         return " ".join(texts)
     if not side.verbatim:
         raise ValueError(
