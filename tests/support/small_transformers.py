@@ -7,6 +7,7 @@ import transformers
 from tokenizers import ByteLevelBPETokenizer, processors
 
 import locant
+from locant.data.huggingface_tokeniser import original_ids
 from locant.data.synthetic import toy
 
 ROWS, TRAINED = 320, 16  # the tokeniser has 300 tokens, so the table is padded
@@ -44,7 +45,7 @@ def our_logits(model, ids):
 
 def assert_same_logits(ours, theirs, ids):
     """`ids` are theirs."""
-    order = getattr(ours.vocabulary, "exchanged", np.arange(len(ours.vocabulary)))
+    order = original_ids(ours.vocabulary)
     with torch.no_grad():
         expected = theirs(torch.tensor(np.array([ids]))).logits[0].numpy()
     error = np.abs(our_logits(ours, order[ids])[:, order] - expected).max()
