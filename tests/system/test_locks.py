@@ -83,8 +83,24 @@ def test_a_suspended_holder_stops_once_it_has_lost_the_lock(lock):
             assert is_held(lock)
 
 
-def test_the_empty_file_of_a_crashed_node_expires(lock):
+@pytest.mark.parametrize("wait", [True, False])
+def test_a_holder_that_was_killed_before_it_wrote_its_name_frees_the_lock(lock, wait):
     locks._lease_file(lock).touch()
-    assert not can_lock(lock)
-    os.utime(locks._lease_file(lock), (0, 0))
-    assert can_lock(lock)
+    with locked(lock, wait) as acquired:
+        assert acquired
+
+
+def test_a_holder_that_writes_its_name_late_keeps_the_lock(lock, monkeypatch):
+    file, attempt = locks._lease_file(lock), locks._try
+    with holder(lock, "another-node") as process:
+        process.send_signal(signal.SIGSTOP)
+        name = file.read_bytes()
+        file.write_bytes(b"")
+
+        def write_name_during_the_wait(lease, seconds):
+            if seconds:
+                file.write_bytes(name)
+            return attempt(lease, seconds)
+
+        monkeypatch.setattr(locks, "_try", write_name_during_the_wait)
+        assert not can_lock(lock)

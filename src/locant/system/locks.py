@@ -48,16 +48,21 @@ def is_held(path: Path) -> bool:
 
 def _acquire(lease: SoftFileLease, path: Path, wait: bool) -> bool:
     # One attempt may do no more than remove a dead holder's file.
-    if _try(lease, 0) or _try(lease, 0):
-        return True
-    if (_age(path) or 0) > _STALE_SECONDS:
-        if lease.owner is None:  # its holder was killed before it wrote its name
-            lease.force_break()
+    while not (_try(lease, 0) or _try(lease, 0)):
+        # filelock never expires the file of a holder that was killed before it wrote its name.
+        if lease.owner is None:
+            if _try(lease, _HEARTBEAT_SECONDS):
+                break
+            if lease.owner is None:
+                lease.force_break()
+            continue
+        if is_stale := (_age(path) or 0) > _STALE_SECONDS:
+            note(f"Waiting up to {_LEASE_SECONDS:.0f} s for {lease.lock_file} to expire.")
         # The hosts' clocks may differ, so filelock first watches the file for a whole lease.
-        note(f"Waiting up to {_LEASE_SECONDS:.0f} s for {lease.lock_file} to expire.")
-        if _try(lease, _LEASE_SECONDS + _HEARTBEAT_SECONDS):
-            return True
-    return wait and _try(lease, -1)
+        seconds = _LEASE_SECONDS + _HEARTBEAT_SECONDS if wait or is_stale else 0
+        if (acquired := _try(lease, seconds)) or not wait:
+            return acquired
+    return True
 
 
 def _try(lease: SoftFileLease, seconds: float) -> bool:
