@@ -8,4 +8,5 @@ def get_experiment() -> locant.Experiment:
         base="digits_vit",
         grid={"model.positions": ["learned", "sinusoidal", "grid_relative(clip=3)"]},
         seeds=5,
+        learning_rates=[2e-3, 4e-3, 8e-3],
     )
