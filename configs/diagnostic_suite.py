@@ -10,10 +10,7 @@ def get_config() -> ConfigDict:
 
     config.model.decoder_layers = 3
 
-    config.train.optimizer = "muon"
     config.train.learning_rate = 2.5e-3
-    config.train.warmup_steps = 50
-    config.train.weight_decay = 0.1
     config.train.schedule = "warmup_stable_decay"
     config.train.decay_share = 0.5
     config.train.decay_at_exact_match = 80

@@ -1,17 +1,15 @@
 import json
 import re
-import runpy
-from pathlib import Path
 
 import pytest
 
 import locant
 from locant.benchmarking import records
 from locant.benchmarking.launch import Benchmark
+from locant.benchmarking.recording import record
 from locant.sweeps.launch import Launch
 from tests.benchmarking.support import first, made_up, revised
 
-SCRIPT = Path(__file__).parents[2] / "scripts/record_baselines.py"
 LEAKY = """
 import locant
 
@@ -65,7 +63,7 @@ def test_a_scheme_is_set_among_recorded_baselines(suite, checked, command, tmp_p
         assert status == 0, err
         return json.loads(out)
 
-    record, one_task = runpy.run_path(str(SCRIPT))["record"], {"first": suite.tasks["first"]}
+    one_task = {"first": suite.tasks["first"]}
     records.save(
         suite.generated.records,
         "learned",

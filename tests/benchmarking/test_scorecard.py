@@ -1,3 +1,4 @@
+import csv
 import json
 
 import numpy as np
@@ -106,6 +107,9 @@ def test_a_task_that_was_not_learned_gives_no_evidence_about_length(suite, tasks
     assert "To rank it on the others: --tasks first." in " ".join(card.notes())
     again, mean, rank = (cell.text for cell in summary(card).rows[1][2:])
     assert again.endswith("/ -") and mean.endswith("/ -") and rank == "not learned"
+    stored = [*csv.DictReader(summary(card).csv().splitlines())][1]
+    assert (stored["again"], stored["mean"], stored["rank"]) == ("", "", "")
+    assert float(stored["again seen"]) == pytest.approx(80, abs=10)
     assert [cell.text for cell in by_multiple(card, tasks[1]).rows[1][2:]] == ["-", "not learned"]
     assert [[x.facts["scheme"] for x in panel.series] for panel in by_length(card).blocks[0]] == [
         ["slow", "new"],

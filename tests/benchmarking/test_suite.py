@@ -5,6 +5,7 @@ import pytest
 
 import locant
 from locant.benchmarking import records
+from locant.benchmarking.recording import recorded_scorecard
 from locant.benchmarking.suite import STANDARD
 from locant.config.keys import freeze
 from locant.tasks.model_checks import check_model
@@ -52,11 +53,15 @@ def test_every_baseline_on_the_books_is_recorded():
 @pytest.mark.slow
 def test_the_manuals_scorecards_are_those_of_the_records():
     def cells(line):
-        return [float(x) if x[:1].isdigit() and "/" not in x else x for x in line.split(",")]
+        return [float(x) if x[:1].isdigit() else x for x in line.split(",")]
 
-    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/record_baselines.py"))
-    for name, fresh in script["tables"](STANDARD).items():
-        published = (script["RESULTS"] / name).read_text("utf-8")
+    scripts = Path(__file__).parents[2] / "scripts"
+    usual, doubled = (
+        runpy.run_path(f"{scripts}/{x}.py") for x in ("record_baselines", "double_budget")
+    )
+    tables = usual["tables"](recorded_scorecard(STANDARD))
+    for name, fresh in (tables | {"doubled_budget/results.csv": doubled["table"]()}).items():
+        published = (usual["RESULTS"] / name).read_text("utf-8")
         for ours, theirs in zip(fresh.splitlines()[1:], published.splitlines()[1:], strict=True):
             assert cells(ours) == pytest.approx(cells(theirs))
 

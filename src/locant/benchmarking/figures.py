@@ -39,7 +39,7 @@ def heat_map(scorecard: Scorecard) -> Picture:
         means = np.full((len(schemes), len(columns)), np.nan)
         for i, (task, column) in enumerate(columns.items()):
             for name, score in column.items():
-                if kind == "unseen" and not score.ranking:
+                if kind == "unseen" and not score.learned:
                     continue
                 means[schemes.index(name), i] = mean = float(getattr(score, kind).mean)
                 rows.append({"lengths": kind, "task": task, "scheme": name, "exact_match": mean})
@@ -91,7 +91,7 @@ def by_length(scorecard: Scorecard) -> Chart:
     for task in scorecard.tasks:
         bands = [band & task.novel for band in _bands(task)]
         lengths, lines = np.array([task.lengths[band].mean() for band in bands]), []
-        learned = [name for name, score in scorecard.columns[task.name].items() if score.ranking]
+        learned = [name for name, score in scorecard.columns[task.name].items() if score.learned]
         for name in sorted(learned, key=scorecard.named.__contains__):
             counts = scorecard.records[name][task.name].counts
             means = [task.metric.score(counts[:, band].sum(axis=1)).mean() for band in bands]
@@ -107,7 +107,7 @@ def by_length(scorecard: Scorecard) -> Chart:
             x = Scale("window", "log", tuple((n, f"{n:,.0f}") for n in lengths), key=task.name)
         panels.append(Panel(task.title, x, y, lines, shaded=_unseen_ranges(task)))
     caption = f"Test {scorecard.scores_name} by length, as means over seeds."
-    if not all(x.ranking for column in scorecard.columns.values() for x in column.values()):
+    if not all(x.learned for column in scorecard.columns.values() for x in column.values()):
         caption += " A scheme is left out where it did not learn the task."
     return Chart("length", caption, [panels], UNSEEN)
 

@@ -27,6 +27,10 @@ class Score(NamedTuple):
     seen_ranking: Ranking | None = None  # for real text, whose seen lengths are never fully learned
     decimals: int = 1
 
+    @property
+    def learned(self) -> bool:
+        return self.ranking is not None
+
 
 Column = dict[str, Score]  # for each scheme that has one
 
@@ -144,7 +148,7 @@ class Scorecard:
         return _ranked(
             {name: mean_over_tasks([column[name].seen for column in columns]) for name in names},
             {name: mean_over_tasks([column[name].unseen for column in columns]) for name in names},
-            [name for name in names if all(column[name].ranking for column in columns)],
+            [name for name in names if all(column[name].learned for column in columns)],
         )
 
     def _on_baselines(self) -> Iterator[str]:
@@ -183,7 +187,7 @@ class Scorecard:
             if name not in self.named:
                 continue
             tasks = [task.name for task in self.averaged if task.name in records]
-            if unlearned := [task for task in tasks if not self.columns[task][name].ranking]:
+            if unlearned := [task for task in tasks if not self.columns[task][name].learned]:
                 learned = " ".join(task for task in tasks if task not in unlearned)
                 yield (
                     f"{name} stays under {LEARNED} on the seen lengths of {listed(unlearned)}, "

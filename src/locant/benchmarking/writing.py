@@ -1,12 +1,13 @@
 """A scorecard's report: its tables, and the files that are written."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
 from locant.benchmarking import figures
 from locant.benchmarking.ranking import Ranking, is_shown
+from locant.benchmarking.records import Record
 from locant.benchmarking.scorecard import LEARNED, Score, Scorecard, best_first
 from locant.benchmarking.tasks import BenchmarkTask
 from locant.metrics.answers import EXACT_MATCH
@@ -19,7 +20,7 @@ from locant.reporting.rendering import Picture, house_style
 from locant.reporting.tables import SPREAD
 from locant.statistics.comparison import Comparison
 
-_NOT_LEARNED = "not learned"
+_NOT_LEARNED = Cell("not learned", {"": None})
 
 
 def write_scorecard(scorecard: Scorecard, path: Path) -> str:
@@ -51,8 +52,8 @@ def summary(scorecard: Scorecard) -> Table:
     def both(score: Score) -> Cell:
         seen, unseen = float(score.seen.mean), float(score.unseen.mean)
         spec = ".0f" if score.seen.metric == EXACT_MATCH else f".{score.decimals}f"
-        if not score.ranking:
-            return Cell(f"{seen:{spec}} / -", {" seen": seen})
+        if not score.learned:
+            return Cell(f"{seen:{spec}} / -", {"": None, " seen": seen})
         return Cell(f"{seen:{spec}} / {unseen:{spec}}", {"": unseen, " seen": seen})
 
     titles, rows = _by_task(scorecard, both)
@@ -75,7 +76,7 @@ def by_multiple(scorecard: Scorecard, task: BenchmarkTask) -> Table:
         score, record = column[name], {"scheme": Cell(scorecard.label(name))}
         for multiple, sample in scorecard.by_multiple(name, task).items():
             title = f"{multiple:g}\N{MULTIPLICATION SIGN}"
-            scores = sample.scores if score.ranking or multiple == 1 else ()
+            scores = sample.scores if score.learned or multiple == 1 else ()
             record[title] = Cell.spread(scores, f".{task.decimals}f")
         if score.seen_ranking:
             record["seen rank"] = _rank(score.seen_ranking)
@@ -90,8 +91,8 @@ def by_multiple(scorecard: Scorecard, task: BenchmarkTask) -> Table:
 
 def _scores(scorecard: Scorecard, kind: str) -> Table:
     def spread(score: Score) -> Cell:
-        if kind == "unseen" and not score.ranking:
-            return Cell(_NOT_LEARNED)
+        if kind == "unseen" and not score.learned:
+            return _NOT_LEARNED
         return Cell.spread(getattr(score, kind).scores, f".{score.decimals}f")
 
     titles, rows = _by_task(scorecard, spread)
@@ -138,11 +139,7 @@ def _test(comparison: Comparison, decimals: int) -> Row:
 
 def _steps(scorecard: Scorecard) -> Table:
     tasks = [task.name for task in scorecard.averaged if task.config.train.decay_at_exact_match]
-    rows: list[Row] = [
-        [name, *(span(x.steps) if x and x.steps else "-" for x in records)]
-        for name in scorecard.schemes
-        if any(records := list(map(scorecard.records[name].get, tasks)))
-    ]
+    rows = _by_record(scorecard, tasks, lambda x: span(x.steps) if x.steps else "-")
     caption = (
         "The steps that the seeds took. A run ends sooner if it learns the seen lengths sooner."
     )
@@ -151,11 +148,7 @@ def _steps(scorecard: Scorecard) -> Table:
 
 def _rates(scorecard: Scorecard) -> Table:
     tuned = [task.name for task in scorecard.tasks if task.protocol.learning_rates]
-    rows: list[Row] = [
-        [name, *(Cell.number(x.learning_rate if x else None, "g") for x in records)]
-        for name in scorecard.schemes
-        if any(records := list(map(scorecard.records[name].get, tuned)))
-    ]
+    rows = _by_record(scorecard, tuned, lambda x: Cell.number(x.learning_rate, "g"))
     grid = sorted({rate for task in scorecard.tasks for rate in task.protocol.learning_rates})
     caption = f"The learning rate that dev chose from {', '.join(f'{rate:g}' for rate in grid)}."
     return Table("tuning", caption, ["scheme", *tuned], rows)
@@ -202,9 +195,20 @@ def _by_task(
     return ["scheme", *columns], rows
 
 
+def _by_record(
+    scorecard: Scorecard, tasks: Sequence[str], cell: Callable[[Record], Cell | str]
+) -> list[Row]:
+    """A row for each scheme that has a record on one of the tasks."""
+    return [
+        [name, *(cell(x) if x else "-" for x in records)]
+        for name in scorecard.schemes
+        if any(records := list(map(scorecard.records[name].get, tasks)))
+    ]
+
+
 def _rank(ranking: Ranking | None) -> Cell:
     if not ranking:
-        return Cell(_NOT_LEARNED)
+        return _NOT_LEARNED
     rank, (best, worst) = ranking.rank, ranking.interval
     return Cell(f"{rank} ({best}-{worst})", {"": rank, " best": best, " worst": worst})
 
@@ -235,5 +239,5 @@ def _pictures(scorecard: Scorecard) -> Iterator[Picture]:
     if scorecard.averaged:
         yield figures.heat_map(scorecard)
     yield drawing.picture(figures.by_length(scorecard), figures.LAYOUT)
-    if sum(bool(score.ranking) for score in scorecard.mean.values()) > 1:
+    if sum(score.learned for score in scorecard.mean.values()) > 1:
         yield drawing.picture(figures.ranks(scorecard), figures.LAYOUT)

@@ -32,7 +32,8 @@ def span(values: Iterable[float], spec: str = ",.0f") -> str:
 class Cell:
     text: str
     # Unrounded, for CSV: each under its column's title plus this suffix. Empty for plain text.
-    numbers: Mapping[str, float] = field(default_factory=dict)
+    # None leaves a field blank, so that a column of numbers holds no text.
+    numbers: Mapping[str, float | None] = field(default_factory=dict)
     bold: bool = False
 
     @classmethod
