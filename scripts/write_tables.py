@@ -15,14 +15,10 @@ MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 # The columns that each study shows, from the tables that are named in `SCORES`.
 COLUMNS = {
     "atis_trees": ["test BLEU"],
-    "flip_flop": [f"exact match on {name}" for name in ("dense", "usual", "test")],
-    "multi30k_length": ["4-15 words", "16-32 words", "test BLEU"],
-    "ontanon2022_add": ["dev exact match", "test exact match"],
-    "ontanon2022_reverse": ["dev exact match", "test exact match"],
-    "shaw_table3": ["compound-split BLEU, published", "test compound-split BLEU"],
+    "digits_positions": ["test accuracy"],
     "stretching": ["2048", "4096"],
 }
-SCORES = ["scores", "windows", "published", "test_sets"]
+SCORES = ["scores", "windows"]
 SEQUENCE_LENGTHS = (1024, 4096, 16384)
 NOTABLE_COST = 1.15  # a scheme is listed if its step takes this many times the sinusoid's
 
@@ -91,6 +87,19 @@ def two_budget_rows() -> list[Row]:
                 row[f"lead at {steps:,}"] = with_interval(lead, "difference")
         if scheme in changes:
             row["change of the lead"] = with_interval(changes[scheme], "change")
+        rows.append(row)
+    return rows
+
+
+def length_rows() -> list[Row]:
+    study, rows = "multi30k_length", []
+    tables = {"seen": "differences_seen", "unseen": "differences"}
+    for scheme, scores in join(study, ["scores"], "variant").items():
+        row = {"scheme": f"`{scheme}`"}
+        for lengths, name in tables.items():
+            row[f"{lengths} lengths"] = score(scores, f"test BLEU, {lengths}")
+            if lead := join(study, [name], "system").get(scheme):
+                row[f"lead on {lengths}"] = with_interval(lead, "difference")
         rows.append(row)
     return rows
 
@@ -184,6 +193,7 @@ def table(name: str) -> str:
     benchmarks = {"long_sequences": long_sequence_rows, "scheme_cost": scheme_cost_rows}
     benchmarks |= {"verdicts": verdict_rows, "scorecard": scorecard_rows, "books": books_rows}
     benchmarks |= {"doubled_budget": doubled_budget_rows, "multi30k_positions": two_budget_rows}
+    benchmarks |= {"multi30k_length": length_rows}
     rows = benchmarks[name]() if name in benchmarks else study_rows(name)
     columns = list(max(rows, key=len))
     lines = [

@@ -78,7 +78,8 @@ _GENERATED = Protocol(
     baselines=(
         *("none", "sinusoidal", "learned", "shaw", "transformer_xl", "t5", "alibi", "kerple"),
         *("rotary", "forgetting", "cope", "stick_breaking", "path", "xpos", "randomised"),
-        *("canon", "pope", "scale_invariant"),
+        *("canon", "pope", "scale_invariant", "cable", "selective_rope", "dape", "shifted"),
+        *("abacus", "scalable_softmax", "sink"),
         # At their defaults, these would begin to act only past the longest training example.
         *("fire(threshold=8)", "rerope(window=16)", "sliding_window(size=16)"),
     ),
