@@ -6,15 +6,17 @@ import locant
 
 
 def get_config() -> ConfigDict:
-    config = locant.load_config("tiny")
+    config = locant.load_config("multi30k_tiny")
 
-    config.data.train = "multi30k:train"
-    config.data.dev = "multi30k:val"
-    config.data.test = "multi30k:test"
-    config.data.max_length = 48
+    config.model.dropout = 0.1
 
-    config.train.steps = 1500
-    config.train.patience = 0
+    config.train.optimizer = "adam"
+    config.train.learning_rate = 3e-3
+    config.train.warmup_steps = 300
+    config.train.schedule = "inverse_sqrt"
+    config.train.decay_share = 0.2
+    config.train.weight_decay = 0.0
+    config.train.clip_norm = 0.0
     config.train.checkpoint_every = 50
     config.decode.weights = "average"
     return config

@@ -6,17 +6,16 @@ import locant
 
 
 def get_config() -> ConfigDict:
-    config = locant.load_config("multi30k_adam")
+    config = locant.load_config("tiny")
+
+    config.data.train = "multi30k:train"
+    config.data.dev = "multi30k:val"
+    config.data.test = "multi30k:test"
+    config.data.max_length = 48
 
     config.model.dropout = 0.05
 
-    config.train.optimizer = "muon"
-    config.train.learning_rate = 6e-3
-    config.train.warmup_steps = 100
-    config.train.schedule = "warmup_stable_decay"
-    config.train.decay_share = 0.8
-    config.train.weight_decay = 0.2
-    config.train.clip_norm = 1.0
-    config.train.checkpoint_every = 500
+    config.train.steps = 1500
+    config.train.patience = 0
     config.decode.weights = "latest"
     return config

@@ -14,10 +14,15 @@ def get_config() -> ConfigDict:
     config.model.d_ff = 256
     config.model.heads = 4
 
-    config.train.steps = 5000
+    config.train.steps = 3000
     config.train.batch_tokens = 2048
-    config.train.learning_rate = 3e-3
-    config.train.warmup_steps = 300
+    config.train.optimizer = "muon"
+    config.train.learning_rate = 6e-3
+    config.train.warmup_steps = 100
+    config.train.schedule = "warmup_stable_decay"
+    config.train.decay_share = 0.8
+    config.train.weight_decay = 0.2
+    config.train.clip_norm = 1.0
     config.train.eval_every = 500
     config.train.checkpoint_every = 500
     config.train.patience = 3
