@@ -16,6 +16,5 @@ def get_config() -> ConfigDict:
     config.model.dropout = 0.05
 
     config.train.steps = 1500
-    config.train.patience = 0
     config.decode.weights = "latest"
     return config

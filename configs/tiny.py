@@ -25,5 +25,4 @@ def get_config() -> ConfigDict:
     config.train.clip_norm = 1.0
     config.train.eval_every = 500
     config.train.checkpoint_every = 500
-    config.train.patience = 3
     return config

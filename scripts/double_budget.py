@@ -1,6 +1,6 @@
 """Trains six of the benchmark's baselines twice as long, and counts the verdicts that reverse.
 
-Each scheme's record is kept as soon as it has ended, and is not trained again.
+Each scheme's record is kept as soon as it has ended. A task is trained again only for more seeds.
 """
 
 import argparse

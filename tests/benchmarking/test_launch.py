@@ -56,6 +56,20 @@ def test_a_scheme_that_fails_its_check_is_not_trained(suite, scratch_registry, c
 
 
 @pytest.mark.slow
+def test_recording_trains_only_what_lacks_seeds_and_keeps_the_rest(suite, checked, tmp_path):
+    suite, folder = revised(suite, learning_rates=()), suite.generated.records
+    old = {
+        name: made_up(suite.task(name, {}), 1, 1, seeds=n)
+        for name, n in (("first", 2), ("again", 1))
+    }
+    records.save(folder, "none", old)
+    record(suite, ["none"], tmp_path / "work", seeds=2)
+    new = records.load(folder)["none"]
+    assert new["first"].to_json() | {"steps": ()} == old["first"].to_json()
+    assert new["again"].steps == [60, 60]
+
+
+@pytest.mark.slow
 def test_a_scheme_is_set_among_recorded_baselines(suite, checked, command, tmp_path, monkeypatch):
     def benchmark(folder, *words):
         flags = "--tasks", "first", "--workdir", tmp_path / folder, "--json"

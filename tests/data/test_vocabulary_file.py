@@ -53,7 +53,7 @@ def settings(micro, tmp_path):
         b"ab@@ 9\n7 3\n\xc3\xa9 1\n",
         b"<unk>\n<s>\n</s>\nab@@\n7\ne\xcc\x81\n\n",
         b"\xef\xbb\xbfab@@\t-0.5\r\n7\t-1e-3\r\n\xc3\xa9\t0\r\n7\t0",
-        gzip.compress(b"<unk> 0 #fairseq:overwrite\nab@@ 9\n7 3\n\xc3\xa9 1\n"),
+        gzip.compress(b"<unk> 0 #fairseq:overwrite\nab@@ 9\n7 3\n\xc3\xa9 1\n", mtime=0),
     ],
 )
 def test_each_kind_of_list_gives_its_tokens_in_order(content, tmp_path):
@@ -103,6 +103,7 @@ def test_a_sentencepiece_model_cuts_raw_text_as_it_cuts_pieces(options, tmp_path
         read_vocabulary([tmp_path / "spm.model"] * 2)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_vocabulary_and_refuses_another(micro, settings, command, tmp_path):
     config, run = resolve(micro, settings), tmp_path / "run"
     results = locant.train(config, run)

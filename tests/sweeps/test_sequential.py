@@ -43,6 +43,7 @@ def seeds(rows):
     return {label: sum(row["variant"] == label for row in rows) for label in VARIANTS}
 
 
+@pytest.mark.slow
 def test_only_undecided_comparisons_get_more_seeds(micro, tmp_path, scored):
     assert "go on to 5 and then 8 seeds" in dry_run(Launch(experiment(micro), tmp_path, {}))
     rows = locant.sweep(experiment(micro), tmp_path)

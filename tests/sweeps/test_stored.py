@@ -107,6 +107,7 @@ def test_a_study_runs_again_after_its_files_are_gone_and_its_folder_has_moved(sw
     assert "To train: 2 of 4" in sweep("--workdir second --seeds 2 --dry-run")
 
 
+@pytest.mark.slow
 def test_it_names_its_data_and_accepts_only_the_same_text_in_a_new_place(sweep, no_training):
     sweep(f"{COMMAND} --workdir sweep")
     Path("data").mkdir()

@@ -65,6 +65,7 @@ def test_a_killed_holder_on_this_host_frees_the_lock_at_once(lock):
     assert can_lock(lock)
 
 
+@pytest.mark.slow
 def test_a_holder_on_another_node_keeps_the_lock_while_it_lives(lock):
     with holder(lock, "another-node"):
         assert not can_lock(lock)

@@ -24,19 +24,21 @@ def record(
     tasks = [suite.task(name, {}) for name in names or suite.tasks]
     version, _, baselines, folder = tasks[0].protocol
     assert folder, "these tasks have no records"
-    recorded = records.comparable(records.recorded_for(tasks), tasks)
+    stored = records.load(folder)
+    recorded = records.comparable(stored, tasks)
     for scheme in schemes or baselines:
-        if sum(len(x.seeds) >= seeds for x in recorded.get(scheme, {}).values()) == len(tasks):
+        kept = {name: x for name, x in recorded.get(scheme, {}).items() if len(x.seeds) >= seeds}
+        if not (due := [task.name for task in tasks if task.name not in kept]):
             note(f"{scheme}: already recorded")
             continue
-        # Runs from before a change of version must not pass for this one's.
-        path = workdir / f"{'-'.join(names) or 'suite'}-{version}" / slug(scheme)
-        benchmark = Benchmark(suite, [scheme], path, tasks=names, seeds=seeds)
+        # Runs of another version, or for other records, must not pass for these.
+        path = workdir / f"{folder.name}-{version}" / slug(scheme)
+        benchmark = Benchmark(suite, [scheme], path, tasks=due, seeds=seeds)
         benchmark.train(jobs)
         scores = benchmark.scorecard()
         if scores.failures:
             raise LocantError(f"{scores.failures[0]} See {benchmark.path}.")
-        records.save(folder, scheme, scores.trained[scheme])
+        records.save(folder, scheme, stored.get(scheme, {}) | scores.trained[scheme])
         note(f"{scheme}: recorded")
 
 
