@@ -27,7 +27,6 @@ def slow(task):
 
 
 @pytest.mark.parametrize("task", [slow(x) if x in ("images", "masked_lm") else x for x in TASKS])
-@pytest.mark.slow
 def test_evaluate_repeats_the_results_of_a_moved_run(task, run_of, command, tmp_path):
     moved = shutil.copytree(run_of(task), tmp_path / "moved")
     recorded = json.loads((moved / "results.json").read_text())["dev"]
