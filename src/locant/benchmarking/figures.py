@@ -31,7 +31,8 @@ def heat_map(scorecard: Scorecard) -> Picture:
     schemes, names = scorecard.schemes, table_names(scorecard)
     columns = {task.name: scorecard.columns[task.name] for task in scorecard.averaged}
     columns["mean"] = scorecard.mean
-    labels = [wrapped(names[scorecard.label(name)]) for name in schemes]
+    # The remark stays on its name's line: with two lines a row, the baselines overfill a page.
+    labels = [scorecard.label(x).replace(x, wrapped(names[x]), 1) for x in schemes]
     lines = max(label.count("\n") + 1 for label in labels)
     figure = Figure((LAYOUT.width / 72, 1.0 + len(schemes) * (0.06 + 0.12 * lines)))
     panels, rows = figure.subplots(1, 2, sharey=True), []
