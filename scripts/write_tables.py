@@ -93,12 +93,12 @@ def two_budget_rows() -> list[Row]:
 
 def length_rows() -> list[Row]:
     study, rows = "multi30k_length", []
-    tables = {"seen": "differences_seen", "unseen": "differences"}
+    seen, unseen = (join(study, [name], "system") for name in ("differences_seen", "differences"))
     for scheme, scores in join(study, ["scores"], "variant").items():
         row = {"scheme": f"`{scheme}`"}
-        for lengths, name in tables.items():
+        for lengths, leads in {"seen": seen, "unseen": unseen}.items():
             row[f"{lengths} lengths"] = score(scores, f"test BLEU, {lengths}")
-            if lead := join(study, [name], "system").get(scheme):
+            if lead := leads.get(scheme):
                 row[f"lead on {lengths}"] = with_interval(lead, "difference")
         rows.append(row)
     return rows

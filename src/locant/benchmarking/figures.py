@@ -24,7 +24,7 @@ _OTHERS = {"color": "0.75", "linewidth": 0.6, "linestyle": "-", "marker": "none"
 def table_names(scorecard: Scorecard) -> dict[str, str]:
     """The display name of each scheme, and of its label, which may add a remark."""
     shown = {name: display_name(name) for name in scorecard.schemes}
-    return shown | {scorecard.label(x): scorecard.label(x).replace(x, shown[x], 1) for x in shown}
+    return shown | {scorecard.label(x): scorecard.label(x, shown[x]) for x in shown}
 
 
 def heat_map(scorecard: Scorecard) -> Picture:
@@ -32,7 +32,7 @@ def heat_map(scorecard: Scorecard) -> Picture:
     columns = {task.name: scorecard.columns[task.name] for task in scorecard.averaged}
     columns["mean"] = scorecard.mean
     # The remark stays on its name's line: with two lines a row, the baselines overfill a page.
-    labels = [scorecard.label(x).replace(x, wrapped(names[x]), 1) for x in schemes]
+    labels = [scorecard.label(x, wrapped(names[x])) for x in schemes]
     lines = max(label.count("\n") + 1 for label in labels)
     figure = Figure((LAYOUT.width / 72, 1.0 + len(schemes) * (0.06 + 0.12 * lines)))
     panels, rows = figure.subplots(1, 2, sharey=True), []

@@ -89,8 +89,9 @@ class Scorecard:
             if (lacking := [task.name for task in due[scheme] if task.name not in records])
         ]
 
-    def label(self, scheme: str) -> str:
-        return scheme if scheme in self.trained else f"{scheme} (recorded)"
+    def label(self, scheme: str, shown: str = "") -> str:
+        """The scheme's name, or the form of it that is given, marked if its scores are a record."""
+        return (shown or scheme) + ("" if scheme in self.trained else " (recorded)")
 
     def findings(self) -> list[str]:
         """A sentence on the scores and the rank of each named scheme."""
